@@ -1,0 +1,1 @@
+"""Meta-learning experiments built on Follow-the-Meta-Regularized-Leader."""

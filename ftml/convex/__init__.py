@@ -1,0 +1,1 @@
+"""Online convex meta-learning: the engine behind `kind: regret`."""

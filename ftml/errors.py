@@ -1,0 +1,24 @@
+"""The error that a user can fix by changing what they sent."""
+
+from typing import NamedTuple
+
+
+class Fault(NamedTuple):
+    """One thing wrong with an input. `field` is a dotted path, or empty for the whole input."""
+
+    field: str
+    cause: str
+
+    def __str__(self) -> str:
+        return f"{self.field}: {self.cause}" if self.field else self.cause
+
+
+class InputError(ValueError):
+    """A spec, file or argument was refused. The message names each field and cause."""
+
+    def __init__(self, field: str, cause: str, *more: Fault) -> None:
+        super().__init__(field, cause, *more)
+        self.faults = [Fault(field, cause), *more]
+
+    def __str__(self) -> str:
+        return "; ".join(map(str, self.faults))

@@ -1,0 +1,1 @@
+"""Few-shot learning with deep networks: the engine behind `kind: fewshot`."""

@@ -1,0 +1,64 @@
+"""What an engine tells its caller: the cost of a spec beforehand, and progress on the way."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Cost:
+    """A rough estimate for one point of a spec on one core, from which batches are planned.
+
+    A batch of s seeds and every method takes `fixed_seconds + s * seconds_per_seed`. Where
+    `methods_share_work`, a seed's methods are much cheaper in one batch than apart.
+    """
+
+    fixed_seconds: float
+    seconds_per_seed: float
+    bytes_per_seed: int
+    methods_share_work: bool
+
+
+@dataclass(frozen=True)
+class CurveChunk:
+    """The next points of one metric of one method: `values[i, j]` is `seeds[i]` at `x[j]`.
+
+    Values are finite, and a run's chunks come in order of x and never overlap.
+    """
+
+    method: str
+    metric: str
+    seeds: Sequence[int]
+    x: NDArray[np.int64]
+    values: NDArray[np.floating]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The end of one run: finite final metrics and a model file, or the reason it failed.
+
+    `notes` are plain sentences to show beside the numbers, such as that a bound is vacuous.
+    """
+
+    method: str
+    seed: int
+    metrics: dict[str, float] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+    model: bytes | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What is new since the last report.
+
+    `checkpoint()`, called before the engine is advanced again, gives bytes from which the engine
+    yields exactly the curves and outcomes that would have followed this report.
+    """
+
+    fraction: float
+    curves: Sequence[CurveChunk] = ()
+    outcomes: Sequence[Outcome] = ()
+    checkpoint: Callable[[], bytes] | None = None

@@ -1,0 +1,23 @@
+"""Experiment specs: what a user may ask for, checked before anything runs."""
+
+from typing import Any
+
+from ftml.errors import InputError
+from ftml.specs.fewshot import FewshotSpec
+from ftml.specs.regret import RegretSpec
+
+Spec = RegretSpec | FewshotSpec
+
+KINDS: dict[str, type[Spec]] = {"regret": RegretSpec, "fewshot": FewshotSpec}
+
+
+def parse_spec(document: Any) -> Spec:
+    """Check a spec as read from JSON or YAML, every point of its sweep included."""
+    if not isinstance(document, dict):
+        raise InputError("", "a spec must be a mapping of keys to values")
+    kind = document.get("kind")
+    if not isinstance(kind, str) or kind not in KINDS:
+        raise InputError("kind", f"must be one of {', '.join(KINDS)}")
+    spec = KINDS[kind].parse(document)
+    spec.points()
+    return spec

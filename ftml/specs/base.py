@@ -1,0 +1,174 @@
+"""What every kind of spec has: strict fields, labelled methods, seeds and a sweep."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from ftml.errors import Fault, InputError
+from ftml.specs.faults import refusal
+from ftml.specs.sweep import Point, assign
+
+MAX_RUNS = 100_000
+MAX_POINTS = 1_000
+MAX_METHODS = 100
+MAX_SEED = 2**31 - 1
+
+
+def _printable(text: str) -> str:
+    if any(ord(character) < 32 or ord(character) == 127 for character in text):
+        raise ValueError("must not hold control characters")
+    return text
+
+
+def _count_seeds(value: Any) -> Any:
+    if isinstance(value, list):
+        return value
+    if type(value) is not int or not 1 <= value <= MAX_RUNS:
+        raise ValueError(f"must be a list of seeds, or a count from 1 to {MAX_RUNS:,}")
+    return list(range(value))
+
+
+def _expand_short_method(value: Any) -> Any:
+    return {"type": value} if isinstance(value, str) else value
+
+
+def _refuse_repeats(noun: str, values: Iterable[Hashable], advice: str = "") -> None:
+    for value, count in Counter(values).items():
+        if count > 1:
+            raise ValueError(f"the {noun} {value!r} is repeated{advice}")
+
+
+Text = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_printable)]
+Positive = Annotated[float, Field(ge=1e-12, le=1e12)]
+Seed = Annotated[int, Field(ge=0, le=MAX_SEED)]
+
+
+class Section(BaseModel):
+    """A part of a spec. Unknown keys, NaN and loose types such as `true` for 1 are refused."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        strict=True,
+        frozen=True,
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        defer_build=True,
+    )
+
+
+class Method(Section):
+    type: str
+    label: Text = ""
+    """The method's name in results. Default: its type."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_label(cls, value: Any) -> Any:
+        if isinstance(value, dict) and isinstance(value.get("type"), str):
+            return {"label": value["type"], **value}
+        return value
+
+
+AnyMethod = TypeVar("AnyMethod")
+Methods = Annotated[
+    list[Annotated[AnyMethod, Field(discriminator="type"), BeforeValidator(_expand_short_method)]],
+    Field(min_length=1, max_length=MAX_METHODS),
+]
+
+
+class DataSource(Section):
+    dataset: Text | None = None
+    """The name of an uploaded data set."""
+    hash: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = None
+    """Its content hash, pinned at submission."""
+
+
+class BaseSpec(Section):
+    name: Text | None = None
+    kind: str
+    data: DataSource
+    methods: Sequence[Method]
+    seeds: Annotated[
+        list[Seed],
+        Field(min_length=1, max_length=MAX_RUNS),
+        BeforeValidator(_count_seeds, json_schema_input_type=int | list[Seed]),
+    ] = [0]
+    """A count n, meaning 0 to n − 1, or a list."""
+    sweep: dict[Text, Annotated[list[JsonValue], Field(min_length=1, max_length=MAX_POINTS)]] = {}
+    """Values by dotted path. Every combination is run."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+
+    @field_validator("seeds")
+    @classmethod
+    def _distinct_seeds(cls, seeds: list[int]) -> list[int]:
+        _refuse_repeats("seed", seeds)
+        return seeds
+
+    @field_validator("methods")
+    @classmethod
+    def _distinct_labels(cls, methods: Sequence[Method]) -> Sequence[Method]:
+        _refuse_repeats("label", (m.label for m in methods), "; give each method its own `label`")
+        return methods
+
+    @classmethod
+    def parse(cls, document: Any) -> Self:
+        try:
+            return cls.model_validate(document)
+        except ValidationError as error:
+            raise refusal(error, document) from None
+
+    def points(self) -> list[tuple[Point, Self]]:
+        """Each combination of the sweep, with the spec that it gives, which has no sweep."""
+        count = math.prod(map(len, self.sweep.values()))
+        runs = count * len(self.methods) * len(self.seeds)
+        if count > MAX_POINTS:
+            raise InputError("sweep", f"has {count:,} points; the limit is {MAX_POINTS:,}")
+        if runs > MAX_RUNS:
+            raise InputError("seeds", f"the spec has {runs:,} runs; the limit is {MAX_RUNS:,}")
+        if not self.sweep:
+            return [({}, self)]
+        for path, values in self.sweep.items():
+            for index, value in enumerate(values):
+                if value in values[:index]:
+                    raise InputError(f"sweep.{path}", f"the value {value!r} is repeated")
+        combinations = itertools.product(*self.sweep.values())
+        points = [dict(zip(self.sweep, values, strict=True)) for values in combinations]
+        return [(point, self.at(point)) for point in points]
+
+    def at(self, point: Point) -> Self:
+        """The spec at one point of its sweep."""
+        document = self.model_dump(mode="json", exclude={"sweep", "seeds"})
+        for path, value in point.items():
+            assign(document, path, value)
+        try:
+            return self.parse(document).model_copy(update={"seeds": self.seeds})
+        except InputError as error:
+            first, *more = (
+                Fault(f"sweep.{fault.field}", fault.cause)
+                if fault.field in point
+                else Fault("sweep", f"at {', '.join(point)}: {fault}")
+                for fault in error.faults
+            )
+            raise InputError(*first, *more) from None
+
+    def subset(self, labels: Sequence[str], seeds: Sequence[int]) -> Self:
+        """The same spec with only these methods and seeds: one batch."""
+        methods = [method for method in self.methods if method.label in labels]
+        return self.model_copy(update={"methods": methods, "seeds": list(seeds)})
+
+    def pinned(self, content_hash: str) -> Self:
+        return self.model_copy(update={"data": self.data.model_copy(update={"hash": content_hash})})
