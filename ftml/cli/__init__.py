@@ -1,0 +1,50 @@
+"""The `ftml` command. Its modules import only click at the top, so that it starts at once."""
+
+import importlib
+from typing import Any
+
+import click
+
+from ftml.errors import InputError
+
+MODULES = {
+    "experiments": ("run", "list", "status", "cancel", "retry", "delete"),
+    "reports": ("results", "compare", "export", "plot"),
+    "data": ("data",),
+    "predict": ("predict",),
+    "stack": ("serve", "worker", "migrate"),
+}
+COMMANDS = {command: module for module, commands in MODULES.items() for command in commands}
+
+
+class Commands(click.Group):
+    """Loads a command on first use, and prints an error that a user can fix without a traceback."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        members = vars(importlib.import_module(f"ftml.cli.{COMMANDS[cmd_name]}")).values()
+        return next(m for m in members if isinstance(m, click.Command) and m.name == cmd_name)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            raise click.ClickException("\n       ".join(map(str, error.faults))) from None
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="ftml-meta", prog_name="ftml")
+def main() -> None:
+    """Run meta-learning experiments and read their results.
+
+    Commands talk to the server at FTML_URL, with the token in FTML_TOKEN. Without FTML_URL they
+    work on the experiments in FTML_HOME, and need no server.
+    """
