@@ -1,0 +1,187 @@
+"""The resources of the HTTP API, shared by the server and the client."""
+
+from datetime import datetime
+from typing import Any, Generic, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict
+
+from ftml.data.datasets import DatasetInfo
+
+State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+FINISHED: tuple[State, ...] = ("succeeded", "failed", "cancelled")
+
+Item = TypeVar("Item")
+
+
+class Resource(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True, defer_build=True)
+
+
+class Page(Resource, Generic[Item]):
+    items: list[Item]
+    next_cursor: str | None = None
+    """Send it as `cursor` to get the next page. Null on the last page."""
+
+
+class ExperimentProgress(Resource):
+    """The experiment's runs by state."""
+
+    total: int
+    queued: int
+    running: int
+    succeeded: int
+    failed: int
+    cancelled: int
+    fraction: float
+    """The share of the work that is done, from 0 to 1."""
+    seconds_left: float | None = None
+
+
+class Experiment(Resource):
+    id: str
+    name: str | None
+    kind: str
+    state: State
+    """`failed` once every run has ended and at least one failed. The others' results stand."""
+    spec: dict[str, Any]
+    """With every default filled in and the data pinned. It can be submitted again as it is."""
+    progress: ExperimentProgress
+    waiting: str | None = None
+    """Why no worker can take the queued runs."""
+    error: str | None = None
+    """The error of the first run that failed."""
+    created_at: datetime
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+
+
+class Run(Resource):
+    id: int
+    experiment_id: str
+    method: str
+    point: dict[str, Any]
+    seed: int
+    state: State
+    metrics: dict[str, float]
+    notes: list[str]
+    error: str | None
+    has_model: bool
+    device: str | None
+    versions: dict[str, str]
+    data_hash: str | None
+    started_at: datetime | None
+    finished_at: datetime | None
+
+
+class Result(Resource):
+    """The mean over seeds, with a 95% Student's t interval that is null for one seed."""
+
+    method: str
+    point: dict[str, Any]
+    metric: str
+    n: int
+    """The seeds that the mean rests on."""
+    failed: int
+    """The seeds left out because a run failed."""
+    mean: float
+    ci_low: float | None
+    ci_high: float | None
+
+
+class Tally(Resource):
+    """The runs of one method at one point. Where none succeeded, it has no result."""
+
+    method: str
+    point: dict[str, Any]
+    total: int
+    succeeded: int
+    failed: int
+    error: str | None
+    """The error of the first run that failed."""
+    notes: list[str]
+    """The first few distinct notes of the runs."""
+
+
+class Results(Page[Result]):
+    tallies: list[Tally] = []
+
+
+class Curve(Resource):
+    """The mean over seeds at each x. For one seed, the interval's entries are null."""
+
+    method: str
+    point: dict[str, Any]
+    metric: str
+    n: int
+    failed: int
+    partial: bool
+    """No seed has finished, so this is the stretch that all the started seeds have reached."""
+    x: list[int]
+    mean: list[float]
+    ci_low: list[float | None]
+    ci_high: list[float | None]
+
+
+class Dataset(Resource):
+    name: str
+    hash: str
+    """The SHA-256 of the stored file."""
+    size: int
+    """The stored file's length in bytes."""
+    info: DatasetInfo
+    created_at: datetime
+    earlier_hashes: list[str] = []
+    """What the name held before, newest first. A spec can still pin these with `data.hash`."""
+
+
+class Worker(Resource):
+    id: str
+    host: str
+    pid: int
+    device: str
+    state: Literal["starting", "idle", "busy"]
+    experiment_id: str | None
+    versions: dict[str, str]
+    started_at: datetime
+    seen_at: datetime
+
+
+class Queue(Resource):
+    """The batches that wait for a worker, by the device that their specs ask for."""
+
+    device: str
+    batches: int
+    runs: int
+    oldest_seconds: float
+
+
+class Workers(Page[Worker]):
+    queues: list[Queue] = []
+
+
+class Health(Resource):
+    status: Literal["ok"] = "ok"
+    version: str
+
+
+class Readiness(Resource):
+    ready: bool
+    checks: dict[str, str]
+    """`ok` or what is wrong, for `database`, `broker` and `store`."""
+    workers: int
+
+
+class FieldError(Resource):
+    field: str
+    """A dotted path, or empty for the whole input."""
+    cause: str
+
+
+class Problem(Resource):
+    """An RFC 9457 problem document."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str
+    errors: list[FieldError] = []
