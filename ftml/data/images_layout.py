@@ -1,0 +1,146 @@
+"""Which class and split each picture belongs to, from its path or from Mini-ImageNet's lists."""
+
+import csv
+import io
+import os.path
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ftml.data.images_index import Layout, Split, in_fixed_shuffle
+from ftml.errors import InputError
+
+SPLIT_NAMES: dict[str, Split] = {
+    "train": "train",
+    "training": "train",
+    "val": "validation",
+    "valid": "validation",
+    "validation": "validation",
+    "dev": "validation",
+    "test": "test",
+    "testing": "test",
+}
+OMNIGLOT_PATH = re.compile(r"(?:^|/)([^/]+/character\d\d)/\d{4}_\d\d\.png$")
+OMNIGLOT_SPLITS: dict[Split, int] = {"test": 423, "validation": 100}
+OMNIGLOT_CHARACTERS = 1_623
+
+
+class Label(NamedTuple):
+    name: str
+    split: Split
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    """`labels` leaves out a picture that belongs to no class."""
+
+    layout: Layout
+    labels: dict[str, Label]
+
+
+def is_split_list(path: str) -> bool:
+    stem, _, suffix = path.rpartition("/")[2].lower().rpartition(".")
+    return suffix == "csv" and stem in SPLIT_NAMES
+
+
+def arrange(paths: Sequence[str], lists: Mapping[str, bytes]) -> Arrangement:
+    """`lists` holds the content of each file for which `is_split_list` is true."""
+    if all(OMNIGLOT_PATH.search(path) for path in paths):
+        return Arrangement("omniglot", _omniglot(paths))
+    listed = _listed(paths, lists)
+    labels = listed or _folders(paths)
+    splits: dict[str, Split] = {}
+    for name, split in labels.values():
+        if splits.setdefault(name, split) != split:
+            raise InputError(
+                "files",
+                f"the class {name!r} is in both {splits[name]} and {split}; few-shot splits must "
+                "hold different classes. Upload one folder per class, and they are split for you",
+            )
+    synsets = all(re.fullmatch(r"n\d{8}", name) for name in splits)
+    return Arrangement("mini-imagenet" if synsets and splits else "folders", labels)
+
+
+def _omniglot(paths: Sequence[str]) -> dict[str, Label]:
+    """Characters of all alphabets are split at random, as in the Reptile and MAML papers."""
+    names = {path: "/".join(path.split("/")[-3:-1]) for path in paths}
+    order = in_fixed_shuffle(set(names.values()))
+    held_out = [
+        split
+        for split, count in OMNIGLOT_SPLITS.items()
+        for _ in range(round(count * len(order) / OMNIGLOT_CHARACTERS))
+    ]
+    splits = dict(zip(order, held_out, strict=False))
+    return {path: Label(name, splits.get(name, "train")) for path, name in names.items()}
+
+
+def _listed(paths: Sequence[str], lists: Mapping[str, bytes]) -> dict[str, Label]:
+    """Labels from `filename,label` lists. Empty where there are none, or folders name splits."""
+    if any(_split_folder(path.split("/")[:-2]) is not None for path in paths):
+        return {}
+    by_file_name = defaultdict(list)
+    for path in paths:
+        by_file_name[path.rpartition("/")[2]].append(path)
+    labels: dict[str, Label] = {}
+    for source, content in sorted(lists.items()):
+        split = SPLIT_NAMES[source.rpartition("/")[2].lower().removesuffix(".csv")]
+        for line, file, name in _rows(source, content):
+            candidates = by_file_name.get(file.rpartition("/")[2], [])
+            found = [path for path in candidates if f"/{path}".endswith(f"/{file}")]
+            where = f"{source!r}, line {line}: {file!r}"
+            if len(found) != 1:
+                problem = "matches several pictures" if found else "is not among the pictures"
+                raise InputError("files", f"{where} {problem}")
+            if labels.setdefault(found[0], Label(name, split)) != (name, split):
+                raise InputError("files", f"{where} is already listed in another class or split")
+    return labels
+
+
+def _rows(source: str, content: bytes) -> list[tuple[int, str, str]]:
+    try:
+        reader = csv.reader(io.StringIO(content.decode("utf-8-sig"), newline=""))
+        table = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+    except (UnicodeDecodeError, csv.Error) as error:
+        raise InputError("files", f"{source!r} is not a UTF-8 CSV file: {error}") from error
+    table = [(line, row) for line, row in table if any(row)]
+    header = [cell.lower() for cell in table[0][1]] if table else []
+    if "filename" not in header or "label" not in header:
+        raise InputError("files", f"{source!r} must start with the header `filename,label`")
+    rows = []
+    for line, row in table[1:]:
+        cells = dict(zip(header, row, strict=False))
+        if not cells.get("filename") or not cells.get("label"):
+            raise InputError("files", f"{source!r}, line {line}: needs a filename and a label")
+        rows.append((line, cells["filename"], cells["label"]))
+    return rows
+
+
+def _split_folder(folders: Sequence[str]) -> int | None:
+    """The position of the last folder that is named for a split."""
+    return max((i for i, name in enumerate(folders) if name.lower() in SPLIT_NAMES), default=None)
+
+
+def _folders(paths: Sequence[str]) -> dict[str, Label]:
+    """A class is a folder that holds pictures, named from its split or the shared top folder."""
+    owners = {path: tuple(path.split("/")[:-1]) for path in paths}
+    folders = set(owners.values())
+    parents = {folder[:depth] for folder in folders for depth in range(len(folder))}
+    classes = sorted(folders - parents)
+    shared = len(os.path.commonprefix([folder[:-1] for folder in classes]))
+    for folder in sorted(folders & parents):
+        # A preview at the top of the archive or of a split belongs to no class.
+        if len(folder) > shared and folder[-1].lower() not in SPLIT_NAMES:
+            name = "/".join(folder)
+            raise InputError(
+                "files", f"{name!r} holds both pictures and folders of them: is it one class?"
+            )
+    labels = {}
+    for folder in classes:
+        at = _split_folder(folder[:-1])
+        if at is None or at < shared:
+            labels[folder] = Label("/".join(folder[shared:]), "train")
+        else:
+            labels[folder] = Label("/".join(folder[at + 1 :]), SPLIT_NAMES[folder[at].lower()])
+    return {path: labels[folder] for path, folder in owners.items() if folder in labels}
