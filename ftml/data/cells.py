@@ -1,0 +1,214 @@
+"""From columns of text to numbers, dates and booleans, as people spell them."""
+
+import polars as pl
+
+from ftml.data.datasets import ColumnType, ReadOptions
+from ftml.data.dates import as_dates
+from ftml.errors import InputError
+
+MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N")
+# These may be categories, so they are missing only among numbers, dates and booleans.
+PLACEHOLDERS = (
+    *("None", "none", "na", "n.a.", "N.A.", "NAN", "Null", "NaT", "missing", "?", ".", "-", "--"),
+    *("–", "—", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?", "#NULL!"),
+)
+LARGEST_EXACT = 2**53
+PROBE_ROWS = 64
+
+_ZERO_PADDED = r"^0\d+$"
+_GROUPED = r"^[+-]?[1-9]\d{{0,2}}(?:(?:{group}\d{{3}})+|(?:,\d\d)+,\d{{3}})(?:{mark}\d*)?$"
+_EITHER_WAY = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+_CURRENCY = "[$€£¥₹]"
+
+
+def column_type(dtype: pl.DataType) -> ColumnType:
+    if dtype.is_numeric():
+        return "integer" if dtype.is_integer() else "number"
+    return "boolean" if dtype == pl.Boolean else "date" if dtype.is_temporal() else "text"
+
+
+def missing_spellings(options: ReadOptions) -> list[str]:
+    if options.missing is None:
+        return ["", *MISSING]
+    return ["", *(spelling.strip() for spelling in options.missing.split(","))]
+
+
+def plain_columns(sample: pl.DataFrame, options: ReadOptions) -> tuple[set[str], str]:
+    """The text columns that hold bare numbers with one meaning, and their decimal mark."""
+    cell = pl.all().str.strip_chars()
+    uncoded = ~cell.str.contains(_ZERO_PADDED).any() & (cell.count() > 0)
+    found = {
+        mark: _where(
+            sample, uncoded & (bare.cast(pl.Float64, strict=False).count() == cell.count())
+        )
+        for mark, bare in (("point", cell), ("comma", pointed(cell)))
+    }
+    marked = cell.str.contains("[.,]")
+    doubtful = _where(sample, (marked == cell.str.contains(_EITHER_WAY)).all() & marked.any())
+    points, commas = (found[mark] - doubtful for mark in found)
+    if options.decimal:
+        return found[options.decimal], options.decimal
+    if commas - points or (options.separator == ";" and not points - commas):
+        return commas, "comma"
+    return points if options.separator == ";" else found["point"], "point"
+
+
+def _where(frame: pl.DataFrame, condition: pl.Expr) -> set[str]:
+    return {column.name for column in frame.select(condition) if column[0]}
+
+
+def is_plain(text: pl.Series, mark: str) -> bool:
+    """Whether the CSV parser can read every cell as a number by itself."""
+    bare = pointed(pl.first()) if mark == "comma" else pl.first().str.strip_chars_start(" \t")
+    numbers = text.to_frame().select(bare.cast(pl.Float64, strict=False)).to_series()
+    return numbers.count() == text.count()
+
+
+def pointed(text: pl.Expr) -> pl.Expr:
+    """Decimal commas as points. A cell that had a point is spoilt, so that it is no number."""
+    return text.str.replace(".", "x", literal=True).str.replace(",", ".", literal=True)
+
+
+def typed(
+    frame: pl.DataFrame, options: ReadOptions, notes: list[str], parsed_with: str = ""
+) -> pl.DataFrame:
+    """Give each text column the one type that all its cells have, and make the others canonical.
+
+    `parsed_with` is the decimal mark by which the frame's numbers were read from text.
+    """
+    columns = {column.name: column for column in frame}
+    undecided: dict[str, dict[str, pl.Series]] = {}
+    marks: set[str] = set()
+    for name, column in columns.items():
+        if column.dtype != pl.String:
+            columns[name] = canonical(column)
+            marks.add(parsed_with if columns[name].dtype.is_float() and column.count() else "")
+            continue
+        text = blanked(column.str.strip_chars(), missing_spellings(options))
+        values = blanked(text, PLACEHOLDERS) if options.missing is None else text
+        readings = _number_readings(values, options)
+        if len(readings) > 1:
+            undecided[name] = readings
+        elif readings:
+            [(mark, columns[name])] = readings.items()
+            marks.add(mark)
+        else:
+            other = _as_booleans(values)
+            other = as_dates(values, options.date_order) if other is None else other
+            columns[name] = canonical(text if other is None else other)
+    marks.discard("")
+    for name, readings in undecided.items():
+        mark = _settle(columns[name], marks, options)
+        columns[name] = readings[mark]
+    if "comma" in marks:
+        notes.append("Commas in numbers were read as decimal marks.")
+    return pl.DataFrame(columns)
+
+
+def canonical(column: pl.Series) -> pl.Series:
+    """The column as Int64, Float64, Boolean, Date, Datetime or String, with NaN as missing.
+
+    Equal values get equal types, so a table has one content hash however it was saved.
+    """
+    dtype = column.dtype
+    if column.null_count() == len(column):
+        return pl.Series(column.name, dtype=pl.Float64).extend_constant(None, len(column))
+    refuse_nested(column.name, dtype)
+    if dtype.is_integer():
+        fitted = column.cast(pl.Int64, strict=False)
+        return fitted if fitted.null_count() == column.null_count() else column.cast(pl.String)
+    if isinstance(dtype, pl.Datetime):
+        moments = column.dt.convert_time_zone("UTC") if dtype.time_zone else column
+        moments = moments.dt.replace_time_zone(None).dt.cast_time_unit("us")
+        return moments.dt.date() if (moments.dt.truncate("1d") == moments).all() else moments
+    if dtype in (pl.Duration, pl.Time):
+        nanoseconds = column.cast(pl.Duration("ns")).to_physical()
+        return canonical(nanoseconds / 1e9)
+    if dtype.is_numeric():
+        numbers = column.cast(pl.Float64)
+        numbers = numbers.fill_nan(None) if numbers.is_nan().any() else numbers
+        whole = _is_whole(numbers.head(PROBE_ROWS)) and _is_whole(numbers)
+        return numbers.cast(pl.Int64) if whole else numbers
+    return column if dtype in (pl.Boolean, pl.Date) else column.cast(pl.String)
+
+
+def refuse_nested(name: str, dtype: pl.DataType) -> None:
+    if dtype.is_nested() or dtype in (pl.Binary, pl.Object):
+        raise InputError("", f"the column {name!r} holds {dtype}, not numbers, dates or text")
+
+
+def blanked(text: pl.Series, spellings: list[str] | tuple[str, ...]) -> pl.Series:
+    blank = text.is_in(spellings)
+    return text.set(blank.fill_null(False), None) if blank.any() else text
+
+
+def is_code(text: pl.Series) -> bool:
+    """Whether digits such as 007 name something rather than count it."""
+    return text.str.contains(_ZERO_PADDED).any()
+
+
+def _is_whole(numbers: pl.Series) -> bool:
+    return ((numbers == numbers.floor()) & (numbers.abs() < LARGEST_EXACT)).all()
+
+
+def _as_booleans(text: pl.Series) -> pl.Series | None:
+    for part in (text.drop_nulls().head(PROBE_ROWS), text):
+        lowered = part.str.to_lowercase()
+        if not lowered.is_in(["true", "false"]).all():
+            return None
+    return lowered == "true" if text.count() else None
+
+
+def _number_readings(text: pl.Series, options: ReadOptions) -> dict[str, pl.Series]:
+    """The column under each decimal mark that fits it; under "" if the mark makes no difference."""
+    probe = text.drop_nulls().head(PROBE_ROWS)
+    if probe.is_empty() or not probe.str.contains(r"(?i)\d|inf|nan").all():
+        return {}
+    marks = [options.decimal] if options.decimal else ["point", "comma"]
+    marks = [mark for mark in marks if spelled_numbers(probe, mark).null_count() == 0]
+    if not marks or is_code(text):
+        return {}
+    if text.str.contains(r"^[+-]?\d+$").all():
+        integers = text.cast(pl.Int64, strict=False)
+        return {"": canonical(integers)} if integers.count() == text.count() else {}
+    readings = {mark: spelled_numbers(text, mark) for mark in marks}
+    readings = {mark: n for mark, n in readings.items() if n.count() == text.count()}
+    if len(readings) > 1 and readings["point"].equals(readings["comma"]):
+        readings = {"": readings["point"]}
+    return {mark: canonical(numbers) for mark, numbers in readings.items()}
+
+
+def spelled_numbers(text: pl.Series, mark: str) -> pl.Series:
+    """Numbers such as 1,234.5, −3, (3), $4 and 12%, with null where a cell is none."""
+    if mark == "point" and (plain := text.cast(pl.Float64, strict=False)).count() == text.count():
+        return plain
+    group, point = (r"[,\s'’]", r"\.") if mark == "point" else (r"[.\s'’]", ",")
+    cell = pl.first()
+    bare = (
+        cell.str.replace(r"^\((.*)\)$", "-$1")
+        .str.replace("^[−–]", "-")
+        .str.replace(rf"^([+-]?){_CURRENCY}\s?|\s?(?:{_CURRENCY}|%)$", "$1")
+    )
+    grouped = bare.str.contains(_GROUPED.format(group=group, mark=point))
+    digits = pl.when(grouped).then(bare.str.replace_all(group, "")).otherwise(bare)
+    if mark == "comma":
+        digits = pointed(digits)
+    number = digits.cast(pl.Float64, strict=False)
+    # Moving the exponent rounds once, so 12.3% is the very number 0.123.
+    hundredth = (digits + "e-2").cast(pl.Float64, strict=False).fill_null(number / 100)
+    value = pl.when(cell.str.contains(r"%\)?$")).then(hundredth).otherwise(number)
+    return text.to_frame().lazy().select(value.alias(text.name)).collect().to_series()
+
+
+def _settle(text: pl.Series, marks: set[str], options: ReadOptions) -> str:
+    """The decimal mark of a column such as 1,234, from the marks that the other columns use."""
+    example = text.filter(text.str.contains(r"\d[.,]\d{3}"))[0].strip()
+    if "." in example and "comma" not in marks and options.separator != ";":
+        return "point"
+    if len(marks) == 1:
+        return next(iter(marks))
+    raise InputError(
+        "decimal",
+        f"{example!r} in the column {text.name!r} may hold a decimal mark or a thousands "
+        "separator; give --decimal point or --decimal comma",
+    )

@@ -1,0 +1,90 @@
+"""A new table's column as the type that a model was fitted on, whatever type it was read as."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from ftml.data import cells
+from ftml.data.datasets import ReadOptions
+from ftml.errors import InputError
+
+MICROSECONDS_A_DAY = 86_400_000_000
+
+
+def series(name: str, values: pl.Series | Iterable[Any]) -> pl.Series:
+    if isinstance(values, pl.Series):
+        return values.rename(name)
+    if not isinstance(values, np.ndarray) or values.dtype == object:
+        values = list(values)
+    return pl.Series(name, values, strict=False)
+
+
+def numbers(column: pl.Series) -> NDArray[np.float64]:
+    """With NaN for a missing cell."""
+    if not column.dtype.is_numeric():
+        column = _retyped(column)
+        if column.dtype == pl.String and column.str.contains(r"^\d+$").all():
+            return column.cast(pl.Float64).to_numpy()
+        if column.dtype == pl.String or column.dtype.is_temporal():
+            raise InputError(
+                "", f"the column {column.name!r} must hold numbers, not {_odd(column)}"
+            )
+    return (column if column.dtype == pl.Float64 else column.cast(pl.Float64)).to_numpy()
+
+
+def days(column: pl.Series) -> NDArray[np.float64]:
+    """Since 1970 in UTC, with NaN for a missing cell."""
+    column = column if column.dtype in (pl.Date, pl.Datetime) else _retyped(column)
+    if not column.count():
+        return np.full(len(column), np.nan)
+    if not column.dtype.is_temporal():
+        raise InputError("", f"the column {column.name!r} must hold dates, such as 2024-12-31")
+    return column.dt.epoch("us").cast(pl.Float64).to_numpy() / MICROSECONDS_A_DAY
+
+
+def codes(column: pl.Series, levels: Sequence[Any]) -> NDArray[np.int64]:
+    """The index of each cell in `levels`, or −1.
+
+    A small file may hold only the levels that look like numbers, booleans or dates, and be read
+    so. A cell that matches no level as it is spelled is therefore matched by its value.
+    """
+    text = column.cast(pl.String)
+    index = {_spelling(level): code for code, level in enumerate(levels)}
+    distinct = text.unique().to_list()
+    if any(cell not in index for cell in distinct):
+        by_value = {_value(cell): code for cell, code in reversed(index.items())}
+        index = {cell: index.get(cell, by_value.get(_value(cell), -1)) for cell in distinct}
+    known = {cell: code for cell, code in index.items() if cell is not None}
+    coded = text.replace_strict(known, default=index.get(None, -1), return_dtype=pl.Int64)
+    return coded.to_numpy() if known else np.full(len(text), index.get(None, -1))
+
+
+def _spelling(level: Any) -> str | None:
+    return None if level is None else str(level).lower() if isinstance(level, bool) else str(level)
+
+
+def _value(cell: str | None) -> object:
+    if cell is None or (cell := cell.strip()) in ("", *cells.MISSING):
+        return None
+    if cell.lower() in ("true", "false"):
+        return cell.lower() == "true"
+    try:
+        return int(cell) if cell.isdecimal() else float(cell.replace(",", "."))
+    except ValueError:
+        return cell
+
+
+def _retyped(column: pl.Series) -> pl.Series:
+    if column.dtype == pl.Boolean:
+        return column
+    return cells.typed(cells.canonical(column).to_frame(), ReadOptions(), []).to_series()
+
+
+def _odd(column: pl.Series) -> str:
+    if column.dtype != pl.String:
+        return "dates"
+    odd = column.filter(cells.spelled_numbers(column, "point").is_null()).drop_nulls()
+    return repr((odd if len(odd) else column.drop_nulls())[0][:40])

@@ -1,0 +1,235 @@
+"""CSV and its relatives, read a block at a time so that memory follows the table, not the text.
+
+Polars parses the blocks. A file that it cannot take as it stands (stray quotes, ragged
+lines) first goes through the `csv` module, which tidies it or names the line at fault.
+"""
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import IO, Any
+
+import polars as pl
+
+from ftml.data import cells, limits
+from ftml.data.datasets import ReadOptions
+from ftml.data.headers import HEAD_ROWS, Header, find_header, usual_width
+from ftml.errors import InputError
+
+Opener = Callable[[], AbstractContextManager[IO[bytes]]]
+
+BLOCK_CHARACTERS = 1 << 24
+HEAD_CHARACTERS = 1 << 18
+SAMPLE_ROWS = 2000
+# In order of preference: a comma is the likeliest to be inside a cell.
+SEPARATORS = {"tab": "\t", ";": ";", "|": "|", ",": ",", "space": " "}
+
+
+class _Irregular(Exception):
+    """The text needs tidying before Polars can read it."""
+
+
+def read_delimited(opener: Opener, options: ReadOptions, notes: list[str]) -> pl.DataFrame:
+    with _text(opener, options) as text:
+        head = _lines(text, HEAD_CHARACTERS).split("\n")[:HEAD_ROWS]
+    if "\0" in head[0]:
+        raise InputError("", "is not a table in text, Parquet or .xlsx; for UTF-16 give --encoding")
+    separator = options.separator or _likeliest_separator(head)
+    options = options.model_copy(update={"separator": separator})
+    header = find_header(_head_rows(head, separator), options.header_row, notes)
+    file = _File(opener, options, SEPARATORS[separator], header)
+    try:
+        return file.read(file.blocks, notes)
+    except _Irregular:
+        try:
+            return file.read(file.tidied_blocks, notes)
+        except _Irregular:
+            raise InputError("", "is not a table in text, Parquet or .xlsx") from None
+
+
+@contextmanager
+def _text(opener: Opener, options: ReadOptions) -> Iterator[IO[str]]:
+    encoding = "utf-8-sig" if options.encoding == "utf-8" else options.encoding
+    try:
+        with opener() as stream:
+            yield io.TextIOWrapper(stream, encoding)
+    except UnicodeError:
+        raise InputError(
+            "encoding",
+            f"is not {options.encoding} text; give its encoding, such as --encoding cp1252 "
+            "(Excel's CSV on Windows) or --encoding utf-16 (Excel's Unicode text)",
+        ) from None
+
+
+def _lines(text: IO[str], characters: int) -> str:
+    """About so many characters, up to the end of a line."""
+    start, rest = text.read(characters), text.readline(limits.MAX_LINE_BYTES + 1)
+    limits.check(len(rest), limits.MAX_LINE_BYTES, "characters in a line")
+    return start + rest
+
+
+def _records(lines: Iterable[str], separator: str, strict: bool = False) -> Any:
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def _head_rows(head: list[str], separator: str) -> list[list[str]]:
+    rows = []
+    try:
+        for row in _records((line.strip(" ") + "\n" for line in head), SEPARATORS[separator]):
+            rows.append(row)
+    except csv.Error as error:
+        if not rows:
+            raise InputError("", f"the first line is not a row of a table: {error}") from None
+    return rows
+
+
+def _likeliest_separator(head: list[str]) -> Any:
+    """The one that splits the most lines into the same number of cells."""
+
+    def agreement(separator: str) -> int:
+        if not any(SEPARATORS[separator] in line for line in head):
+            return 0
+        rows = _head_rows(head[:200], separator)
+        width = usual_width(rows)
+        return sum(len(row) == width for row in rows) if width > 1 else 0
+
+    scores = {separator: agreement(separator) for separator in SEPARATORS if separator != "space"}
+    return max(scores, key=scores.__getitem__) if any(scores.values()) else ","
+
+
+@dataclass(frozen=True)
+class _File:
+    opener: Opener
+    options: ReadOptions
+    separator: str
+    header: Header
+
+    def blocks(self) -> Iterator[bytes]:
+        """The lines below the header, never cut inside quotes."""
+        if self.separator == " ":
+            raise _Irregular
+        with _text(self.opener, self.options) as text:
+            list(itertools.islice(_records(text, self.separator), self.header.rows))
+            while block := _lines(text, BLOCK_CHARACTERS):
+                if '"' in block:
+                    block += self._rest_of_quote(text) if block.count('"') % 2 else ""
+                    if f'{self.separator} "' in block:
+                        raise _Irregular
+                yield self._without_blank_lines(block).encode()
+
+    def _without_blank_lines(self, block: str) -> str:
+        blank = re.compile(rf"\n[ {self.separator}]*(?=\n)")
+        block = f"\n{block}" if block.endswith("\n") else f"\n{block}\n"
+        if blank.search(block):
+            pieces = block.split('"')
+            pieces[::2] = (blank.sub("", piece) for piece in pieces[::2])
+            block = '"'.join(pieces)
+        return block[1:]
+
+    @staticmethod
+    def _rest_of_quote(text: IO[str]) -> str:
+        rest = ""
+        while rest.count('"') % 2 == 0:
+            line = _lines(text, 0)
+            rest += line
+            if not line or len(rest) > csv.field_size_limit():
+                raise _Irregular
+        return rest
+
+    def tidied_blocks(self) -> Iterator[bytes]:
+        width, block = len(self.header.names), io.StringIO()
+        writer = csv.writer(block, delimiter=self.separator, lineterminator="\n")
+        with _text(self.opener, self.options) as text:
+            lines = (line.rstrip(" \n") + "\n" for line in iter(lambda: _lines(text, 0), ""))
+            records = _records(lines, self.separator)
+            line = 1
+            try:
+                for row in itertools.islice(records, self.header.rows, None):
+                    line = records.line_num
+                    limits.check(line, limits.MAX_ROWS, "rows")
+                    if not any(row):
+                        continue
+                    if len(row) < width or any(row[width:]):
+                        raise InputError("", self._ragged(line, row))
+                    writer.writerow(row[:width])
+                    if block.tell() > BLOCK_CHARACTERS:
+                        yield block.getvalue().encode()
+                        block.seek(0)
+                        block.truncate()
+            except csv.Error:
+                raise InputError("", f"a quote after line {line} is never closed") from None
+        yield block.getvalue().encode()
+
+    def _ragged(self, line: int, row: list[str]) -> str:
+        start = self.separator.join(row)[:40]
+        return (
+            f"line {line} ({start!r}) has {len(row)} cells, but the header has "
+            f"{len(self.header.names)}; correct the line, or give --separator or --header-row"
+        )
+
+    def read(self, blocks: Callable[[], Iterator[bytes]], notes: list[str]) -> pl.DataFrame:
+        """Parse the columns that start as plain numbers at once, and hold the others as text."""
+        parts: list[pl.DataFrame] = []
+        numeric: set[str] = set()
+        mark, rows = "point", 0
+        for block in blocks():
+            limits.check_shape(rows + block.count(b"\n"), len(self.header.names))
+            if not rows:
+                sample = self._parse(block, set(), mark, SAMPLE_ROWS)
+                numeric, mark = cells.plain_columns(sample, self.options)
+            parts.append(self._parse_numbers(block, numeric, mark))
+            rows += parts[-1].height
+        if any(part.schema != parts[-1].schema for part in parts):
+            parts.clear()
+            parts += (self._parse(block, numeric, mark) for block in blocks())
+        frame = pl.concat(parts or [self._parse(b"", set(), mark)])
+        parts.clear()
+        return cells.typed(frame, self.options, notes, mark)
+
+    def _parse_numbers(self, block: bytes, numeric: set[str], mark: str) -> pl.DataFrame:
+        """Parse a block, first removing from `numeric` the columns that it shows to be text."""
+        try:
+            part = self._parse(block, numeric, mark)
+        except _Irregular:
+            text = self._parse(block, set(), mark)
+            numeric &= {name for name in numeric if cells.is_plain(text[name], mark)}
+            part = self._parse(block, numeric, mark)
+        # Long ids would lose their last digits.
+        long = part.select(pl.selectors.float().abs().max() >= cells.LARGEST_EXACT)
+        if inexact := {column.name for column in long if column[0]}:
+            numeric -= inexact
+            return self._parse(block, numeric, mark)
+        return part
+
+    def _parse(
+        self, block: bytes, numeric: set[str], mark: str, rows: int | None = None
+    ) -> pl.DataFrame:
+        names = self.header.names
+        # Polars' own decimal_comma would take the 1.234 that means a thousand for a fraction.
+        native = numeric if mark == "point" else set()
+        # A line of its own comes first, lest the data's first bytes pass for a compressed file's.
+        first_line = self.separator.join(map(str, range(len(names)))).encode() + b"\n"
+        try:
+            part = pl.read_csv(
+                first_line + block,
+                skip_lines=1,
+                has_header=False,
+                separator=self.separator,
+                schema={name: pl.Float64 if name in native else pl.String for name in names},
+                null_values=cells.missing_spellings(self.options),
+                n_rows=rows,
+            )
+            if numeric != native:
+                part = part.with_columns(cells.pointed(pl.col(numeric)).cast(pl.Float64))
+        except pl.exceptions.PolarsError:
+            raise _Irregular from None
+        if rows is None and part[names[-1]].has_nulls():
+            # Polars pads a short line in silence, so the separators outside quotes are counted.
+            outside = b"".join(block.split(b'"')[::2])
+            if outside.count(self.separator.encode()) != part.height * (part.width - 1):
+                raise _Irregular
+        return part

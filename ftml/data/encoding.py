@@ -1,0 +1,255 @@
+"""From a user's columns to the engine's rows of numbers, and from its predictions back.
+
+Under `scale: auto` a row is (z·gain, √½): z holds the centred and scaled columns, and gain makes
+the mean of ‖z·gain‖² one half over the fitted rows. So the mean squared norm of a row is 1.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+from pydantic import BaseModel, ConfigDict, Field
+
+from ftml.data import conversion
+from ftml.data.tasks import Label, TaskTable
+from ftml.errors import InputError
+
+# Numbers are clipped at this many times their central 98% range beyond that range.
+FENCE = 3.0
+# A rare category or a long tail is scaled down until no fitted cell is larger than this.
+LARGEST_Z = 8.0
+QUANTILE_ROWS = 20_000
+BLOCK_CELLS = 1 << 18
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+class Indicator(_Part):
+    """A 0/1 column that was 1 in this share of the fitted rows."""
+
+    share: Annotated[float, Field(gt=0, lt=1)]
+
+    @property
+    def scale(self) -> float:
+        variance = self.share * (1 - self.share)
+        return max(math.sqrt(variance), max(self.share, 1 - self.share) / LARGEST_Z)
+
+    @property
+    def variance(self) -> float:
+        return self.share * (1 - self.share) / self.scale**2
+
+
+class Number(_Part):
+    """(clip(value) − centre) / scale, which is 0 for a missing cell. Dates count in days."""
+
+    name: str
+    type: Literal["number", "date"] = "number"
+    centre: float = 0.0
+    scale: Annotated[float, Field(gt=0)] | None = 1.0
+    """None if the values are all the same, and only their absence says anything."""
+    bounds: tuple[float, float] | None = None
+    missing: Indicator | None = None
+
+    @property
+    def width(self) -> int:
+        return (self.scale is not None) + (self.missing is not None)
+
+    def source(self, column: pl.Series) -> NDArray[Any]:
+        return conversion.days(column) if self.type == "date" else conversion.numbers(column)
+
+    def write(self, values: NDArray[Any], out: NDArray[np.float64]) -> None:
+        """Fill `out`, of shape [width, rows]."""
+        if self.bounds is None:
+            out[0] = values
+            return
+        absent = np.isnan(values)
+        if self.scale is not None:
+            np.clip(values, *self.bounds, out=out[0])
+            out[0] -= self.centre
+            out[0] /= self.scale
+            out[0, absent] = 0
+        if self.missing is not None:
+            out[-1] = (absent - self.missing.share) / self.missing.scale
+
+
+class Category(_Part):
+    """Centred one-hot columns. A level that was never seen is 0 throughout: the average row."""
+
+    name: str
+    type: Literal["category"] = "category"
+    levels: list[str | None]
+    shares: list[float]
+    scale: Annotated[float, Field(gt=0)]
+
+    @property
+    def width(self) -> int:
+        return len(self.levels)
+
+    def source(self, column: pl.Series) -> NDArray[Any]:
+        return conversion.codes(column, self.levels)
+
+    def write(self, codes: NDArray[Any], out: NDArray[np.float64]) -> None:
+        seen = codes >= 0
+        np.multiply(np.array(self.shares)[:, None] / -self.scale, seen, out=out)
+        out[codes[seen], np.flatnonzero(seen)] += 1 / self.scale
+
+
+class Encoding(_Part):
+    scale: Literal["auto", "none"]
+    columns: list[Annotated[Number | Category, Field(discriminator="type")]]
+    gain: float = 1.0
+    task_column: str | None = None
+    target_column: str = "target"
+    classes: list[Label] | None = None
+    target_centre: float = 0.0
+    target_scale: Annotated[float, Field(gt=0)] = 1.0
+
+    @classmethod
+    def fit(
+        cls, table: TaskTable, rows: NDArray[np.integer] | None, scale: Literal["auto", "none"]
+    ) -> Self:
+        """The encoding that suits these rows of the table (all if None). No other row is read."""
+        fields: dict[str, Any] = {
+            "scale": scale,
+            "task_column": table.task_column,
+            "target_column": table.target_column,
+            "classes": table.classes,
+        }
+        if scale == "none":
+            return cls(columns=[Number(name=name) for name in table.features.columns], **fields)
+        # In the table's order, so that the result does not depend on the order of `rows`.
+        chosen = slice(None) if rows is None else np.sort(rows)
+        if table.classes is None:
+            centre, deviation = _moments(table.targets[chosen])
+            fields |= {"target_centre": centre, "target_scale": deviation or 1.0}
+        fitted = [
+            _fit_category(column[chosen])
+            if column.dtype == pl.String
+            else _fit_number(column, chosen)
+            for column in table.features
+        ]
+        variance = sum(variance for _, variance in fitted)
+        columns = [column for column, _ in fitted if column.width]
+        return cls(columns=columns, gain=math.sqrt(0.5 / variance) if columns else 1.0, **fields)
+
+    @property
+    def intercept(self) -> float | None:
+        """The value of the last column, if it is an intercept."""
+        return None if self.scale == "none" else math.sqrt(0.5) if self.columns else 1.0
+
+    @property
+    def width(self) -> int:
+        return sum(column.width for column in self.columns) + (self.scale == "auto")
+
+    def features(self, frame: pl.DataFrame, dtype: DTypeLike = np.float32) -> NDArray[Any]:
+        """[rows, width], from a frame with the fitted columns in any order among others."""
+        present = set(frame.columns)
+        if absent := [column.name for column in self.columns if column.name not in present]:
+            raise InputError("", f"columns are missing: {', '.join(map(repr, absent[:20]))}")
+        result = np.empty((frame.height, self.width), dtype=dtype)
+        # Columns are converted a slab of rows at a time, and transposed in blocks that fit a cache.
+        step = max(BLOCK_CELLS // self.width, 512)
+        for start in range(0, frame.height, 32 * step):
+            slab = frame.slice(start, 32 * step)
+            sources = [column.source(slab[column.name]) for column in self.columns]
+            for first in range(0, slab.height, step):
+                out = result[start + first : start + first + step]
+                self._write([source[first : first + step] for source in sources], out)
+        return result
+
+    def _write(self, sources: Sequence[NDArray[Any]], out: NDArray[Any]) -> None:
+        block, position = np.empty(out.shape[::-1]), 0
+        for column, source in zip(self.columns, sources, strict=True):
+            column.write(source, block[position : position + column.width])
+            position += column.width
+        if self.intercept is not None:
+            block[:-1] *= self.gain
+            block[-1] = self.intercept
+        elif not (finite := np.isfinite(block).all(axis=1)).all():
+            name = self.columns[int(np.argmin(finite))].name
+            cause = "has a missing or infinite cell, which `scale: none` cannot take"
+            raise InputError("", f"the column {name!r} {cause}")
+        out[:] = block.T
+
+    def targets(self, values: pl.Series | Iterable[Any]) -> NDArray[Any]:
+        """The user's values in the engine's units (float64), or labels as indices (int64)."""
+        column = conversion.series(self.target_column, values)
+        if self.classes is None:
+            numbers = conversion.numbers(column)
+            encoded, bad = (numbers - self.target_centre) / self.target_scale, ~np.isfinite(numbers)
+        else:
+            encoded = conversion.codes(column, self.classes)
+            bad = encoded < 0
+        if bad.any():
+            row = int(np.argmax(bad))
+            cause = "has no target"
+            if self.classes is not None and column[row] is not None:
+                cause = f"has the label {column[row]!r}, which is not one of {self.classes[:20]}"
+            raise InputError(self.target_column, f"row {row + 1} {cause}")
+        return encoded
+
+    def table_targets(self, table: TaskTable) -> NDArray[Any]:
+        """The engine's targets for every row of the table, whose labels are indices already."""
+        return self.targets(table.targets) if self.classes is None else table.targets
+
+    def restore(self, predictions: ArrayLike) -> NDArray[Any]:
+        """The engine's values in the user's units, or its class indices as labels."""
+        if self.classes is None:
+            values = np.asarray(predictions, dtype=np.float64)
+            return values * self.target_scale + self.target_centre
+        return np.asarray(self.classes)[np.asarray(predictions, dtype=np.int64)]
+
+
+def _moments(values: NDArray[Any]) -> tuple[float, float]:
+    """The mean and the standard deviation, which is 0 if the values differ only by rounding."""
+    mean = float(values.mean())
+    centred = values - mean
+    deviation = math.sqrt(np.einsum("i,i", centred, centred) / len(values))
+    return mean, deviation if deviation > 1e-14 * abs(mean) else 0.0
+
+
+def _fit_number(column: pl.Series, rows: slice | NDArray[np.integer]) -> tuple[Number, float]:
+    """The column's encoding, and the sum of the variances of what that writes."""
+    blank = Number(name=column.name, type="date" if column.dtype.is_temporal() else "number")
+    values = blank.source(column)[rows]
+    missing = None
+    if column.has_nulls():
+        absent = np.isnan(values)
+        values = values[~absent]
+        missing = Indicator(share=float(absent.mean())) if 0 < len(values) < len(absent) else None
+    values = values if len(values) else np.zeros(1)
+    sample = np.sort(values[:: len(values) // QUANTILE_ROWS + 1])
+    tail = math.ceil(0.01 * len(sample)) if len(sample) >= 50 else 0
+    low, high = float(sample[tail]), float(sample[-1 - tail])
+    least, greatest = float(values.min()), float(values.max())
+    if low == high:
+        low, high = least, greatest
+    low, high = low - FENCE * (high - low), high + FENCE * (high - low)
+    if least < low or greatest > high:
+        values = np.clip(values, low, high)
+    centre, deviation = _moments(values)
+    farthest = max(centre - max(least, low), min(greatest, high) - centre)
+    scale = max(deviation, farthest / LARGEST_Z) if deviation and low < high else None
+    variance = (deviation / scale) ** 2 if scale else 0.0
+    if missing:
+        variance = variance * (1 - missing.share) + missing.variance
+    fitted = {"centre": centre, "scale": scale, "bounds": (low, high), "missing": missing}
+    return blank.model_copy(update=fitted), variance
+
+
+def _fit_category(column: pl.Series) -> tuple[Category, float]:
+    """The levels share the variance of one number, so that many of them drown no other column."""
+    counts = column.rename("level").value_counts().sort("level")
+    if len(counts) < 2:
+        return Category(name=column.name, levels=[], shares=[], scale=1.0), 0.0
+    shares = counts["count"].to_numpy() / len(column)
+    variance = float(1 - shares @ shares)
+    scale = max(math.sqrt(variance), 1 / LARGEST_Z)
+    levels = counts["level"].to_list()
+    category = Category(name=column.name, levels=levels, shares=shares.tolist(), scale=scale)
+    return category, variance / scale**2

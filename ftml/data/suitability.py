@@ -1,0 +1,113 @@
+"""Which columns cannot be features. Each is named, so that none is used or dropped in silence."""
+
+import re
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from ftml.data.cells import spelled_numbers
+from ftml.data.dates import looks_like_date
+from ftml.errors import Fault, InputError
+from ftml.specs.faults import MAX_FAULTS
+
+MAX_CATEGORIES = 1_000
+LARGEST_VALUE = 1e150
+# Fewer distinct values than this prove nothing about a column.
+FEW = 20
+
+_ID_NAME = re.compile(
+    r"(?i:(?:^|[\W_])(?:id|uuid)$|^id[\W_]|^(?:index|idx|row|rownames?|unnamed: 0|column_1)$)"
+    r"|[a-z]I[dD]$"
+)
+_DROP = "add it to `drop_columns`"
+
+
+def check_features(columns: list[pl.Series], kept: NDArray[np.int64], scale: str) -> None:
+    """Refuse the columns that cannot be used in the rows `kept`."""
+    if not columns and scale == "none":
+        raise InputError("data.drop_columns", "no column is left as a feature")
+    faults = []
+    for column in columns:
+        used = np.zeros(len(column), dtype=bool)
+        used[kept] = True
+        cause = _unusable(column, pl.Series(used), scale)
+        if cause:
+            faults.append(Fault("data.drop_columns", f"the column {column.name!r} {cause}"))
+        if len(faults) == MAX_FAULTS:
+            break
+    if faults:
+        raise InputError(*faults[0], *faults[1:])
+
+
+def rows_of(mask: pl.Series) -> str:
+    """The first few rows where `mask` holds, counted from 1 below the header."""
+    rows = mask.arg_true() + 1
+    more = f" and {len(rows) - 3:,} more" if len(rows) > 3 else ""
+    return f"row{'s' * (len(rows) > 1)} {', '.join(map(str, rows.head(3)))}{more}"
+
+
+def non_number(column: pl.Series) -> str:
+    """The first cell of a column that is no number, and where it is."""
+    if column.dtype != pl.String:
+        return "dates"
+    odd = min((_not_numbers(column, mark) for mark in ("point", "comma")), key=pl.Series.sum)
+    return _first(column, odd if odd.any() else column.is_not_null())
+
+
+def _not_numbers(text: pl.Series, mark: str) -> pl.Series:
+    return spelled_numbers(text, mark).is_null() & text.is_not_null()
+
+
+def _first(text: pl.Series, mask: pl.Series) -> str:
+    row = mask.arg_true()[0]
+    return f"{text[row][:40]!r} in row {row + 1}"
+
+
+def _unusable(column: pl.Series, used: pl.Series, scale: str) -> str | None:
+    if column.dtype.is_float() and (wild := used & (column.abs() > LARGEST_VALUE)).any():
+        return f"is infinite or too large in {rows_of(wild)}; correct it, or {_DROP}"
+    if column.dtype.is_integer() and _is_id(column, scale):
+        return f"looks like an id or a row number; {_DROP}"
+    if scale == "auto":
+        return _unusable_text(column) if column.dtype == pl.String else None
+    advice = f"which `scale: none` cannot take; use `scale: auto`, or {_DROP}"
+    if column.dtype == pl.String or column.dtype.is_temporal():
+        return f"holds {non_number(column)}, {advice}"
+    if column.has_nulls() and (gaps := used & column.is_null()).any():
+        return f"is missing in {rows_of(gaps)}, {advice}"
+    return None
+
+
+def _is_id(column: pl.Series, scale: str) -> bool:
+    """Distinct integers prove little, as prices are so too. They must be named or count rows."""
+    if column.count() < FEW:
+        return False
+    if _ID_NAME.search(column.name):
+        # The columns of a file with no header are unnamed too, so there it takes more.
+        if column.name == "column_1":
+            return not column.has_nulls() and (column.diff() > 0).all()
+        return 2 * column.n_unique() > column.count()
+    return scale == "auto" and not column.has_nulls() and (column.diff() == 1).all()
+
+
+def _unusable_text(column: pl.Series) -> str | None:
+    distinct = column.drop_nulls().unique(maintain_order=True)
+    if len(distinct) < FEW:
+        return None
+    sample = distinct.head(MAX_CATEGORIES)
+    numbers = max(spelled_numbers(sample, mark).count() for mark in ("point", "comma"))
+    mend = f"correct it, upload again with --missing if it means no value, or {_DROP}"
+    if 0.8 * len(sample) < numbers and not sample.str.contains(r"^0\d|^\d{19,}$").any():
+        return f"holds numbers, but also {non_number(column)}; {mend}"
+    if sum(map(looks_like_date, sample)) > 0.8 * len(sample):
+        odd = [cell for cell in sample if not looks_like_date(cell)][:1]
+        if odd:
+            return f"holds dates, but also {_first(column, column == odd[0])}; {mend}"
+        return f"holds dates that cannot all be read; write them as 2024-12-31, or {_DROP}"
+    if len(distinct) > min(MAX_CATEGORIES, column.count() / 2):
+        return (
+            f"has {len(distinct):,} different values in {column.count():,} rows, so it is an id or "
+            f"free text rather than a category; {_DROP}"
+        )
+    return None

@@ -1,0 +1,80 @@
+"""Reading a table from text, Parquet or a workbook, with the same result from each."""
+
+import tempfile
+from functools import partial
+from pathlib import Path, PurePosixPath
+from shutil import copyfileobj
+
+import polars as pl
+
+from ftml.data import archives, cells, limits, workbooks
+from ftml.data.datasets import ReadOptions
+from ftml.data.delimited import read_delimited
+from ftml.data.headers import UNNAMED, column_names
+from ftml.errors import InputError
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".data", ".parquet", ".xlsx")
+
+
+def read_table(
+    path: Path | str, options: ReadOptions | None = None, notes: list[str] | None = None
+) -> pl.DataFrame:
+    """The table in a file, whose kind is told from its content and never from its name.
+
+    What was decided on the way is appended to `notes`.
+    """
+    path, options, notes = Path(path), options or ReadOptions(), [] if notes is None else notes
+    with archives.blaming(path):
+        if archives.is_archive(path) and not workbooks.is_workbook(path):
+            with tempfile.TemporaryDirectory() as folder:
+                frame = _read(_only_table(path, Path(folder) / "table"), options, notes)
+        else:
+            frame = _read(path, options, notes)
+    # Separators at the ends of lines leave columns with neither a name nor a value.
+    spare = [c.name for c in frame if UNNAMED.fullmatch(c.name) and len(c) and not c.count()]
+    return frame.drop(spare)
+
+
+def _read(path: Path, options: ReadOptions, notes: list[str]) -> pl.DataFrame:
+    start = archives.first_bytes(path)
+    if start.startswith(b"PAR1\x15"):
+        return cells.typed(_read_parquet(path), options, notes)
+    if workbooks.is_workbook(path):
+        return workbooks.read_workbook(path, options, notes)
+    if start.startswith(b"\xd0\xcf\x11\xe0"):
+        raise InputError("", "is an .xls file or has a password; save it as plain .xlsx or CSV")
+    opener = partial(archives.decompressed, path, limits.MAX_TEXT_BYTES)
+    return read_delimited(opener, options, notes)
+
+
+def _read_parquet(path: Path) -> pl.DataFrame:
+    try:
+        table = pl.scan_parquet(path, glob=False, hive_partitioning=False)
+        schema = table.collect_schema()
+        names = column_names(schema.names())
+        limits.check_shape(table.select(pl.len()).collect().item(), len(names))
+        for name, dtype in schema.items():
+            cells.refuse_nested(name, dtype)
+        frame = table.collect()
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        raise InputError("", f"is not a readable Parquet file ({str(error)[:200]})") from None
+    frame.columns = names
+    # A dictionary lets a small file repeat one long text without end.
+    text = frame.select(pl.selectors.string().str.len_bytes().cast(pl.Int64).sum())
+    limits.check(sum(column[0] for column in text), limits.MAX_TEXT_BYTES, "bytes of text")
+    # pandas saves its index under this name.
+    return frame.drop("__index_level_0__", strict=False)
+
+
+def _only_table(archive: Path, destination: Path) -> Path:
+    found = []
+    for name, stream in archives.entries(archive, limits.MAX_TEXT_BYTES):
+        if PurePosixPath(name).suffix.lower() in TABLE_SUFFIXES:
+            found.append(name)
+            if len(found) > 1:
+                raise InputError("", f"holds several tables, such as {found}; upload one of them")
+            with destination.open("wb") as file:
+                copyfileobj(stream, file)
+    if not found:
+        raise InputError("", f"holds no file that ends in {', '.join(TABLE_SUFFIXES)}")
+    return destination

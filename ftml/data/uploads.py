@@ -1,0 +1,110 @@
+"""Choosing the reader for uploaded files, and writing what it reads as the canonical file."""
+
+import itertools
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+from typing import Literal, NamedTuple
+
+import polars as pl
+
+from ftml.data import archives, limits, miniwiki, workbooks
+from ftml.data.cells import column_type
+from ftml.data.datasets import ColumnInfo, ReadOptions
+from ftml.data.images_index import PICTURE_SUFFIXES
+from ftml.data.tables import read_table
+from ftml.errors import InputError
+
+Format = Literal["table", "miniwiki", "images"]
+
+ROW_GROUP = 1 << 16
+ENTRIES_TO_TELL = 200
+
+
+class Stored(NamedTuple):
+    format: Format
+    rows: int
+    columns: list[ColumnInfo]
+    notes: list[str]
+
+
+def store(files: Sequence[Path], destination: Path, options: ReadOptions) -> Stored:
+    kind = _likeliest_format(files) if options.format == "auto" else options.format
+    notes: list[str] = []
+    if kind == "table":
+        return _store_table(_stacked(files, options, notes), "table", destination, notes)
+    if kind == "miniwiki":
+        return _store_table(miniwiki.read_miniwiki(files, notes), "miniwiki", destination, notes)
+    return _store_pictures(files, destination, options.image_size)
+
+
+def _likeliest_format(files: Sequence[Path]) -> Format:
+    for path in files:
+        with archives.blaming(path):
+            if not archives.is_archive(path) or workbooks.is_workbook(path):
+                continue
+            for name, _ in itertools.islice(archives.entries(path), ENTRIES_TO_TELL):
+                if miniwiki.TASK_FILE.search(name):
+                    return "miniwiki"
+                if PurePosixPath(name).suffix.lower() in PICTURE_SUFFIXES:
+                    return "images"
+    return "table"
+
+
+def _stacked(files: Sequence[Path], options: ReadOptions, notes: list[str]) -> pl.DataFrame:
+    """Several files with the same columns are the parts of one table."""
+    parts: list[pl.DataFrame] = []
+    types: dict[str, str] = {}
+    for path in files:
+        part = read_table(path, options, notes)
+        with archives.blaming(path):
+            if part.is_empty():
+                raise InputError("", "has no rows below its header")
+            if parts and (odd := sorted(set(part.columns) ^ set(parts[0].columns))):
+                raise InputError("", f"differs from {files[0].name} in the column {odd[0]!r}")
+            for column in filter(pl.Series.count, part):
+                kind = column_type(column.dtype).replace("integer", "number")
+                if types.setdefault(column.name, kind) != kind:
+                    cause = f"has the type {kind}, but {types[column.name]} in an earlier file"
+                    raise InputError("", f"the column {column.name!r} {cause}")
+            parts.append(part)
+            limits.check_shape(sum(map(len, parts)), part.width)
+    if len(parts) == 1:
+        return parts[0]
+    filled = [
+        part.select(c.name for c in part if c.count() or c.name not in types) for part in parts
+    ]
+    return pl.concat(filled, how="diagonal_relaxed").select(parts[0].columns)
+
+
+def _store_table(frame: pl.DataFrame, kind: Format, destination: Path, notes: list[str]) -> Stored:
+    frame.write_parquet(
+        destination,
+        compression="lz4",
+        statistics=False,
+        row_group_size=ROW_GROUP,
+        metadata={"ftml": kind},
+    )
+    return Stored(kind, frame.height, list(map(_described, frame)), list(dict.fromkeys(notes)))
+
+
+def _described(column: pl.Series) -> ColumnInfo:
+    first = column[column.is_not_null().arg_max() or 0]
+    return ColumnInfo(
+        name=column.name,
+        type=column_type(column.dtype),
+        missing=column.null_count(),
+        example=None if first is None else str(first)[:60].replace("\0", " "),
+    )
+
+
+def _store_pictures(files: Sequence[Path], destination: Path, size: int | None) -> Stored:
+    from ftml.data.images import store_pictures
+
+    index = store_pictures(archives.members(files), destination, size)
+    splits = ", ".join(f"{count:,} {split}" for split, count in Counter(index.splits).items())
+    colour = "grey" if index.channels == 1 else "colour"
+    notes = [f"Layout {index.layout}, {index.size}×{index.size} {colour}. Classes: {splits}."]
+    if index.ignored:
+        notes.append(f"Other files left out: {index.ignored:,}.")
+    return Stored("images", sum(index.counts), [], notes)
