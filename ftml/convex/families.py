@@ -1,0 +1,45 @@
+"""Which code runs each type of method. A method is three pure functions over an explicit state."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from ftml.convex import fmrl, maml
+from ftml.convex.problem import Curves, Problem, State
+from ftml.convex.tasks import Span, Tasks
+from ftml.specs.regret import Adaptation
+
+Advance = Callable[[Problem, Sequence[Any], Sequence[State], Span], list[tuple[State, Curves]]]
+
+
+class Family(NamedTuple):
+    start: Callable[[Problem, Any, Span], State]
+    """The state before the first task. Only `omniscient` may look at the span, the whole stream."""
+    advance: Advance
+    """For each of the family's methods, its state after a span and its curves over it.
+
+    `loss` is the total loss played on each task. Names that start with `_` are not stored.
+    """
+    adapt: Callable[[Problem, Any, State, Tasks, Adaptation], Tensor]
+    """θ [N, K, d] for new tasks of at least one row. With no rows, θ is the state's `phi`."""
+
+
+def one_by_one(advance: Callable[[Problem, Any, State, Span], tuple[State, Curves]]) -> Advance:
+    return lambda problem, methods, states, span: [
+        advance(problem, method, state, span) for method, state in zip(methods, states, strict=True)
+    ]
+
+
+_ON_OPTIMA = Family(fmrl.start, fmrl.advance, fmrl.adapt)
+_ON_ITERATES = Family(fmrl.start, one_by_one(fmrl.advance_on_iterates), fmrl.adapt)
+
+FAMILIES: dict[str, Family] = {
+    "fal": _ON_OPTIMA,
+    "strawman": _ON_OPTIMA,
+    "single_task": _ON_OPTIMA,
+    "omniscient": _ON_OPTIMA,
+    "fli_last": _ON_ITERATES,
+    "fli_average": _ON_ITERATES,
+    "maml": Family(maml.start, one_by_one(maml.advance), maml.adapt),
+}

@@ -1,0 +1,178 @@
+"""Follow-the-Meta-Regularized-Leader, and the baselines that hold its φ and guess still.
+
+For each task: η = D/(G√m); the learner plays from φ; the guess D grows if the target u lies
+further than D from φ; and φ moves to the √m-weighted mean of the targets.
+
+Given the targets, all of that is known for a whole span, whose tasks then run side by side.
+Where targets are the learner's own iterates, the span is played again until φ stops changing.
+"""
+
+from collections.abc import Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ftml.convex.geometry import each, norm
+from ftml.convex.learners import Play, leaders, play, play_span
+from ftml.convex.problem import Curves, Problem, State
+from ftml.convex.tasks import Span, Tasks
+from ftml.rules import doubled_guess, running_mean, step_size
+from ftml.specs.regret import Adaptation, Baseline, Fmrl
+
+MAX_SWEEPS = 12
+# From this many parameters over all seeds, one task at a time already fills the processor.
+WIDE = 2**15
+SETTLED = {torch.float32: 3e-6, torch.float64: 1e-12}
+
+
+class Plan(NamedTuple):
+    """Where each task of a span starts, [S, W, ...]."""
+
+    phi: Tensor
+    guess: Tensor
+    distance: Tensor
+    """From φ to the task's target."""
+    after: State
+
+
+def start(problem: Problem, method: Fmrl | Baseline, whole: Span) -> State:
+    phi, guess = problem.centres(), torch.ones_like(problem.lipschitz)
+    geometry = problem.geometry
+    if isinstance(method, Fmrl):
+        guess = guess * method.guess
+    elif method.type == "single_task":
+        guess = guess * geometry.reach
+    else:
+        weights = whole.sizes.to(phi.dtype).sqrt()
+        mean = torch.einsum("st,stkd->skd", weights / weights.sum(1, keepdim=True), whole.optimum)
+        phi = geometry.interior(mean)
+        # Identical optima would give η = 0, and a bound of 0/0.
+        guess = geometry.distance(whole.optimum, phi[:, None]).amax(1)
+        guess = guess.clamp(min=1e-12 * geometry.reach)
+    return {"phi": phi, "guess": guess, "weight": 0 * guess, "doublings": 0 * guess}
+
+
+def follow(
+    problem: Problem, method: Fmrl | Baseline, state: State, targets: Tensor, sizes: Tensor
+) -> Plan:
+    """The rules for φ and the guess over a span whose targets [S, W, K, d] are known."""
+    geometry, phi, guess = problem.geometry, state["phi"][:, None], state["guess"][:, None]
+    if isinstance(method, Baseline):
+        distance = geometry.distance(targets, phi)
+        return Plan(phi.expand_as(targets), guess.expand_as(distance), distance, state)
+    weights, moved = sizes.to(phi.dtype).sqrt(), geometry.interior(targets)
+    if method.type != "strawman":
+        moved = running_mean(state["phi"], state["weight"], moved, weights)
+    phi = torch.cat([phi, moved[:, :-1]], 1)
+    distance = geometry.distance(targets, phi)
+    guess = torch.cat([guess, doubled_guess(state["guess"], distance, method.growth)], 1)
+    after = {
+        "phi": moved[:, -1].clone(),
+        "guess": guess[:, -1],
+        "weight": state["weight"] + weights.sum(1),
+        "doublings": state["doublings"] + (guess.diff() > 0).sum(1),
+    }
+    return Plan(phi, guess[:, :-1], distance, after)
+
+
+def advance(
+    problem: Problem, methods: Sequence[Fmrl | Baseline], states: Sequence[State], span: Span
+) -> list[tuple[State, Curves]]:
+    """Methods that follow the optima, or nothing. Those with one learner share its products."""
+    results = {}
+    order = sorted(range(len(methods)), key=lambda index: methods[index].learner)
+    for learner, members in groupby(order, lambda index: methods[index].learner):
+        plans = {
+            i: follow(problem, methods[i], states[i], span.optimum, span.sizes) for i in members
+        }
+        phi = torch.stack([plan.phi for plan in plans.values()], 2)
+        eta = torch.stack([rates(problem, p.guess, span.sizes) for p in plans.values()], 2)
+        played = play_span(problem, learner, span, phi, eta, mean=False)
+        for slot, (index, plan) in enumerate(plans.items()):
+            own = Play(*(values[:, :, slot] for values in played))
+            results[index] = plan.after, curves(plan, eta[:, :, slot], own, plan.distance)
+    return [results[index] for index in range(len(methods))]
+
+
+def advance_on_iterates(
+    problem: Problem, method: Fmrl, state: State, span: Span
+) -> tuple[State, Curves]:
+    """`fli_last` and `fli_average`, in stretches as long as will settle."""
+    tasks, pieces, done = span.sizes.shape[1], [], 0
+    widest = 1 if state["phi"].numel() >= WIDE else tasks
+    while done < tasks:
+        # Early targets weigh most, so early stretches settle slowest.
+        width = min(widest, max(32, 8 * (span.first + done)))
+        settled = _settle(problem, method, state, span.cut(done, done + width))
+        if settled is None:
+            widest = max(1, min(width, tasks - done) // 4)
+            continue
+        state, piece = settled
+        pieces.append(piece)
+        done += width
+    return state, {name: torch.cat([piece[name] for piece in pieces], 1) for name in pieces[0]}
+
+
+def _settle(
+    problem: Problem, method: Fmrl, state: State, span: Span
+) -> tuple[State, Curves] | None:
+    """Play every task from a guessed φ_t, see which φ_t that implies, and repeat until they agree.
+
+    Sweep k makes the first k tasks exact. The rest usually follow in a few sweeps, because a task
+    has a weight of only 1/t in φ and its move u − φ changes little with φ.
+    """
+    geometry, tasks = problem.geometry, span.sizes.shape[1]
+    phi = state["phi"][:, None].expand_as(span.optimum)
+    guess = state["guess"][:, None].expand_as(span.sizes)
+    weights, mean = span.sizes.to(phi.dtype).sqrt(), method.type == "fli_average"
+    share = each(weights / (state["weight"][:, None] + weights.cumsum(1)))
+    for sweep in range(1, MAX_SWEEPS + 1):
+        eta = rates(problem, guess, span.sizes)
+        played = play_span(problem, method.learner, span, phi[:, :, None], eta[:, :, None], mean)
+        played = Play(*(values[:, :, 0] for values in played))
+        moves = (geometry.interior(played.iterate) - phi).mul_(share)
+        implied = torch.cat([state["phi"][:, None], moves[:, :-1]], 1).cumsum_(1)
+        distance = geometry.distance(played.iterate, phi)
+        grown = doubled_guess(state["guess"], distance, method.growth)
+        implied_guess = torch.cat([guess[:, :1], grown[:, :-1]], 1)
+        moving = (norm(implied - phi) > SETTLED[phi.dtype] * geometry.reach) | (
+            implied_guess != guess
+        )
+        if sweep == tasks or not (moving & distance.isfinite()).any():
+            plan = follow(problem, method, state, played.iterate, span.sizes)
+            error = {"target_error": norm(played.iterate - span.optimum)}
+            return plan.after, error | curves(
+                plan, eta, played, geometry.distance(span.optimum, phi)
+            )
+        # A guess may stray from a curved or bounded Θ, though the true φ_t never does.
+        phi, guess = geometry.project(geometry.mirror(implied).nan_to_num_(-30)), implied_guess
+    return None
+
+
+def rates(problem: Problem, guess: Tensor, sizes: Tensor) -> Tensor:
+    return step_size(guess, problem.lipschitz[:, None], sizes)
+
+
+def curves(plan: Plan, eta: Tensor, played: Play, to_optimum: Tensor) -> Curves:
+    """The bound is B_R(θ*‖φ)/η + (η/2) Σ‖g‖², for every learner."""
+    return {
+        "loss": played.loss,
+        "regret_bound": to_optimum.square() / (2 * eta) + eta / 2 * played.gradients,
+        "guess": plan.guess,
+        "step_size": eta,
+        "distance": plan.distance,
+        "_gradients": played.gradients,
+        "_phi": plan.phi,
+    }
+
+
+def adapt(
+    problem: Problem, method: Fmrl | Baseline, state: State, tasks: Tasks, how: Adaptation
+) -> Tensor:
+    phi, rows = state["phi"][tasks.seed, None], tasks.mask.sum(1)
+    eta = step_size(state["guess"][tasks.seed], problem.lipschitz[tasks.seed], rows)[:, None]
+    if how == "regularised":
+        return leaders(problem, tasks, phi, eta, tasks.seed.new_tensor([tasks.x.shape[1]]))[:, 0, 0]
+    return play(problem, method.learner, tasks, phi, eta, mean=how == "mean").iterate[:, 0]

@@ -1,0 +1,117 @@
+"""Within-task learners: from φ and η, play θ_1, …, θ_m, seeing each loss only after playing.
+
+Starts are [N, M, K, d] and step sizes [N, M]: M methods on each of N tasks.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ftml.convex import gram
+from ftml.convex.geometry import each
+from ftml.convex.problem import Problem
+from ftml.convex.solvers import Objective, minimise
+from ftml.convex.tasks import Span, Tasks
+from ftml.specs.regret import LearnerName
+
+CACHED_NUMBERS = 2**19
+
+
+class Play(NamedTuple):
+    loss: Tensor
+    """Σ_i ℓ_i(θ_i), in float64."""
+    gradients: Tensor
+    """Σ_i ‖g_i‖² in the dual norm."""
+    iterate: Tensor
+    """θ_{m+1}, or on request the mean of θ_1, …, θ_m."""
+
+
+def play(
+    problem: Problem, learner: LearnerName, tasks: Tasks, phi: Tensor, eta: Tensor, mean: bool
+) -> Play:
+    if learner == "ftrl":
+        return _follow_the_leader(problem, tasks, phi, eta, mean)
+    if gram.applies(problem, eta):
+        return Play(*gram.descend(problem, tasks, phi, eta, lazy=learner == "omd", mean=mean))
+    return _mirror_descent(problem, tasks, phi, eta, lazy=learner == "omd", mean=mean)
+
+
+def play_span(
+    problem: Problem, learner: LearnerName, span: Span, phi: Tensor, eta: Tensor, mean: bool
+) -> Play:
+    """`play` on all of a span's tasks, with [S, W] in place of N."""
+    shape, phi, eta = span.sizes.shape, phi.flatten(0, 1), eta.flatten(0, 1)
+    if len(span.buckets) == 1:
+        played = play(problem, learner, span.buckets[0][1], phi, eta, mean)
+    else:
+        played = Play(eta.double().clone(), torch.empty_like(eta), torch.empty_like(phi))
+        for lanes, tasks in span.buckets:
+            parts = play(problem, learner, tasks, phi[lanes], eta[lanes], mean)
+            for whole, part in zip(played, parts, strict=True):
+                whole[lanes] = part
+    return Play(*(values.unflatten(0, shape) for values in played))
+
+
+def leaders(problem: Problem, tasks: Tasks, phi: Tensor, eta: Tensor, seen: Tensor) -> Tensor:
+    """argmin of B_R(θ‖φ)/η + the losses of the first `seen` [P] rows, as [N, M, P, K, d].
+
+    With every row seen, this is the biased regularisation of Evgeniou and Pontil (2004).
+    """
+    rows, methods = int(seen.max()), phi.shape[1]
+    before = torch.arange(rows, device=seen.device) < seen[:, None]
+    numbers = len(seen) * phi.shape[2] * (rows + phi.shape[3]) + rows * phi.shape[3]
+    solved = []
+    for part in torch.arange(eta.numel(), device=seen.device).split(1 + CACHED_NUMBERS // numbers):
+        lanes, method = part // methods, part % methods
+        objective = Objective(
+            problem.loss,
+            problem.geometry,
+            tasks.x[lanes, :rows],
+            tasks.y[lanes, None, :, :rows],
+            tasks.mask[lanes, None, :rows] * before,
+            phi[lanes, method, None],
+            eta[lanes, method, None],
+        )
+        solved.append(minimise(objective))
+    return torch.cat(solved).unflatten(0, eta.shape)
+
+
+def _follow_the_leader(
+    problem: Problem, tasks: Tasks, phi: Tensor, eta: Tensor, mean: bool
+) -> Play:
+    """`ftrl`. No leader depends on an earlier play, so many are solved at once."""
+    rows = tasks.x.shape[1]
+    scores, total = [phi @ tasks.x[:, None, :1].mT], phi.clone()
+    for seen in torch.arange(1, rows + 1, device=phi.device).split(8):
+        theta = leaders(problem, tasks, phi, eta, seen)
+        played = seen[seen < rows]
+        x, mask = tasks.x[:, played], tasks.mask[:, played]
+        scores.append(torch.einsum("nmpkd,npd->nmkp", theta[:, :, : len(played)], x))
+        total += torch.einsum("nmpkd,np->nmkd", theta[:, :, : len(played)], mask)
+    return _tally(problem, tasks, torch.cat(scores, -1), total if mean else theta[:, :, -1], mean)
+
+
+def _mirror_descent(
+    problem: Problem, tasks: Tasks, phi: Tensor, eta: Tensor, lazy: bool, mean: bool
+) -> Play:
+    """`ogd` steps from the point that it played. `omd` is lazy: it steps from the unprojected one."""
+    geometry, scores, rate = problem.geometry, [], each(-eta)
+    theta, dual, total = phi, geometry.mirror(phi), torch.zeros_like(phi)
+    rows = tasks.x[:, None].split(1, 2), tasks.y[:, None].split(1, 3), tasks.mask.split(1, 1)
+    for x, y, mask in zip(*rows, strict=True):
+        z = (theta * x).sum(-1, keepdim=True)
+        scores.append(z)
+        if mean:
+            total.addcmul_(theta, each(mask))
+        dual = dual if lazy else geometry.mirror(theta)
+        dual = dual.addcmul(problem.loss.slope(z, y).mul_(rate), x)
+        theta = geometry.project(dual)
+    return _tally(problem, tasks, torch.cat(scores, -1), total if mean else theta, mean)
+
+
+def _tally(problem: Problem, tasks: Tasks, z: Tensor, iterate: Tensor, mean: bool) -> Play:
+    y, mask, dual_norm = tasks.y[:, None], tasks.mask[:, None], problem.geometry.dual_norm
+    loss = (problem.loss.value(z, y) * mask).sum(-1, dtype=torch.float64)
+    gradients = dual_norm(problem.loss.slope(z, y), -2) * dual_norm(tasks.x, -1)[:, None]
+    return Play(loss, gradients.square().sum(-1), iterate / each(mask.sum(-1)) if mean else iterate)

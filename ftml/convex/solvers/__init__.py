@@ -1,0 +1,59 @@
+"""Certified minimisers. Each problem goes down a chain of solvers, cheapest first, until one
+proves its answer by a duality gap. What none can prove is NaN, never an approximation.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from ftml.convex.geometry import Ball
+from ftml.convex.losses import Linear, Squared
+from ftml.convex.solvers.first_order import dual_ascent, spectral_descent
+from ftml.convex.solvers.least_squares import ball_least_squares
+from ftml.convex.solvers.newton import barrier_method
+from ftml.convex.solvers.objective import Objective
+
+__all__ = ["Objective", "minimise"]
+
+
+def minimise(objective: Objective) -> Tensor:
+    """The minimisers [N, P, K, d], of least norm where there are many."""
+    loss, hindsight = objective.loss, objective.phi is None
+    if isinstance(loss, Linear):
+        slopes = loss.slope(objective.scores(objective.start()), objective.y)
+        return objective.linearised(objective.combine(slopes))
+
+    on_ball = isinstance(objective.geometry, Ball)
+    solvers: list[Callable[[Objective], Tensor]]
+    if not hindsight:
+        solvers = [partial(spectral_descent if loss.smooth else dual_ascent, limit=1000), _newton]
+    elif on_ball and isinstance(loss, Squared):
+        solvers = [partial(spectral_descent, limit=30), ball_least_squares]
+    elif on_ball and loss.smooth:
+        solvers = [partial(spectral_descent, limit=300), _newton]
+    else:
+        solvers = [_newton]
+
+    if hindsight and on_ball and loss.smooth and objective.x.dtype == torch.float32:
+        solution = spectral_descent(objective, limit=25)
+    else:
+        solution = objective.start().fill_(math.nan)
+    solvable = objective.start().sum((1, 2, 3)).isfinite()
+    for solver in solvers:
+        left = (solvable & solution[:, :, 0, 0].isnan().any(1)).nonzero()[:, 0]
+        if len(left):
+            solution[left] = solver(objective.select(left, torch.float64)).to(solution.dtype)
+    return solution
+
+
+def _newton(objective: Objective) -> Tensor:
+    """The barrier method, on as many tasks at a time as keep its Hessians small."""
+    problems, rows = objective.weights.shape[1:]
+    outputs, features = objective.geometry.shape
+    numbers = problems * outputs**2 * features * (rows + min(features, 4 * rows))
+    parts = torch.arange(len(objective.x), device=objective.x.device).split(1 + 2**21 // numbers)
+    solved = [barrier_method(objective.select(part).apart()) for part in parts]
+    return torch.cat(solved).view(-1, problems, outputs, features)

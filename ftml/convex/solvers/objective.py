@@ -1,0 +1,90 @@
+"""The problem that every solver here solves, and the certificate that it has."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from ftml.convex.geometry import Geometry, each, inner
+from ftml.convex.losses import Loss
+
+
+@dataclass(frozen=True)
+class Objective:
+    """Minimise Σ_i w_i ℓ(θ x_i, y_i) + B_R(θ‖φ)/η over Θ; without φ, the first term alone.
+
+    There are P problems on the rows of each of N tasks, and θ is [N, P, K, d].
+    """
+
+    loss: Loss
+    geometry: Geometry
+    x: Tensor
+    """[N, m, d], zero where padded."""
+    y: Tensor
+    """[N, 1, K, m]"""
+    weights: Tensor
+    """[N, P, m], each 0 or 1."""
+    phi: Tensor | None = None
+    """[N, 1, K, d]"""
+    eta: Tensor | None = None
+    """[N, 1]"""
+
+    def start(self) -> Tensor:
+        point = self.geometry.centre(self.x) if self.phi is None else self.phi
+        return point.expand(*self.weights.shape[:2], *self.geometry.shape).clone()
+
+    def scores(self, theta: Tensor) -> Tensor:
+        return (theta.flatten(1, 2) @ self.x.mT).unflatten(1, theta.shape[1:3])
+
+    def total(self, per_row: Tensor) -> Tensor:
+        return (per_row * self.weights).sum(-1, dtype=torch.float64)
+
+    def combine(self, slopes: Tensor) -> Tensor:
+        """Σ_i w_i slope_i ⊗ x_i."""
+        if self.phi is not None:
+            slopes = slopes * self.weights[:, :, None]
+        return (slopes.flatten(1, 2) @ self.x).unflatten(1, slopes.shape[1:3])
+
+    def linearised(self, gradient: Tensor) -> Tensor:
+        """The minimiser when the losses are replaced by ⟨gradient, θ⟩."""
+        if self.phi is None or self.eta is None:
+            return self.geometry.extreme(gradient)
+        return self.geometry.project(self.geometry.mirror(self.phi) - each(self.eta) * gradient)
+
+    def gap(self, theta: Tensor, gradient: Tensor) -> Tensor:
+        """How far θ is from minimising the linearised problem: by convexity, a bound on its error.
+
+        For slopes that are not the losses' own at θ, add their `Loss.slack`.
+        """
+        if self.phi is None or self.eta is None:
+            return inner(gradient, theta) - self.geometry.lowest(gradient)
+        best, divergence = self.linearised(gradient), self.geometry.divergence
+        penalty = (divergence(theta, self.phi) - divergence(best, self.phi)) / self.eta
+        return inner(gradient, theta - best) + penalty
+
+    @cached_property
+    def scale(self) -> Tensor:
+        """What gaps are measured against, [N, P]: the size of the losses at the start."""
+        z = self.scores(self.start())
+        size = self.total(self.loss.value(z, self.y).abs())
+        if self.eta is not None:
+            # The penalty is known no better than rounding in θ allows.
+            size = size + 1e-3 * self.geometry.reach**2 / self.eta
+        if self.loss.floor == -math.inf:
+            size = size - self.geometry.lowest(self.combine(self.loss.slope(z, self.y)))
+        return size.abs().clamp(min=1e-100)
+
+    def select(self, lanes: Tensor, dtype: torch.dtype | None = None) -> "Objective":
+        tensors = {name: getattr(self, name) for name in ("x", "y", "weights", "phi", "eta")}
+        chosen = {
+            k: v.index_select(0, lanes).to(dtype) for k, v in tensors.items() if v is not None
+        }
+        return replace(self, **chosen)
+
+    def apart(self) -> "Objective":
+        """The same problems, each in a lane of its own."""
+        lanes = torch.arange(len(self.x), device=self.x.device)
+        spread = self.select(lanes.repeat_interleave(self.weights.shape[1]))
+        return replace(spread, weights=self.weights.flatten(0, 1)[:, None])
