@@ -14,12 +14,36 @@ from ftml.errors import InputError
 MICROSECONDS_A_DAY = 86_400_000_000
 
 
+def as_frame(table: Any) -> pl.DataFrame:
+    """A Polars or pandas frame, a mapping of columns or a sequence of rows as mappings."""
+    if isinstance(table, pl.DataFrame):
+        return table
+    try:
+        if hasattr(table, "items"):
+            return pl.DataFrame([series(str(name), values) for name, values in table.items()])
+        return pl.from_dicts(table, infer_schema_length=None, strict=False)
+    except (pl.exceptions.PolarsError, TypeError, ValueError) as error:
+        cause = f"expected a data frame, a mapping of columns or a list of rows ({error})"
+        raise InputError("", cause) from None
+
+
 def series(name: str, values: pl.Series | Iterable[Any]) -> pl.Series:
     if isinstance(values, pl.Series):
         return values.rename(name)
-    if not isinstance(values, np.ndarray) or values.dtype == object:
-        values = list(values)
-    return pl.Series(name, values, strict=False)
+    if hasattr(values, "isna"):
+        # Polars' own conversion from pandas needs pyarrow.
+        pandas: Any = values
+        native = isinstance(pandas.dtype, np.dtype) and pandas.dtype != object
+        values = pandas.to_numpy() if native else pandas.astype(object).to_numpy(na_value=None)
+    if isinstance(values, np.ndarray) and values.dtype != object:
+        return pl.Series(name, values.astype("M8[us]") if values.dtype.kind == "M" else values)
+    if isinstance(values, str):
+        raise TypeError(f"the column {name!r} is one text, not a sequence of cells")
+    plain = [cell.item() if isinstance(cell, np.generic) else cell for cell in values]
+    plain = [None if cell != cell else cell for cell in plain]
+    if any(isinstance(cell, str) for cell in plain):
+        plain = [None if cell is None else str(cell) for cell in plain]
+    return pl.Series(name, plain, strict=False)
 
 
 def numbers(column: pl.Series) -> NDArray[np.float64]:
@@ -42,7 +66,7 @@ def days(column: pl.Series) -> NDArray[np.float64]:
         return np.full(len(column), np.nan)
     if not column.dtype.is_temporal():
         raise InputError("", f"the column {column.name!r} must hold dates, such as 2024-12-31")
-    return column.dt.epoch("us").cast(pl.Float64).to_numpy() / MICROSECONDS_A_DAY
+    return (column.dt.epoch("us") / MICROSECONDS_A_DAY).to_numpy()
 
 
 def codes(column: pl.Series, levels: Sequence[Any]) -> NDArray[np.int64]:

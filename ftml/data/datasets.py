@@ -4,7 +4,6 @@ The API and the client import these models, so the readers are imported only whe
 """
 
 import codecs
-import hashlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -92,7 +91,11 @@ def ingest(
 
     if not files:
         raise InputError("file", "is required")
-    stored = uploads.store(files, destination, options or ReadOptions())
-    with destination.open("rb") as content:
-        digest = hashlib.file_digest(content, "sha256").hexdigest()
-    return DatasetInfo(hash=digest, size_bytes=destination.stat().st_size, **stored._asdict())
+    return uploads.store(files, destination, options or ReadOptions())
+
+
+def ingest_frame(table: Any, destination: Path) -> DatasetInfo:
+    """The same for a table in memory: a Polars or pandas frame, or a mapping of columns."""
+    from ftml.data import uploads
+
+    return uploads.store_frame(table, destination)

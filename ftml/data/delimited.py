@@ -9,7 +9,7 @@ import io
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -27,28 +27,31 @@ HEAD_CHARACTERS = 1 << 18
 SAMPLE_ROWS = 2000
 # In order of preference: a comma is the likeliest to be inside a cell.
 SEPARATORS = {"tab": "\t", ";": ";", "|": "|", ",": ",", "space": " "}
+_NOT_A_TABLE = "is not a table in text, Parquet or .xlsx"
 
 
 class _Irregular(Exception):
     """The text needs tidying before Polars can read it."""
 
 
-def read_delimited(opener: Opener, options: ReadOptions, notes: list[str]) -> pl.DataFrame:
+def read_delimited(
+    opener: Opener, options: ReadOptions, notes: list[str], as_text: bool
+) -> pl.DataFrame:
     with _text(opener, options) as text:
         head = _lines(text, HEAD_CHARACTERS).split("\n")[:HEAD_ROWS]
     if "\0" in head[0]:
-        raise InputError("", "is not a table in text, Parquet or .xlsx; for UTF-16 give --encoding")
+        raise InputError("", f"{_NOT_A_TABLE}; for UTF-16 give --encoding")
     separator = options.separator or _likeliest_separator(head)
     options = options.model_copy(update={"separator": separator})
     header = find_header(_head_rows(head, separator), options.header_row, notes)
+    if as_text:
+        options = options.model_copy(update={"missing": ""})
     file = _File(opener, options, SEPARATORS[separator], header)
-    try:
-        return file.read(file.blocks, notes)
-    except _Irregular:
-        try:
-            return file.read(file.tidied_blocks, notes)
-        except _Irregular:
-            raise InputError("", "is not a table in text, Parquet or .xlsx") from None
+    for blocks in (file.blocks, file.tidied_blocks):
+        with suppress(_Irregular):
+            frame, mark = file.read(blocks, as_text)
+            return frame if as_text else cells.typed(frame, options, notes, mark)
+    raise InputError("", _NOT_A_TABLE)
 
 
 @contextmanager
@@ -171,14 +174,16 @@ class _File:
             f"{len(self.header.names)}; correct the line, or give --separator or --header-row"
         )
 
-    def read(self, blocks: Callable[[], Iterator[bytes]], notes: list[str]) -> pl.DataFrame:
-        """Parse the columns that start as plain numbers at once, and hold the others as text."""
+    def read(
+        self, blocks: Callable[[], Iterator[bytes]], as_text: bool
+    ) -> tuple[pl.DataFrame, str]:
+        """Columns of plain numbers as numbers and the others as text, and the decimal mark."""
         parts: list[pl.DataFrame] = []
         numeric: set[str] = set()
         mark, rows = "point", 0
         for block in blocks():
             limits.check_shape(rows + block.count(b"\n"), len(self.header.names))
-            if not rows:
+            if not rows and not as_text:
                 sample = self._parse(block, set(), mark, SAMPLE_ROWS)
                 numeric, mark = cells.plain_columns(sample, self.options)
             parts.append(self._parse_numbers(block, numeric, mark))
@@ -186,9 +191,7 @@ class _File:
         if any(part.schema != parts[-1].schema for part in parts):
             parts.clear()
             parts += (self._parse(block, numeric, mark) for block in blocks())
-        frame = pl.concat(parts or [self._parse(b"", set(), mark)])
-        parts.clear()
-        return cells.typed(frame, self.options, notes, mark)
+        return pl.concat(parts or [self._parse(b"", set(), mark)]), mark
 
     def _parse_numbers(self, block: bytes, numeric: set[str], mark: str) -> pl.DataFrame:
         """Parse a block, first removing from `numeric` the columns that it shows to be text."""

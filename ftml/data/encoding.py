@@ -179,6 +179,7 @@ class Encoding(_Part):
     def targets(self, values: pl.Series | Iterable[Any]) -> NDArray[Any]:
         """The user's values in the engine's units (float64), or labels as indices (int64)."""
         column = conversion.series(self.target_column, values)
+        encoded: NDArray[Any]
         if self.classes is None:
             numbers = conversion.numbers(column)
             encoded, bad = (numbers - self.target_centre) / self.target_scale, ~np.isfinite(numbers)

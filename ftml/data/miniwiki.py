@@ -22,7 +22,7 @@ HELD_OUT = 0
 """The `rows_per_class` of held-out rows."""
 TASK_FILE = re.compile(r"(?:^|/)bal/(train|dev|test)/([1-9]\d{0,5}|test)/(\d{1,9})(?:\.[^/]*)?$")
 PAPER_VECTORS = ".50d"
-MAX_SENTENCE_BYTES = 500_000_000
+MAX_SENTENCE_BYTES = 200_000_000
 
 
 def read_miniwiki(files: Sequence[Path], notes: list[str]) -> pl.DataFrame:
@@ -56,8 +56,8 @@ def is_corpus(path: Path) -> bool:
 
 
 def _sentences(corpus: Path) -> pl.DataFrame:
-    files = {}
-    for name, stream in archives.entries(corpus, MAX_SENTENCE_BYTES):
+    files, total = {}, 0
+    for name, stream in archives.entries(corpus):
         if match := TASK_FILE.search(name):
             split, folder, number = match.groups()
             size = HELD_OUT if folder == "test" else int(folder)
@@ -65,6 +65,8 @@ def _sentences(corpus: Path) -> pl.DataFrame:
             if key in files:
                 raise InputError("", f"has two files for the task of {name}")
             files[key] = name, archives.whole(stream)
+            total += len(files[key][1])
+            limits.check(total, MAX_SENTENCE_BYTES, "bytes of sentences")
     rows = [
         (f"{SPLITS[split]}/{number}", SPLITS[split], size, label, text)
         for (split, number, _, size), (name, content) in sorted(files.items())

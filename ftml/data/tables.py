@@ -17,25 +17,29 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".data", ".parquet", ".xlsx")
 
 
 def read_table(
-    path: Path | str, options: ReadOptions | None = None, notes: list[str] | None = None
+    path: Path | str,
+    options: ReadOptions | None = None,
+    notes: list[str] | None = None,
+    as_text: bool = False,
 ) -> pl.DataFrame:
     """The table in a file, whose kind is told from its content and never from its name.
 
-    What was decided on the way is appended to `notes`.
+    What was decided on the way is appended to `notes`. With `as_text`, a text file gives the
+    same rows with their cells as written.
     """
     path, options, notes = Path(path), options or ReadOptions(), [] if notes is None else notes
     with archives.blaming(path):
         if archives.is_archive(path) and not workbooks.is_workbook(path):
             with tempfile.TemporaryDirectory() as folder:
-                frame = _read(_only_table(path, Path(folder) / "table"), options, notes)
+                frame = _read(_only_table(path, Path(folder) / "table"), options, notes, as_text)
         else:
-            frame = _read(path, options, notes)
+            frame = _read(path, options, notes, as_text)
     # Separators at the ends of lines leave columns with neither a name nor a value.
     spare = [c.name for c in frame if UNNAMED.fullmatch(c.name) and len(c) and not c.count()]
     return frame.drop(spare)
 
 
-def _read(path: Path, options: ReadOptions, notes: list[str]) -> pl.DataFrame:
+def _read(path: Path, options: ReadOptions, notes: list[str], as_text: bool) -> pl.DataFrame:
     start = archives.first_bytes(path)
     if start.startswith(b"PAR1\x15"):
         return cells.typed(_read_parquet(path), options, notes)
@@ -44,7 +48,7 @@ def _read(path: Path, options: ReadOptions, notes: list[str]) -> pl.DataFrame:
     if start.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError("", "is an .xls file or has a password; save it as plain .xlsx or CSV")
     opener = partial(archives.decompressed, path, limits.MAX_TEXT_BYTES)
-    return read_delimited(opener, options, notes)
+    return read_delimited(opener, options, notes, as_text)
 
 
 def _read_parquet(path: Path) -> pl.DataFrame:

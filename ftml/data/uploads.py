@@ -1,34 +1,29 @@
 """Choosing the reader for uploaded files, and writing what it reads as the canonical file."""
 
-import itertools
+import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
-from typing import Literal, NamedTuple
+from typing import Any, Literal
 
 import polars as pl
 
 from ftml.data import archives, limits, miniwiki, workbooks
-from ftml.data.cells import column_type
-from ftml.data.datasets import ColumnInfo, ReadOptions
+from ftml.data.cells import column_type, typed
+from ftml.data.conversion import as_frame
+from ftml.data.datasets import ColumnInfo, DatasetInfo, ReadOptions
+from ftml.data.headers import column_names
 from ftml.data.images_index import PICTURE_SUFFIXES
-from ftml.data.tables import read_table
+from ftml.data.tables import TABLE_SUFFIXES, read_table
 from ftml.errors import InputError
 
 Format = Literal["table", "miniwiki", "images"]
 
 ROW_GROUP = 1 << 16
-ENTRIES_TO_TELL = 200
+PICTURES_TO_TELL = 5
 
 
-class Stored(NamedTuple):
-    format: Format
-    rows: int
-    columns: list[ColumnInfo]
-    notes: list[str]
-
-
-def store(files: Sequence[Path], destination: Path, options: ReadOptions) -> Stored:
+def store(files: Sequence[Path], destination: Path, options: ReadOptions) -> DatasetInfo:
     kind = _likeliest_format(files) if options.format == "auto" else options.format
     notes: list[str] = []
     if kind == "table":
@@ -38,17 +33,30 @@ def store(files: Sequence[Path], destination: Path, options: ReadOptions) -> Sto
     return _store_pictures(files, destination, options.image_size)
 
 
+def store_frame(table: Any, destination: Path) -> DatasetInfo:
+    frame, notes = as_frame(table).clone(), list[str]()
+    if frame.is_empty():
+        raise InputError("data", "has no rows")
+    limits.check_shape(*frame.shape)
+    frame.columns = column_names(frame.columns)
+    return _store_table(typed(frame, ReadOptions(), notes), "table", destination, notes)
+
+
 def _likeliest_format(files: Sequence[Path]) -> Format:
+    pictures = tables = 0
     for path in files:
         with archives.blaming(path):
             if not archives.is_archive(path) or workbooks.is_workbook(path):
                 continue
-            for name, _ in itertools.islice(archives.entries(path), ENTRIES_TO_TELL):
+            for name, _ in archives.entries(path):
                 if miniwiki.TASK_FILE.search(name):
                     return "miniwiki"
-                if PurePosixPath(name).suffix.lower() in PICTURE_SUFFIXES:
+                suffix = PurePosixPath(name).suffix.lower()
+                pictures += suffix in PICTURE_SUFFIXES
+                tables += suffix in TABLE_SUFFIXES
+                if pictures == PICTURES_TO_TELL:
                     return "images"
-    return "table"
+    return "images" if pictures > tables else "table"
 
 
 def _stacked(files: Sequence[Path], options: ReadOptions, notes: list[str]) -> pl.DataFrame:
@@ -77,7 +85,9 @@ def _stacked(files: Sequence[Path], options: ReadOptions, notes: list[str]) -> p
     return pl.concat(filled, how="diagonal_relaxed").select(parts[0].columns)
 
 
-def _store_table(frame: pl.DataFrame, kind: Format, destination: Path, notes: list[str]) -> Stored:
+def _store_table(
+    frame: pl.DataFrame, kind: Format, destination: Path, notes: list[str]
+) -> DatasetInfo:
     frame.write_parquet(
         destination,
         compression="lz4",
@@ -85,7 +95,9 @@ def _store_table(frame: pl.DataFrame, kind: Format, destination: Path, notes: li
         row_group_size=ROW_GROUP,
         metadata={"ftml": kind},
     )
-    return Stored(kind, frame.height, list(map(_described, frame)), list(dict.fromkeys(notes)))
+    return _info(
+        destination, kind, frame.height, list(map(_described, frame)), list(dict.fromkeys(notes))
+    )
 
 
 def _described(column: pl.Series) -> ColumnInfo:
@@ -98,7 +110,7 @@ def _described(column: pl.Series) -> ColumnInfo:
     )
 
 
-def _store_pictures(files: Sequence[Path], destination: Path, size: int | None) -> Stored:
+def _store_pictures(files: Sequence[Path], destination: Path, size: int | None) -> DatasetInfo:
     from ftml.data.images import store_pictures
 
     index = store_pictures(archives.members(files), destination, size)
@@ -107,4 +119,15 @@ def _store_pictures(files: Sequence[Path], destination: Path, size: int | None) 
     notes = [f"Layout {index.layout}, {index.size}×{index.size} {colour}. Classes: {splits}."]
     if index.ignored:
         notes.append(f"Other files left out: {index.ignored:,}.")
-    return Stored("images", sum(index.counts), [], notes)
+    return _info(destination, "images", sum(index.counts), [], notes)
+
+
+def _info(
+    stored: Path, kind: Format, rows: int, columns: list[ColumnInfo], notes: list[str]
+) -> DatasetInfo:
+    with stored.open("rb") as content:
+        digest = hashlib.file_digest(content, "sha256").hexdigest()
+    size = stored.stat().st_size
+    return DatasetInfo(
+        format=kind, hash=digest, size_bytes=size, rows=rows, columns=columns, notes=notes
+    )
