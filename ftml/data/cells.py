@@ -95,7 +95,7 @@ def typed(
         else:
             other = _as_booleans(values)
             other = as_dates(values, options.date_order) if other is None else other
-            columns[name] = canonical(text if other is None else other)
+            columns[name] = canonical(tidied(text) if other is None else other)
     marks.discard("")
     for name, readings in undecided.items():
         mark = _settle(columns[name], marks, options)
@@ -142,6 +142,14 @@ def blanked(text: pl.Series, spellings: list[str] | tuple[str, ...]) -> pl.Serie
     return text.set(blank.fill_null(False), None) if blank.any() else text
 
 
+def tidied(text: pl.Series) -> pl.Series:
+    """Text that looks the same is made the same: composed accents, plain spaces, no NUL."""
+    if not text.str.contains(r"[^ -~]").any():
+        return text
+    visible = text.str.replace_all(r"[\x00\u200b\ufeff]", "").str.replace_all(r"\p{Zs}", " ")
+    return visible.str.normalize("NFC")
+
+
 def is_code(text: pl.Series) -> bool:
     """Whether digits such as 007 name something rather than count it."""
     return text.str.contains(_ZERO_PADDED).any()
@@ -168,7 +176,9 @@ def _number_readings(text: pl.Series, options: ReadOptions) -> dict[str, pl.Seri
     marks = [mark for mark in marks if spelled_numbers(probe, mark).null_count() == 0]
     if not marks or is_code(text):
         return {}
-    if text.str.contains(r"^[+-]?\d+$").all():
+    if text.str.extract(f"({_CURRENCY})").drop_nulls().n_unique() > 1:
+        return {}
+    if text.str.contains(r"^[+-]?[0-9]+$").all():
         integers = text.cast(pl.Int64, strict=False)
         return {"": canonical(integers)} if integers.count() == text.count() else {}
     readings = {mark: spelled_numbers(text, mark) for mark in marks}
@@ -185,7 +195,8 @@ def spelled_numbers(text: pl.Series, mark: str) -> pl.Series:
     group, point = (r"[,\s'’]", r"\.") if mark == "point" else (r"[.\s'’]", ",")
     cell = pl.first()
     bare = (
-        cell.str.replace(r"^\((.*)\)$", "-$1")
+        cell.str.normalize("NFKC")
+        .str.replace(r"^\((.*)\)$|^(.*\d)-$", "-$1$2")
         .str.replace("^[−–]", "-")
         .str.replace(rf"^([+-]?){_CURRENCY}\s?|\s?(?:{_CURRENCY}|%)$", "$1")
     )
@@ -202,6 +213,7 @@ def spelled_numbers(text: pl.Series, mark: str) -> pl.Series:
 
 def _settle(text: pl.Series, marks: set[str], options: ReadOptions) -> str:
     """The decimal mark of a column such as 1,234, from the marks that the other columns use."""
+    text = text.str.normalize("NFKC")
     example = text.filter(text.str.contains(r"\d[.,]\d{3}"))[0].strip()
     if "." in example and "comma" not in marks and options.separator != ";":
         return "point"

@@ -1,6 +1,8 @@
 """A new table's column as the type that a model was fitted on, whatever type it was read as."""
 
+import unicodedata
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,7 @@ from numpy.typing import NDArray
 
 from ftml.data import cells
 from ftml.data.datasets import ReadOptions
+from ftml.data.dates import as_dates, looks_like_date
 from ftml.errors import InputError
 
 MICROSECONDS_A_DAY = 86_400_000_000
@@ -46,6 +49,20 @@ def series(name: str, values: pl.Series | Iterable[Any]) -> pl.Series:
     return pl.Series(name, plain, strict=False)
 
 
+def named(frame: pl.DataFrame, names: Sequence[str]) -> list[pl.Series]:
+    """The columns of these names, or else of names that differ only in case and spacing."""
+    columns = {column.name: column for column in frame}
+    spare = {_folded(name): columns[name] for name in sorted(columns.keys() - set(names))}
+    if absent := [name for name in names if name not in columns and _folded(name) not in spare]:
+        nouns = "the column" if len(absent) == 1 else "the columns"
+        raise InputError("", f"the table lacks {nouns} {', '.join(map(repr, absent[:20]))}")
+    return [columns[name] if name in columns else spare[_folded(name)] for name in names]
+
+
+def _folded(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
 def numbers(column: pl.Series) -> NDArray[np.float64]:
     """With NaN for a missing cell."""
     if not column.dtype.is_numeric():
@@ -73,7 +90,8 @@ def codes(column: pl.Series, levels: Sequence[Any]) -> NDArray[np.int64]:
     """The index of each cell in `levels`, or −1.
 
     A small file may hold only the levels that look like numbers, booleans or dates, and be read
-    so. A cell that matches no level as it is spelled is therefore matched by its value.
+    so. A cell that matches no level as it is spelled is therefore matched by its value,
+    or else without regard to case.
     """
     text = column.cast(pl.String)
     index = {_spelling(level): code for code, level in enumerate(levels)}
@@ -93,12 +111,16 @@ def _spelling(level: Any) -> str | None:
 def _value(cell: str | None) -> object:
     if cell is None or (cell := cell.strip()) in ("", *cells.MISSING):
         return None
+    if looks_like_date(cell):
+        with suppress(InputError):
+            if (moments := as_dates(pl.Series([cell]), None)) is not None:
+                return moments[0]
     if cell.lower() in ("true", "false"):
         return cell.lower() == "true"
     try:
-        return int(cell) if cell.isdecimal() else float(cell.replace(",", "."))
+        return int(cell) if cell.isdecimal() else float(cell.replace(",", ".").replace("_", "x"))
     except ValueError:
-        return cell
+        return _folded(cell)
 
 
 def _retyped(column: pl.Series) -> pl.Series:

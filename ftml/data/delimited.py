@@ -18,6 +18,7 @@ import polars as pl
 from ftml.data import cells, limits
 from ftml.data.datasets import ReadOptions
 from ftml.data.headers import HEAD_ROWS, Header, find_header, usual_width
+from ftml.data.margins import trimmed
 from ftml.errors import InputError
 
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
@@ -50,6 +51,7 @@ def read_delimited(
     for blocks in (file.blocks, file.tidied_blocks):
         with suppress(_Irregular):
             frame, mark = file.read(blocks, as_text)
+            frame = trimmed(frame, notes)
             return frame if as_text else cells.typed(frame, options, notes, mark)
     raise InputError("", _NOT_A_TABLE)
 

@@ -148,16 +148,14 @@ class Encoding(_Part):
 
     def features(self, frame: pl.DataFrame, dtype: DTypeLike = np.float32) -> NDArray[Any]:
         """[rows, width], from a frame with the fitted columns in any order among others."""
-        present = set(frame.columns)
-        if absent := [column.name for column in self.columns if column.name not in present]:
-            raise InputError("", f"columns are missing: {', '.join(map(repr, absent[:20]))}")
+        raw = conversion.named(frame, [column.name for column in self.columns])
         result = np.empty((frame.height, self.width), dtype=dtype)
         # Columns are converted a slab of rows at a time, and transposed in blocks that fit a cache.
         step = max(BLOCK_CELLS // self.width, 512)
         for start in range(0, frame.height, 32 * step):
-            slab = frame.slice(start, 32 * step)
-            sources = [column.source(slab[column.name]) for column in self.columns]
-            for first in range(0, slab.height, step):
+            slab = (cells.slice(start, 32 * step) for cells in raw)
+            sources = [c.source(cells) for c, cells in zip(self.columns, slab, strict=True)]
+            for first in range(0, min(32 * step, frame.height - start), step):
                 out = result[start + first : start + first + step]
                 self._write([source[first : first + step] for source in sources], out)
         return result

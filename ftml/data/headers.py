@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from ftml.data import limits
 from ftml.errors import InputError
 
 HEAD_ROWS = 1100
+MAX_CAPTIONS = 10
 MAX_NAME_LENGTH = 200
 UNNAMED = re.compile(r"column_\d+")
 _NUMBER = re.compile(r"[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?")
@@ -29,7 +31,7 @@ def find_header(rows: Sequence[Sequence[str]], chosen: int | None, notes: list[s
     if chosen == 0:
         return Header(column_names([""] * usual_width(rows)), 0)
     if chosen is None:
-        index = _first_full_row(rows, filled)
+        index = _past_captions(rows, _first_full_row(rows, filled))
         _refuse_data(rows, index)
     elif chosen > len(rows) or not filled[index := chosen - 1]:
         raise InputError("header_row", f"row {chosen} is empty")
@@ -49,7 +51,8 @@ def column_names(cells: Sequence[str]) -> list[str]:
     """Names with tidy white space. A column without one is called column_N."""
     limits.check_shape(0, len(cells))
     names = [
-        " ".join(re.sub(r"[\x00-\x1f\x7f]", " ", cell).split()) or f"column_{number}"
+        " ".join(re.sub(r"[\x00-\x1f\x7f]", " ", unicodedata.normalize("NFC", cell)).split())
+        or f"column_{number}"
         for number, cell in enumerate(cells, 1)
     ]
     for name, count in Counter(names).items():
@@ -69,6 +72,22 @@ def _first_full_row(rows: Sequence[Sequence[str]], filled: Sequence[int]) -> int
         if 2 * filled[index] > fullest and not comment:
             return index
     return next(index for index, count in enumerate(filled) if count)
+
+
+def _past_captions(rows: Sequence[Sequence[str]], index: int) -> int:
+    """In a narrow table, a line such as `Exported,2024-01-31` is nearly as full as the header."""
+
+    def named(row: Sequence[str]) -> int:
+        return sum(1 for cell in row[1:] if cell.strip())
+
+    def has_number(row: Sequence[str]) -> bool:
+        return any(_NUMBER.fullmatch(cell.strip()) for cell in row)
+
+    for later in range(index + 1, min(index + MAX_CAPTIONS, len(rows) - 1)):
+        if named(rows[later]) > named(rows[index]):
+            is_header = not has_number(rows[later]) and has_number(rows[later + 1])
+            return later if is_header else index
+    return index
 
 
 def _refuse_data(rows: Sequence[Sequence[str]], index: int) -> None:

@@ -1,10 +1,9 @@
 """Which columns cannot be features. Each is named, so that none is used or dropped in silence."""
 
 import re
+from collections.abc import Iterator
 
-import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from ftml.data.cells import spelled_numbers
 from ftml.data.dates import looks_like_date
@@ -20,24 +19,38 @@ _ID_NAME = re.compile(
     r"(?i:(?:^|[\W_])(?:id|uuid)$|^id[\W_]|^(?:index|idx|row|rownames?|unnamed: 0|column_1)$)"
     r"|[a-z]I[dD]$"
 )
+_CODE = r"^0\d|^\d{19,}$"
 _DROP = "add it to `drop_columns`"
 
 
-def check_features(columns: list[pl.Series], kept: NDArray[np.int64], scale: str) -> None:
-    """Refuse the columns that cannot be used in the rows `kept`."""
+def check_features(columns: list[pl.Series], used: pl.Series, scale: str) -> None:
+    """Refuse the columns that cannot be used in the rows marked `used`."""
     if not columns and scale == "none":
         raise InputError("data.drop_columns", "no column is left as a feature")
     faults = []
     for column in columns:
-        used = np.zeros(len(column), dtype=bool)
-        used[kept] = True
-        cause = _unusable(column, pl.Series(used), scale)
+        cause = _unusable(column, used, scale)
         if cause:
             faults.append(Fault("data.drop_columns", f"the column {column.name!r} {cause}"))
         if len(faults) == MAX_FAULTS:
             break
     if faults:
         raise InputError(*faults[0], *faults[1:])
+
+
+def doubts(column: pl.Series) -> Iterator[str]:
+    """What an uploader should know about a text column, though it can be used as it is."""
+    head = column.drop_nulls().head(MAX_CATEGORIES)
+    numbers = max(spelled_numbers(head, mark).count() for mark in ("point", "comma"))
+    if numbers > 0.7 * len(head):
+        yield f"The column {column.name!r} is text because of {non_number(column)}."
+    distinct = column.drop_nulls().unique()
+    if len(distinct) <= MAX_CATEGORIES:
+        distinct = distinct.sort()
+        folded = distinct.str.normalize("NFKC").str.to_lowercase().str.strip_chars_end(".")
+        if len(twins := folded.filter(folded.is_duplicated())):
+            one, other = distinct.filter(folded == twins[0]).str.head(40).head(2)
+            yield f"The column {column.name!r} has {one!r} and {other!r}, which count as different."
 
 
 def rows_of(mask: pl.Series) -> str:
@@ -52,7 +65,8 @@ def non_number(column: pl.Series) -> str:
     if column.dtype != pl.String:
         return "dates"
     odd = min((_not_numbers(column, mark) for mark in ("point", "comma")), key=pl.Series.sum)
-    return _first(column, odd if odd.any() else column.is_not_null())
+    coded = column.str.contains(_CODE)
+    return _first(column, odd if odd.any() else coded if coded.any() else column.is_not_null())
 
 
 def _not_numbers(text: pl.Series, mark: str) -> pl.Series:
@@ -98,8 +112,11 @@ def _unusable_text(column: pl.Series) -> str | None:
     sample = distinct.head(MAX_CATEGORIES)
     numbers = max(spelled_numbers(sample, mark).count() for mark in ("point", "comma"))
     mend = f"correct it, upload again with --missing if it means no value, or {_DROP}"
-    if 0.8 * len(sample) < numbers and not sample.str.contains(r"^0\d|^\d{19,}$").any():
+    if 0.8 * len(sample) < numbers and not sample.str.contains(_CODE).any():
         return f"holds numbers, but also {non_number(column)}; {mend}"
+    units = sample.str.extract(r"^[+-]?[\d.,]*\d ?([^\d.,].{0,11})$")
+    if units.count() == len(sample) and units.n_unique() == 1:
+        return f"holds numbers with the unit {units[0]!r}; remove the unit from them, or {_DROP}"
     if sum(map(looks_like_date, sample)) > 0.8 * len(sample):
         odd = [cell for cell in sample if not looks_like_date(cell)][:1]
         if odd:

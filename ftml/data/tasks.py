@@ -108,7 +108,7 @@ def _tasks(frame: pl.DataFrame, data: RegretData, classify: bool) -> TaskTable:
     del frame
     kept = _rows_with_targets(task, target, data.missing_targets)
     targets, classes = _coded(target, kept) if classify else (_values(target, kept), None)
-    suitability.check_features(list(columns.values()), kept, data.scale)
+    suitability.check_features(list(columns.values()), target.is_not_null(), data.scale)
 
     kept_tasks = task.gather(kept)
     names = kept_tasks.unique(maintain_order=True)

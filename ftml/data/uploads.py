@@ -1,6 +1,7 @@
 """Choosing the reader for uploaded files, and writing what it reads as the canonical file."""
 
 import hashlib
+import itertools
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
@@ -8,7 +9,7 @@ from typing import Any, Literal
 
 import polars as pl
 
-from ftml.data import archives, limits, miniwiki, workbooks
+from ftml.data import archives, limits, miniwiki, suitability, workbooks
 from ftml.data.cells import column_type, typed
 from ftml.data.conversion import as_frame
 from ftml.data.datasets import ColumnInfo, DatasetInfo, ReadOptions
@@ -21,6 +22,7 @@ Format = Literal["table", "miniwiki", "images"]
 
 ROW_GROUP = 1 << 16
 PICTURES_TO_TELL = 5
+MAX_DOUBTS = 10
 
 
 def store(files: Sequence[Path], destination: Path, options: ReadOptions) -> DatasetInfo:
@@ -88,6 +90,10 @@ def _stacked(files: Sequence[Path], options: ReadOptions, notes: list[str]) -> p
 def _store_table(
     frame: pl.DataFrame, kind: Format, destination: Path, notes: list[str]
 ) -> DatasetInfo:
+    doubts = (
+        note for column in frame if column.dtype == pl.String for note in suitability.doubts(column)
+    )
+    notes += itertools.islice(doubts, MAX_DOUBTS)
     frame.write_parquet(
         destination,
         compression="lz4",

@@ -10,6 +10,7 @@ import polars as pl
 from ftml.data import archives, cells, limits
 from ftml.data.datasets import ReadOptions
 from ftml.data.headers import HEAD_ROWS, find_header
+from ftml.data.margins import trimmed
 from ftml.errors import InputError
 
 _ADDRESS = re.compile(rb"""\sr\s*=\s*["']([A-Za-z]{0,7})(\d{1,12})""")
@@ -39,7 +40,7 @@ def read_workbook(path: Path, options: ReadOptions, notes: list[str]) -> pl.Data
         raise InputError("", f"is not a readable workbook ({str(error)[:200]})") from None
     body.columns = header.names
     filled = text.slice(header.rows).select(pl.any_horizontal(pl.all().str.strip_chars() != ""))
-    return cells.typed(body.filter(filled.to_series()), options, notes)
+    return cells.typed(trimmed(body.filter(filled.to_series()), notes), options, notes)
 
 
 def _with_all_digits(column: pl.Series, numbers: pl.Series) -> pl.Series:
@@ -57,9 +58,11 @@ def _choose_sheet(book: fastexcel.ExcelReader, chosen: str | None) -> tuple[str,
     tables = {}
     for name in book.sheet_names if chosen is None else [chosen]:
         sheet = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
-        if chosen or (sheet.visible == "visible" and sheet.height > 1):
+        if chosen or (sheet.visible == "visible" and sheet.height > 0):
             tables[name] = sheet
-    tables = {name: sheet for name, sheet in tables.items() if sheet.width > 1} or tables
+    tables = {
+        name: sheet for name, sheet in tables.items() if min(sheet.width, sheet.height) > 1
+    } or tables
     if not tables:
         raise InputError("", "has no sheet with rows")
     if len(tables) > 1:
