@@ -1,1 +1,1 @@
-"""The Celery worker."""
+"""The Celery worker: one slot, whose computing is done in a warm child process."""

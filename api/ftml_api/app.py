@@ -1,0 +1,55 @@
+"""The FastAPI application."""
+
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.openapi.utils import get_openapi
+from pydantic import TypeAdapter
+
+from ftml.schemas import Problem
+from ftml.service.context import Service
+from ftml.specs import Spec
+from ftml_api import dashboard, datasets, events, experiments, operation, problems, reports, results
+from ftml_api.access import GUARDED, Gate
+from ftml_api.probes import Probes
+
+
+class Application(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """FastAPI's document, and what it cannot see: specs, problems and the token."""
+        if self.openapi_schema:
+            return self.openapi_schema
+        document = get_openapi(
+            title=self.title, version=self.version, summary=self.summary, routes=self.routes
+        )
+        components = document["components"]
+        unseen: dict[str, Any] = {"Spec": Spec, "Problem": Problem}
+        for name, kind in unseen.items():
+            schema = TypeAdapter(kind).json_schema(ref_template="#/components/schemas/{model}")
+            components["schemas"] |= schema.pop("$defs") | {name: schema}
+        if self.state.service.settings.token:
+            components["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+            for path, operations in document["paths"].items():
+                for description in operations.values() if path.startswith(GUARDED) else ():
+                    description["security"] = [{"token": []}]
+        self.openapi_schema = document
+        return document
+
+
+def create_app(service: Service) -> FastAPI:
+    service.store.attach(service.database)
+    app = Application(
+        title="ftml",
+        version=operation.VERSION,
+        summary="Submit meta-learning experiments, and read their results over seeds.",
+        responses=problems.DOCUMENTED,
+        generate_unique_id_function=lambda route: route.name,
+        redoc_url=None,
+    )
+    app.state.service = service
+    app.state.probes = Probes(service)
+    app.add_middleware(Gate, settings=service.settings)
+    problems.install(app)
+    for module in (experiments, results, reports, events, datasets, operation, dashboard):
+        app.include_router(module.router)
+    return app

@@ -1,0 +1,58 @@
+"""Serving the API with uvicorn, beside a reconciler."""
+
+import gc
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import uvicorn
+
+from ftml.errors import InputError
+from ftml.service.context import Service
+from ftml.service.reconciler import reconciling
+from ftml_api.access import is_loopback
+from ftml_api.app import create_app
+
+MIN_TOKEN_LENGTH = 16
+
+
+@contextmanager
+def serving(service: Service, host: str, port: int) -> Iterator[str]:
+    """Serve from a background thread for as long as the block runs, and give the URL."""
+    if not is_loopback(host) and len(service.settings.token) < MIN_TOKEN_LENGTH:
+        raise InputError(
+            "FTML_TOKEN",
+            f"serving on {host} needs a token of at least {MIN_TOKEN_LENGTH} characters, "
+            "such as `openssl rand -hex 24` prints",
+        )
+    config = uvicorn.Config(
+        create_app(service),
+        log_config=None,
+        access_log=False,
+        lifespan="off",
+        ws="none",
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=2,
+    )
+    server = uvicorn.Server(config)
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    with socket.create_server((host, port), family=family, backlog=2048) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        address = f"[{host}]" if ":" in host else host
+        url = f"http://{address}:{listener.getsockname()[1]}"
+        thread = threading.Thread(target=server.run, args=([listener],), name="api", daemon=True)
+        thread.start()
+        while not server.started:
+            if not thread.is_alive():
+                raise OSError("the API did not start")
+            time.sleep(0.005)
+        # What is loaded by now lives for good, and would slow every full collection.
+        gc.freeze()
+        try:
+            with reconciling(service):
+                yield url
+        finally:
+            server.should_exit = True
+            thread.join()

@@ -1,0 +1,94 @@
+"""The Celery side of the queue.
+
+A message is a doorbell: it wakes one worker, which then claims batches from the database until
+none is left for it. So a lost message costs only time, and a repeated one costs one query.
+"""
+
+import threading
+from typing import Any
+
+from celery import Celery
+
+from ftml.errors import InputError
+from ftml.service.settings import Settings
+
+TASK = "ftml.work"
+TIMEOUT_SECONDS = 3
+
+
+def queue_name(device_kind: str) -> str:
+    return f"ftml.{device_kind}"
+
+
+class Broker:
+    def __init__(self, settings: Settings) -> None:
+        self.celery = Celery("ftml", set_as_current=False, fixups=[])
+        self.celery.conf.update(
+            **_transport(settings),
+            task_serializer="json",
+            accept_content=["json"],
+            task_ignore_result=True,
+            broker_connection_timeout=TIMEOUT_SECONDS,
+            broker_connection_max_retries=None,
+            broker_connection_retry_on_startup=True,
+            broker_channel_error_retry=True,
+            worker_enable_remote_control=False,
+            # The solo pool fetches nothing while it works, so no message waits at a busy worker.
+            worker_pool="solo",
+            worker_concurrency=1,
+            worker_prefetch_multiplier=0,
+        )
+        self._lock = threading.Lock()
+        self._connection: Any = None
+
+    def ring(self, device_kind: str, times: int = 1) -> None:
+        """Wake this many workers, or raise `ConnectionError`."""
+        if not self._lock.acquire(timeout=TIMEOUT_SECONDS):
+            raise ConnectionError("the broker does not answer")
+        try:
+            if self._connection is None:
+                self._connection = self._connect()
+            producer = self._connection.Producer()
+            for _ in range(times):
+                self.celery.send_task(
+                    TASK,
+                    queue=queue_name(device_kind),
+                    producer=producer,
+                    retry=False,
+                    ignore_result=True,
+                )
+        except Exception as error:
+            self._connection = None
+            raise ConnectionError(f"the broker cannot be reached: {error}") from error
+        finally:
+            self._lock.release()
+
+    def check(self) -> None:
+        self._connect().release()
+
+    def _connect(self) -> Any:
+        connection = self.celery.connection_for_write(transport_options={"max_retries": 0})
+        connection.default_channel  # noqa: B018  Opening it is what connects.
+        return connection
+
+
+def _transport(settings: Settings) -> dict[str, Any]:
+    url = settings.broker_url or f"sqlite:///{settings.home / 'broker.sqlite'}"
+    scheme, _, path = url.removeprefix("sqla+").partition(":///")
+    # The read and write URLs outrank another project's CELERY_BROKER_URL; `broker_url` does not.
+    if scheme == "sqlite":
+        settings.home.mkdir(parents=True, exist_ok=True, mode=0o700)
+        return {
+            "broker_read_url": "embedded",
+            "broker_write_url": "embedded",
+            "broker_transport": "ftml.service.sqlite_transport:Transport",
+            "broker_transport_options": {"path": path},
+        }
+    if not url.startswith(("redis://", "rediss://", "redis+socket://")):
+        raise InputError("FTML_BROKER_URL", "must be redis://..., rediss://... or sqlite:///PATH")
+    timeouts = {"socket_timeout": TIMEOUT_SECONDS, "socket_connect_timeout": TIMEOUT_SECONDS}
+    return {
+        "broker_read_url": url,
+        "broker_write_url": url,
+        "broker_transport_options": timeouts | {"socket_keepalive": True},
+    }

@@ -1,0 +1,43 @@
+"""One process's connections to the database, the store and the broker."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from ftml.service.database import OUTAGES, Database
+from ftml.service.migration import require_schema
+from ftml.service.settings import Settings
+
+if TYPE_CHECKING:
+    from ftml.service.broker import Broker
+    from ftml.service.store import Store
+
+
+class Service:
+    """The store and the broker load on first use, so that reading a status starts quickly."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.database = Database(settings)
+
+    @cached_property
+    def store(self) -> "Store":
+        from ftml.service.store import Store
+
+        return Store(self.settings)
+
+    @cached_property
+    def broker(self) -> "Broker":
+        from ftml.service.broker import Broker
+
+        return Broker(self.settings)
+
+
+def open_service(settings: Settings | None = None, upgrade: bool = False) -> Service:
+    """The service, with its schema checked. `upgrade` allows a shared database's to change."""
+    service = Service(settings or Settings.from_environment())
+    try:
+        require_schema(service.database, upgrade)
+    except OUTAGES as error:
+        cause = service.settings.redact(str(getattr(error, "orig", error))).splitlines()[0]
+        raise ConnectionError(f"cannot use the database: {cause}") from None
+    return service

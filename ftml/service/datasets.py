@@ -1,0 +1,105 @@
+"""Uploaded data sets. A name keeps every content it has had, and means the latest."""
+
+import itertools
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import sqlalchemy as sa
+from sqlalchemy.exc import IntegrityError
+
+from ftml.data.datasets import ReadOptions, ingest
+from ftml.errors import InputError
+from ftml.schemas import Dataset, Page
+from ftml.service.context import Service
+from ftml.service.database import now
+from ftml.service.errors import Conflict, NotFound
+from ftml.service.queries import Name, PageQuery, cut_page, read_cursor
+from ftml.service.store import dataset_key
+from ftml.service.tables import Row, datasets, experiments
+
+_NEWEST_FIRST = datasets.select().order_by(datasets.c.name, datasets.c.created_at.desc())
+
+
+def add(service: Service, name: str, files: Sequence[Path], options: ReadOptions) -> Dataset:
+    if name != name.strip() or {"", ".", ".."} & set(name.split("/")):
+        raise InputError("name", "must not start or end with a space or a slash, or be . or ..")
+    with tempfile.TemporaryDirectory(prefix="ftml-") as folder:
+        canonical = Path(folder, "dataset")
+        info = ingest(files, canonical, options)
+        key = dataset_key(info.hash)
+        service.store.put(key, canonical)
+        with service.database.write(alone=True) as connection:
+            # Deleting another name for the same content may have just removed the file.
+            if not service.store.exists(key):
+                service.store.put(key, canonical)
+            identity = {"name": name, "hash": info.hash}
+            values = {
+                "size": info.size_bytes,
+                "info": info.model_dump(mode="json"),
+                "created_at": now(connection),
+            }
+            if not connection.execute(datasets.update().filter_by(**identity), values).rowcount:
+                connection.execute(datasets.insert(), identity | values)
+            return _describe(connection.execute(_NEWEST_FIRST.filter_by(name=name)).all())
+
+
+def get(service: Service, name: str) -> Dataset:
+    if versions := _versions(service, name):
+        return _describe(versions)
+    raise NotFound("data set", name)
+
+
+def resolve(service: Service, name: str, content_hash: str | None) -> tuple[int, str]:
+    """The id and the hash of the version that a spec means."""
+    versions = _versions(service, name)
+    if not versions:
+        raise InputError("data.dataset", f"no data set is named {name!r}; upload it first")
+    for version in versions:
+        if content_hash in (None, version.hash):
+            return version.id, version.hash
+    raise InputError(
+        "data.hash", f"{name!r} has never held this content; upload it, or drop `hash`"
+    )
+
+
+def page(service: Service, query: PageQuery) -> Page[Dataset]:
+    names = sa.select(datasets.c.name).distinct().order_by(datasets.c.name)
+    if query.cursor:
+        names = names.where(datasets.c.name > read_cursor(query.cursor, Name)[0])
+    statement = _NEWEST_FIRST.where(datasets.c.name.in_(names.limit(query.limit + 1)))
+    with service.database.read() as connection:
+        groups = itertools.groupby(connection.execute(statement), key=lambda row: row.name)
+        found = [_describe(list(versions)) for _, versions in groups]
+    items, cursor = cut_page(found, query.limit, lambda dataset: (dataset.name,))
+    return Page(items=list(items), next_cursor=cursor)
+
+
+def delete(service: Service, name: str) -> None:
+    """Remove every version of a name, unless an experiment has pinned one."""
+    removal = datasets.delete().filter_by(name=name).returning(datasets.c.hash)
+    try:
+        with service.database.write(alone=True) as connection:
+            hashes = connection.scalars(removal).all()
+    except IntegrityError:
+        users = sa.select(experiments.c.id).join(datasets).where(datasets.c.name == name)
+        with service.database.read() as connection:
+            some = ", ".join(connection.scalars(users.limit(5)))
+        raise Conflict(
+            "", f"{name!r} is used by experiments ({some}); delete those first"
+        ) from None
+    if not hashes:
+        raise NotFound("data set", name)
+    for content_hash in hashes:
+        with service.database.write(alone=True) as connection:
+            if not connection.scalar(sa.select(sa.exists().where(datasets.c.hash == content_hash))):
+                service.store.remove(dataset_key(content_hash))
+
+
+def _versions(service: Service, name: str) -> Sequence[Row]:
+    with service.database.read() as connection:
+        return connection.execute(_NEWEST_FIRST.filter_by(name=name)).all()
+
+
+def _describe(versions: Sequence[Row]) -> Dataset:
+    return Dataset(**versions[0]._asdict(), earlier_hashes=[row.hash for row in versions[1:]])

@@ -1,0 +1,16 @@
+"""What a worker's child hands over to be stored."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ftml.progress import CurveChunk, Outcome
+
+
+@dataclass(frozen=True)
+class Instalment:
+    """All that the engine has yielded since the last one. The final one has no checkpoint."""
+
+    fraction: float
+    curves: Sequence[CurveChunk]
+    outcomes: Sequence[Outcome]
+    checkpoint: bytes | None

@@ -1,0 +1,85 @@
+"""Cutting an experiment into batches: as few as keep every slot busy and fit its memory."""
+
+import heapq
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ftml.progress import Cost
+
+MAX_BATCH_RUNS = 5_000
+BATCH_SECONDS = 20.0
+DISPATCH_SECONDS = 0.02
+BATCHES_PER_SLOT = (1, 2, 3, 4)
+
+
+class Plan(NamedTuple):
+    """One batch: every one of these methods with every one of these seeds, at one point."""
+
+    point: int
+    methods: Sequence[str]
+    seeds: Sequence[int]
+    seconds: float
+
+
+class _Strand(NamedTuple):
+    """Methods that are computed together at one point, and what their seeds cost."""
+
+    point: int
+    methods: Sequence[str]
+    fixed: float
+    per_seed: float
+    most_seeds: int
+
+
+def plan(
+    costs: Sequence[Cost],
+    methods: Sequence[str],
+    seeds: Sequence[int],
+    slots: int,
+    batch_bytes: int,
+    gpu: bool = False,
+) -> list[Plan]:
+    """The batches, in the order of their points, that `slots` workers would finish soonest."""
+    strands = [
+        strand
+        for point, cost in enumerate(costs)
+        for strand in _strands(point, cost, methods, batch_bytes, gpu)
+    ]
+    total = sum(strand.per_seed for strand in strands) * len(seeds)
+    targets = [math.inf]
+    if total and len(strands) < 16 * slots:
+        targets += [total / (slots * count) for count in BATCHES_PER_SLOT]
+    choices = ([b for s in strands for b in _cut(s, seeds, target)] for target in targets)
+    return min(choices, key=lambda batches: _makespan(batches, slots))
+
+
+def _strands(
+    point: int, cost: Cost, methods: Sequence[str], batch_bytes: int, gpu: bool
+) -> list[_Strand]:
+    groups = [methods] if cost.methods_share_work else [[method] for method in methods]
+    fixed = cost.fixed_seconds / len(groups) + DISPATCH_SECONDS
+    per_seed = cost.seconds_per_seed / len(groups)
+    most = min(batch_bytes / max(cost.bytes_per_seed, 1), MAX_BATCH_RUNS / len(groups[0]))
+    # Short batches let workers that join later help. A GPU gains more from many seeds at once.
+    if per_seed and not gpu:
+        most = min(most, max(BATCH_SECONDS, 10 * fixed) / per_seed)
+    return [_Strand(point, group, fixed, per_seed, max(1, int(most))) for group in groups]
+
+
+def _cut(strand: _Strand, seeds: Sequence[int], target_seconds: float) -> list[Plan]:
+    wanted = round(strand.per_seed * len(seeds) / target_seconds)
+    count = min(len(seeds), max(wanted, math.ceil(len(seeds) / strand.most_seeds)))
+    parts = (seeds[len(seeds) * i // count : len(seeds) * (i + 1) // count] for i in range(count))
+    return [
+        Plan(strand.point, strand.methods, part, strand.fixed + strand.per_seed * len(part))
+        for part in parts
+    ]
+
+
+def _makespan(batches: Sequence[Plan], slots: int) -> float:
+    """When the last slot finishes, if each takes the longest batch that is left."""
+    ends = [0.0] * slots
+    for seconds in sorted((batch.seconds for batch in batches), reverse=True):
+        heapq.heapreplace(ends, ends[0] + seconds)
+    return max(ends)

@@ -1,0 +1,90 @@
+"""Repairing what failures leave behind. Every API and worker process does this on its own."""
+
+import logging
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import psutil
+import sqlalchemy as sa
+
+from ftml.service import claims, placement, transitions
+from ftml.service.context import Service
+from ftml.service.database import OUTAGES, now
+from ftml.service.tables import Row, batches, garbage, workers
+
+log = logging.getLogger(__name__)
+
+INTERVAL_SECONDS = 2.0
+
+_NOW = sa.bindparam("now", type_=batches.c.lease_until.type)
+_RUNNING = sa.select(
+    *batches.c["id", "experiment_id", "attempt", "worker_id", "lease_until"]
+).where(batches.c.state == "running")
+_WORKERS = sa.select(*workers.c["id", "host", "pid", "lease_until"])
+_DUE = garbage.select().where(garbage.c.due_at <= _NOW).limit(100)
+
+
+def reconcile(service: Service) -> None:
+    """Take back the batches of dead or silent workers, ring for what waits, and free files."""
+    with service.database.read() as connection:
+        instant = now(connection)
+        registered = connection.execute(_WORKERS).all()
+        running = connection.execute(_RUNNING).all()
+        due = connection.execute(_DUE, {"now": instant}).all()
+    dead = {worker.id for worker in registered if _has_died(service, worker)}
+    for batch in running:
+        if batch.worker_id in dead or batch.lease_until <= instant:
+            _take_back(service, batch, died=batch.worker_id in dead)
+    if dead or any(worker.lease_until <= instant for worker in registered):
+        with service.database.write() as connection:
+            gone = workers.c.id.in_(dead) | (workers.c.lease_until <= instant)
+            connection.execute(workers.delete().where(gone))
+    placement.wake_workers(service)
+    if due:
+        for item in due:
+            service.store.remove(item.key)
+        with service.database.write() as connection:
+            connection.execute(garbage.delete().where(garbage.c.id.in_([i.id for i in due])))
+
+
+def _has_died(service: Service, worker: Row) -> bool:
+    """With SQLite every worker is on this machine, so there is no need to wait out a lease."""
+    local = service.database.is_sqlite and worker.host == socket.gethostname()
+    return local and not psutil.pid_exists(worker.pid)
+
+
+def _take_back(service: Service, seen: Row, died: bool) -> None:
+    same = batches.select().filter_by(id=seen.id, attempt=seen.attempt, state="running")
+    with service.database.write() as connection:
+        transitions.lock_experiment(connection, seen.experiment_id)
+        batch = connection.execute(same.with_for_update()).first()
+        if batch and (died or batch.lease_until <= now(connection)):
+            cause = "died" if died else "fell silent until its lease ran out"
+            claims.set_back(service, connection, batch, f"the worker {batch.worker_id} {cause}")
+
+
+@contextmanager
+def reconciling(service: Service) -> Iterator[None]:
+    """Reconcile in the background for as long as the block runs."""
+    stop = threading.Event()
+    interval = min(INTERVAL_SECONDS, service.settings.lease_seconds / 4)
+
+    def repeat() -> None:
+        while not stop.is_set():
+            try:
+                reconcile(service)
+            except OUTAGES as error:
+                log.warning("the database does not answer", extra={"cause": error})
+            except Exception:
+                log.exception("could not reconcile")
+            stop.wait(interval)
+
+    thread = threading.Thread(target=repeat, name="reconciler", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join(timeout=1)

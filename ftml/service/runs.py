@@ -1,0 +1,110 @@
+"""Reading runs, within one experiment or across all, and their models."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from ftml.errors import InputError
+from ftml.schemas import Page, Run
+from ftml.service.context import Service
+from ftml.service.errors import NotFound, StoreError
+from ftml.service.queries import Finite, Name, RunQuery, Serial, cut_page, read_cursor
+from ftml.service.tables import datasets, experiments, metrics, points, runs
+
+_AT_POINT = (points.c.experiment_id == runs.c.experiment_id) & (points.c.point == runs.c.point)
+_DESCRIBE = (
+    sa.select(runs, points.c.settings, datasets.c.hash.label("data_hash"))
+    .select_from(runs.join(experiments).join(points, _AT_POINT).outerjoin(datasets))
+    .where(runs.c.id.in_(sa.bindparam("ids")))
+)
+_METRICS = metrics.select().where(metrics.c.run_id.in_(sa.bindparam("ids")))
+
+
+def get(service: Service, run_id: int) -> Run:
+    with service.database.read() as connection:
+        found = _describe(connection, [run_id])
+    if not found:
+        raise NotFound("run", run_id)
+    return found[0]
+
+
+def page(service: Service, query: RunQuery) -> Page[Run]:
+    """Sorting by a metric leaves out the runs that lack it. Ties go by id."""
+    statement = _sorted(_filtered(query), query).limit(query.limit + 1)
+    with service.database.read() as connection:
+        if query.experiment and not connection.scalar(
+            sa.select(experiments.c.id).filter_by(id=query.experiment)
+        ):
+            raise NotFound("experiment", query.experiment)
+        rows, cursor = cut_page(connection.execute(statement).all(), query.limit, tuple)
+        return Page(items=_describe(connection, [row[-1] for row in rows]), next_cursor=cursor)
+
+
+def model(service: Service, run_id: int) -> bytes:
+    with service.database.read() as connection:
+        run = connection.execute(runs.select().filter_by(id=run_id)).first()
+    if run is None:
+        raise NotFound("run", run_id)
+    if run.model_file is None:
+        raise NotFound(f"model for the {run.state} run", run_id)
+    content = service.store.read(run.model_file, run.model_start, run.model_start + run.model_size)
+    if len(content) != run.model_size:
+        raise StoreError(f"the stored file {run.model_file} is damaged")
+    return content
+
+
+def _filtered(query: RunQuery) -> sa.Select[*tuple[Any, ...]]:
+    equal = {"experiment_id": query.experiment} | query.model_dump(
+        include={"method", "state", "seed"}
+    )
+    statement = sa.select(runs.c.id).where(
+        *(runs.c[name] == value for name, value in equal.items() if value is not None)
+    )
+    if query.metric is None:
+        if query.min is not None or query.max is not None:
+            raise InputError("metric", "is required with `min` or `max`")
+        return statement
+    bounded = metrics.alias("bounded")
+    conditions = [bounded.c.run_id == runs.c.id, bounded.c.name == query.metric]
+    if query.min is not None:
+        conditions.append(bounded.c.value >= query.min)
+    if query.max is not None:
+        conditions.append(bounded.c.value <= query.max)
+    return statement.where(sa.exists().where(*conditions))
+
+
+def _sorted(statement: sa.Select[*tuple[Any, ...]], query: RunQuery) -> sa.Select[*tuple[Any, ...]]:
+    """The statement giving each run's sort key, which ends with its id, from the cursor on."""
+    name, descending = query.sort.removeprefix("-"), query.sort.startswith("-")
+    key: dict[Any, Any] = {runs.c.id: Serial}
+    if name in ("method", "state"):
+        key = {runs.c[name]: Name, **key}
+    elif name != "id":
+        key = {metrics.c.value: Finite, metrics.c.run_id: Serial}
+        statement = statement.join_from(runs, metrics).where(metrics.c.name == name)
+    if query.cursor:
+        position, here = read_cursor(query.cursor, *key.values()), sa.tuple_(*key)
+        statement = statement.where(here < position if descending else here > position)
+    order = (column.desc() if descending else column for column in key)
+    return statement.with_only_columns(*key).order_by(*order)
+
+
+def _describe(connection: sa.Connection, run_ids: Sequence[int]) -> list[Run]:
+    values: dict[int, dict[str, float]] = defaultdict(dict)
+    for run_id, name, value in connection.execute(_METRICS, {"ids": run_ids}).all():
+        values[run_id][name] = value
+    rows = {row["id"]: row for row in connection.execute(_DESCRIBE, {"ids": run_ids}).mappings()}
+    return [_run(rows[run_id], values[run_id]) for run_id in run_ids if run_id in rows]
+
+
+def _run(row: sa.RowMapping, values: dict[str, float]) -> Run:
+    derived = {
+        "point": row["settings"],
+        "metrics": values,
+        "notes": row["notes"].split("\n") if row["notes"] else [],
+        "versions": row["versions"] or {},
+        "has_model": row["model_file"] is not None,
+    }
+    return Run.model_validate({**row, **derived})

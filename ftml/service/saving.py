@@ -1,0 +1,129 @@
+"""Storing an instalment: its curves, ended runs and checkpoint commit together or not at all."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import sqlalchemy as sa
+
+from ftml.progress import CurveChunk, Outcome
+from ftml.service import claims, transitions
+from ftml.service.claims import Claim, LostClaim
+from ftml.service.context import Service
+from ftml.service.database import insert_many, now
+from ftml.service.instalment import Instalment
+from ftml.service.store import experiment_key
+from ftml.service.tables import Row, batches, curves, experiments, metrics, runs
+
+_END_RUN = runs.update().where(runs.c.id == sa.bindparam("run_id"))
+
+
+def save(
+    service: Service, claim: Claim, instalment: Instalment, provenance: Mapping[str, Any]
+) -> Claim:
+    """Store an instalment, and give the claim as it then stands.
+
+    Files are written first, under names that no other attempt uses. After an error that leaves it
+    unknown whether the commit happened, the same call can be made again.
+    """
+    stem = f"{experiment_key(claim.experiment_id)}/{claim.batch_id}-{claim.attempt}-{claim.saves}"
+    checkpoint = None if instalment.checkpoint is None else f"{stem}.checkpoint"
+    outcomes = [_checked(outcome) for outcome in instalment.outcomes]
+    if checkpoint and instalment.checkpoint is not None:
+        service.store.put(checkpoint, instalment.checkpoint)
+    if models := b"".join(outcome.model or b"" for outcome in outcomes):
+        service.store.put(f"{stem}.models", models)
+    chunks = [_encode(claim.batch_id, chunk) for chunk in instalment.curves]
+    try:
+        with claims.holding(service, claim) as (connection, batch):
+            if batch.saves == claim.saves:
+                insert_many(
+                    connection, curves, "batch_id, method, metric, dtype, seeds, x, y", chunks
+                )
+                _end_runs(service, connection, claim, outcomes, f"{stem}.models", provenance)
+                _advance(connection, batch, instalment.fraction, checkpoint)
+    except LostClaim:
+        _remove_unused(service, claim, checkpoint)
+        raise
+    return dataclasses.replace(claim, checkpoint=checkpoint, saves=claim.saves + 1)
+
+
+def _checked(outcome: Outcome) -> Outcome:
+    """SQLite would store NaN as NULL, so a metric that is not finite fails its run."""
+    error = outcome.error
+    if error is None and not all(map(math.isfinite, outcome.metrics.values())):
+        error = "the run diverged: a final metric is not finite"
+    if error is None:
+        return outcome
+    return Outcome(outcome.method, outcome.seed, notes=outcome.notes, error=error)
+
+
+def _encode(batch_id: int, chunk: CurveChunk) -> tuple[Any, ...]:
+    seeds, x = np.asarray(chunk.seeds, "<i4"), np.asarray(chunk.x, "<i8")
+    blobs = (seeds.tobytes(), x.tobytes(), chunk.values.tobytes())
+    return batch_id, chunk.method, chunk.metric, chunk.values.dtype.str, *blobs
+
+
+def _end_runs(
+    service: Service,
+    connection: sa.Connection,
+    claim: Claim,
+    outcomes: Sequence[Outcome],
+    model_file: str,
+    provenance: Mapping[str, Any],
+) -> None:
+    if not outcomes:
+        return
+    members = transitions.members(connection, transitions.unfinished(claim.batch_id))
+    run_ids = {(method, seed): run_id for run_id, method, seed in members}
+    common = {**provenance, "finished_at": now(connection)}
+    rows: list[dict[str, Any]] = []
+    values: list[tuple[int, str, float]] = []
+    start = 0
+    for outcome in outcomes:
+        run_id, size = run_ids.pop((outcome.method, outcome.seed)), len(outcome.model or b"")
+        row = {
+            "run_id": run_id,
+            "state": "succeeded" if outcome.error is None else "failed",
+            "error": outcome.error and claims.storable(service, outcome.error),
+            "notes": "\n".join(outcome.notes).replace("\0", "") or None,
+            "model_file": model_file if size else None,
+            "model_start": start if size else None,
+            "model_size": size or None,
+        }
+        rows.append(row | common)
+        values += ((run_id, name, float(value)) for name, value in outcome.metrics.items())
+        start += size
+    connection.execute(_END_RUN, rows)
+    insert_many(connection, metrics, "run_id, name, value", values)
+    transitions.recount(connection, claim.batch_id)
+    if error := next((row["error"] for row in rows if row["error"]), None):
+        transitions.note_error(connection, claim.experiment_id, error)
+
+
+def _advance(
+    connection: sa.Connection, batch: Row, fraction: float, checkpoint: str | None
+) -> None:
+    # Progress clears the failures, so a long batch outlives any number of pre-emptions.
+    values = {"checkpoint": checkpoint, "saves": batch.saves + 1, "failures": 0}
+    transitions.discard(connection, batch.checkpoint)
+    if checkpoint is not None:
+        transitions.set_batch(connection, batch.id, fraction=fraction, **values)
+        return
+    transitions.set_batch(connection, batch.id, state="done", fraction=1.0, **values)
+    if connection.scalar(sa.select(sa.exists().where(transitions.unfinished(batch.id)))):
+        transitions.fail(connection, batch, "the engine ended without a result for this run")
+    else:
+        transitions.settle(connection, batch.experiment_id)
+
+
+def _remove_unused(service: Service, claim: Claim, checkpoint: str | None) -> None:
+    with service.database.read() as connection:
+        exists = connection.scalar(sa.select(experiments.c.id).filter_by(id=claim.experiment_id))
+        current = connection.scalar(sa.select(batches.c.checkpoint).filter_by(id=claim.batch_id))
+    if not exists:
+        service.store.remove(experiment_key(claim.experiment_id))
+    elif checkpoint not in (None, current):
+        service.store.remove(str(checkpoint))

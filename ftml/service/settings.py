@@ -1,0 +1,63 @@
+"""The service's settings. Each is read from the environment as `FTML_` and its name in capitals."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import unquote
+
+import platformdirs
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+
+from ftml.errors import Fault, InputError
+
+Seconds = Annotated[float, Field(gt=0, le=1e9)]
+Count = Annotated[int, Field(ge=1)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", validate_default=True)
+
+    home: Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())] = Field(
+        default_factory=lambda: platformdirs.user_data_path("ftml")
+    )
+    database_url: str = Field("", repr=False)
+    broker_url: str = Field("", repr=False)
+    store_url: str = Field("", repr=False)
+    token: str = Field("", repr=False, pattern="^[!-~]*$")
+
+    lease_seconds: Seconds = 30
+    max_attempts: Count = 3
+    time_limit_seconds: Seconds = 7 * 24 * 3600
+    checkpoint_seconds: Seconds = 2
+    slice_seconds: Seconds = 30
+    batch_megabytes: Count = 1000
+    upload_megabytes: Count = 20_000
+    threads: Count = 1
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    @classmethod
+    def from_environment(cls, **defaults: Any) -> Self:
+        given = {name: os.environ.get(_variable(name)) for name in cls.model_fields}
+        try:
+            return cls(**defaults | {name: value for name, value in given.items() if value})
+        except ValidationError as error:
+            first, *more = (Fault(_variable(str(e["loc"][0])), e["msg"]) for e in error.errors())
+            raise InputError(*first, *more) from None
+
+    def environment(self) -> dict[str, str]:
+        """The variables that give another process these settings."""
+        return {_variable(name): str(value) for name, value in self}
+
+    def redact(self, text: str) -> str:
+        """`text` without the token or the password of any of the three URLs."""
+        for url in (self.database_url, self.broker_url, self.store_url):
+            password = url.partition("://")[2].rpartition("@")[0].partition(":")[2]
+            for secret in filter(None, (password, unquote(password))):
+                # A very short one is masked only inside its URL, where it cannot be a plain word.
+                marks = ("", "") if len(secret) >= 8 else (":", "@")
+                text = text.replace(secret.join(marks), "***".join(marks))
+        return text.replace(self.token, "***") if len(self.token) >= 8 else text
+
+
+def _variable(name: str) -> str:
+    return f"FTML_{name.upper()}"

@@ -1,0 +1,56 @@
+"""The embedded broker: a kombu transport on one SQLite table.
+
+kombu's own SQL transport takes the write lock and builds an ORM query on every poll, which is too
+dear to repeat often enough for a quick start. Here an idle poll is one read of an empty table.
+"""
+
+import json
+import sqlite3
+from queue import Empty
+from typing import Any
+
+from kombu.transport import virtual
+
+from ftml.service.database import BUSY_SECONDS, use_write_ahead_log
+
+
+class Channel(virtual.Channel):
+    def __init__(self, connection: Any, **options: Any) -> None:
+        super().__init__(connection, **options)
+        path = connection.client.transport_options["path"]
+        self._file = sqlite3.connect(
+            path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
+        )
+        use_write_ahead_log(self._file)
+        self._file.execute("PRAGMA synchronous = NORMAL")
+        self._file.execute("CREATE TABLE IF NOT EXISTS messages (queue TEXT, body TEXT)")
+
+    def _put(self, queue: str, message: Any, **_: Any) -> None:
+        self._file.execute("INSERT INTO messages VALUES (?, ?)", (queue, json.dumps(message)))
+
+    def _get(self, queue: str, timeout: float | None = None) -> Any:
+        oldest = "SELECT rowid FROM messages WHERE queue = ? LIMIT 1"
+        while self._file.execute(oldest, (queue,)).fetchall():
+            take = f"DELETE FROM messages WHERE rowid = ({oldest}) RETURNING body"
+            for (body,) in self._file.execute(take, (queue,)).fetchall():
+                return json.loads(body)
+        raise Empty
+
+    def _size(self, queue: str) -> int:
+        count = self._file.execute("SELECT count(*) FROM messages WHERE queue = ?", (queue,))
+        return int(count.fetchall()[0][0])
+
+    def _purge(self, queue: str) -> int:
+        return self._file.execute("DELETE FROM messages WHERE queue = ?", (queue,)).rowcount
+
+    def close(self) -> None:
+        super().close()
+        self._file.close()
+
+
+class Transport(virtual.Transport):
+    Channel = Channel
+    polling_interval = 0.02
+    driver_type = "sql"
+    driver_name = "sqlite3"
+    connection_errors = (sqlite3.OperationalError,)

@@ -1,0 +1,135 @@
+"""From a submitted spec to queued batches, in one transaction."""
+
+import hashlib
+import logging
+import secrets
+from collections.abc import Sequence
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.exc import IntegrityError
+
+from ftml.admission import admit
+from ftml.errors import Fault, InputError
+from ftml.progress import Cost
+from ftml.service import datasets, placement
+from ftml.service.context import Service
+from ftml.service.database import insert_many, now
+from ftml.service.errors import Conflict
+from ftml.service.planner import Plan, plan
+from ftml.service.tables import batches, experiments, points, runs
+from ftml.specs import Spec, parse_spec
+
+log = logging.getLogger(__name__)
+
+
+def submit(service: Service, document: Any, idempotency_key: str | None = None) -> str:
+    """Queue a spec and give the experiment's id. The caller then wakes the workers."""
+    spec = parse_spec(document)
+    request_hash = hashlib.sha256(spec.model_dump_json().encode()).hexdigest()
+    if earlier := _earlier(service, idempotency_key, request_hash):
+        return earlier
+    dataset_id, path = None, None
+    if spec.data.dataset is not None:
+        dataset_id, content_hash = datasets.resolve(service, spec.data.dataset, spec.data.hash)
+        spec, path = spec.pinned(content_hash), service.store.dataset(content_hash)
+    sweep = spec.points()
+    costs = []
+    for point, point_spec in sweep:
+        try:
+            costs.append(admit(point_spec, path))
+        except InputError as error:
+            raise _at_point(error, point) from None
+    row = {
+        "id": secrets.token_hex(6),
+        "name": spec.name,
+        "kind": spec.kind,
+        "state": "queued",
+        "device": spec.device,
+        "dataset_id": dataset_id,
+        "idempotency_key": idempotency_key,
+        "request_hash": request_hash,
+        "methods": [method.label for method in spec.methods],
+        "spec": spec.model_dump(mode="json"),
+    }
+    try:
+        _insert(service, row, sweep, _plan(service, spec, costs))
+    except IntegrityError:
+        if earlier := _earlier(service, idempotency_key, request_hash):
+            return earlier
+        raise Conflict("data.dataset", "the data set was deleted during the submission") from None
+    log.info("experiment queued", extra={"experiment": row["id"]})
+    return str(row["id"])
+
+
+def _earlier(service: Service, idempotency_key: str | None, request_hash: str) -> str | None:
+    if idempotency_key is None:
+        return None
+    query = sa.select(experiments.c.id, experiments.c.request_hash)
+    with service.database.read() as connection:
+        found = connection.execute(query.filter_by(idempotency_key=idempotency_key)).first()
+    if found and found.request_hash != request_hash:
+        raise InputError("Idempotency-Key", f"was used for another spec, in experiment {found.id}")
+    return found.id if found else None
+
+
+def _at_point(error: InputError, point: dict[str, Any]) -> InputError:
+    if not point:
+        return error
+    where = ", ".join(f"{path} = {value!r:.80}" for path, value in point.items())
+    first, *more = (Fault(field, f"{cause} (at {where})") for field, cause in error.faults)
+    return InputError(*first, *more)
+
+
+def _plan(service: Service, spec: Spec, costs: Sequence[Cost]) -> list[Plan]:
+    with service.database.read() as connection:
+        live = [(placement.device_kind(w.device), w) for w in placement.live_workers(connection)]
+    kinds = placement.takers(spec.kind, spec.device, {kind for kind, _ in live})
+    slots = [worker for kind, worker in live if kind in kinds]
+    usual = service.settings.batch_megabytes * 10**6
+    batch_bytes = min((worker.batch_bytes or usual for worker in slots), default=usual)
+    labels = [method.label for method in spec.methods]
+    return plan(costs, labels, spec.seeds, max(1, len(slots)), batch_bytes, kinds == {"cuda"})
+
+
+def _insert(
+    service: Service,
+    experiment: dict[str, Any],
+    sweep: Sequence[tuple[dict[str, Any], Spec]],
+    plans: Sequence[Plan],
+) -> None:
+    owner = {"experiment_id": experiment["id"]}
+    batch_rows = [
+        {
+            "point": batch.point,
+            "cost": batch.seconds,
+            "runs": len(batch.methods) * len(batch.seeds),
+            "spec": sweep[batch.point][1]
+            .subset(batch.methods, batch.seeds)
+            .model_dump(mode="json"),
+        }
+        for batch in plans
+    ]
+    with service.database.write() as connection:
+        instant = now(connection)
+        connection.execute(experiments.insert(), experiment | {"created_at": instant})
+        connection.execute(
+            points.insert(),
+            [owner | {"point": i, "settings": point} for i, (point, _) in enumerate(sweep)],
+        )
+        queued = owner | {"state": "queued", "queued_at": instant}
+        batch_ids = connection.scalars(
+            batches.insert().returning(batches.c.id, sort_by_parameter_order=True),
+            [row | queued for row in batch_rows],
+        ).all()
+        order = {label: index for index, label in enumerate(experiment["methods"])}
+        run_rows = [
+            (experiment["id"], batch_id, batch.point, method, seed, "queued")
+            for batch_id, batch in zip(batch_ids, plans, strict=True)
+            for method in batch.methods
+            for seed in batch.seeds
+        ]
+        run_rows.sort(key=lambda run: (run[2], order[run[3]]))
+        insert_many(
+            connection, runs, "experiment_id, batch_id, point, method, seed, state", run_rows
+        )

@@ -1,0 +1,146 @@
+"""The changes of state that users, workers and the reconciler have in common.
+
+Every change starts with `lock_experiment`, so an experiment's changes happen one after another.
+These hold at each commit:
+
+- A run belongs to one batch. Until it ends, it is in that batch's state.
+- A batch's `runs`, `succeeded` and `failed` count the runs that belong to it.
+- A batch's curves and ended runs are exactly those that precede its checkpoint.
+- A curve's row counts only while its run belongs to the curve's batch, so moving a run to a new
+  batch starts it afresh.
+- An experiment has ended exactly when none of its batches is queued or running.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from ftml.service.database import now
+from ftml.service.placement import ACTIVE
+from ftml.service.tables import Row, batches, counters, experiments, garbage, runs
+
+_LOCK = (
+    sa.select(experiments.c.state).where(experiments.c.id == sa.bindparam("id")).with_for_update()
+)
+
+
+def lock_experiment(connection: sa.Connection, experiment_id: str) -> str | None:
+    """Hold the experiment until the transaction ends, and give its state if it exists."""
+    state: str | None = connection.scalar(_LOCK, {"id": experiment_id})
+    return state
+
+
+def set_batch(connection: sa.Connection, batch_id: int, **values: Any) -> None:
+    connection.execute(batches.update().where(batches.c.id == batch_id), values)
+
+
+def unfinished(batch_id: int) -> sa.ColumnElement[bool]:
+    # Written as a negation, so that neither database prefers the index on state.
+    return (runs.c.batch_id == batch_id) & runs.c.state.not_in(("succeeded", "failed"))
+
+
+def members(connection: sa.Connection, condition: sa.ColumnElement[bool]) -> list[Row]:
+    query = sa.select(*runs.c["id", "method", "seed"]).where(condition).order_by(runs.c.id)
+    return list(connection.execute(query).all())
+
+
+def count_event(connection: sa.Connection, name: str) -> None:
+    query = counters.update().where(counters.c.name == name).values(value=counters.c.value + 1)
+    connection.execute(query)
+
+
+def discard(connection: sa.Connection, key: str | None) -> None:
+    """Have the reconciler remove a stored file, if this transaction commits."""
+    if key is not None:
+        connection.execute(garbage.insert(), {"key": key, "due_at": now(connection)})
+
+
+def recount(connection: sa.Connection, batch_id: int) -> int:
+    """Bring a batch's counts up to date, and give the number of its runs."""
+    query = sa.select(runs.c.state, sa.func.count()).filter_by(batch_id=batch_id)
+    counts = dict(connection.execute(query.group_by(runs.c.state)).all())
+    ended = {state: counts.get(state, 0) for state in ("succeeded", "failed")}
+    set_batch(connection, batch_id, runs=sum(counts.values()), **ended)
+    return sum(counts.values())
+
+
+def note_error(connection: sa.Connection, experiment_id: str, error: str) -> None:
+    first = (experiments.c.id == experiment_id) & experiments.c.error.is_(None)
+    connection.execute(experiments.update().where(first), {"error": error})
+
+
+def settle(connection: sa.Connection, experiment_id: str) -> None:
+    """End the experiment if its last batch has ended."""
+    owned = batches.c.experiment_id == experiment_id
+    if connection.scalar(sa.select(sa.exists().where(owned, batches.c.state.in_(ACTIVE)))):
+        return
+    failed = connection.scalar(sa.select(sa.exists().where(owned, batches.c.failed > 0)))
+    connection.execute(
+        experiments.update().where(experiments.c.id == experiment_id),
+        {"state": "failed" if failed else "succeeded", "finished_at": now(connection)},
+    )
+
+
+def requeue(connection: sa.Connection, batch_id: int, **values: Any) -> None:
+    """Queue a batch again, to go on from its checkpoint."""
+    set_batch(connection, batch_id, state="queued", queued_at=now(connection), **values)
+    connection.execute(runs.update().where(unfinished(batch_id)), {"state": "queued"})
+
+
+def fail(connection: sa.Connection, batch: Row, error: str, resumable: bool = False) -> None:
+    """End a batch, failing its unfinished runs. A retry resumes it or starts them afresh."""
+    connection.execute(
+        runs.update().where(unfinished(batch.id)),
+        {"state": "failed", "error": error, "finished_at": now(connection)},
+    )
+    set_batch(connection, batch.id, state="stopped", error=error, fraction=1.0)
+    if not resumable:
+        set_batch(connection, batch.id, state="done", checkpoint=None)
+        discard(connection, batch.checkpoint)
+    recount(connection, batch.id)
+    note_error(connection, batch.experiment_id, error)
+    settle(connection, batch.experiment_id)
+
+
+def rectangles(chosen: Sequence[Row]) -> list[list[Row]]:
+    """Runs in groups that each hold every pair of their methods and seeds."""
+    by_method = defaultdict(list)
+    for run in chosen:
+        by_method[run.method].append(run)
+    groups: dict[frozenset[int], list[Row]] = defaultdict(list)
+    for group in by_method.values():
+        groups[frozenset(run.seed for run in group)] += group
+    return list(groups.values())
+
+
+def start_afresh(
+    connection: sa.Connection, batch: Row, groups: Sequence[Sequence[Row]], failures: int = 0
+) -> None:
+    """Move each group of a batch's runs to a new batch. Those of several start with `failures`."""
+    cost_per_run = batch.cost / batch.runs
+    for group in groups:
+        labels = {run.method for run in group}
+        methods = [method for method in batch.spec["methods"] if method["label"] in labels]
+        seeds = list(dict.fromkeys(run.seed for run in group))
+        row = {
+            "experiment_id": batch.experiment_id,
+            "point": batch.point,
+            "state": "queued",
+            "cost": cost_per_run * len(group),
+            "runs": len(group),
+            "failures": failures if len(group) > 1 else 0,
+            "queued_at": now(connection),
+            "spec": batch.spec | {"methods": methods, "seeds": seeds},
+        }
+        new_id = connection.scalar(batches.insert().returning(batches.c.id), row)
+        blank = dict.fromkeys(("error", "notes", "device", "versions", "started_at", "finished_at"))
+        connection.execute(
+            runs.update().where(runs.c.id.in_([run.id for run in group])),
+            blank | {"batch_id": new_id, "state": "queued"},
+        )
+    if left := recount(connection, batch.id):
+        set_batch(connection, batch.id, cost=cost_per_run * left)
+    else:
+        connection.execute(batches.delete().where(batches.c.id == batch.id))

@@ -1,0 +1,68 @@
+"""The register of workers, and the state of the queue."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from ftml.schemas import Queue, Worker, Workers
+from ftml.service.claims import lease_end
+from ftml.service.context import Service
+from ftml.service.database import now
+from ftml.service.placement import live_workers
+from ftml.service.queries import Name, PageQuery, cut_page, read_cursor
+from ftml.service.tables import batches, experiments, workers
+
+
+def announce(service: Service, worker_id: str, **facts: Any) -> None:
+    """Record that a worker is alive. Its `batch_bytes` is None until it is ready to compute."""
+    with service.database.write() as connection:
+        instant = now(connection)
+        values = facts | {"seen_at": instant, "lease_until": lease_end(service, instant)}
+        if not connection.execute(workers.update().filter_by(id=worker_id), values).rowcount:
+            connection.execute(workers.insert(), values | {"id": worker_id, "started_at": instant})
+
+
+def withdraw(service: Service, worker_id: str) -> None:
+    with service.database.write() as connection:
+        connection.execute(workers.delete().filter_by(id=worker_id))
+
+
+def describe(connection: sa.Connection) -> list[Worker]:
+    held = sa.select(*batches.c["worker_id", "experiment_id"]).filter_by(state="running")
+    busy = dict(connection.execute(held).all())
+    return [
+        Worker(
+            **row._asdict(),
+            state="busy" if row.id in busy else "idle" if row.batch_bytes else "starting",
+            experiment_id=busy.get(row.id),
+        )
+        for row in live_workers(connection)
+    ]
+
+
+def queues(connection: sa.Connection) -> list[Queue]:
+    rows = connection.execute(
+        sa.select(
+            experiments.c.device,
+            sa.func.count(),
+            sa.func.sum(batches.c.runs - batches.c.succeeded - batches.c.failed),
+            sa.func.min(batches.c.queued_at),
+        )
+        .join_from(batches, experiments)
+        .where(batches.c.state == "queued")
+        .group_by(experiments.c.device)
+        .order_by(experiments.c.device)
+    ).all()
+    instant = now(connection)
+    return [
+        Queue(device=device, batches=n, runs=runs, oldest_seconds=(instant - at).total_seconds())
+        for device, n, runs, at in rows
+    ]
+
+
+def page(service: Service, query: PageQuery) -> Workers:
+    (after,) = read_cursor(query.cursor, Name) if query.cursor else ("",)
+    with service.database.read() as connection:
+        later = sorted((w for w in describe(connection) if w.id > after), key=lambda w: w.id)
+        items, cursor = cut_page(later, query.limit, lambda worker: (worker.id,))
+        return Workers(items=list(items), next_cursor=cursor, queues=queues(connection))

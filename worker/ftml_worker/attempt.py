@@ -1,0 +1,175 @@
+"""One attempt at one batch: feeding the child, storing what it sends, and interrupting it."""
+
+import enum
+import logging
+import threading
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from ftml.service import claims, saving
+from ftml.service.claims import Claim, LostClaim
+from ftml.service.context import Service
+from ftml.service.database import OUTAGES
+from ftml.service.errors import StoreError
+from ftml.service.instalment import Instalment
+from ftml_worker.child_process import ChildDied, ChildProcess
+from ftml_worker.messages import Failure, Job, Stop, Tick
+
+log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+
+PATIENCE_SECONDS = 300
+
+
+class Interruption(enum.IntEnum):
+    """Why an attempt ends early. A later reason overrides an earlier one."""
+
+    NONE = 0
+    SLICE = 1
+    SHUTDOWN = 2
+    TIME_LIMIT = 3
+    LOST = 4
+
+
+SECONDS_TO_OBEY = {Interruption.SHUTDOWN: 7.0, Interruption.TIME_LIMIT: 3.0, Interruption.LOST: 1.0}
+
+
+class Attempt:
+    """`run` blocks one thread, while another calls `keep_up` and `interrupt`."""
+
+    def __init__(self, service: Service, child: ChildProcess, claim: Claim) -> None:
+        self._service = service
+        self._child = child
+        self._claim = claim
+        self._started = time.monotonic()
+        self._fraction: float | None = None
+        self._lock = threading.Lock()
+        self._computing = False
+        self._interruption = Interruption.NONE
+
+    def run(self) -> None:
+        log.info("batch started", extra=self._claim.fields)
+        try:
+            self._run()
+        except LostClaim:
+            log.info("batch cancelled or taken over", extra=self._claim.fields)
+
+    def keep_up(self) -> None:
+        """Renew the lease, and interrupt the child if there is cause."""
+        settings, age = self._service.settings, time.monotonic() - self._started
+        seconds = self._claim.seconds + age
+        if not claims.renew(self._service, self._claim, self._fraction, seconds):
+            self.interrupt(Interruption.LOST)
+        elif seconds > settings.time_limit_seconds:
+            self.interrupt(Interruption.TIME_LIMIT)
+        elif age > settings.slice_seconds and claims.is_wanted_elsewhere(
+            self._service, self._child.device
+        ):
+            self.interrupt(Interruption.SLICE)
+
+    def interrupt(self, reason: Interruption) -> None:
+        with self._lock:
+            if not self._computing or reason <= self._interruption:
+                return
+            self._interruption = reason
+            self._child.send(Stop(save=reason is not Interruption.LOST))
+        if reason in SECONDS_TO_OBEY:
+            timer = threading.Timer(SECONDS_TO_OBEY[reason], self._force)
+            timer.daemon = True
+            timer.start()
+
+    def _force(self) -> None:
+        with self._lock:
+            if self._computing:
+                self._child.kill()
+
+    def _run(self) -> None:
+        service = self._service
+        try:
+            ending = self._compute(self._job())
+        except LostClaim:
+            raise
+        except StoreError as error:
+            return self._persist(claims.give_up, str(error))
+        except ChildDied as error:
+            if self._interruption <= Interruption.SLICE:
+                return self._persist(claims.report_failure, str(error), False)
+            ending = None
+        except Exception as error:
+            log.exception("could not load or store a batch", extra=self._claim.fields)
+            cause = f"could not load or store the batch: {type(error).__name__}: {error}"
+            return self._persist(claims.report_failure, cause, False)
+        if isinstance(ending, Instalment):
+            seconds = round(time.monotonic() - self._started, 3)
+            return log.info("batch finished", extra=self._claim.fields | {"seconds": seconds})
+        if isinstance(ending, Failure):
+            log.error("engine failed", extra=self._claim.fields | {"traceback": ending.traceback})
+            if self._child.device != "cpu":
+                self._child.replace()  # A CUDA error can leave the context unusable.
+            return self._persist(claims.report_failure, ending.cause, True)
+        if self._interruption is Interruption.TIME_LIMIT:
+            limit = service.settings.time_limit_seconds
+            cause = f"the batch reached its time limit of {limit:g} s; a retry goes on from here"
+            return self._persist(claims.give_up, cause, True)
+        self._persist(claims.hand_back)
+        return log.info("batch handed back", extra=self._claim.fields)
+
+    def _job(self) -> Job:
+        store, spec, checkpoint = self._service.store, self._claim.spec, self._claim.checkpoint
+        content_hash = spec["data"]["hash"]
+        return Job(
+            spec,
+            store.dataset(content_hash, verify=True) if content_hash else None,
+            "cpu" if spec["device"] == "cpu" else self._child.device,
+            store.read(checkpoint) if checkpoint else None,
+            self._service.settings.checkpoint_seconds,
+        )
+
+    def _compute(self, job: Job) -> object:
+        """Store what the child sends, and give the message that ends the job."""
+        assert self._child.ready
+        provenance: dict[str, object] = {
+            "device": job.device,
+            "versions": self._child.ready.versions,
+        }
+        self._child.send(job)
+        self._computing = True
+        try:
+            while isinstance(message := self._child.receive(), Tick) or (
+                isinstance(message, Instalment) and message.checkpoint is not None
+            ):
+                self._fraction = message.fraction
+                if isinstance(message, Instalment):
+                    self._save_on_the_way(message, provenance)
+        except BaseException:
+            with self._lock:
+                self._computing = False
+            self._child.replace()
+            raise
+        with self._lock:
+            self._computing = False
+        if isinstance(message, Instalment):
+            self._persist(saving.save, message, provenance)
+        return message
+
+    def _save_on_the_way(self, instalment: Instalment, provenance: dict[str, object]) -> None:
+        if self._interruption is not Interruption.LOST:
+            try:
+                self._claim = self._persist(saving.save, instalment, provenance)
+            except LostClaim:
+                self.interrupt(Interruption.LOST)
+
+    def _persist(self, change: Callable[..., Result], *arguments: object) -> Result:
+        """Make a change under the claim, waiting out a database that is down."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        pause = 0.1
+        while True:
+            try:
+                return change(self._service, self._claim, *arguments)
+            except OUTAGES as error:
+                if time.monotonic() > deadline:
+                    raise
+                log.warning("the database does not answer", extra={"cause": error})
+                time.sleep(pause := min(2 * pause, 2))

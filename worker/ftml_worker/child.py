@@ -1,0 +1,143 @@
+"""The process that computes. It holds torch, and knows nothing of the database or the queue."""
+
+import gc
+import os
+import platform
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections import defaultdict
+from collections.abc import Sequence
+from importlib.metadata import version
+from multiprocessing.connection import Connection
+
+import numpy as np
+
+from ftml.engine import execute
+from ftml.errors import InputError
+from ftml.progress import CurveChunk, Outcome, Progress
+from ftml.service.instalment import Instalment
+from ftml.specs import parse_spec
+from ftml_worker.messages import Failure, Job, Ready, Stop, Stopped, Tick
+
+BUFFER_BYTES = 32_000_000
+TICK_SECONDS = 0.2
+
+
+class Buffer:
+    """What the engine has yielded since the last instalment."""
+
+    def __init__(self) -> None:
+        self._curves: dict[tuple[str, str, Sequence[int]], list[CurveChunk]] = defaultdict(list)
+        self._outcomes: list[Outcome] = []
+        self.size = 0
+
+    def add(self, progress: Progress) -> None:
+        for chunk in progress.curves:
+            # Copied, since the engine may write over its arrays as it goes on.
+            key = (chunk.method, chunk.metric, tuple(chunk.seeds))
+            self._curves[key].append(CurveChunk(*key, chunk.x.copy(), chunk.values.copy()))
+            self.size += chunk.values.nbytes
+        self._outcomes += progress.outcomes
+        self.size += sum(len(outcome.model or b"") for outcome in progress.outcomes)
+
+    def instalment(self, fraction: float, checkpoint: bytes | None) -> Instalment:
+        curves = [
+            CurveChunk(
+                *key,
+                np.concatenate([chunk.x for chunk in chunks]),
+                np.concatenate([chunk.values for chunk in chunks], axis=1),
+            )
+            for key, chunks in self._curves.items()
+        ]
+        return Instalment(fraction, curves, self._outcomes, checkpoint)
+
+
+def compute(parent: Connection, job: Job) -> None:
+    """Run one batch, and end with its final instalment or with `Stopped`."""
+    spec = parse_spec(job.spec)
+    buffer, stop = Buffer(), None
+    started = ticked = time.monotonic()
+    due = started + job.checkpoint_seconds
+    for progress in execute(spec, job.dataset, job.device, job.checkpoint):
+        buffer.add(progress)
+        while parent.poll():
+            stop = parent.recv()
+        if stop and not stop.save:
+            return parent.send(Stopped())
+        now = time.monotonic()
+        if progress.checkpoint and (stop or now >= due or buffer.size > BUFFER_BYTES):
+            parent.send(buffer.instalment(progress.fraction, progress.checkpoint()))
+            if stop:
+                return parent.send(Stopped())
+            buffer = Buffer()
+            due = time.monotonic() + _interval(job, now - started, time.monotonic() - now)
+        elif now >= ticked + TICK_SECONDS:
+            parent.send(Tick(progress.fraction))
+            ticked = now
+    return parent.send(buffer.instalment(1.0, None))
+
+
+def _interval(job: Job, age: float, last_took: float) -> float:
+    """Checkpoints thin out as a batch ages, and never take more than a twentieth of the time."""
+    usual = min(max(job.checkpoint_seconds, age / 20), 30 * job.checkpoint_seconds)
+    return max(usual, 20 * last_took)
+
+
+def _warm_up(device: str) -> Ready:
+    import ftml.convex.engine  # noqa: F401
+    import torch
+
+    versions = {
+        "ftml": version("ftml-meta"),
+        "python": platform.python_version(),
+        "torch": str(torch.__version__),
+        "numpy": np.__version__,
+    }
+    if device == "cpu":
+        return Ready(versions, None)
+    index = torch.device(device).index or 0
+    if index >= torch.cuda.device_count():
+        raise InputError("", f"torch finds {torch.cuda.device_count()} CUDA devices here")
+    torch.cuda.set_device(index)
+    return Ready(versions, torch.cuda.get_device_properties(index).total_memory)
+
+
+def _failure(error: Exception) -> Failure:
+    cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+    return Failure(cause, traceback.format_exc())
+
+
+def _follow_parent() -> None:
+    os.read(0, 1)
+    os._exit(1)
+
+
+def main(parent: Connection, device: str) -> None:
+    # A service manager signals every process at once. The parent decides how this one stops.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_follow_parent, daemon=True).start()
+    gc.disable()
+    try:
+        parent.send(_warm_up(device))
+    except Exception as error:
+        return parent.send(_failure(error))
+    gc.freeze()
+    gc.enable()
+    while True:
+        message = parent.recv()
+        try:
+            if not isinstance(message, Stop):
+                compute(parent, message)
+        except Exception as error:
+            parent.send(_failure(error))
+
+
+if __name__ == "__main__":
+    try:
+        main(Connection(int(sys.argv[1])), sys.argv[2])
+    except (EOFError, ConnectionError):
+        os._exit(1)

@@ -1,0 +1,33 @@
+"""Starting a worker, with torch already loading in its child while the rest is imported."""
+
+import os
+import signal
+import threading
+from typing import NoReturn
+
+from ftml.service.logs import configure_logs
+from ftml.service.settings import Settings
+from ftml_worker.child_process import ChildProcess
+
+
+def run_worker(settings: Settings, device: str) -> NoReturn:
+    """Work until SIGTERM or SIGINT, then save, hand the batch back and end the process."""
+    configure_logs(settings)
+    child = ChildProcess(settings, device)
+    try:
+        from ftml.service.context import open_service
+        from ftml_worker.consumer import consume
+        from ftml_worker.slot import Slot
+
+        service = open_service(settings)
+        service.store.attach(service.database)
+        stop = threading.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            # From a thread, since the handler may have interrupted a holder of the event's lock.
+            signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
+        slot = Slot(service, child, stop)
+        slot.serve(consume(service, device, slot.work))
+    finally:
+        child.kill()
+    # Celery's thread holds nothing, and would take seconds to notice an orderly shutdown.
+    os._exit(0 if stop.is_set() else 1)
