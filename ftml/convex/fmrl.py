@@ -16,7 +16,7 @@ from torch import Tensor
 
 from ftml.convex.geometry import each, norm
 from ftml.convex.learners import Play, leaders, play, play_span
-from ftml.convex.problem import Curves, Problem, State
+from ftml.convex.problem import Curves, Problem, State, join
 from ftml.convex.tasks import Span, Tasks
 from ftml.rules import doubled_guess, running_mean, step_size
 from ftml.specs.regret import Adaptation, Baseline, Fmrl
@@ -37,21 +37,24 @@ class Plan(NamedTuple):
     after: State
 
 
+def blank(problem: Problem, method: Fmrl | Baseline) -> State:
+    """The centre of Θ, and the first guess: for a baseline, the distance from there to the edge."""
+    zero = torch.zeros_like(problem.lipschitz)
+    guess = method.guess if isinstance(method, Fmrl) else problem.geometry.reach
+    return {"phi": problem.centres(), "guess": zero + guess, "weight": zero, "doublings": zero}
+
+
 def start(problem: Problem, method: Fmrl | Baseline, whole: Span) -> State:
-    phi, guess = problem.centres(), torch.ones_like(problem.lipschitz)
-    geometry = problem.geometry
-    if isinstance(method, Fmrl):
-        guess = guess * method.guess
-    elif method.type == "single_task":
-        guess = guess * geometry.reach
-    else:
-        weights = whole.sizes.to(phi.dtype).sqrt()
-        mean = torch.einsum("st,stkd->skd", weights / weights.sum(1, keepdim=True), whole.optimum)
-        phi = geometry.interior(mean)
-        # Identical optima would give η = 0, and a bound of 0/0.
-        guess = geometry.distance(whole.optimum, phi[:, None]).amax(1)
-        guess = guess.clamp(min=1e-12 * geometry.reach)
-    return {"phi": phi, "guess": guess, "weight": 0 * guess, "doublings": 0 * guess}
+    if method.type != "omniscient":
+        return blank(problem, method)
+    geometry, weights = problem.geometry, whole.sizes.to(whole.optimum.dtype).sqrt()
+    mean = torch.einsum("st,stkd->skd", weights / weights.sum(1, keepdim=True), whole.optimum)
+    phi = geometry.interior(mean)
+    guess = torch.stack(
+        [geometry.distance(*seed).max() for seed in zip(whole.optimum, phi, strict=True)]
+    )
+    # Identical optima would give η = 0, and a bound of 0/0.
+    return blank(problem, method) | {"phi": phi, "guess": guess.clamp(min=1e-12 * geometry.reach)}
 
 
 def follow(
@@ -112,7 +115,7 @@ def advance_on_iterates(
         state, piece = settled
         pieces.append(piece)
         done += width
-    return state, {name: torch.cat([piece[name] for piece in pieces], 1) for name in pieces[0]}
+    return state, join(pieces)
 
 
 def _settle(
@@ -146,8 +149,8 @@ def _settle(
             return plan.after, error | curves(
                 plan, eta, played, geometry.distance(span.optimum, phi)
             )
-        # A guess may stray from a curved or bounded Θ, though the true φ_t never does.
-        phi, guess = geometry.project(geometry.mirror(implied).nan_to_num_(-30)), implied_guess
+        # A guess may stray from Θ, which does harm only where the divergence is undefined there.
+        phi, guess = implied.clamp_(min=1e-30) if geometry.fixed_sum else implied, implied_guess
     return None
 
 

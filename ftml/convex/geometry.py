@@ -50,6 +50,8 @@ class Geometry(ABC):
 
     dual_order: ClassVar[float] = 2
     """Gradients are measured in this ℓp norm."""
+    score_order: ClassVar[float] = 2
+    """No score θx is above `radius` times this ℓp norm of x."""
     fixed_sum: ClassVar[bool] = False
     """Whether the entries of every point have the same sum."""
 
@@ -125,6 +127,8 @@ class Ball(Geometry):
 class Box(Geometry):
     """Every entry lies within ± `radius`."""
 
+    score_order = 1
+
     @property
     def reach(self) -> float:
         return self.radius * math.sqrt(math.prod(self.shape))
@@ -147,7 +151,7 @@ class Box(Geometry):
 class Simplex(Geometry):
     """Probability vectors [..., 1, d] under negative entropy, which is 1-strongly convex in ℓ1."""
 
-    dual_order = math.inf
+    dual_order = score_order = math.inf
     fixed_sum = True
     MIXING = 1e-3
     """Targets are mixed with this much of the uniform vector, to keep φ off the boundary."""

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from ftml.convex.geometry import Geometry
@@ -12,6 +13,12 @@ State = dict[str, Tensor]
 
 Curves = dict[str, Tensor]
 """Values by metric, [seeds, tasks]."""
+
+
+def join(pieces: list[Curves]) -> Curves:
+    if len(pieces) == 1:
+        return pieces[0]
+    return {name: torch.cat([piece[name] for piece in pieces], 1) for name in pieces[0]}
 
 
 @dataclass(frozen=True)

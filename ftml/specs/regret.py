@@ -1,5 +1,6 @@
 """`kind: regret`: online convex meta-learning on a table or on generated tasks."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -20,13 +21,11 @@ CLASSIFICATION_LOSSES = ("logistic", "ova_logistic", "hinge")
 
 class Synthetic(Section):
     tasks: Annotated[int, Field(ge=1, le=MAX_TASKS)] = 500
-    features: Annotated[int, Field(ge=1, le=MAX_FEATURES)] = 50
+    features: Annotated[int, Field(ge=2, le=MAX_FEATURES)] = 50
     classes: Annotated[int, Field(ge=2, le=MAX_CLASSES)] = 4
     """Read by the classification losses only."""
     diameter: Annotated[float, Field(ge=0, le=1e12)] = 0.2
-    """D*: the diameter of the set that holds the tasks' parameters."""
-    noise: Annotated[float, Field(ge=0, le=1e6)] = 0.0
-    """The standard deviation of noise added to each row's scores."""
+    """D*, the diameter of the tasks' optima. On the simplex: the share of experts ever best."""
 
 
 class Adversary(Section):
@@ -75,7 +74,7 @@ class RegretData(DataSource):
 class Domain(Section):
     type: Literal["ball", "box", "simplex"] = "ball"
     radius: Positive | None = None
-    """A ball's radius, or a box's half-width. Default: from the loss and `data.scale`."""
+    """A ball's radius, or a box's half-width. Default: 1, or under `scale: auto` ample room."""
 
 
 class Fmrl(Method):
@@ -137,3 +136,66 @@ class RegretSpec(BaseSpec):
     """Also measure the growth condition of Theorem 2."""
     precision: Literal["auto", "float64"] = "auto"
     """`auto` computes in float32 where the losses are small enough to lose no stated digit."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_from_the_data(cls, value: Any) -> Any:
+        if not isinstance(value, dict) or not isinstance(data := value.get("data"), dict):
+            return value
+        value, domain = dict(value), value.get("domain", {})
+        if not isinstance(domain, dict):
+            return value
+        if data.get("synthetic") is not None and value.get("loss") is None:
+            value["loss"] = "linear" if domain.get("type") == "simplex" else "logistic"
+        if data.get("adversary") is not None and value.get("lipschitz") is None:
+            value["lipschitz"] = 1.0
+        scaled = data.get("dataset") is not None and data.get("scale") != "none"
+        if not scaled and domain.get("radius") is None:
+            value["domain"] = domain | {"radius": 1.0}
+        return value
+
+    @model_validator(mode="after")
+    def _makes_sense(self) -> Self:
+        for refused, field, cause in self._conflicts():
+            if refused:
+                raise InputError(field, cause)
+        return self
+
+    def _conflicts(self) -> Iterator[tuple[object, str, str]]:
+        """Each way in which settings can contradict one another: whether they do, where and why."""
+        data, loss, domain, evaluate = self.data, self.loss, self.domain, self.evaluate
+        ball, simplex = domain.type == "ball", domain.type == "simplex"
+        others = [m.type for m in self.methods if not isinstance(m, Fmrl | Baseline)]
+        yield data.dataset and loss is None, "loss", "is required for a table"
+        yield data.dataset and loss == "linear", "loss", "`linear` needs synthetic tasks"
+        yield simplex and self.classifies, "domain", f"a simplex cannot hold `{loss}`'s classes"
+        yield simplex and self.scaled, "data.scale", "must be `none`: a simplex mixes raw columns"
+        yield simplex and domain.radius != 1, "domain.radius", "a simplex has none"
+        yield (
+            self.quadratic_growth
+            and not (ball and loss in ("logistic", "ova_logistic", "squared")),
+            "quadratic_growth",
+            "is measured on a ball, for `logistic`, `ova_logistic` and `squared`",
+        )
+        for name, tasks in (("synthetic", data.synthetic), ("adversary", data.adversary)):
+            widest = 1 if simplex else 2 * (domain.radius or 1)
+            cause = f"must be at most {widest:g}, to fit in the domain"
+            yield tasks and tasks.diameter > widest, f"data.{name}.diameter", cause
+        if data.adversary:
+            yield loss, "loss", "the adversary brings its own loss; leave this out"
+            yield not ball, "domain.type", "the adversary plays on a ball"
+            yield evaluate, "evaluate", "the adversary's tasks have no rows to hold out"
+            yield others, "methods", f"the adversary plays the paper's methods, not {others}"
+        if evaluate:
+            few = data.synthetic and data.synthetic.tasks < 2
+            yield few, "data.synthetic.tasks", "must be at least 2 to hold one out"
+            cause = f"`drawn` applies to the paper's methods, not to {others}"
+            yield evaluate.state == "drawn" and others, "evaluate.state", cause
+
+    @property
+    def classifies(self) -> bool:
+        return self.loss in CLASSIFICATION_LOSSES
+
+    @property
+    def scaled(self) -> bool:
+        return self.data.dataset is not None and self.data.scale == "auto"

@@ -1,0 +1,229 @@
+"""From a spec to tensors: its seeds in cohorts, each as large as fits a fixed amount of memory."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ftml.convex import synthetic
+from ftml.convex.geometry import GEOMETRIES, Geometry
+from ftml.convex.losses import LOSSES
+from ftml.convex.problem import Problem
+from ftml.convex.sampling import Indices, Layout, Rows, Sample, ranges, sample
+from ftml.convex.tasks import Stream
+from ftml.data.encoding import Encoding
+from ftml.data.tasks import TaskTable, load_task_table
+from ftml.specs.regret import RegretSpec
+
+COHORT_BYTES = {"cpu": 2**27, "cuda": 2**31}
+MAX_SEEDS = 256
+# Up to this score, a row's loss is a few units at most, and float32 keeps seven digits of it.
+SINGLE_SCORE = 4
+
+
+class Pool(NamedTuple):
+    """Encoded rows, shared by all seeds unless each generates or scales its own."""
+
+    x: Tensor
+    y: Tensor
+    geometry: Geometry
+    encoding: Encoding | None
+    extent: Tensor
+    """[3, rows]: each row's dual norm, greatest score and absolute target."""
+
+
+class Draw(NamedTuple):
+    seed: int
+    pool: Pool
+    sample: Sample
+    identity: Indices
+    """Per task played: its index where it has all its rows, which other seeds may share, or −1."""
+    lipschitz: float
+    greatest_loss: float
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """Seeds that are computed together."""
+
+    seeds: list[int]
+    problem: Problem
+    train: Stream
+    identity: Tensor
+    """[S, T]: equal for tasks that have the same rows."""
+    support: Stream
+    query: Stream
+    encodings: list[Encoding | None]
+    greatest_loss: Tensor
+    notes: list[str]
+
+
+def cohorts(
+    spec: RegretSpec, dataset: Path | None, seeds: Sequence[int], device: torch.device
+) -> Iterator[Cohort]:
+    table = load_task_table(dataset, spec.data, spec.classifies) if dataset else None
+    draws: list[Draw] = []
+    used = 0
+    for seed in seeds:
+        draw = _draw_table(spec, table, seed) if table else _draw_synthetic(spec, seed)
+        if draws and _form(draw.pool) != _form(draws[0].pool):
+            yield _join(spec, draws, table, device)
+            draws, used = [], 0
+        optima = len(draw.identity) * math.prod(draw.pool.geometry.shape)
+        own_rows = 0 if table and not _scaled_apart(spec) else draw.pool.x.numel()
+        size = (optima + own_rows) * draw.pool.x.element_size() + 8 * len(draw.sample.train.order)
+        draws.append(draw)
+        used += size
+        del draw
+        if used + size > COHORT_BYTES.get(device.type, 2**27) or len(draws) == MAX_SEEDS:
+            yield _join(spec, draws, table, device)
+            draws, used = [], 0
+    if draws:
+        yield _join(spec, draws, table, device)
+
+
+def _form(pool: Pool) -> tuple[Geometry, torch.dtype]:
+    return pool.geometry, pool.x.dtype
+
+
+def _scaled_apart(spec: RegretSpec) -> bool:
+    """Each seed holds out other tasks, and those must not reach the scaling."""
+    return spec.scaled and spec.evaluate is not None
+
+
+def _draw_table(spec: RegretSpec, table: TaskTable, seed: int) -> Draw:
+    layout = Layout.of(table)
+    chosen = sample(layout, spec, seed)
+    sizes = (layout.scored - layout.starts)[chosen.tasks]
+    known = np.sort(ranges(layout.starts[chosen.tasks], sizes)) if spec.evaluate else None
+    if _scaled_apart(spec):
+        encoding = Encoding.fit(table, known, "auto")
+        pool = _table_pool(spec, table, encoding, _features(table, encoding))
+    else:
+        pool = _shared_pool(_Point(spec), table)
+    identity = np.where(chosen.train.sizes == sizes, chosen.tasks, -1)
+    return Draw(seed, pool, chosen, identity, *_bounds(spec, pool, known))
+
+
+@dataclass(frozen=True, eq=False)
+class _Point:
+    """A spec as a cache key: equal to another where both encode a table alike."""
+
+    spec: RegretSpec
+
+    def _key(self) -> tuple[object, ...]:
+        return self.spec.data.scale, self.spec.domain, self.spec.loss, self.spec.precision
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Point) and self._key() == other._key()
+
+
+@lru_cache(maxsize=1)
+def _shared_pool(point: _Point, table: TaskTable) -> Pool:
+    encoding = Encoding.fit(table, None, point.spec.data.scale)
+    return _table_pool(point.spec, table, encoding, _features(table, encoding))
+
+
+def _features(table: TaskTable, encoding: Encoding) -> Tensor:
+    return torch.from_numpy(encoding.features(table.features, np.float64))
+
+
+def _table_pool(spec: RegretSpec, table: TaskTable, encoding: Encoding, x: Tensor) -> Pool:
+    geometry = _geometry(spec, len(table.classes or [0]), encoding.width)
+    y = torch.tensor(encoding.table_targets(table))
+    extent = _extent(geometry, x, y)
+    if not spec.scaled and _dtype(spec, float(extent[1].max())) == torch.float32:
+        x = x.float()
+    return Pool(x, y, geometry, encoding, extent)
+
+
+def _draw_synthetic(spec: RegretSpec, seed: int) -> Draw:
+    settings, rows = spec.data.synthetic, spec.data.samples_per_task
+    assert settings and rows
+    geometry = _geometry(spec, settings.classes if spec.classifies else 1, settings.features)
+    copies = 1 + math.ceil(spec.evaluate.shots / rows) if spec.evaluate else 1
+    x, y = synthetic.generate(spec, seed, copies, _dtype(spec, geometry.radius))
+    x, y = x.flatten(0, 2), y.flatten()
+    pool = Pool(x, y, geometry, None, _extent(geometry, x, y))
+    starts = np.arange(settings.tasks) * copies * rows
+    chosen = sample(Layout(starts, starts + copies * rows, starts + copies * rows), spec, seed)
+    # Only a whole copy has the planted optimum, so training shuffles within the first.
+    places = starts[chosen.tasks, None] + np.arange(rows)
+    if copies > 1:
+        places = (
+            np.random.default_rng(seed).permuted(places, axis=1) if spec.data.shuffle else places
+        )
+        chosen = chosen._replace(train=Rows(places.ravel(), chosen.train.sizes))
+    bounds = _bounds(spec, pool, places.ravel())
+    return Draw(seed, pool, chosen, np.full(len(chosen.tasks), -1), *bounds)
+
+
+def _geometry(spec: RegretSpec, outputs: int, features: int) -> Geometry:
+    """A scaled column has variance about 1/d, so a weight of √d moves a score by one deviation."""
+    ample = 10 * math.sqrt(features)
+    if spec.classifies and spec.domain.type == "ball":
+        ample = 5 * math.sqrt(features * outputs)
+    return GEOMETRIES[spec.domain.type]((outputs, features), spec.domain.radius or ample)
+
+
+def _dtype(spec: RegretSpec, score: float) -> torch.dtype:
+    gentle = spec.loss in ("logistic", "ova_logistic") and spec.domain.type == "ball"
+    modest = score <= SINGLE_SCORE and 1e-3 < min(score, spec.domain.radius or 1) < 1e3
+    return torch.float32 if gentle and modest and spec.precision == "auto" else torch.float64
+
+
+def _extent(geometry: Geometry, x: Tensor, y: Tensor) -> Tensor:
+    score = geometry.radius * torch.linalg.vector_norm(x, geometry.score_order, 1)
+    return torch.stack([geometry.dual_norm(x, 1), score, y.abs().to(x.dtype)])
+
+
+def _bounds(spec: RegretSpec, pool: Pool, rows: Indices | None) -> tuple[float, float]:
+    """The greatest gradient norm and loss that these rows can have anywhere in Θ."""
+    extent = pool.extent if rows is None else pool.extent[:, rows]
+    length, score, target = extent.amax(1).tolist()
+    slope, value = LOSSES[spec.loss or ""].bounds(score, target, pool.geometry.shape[0])
+    return slope * length or 1.0, value
+
+
+def _join(
+    spec: RegretSpec, draws: list[Draw], table: TaskTable | None, device: torch.device
+) -> Cohort:
+    shared = all(draw.pool is draws[0].pool for draw in draws)
+    pools, geometry = [draw.pool for draw in draws[: 1 if shared else None]], draws[0].pool.geometry
+    x = (pools[0].x if shared else torch.cat([pool.x for pool in pools])).to(device)
+    y = torch.cat([pool.y for pool in pools]).to(device)
+    shifts = np.arange(len(draws)) * (0 if shared else len(pools[0].x))
+
+    def stream(parts: list[Rows]) -> Stream:
+        order = np.concatenate([p.order + shift for p, shift in zip(parts, shifts, strict=True)])
+        sizes = torch.tensor(np.stack([part.sizes for part in parts]), device=device)
+        starts = sizes.flatten().cumsum(0).view_as(sizes) - sizes
+        return Stream(x, y, geometry.shape[0], torch.from_numpy(order).to(device), starts, sizes)
+
+    known = np.stack([draw.identity for draw in draws])
+    identity = np.where(
+        (known >= 0) & shared, -1 - known, np.arange(known.size).reshape(known.shape)
+    )
+    lipschitz = x.new_tensor([spec.lipschitz or draw.lipschitz for draw in draws])
+    steepest = max(_bounds(spec, pool, None)[0] for pool in pools)
+    dropped = table.dropped_rows if table else 0
+    return Cohort(
+        seeds=[draw.seed for draw in draws],
+        problem=Problem(LOSSES[spec.loss or ""], geometry, lipschitz, steepest, spec.scaled),
+        train=stream([draw.sample.train for draw in draws]),
+        identity=torch.from_numpy(identity).to(device),
+        support=stream([draw.sample.support for draw in draws]),
+        query=stream([draw.sample.query for draw in draws]),
+        encodings=[draw.pool.encoding for draw in draws],
+        greatest_loss=x.new_tensor([draw.greatest_loss for draw in draws]),
+        notes=[f"{dropped:,} rows with no target were left out."] if dropped else [],
+    )

@@ -1,0 +1,98 @@
+"""Which rows a seed plays, in which order, and which it holds out. Nothing here reads a method."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ftml.data.tasks import TaskTable
+from ftml.errors import InputError
+from ftml.specs.regret import Evaluate, RegretSpec
+
+Indices = NDArray[np.int64]
+
+
+class Rows(NamedTuple):
+    """Rows of a table, task after task, and how many each task has."""
+
+    order: Indices
+    sizes: Indices
+
+
+class Layout(NamedTuple):
+    """Task t is the rows from `starts[t]` to `ends[t]`; those from `scored[t]` are never played."""
+
+    starts: Indices
+    scored: Indices
+    ends: Indices
+    splits: NDArray[np.str_] | None = None
+
+    @classmethod
+    def of(cls, table: TaskTable) -> "Layout":
+        starts, ends = table.offsets[:-1], table.offsets[1:]
+        if table.held_out is None:
+            return cls(starts, ends, ends)
+        scored = ends - np.add.reduceat(table.held_out.astype(np.int64), starts)
+        return cls(starts, scored, ends, np.array(table.splits))
+
+
+class Sample(NamedTuple):
+    tasks: Indices
+    """The tasks played, in order."""
+    train: Rows
+    support: Rows
+    """The rows of each held-out task to adapt on."""
+    query: Rows
+    """Its other rows, to score on."""
+
+
+def sample(layout: Layout, spec: RegretSpec, seed: int) -> Sample:
+    """A seed's order does not depend on `samples_per_task`: smaller tasks are cut from larger."""
+    sizes = layout.scored - layout.starts
+    tasks, rows = np.arange(len(sizes)), np.arange(layout.ends[-1])
+    if spec.data.shuffle:
+        random = np.random.default_rng(seed)
+        tasks = random.permutation(tasks)
+        for size in np.unique(sizes):
+            places = layout.starts[sizes == size, None] + np.arange(size)
+            rows[places] = random.permuted(places, axis=1)
+    tasks, held = hold_out(layout, spec.evaluate, tasks)
+    shots = np.full(len(held), spec.evaluate.shots if spec.evaluate else 0)
+    scored = layout.starts[held] + shots if layout.splits is None else layout.scored[held]
+    played = sizes[tasks].clip(max=spec.data.samples_per_task)
+    return Sample(
+        tasks,
+        Rows(rows[ranges(layout.starts[tasks], played)], played),
+        Rows(rows[ranges(layout.starts[held], shots)], shots),
+        Rows(rows[ranges(scored, layout.ends[held] - scored)], layout.ends[held] - scored),
+    )
+
+
+def hold_out(layout: Layout, evaluate: Evaluate | None, tasks: Indices) -> tuple[Indices, Indices]:
+    """The tasks to train on and to test on: the data set's own splits, or the last in order."""
+    if evaluate is None:
+        return tasks, tasks[:0]
+    sizes = (layout.scored - layout.starts)[tasks]
+    if layout.splits is not None:
+        train = layout.splits[tasks] == "train"
+        held = (layout.splits == evaluate.split)[tasks] & (layout.scored < layout.ends)[tasks]
+        if not (train.any() and held.any()):
+            raise InputError("evaluate.split", f"needs both train and {evaluate.split} tasks")
+        if evaluate.shots > (fewest := sizes[held].min()):
+            raise InputError(
+                "evaluate.shots", f"a held-out task has only {fewest} rows to adapt on"
+            )
+        return tasks[train], tasks[held]
+    if len(tasks) < 2:
+        raise InputError("evaluate", "the data has one task, so none can be held out")
+    eligible = np.flatnonzero(sizes > evaluate.shots)
+    if len(eligible) == 0:
+        cause = f"leaves no row to score on: the largest task has {sizes.max()} rows"
+        raise InputError("evaluate.shots", cause)
+    count = min(max(round(evaluate.test_tasks * len(tasks)), 1), len(tasks) - 1)
+    return np.delete(tasks, eligible[-count:]), tasks[eligible[-count:]]
+
+
+def ranges(starts: Indices, sizes: Indices) -> Indices:
+    """range(start, start + size) for each pair, joined."""
+    return np.repeat(starts - (sizes.cumsum() - sizes), sizes) + np.arange(sizes.sum())
