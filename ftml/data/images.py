@@ -20,6 +20,7 @@ from ftml.errors import InputError
 
 MIN_SIZE, USUAL_SIZE, MAX_SIZE, OMNIGLOT_SIZE = 8, 84, 224, 28
 MAX_DECODED_BYTES = 4 * 2**30
+MAX_INDEX_BYTES = 10_000_000
 SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
 PICKLE_SUFFIXES = (".pkl", ".pickle", ".pt", ".pth")
 
@@ -68,8 +69,10 @@ def store_pictures(
         counts=list(counts.values()),
         splits=[label.split for label in counts],
     )
-    metadata = {METADATA_KEY: json.dumps(dataclasses.asdict(index))}
-    safetensors.numpy.save_file({"pictures": tensor}, destination, metadata)
+    header = json.dumps(dataclasses.asdict(index))
+    if len(header) > MAX_INDEX_BYTES:
+        raise InputError("files", f"the list of classes is over {MAX_INDEX_BYTES:,} bytes long")
+    safetensors.numpy.save_file({"pictures": tensor}, destination, {METADATA_KEY: header})
     return dataclasses.replace(index, ignored=files - len(lists) - len(keys))
 
 
@@ -103,7 +106,7 @@ def _read(
 
 
 def _stack(pictures: list[Image.Image], size: int) -> NDArray[np.uint8]:
-    """Empties `pictures` on the way, so that the data set is in memory about once."""
+    """Empties `pictures` on the way, to free their memory."""
     colour = any(p.mode == "RGB" and len(squared(p, size)) == 3 for p in pictures)
     shape = (len(pictures), 3 if colour else 1, size, size)
     _check_decoded(int(np.prod(shape)))

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import os.path
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -128,7 +127,9 @@ def _folders(paths: Sequence[str]) -> dict[str, Label]:
     folders = set(owners.values())
     parents = {folder[:depth] for folder in folders for depth in range(len(folder))}
     classes = sorted(folders - parents)
-    shared = len(os.path.commonprefix([folder[:-1] for folder in classes]))
+    above = [folder[:-1] for folder in classes]
+    differs = [len(set(names)) > 1 for names in zip(*above, strict=False)]
+    shared = [*differs, True].index(True)
     for folder in sorted(folders & parents):
         # A preview at the top of the archive or of a split belongs to no class.
         if len(folder) > shared and folder[-1].lower() not in SPLIT_NAMES:

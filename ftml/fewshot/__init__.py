@@ -1,1 +1,1 @@
-"""Few-shot learning with deep networks: the engine behind `kind: fewshot`."""
+"""Few-shot classification with deep networks. `ftml.fewshot.library` is the way in from Python."""

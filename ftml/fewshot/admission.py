@@ -9,7 +9,7 @@ from ftml.progress import Cost
 from ftml.specs.fewshot import DeepMaml, FewshotSpec
 
 MAX_TASK_BYTES = 8 * 2**30
-MULTIPLICATIONS_PER_SECOND = 3e10
+MULTIPLICATIONS_PER_SECOND = 6e10
 STEP_SECONDS = 4e-4
 
 

@@ -99,11 +99,11 @@ class Course:
     def meta_batch(self) -> int:
         return 0 if isinstance(self.method, Scratch) else self.method.meta_batch
 
-    def validations(self, evaluate: FewshotEvaluate) -> range:
-        """The meta-iterations after which to validate, counted back from the last."""
+    def validation_period(self, evaluate: FewshotEvaluate) -> int:
+        """Meta-iterations between validations, or 0 for none. The last is validated too."""
         if "validation" not in self.classes:
-            return range(0)
-        return range(self.iterations, 0, -(evaluate.every or max(100, self.iterations // 10)))
+            return 0
+        return evaluate.every or max(100, self.iterations // 10)
 
     def work(self, evaluate: FewshotEvaluate) -> Work:
         test, train = self.testing, self.training
@@ -113,7 +113,8 @@ class Course:
         task = 0.0 if train is None else train.steps * train.batch
         if isinstance(self.method, DeepMaml) and train is not None:
             task = task * (1 if self.method.first_order else 4) + train.ways * train.queries
-        episodes = len(self.validations(evaluate)) * evaluate.validation_episodes
+        period = self.validation_period(evaluate)
+        episodes = period and -(-self.iterations // period) * evaluate.validation_episodes
         iteration = task * self.meta_batch
         total = iteration * self.iterations + episode * (episodes + evaluate.episodes)
         return Work(iteration, episode, total)
@@ -191,7 +192,7 @@ def _split(index: PictureIndex, ways: int) -> dict[Split, list[int]]:
         classes[index.splits[positions[name]]].append(positions[name])
     for split, share in HELD_OUT.items():
         count = max(ways, round(share * len(index.classes)))
-        if not classes[split] and (split == "test" or len(classes["train"]) - count >= 2 * ways):
+        if not classes[split] and (split == "test" or len(classes["train"]) - count >= ways):
             classes[split], classes["train"] = classes["train"][:count], classes["train"][count:]
     return classes
 

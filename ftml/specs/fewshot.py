@@ -69,7 +69,7 @@ class Aruba(InterpolatingMethod):
     """Reptile's φ, with a learned rate for each parameter."""
 
     type: Literal["aruba"]
-    inner_lr: Positive = 0.01
+    inner_lr: Positive = 0.03
     """ε/ζ: every parameter's first rate."""
     zeta: Positive = 10.0
     """ζ: the larger it is, the longer the rates stay near `inner_lr`."""
@@ -79,7 +79,7 @@ class DeepFmrl(MinibatchMethod):
     """The last-iterate algorithm: φ is the mean of the last iterates, and η = D/(G√steps)."""
 
     type: Literal["fmrl"]
-    guess: Positive = 0.1
+    guess: Positive = 10.0
     """D_1, the first guess at how far a task's last iterate lies from φ."""
     growth: Annotated[float, Field(ge=1, le=1e3)] = 2.0
     lipschitz: Positive | None = None

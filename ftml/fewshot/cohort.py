@@ -1,0 +1,165 @@
+"""One method's runs for some seeds, computed side by side from the first iteration to the test."""
+
+import dataclasses
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ftml.data.images_index import Split
+from ftml.fewshot.adaptation import Learner, Steps
+from ftml.fewshot.episodes import Bank, Source, Stream
+from ftml.fewshot.evaluation import score
+from ftml.fewshot.maml import Maml
+from ftml.fewshot.methods import Aruba, Fmrl, MetaLearner, Reptile, Scratch
+from ftml.fewshot.network import Network
+from ftml.fewshot.plan import Course
+from ftml.progress import CurveChunk
+from ftml.specs.fewshot import FewshotEvaluate
+
+METHODS: dict[str, type[MetaLearner[Any]]] = {
+    "reptile": Reptile,
+    "maml": Maml,
+    "fmrl": Fmrl,
+    "aruba": Aruba,
+    "scratch": Scratch,
+}
+
+
+@dataclass
+class Position:
+    """With the method's state, all that a checkpoint holds.
+
+    `scored` episodes of the validation or test under way have added up to `scores`, by seed.
+    `errors` is None for a seed that has not diverged.
+    """
+
+    errors: list[str | None]
+    iteration: int = 0
+    validated: int = 0
+    scored: int = 0
+    scores: list[list[float]] = field(default_factory=list)
+    work: float = 0.0
+
+
+class Cohort:
+    """Whenever `run` yields, the state, the position and the curves not yet taken agree."""
+
+    def __init__(
+        self,
+        course: Course,
+        evaluate: FewshotEvaluate,
+        bank: Bank,
+        rotations: bool,
+        network: Network,
+        seeds: Sequence[int],
+        phi: Tensor,
+    ) -> None:
+        self.course, self.evaluate, self.bank, self.rotations = course, evaluate, bank, rotations
+        self.network, self.seeds = network, seeds
+        self.method = METHODS[course.method.type](course.method, network)
+        self.state = self.method.initial(phi)
+        self.position = Position(errors=[None] * len(seeds))
+        self.work = course.work(evaluate)
+        self._points: defaultdict[tuple[str, int], list[tuple[int, float]]] = defaultdict(list)
+
+    def run(self) -> Steps[None]:
+        course, at = self.course, self.position
+        period = course.validation_period(self.evaluate)
+        training = None
+        if course.training is not None:
+            classes = self._classes("train")
+            training = Source(self.bank, classes, course.training, Stream.TRAIN, self.rotations)
+        while not all(at.errors):
+            last = at.iteration == course.iterations
+            if period and (last or at.iteration % period == 0) and at.validated < at.iteration:
+                yield from self._validate()
+            if training is None or last:
+                yield from self._score("test", Stream.TEST, self.evaluate.episodes)
+                return
+            yield from self._train(training)
+
+    def learner(self) -> Learner:
+        return self.method.learner(self.state, self.position.iteration)
+
+    def test_metrics(self, row: int) -> dict[str, float]:
+        accuracy, loss = (total / self.position.scored for total in self.position.scores[row])
+        mode = float(self.evaluate.transductive)
+        return {"test_accuracy": accuracy, "test_loss": loss, "transductive": mode}
+
+    def take_curves(self) -> list[CurveChunk]:
+        chunks = []
+        for (metric, seed), points in self._points.items():
+            x, values = zip(*points, strict=True)
+            label = self.course.method.label
+            chunks.append(CurveChunk(label, metric, [seed], np.array(x), np.array([values])))
+        self._points.clear()
+        return chunks
+
+    def save(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+        arrays = {name: value.cpu().numpy() for name, value in self.state.items()}
+        return dataclasses.asdict(self.position), arrays
+
+    def restore(self, position: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> None:
+        self.position = Position(**position)
+        self.state = {name: torch.tensor(arrays[name]).to(old) for name, old in self.state.items()}
+
+    def _classes(self, split: Split) -> NDArray[np.int64]:
+        return np.array(self.course.classes[split])
+
+    def _train(self, source: Source) -> Steps[None]:
+        at = self.position
+        episodes = source.draw(self.seeds, [at.iteration], self.course.meta_batch)
+        step = self.method.step(self.state, at.iteration, episodes, source.fetch)
+        self.state, metrics = yield from step
+        at.iteration += 1
+        at.work += self.work.iteration
+        watched = [*self.state.values(), *metrics.values()]
+        totals = sum(value.reshape(len(self.seeds), -1).sum(1) for value in watched)
+        assert isinstance(totals, Tensor)
+        self._fail(totals.tolist(), f"at meta-iteration {at.iteration}")
+        for metric, values in metrics.items():
+            self._record(metric, values.tolist())
+
+    def _validate(self) -> Steps[None]:
+        at, episodes = self.position, self.evaluate.validation_episodes
+        yield from self._score("validation", Stream.VALIDATION, episodes)
+        self._record("validation_accuracy", [accuracy / episodes for accuracy, _ in at.scores])
+        at.validated, at.scored = at.iteration, 0
+
+    def _score(self, split: Split, stream: Stream, episodes: int) -> Steps[None]:
+        at, shape, learner = self.position, self.course.testing, self.learner()
+        source = Source(self.bank, self._classes(split), shape, stream)
+        inputs = max(shape.batch, shape.ways * shape.queries)
+        width = max(1, self.network.width(inputs, self.bank.inputs.device) // len(self.seeds))
+        if not at.scored:
+            at.scores = [[0.0, 0.0] for _ in self.seeds]
+        while at.scored < episodes and not all(at.errors):
+            numbers = range(at.scored, min(at.scored + width, episodes))
+            scores = yield from score(
+                self.network, learner, source, self.seeds, numbers, self.evaluate.transductive
+            )
+            scores = scores.cpu() + torch.tensor(at.scores, dtype=torch.float64)
+            if split == "test":
+                self._fail(scores.sum(1).tolist(), "while adapting to a test episode")
+            at.scores = scores.nan_to_num(0, 0, 0).tolist()
+            at.scored = numbers.stop
+            at.work += len(numbers) * self.work.episode
+            yield
+
+    def _fail(self, values: list[float], when: str) -> None:
+        errors = self.position.errors
+        for row, value in enumerate(values):
+            if not math.isfinite(value) and errors[row] is None:
+                errors[row] = f"diverged {when}: the loss or weights are not finite; lower the rate"
+
+    def _record(self, metric: str, values: list[float]) -> None:
+        for seed, value, error in zip(self.seeds, values, self.position.errors, strict=True):
+            if error is None:
+                self._points[metric, seed].append((self.position.iteration, value))

@@ -1,0 +1,157 @@
+"""Meta-training from Python, with no service: the standard networks or any `torch.nn.Module`."""
+
+import os
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from ftml.data import archives
+from ftml.data.images import store_pictures
+from ftml.data.images_index import PictureIndex, Split, read_index
+from ftml.errors import InputError
+from ftml.fewshot.engine import run_cohorts, run_standard
+from ftml.fewshot.model import FewshotModel
+from ftml.fewshot.modules import ModuleNetwork, seeded
+from ftml.fewshot.network import Network
+from ftml.fewshot.plan import make_plan
+from ftml.progress import CurveChunk
+from ftml.specs.fewshot import FewshotSpec
+
+
+@dataclass(frozen=True)
+class Classes:
+    """Labelled examples, `inputs[example, ...]`, with each class's adjacent."""
+
+    inputs: Tensor
+    index: PictureIndex
+
+    @classmethod
+    def read(cls, *files: str | os.PathLike[str], size: int | None = None) -> "Classes":
+        """From archives of pictures, as `ftml data add` reads them."""
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder) / "pictures.safetensors"
+            store_pictures(archives.members(map(Path, files)), path, size)
+            return cls(load_file(path)["pictures"].clone(), read_index(path))
+
+    @classmethod
+    def of(
+        cls,
+        inputs: Tensor | NDArray[Any],
+        labels: Sequence[Hashable] | Tensor | NDArray[Any],
+        splits: Mapping[Any, Split] | None = None,
+    ) -> "Classes":
+        """From any inputs. `splits` maps labels to splits; a label that it lacks is `train`."""
+        tensor, splits = torch.as_tensor(inputs), splits or {}
+        names = labels.tolist() if isinstance(labels, Tensor | np.ndarray) else list(labels)
+        if len(names) != len(tensor) or tensor.dim() < 2:
+            raise InputError("labels", f"there are {len(names)} for inputs of {list(tensor.shape)}")
+        if tensor.is_floating_point() and not tensor.isfinite().all():
+            raise InputError("inputs", "must be finite")
+        rows = defaultdict(list)
+        for row, name in enumerate(names):
+            rows[name].append(row)
+        for name, split in splits.items():
+            if name not in rows or split not in get_args(Split):
+                raise InputError("splits", f"{name!r} must be a label, in one of {get_args(Split)}")
+        index = PictureIndex(
+            layout="folders",
+            size=tensor.shape[-1],
+            channels=tensor.shape[1],
+            classes=[repr(name) for name in rows],
+            counts=[len(members) for members in rows.values()],
+            splits=[splits.get(name, "train") for name in rows],
+        )
+        return cls(tensor.detach()[[row for members in rows.values() for row in members]], index)
+
+
+@dataclass(frozen=True)
+class Run:
+    """One method and seed. `curves` maps a metric to meta-iterations and values.
+
+    A run that diverged has an `error`, and no metrics or model. `file` is the model's file.
+    """
+
+    method: str
+    seed: int
+    metrics: dict[str, float]
+    curves: dict[str, tuple[NDArray[np.int64], NDArray[np.floating]]]
+    notes: Sequence[str]
+    model: FewshotModel | None
+    file: bytes | None
+    error: str | None
+
+
+def meta_train(
+    spec: Mapping[str, Any],
+    classes: Classes,
+    module: nn.Module | Callable[[], nn.Module] | None = None,
+) -> list[Run]:
+    """Run a spec that has no sweep, and needs neither `kind` nor `data.dataset`.
+
+    `module` maps a batch of inputs to `ways` logits each. Given a module, every seed starts from
+    its weights, and it is left unchanged. Given a function, each seed calls it for a fresh one.
+    """
+    data = {"dataset": "in memory", **spec.get("data", {})}
+    parsed = FewshotSpec.parse({"kind": "fewshot", **spec, "data": data})
+    if parsed.sweep:
+        raise InputError("sweep", "meta_train runs one point; call it in a loop")
+    gpu = parsed.device == "cuda" or (parsed.device == "auto" and torch.cuda.is_available())
+    device = torch.device("cuda" if gpu else "cpu")
+    inputs, index = classes.inputs.to(device), classes.index
+    if inputs.dim() != 4 or inputs.shape[2] != inputs.shape[3]:
+        square = "square pictures, [example, channel, row, column]"
+        if module is None:
+            raise InputError("module", f"is required: the standard networks take {square}")
+        if parsed.data.rotations:
+            raise InputError("data.rotations", f"needs {square}")
+
+    def module_of(seed: int) -> nn.Module | None:
+        with seeded(seed, device):
+            return module if module is None or isinstance(module, nn.Module) else module()
+
+    def build(seeds: Sequence[int]) -> tuple[Network, Tensor]:
+        dtype = torch.float64 if parsed.precision == "float64" else torch.float32
+        fresh = module_of(seeds[0])
+        if not isinstance(fresh, nn.Module):
+            raise InputError("module", "must be a torch.nn.Module, or a function that returns one")
+        network = ModuleNetwork(fresh, parsed.data.ways, device, dtype)
+        return network, network.phi[None]
+
+    if module is None:
+        reports = run_standard(parsed, index, inputs)
+    else:
+        reports = run_cohorts(parsed, make_plan(parsed, index), index, inputs, build, together=1)
+    runs = []
+    chunks: defaultdict[tuple[str, int], dict[str, list[CurveChunk]]] = defaultdict(dict)
+    for report in reports:
+        for chunk in report.curves:
+            (seed,) = chunk.seeds
+            chunks[chunk.method, seed].setdefault(chunk.metric, []).append(chunk)
+        for end in report.outcomes:
+            curves = {
+                metric: (np.hstack([c.x for c in parts]), np.hstack([c.values[0] for c in parts]))
+                for metric, parts in chunks.pop((end.method, end.seed), {}).items()
+            }
+            model = FewshotModel.load(end.model, module_of(end.seed)) if end.model else None
+            runs.append(
+                Run(
+                    end.method,
+                    end.seed,
+                    end.metrics,
+                    curves,
+                    end.notes,
+                    model,
+                    end.model,
+                    end.error,
+                )
+            )
+    return runs

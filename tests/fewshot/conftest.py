@@ -1,0 +1,20 @@
+import pytest
+
+from ftml.data.datasets import ReadOptions, ingest
+from ftml.data.images import store_pictures
+from tests.fewshot.samples import drawings, folders
+
+
+@pytest.fixture(scope="session")
+def stored(tmp_path_factory):
+    """30 classes of 12 grey pictures, 12 pixels a side."""
+    path = tmp_path_factory.mktemp("pictures") / "drawings.safetensors"
+    store_pictures(folders(drawings()), path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def omniglot(real_data, tmp_path_factory):
+    path = tmp_path_factory.mktemp("pictures") / "omniglot.safetensors"
+    ingest(sorted((real_data / "omniglot").glob("*.zip")), path, ReadOptions())
+    return path

@@ -1,0 +1,145 @@
+import itertools
+import random
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import chisquare
+
+from ftml.admission import admit
+from ftml.data.images_index import PictureIndex
+from ftml.errors import InputError
+from ftml.fewshot.episodes import Bank, Source, Stream, distinct
+from ftml.fewshot.plan import Protocol, make_plan
+from tests.fewshot.samples import METHODS, small_spec
+
+REPTILE = METHODS["reptile"]
+
+
+def index_of(counts, splits=None):
+    names = [f"class{number}" for number in range(len(counts))]
+    return PictureIndex("folders", 12, 1, names, counts, splits or ["train"] * len(counts))
+
+
+def classes_of(spec, index):
+    return make_plan(spec, index).courses[0].classes
+
+
+@given(
+    counts=st.lists(st.integers(5, 9), min_size=4, max_size=9),
+    protocol=st.builds(
+        Protocol,
+        st.integers(2, 4),
+        st.integers(1, 3),
+        st.integers(0, 2),
+        st.integers(0, 5),
+        st.integers(2, 9),
+    ),
+    seed=st.integers(0, 2**31 - 1),
+)
+def test_support_and_queries_never_overlap_and_labels_follow_classes(counts, protocol, seed):
+    owner = torch.arange(len(counts)).repeat_interleave(torch.tensor(counts))
+    bank = Bank(owner, np.array(counts), torch.float32)
+    episodes = Source(bank, np.arange(len(counts)), protocol, Stream.TEST).draw([seed], [0, 1], 2)
+    for task in range(4):
+        parts = episodes.support[0, task], episodes.queries[0, task], episodes.batches[0, task]
+        support, queries, batches = (part.rows.flatten().tolist() for part in parts)
+        assert len({*support, *queries}) == protocol.ways * (protocol.shots + protocol.queries)
+        assert set(batches) <= set(support)
+        uses = [batches.count(row) for row in support]
+        assert max(uses) - min(uses) <= 1
+        pairs = {
+            pair
+            for part in parts
+            for pair in zip(
+                owner[part.rows].flatten().tolist(), part.labels.flatten().tolist(), strict=True
+            )
+        }
+        assert len(pairs) == len(dict(pairs)) == len(set(dict(pairs).values())) == protocol.ways
+
+
+def test_every_ordered_choice_is_equally_likely():
+    drawn = distinct(np.random.default_rng(0), np.full(24_000, 5), 3)
+    choices, counts = np.unique(drawn, axis=0, return_counts=True)
+    assert choices.tolist() == [list(p) for p in itertools.permutations(range(5), 3)]
+    assert chisquare(counts).pvalue > 0.01
+
+
+def test_a_rotated_class_turns_all_its_pictures_alike():
+    pictures = torch.rand(12, 2, 4, 4)
+    bank = Bank(pictures, np.full(3, 4), torch.float32)
+    source = Source(bank, np.arange(3), Protocol(12, 2, 0, 0, 2), Stream.TRAIN, rotations=True)
+    support = source.draw([0], [0], 1).support[0, 0]
+    kinds = torch.stack([support.rows // 4, support.turns, support.labels], 1)
+    assert len(kinds.unique(dim=0)) == len(kinds[:, :2].unique(dim=0)) == 12
+    fetched = zip(source.fetch(support)[0], support.rows, support.turns.tolist(), strict=True)
+    assert all(torch.equal(x, pictures[row].rot90(turns, (1, 2))) for x, row, turns in fetched)
+
+
+@given(classes=st.integers(12, 200), ways=st.integers(2, 4))
+def test_no_class_is_in_two_splits(classes, ways):
+    splits = classes_of(small_spec(REPTILE, data={"ways": ways}), index_of([12] * classes))
+    assert sorted(c for members in splits.values() for c in members) == list(range(classes))
+    assert min(len(splits[name]) for name in ("train", "validation", "test")) >= ways
+
+
+def test_the_split_ignores_global_random_state_and_the_seed():
+    def split(seed):
+        random.seed(seed)
+        np.random.seed(seed)
+        torch.manual_seed(seed)
+        return classes_of(small_spec(REPTILE, seeds=[seed]), index_of([12] * 50))
+
+    assert split(1) == split(2)
+    assert [len(split(1)[name]) for name in ("train", "validation", "test")] == [32, 8, 10]
+
+
+def test_given_splits_are_kept_and_validation_comes_from_training():
+    splits = classes_of(small_spec(REPTILE), index_of([12] * 20, ["train"] * 16 + ["test"] * 4))
+    assert sorted(splits["test"]) == [16, 17, 18, 19]
+    assert sorted(splits["train"] + splits["validation"]) == list(range(16))
+
+
+def test_with_few_classes_there_is_no_validation_and_a_note_says_so():
+    (course,) = make_plan(small_spec(REPTILE), index_of([12] * 7)).courses
+    assert set(course.classes) == {"train", "test"}
+    assert "validation curve" in course.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("method", "changes", "message"),
+    [
+        (REPTILE, {"data": {"ways": 16}}, "data.ways: is 16, but only 14 of the data set's 30"),
+        (REPTILE, {"data": {"ways": 31}}, "data.ways: is 31"),
+        (REPTILE, {"data": {"shots": 12}}, "data.shots: an episode takes 13 pictures.* has 12$"),
+        (REPTILE, {"evaluate": {"queries": 11}}, "takes 13 pictures"),
+        (REPTILE | {"train_shots": 13}, {}, "methods.0.train_shots: .* train class 'class"),
+        (METHODS["maml"] | {"train_queries": 11}, {}, "takes 13 pictures"),
+        (METHODS["maml"] | {"inner_steps": 10_000}, {"network": {}}, "methods.0: .* GiB"),
+    ],
+)
+def test_asking_for_more_than_there_is_is_refused(stored, method, changes, message):
+    with pytest.raises(InputError, match=message):
+        admit(small_spec(method, **changes), stored)
+
+
+def test_a_small_class_is_refused_or_dropped_but_never_cut():
+    index = index_of([12] * 19 + [2], ["train"] * 15 + ["test"] * 5)
+    with pytest.raises(InputError, match=r"'class19' has 2; `data.small_classes: drop`"):
+        make_plan(small_spec(REPTILE), index)
+    (course,) = make_plan(small_spec(REPTILE, data={"small_classes": "drop"}), index).courses
+    assert sorted(course.classes["test"]) == [15, 16, 17, 18]
+    assert course.notes == ["Left out 1 test classes with under 3 pictures."]
+
+
+def test_a_table_is_not_pictures(tmp_path):
+    (tmp_path / "table").write_bytes(b"PAR1" + bytes(64) + b"PAR1")
+    with pytest.raises(InputError, match=r"data.dataset: .* does not hold pictures"):
+        admit(small_spec(REPTILE), tmp_path / "table")
+
+
+def test_the_cost_grows_with_the_work(stored):
+    short, long = (admit(small_spec(REPTILE, iterations=n), stored) for n in (100, 1_000))
+    assert 5 < long.seconds_per_seed / short.seconds_per_seed < 10.1
