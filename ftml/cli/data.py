@@ -73,9 +73,12 @@ def add(name: str, files: Sequence[Path], as_json: bool, **options: Any) -> None
     type=click.Path(file_okay=False, path_type=Path),
     help="Where downloads are kept.  [default: the user's cache]",
 )
+@click.option("--as", "alias", metavar="NAME", help="Add it under this name instead.")
 @click.option("--mirror", metavar="URL", help="A folder on the web that has the same files.")
 @click.option("--download-only", is_flag=True, help="Print the files' paths, and add nothing.")
-def fetch(name: str, folder: Path | None, mirror: str | None, download_only: bool) -> None:
+def fetch(
+    name: str, alias: str | None, folder: Path | None, mirror: str | None, download_only: bool
+) -> None:
     """Download a public data set to this machine, and add it."""
     from platformdirs import user_cache_path
 
@@ -89,7 +92,7 @@ def fetch(name: str, folder: Path | None, mirror: str | None, download_only: boo
     if download_only:
         click.echo("\n".join(map(str, paths)))
     else:
-        _print(_upload(name, paths, {"format": public.format}), as_json=False)
+        _print(_upload(alias or name, paths, {"format": public.format}), as_json=False)
 
 
 @data.command("list")
@@ -137,6 +140,10 @@ def _upload(name: str, files: Sequence[Path], options: Mapping[str, Any]) -> "Da
         return client.add_dataset(name, files, options, lambda sent, total: update(sent / total))
 
 
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def _print(dataset: "Dataset", as_json: bool) -> None:
     from ftml.cli.terminal import print_table
 
@@ -147,7 +154,9 @@ def _print(dataset: "Dataset", as_json: bool) -> None:
     if info.format == "images":
         click.echo(f"{dataset.name}: {info.rows:,} pictures")
     else:
-        click.echo(f"{dataset.name}: {info.rows:,} rows, {len(info.columns):,} columns")
+        click.echo(
+            f"{dataset.name}: {_count(info.rows, 'row')}, {_count(len(info.columns), 'column')}"
+        )
         # In a wide table, the columns that are not complete numbers are the ones to check.
         shown = [
             column

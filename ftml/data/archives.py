@@ -63,6 +63,10 @@ class _Bounded(io.RawIOBase):
         return len(content)
 
 
+def _bounded(stream: IO[bytes], limit: int) -> IO[bytes]:
+    return io.BufferedReader(_Bounded(stream, limit))
+
+
 def allowance(path: Path, limit: int) -> int:
     """The most bytes that a file may expand to."""
     return min(limit, max(limits.FREE_BYTES, limits.MAX_EXPANSION * path.stat().st_size))
@@ -80,7 +84,7 @@ def decompressed(path: Path, limit: int) -> Iterator[IO[bytes]]:
     opener = next((o for magic, o in _DECOMPRESSORS.items() if start.startswith(magic)), open)
     limits.check(path.stat().st_size, limit, "bytes")
     with opener(path, "rb") as stream:
-        yield io.BufferedReader(_Bounded(stream, allowance(path, limit)))
+        yield stream if opener is open else _bounded(stream, allowance(path, limit))
 
 
 def is_zip(path: Path) -> bool:
@@ -149,7 +153,7 @@ def _tar_entries(path: Path, limit: int) -> Iterator[tuple[str, IO[bytes]]]:
             limits.check(count, limits.MAX_MEMBERS, "entries")
             limits.check(declared, allowed, "bytes once decompressed")
             if entry.isreg() and (stream := archive.extractfile(entry)):
-                yield entry.name, io.BufferedReader(_Bounded(stream, entry.size))
+                yield entry.name, _bounded(stream, entry.size)
         # A compressed file's checksum is only verified at its end.
         while content.read(1 << 20):
             pass

@@ -1,5 +1,9 @@
 """From columns of text to numbers, dates and booleans, as people spell them."""
 
+import math
+from typing import Any
+
+import numpy as np
 import polars as pl
 
 from ftml.data.datasets import ColumnType, ReadOptions
@@ -14,6 +18,7 @@ PLACEHOLDERS = (
 )
 LARGEST_EXACT = 2**53
 PROBE_ROWS = 64
+REPEAT_ROWS = 30_000
 
 _ZERO_PADDED = r"^0\d+$"
 _GROUPED = r"^[+-]?[1-9]\d{{0,2}}(?:(?:{group}\d{{3}})+|(?:,\d\d)+,\d{{3}})(?:{mark}\d*)?$"
@@ -35,17 +40,24 @@ def missing_spellings(options: ReadOptions) -> list[str]:
 
 def plain_columns(sample: pl.DataFrame, options: ReadOptions) -> tuple[set[str], str]:
     """The text columns that hold bare numbers with one meaning, and their decimal mark."""
-    cell = pl.all().str.strip_chars()
-    uncoded = ~cell.str.contains(_ZERO_PADDED).any() & (cell.count() > 0)
-    found = {
-        mark: _where(
-            sample, uncoded & (bare.cast(pl.Float64, strict=False).count() == cell.count())
-        )
-        for mark, bare in (("point", cell), ("comma", pointed(cell)))
+    # All cells go in one series: a query for each column would take seconds on a wide table.
+    cell = pl.first().str.strip_chars()
+    tests = {
+        "filled": cell.is_not_null(),
+        "point": cell.cast(pl.Float64, strict=False).is_not_null(),
+        "comma": pointed(cell).cast(pl.Float64, strict=False).is_not_null(),
+        "padded": cell.str.contains(_ZERO_PADDED),
+        "marked": cell.str.contains("[.,]"),
+        "doubtful": cell.str.contains(_EITHER_WAY),
     }
-    marked = cell.str.contains("[.,]")
-    doubtful = _where(sample, (marked == cell.str.contains(_EITHER_WAY)).all() & marked.any())
-    points, commas = (found[mark] - doubtful for mark in found)
+    stacked = pl.concat(sample.get_columns(), rechunk=True).to_frame().lazy()
+    passed = stacked.select(**tests).fill_null(False).collect()
+    count = {test.name: test.to_numpy().reshape(sample.shape[::-1]).sum(axis=1) for test in passed}
+    names = np.array(sample.columns, dtype=object)
+    uncoded = (count["filled"] > 0) & (count["padded"] == 0)
+    found = {m: set(names[uncoded & (count[m] == count["filled"])]) for m in ("point", "comma")}
+    doubtful = set(names[(count["marked"] > 0) & (count["marked"] == count["doubtful"])])
+    points, commas = found["point"] - doubtful, found["comma"] - doubtful
     if options.decimal:
         return found[options.decimal], options.decimal
     if commas - points or (options.separator == ";" and not points - commas):
@@ -53,8 +65,9 @@ def plain_columns(sample: pl.DataFrame, options: ReadOptions) -> tuple[set[str],
     return points if options.separator == ";" else found["point"], "point"
 
 
-def _where(frame: pl.DataFrame, condition: pl.Expr) -> set[str]:
-    return {column.name for column in frame.select(condition) if column[0]}
+def magnitude(numbers: pl.Series) -> float:
+    extremes: tuple[Any, Any] = numbers.min(), numbers.max()
+    return float(max(abs(extreme or 0) for extreme in extremes))
 
 
 def is_plain(text: pl.Series, mark: str) -> bool:
@@ -78,13 +91,15 @@ def typed(
     """
     columns = {column.name: column for column in frame}
     undecided: dict[str, dict[str, pl.Series]] = {}
+    spellings: dict[str, pl.Series] = {}
     marks: set[str] = set()
     for name, column in columns.items():
         if column.dtype != pl.String:
             columns[name] = canonical(column)
             marks.add(parsed_with if columns[name].dtype.is_float() and column.count() else "")
             continue
-        text = blanked(column.str.strip_chars(), missing_spellings(options))
+        distinct = spellings[name] = _distinct(column)
+        text = blanked(distinct.str.strip_chars(), missing_spellings(options))
         values = blanked(text, PLACEHOLDERS) if options.missing is None else text
         readings = _number_readings(values, options)
         if len(readings) > 1:
@@ -100,9 +115,25 @@ def typed(
     for name, readings in undecided.items():
         mark = _settle(columns[name], marks, options)
         columns[name] = readings[mark]
+    for name, distinct in spellings.items():
+        columns[name] = _spread(frame[name], distinct, columns[name])
     if "comma" in marks:
         notes.append("Commas in numbers were read as decimal marks.")
     return pl.DataFrame(columns)
+
+
+def _distinct(text: pl.Series) -> pl.Series:
+    """The cells to read: each spelling once, unless few are repeated."""
+    head = text.head(REPEAT_ROWS)
+    return text.unique(maintain_order=True) if 2 * head.n_unique() < len(head) else text
+
+
+def _spread(text: pl.Series, distinct: pl.Series, values: pl.Series) -> pl.Series:
+    if len(distinct) == len(text):
+        return values
+    if values.dtype == pl.String and values.equals(distinct):
+        return text
+    return text.replace_strict(distinct, values, return_dtype=values.dtype)
 
 
 def canonical(column: pl.Series) -> pl.Series:
@@ -125,9 +156,10 @@ def canonical(column: pl.Series) -> pl.Series:
         nanoseconds = column.cast(pl.Duration("ns")).to_physical()
         return canonical(nanoseconds / 1e9)
     if dtype.is_numeric():
-        numbers = column.cast(pl.Float64)
-        numbers = numbers.fill_nan(None) if numbers.is_nan().any() else numbers
-        whole = _is_whole(numbers.head(PROBE_ROWS)) and _is_whole(numbers)
+        numbers = column if dtype == pl.Float64 else column.cast(pl.Float64)
+        numbers = numbers.fill_nan(None) if math.isnan(numbers.sum()) else numbers
+        probe = numbers.slice(0, PROBE_ROWS).to_list()
+        whole = all(value is None or value.is_integer() for value in probe) and _is_whole(numbers)
         return numbers.cast(pl.Int64) if whole else numbers
     return column if dtype in (pl.Boolean, pl.Date) else column.cast(pl.String)
 
@@ -156,7 +188,8 @@ def is_code(text: pl.Series) -> bool:
 
 
 def _is_whole(numbers: pl.Series) -> bool:
-    return ((numbers == numbers.floor()) & (numbers.abs() < LARGEST_EXACT)).all()
+    values = numbers.to_numpy()
+    return not ((values > np.floor(values)) | (np.abs(values) >= LARGEST_EXACT)).any()
 
 
 def _as_booleans(text: pl.Series) -> pl.Series | None:

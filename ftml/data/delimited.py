@@ -13,6 +13,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
+import numpy as np
 import polars as pl
 
 from ftml.data import cells, limits
@@ -23,9 +24,10 @@ from ftml.errors import InputError
 
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 
-BLOCK_CHARACTERS = 1 << 24
+BLOCK_CHARACTERS = 1 << 22
 HEAD_CHARACTERS = 1 << 18
-SAMPLE_ROWS = 2000
+SAMPLE_CELLS = 20_000
+LEAST_SAMPLE_ROWS = 50
 # In order of preference: a comma is the likeliest to be inside a cell.
 SEPARATORS = {"tab": "\t", ";": ";", "|": "|", ",": ",", "space": " "}
 _NOT_A_TABLE = "is not a table in text, Parquet or .xlsx"
@@ -77,8 +79,8 @@ def _lines(text: IO[str], characters: int) -> str:
     return start + rest
 
 
-def _records(lines: Iterable[str], separator: str, strict: bool = False) -> Any:
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+def _records(lines: Iterable[str], separator: str) -> Any:
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
 def _head_rows(head: list[str], separator: str) -> list[list[str]]:
@@ -128,12 +130,12 @@ class _File:
 
     def _without_blank_lines(self, block: str) -> str:
         blank = re.compile(rf"\n[ {self.separator}]*(?=\n)")
-        block = f"\n{block}" if block.endswith("\n") else f"\n{block}\n"
-        if blank.search(block):
-            pieces = block.split('"')
-            pieces[::2] = (blank.sub("", piece) for piece in pieces[::2])
-            block = '"'.join(pieces)
-        return block[1:]
+        block = block if block.endswith("\n") else block + "\n"
+        if not blank.search(block) and block[: block.index("\n")].strip(" " + self.separator):
+            return block
+        pieces = f"\n{block}".split('"')
+        pieces[::2] = (blank.sub("", piece) for piece in pieces[::2])
+        return '"'.join(pieces)[1:]
 
     @staticmethod
     def _rest_of_quote(text: IO[str]) -> str:
@@ -148,29 +150,39 @@ class _File:
     def tidied_blocks(self) -> Iterator[bytes]:
         width, block = len(self.header.names), io.StringIO()
         writer = csv.writer(block, delimiter=self.separator, lineterminator="\n")
+        for line, row in itertools.islice(self._numbered_rows(), self.header.rows, None):
+            limits.check(line, limits.MAX_ROWS, "rows")
+            if not any(row):
+                continue
+            if len(row) < width or any(row[width:]):
+                raise InputError("", self._ragged(line, row))
+            writer.writerow(row[:width])
+            if block.tell() > BLOCK_CHARACTERS:
+                yield block.getvalue().encode()
+                block.seek(0)
+                block.truncate()
+        yield block.getvalue().encode()
+
+    def _numbered_rows(self) -> Iterator[tuple[int, list[str]]]:
+        """Each row with its first line's number, and then one blank row."""
         with _text(self.opener, self.options) as text:
             lines = (line.rstrip(" \n") + "\n" for line in iter(lambda: _lines(text, 0), ""))
-            records = _records(lines, self.separator)
-            line = 1
+            records = _records(itertools.chain(lines, ["\n"]), self.separator)
+            start, following, row = 1, 1, []
             try:
-                for row in itertools.islice(records, self.header.rows, None):
-                    line = records.line_num
-                    limits.check(line, limits.MAX_ROWS, "rows")
-                    if not any(row):
-                        continue
-                    if len(row) < width or any(row[width:]):
-                        raise InputError("", self._ragged(line, row))
-                    writer.writerow(row[:width])
-                    if block.tell() > BLOCK_CHARACTERS:
-                        yield block.getvalue().encode()
-                        block.seek(0)
-                        block.truncate()
+                for row in records:
+                    start, following = following, records.line_num + 1
+                    yield start, row
             except csv.Error:
-                raise InputError("", f"a quote after line {line} is never closed") from None
-        yield block.getvalue().encode()
+                start, row = following, ['"']
+        # The blank line added at the end is swallowed if a quote is still open.
+        if row:
+            raise InputError("", f"a quote that opens on line {start} is never closed")
 
     def _ragged(self, line: int, row: list[str]) -> str:
         start = self.separator.join(row)[:40]
+        if any("\n" in cell for cell in row):
+            return f"a quote that opens on line {line} is never closed, or closes on a later row"
         return (
             f"line {line} ({start!r}) has {len(row)} cells, but the header has "
             f"{len(self.header.names)}; correct the line, or give --separator or --header-row"
@@ -184,12 +196,13 @@ class _File:
         numeric: set[str] = set()
         mark, rows = "point", 0
         for block in blocks():
-            limits.check_shape(rows + block.count(b"\n"), len(self.header.names))
             if not rows and not as_text:
-                sample = self._parse(block, set(), mark, SAMPLE_ROWS)
+                sampled = max(LEAST_SAMPLE_ROWS, SAMPLE_CELLS // len(self.header.names))
+                sample = self._parse(block, set(), mark, sampled)
                 numeric, mark = cells.plain_columns(sample, self.options)
             parts.append(self._parse_numbers(block, numeric, mark))
             rows += parts[-1].height
+            limits.check_shape(rows, len(self.header.names))
         if any(part.schema != parts[-1].schema for part in parts):
             parts.clear()
             parts += (self._parse(block, numeric, mark) for block in blocks())
@@ -204,8 +217,8 @@ class _File:
             numeric &= {name for name in numeric if cells.is_plain(text[name], mark)}
             part = self._parse(block, numeric, mark)
         # Long ids would lose their last digits.
-        long = part.select(pl.selectors.float().abs().max() >= cells.LARGEST_EXACT)
-        if inexact := {column.name for column in long if column[0]}:
+        floats = (column for column in part if column.name in numeric)
+        if inexact := {c.name for c in floats if cells.magnitude(c) >= cells.LARGEST_EXACT}:
             numeric -= inexact
             return self._parse(block, numeric, mark)
         return part
@@ -215,7 +228,7 @@ class _File:
     ) -> pl.DataFrame:
         names = self.header.names
         # Polars' own decimal_comma would take the 1.234 that means a thousand for a fraction.
-        native = numeric if mark == "point" else set()
+        native = numeric if mark == "point" or b"." not in block else set()
         # A line of its own comes first, lest the data's first bytes pass for a compressed file's.
         first_line = self.separator.join(map(str, range(len(names)))).encode() + b"\n"
         try:
@@ -227,6 +240,7 @@ class _File:
                 schema={name: pl.Float64 if name in native else pl.String for name in names},
                 null_values=cells.missing_spellings(self.options),
                 n_rows=rows,
+                decimal_comma=mark == "comma",
             )
             if numeric != native:
                 part = part.with_columns(cells.pointed(pl.col(numeric)).cast(pl.Float64))
@@ -235,6 +249,7 @@ class _File:
         if rows is None and part[names[-1]].has_nulls():
             # Polars pads a short line in silence, so the separators outside quotes are counted.
             outside = b"".join(block.split(b'"')[::2])
-            if outside.count(self.separator.encode()) != part.height * (part.width - 1):
+            separators = np.count_nonzero(np.frombuffer(outside, np.uint8) == ord(self.separator))
+            if separators != part.height * (part.width - 1):
                 raise _Irregular
         return part

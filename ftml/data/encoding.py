@@ -18,7 +18,7 @@ from ftml.data.tasks import Label, TaskTable
 from ftml.errors import InputError
 
 # Numbers are clipped at this many times their central 98% range beyond that range.
-FENCE = 3.0
+FENCE = 2.0
 # A rare category or a long tail is scaled down until no fitted cell is larger than this.
 LARGEST_Z = 8.0
 QUANTILE_ROWS = 20_000

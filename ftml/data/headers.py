@@ -69,7 +69,9 @@ def _first_full_row(rows: Sequence[Sequence[str]], filled: Sequence[int]) -> int
     fullest = max(count for row, count in zip(rows, filled, strict=True) if len(row) == width)
     for index, row in enumerate(rows):
         comment = bool(row) and row[0].startswith("#") and len(row) != width
-        if 2 * filled[index] > fullest and not comment:
+        # pandas and R leave the name of the first column blank.
+        unnamed_first = len(row) == 2 and not row[0] and filled[index] == 1
+        if (2 * filled[index] > fullest or (unnamed_first and width == 2)) and not comment:
             return index
     return next(index for index, count in enumerate(filled) if count)
 

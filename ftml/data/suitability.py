@@ -5,10 +5,9 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from ftml.data.cells import spelled_numbers
+from ftml.data.cells import magnitude, spelled_numbers
 from ftml.data.dates import looks_like_date
-from ftml.errors import Fault, InputError
-from ftml.specs.faults import MAX_FAULTS
+from ftml.errors import Fault
 
 MAX_CATEGORIES = 1_000
 LARGEST_VALUE = 1e150
@@ -23,28 +22,20 @@ _CODE = r"^0\d|^\d{19,}$"
 _DROP = "add it to `drop_columns`"
 
 
-def check_features(columns: list[pl.Series], used: pl.Series, scale: str) -> None:
-    """Refuse the columns that cannot be used in the rows marked `used`."""
-    if not columns and scale == "none":
-        raise InputError("data.drop_columns", "no column is left as a feature")
-    faults = []
+def faults(columns: pl.DataFrame, used: pl.Series, scale: str) -> Iterator[Fault]:
+    """Why columns cannot be features in the rows marked `used`."""
     for column in columns:
-        cause = _unusable(column, used, scale)
-        if cause:
-            faults.append(Fault("data.drop_columns", f"the column {column.name!r} {cause}"))
-        if len(faults) == MAX_FAULTS:
-            break
-    if faults:
-        raise InputError(*faults[0], *faults[1:])
+        if cause := _unusable(column, used, scale):
+            yield Fault("data.drop_columns", f"the column {column.name!r} {cause}")
 
 
 def doubts(column: pl.Series) -> Iterator[str]:
     """What an uploader should know about a text column, though it can be used as it is."""
-    head = column.drop_nulls().head(MAX_CATEGORIES)
+    head = column.head(MAX_CATEGORIES).drop_nulls()
     numbers = max(spelled_numbers(head, mark).count() for mark in ("point", "comma"))
     if numbers > 0.7 * len(head):
         yield f"The column {column.name!r} is text because of {non_number(column)}."
-    distinct = column.drop_nulls().unique()
+    distinct = column.unique().drop_nulls()
     if len(distinct) <= MAX_CATEGORIES:
         distinct = distinct.sort()
         folded = distinct.str.normalize("NFKC").str.to_lowercase().str.strip_chars_end(".")
@@ -79,7 +70,8 @@ def _first(text: pl.Series, mask: pl.Series) -> str:
 
 
 def _unusable(column: pl.Series, used: pl.Series, scale: str) -> str | None:
-    if column.dtype.is_float() and (wild := used & (column.abs() > LARGEST_VALUE)).any():
+    large = column.dtype.is_float() and magnitude(column) > LARGEST_VALUE
+    if large and (wild := used & (column.abs() > LARGEST_VALUE)).any():
         return f"is infinite or too large in {rows_of(wild)}; correct it, or {_DROP}"
     if column.dtype.is_integer() and _is_id(column, scale):
         return f"looks like an id or a row number; {_DROP}"

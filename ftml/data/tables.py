@@ -36,7 +36,7 @@ def read_table(
             frame = _read(path, options, notes, as_text)
     # Separators at the ends of lines leave columns with neither a name nor a value.
     spare = [c.name for c in frame if UNNAMED.fullmatch(c.name) and len(c) and not c.count()]
-    return frame.drop(spare)
+    return frame.drop(spare) if spare else frame
 
 
 def _read(path: Path, options: ReadOptions, notes: list[str], as_text: bool) -> pl.DataFrame:

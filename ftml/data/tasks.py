@@ -1,6 +1,7 @@
 """A stored table as learning tasks: rows grouped by task, with targets and raw features."""
 
 import difflib
+import itertools
 import threading
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,12 +12,16 @@ from numpy.typing import NDArray
 
 from ftml.data import miniwiki, suitability
 from ftml.data.archives import first_bytes
-from ftml.errors import InputError
+from ftml.errors import Fault, InputError
+from ftml.specs.faults import MAX_FAULTS
 from ftml.specs.regret import MAX_CLASSES, MAX_TASKS, RegretData
 
 Label = bool | int | float | str
 
+BATCH_CELLS = 3_000_000
+
 _LOADING = threading.Lock()
+_loaded: dict[tuple[object, ...], "TaskTable"] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,8 +53,8 @@ def load_task_table(path: Path, data: RegretData, classify: bool) -> TaskTable:
     if first_bytes(path)[:4] != b"PAR1":
         raise InputError("data.dataset", "holds pictures, but `kind: regret` needs a table")
     has_folders = pl.read_parquet_metadata(path).get("ftml") == "miniwiki"
-    unread = {"dataset": None, "hash": None, "shuffle": True}
-    settings = data.model_dump(exclude={*unread} if has_folders else {*unread, "samples_per_task"})
+    unread = {"dataset", "hash", "shuffle"}
+    settings = data.model_dump(exclude=unread if has_folders else {*unread, "samples_per_task"})
     key = (path, status.st_mtime_ns, status.st_size, classify, repr(settings))
     # One load at a time: requests that arrive together must not each hold a copy.
     with _LOADING:
@@ -59,15 +64,12 @@ def load_task_table(path: Path, data: RegretData, classify: bool) -> TaskTable:
         return _loaded[key]
 
 
-_loaded: dict[tuple[object, ...], TaskTable] = {}
-
-
 def _table_tasks(path: Path, data: RegretData, classify: bool) -> TaskTable:
-    return _tasks(_read(path), data, classify)
+    return _tasks(_scan(path), data, classify)
 
 
-def _read(path: Path) -> pl.DataFrame:
-    return pl.read_parquet(path, glob=False, hive_partitioning=False)
+def _scan(path: Path) -> pl.LazyFrame:
+    return pl.scan_parquet(path, glob=False, hive_partitioning=False)
 
 
 def _folder_tasks(path: Path, data: RegretData, classify: bool) -> TaskTable:
@@ -75,7 +77,7 @@ def _folder_tasks(path: Path, data: RegretData, classify: bool) -> TaskTable:
     for field, name in (("task_column", "task"), ("target_column", "label")):
         if getattr(data, field) not in (None, name):
             raise InputError(f"data.{field}", f"is {name!r} in this data set; leave it out")
-    frame = _read(path)
+    frame = _scan(path).collect()
     folders = set(frame["rows_per_class"].unique()) - {miniwiki.HELD_OUT}
     classes = frame["label"].n_unique()
     sizes = sorted(folder * classes for folder in folders)
@@ -90,7 +92,7 @@ def _folder_tasks(path: Path, data: RegretData, classify: bool) -> TaskTable:
     )
     named = data.model_copy(update={"task_column": "task", "target_column": "label"})
     # The rows are stored in order of task, so grouping moves none.
-    table = _tasks(frame.drop("split", "rows_per_class"), named, classify)
+    table = _tasks(frame.drop("split", "rows_per_class").lazy(), named, classify)
     return replace(
         table,
         splits=frame["split"].gather(table.offsets[:-1]).to_list(),
@@ -98,17 +100,21 @@ def _folder_tasks(path: Path, data: RegretData, classify: bool) -> TaskTable:
     )
 
 
-def _tasks(frame: pl.DataFrame, data: RegretData, classify: bool) -> TaskTable:
-    task = _column(frame, "data.task_column", data.task_column)
-    target = _column(frame, "data.target_column", data.target_column)
-    if task.name == target.name:
+def _tasks(stored: pl.LazyFrame, data: RegretData, classify: bool) -> TaskTable:
+    columns = stored.collect_schema().names()
+    roles = [
+        _column(columns, "data.task_column", data.task_column),
+        _column(columns, "data.target_column", data.target_column),
+    ]
+    if roles[0] == roles[1]:
         raise InputError("data.target_column", "must differ from `task_column`")
-    dropped = {_column(frame, "data.drop_columns", name).name for name in data.drop_columns}
-    columns = {c.name: c for c in frame if c.name not in {task.name, target.name, *dropped}}
-    del frame
+    others = {*roles, *(_column(columns, "data.drop_columns", name) for name in data.drop_columns)}
+    features = [name for name in columns if name not in others]
+    if not features and data.scale == "none":
+        raise InputError("data.drop_columns", "no column is left as a feature")
+    task, target = stored.select(roles).collect().rechunk()
     kept = _rows_with_targets(task, target, data.missing_targets)
     targets, classes = _coded(target, kept) if classify else (_values(target, kept), None)
-    suitability.check_features(list(columns.values()), target.is_not_null(), data.scale)
 
     kept_tasks = task.gather(kept)
     names = kept_tasks.unique(maintain_order=True)
@@ -117,30 +123,44 @@ def _tasks(frame: pl.DataFrame, data: RegretData, classify: bool) -> TaskTable:
             "data.task_column", f"gives {len(names):,} tasks; the limit is {MAX_TASKS:,}"
         )
     codes = kept_tasks.replace_strict(names, pl.int_range(len(names), eager=True)).to_numpy()
-    order = np.argsort(codes, kind="stable")
-    rows = pl.Series(kept[order], dtype=pl.UInt32)
-    # Column by column, so that the table is never held twice.
-    for name in columns:
-        columns[name] = columns[name].rechunk().gather(rows)
+    # NumPy sorts small integers in linear time.
+    order = np.argsort(codes.astype(np.min_scalar_type(len(names))), kind="stable")
     return TaskTable(
         offsets=np.concatenate([[0], np.cumsum(np.bincount(codes))]),
         names=names.cast(pl.String).to_list(),
         targets=targets[order],
         classes=classes,
-        features=pl.DataFrame(columns) if columns else pl.DataFrame(height=len(rows)),
+        features=_features(stored, features, kept[order], target.is_not_null(), data.scale),
         task_column=task.name,
         target_column=target.name,
         dropped_rows=len(task) - len(kept),
     )
 
 
-def _column(frame: pl.DataFrame, field: str, name: str | None) -> pl.Series:
-    if name is not None and name in frame:
-        return frame[name]
-    listed = ", ".join(frame.columns[:12]) + (", …" if frame.width > 12 else "")
+def _features(
+    stored: pl.LazyFrame, names: list[str], rows: NDArray[np.int64], used: pl.Series, scale: str
+) -> pl.DataFrame:
+    """Checked and reordered a few columns at a time, so that the table is never held twice."""
+    columns: list[pl.Series] = []
+    faults: list[Fault] = []
+    in_place = len(rows) == len(used) and bool((np.diff(rows) > 0).all())
+    indices, step = pl.Series(rows, dtype=pl.UInt32), max(1, BATCH_CELLS // len(used))
+    for start in range(0, len(names), step):
+        batch = stored.select(names[start : start + step]).collect().rechunk()
+        faults += itertools.islice(suitability.faults(batch, used, scale), MAX_FAULTS - len(faults))
+        columns.extend(batch if in_place else batch[indices])
+    if faults:
+        raise InputError(*faults[0], *faults[1:])
+    return pl.DataFrame(columns) if columns else pl.DataFrame(height=len(rows))
+
+
+def _column(columns: list[str], field: str, name: str | None) -> str:
+    if name is not None and name in columns:
+        return name
+    listed = ", ".join(columns[:12]) + (", …" if len(columns) > 12 else "")
     if name is None:
         raise InputError(field, f"is required for a table; its columns are {listed}")
-    folded = {column.casefold(): column for column in frame.columns}
+    folded = {column.casefold(): column for column in columns}
     nearest = difflib.get_close_matches(name.casefold(), folded, n=1)
     advice = f"did you mean {folded[nearest[0]]!r}?" if nearest else f"its columns are {listed}"
     raise InputError(field, f"the data set has no column {name!r}; {advice}")

@@ -94,9 +94,10 @@ def _store_table(
         note for column in frame if column.dtype == pl.String for note in suitability.doubts(column)
     )
     notes += itertools.islice(doubts, MAX_DOUBTS)
-    frame.write_parquet(
+    frame.lazy().sink_parquet(
         destination,
-        compression="lz4",
+        # Numbers barely compress, and trying takes four times as long.
+        compression="uncompressed",
         statistics=False,
         row_group_size=ROW_GROUP,
         metadata={"ftml": kind},
@@ -107,7 +108,7 @@ def _store_table(
 
 
 def _described(column: pl.Series) -> ColumnInfo:
-    first = column[column.is_not_null().arg_max() or 0]
+    first = column[(column.is_not_null().arg_max() or 0) if column.has_nulls() else 0]
     return ColumnInfo(
         name=column.name,
         type=column_type(column.dtype),

@@ -1,0 +1,294 @@
+import csv
+import gzip
+import hashlib
+import io
+import lzma
+import subprocess
+import sys
+from datetime import date, datetime
+
+import openpyxl
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from polars.testing import assert_frame_equal
+
+from ftml.data import delimited, limits
+from ftml.data.datasets import ReadOptions, ingest
+from ftml.data.tables import read_table
+from ftml.errors import InputError
+
+HEADER = ["shop", "day", "amount", "units", "open"]
+ROWS = [
+    ["Köln", date(2024, 1, 15), 1234.5, 12, True],
+    ["Köln", date(2024, 2, 3), -0.1234567890123, 1500, False],
+    ["Oslo", date(2024, 3, 28), None, 3, True],
+    ["Oslo", date(2023, 12, 31), 8.25, 7, False],
+]
+EXPECTED = pl.DataFrame(ROWS, HEADER, orient="row")
+CLEAN = EXPECTED.write_csv()
+LINES = CLEAN.splitlines(keepends=True)
+EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def parquet(frame):
+    frame.write_parquet(buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+SAME_TABLE = {
+    "tabs": CLEAN.replace(",", "\t"),
+    "pipes": CLEAN.replace(",", "|"),
+    "semicolons": CLEAN.replace(",", ";"),
+    "decimal commas": EUROPEAN,
+    "quoted decimal commas": EXPECTED.write_csv(decimal_comma=True),
+    "thousands points": EUROPEAN.replace("1234,5", "1.234,5").replace("1500", "1.500"),
+    "thousands commas": CLEAN.replace("1234.5", '"1,234.5"').replace("1500", '"1,500"'),
+    "byte-order mark": "\ufeff" + CLEAN,
+    "windows": CLEAN.replace("\n", "\r\n"),
+    "old mac": CLEAN.replace("\n", "\r"),
+    "no last line end": CLEAN.rstrip(),
+    "spaces": CLEAN.replace(",", " , "),
+    "spaces before quotes": EXPECTED.write_csv(quote_style="always").replace(",", ", "),
+    "empty rows": "\n" + CLEAN.replace("\n", "\n\n,,,,\n  \n"),
+    "title": "Sales, by shop\n\n" + CLEAN,
+    "padded title": "Sales,,,,\nExported,2024,by me,,\n,,,,\n" + CLEAN,
+    "sep line": "sep=;\n" + EUROPEAN,
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "trailing separators below": LINES[0] + "".join(LINES[1:]).replace("\n", ",\n"),
+    "units": LINES[0] + ",,EUR,pieces,\n" + "".join(LINES[1:]),
+    "totals": CLEAN + "Total,,1242.63,1522,\n",
+    "repeated header": "".join([*LINES[:3], LINES[0], *LINES[3:]]),
+    "NA": CLEAN.replace(",,", ",NA,"),
+    "spreadsheet error": CLEAN.replace(",,", ",#DIV/0!,"),
+    "decomposed accent": CLEAN.replace("ö", "o\u0308", 1),
+    "12.0": CLEAN.replace(",12,", ",12.0,"),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
+    "parquet": parquet(EXPECTED.cast({"units": pl.Int16, "shop": pl.Categorical})),
+    "parquet with NaN": parquet(EXPECTED.with_columns(pl.col("amount").fill_null(float("nan")))),
+    "xlsx": workbook(sales=[HEADER, *ROWS], notes=[["Made by hand"]]),
+    "xlsx with margins": workbook(
+        sales=[[], [None, "Sales"], [], *([None, *row] for row in [HEADER, ROWS[0], [], *ROWS[1:]])]
+    ),
+    "xlsx with text among numbers": workbook(
+        sales=[HEADER, *([cell if cell is not None else "?" for cell in row] for row in ROWS)]
+    ),
+}
+
+
+@pytest.mark.parametrize("form", SAME_TABLE)
+def test_every_form_of_a_table_gives_the_same_cells_and_hash(form, saved, tmp_path):
+    path = saved(SAME_TABLE[form], "upload")
+    assert_frame_equal(read_table(path), EXPECTED, check_exact=True)
+    assert read_table(path, as_text=True).shape == EXPECTED.shape
+    assert ingest([path], tmp_path / "a").hash == ingest([saved(CLEAN)], tmp_path / "b").hash
+
+
+def test_an_upload_is_described_as_read(saved, tmp_path):
+    info = ingest([saved("Sales\n" + EUROPEAN.replace("Oslo", "oslo", 1))], tmp_path / "stored")
+    assert info.hash == hashlib.sha256((tmp_path / "stored").read_bytes()).hexdigest()
+    assert (info.format, info.rows) == ("table", 4)
+    assert [(c.type, c.missing, c.example) for c in info.columns] == [
+        ("text", 0, "Köln"),
+        ("date", 0, "2024-01-15"),
+        ("number", 1, "1234.5"),
+        ("integer", 0, "12"),
+        ("boolean", 0, "True"),
+    ]
+    header, decimals, case = info.notes
+    assert "Row 2" in header
+    assert "decimal" in decimals
+    assert "'Oslo' and 'oslo'" in case
+
+
+def test_parts_and_archives_give_the_whole_table(saved, packed, tmp_path):
+    whole = ingest([saved(CLEAN)], tmp_path / "whole").hash
+    parts = [saved(part.write_csv()) for part in EXPECTED.iter_slices(1)]
+    archive = packed({"sales.data": CLEAN, "sales.names": "x", "__MACOSX/._a.csv": ""}, "a.zip")
+    assert ingest(parts, tmp_path / "parts").hash == whole
+    assert ingest([archive], tmp_path / "archive").hash == whole
+    with pytest.raises(InputError, match=r"differs from table\.csv in the column 'open'"):
+        ingest([saved(CLEAN), saved(EXPECTED.drop("open").write_csv())], tmp_path / "x")
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["$1,200.50", "($3)", "−4", "5-", "１２"], [1200.5, -3, -4, -5, 12]),
+        (["12.3%", "7 %"], [0.123, 0.07]),
+        (["1\u00a0234,5", "2"], [1234.5, 2]),
+        (["1.234", "2.5e3"], [1.234, 2500]),
+        (["$1", "€2"], ["$1", "€2"]),
+        (["007", "7"], ["007", "7"]),
+        (["9007199254740993", "1"], [9007199254740993, 1]),
+        (["1" * 30, "1" * 29 + "2"], ["1" * 30, "1" * 29 + "2"]),
+        (["None", "Some", "NA"], ["None", "Some", None]),
+        (["1,2,3", "4"], ["1,2,3", "4"]),
+        (["01/02/2024", "13/02/2024"], [date(2024, 2, 1), date(2024, 2, 13)]),
+        (["1/2/24", "1/13/24"], [date(2024, 1, 2), date(2024, 1, 13)]),
+        (["3 Jan 2024", "March 5, 2024", "04-Feb-24"], [date(2024, n, n + 2) for n in (1, 3, 2)]),
+        (
+            ["2024-01-01T05:30:00+02:00", "2024-01-01 04:00", "2024-01-02"],
+            [datetime(2024, 1, 1, 3, 30), datetime(2024, 1, 1, 4), datetime(2024, 1, 2)],
+        ),
+        (["2024-02-30", "2024-02-01"], ["2024-02-30", "2024-02-01"]),
+    ],
+)
+def test_spellings(cells, values, saved):
+    text = pl.DataFrame({"name": "a", "x": cells}).write_csv()
+    assert read_table(saved(text))["x"].to_list() == values
+
+
+@pytest.mark.parametrize(
+    ("content", "option", "choice", "value"),
+    [
+        ('a,x\nb,"1,234"\n', "decimal", "point", 1234),
+        ("a\tx\nb\t1,234\n", "decimal", "comma", 1.234),
+        ("a;x\nb;1.234\n", "decimal", "comma", 1234),
+        ("a,x\nb,01/02/2024\n", "date_order", "day-first", date(2024, 2, 1)),
+        ("a,x\nb,01/02/2024\n", "date_order", "month-first", date(2024, 1, 2)),
+        ("a,1.5\nb,2.5\n", "header_row", 0, 1.5),
+        ("a,x\nb,Köln\n".encode("cp1252"), "encoding", "cp1252", "Köln"),
+        ("a\tx\nb\tKöln\n".encode("utf-16"), "encoding", "utf-16", "Köln"),
+        (workbook(one=[["a", "x"], ["b", 1]], two=[["a", "x"], ["b", 2]]), "sheet", "two", 2),
+    ],
+    ids=lambda value: value[:20] if isinstance(value, str) else "",
+)
+def test_an_ambiguous_file_names_the_option_that_settles_it(content, option, choice, value, saved):
+    path = saved(content)
+    with pytest.raises(InputError, match=f"--{option.replace('_', '-')}") as refusal:
+        read_table(path)
+    assert refusal.value.faults[0].field == option
+    assert read_table(path, ReadOptions.parse({option: str(choice)}))[0, 1] == value
+
+
+def test_missing_spellings_and_spaces_are_options(saved):
+    options = ReadOptions(missing="-999", separator="space")
+    frame = read_table(saved("country   x\n  NA  -999\nNO 2\n"), options)
+    assert frame.rows() == [("NA", None), ("NO", 2)]
+
+
+@pytest.mark.parametrize(
+    ("content", "rows"),
+    [
+        ("x\n1.5\n", [(1.5,)]),
+        ("a,b\nx^y,1\n", [("x^y", 1)]),
+        ('a,b\n5" disk,1\n3" disk,2\nnone,3\n', [('5" disk', 1), ('3" disk', 2), ("none", 3)]),
+        ('a,b\n"one\n\ntwo",1\n\nc,2\n', [("one\n\ntwo", 1), ("c", 2)]),
+        ("a,b\nx;y,1\nz;w,2\n", [("x;y", 1), ("z;w", 2)]),
+        (",x\n0,1.5\n1,2.5\n", [(0, 1.5), (1, 2.5)]),
+        ("task,0,1,2\na,5,6,7\n", [("a", 5, 6, 7)]),
+        ("a,b\nNA,NA\nc,1\n", [(None, None), ("c", 1)]),
+        ("a,b\nx,1\ny,2\nTotal,7\n", [("x", 1), ("y", 2), ("Total", 7)]),
+        ("a,b\nx,oops\ny,2\nz,3\n", [("x", "oops"), ("y", "2"), ("z", "3")]),
+    ],
+)
+def test_no_row_is_lost_or_shifted(content, rows, saved):
+    assert read_table(saved(content)).rows() == rows
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "is empty"),
+        ("a,b\n", "no rows"),
+        ("a,a\n1,2\n", "2 columns are named 'a'"),
+        ("a,b,c\n1,2,3\n4,5,6\n7,8\n", "line 4 .* has 2 cells"),
+        ("a,b\n1,2\n3,4\n5,6,7\n", "line 4 .* has 3 cells"),
+        ('a,b\n1,x\n2,"y\n3,z\n4,w\n', "quote .* line 3"),
+        (b"\0" * 100, "not a table"),
+        (gzip.compress(CLEAN.encode())[:-12], "cut short"),
+        (parquet(EXPECTED)[:-20], "not a readable Parquet"),
+        (parquet(pl.DataFrame({"x": [[1]]})), "'x' holds List"),
+        (workbook(a=[HEADER])[:300], "damaged"),
+    ],
+    ids=lambda value: value[:20] if isinstance(value, str) else "",
+)
+def test_a_bad_file_is_refused_with_its_cause(content, cause, saved, tmp_path):
+    with pytest.raises(InputError, match=rf"table\.csv: .*{cause}"):
+        ingest([saved(content)], tmp_path / "stored")
+
+
+@pytest.mark.parametrize(
+    ("last", "values"),
+    [("oops", ["1.50", "oops"]), ("?", [1.5, None]), ('"1,000.5"', [1.5, 1000.5])],
+)
+def test_a_late_cell_decides_the_type_of_its_whole_column(last, values, saved, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 100)
+    column = read_table(saved("a,x\n" + "b,1.50\n" * 60 + f"b,{last}\n"))["x"]
+    assert column.to_list() == [values[0]] * 60 + [values[1]]
+
+
+@given(
+    rows=st.lists(
+        st.tuples(
+            st.text('ab ,;"\t\n|é', max_size=6).map("<{}>".format),
+            st.none() | st.floats(-1e15, 1e15).filter(lambda x: f"{x:.3f}" != str(x)),
+            st.none() | st.integers(-(2**63), 2**63 - 1),
+        ),
+        min_size=1,
+        max_size=12,
+    ),
+    separator=st.sampled_from(",;\t|"),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    block=st.sampled_from([40, 1 << 20]),
+)
+def test_what_the_csv_module_writes_is_read_back(rows, separator, quoting, block, tmp_path_factory):
+    path = tmp_path_factory.mktemp("csv") / "table"
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file, delimiter=separator, quoting=quoting).writerows([("t", "x", "n"), *rows])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(delimited, "BLOCK_CHARACTERS", block)
+        assert read_table(path).rows() == rows
+
+
+@pytest.mark.parametrize("content", [CLEAN, parquet(EXPECTED)], ids=["csv", "parquet"])
+@pytest.mark.parametrize("noun", ["rows", "columns", "cells"])
+def test_limits_on_shape(content, noun, saved, monkeypatch):
+    monkeypatch.setattr(limits, f"MAX_{noun.upper()}", 3)
+    with pytest.raises(InputError, match=f"limit of 3 {noun}"):
+        read_table(saved(content))
+
+
+def test_small_files_cannot_expand_without_limit(saved, packed, monkeypatch):
+    with pytest.raises(InputError, match="characters in a line"):
+        read_table(saved(gzip.compress(b"a" * 2_000_000)))
+    with pytest.raises(InputError, match="limit of 20,000,000 cells"):
+        read_table(saved(workbook(a=[HEADER, *[[]] * 2000, {"XFD": 1}])))
+    monkeypatch.setattr(limits, "FREE_BYTES", 1000)
+    text = "a,b\n" + "\n" * 2_000_000
+    for path in (
+        saved(gzip.compress(text.encode())),
+        *(packed({"a.csv": text}, name) for name in ("a.zip", "a.tar.gz")),
+    ):
+        with pytest.raises(InputError, match="once decompressed"):
+            read_table(path)
+
+
+@pytest.mark.parametrize("name", ["a.zip", "a.tar.gz"])
+def test_an_archive_entry_cannot_point_outside(name, packed):
+    with pytest.raises(InputError, match="outside the archive"):
+        read_table(packed({"../a.csv": CLEAN}, name))
+
+
+def test_a_bad_option_is_named():
+    with pytest.raises(InputError, match="encoding: 'rot13' is not a text encoding"):
+        ReadOptions.parse({"encoding": "rot13", "sheet": None})
+
+
+def test_the_models_import_no_reader():
+    check = "import sys, ftml.data.datasets; sys.exit(bool({'numpy', 'polars'} & set(sys.modules)))"
+    assert subprocess.run([sys.executable, "-c", check]).returncode == 0

@@ -1,0 +1,108 @@
+import math
+
+import numpy as np
+import pytest
+
+from ftml.data.datasets import ingest
+from ftml.data.tasks import load_task_table
+from ftml.errors import InputError
+from ftml.specs.regret import RegretData
+
+ROWS = 60
+BASE = {"task": list("abc") * 20, "y": [0.5, 1.5] * 30, "x": np.sin(np.arange(ROWS))}
+
+
+def with_cell(values, cell, row=7):
+    return [cell if number == row else value for number, value in enumerate(values, 1)]
+
+
+def test_rows_are_grouped_in_order_of_first_appearance(tasks):
+    columns = {"task": [9, 2, 9, 5, 2, 9], "y": list("vuvwuu"), "x": range(6), "spare": range(6)}
+    table = tasks(columns, classify=True, drop_columns=["spare"])
+    assert table.names == ["9", "2", "5"]
+    assert table.offsets.tolist() == [0, 3, 5, 6]
+    assert table.features.to_dict(as_series=False) == {"x": [0, 2, 5, 1, 4, 3]}
+    assert table.classes == ["u", "v", "w"]
+    assert table.targets.tolist() == [1, 1, 0, 0, 0, 2]
+    assert table.splits is table.held_out is None
+
+
+@pytest.mark.parametrize("labels", [[2, 10], [False, True], [0.5, 1.5]])
+def test_classes_are_the_users_own_labels(labels, tasks):
+    table = tasks({"task": ["a", "a"], "y": labels[::-1]}, classify=True)
+    assert (table.classes, table.targets.tolist()) == (labels, [1, 0])
+
+
+def test_rows_without_targets_are_dropped_only_on_request(tasks):
+    columns = {"task": ["a", "b", None, "c"], "y": [1, None, None, 4], "x": [1, None, 3, 4]}
+    with pytest.raises(InputError, match=r"'y' is missing in rows 2, 3; .*missing_targets: drop"):
+        tasks(columns)
+    table = tasks(columns, missing_targets="drop", scale="none")
+    assert (table.names, table.targets.tolist(), table.dropped_rows) == (["a", "c"], [1, 4], 2)
+
+
+@pytest.mark.parametrize(
+    ("columns", "settings", "field", "cause"),
+    [
+        ({}, {"task_column": None}, "task_column", "is required.*task, y, x"),
+        ({}, {"task_column": "Tasks"}, "task_column", "did you mean 'task'"),
+        ({}, {"target_column": "task"}, "target_column", "must differ"),
+        ({}, {"drop_columns": ["nothing"]}, "drop_columns", "no column 'nothing'"),
+        ({"task": with_cell(BASE["task"], None)}, {}, "task_column", "missing in row 7"),
+        ({"y": with_cell(BASE["y"], "high")}, {}, "target_column", "'high' in row 7"),
+        ({"y": with_cell(BASE["y"], math.inf)}, {}, "target_column", "infinite.* row 7"),
+        ({"y": ["a"] * ROWS}, {"classify": True}, "target_column", "one class 'a'"),
+        ({"x": with_cell(BASE["x"], math.inf)}, {}, "drop_columns", "infinite.* row 7"),
+        ({"x": with_cell(BASE["x"], "<0.1")}, {}, "drop_columns", "also '<0.1' in row 7"),
+        ({"x": [f"{n % 25} kg" for n in range(ROWS)]}, {}, "drop_columns", "unit 'kg'"),
+        ({"x": [f"note {n} of many" for n in range(ROWS)]}, {}, "drop_columns", "free text"),
+        ({"x": range(ROWS)}, {}, "drop_columns", "'x' looks like an id"),
+        ({"orderId": [n * 37 % 61 for n in range(ROWS)]}, {}, "drop_columns", "like an id"),
+        ({"x": with_cell(BASE["x"], None)}, {"scale": "none"}, "drop_columns", "missing in row 7"),
+        ({"x": BASE["task"]}, {"scale": "none"}, "drop_columns", "'a' in row 1.*scale: auto"),
+    ],
+)
+def test_refusals_name_the_field_and_the_cause(columns, settings, field, cause, tasks):
+    with pytest.raises(InputError, match=cause) as refusal:
+        tasks(BASE | columns, **settings)
+    assert [fault.field for fault in refusal.value.faults] == [f"data.{field}"]
+
+
+def test_too_many_classes(tasks):
+    with pytest.raises(InputError, match=r"1,001 classes.*loss: squared"):
+        tasks({"task": [0] * 1001, "y": range(1001)}, classify=True)
+
+
+def test_honest_features_raise_no_alarm(tasks):
+    columns = {
+        "price_paid": [n * 37 % 61 * 1000 for n in range(ROWS)],
+        "seconds": np.cumsum(np.arange(ROWS)),
+        "week": [n // 3 for n in range(ROWS)],
+        "rooms": ["1", "2", "3", "4+"] * 15,
+        "county": [f"county {n % 25}" for n in range(ROWS)],
+    }
+    assert tasks(BASE | columns).features.columns == ["x", *columns]
+
+
+def test_a_table_is_loaded_once_for_a_sweep(saved, tmp_path):
+    def load(**settings):
+        data = RegretData(dataset="d", task_column="t", target_column="y", **settings)
+        return load_task_table(tmp_path / "stored", data, classify=False)
+
+    ingest([saved("t,y,x\na,1,2\n")], tmp_path / "stored")
+    assert load(samples_per_task=4) is load(samples_per_task=8, shuffle=False)
+    assert load(drop_columns=["x"]).features.shape == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("file", "task", "target", "count", "shape"),
+    [
+        ("school/school.csv", "school", "score", 139, (15_362, 27)),
+        ("parkinsons/parkinsons_updrs.data", "subject#", "total_UPDRS", 42, (5_875, 20)),
+    ],
+)
+def test_real_tables_load_whole(file, task, target, count, shape, real_data, tmp_path):
+    assert ingest([real_data / file], tmp_path / "stored").notes == []
+    data = RegretData(dataset="d", task_column=task, target_column=target)
+    table = load_task_table(tmp_path / "stored", data, classify=False)
+    assert (len(table.names), table.features.shape) == (count, shape)
