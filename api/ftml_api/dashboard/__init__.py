@@ -1,0 +1,85 @@
+"""The dashboard's files. They hold no data, so they need no token; the page asks the API."""
+
+import functools
+import hashlib
+import io
+import json
+import threading
+from collections.abc import Callable
+from importlib import metadata
+from pathlib import Path
+
+from fastapi import APIRouter, Request, Response
+
+from ftml.figure import convert_apart
+from ftml.service.errors import NotFound
+from ftml_api.dependencies import ServiceDep
+from ftml_api.examples import SPECS
+
+FILES = {path.name: path for path in (Path(__file__).parent / "static").iterdir()}
+MEDIA_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".json": "application/json",
+    ".svg": "image/svg+xml",
+}
+POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+)
+
+router = APIRouter(include_in_schema=False)
+
+_bundling = threading.Lock()
+
+
+@router.api_route("/", methods=["GET", "HEAD"])
+def dashboard(service: ServiceDep, request: Request) -> Response:
+    return static_file(service, request, "index.html")
+
+
+@router.get("/static/{name}")
+def static_file(service: ServiceDep, request: Request, name: str) -> Response:
+    if name == "vega.js":
+        return _answer(request, name, metadata.version("vl-convert-python"), _vega)
+    if name == "setup.json":
+        examples = [{"summary": s["summary"], "text": _yaml(s["value"])} for s in SPECS.values()]
+        setup = {"needs_token": bool(service.settings.token), "examples": examples}
+        content = json.dumps(setup).encode()
+    elif name in FILES:
+        content = FILES[name].read_bytes()
+    else:
+        raise NotFound("file", name[:80])
+    return _answer(request, name, hashlib.sha256(content).hexdigest(), lambda: content)
+
+
+def _answer(request: Request, name: str, version: str, content: Callable[[], bytes]) -> Response:
+    headers = {
+        "ETag": f'"{version}"',
+        "Cache-Control": "no-cache",
+        "Content-Security-Policy": POLICY,
+        "Referrer-Policy": "no-referrer",
+    }
+    if request.headers.get("If-None-Match") == headers["ETag"]:
+        return Response(status_code=304, headers=headers)
+    return Response(content(), headers=headers, media_type=MEDIA_TYPES[Path(name).suffix])
+
+
+def _yaml(spec: object) -> str:
+    from ruamel.yaml import YAML
+
+    writer, text = YAML(), io.StringIO()
+    writer.default_flow_style = None
+    writer.dump(spec, text)
+    return text.getvalue()
+
+
+def _vega() -> bytes:
+    with _bundling:
+        return _bundle()
+
+
+@functools.cache
+def _bundle() -> bytes:
+    return convert_apart("js")

@@ -1,0 +1,104 @@
+"""Results, curves, runs, the table and the spec as files."""
+
+import json
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Response
+from pydantic import Field
+
+from ftml import metrics
+from ftml.errors import InputError
+from ftml.schemas import Curve, Result, Run
+from ftml.service import curves, experiments, results, runs
+from ftml.service.context import Service
+from ftml.service.queries import CurveQuery, Name, RunQuery
+from ftml_api.dependencies import ExperimentId, ServiceDep
+from ftml_api.reports.files import answers, download
+from ftml_api.reports.tables import TableQuery, get_table, layout_of
+
+MAX_EXPORT_ROWS = 10_000_000
+FORMATS = {"table": ("md", "tex"), "spec": ("json",)}
+FILTERS = {
+    "results": ("metric", "method", "baseline"),
+    "curves": ("metric", "method", "max_points"),
+    "runs": ("method",),
+    "table": ("metric", "baseline"),
+    "spec": (),
+}
+
+router = APIRouter()
+
+
+class ExportQuery(TableQuery):
+    content: Literal["results", "curves", "runs", "table", "spec"] = "results"
+    format: Literal["csv", "parquet", "md", "tex", "json"] | None = None
+    """`csv` or `parquet`; for the table, `md` or `tex`; for the spec, `json`."""
+    method: Name | None = None
+    max_points: Annotated[int, Field(ge=1, le=10**9)] | None = None
+
+
+@router.get(
+    "/export", response_class=Response, responses=answers("csv", "parquet", "md", "tex", "json")
+)
+def get_export(
+    service: ServiceDep, experiment_id: ExperimentId, query: Annotated[ExportQuery, Query()]
+) -> Response:
+    """Results, curves or runs as CSV or Parquet, the table as Markdown or LaTeX, or the spec."""
+    from ftml import export  # Polars loads only when it is needed.
+
+    formats = FORMATS.get(query.content, ("csv", "parquet"))
+    format = query.format or formats[0]
+    if format not in formats:
+        raise InputError("format", f"must be {' or '.join(formats)} for the {query.content}")
+    for name in query.model_dump(exclude={"content", "format"}, exclude_none=True):
+        if name not in FILTERS[query.content]:
+            raise InputError(name, f"does not apply to the {query.content}")
+    if query.content == "spec":
+        spec = experiments.get(service, experiment_id).spec
+        body = f"{json.dumps(spec, indent=2, ensure_ascii=False)}\n".encode()
+    elif query.content == "table":
+        table = get_table(service, experiment_id, query)
+        body = (export.markdown(table) if format == "md" else export.latex(table)).encode()
+    else:
+        if query.content == "curves":
+            frame = export.curves_frame(_curves(service, experiment_id, query))
+        elif query.content == "runs":
+            frame = export.runs_frame(_runs(service, experiment_id, query))
+        else:
+            frame = export.results_frame(_results(service, experiment_id, query))
+        body = export.csv(frame) if format == "csv" else export.parquet(frame)
+    return download(service, experiment_id, query.content, format, body)
+
+
+def _results(service: Service, experiment_id: str, query: ExportQuery) -> list[Result]:
+    if query.baseline is None:
+        found = results.results(service, experiment_id, None, query.method)
+    else:
+        found = results.compare(service, experiment_id, query.baseline, None, query.method)
+    if query.metric is None:
+        return found.items
+    metrics.choose({item.metric for item in found.items}, query.metric)
+    return [item for item in found.items if item.metric == query.metric]
+
+
+def _curves(service: Service, experiment_id: str, query: ExportQuery) -> Iterator[Curve]:
+    metrics.choose(curves.curve_metrics(service, experiment_id), query.metric)
+    wanted = CurveQuery(metric=query.metric, method=query.method, max_points=query.max_points)
+    rows = 0
+    for curve in curves.mean_curves(service, experiment_id, wanted):
+        if (rows := rows + len(curve.x)) > MAX_EXPORT_ROWS:
+            advice = "thin the curves, or choose a metric or a method"
+            raise InputError("max_points", f"the limit is {MAX_EXPORT_ROWS:,} rows: {advice}")
+        yield curve
+
+
+def _runs(service: Service, experiment_id: str, query: ExportQuery) -> Iterator[Run]:
+    layout_of(service, experiment_id).require_method("method", query.method)
+    wanted = RunQuery(experiment=experiment_id, method=query.method, limit=10_000)
+    while True:
+        page = runs.page(service, wanted)
+        yield from page.items
+        if page.next_cursor is None:
+            return
+        wanted.cursor = page.next_cursor

@@ -1,0 +1,33 @@
+"""Answers that are files."""
+
+import re
+
+from fastapi import Response
+
+from ftml.service import experiments
+from ftml.service.context import Service
+
+MEDIA_TYPES = {
+    "csv": "text/csv",
+    "parquet": "application/vnd.apache.parquet",
+    "md": "text/markdown",
+    "tex": "text/x-tex",
+    "json": "application/json",
+    "png": "image/png",
+    "svg": "image/svg+xml",
+    "pdf": "application/pdf",
+}
+
+
+def answers(*formats: str) -> dict[int | str, dict[str, object]]:
+    return {200: {"content": {MEDIA_TYPES[format]: {} for format in formats}}}
+
+
+def download(service: Service, experiment_id: str, what: str, format: str, body: bytes) -> Response:
+    name = experiments.get(service, experiment_id).name or ""
+    stem = "-".join([*re.findall(r"[A-Za-z0-9]+", name[:60]), experiment_id, what])
+    headers = {
+        "Content-Disposition": f'attachment; filename="{stem}.{format}"',
+        "Content-Security-Policy": "sandbox; default-src 'none'",
+    }
+    return Response(body, media_type=MEDIA_TYPES[format], headers=headers)

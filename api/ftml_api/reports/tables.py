@@ -1,0 +1,70 @@
+"""The ranked table, and what there is to show."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from pydantic import BaseModel, ConfigDict
+
+from ftml import metrics
+from ftml.ranking import Table, tabulate
+from ftml.schemas import Resource
+from ftml.service import curves, experiments, results
+from ftml.service.context import Service
+from ftml.service.queries import Name
+from ftml_api.dependencies import ExperimentId, ServiceDep
+
+router = APIRouter()
+
+
+class ReportQuery(BaseModel):
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+
+    metric: Name | None = None
+
+
+class TableQuery(ReportQuery):
+    baseline: Name | None = None
+    """Add the paired differences from the method with this label."""
+
+
+class Contents(Resource):
+    """What an experiment has to show so far."""
+
+    points: list[str]
+    """The sweep's points in order, as text."""
+    curves: list[str]
+    """The metrics that have curves, the main one first."""
+    bounded: list[str]
+    """Those of them that have a bound."""
+    finals: list[str]
+    """The metrics that have final values, the main one first."""
+
+
+@router.get("/contents")
+def get_contents(service: ServiceDep, experiment_id: ExperimentId) -> Contents:
+    """The sweep points and metrics that the table and the figures can show."""
+    drawn = curves.curve_metrics(service, experiment_id)
+    return Contents(
+        points=list(map(metrics.point_text, layout_of(service, experiment_id).points)),
+        curves=metrics.ordered(drawn),
+        bounded=metrics.bounded(drawn),
+        finals=metrics.ordered({i.metric for i in results.results(service, experiment_id).items}),
+    )
+
+
+@router.get("/table")
+def get_table(
+    service: ServiceDep, experiment_id: ExperimentId, query: Annotated[TableQuery, Query()]
+) -> Table:
+    """Final results as a ranked table of text. A method with a failed seed has no rank."""
+    found = results.results(service, experiment_id)
+    if query.baseline is None:
+        return tabulate(found, query.metric)
+    metric = metrics.choose({item.metric for item in found.items}, query.metric)
+    differences = results.compare(service, experiment_id, query.baseline, metric)
+    return tabulate(found, metric, query.baseline, differences.items)
+
+
+def layout_of(service: Service, experiment_id: str) -> experiments.Layout:
+    with service.database.read() as connection:
+        return experiments.layout(connection, experiment_id)

@@ -1,0 +1,8 @@
+"""The charts, each defined once as Vega-Lite for both the page and the file."""
+
+from ftml.charts.finals import final
+from ftml.charts.lines import bounds, curves
+from ftml.charts.style import Style
+from ftml.figure import Figure
+
+__all__ = ["Figure", "Style", "bounds", "curves", "final"]

@@ -1,0 +1,111 @@
+"""Final results: against a swept setting, as in the paper's figure, or method by method."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from ftml import metrics
+from ftml.charts.style import Json, Key, Style, assemble, columns, marks, number
+from ftml.errors import InputError
+from ftml.figure import Figure, NothingToDraw
+from ftml.ranking import ranked
+from ftml.schemas import Result, Results
+
+MAX_TICKS = 12
+ROW_HEIGHT = 26
+
+
+def final(
+    results: Results,
+    metric: str | None = None,
+    style: Style | None = None,
+    against: str | None = None,
+) -> Figure:
+    """`against` is the swept path along x, by default the first. The other paths make panels."""
+    style = style or Style()
+    metric = metrics.choose({item.metric for item in results.items}, metric)
+    items = [item for item in results.items if item.metric == metric]
+    if not items:
+        raise NothingToDraw("no results")
+    paths = list(items[0].point)
+    if against is not None and against not in paths:
+        raise InputError("against", f"{against!r} is not swept; the sweep has {paths or 'nothing'}")
+    key = Key(items, style, results.tallies)
+    if len({metrics.point_key(tally.point) for tally in results.tallies}) == 1:
+        panels = {metrics.point_text(items[0].point, "\n"): _dots(results, items, key, style)}
+    else:
+        panels = _sweeps(results, items, key, style, against or paths[0])
+    description = f"Final {metrics.title(metric).lower()} by method. {'. '.join(key.lines)}."
+    return assemble(panels, style, description)
+
+
+def _sweeps(
+    results: Results, items: Sequence[Result], key: Key, style: Style, against: str
+) -> dict[str, Json]:
+    settings = [tally.point[against] for tally in results.tallies]
+    numeric = all(type(value) in (int, float) for value in settings)
+    x = _setting_axis(against, settings, numeric)
+    groups = defaultdict(list)
+    for item in items:
+        value, others = item.point[against], {p: v for p, v in item.point.items() if p != against}
+        row = _row(item, key, value if numeric else metrics.setting_text(value))
+        groups[metrics.point_text(others, "\n")].append(row)
+    colour, shape = key.encoding(style.size(len(groups))[0] * columns(len(groups)))
+    y = number("mean", metrics.title(items[0].metric), zero=False)
+    position = {"x": x, "y": y}
+    if not numeric:
+        position["xOffset"] = {"field": "series", "scale": {"domain": list(key.labels.values())}}
+    line = position | {"color": colour}
+    span = line | {"y": y | {"field": "ci_low"}, "y2": {"field": "ci_high"}}
+    layers = [{"mark": {"type": "rule", "strokeWidth": 1.5}, "encoding": span}]
+    if numeric:
+        layers = [
+            {"mark": {"type": "area", "opacity": 0.16}, "encoding": span},
+            {"mark": {"type": "line", "strokeWidth": 1.5}, "encoding": line},
+            *layers,
+        ]
+    layers += marks(position, colour, shape)
+    return {title: {"data": {"values": rows}, "layer": layers} for title, rows in groups.items()}
+
+
+def _setting_axis(path: str, settings: Sequence[Any], numeric: bool) -> Json:
+    """Logarithmic for settings that grow by factors, with a tick at each where they are few."""
+    title = metrics.setting_title(path)
+    if not numeric:
+        scale = {"domain": list(dict.fromkeys(map(metrics.setting_text, settings)))}
+        axis = {"labelAngle": 0 if len(scale["domain"]) <= 6 else -40}
+        return {"field": "x", "type": "nominal", "title": title, "scale": scale, "axis": axis}
+    values = sorted(set(settings))
+    low, middle, high = values[0], values[(len(values) - 1) // 2], values[-1]
+    geometric = low > 0 and high >= 4 * low and middle < low + 0.35 * (high - low)
+    x = number("x", title, type="log" if geometric else "linear", domain=[low, high], padding=12)
+    x["scale"] |= {"nice": False} | ({} if geometric else {"zero": False})
+    ticks = {"values": values, "format": ",~g"} if len(values) <= MAX_TICKS else {"tickCount": 6}
+    return x | {"axis": {"grid": False, "labelOverlap": "greedy", "labelFlush": False} | ticks}
+
+
+def _dots(results: Results, items: Sequence[Result], key: Key, style: Style) -> Json:
+    """A row for each method, in the order of the ranked table."""
+    order = ranked(results.tallies, {item.method: item for item in items})
+    rows = [key.labels[tally.method] for _, tally in order if tally.method in key.labels]
+    colour, shape = (channel | {"legend": None} for channel in key.encoding(style.size(1)[0]))
+    x = number("mean", "", zero=False, padding=12)
+    x["title"] = [metrics.title(items[0].metric), *key.lines]
+    x["axis"] = {"tickCount": 6, "titleLineHeight": 16}
+    y: Json = {"field": "series", "type": "nominal", "title": None, "scale": {"domain": rows}}
+    y["axis"] = {"grid": True, "ticks": False, "domain": False, "labelLimit": 0, "labelPadding": 8}
+    span = {"x": x | {"field": "ci_low"}, "x2": {"field": "ci_high"}, "y": y, "color": colour}
+    return {
+        "height": style.height or ROW_HEIGHT * len(rows),
+        "data": {"values": [_row(item, key, "the end") for item in items]},
+        "layer": [
+            {"mark": {"type": "rule", "strokeWidth": 2}, "encoding": span},
+            *marks({"x": x, "y": y}, colour, shape, size=70),
+        ],
+    }
+
+
+def _row(item: Result, key: Key, x: Any) -> Json:
+    return {"series": key.labels[item.method], "x": x} | item.model_dump(
+        exclude={"point", "metric"}
+    )

@@ -1,0 +1,217 @@
+"""The commands that start, follow, stop and remove experiments."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ftml.cli.connection import connect, find, is_remote, list_experiments
+from ftml.cli.reports import FigurePath, json_option, optional_experiment, show_results
+from ftml.cli.terminal import duration, plain, print_table, progress_bar
+
+if TYPE_CHECKING:
+    from ftml.client import Client
+    from ftml.schemas import Experiment, State
+
+INTERRUPTED = 130
+STATES = ("queued", "running", "succeeded", "failed", "cancelled")
+
+_detach_option = click.option(
+    "--detach", is_flag=True, help="Print the experiment's id, and leave the work to the server."
+)
+_workers_option = click.option(
+    "--workers",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Local workers, without FTML_URL.  [default: one per GPU, else per core]",
+)
+
+
+@click.command()
+@click.argument("spec", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@json_option
+@click.option("--plot", type=FigurePath(), help="Also save the main figure: .png, .svg or .pdf.")
+@_detach_option
+@_workers_option
+def run(spec: Path, as_json: bool, plot: Path | None, detach: bool, workers: int | None) -> None:
+    """Run the experiment in SPEC, and print its results.
+
+    SPEC is a YAML or JSON file. The exit status is 1 unless every run succeeds.
+    """
+    from ftml.specs.files import read_spec
+
+    if detach and plot:
+        raise click.UsageError("--plot needs the results, which --detach does not wait for.")
+    document = read_spec(spec)
+    with connect(0 if detach else workers) as client:
+        experiment = client.submit(document)
+        if detach:
+            _leave(experiment, as_json)
+        else:
+            _see_through(client, experiment, as_json, plot)
+
+
+@click.command("list")
+@click.option("--state", type=click.Choice(STATES))
+@click.option("--name", metavar="TEXT", help="Only those with this in their name.")
+@click.option("--limit", type=click.IntRange(1, 10_000), default=20, show_default=True)
+@json_option
+def list_(state: "State | None", name: str | None, limit: int, as_json: bool) -> None:
+    """List experiments, newest first."""
+    found = list_experiments(limit, state, name or None)
+    if as_json:
+        click.echo(f"[{','.join(experiment.model_dump_json() for experiment in found)}]")
+    elif not found:
+        click.echo("No experiments." + ("" if state or name else " Start one with `ftml run`."))
+    else:
+        rows = [(e.id, e.name or "", e.kind, _state(e), _runs(e), _created(e)) for e in found]
+        print_table(["Id", "Name", "Kind", "State", "Runs", "Created"], rows)
+
+
+@click.command()
+@optional_experiment
+@click.option("--wait", is_flag=True, help="Follow it to its end, and print its results.")
+@json_option
+def status(experiment: str | None, wait: bool, as_json: bool) -> None:
+    """Show the state and progress of an experiment.
+
+    EXPERIMENT is an id, the start of one, or a name. Default: the newest.
+    """
+    if wait:
+        found = find(experiment)
+        with connect(0 if found.finished_at else None) as client:
+            _see_through(client, found, as_json)
+        return
+    newest = [find(experiment)] if experiment is not None or as_json else list_experiments(1)
+    if not newest:
+        click.echo("No experiments. Start one with `ftml run`.")
+    else:
+        click.echo(newest[0].model_dump_json() if as_json else _describe(newest[0]))
+
+
+@click.command()
+@click.argument("experiment")
+def cancel(experiment: str) -> None:
+    """Stop an experiment, keeping what has finished."""
+    found = find(experiment, unique=True)
+    with connect() as client:
+        click.echo(_describe(client.cancel(found.id)))
+
+
+@click.command()
+@click.argument("experiment")
+@json_option
+@_detach_option
+@_workers_option
+def retry(experiment: str, as_json: bool, detach: bool, workers: int | None) -> None:
+    """Go on with the runs that failed or were cancelled."""
+    found = find(experiment, unique=True)
+    with connect(0 if detach or found.state == "succeeded" else workers) as client:
+        resumed = client.retry(found.id)
+        if detach:
+            _leave(resumed, as_json)
+        else:
+            _see_through(client, resumed, as_json)
+
+
+@click.command()
+@click.argument("experiment")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+def delete(experiment: str, yes: bool) -> None:
+    """Remove an experiment with its results and models."""
+    found = find(experiment, unique=True)
+    if not yes:
+        click.confirm(f"Delete {_title(found)} and its results?", abort=True, err=True)
+    with connect() as client:
+        client.delete(found.id)
+    click.echo(f"Deleted {_title(found)}.")
+
+
+def _leave(experiment: "Experiment", as_json: bool) -> None:
+    click.echo(experiment.model_dump_json() if as_json else experiment.id)
+    if not is_remote():
+        click.echo("It runs under `ftml serve` or `ftml status --wait`.", err=True)
+
+
+def _see_through(
+    client: "Client", experiment: "Experiment", as_json: bool, plot: Path | None = None
+) -> None:
+    try:
+        click.echo(f"Experiment {_title(experiment)}", err=True)
+        experiment = _follow(client, experiment)
+    except KeyboardInterrupt:
+        _interrupt(client, experiment.id)
+        raise click.exceptions.Exit(INTERRUPTED) from None
+    took = f" in {duration(seconds)}" if (seconds := _seconds(experiment)) else ""
+    click.echo(f"{experiment.state.capitalize()}{took}: {_runs(experiment)}\n", err=True)
+    show_results(client, experiment.id, as_json)
+    if plot and experiment.progress.succeeded:
+        client.figure(experiment.id).save(plot)
+        click.echo(f"Wrote {plot}", err=True)
+    if experiment.state != "succeeded":
+        raise click.exceptions.Exit(1)
+
+
+def _follow(client: "Client", experiment: "Experiment") -> "Experiment":
+    with progress_bar(experiment.name or experiment.kind) as update:
+        for latest in client.watch(experiment.id):
+            progress = latest.progress
+            update(progress.fraction, progress.seconds_left, latest.waiting or _runs(latest))
+    return latest
+
+
+def _interrupt(client: "Client", id: str) -> None:
+    """A server's work goes on. Local work is cancelled, or the next command would take it up."""
+    from ftml.client import ApiError
+
+    if is_remote():
+        advice = f"Follow it with `ftml status {id} --wait`, or stop it with `ftml cancel {id}`."
+        click.echo(f"\nThe experiment goes on. {advice}", err=True)
+        return
+    try:
+        client.cancel(id)
+    except ApiError as error:
+        click.echo(f"\n{error}", err=True)
+    else:
+        click.echo(f"\nCancelled. What finished is kept, and `ftml retry {id}` goes on.", err=True)
+
+
+def _describe(experiment: "Experiment") -> str:
+    left, seconds = experiment.progress.seconds_left, _seconds(experiment)
+    facts: dict[str, Any] = {
+        "Experiment": _title(experiment),
+        "State": _state(experiment),
+        "Runs": _runs(experiment),
+        "Created": _created(experiment),
+        "Time left": left and duration(left),
+        "Took": seconds and duration(seconds),
+        "Waiting": experiment.waiting,
+        "Error": experiment.error,
+    }
+    return "\n".join(f"{label:<12}{plain(text)}" for label, text in facts.items() if text)
+
+
+def _title(experiment: "Experiment") -> str:
+    return f"{experiment.id} ({plain(experiment.name)})" if experiment.name else experiment.id
+
+
+def _state(experiment: "Experiment") -> str:
+    share = f" {int(100 * experiment.progress.fraction)}%" if experiment.state == "running" else ""
+    return experiment.state + share
+
+
+def _runs(experiment: "Experiment") -> str:
+    progress = experiment.progress
+    others = {"failed": progress.failed, "cancelled": progress.cancelled}
+    counts = [f"{count:,} {state}" for state, count in others.items() if count]
+    return ", ".join([f"{progress.succeeded:,} of {progress.total:,} runs done", *counts])
+
+
+def _created(experiment: "Experiment") -> str:
+    return f"{experiment.created_at.astimezone():%Y-%m-%d %H:%M}"
+
+
+def _seconds(experiment: "Experiment") -> float | None:
+    if experiment.started_at is None or experiment.finished_at is None:
+        return None
+    return (experiment.finished_at - experiment.started_at).total_seconds()

@@ -1,0 +1,155 @@
+"""Results as data frames, CSV, Parquet, Markdown and LaTeX. A user's text stays text in each."""
+
+import io
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+import polars as pl
+
+from ftml.metrics import setting_text
+from ftml.ranking import BLANK, Table
+from ftml.schemas import Curve, Result, Run
+
+_COUNTS = {"metric": pl.String(), "n": pl.Int64(), "failed": pl.Int64()}
+_ESTIMATES = dict.fromkeys(("mean", "ci_low", "ci_high"), pl.Float64())
+
+_MARKDOWN = re.compile(r"[\\`*\[\]<>&|~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.")
+_LATEX = str.maketrans(
+    {character: f"\\{character}" for character in "#$%&_{}"}
+    # At the start of a row, [ and * would be read as arguments of the \\ before it.
+    | {character: f"{{{character}}}" for character in "[]*"}
+    | {
+        "\\": r"\textbackslash{}",
+        "^": r"\textasciicircum{}",
+        "~": r"\textasciitilde{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        '"': r"\texttt{\char34}",
+        "`": r"\textasciigrave{}",
+        "-": "-{}",
+        "±": r"$\pm$",
+        BLANK: "--",
+    }
+)
+
+
+def results_frame(results: Iterable[Result]) -> pl.DataFrame:
+    """A row for each method, point and metric, with a column for each swept setting."""
+    return _frame(list(results), _COUNTS | _ESTIMATES)
+
+
+def curves_frame(curves: Iterable[Curve]) -> pl.DataFrame:
+    """A row for each x of each curve."""
+    series = {"x": pl.Int64()} | _ESTIMATES
+    lists = {name: pl.List(kind) for name, kind in series.items()}
+    return _frame(list(curves), _COUNTS | {"partial": pl.Boolean()} | lists).explode(*series)
+
+
+def runs_frame(runs: Iterable[Run]) -> pl.DataFrame:
+    """A row for each run, with a column for each final metric."""
+    items = list(runs)
+    fields = {"seed": pl.Int64(), "id": pl.Int64(), "state": pl.String(), "error": pl.String()}
+    frame = _frame(items, fields)
+    return frame.hstack(
+        [
+            pl.Series(
+                f"metrics.{name}" if name in frame.columns else name,
+                [run.metrics.get(name) for run in items],
+                pl.Float64,
+            )
+            for name in sorted({name for run in items for name in run.metrics})
+        ]
+    )
+
+
+def _frame(
+    items: Sequence[Result | Curve | Run], fields: Mapping[str, pl.DataType]
+) -> pl.DataFrame:
+    paths = items[0].point if items else {}
+    return pl.DataFrame(
+        [
+            pl.Series("method", [item.method for item in items], pl.String),
+            *(_settings(path, [item.point[path] for item in items]) for path in paths),
+            *(pl.Series(name, [getattr(i, name) for i in items], t) for name, t in fields.items()),
+        ]
+    )
+
+
+def _settings(path: str, values: list[Any]) -> pl.Series:
+    """Numbers and booleans keep their type. A column of anything else is text."""
+    kinds = {type(value) for value in values} - {type(None)}
+    if kinds == {int, float}:
+        return pl.Series(path, values, pl.Float64)
+    if kinds in ({int}, {float}, {bool}):
+        return pl.Series(path, values)
+    return pl.Series(path, [None if v is None else setting_text(v) for v in values], pl.String)
+
+
+def csv(frame: pl.DataFrame) -> bytes:
+    """A text cell that a spreadsheet would run as a formula gets a leading apostrophe."""
+    file = io.BytesIO()
+    frame.with_columns(pl.col(pl.String).str.replace(r"^(\s*[=+\-@])", "'$1")).write_csv(
+        file, quote_style="non_numeric"
+    )
+    return file.getvalue()
+
+
+def parquet(frame: pl.DataFrame) -> bytes:
+    file = io.BytesIO()
+    frame.write_parquet(file)
+    return file.getvalue()
+
+
+def markdown(table: Table) -> str:
+    def escape(text: str) -> str:
+        return _MARKDOWN.sub(r"\\\g<0>", " ".join(text.split()))
+
+    def line(cells: Iterable[str], mark: str = "") -> str:
+        return f"| {' | '.join(f'{mark}{cell}{mark}' for cell in cells)} |"
+
+    lines = [
+        line(map(escape, table.headers)),
+        line("---:" if column in table.numeric else "---" for column in range(len(table.headers))),
+        *(line(map(escape, row.cells), "**" if row.best else "") for row in table.rows),
+        "",
+        escape(table.caption),
+    ]
+    remarks = [f"- Failed: {escape(text)}" for text in table.failures]
+    remarks += [f"- Note: {escape(text)}" for text in table.notes]
+    return "\n".join([*lines, *([""] if remarks else []), *remarks, ""])
+
+
+def latex(table: Table) -> str:
+    r"""A `table` float, which needs `\usepackage{booktabs}`."""
+
+    def escape(text: str) -> str:
+        return re.sub(r"-\{\}(?!-)", "-", " ".join(text.split()).translate(_LATEX))
+
+    def line(cells: Sequence[str], bold: bool = False) -> str:
+        texts = [escape(cell) for cell in cells]
+        for column in set(table.numeric) if cells is not table.headers else ():
+            texts[column] = re.sub(r"^-(?=\d)", "$-$", texts[column])
+        return " & ".join(rf"\textbf{{{text}}}" if bold else text for text in texts) + r" \\"
+
+    columns = "".join("r" if i in table.numeric else "l" for i in range(len(table.headers)))
+    body = [line(row.cells, row.best) for row in table.rows[:1]]
+    for before, row in pairwise(table.rows):
+        body += [r"\midrule"] * (row.point != before.point) + [line(row.cells, row.best)]
+    lines = [
+        r"% Needs \usepackage{booktabs}",
+        r"\begin{table}",
+        r"\centering",
+        rf"\caption{{{escape(table.caption)}}}",
+        rf"\begin{{tabular}}{{{columns}}}",
+        r"\toprule",
+        line(table.headers),
+        r"\midrule",
+        *body,
+        r"\bottomrule",
+        r"\end{tabular}",
+        r"\end{table}",
+    ]
+    return "\n".join([*lines, ""])

@@ -1,0 +1,75 @@
+"""A chart as a Vega-Lite spec, and the files that it can be saved as."""
+
+import json
+import subprocess
+import sys
+import threading
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal, cast, get_args
+
+from ftml.errors import InputError
+
+Format = Literal["png", "svg", "pdf"]
+
+PIXELS_PER_INCH = 300
+
+_one_child = threading.Lock()
+
+
+class NothingToDraw(InputError):
+    def __init__(self, what: str = "nothing") -> None:
+        super().__init__("", f"the experiment has {what} to draw")
+
+
+def format_of(path: Path) -> Format:
+    formats: tuple[Format, ...] = get_args(Format)
+    for format in formats:
+        if path.suffix.lower() == f".{format}":
+            return format
+    raise InputError(str(path), "a figure's name must end in .png, .svg or .pdf")
+
+
+@dataclass(frozen=True)
+class Figure:
+    spec: dict[str, Any] = field(repr=False)
+    """With its data inside. Change it freely, or hand it to `altair.Chart.from_dict`."""
+
+    def render(self, format: Format) -> bytes:
+        import vl_convert
+
+        if format == "png":
+            return vl_convert.vegalite_to_png(self.spec, ppi=PIXELS_PER_INCH, allowed_base_urls=[])
+        if format == "pdf":
+            return vl_convert.vegalite_to_pdf(self.spec, allowed_base_urls=[])
+        return vl_convert.vegalite_to_svg(self.spec, allowed_base_urls=[]).encode()
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write PNG, SVG or PDF, as the name's suffix says."""
+        Path(path).write_bytes(self.render(format_of(Path(path))))
+
+    def _repr_svg_(self) -> str:
+        return self.render("svg").decode()
+
+
+def convert_apart(format: Format | Literal["js"], spec: bytes = b"") -> bytes:
+    """Render a spec in a child process; `js` gives the Vega library, for a page to draw with.
+
+    This is for servers: vl-convert holds the interpreter's lock as it works, and keeps 150 MB.
+    """
+    command = [sys.executable, "-P", "-m", __name__, format]
+    with _one_child:
+        return subprocess.run(command, input=spec, stdout=subprocess.PIPE, check=True).stdout
+
+
+def _convert(format: str) -> bytes:
+    import vl_convert
+
+    if format == "js":
+        return vl_convert.javascript_bundle(None).encode()  # type: ignore[arg-type]
+    return Figure(json.load(sys.stdin.buffer)).render(cast(Format, format))
+
+
+if __name__ == "__main__":
+    sys.stdout.buffer.write(_convert(sys.argv[1]))
