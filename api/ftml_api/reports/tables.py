@@ -27,16 +27,21 @@ class TableQuery(ReportQuery):
     """Add the paired differences from the method with this label."""
 
 
+class Metric(Resource):
+    name: str
+    title: str
+
+
 class Contents(Resource):
     """What an experiment has to show so far."""
 
     points: list[str]
     """The sweep's points in order, as text."""
-    curves: list[str]
+    curves: list[Metric]
     """The metrics that have curves, the main one first."""
-    bounded: list[str]
+    bounded: list[Metric]
     """Those of them that have a bound."""
-    finals: list[str]
+    finals: list[Metric]
     """The metrics that have final values, the main one first."""
 
 
@@ -44,11 +49,16 @@ class Contents(Resource):
 def get_contents(service: ServiceDep, experiment_id: ExperimentId) -> Contents:
     """The sweep points and metrics that the table and the figures can show."""
     drawn = curves.curve_metrics(service, experiment_id)
+    finals = {item.metric for item in results.results(service, experiment_id).items}
+
+    def titled(names: list[str]) -> list[Metric]:
+        return [Metric(name=name, title=metrics.title(name)) for name in names]
+
     return Contents(
         points=list(map(metrics.point_text, layout_of(service, experiment_id).points)),
-        curves=metrics.ordered(drawn),
-        bounded=metrics.bounded(drawn),
-        finals=metrics.ordered({i.metric for i in results.results(service, experiment_id).items}),
+        curves=titled(metrics.ordered(drawn)),
+        bounded=titled(metrics.bounded(drawn)),
+        finals=titled(metrics.ordered(finals)),
     )
 
 

@@ -1,0 +1,104 @@
+// Requests to the API. The token travels only in the Authorization header.
+
+export class Refusal extends Error {
+  /** `status` is 0 where no answer came. */
+  constructor(status, problem) {
+    super(problem?.detail ?? (status ? `The server answered ${status}.` : "The server cannot be reached."));
+    this.status = status;
+    this.faults = problem?.errors?.length ? problem.errors : [{ field: "", cause: this.message }];
+  }
+}
+
+const unreachable = (error) => Promise.reject(error.name === "AbortError" ? error : new Refusal(0));
+
+export const setup = fetch("static/setup.json").then((response) => response.json(), unreachable);
+
+let asking = null;
+
+function askForToken(message) {
+  const dialog = document.getElementById("token");
+  const input = dialog.querySelector("input");
+  return (asking ??= new Promise((resolve) => {
+    dialog.querySelector(".error").textContent = message;
+    dialog.onclose = () => {
+      if (!input.value || !input.validity.valid) return dialog.showModal();
+      sessionStorage.setItem("token", input.value.trim());
+      input.value = "";
+      asking = null;
+      resolve();
+    };
+    dialog.showModal();
+  }));
+}
+
+/** Call `send(headers)` with the token, asking for it until the server accepts it. */
+async function authorised(send) {
+  if ((await setup).needs_token && !sessionStorage.getItem("token")) await askForToken("");
+  for (;;) {
+    const token = sessionStorage.getItem("token");
+    const response = await send(token ? { Authorization: `Bearer ${token}` } : {}).catch(unreachable);
+    if (response.ok) return response;
+    if (response.status !== 401) throw new Refusal(response.status, await response.json().catch(() => null));
+    if (token === sessionStorage.getItem("token")) await askForToken(token ? "That is not the token." : "");
+  }
+}
+
+export function request(path, { query = {}, headers, ...options } = {}) {
+  const search = new URLSearchParams(Object.entries(query).filter(([, value]) => value != null && value !== ""));
+  return authorised((token) => fetch(`v1/${path}?${search}`, { ...options, headers: { ...headers, ...token } }));
+}
+
+/** The answer's JSON, or null where it has none. */
+export async function get(path, query, signal) {
+  const response = await request(path, { query, signal });
+  return response.status === 204 ? null : response.json().catch(unreachable);
+}
+
+/** The first `most` items of a list, and whether more follow. */
+export async function list(path, query, signal, most = Infinity) {
+  const items = [];
+  let cursor;
+  do {
+    const page = await get(path, { ...query, cursor, limit: Math.min(most - items.length, 1000) }, signal);
+    items.push(...page.items);
+    cursor = page.next_cursor;
+  } while (cursor && items.length < most);
+  return { items, more: Boolean(cursor) };
+}
+
+/** The data of each server-sent event. EventSource is of no use, as it cannot send a header. */
+export async function* events(path, signal) {
+  const response = await request(path, { signal });
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  for (let rest = ""; ; ) {
+    const { value, done } = await reader.read().catch(unreachable);
+    if (done) return;
+    const lines = (rest + value).split("\n");
+    rest = lines.pop();
+    for (const line of lines) if (line.startsWith("data:")) yield JSON.parse(line.slice(5));
+  }
+}
+
+export async function download(path, query) {
+  const response = await request(path, { query });
+  const link = document.createElement("a");
+  link.download = response.headers.get("Content-Disposition").match(/filename="(.+)"/)[1];
+  link.href = URL.createObjectURL(new Blob([await response.blob().catch(unreachable)]));
+  link.click();
+  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+}
+
+/** Post a form and report the share sent, which `fetch` cannot do. */
+export async function upload(path, form, onProgress) {
+  const send = (headers) =>
+    new Promise((resolve, reject) => {
+      const transfer = new XMLHttpRequest();
+      transfer.open("POST", `v1/${path}`);
+      for (const header of Object.entries(headers)) transfer.setRequestHeader(...header);
+      transfer.upload.onprogress = (event) => onProgress(event.loaded / event.total);
+      transfer.onload = () => resolve(new Response(transfer.response, { status: transfer.status }));
+      transfer.onerror = () => reject(new Error());
+      transfer.send(form);
+    });
+  return (await authorised(send)).json();
+}
