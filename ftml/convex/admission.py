@@ -10,6 +10,7 @@ from ftml.data.encoding import Encoding
 from ftml.data.tasks import TaskTable, load_task_table
 from ftml.errors import InputError
 from ftml.progress import Cost
+from ftml.specs import adaptive
 from ftml.specs.regret import MAX_FEATURES, RegretSpec
 
 MAX_NUMBERS = 2**29
@@ -18,7 +19,13 @@ MAX_LEADER_ROWS = 20_000
 MAX_NEWTON_UNKNOWNS = 4096
 
 # For one row of one seed at 200 parameters, and for one sequential step of a whole cohort.
-SECONDS_PER_ROW = {"fli_last": 3e-7, "fli_average": 3e-7}
+SECONDS_PER_ROW = {
+    "fli_last": 3e-7,
+    "fli_average": 3e-7,
+    "auto": 1e-5,
+    "aruba": 4e-6,
+    "pooled": 1e-6,
+}
 SECONDS_PER_STEP = 4e-5
 
 
@@ -42,7 +49,9 @@ def admit_regret(spec: RegretSpec, dataset: Path | None) -> Cost:
     newton = spec.loss in ("hinge", "absolute") or not (ball or spec.loss == "linear")
     unknowns = outputs * (min(features, longest) if ball else features)
     leaders = sum(getattr(method, "learner", None) == "ftrl" for method in spec.methods)
+    matrices = any(map(adaptive.keeps_matrices, spec.methods))
     limits = [
+        ("methods", features * matrices, adaptive.MAX_FEATURES, "features for a full matrix"),
         ("data", features, MAX_FEATURES, "features after encoding"),
         ("data", stored * features, MAX_NUMBERS, "numbers in its rows (rows × features)"),
         ("data", longest * (features + outputs), MAX_TASK_NUMBERS, "numbers in one task"),
@@ -61,6 +70,7 @@ def admit_regret(spec: RegretSpec, dataset: Path | None) -> Cost:
     seconds = (sizes.sum() + 8 * len(sizes)) * per_row * (0.25 + 0.75 * outputs * features / 200)
     seconds += newton * len(sizes) * 1e-8 * unknowns**2 * (longest + unknowns / 4)
     steps = sizes.sum() * 3 if data.adversary else longest * 5
+    steps += sizes.sum() * adaptive.steps_per_row(spec.methods) / len(spec.methods)
     return Cost(
         fixed_seconds=0.01 + float(steps) * SECONDS_PER_STEP * len(spec.methods),
         seconds_per_seed=float(seconds),

@@ -19,6 +19,7 @@ from ftml.convex.sampling import Indices, Layout, Rows, Sample, ranges, sample
 from ftml.convex.tasks import Stream
 from ftml.data.encoding import Encoding
 from ftml.data.tasks import TaskTable, load_task_table
+from ftml.specs.adaptive import state_bytes
 from ftml.specs.regret import RegretSpec
 
 COHORT_BYTES = {"cpu": 2**27, "cuda": 2**31}
@@ -78,6 +79,7 @@ def cohorts(
         optima = len(draw.identity) * math.prod(draw.pool.geometry.shape)
         own_rows = 0 if table and not _scaled_apart(spec) else draw.pool.x.numel()
         size = (optima + own_rows) * draw.pool.x.element_size() + 8 * len(draw.sample.train.order)
+        size += state_bytes(spec.methods, draw.pool.geometry.shape[1])
         draws.append(draw)
         used += size
         del draw

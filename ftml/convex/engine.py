@@ -92,9 +92,13 @@ def _run_cohort(spec: RegretSpec, cohort: Cohort, accounts: list[Account]) -> It
             chunks, failures = chunks + new, failures + failed
         yield Progress(0.3 + 0.65 * accounts[0].tasks / tasks, chunks, failures)
 
+    learned = {
+        method.label: FAMILIES[method.type].conclude(problem, method, account.state)
+        for method, account in zip(spec.methods, accounts, strict=True)
+    }
     tests: list[dict[str, Tensor]] = [{} for _ in accounts]
     for index, method in enumerate(spec.methods) if spec.evaluate else ():
-        scoring = evaluation.score(spec, cohort, method, accounts[index].state)
+        scoring = evaluation.score(spec, cohort, method, learned[method.label])
         tests[index] = yield from _reporting(scoring, lambda _: 0.95)
     spread, chunks, outcomes = guarantees.spread(optimum), [], []
     for method, account, metrics in zip(spec.methods, accounts, tests, strict=True):
@@ -104,7 +108,7 @@ def _run_cohort(spec: RegretSpec, cohort: Cohort, accounts: list[Account]) -> It
             caveats = evaluation.transfer_notes(spec, cohort, metrics["test_loss_bound"])
             notes = [own + more for own, more in zip(notes, caveats, strict=True)]
         metrics["diameter"] = spread.diameter
-        models = model_files(spec, cohort, method, account.state)
+        models = model_files(spec, cohort, method, learned[method.label])
         bounds, ends = _close(
             problem, method, account, whole.sizes, spread.radius, metrics, notes, models
         )

@@ -1,4 +1,4 @@
-"""Which code runs each type of method. A method is three pure functions over an explicit state."""
+"""Which code runs each type of method. A method is a few pure functions over an explicit state."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from ftml.convex import fmrl, maml
+from ftml.convex.adaptive import aruba, auto, pooled
 from ftml.convex.problem import Curves, Problem, State
 from ftml.convex.tasks import Span, Tasks
 from ftml.specs.regret import Adaptation
@@ -23,6 +24,8 @@ class Family(NamedTuple):
     """
     adapt: Callable[[Problem, Any, State, Tasks, Adaptation], Tensor]
     """θ [N, K, d] for new tasks of at least one row. With no rows, θ is the state's `phi`."""
+    conclude: Callable[[Problem, Any, State], State] = lambda problem, method, state: state
+    """After the last task, the state that `adapt` is given and that a model file holds."""
 
 
 def one_by_one(advance: Callable[[Problem, Any, State, Span], tuple[State, Curves]]) -> Advance:
@@ -42,4 +45,7 @@ FAMILIES: dict[str, Family] = {
     "fli_last": _ON_ITERATES,
     "fli_average": _ON_ITERATES,
     "maml": Family(maml.start, one_by_one(maml.advance), maml.adapt),
+    "pooled": Family(pooled.start, one_by_one(pooled.advance), pooled.adapt),
+    "aruba": Family(aruba.start, one_by_one(aruba.advance), aruba.adapt),
+    "auto": Family(auto.start, one_by_one(auto.advance), auto.adapt, auto.conclude),
 }

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from ftml.errors import InputError
+from ftml.specs import adaptive
 from ftml.specs.base import BaseSpec, DataSource, Method, Methods, Positive, Section, Text
 
 MAX_TASKS = 1_000_000
@@ -103,7 +104,7 @@ class ConvexMaml(Method):
     meta_lr: Positive = 0.1
 
 
-RegretMethod = Fmrl | Baseline | ConvexMaml
+RegretMethod = Fmrl | Baseline | ConvexMaml | adaptive.AdaptiveMethod
 
 
 class Evaluate(Section):
@@ -186,6 +187,7 @@ class RegretSpec(BaseSpec):
             yield not ball, "domain.type", "the adversary plays on a ball"
             yield evaluate, "evaluate", "the adversary's tasks have no rows to hold out"
             yield others, "methods", f"the adversary plays the paper's methods, not {others}"
+        yield from adaptive.conflicts(self.methods, loss, domain.type, evaluate and evaluate.adapt)
         if evaluate:
             few = data.synthetic and data.synthetic.tasks < 2
             yield few, "data.synthetic.tasks", "must be at least 2 to hold one out"

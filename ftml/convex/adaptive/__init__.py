@@ -1,0 +1,1 @@
+"""The methods that learn more than φ: `pooled`, `aruba` and `auto`."""

@@ -1,0 +1,229 @@
+"""Across tasks: empirical Bayes for θ_t ~ N(φ, σ²Λ), z ~ N(θ_t x, σ²/h) and φ ~ N(origin, σ²τ I).
+
+Given Λ and τ, φ has a Gaussian posterior and σ² a closed form. Λ is a scalar, plus a diagonal, plus
+a full matrix. Each part climbs the marginal likelihood by a fixed-point step from B, the squared
+posterior moves of the tasks that it accounts for, and C, their information. For the whole the step
+is Λ C Λ = B: ARUBA's equation, with posterior means in place of the noisy optima. C is raised by
+the sampling error of so few tasks, so a finer part grows only where the tasks show it.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ftml.convex.adaptive.likelihood import Likelihood
+from ftml.convex.adaptive.metric import balance, factor, spectrum, whiten
+
+FULL_MATRIX_FEATURES = 256
+VAGUE = 1e4
+WIDEST = 1e8
+
+
+class Sketch(NamedTuple):
+    """`kalman.sketch` by seed and task: x [S, T, n, d], z [S, T, n, K] and the rest [S, T]."""
+
+    x: Tensor
+    z: Tensor
+    rest: Tensor
+
+
+class Evidence(NamedTuple):
+    """Sums over tasks. With V = I + X Λ Xᵀ, the first three are XᵀV⁻¹X, XᵀV⁻¹z and zᵀV⁻¹z."""
+
+    information: Tensor
+    cross: Tensor
+    square: Tensor
+    moves: Tensor
+    """B of the scalar and the diagonal part, by column [2, d]."""
+    freedom: Tensor
+    """C times those parts: the degrees of freedom that they spent [2, d]."""
+    whole_moves: Tensor
+    curvature: Tensor
+
+
+class Prior(NamedTuple):
+    """By seed. Covariances are over σ²."""
+
+    shift: Tensor
+    """φ − origin [K, d]."""
+    doubt: Tensor
+    """The covariance of φ [d, d]."""
+    diagonals: Tensor
+    """Λ's scalar and diagonal parts, by column [2, d]. An intercept has a scalar of its own."""
+    full: Tensor
+    reach: Tensor
+    """τ."""
+    variance: Tensor
+    """σ², or 0 while no two targets differ."""
+
+    @property
+    def spread(self) -> Tensor:
+        return self.full + torch.diag_embed(self.diagonals.sum(1))
+
+
+class Setting(NamedTuple):
+    likelihood: Likelihood
+    intercept: bool
+    unit: Tensor
+    """The mean squared norm of a row, by seed."""
+    rows: Tensor
+    tasks: int
+
+    @property
+    def slopes(self) -> slice:
+        return slice(-1 if self.intercept else None)
+
+
+def initial_prior(setting: Setting, outputs: int, features: int) -> Prior:
+    """Tasks differ from φ, and φ from the origin, by about as much as the noise."""
+    unit = setting.unit
+    scalar = (1 / unit)[:, None].repeat(1, features)
+    return Prior(
+        unit.new_zeros(len(unit), outputs, features),
+        torch.diag_embed(_phi_variances(setting, 1 / unit, features)),
+        torch.stack([scalar, scalar / 10], 1),
+        unit.new_zeros(len(unit), features, features),
+        1 / unit,
+        torch.zeros_like(unit) if setting.likelihood.regression else torch.ones_like(unit),
+    )
+
+
+def weigh(sketch: Sketch, prior: Prior) -> Evidence:
+    """The evidence of tasks that `prior` has not seen."""
+    x, z, sums = _whitened(sketch, prior)
+    pulls, doubted = _residuals(x, z, prior)
+    return _evidence(sums, pulls, sums[0] + doubted, prior)
+
+
+def refit_to_tasks(sketch: Sketch, prior: Prior, setting: Setting) -> tuple[Prior, Evidence]:
+    """One step on all the tasks so far, discounting the freedom that φ takes from them (REML)."""
+    x, z, sums = _whitened(sketch, prior)
+    pulls, doubted = _residuals(x, z, _fit_phi(*sums, prior, setting))
+    evidence = _evidence(sums, pulls, sums[0] - doubted, prior)
+    after = refit(evidence, prior, setting)
+
+    # That step barely turns a full part of low rank. Parameter expansion does (Liu, Rubin and Wu,
+    # 1998): a Gauss-Newton step for a matrix A in θ_t = φ + A (θ_t − φ).
+    weight = _copies(prior, setting) * (1 + _sampling_error(prior, setting))
+    gradient = pulls / _unit_variance(after)[:, None, None] - weight * evidence.curvature
+    rows = sketch.x.flatten(1, 2)
+    hessian = weight * rows.mT @ rows + torch.diag_embed(1 / prior.diagonals.sum(1))
+    turn = torch.cholesky_solve(gradient, factor(hessian))
+    turn.diagonal(dim1=1, dim2=2).add_(1)
+    return after._replace(full=turn @ after.full @ turn.mT), evidence
+
+
+def refit(evidence: Evidence, prior: Prior, setting: Setting) -> Prior:
+    """φ and σ² given the evidence, then one step for τ and Λ, if the targets have varied yet."""
+    prior = _fit_phi(*evidence[:3], prior, setting)
+    known = prior.variance > 0
+    spent = 1 - prior.doubt.diagonal(dim1=1, dim2=2)[:, setting.slopes] / prior.reach[:, None]
+    size = prior.shift[..., setting.slopes].square().sum((1, 2)) / _unit_variance(prior)
+    reach = (size + 1 / setting.unit) / (_copies(prior, setting) * spent.sum(1) + 1)
+    diagonals, full = _fit_diagonals(evidence, prior, setting), _fit_full(evidence, prior, setting)
+    return prior._replace(
+        reach=torch.where(known, reach.minimum(WIDEST / setting.unit), prior.reach),
+        diagonals=torch.where(known[:, None, None], diagonals, prior.diagonals),
+        full=torch.where(known[:, None, None], full, prior.full),
+    )
+
+
+def _whitened(sketch: Sketch, prior: Prior) -> tuple[Tensor, Tensor, tuple[Tensor, Tensor, Tensor]]:
+    """V^-½ X and V^-½ z of each task, and the first three sums of the evidence."""
+    marginal = (sketch.x.flatten(1, 2) @ prior.spread).view_as(sketch.x) @ sketch.x.mT
+    marginal.diagonal(dim1=2, dim2=3).add_(1)
+    lower = factor(marginal)
+    x, z = whiten(lower, sketch.x).contiguous(), whiten(lower, sketch.z).contiguous()
+    rows, square = x.flatten(1, 2), z.square().sum((1, 2, 3)) + sketch.rest.sum(1)
+    return x, z, (rows.mT @ rows, rows.mT @ z.flatten(1, 2), square)
+
+
+def _residuals(x: Tensor, z: Tensor, prior: Prior) -> tuple[Tensor, Tensor]:
+    """Σ r rᵀ with r = XᵀV⁻¹(z − Xφᵀ), and the share of its expectation due to doubt about φ."""
+    rows = x.flatten(1, 2)
+    pulls = ((z - (rows @ prior.shift.mT).view_as(z)).mT @ x).flatten(1, 2)
+    overlap = (rows @ prior.doubt).view_as(x) @ x.mT
+    return pulls.mT @ pulls, rows.mT @ (overlap @ x).flatten(1, 2)
+
+
+def _evidence(
+    sums: tuple[Tensor, Tensor, Tensor], pulls: Tensor, curvature: Tensor, prior: Prior
+) -> Evidence:
+    spread = prior.spread
+    return Evidence(
+        *sums,
+        prior.diagonals.square() * pulls.diagonal(dim1=1, dim2=2)[:, None],
+        prior.diagonals * curvature.diagonal(dim1=1, dim2=2).clamp_min(0)[:, None],
+        spread @ pulls @ spread,
+        curvature,
+    )
+
+
+def _copies(prior: Prior, setting: Setting) -> int:
+    """How many independent draws from Λ a task holds."""
+    return prior.shift.shape[1] - setting.likelihood.redundant_scores
+
+
+def _sampling_error(prior: Prior, setting: Setting) -> float:
+    """Most of the way to the edge of Marchenko and Pastur's law for a sample covariance."""
+    ratio = prior.shift.shape[2] / (setting.tasks * _copies(prior, setting))
+    return 0.7 * (2 * math.sqrt(ratio) + ratio)
+
+
+def _unit_variance(prior: Prior) -> Tensor:
+    return torch.where(prior.variance > 0, prior.variance, 1.0)
+
+
+def _phi_variances(setting: Setting, reach: Tensor, features: int) -> Tensor:
+    variances = reach[:, None].repeat(1, features)
+    if setting.intercept:
+        variances[:, -1] = VAGUE if setting.likelihood.regression else 1.0
+    return variances
+
+
+def _fit_phi(
+    information: Tensor, cross: Tensor, square: Tensor, prior: Prior, setting: Setting
+) -> Prior:
+    variances = _phi_variances(setting, prior.reach, information.shape[1])
+    doubt = torch.cholesky_inverse(factor(information + torch.diag_embed(1 / variances)))
+    shift, variance = doubt @ cross, prior.variance
+    if setting.likelihood.regression:
+        residual = (square - (shift * cross).sum((1, 2))).maximum(square * 1e-10)
+        variance = residual / (setting.rows - int(setting.intercept)).clamp_min(1)
+    return prior._replace(shift=shift.mT, doubt=doubt, variance=variance)
+
+
+def _fit_diagonals(evidence: Evidence, prior: Prior, setting: Setting) -> Tensor:
+    """Fellner and Schall's step. A fraction of an imagined task keeps each part off zero."""
+    copies, unit = _copies(prior, setting), setting.unit[:, None]
+    moves, freedom = (
+        evidence.moves / _unit_variance(prior)[:, None, None],
+        evidence.freedom * copies,
+    )
+    for sums in (moves, freedom):
+        sums[:, 0, setting.slopes] = sums[:, 0, setting.slopes].sum(1, keepdim=True)
+    imagined = 0.5 / (setting.tasks * copies)
+    scalar = (moves[:, 0] + imagined / unit) / (freedom[:, 0] + imagined)
+    error = math.sqrt(2 / (setting.tasks * copies))
+    diagonal = (moves[:, 1] + scalar / 10) / ((1 + error) * freedom[:, 1] + 1)
+    return torch.stack([scalar, diagonal], 1).minimum(WIDEST / unit[:, None])
+
+
+def _fit_full(evidence: Evidence, prior: Prior, setting: Setting) -> Tensor:
+    """What Λ C Λ = B asks for beyond the diagonal parts, with one imagined task that agrees."""
+    if prior.shift.shape[2] > FULL_MATRIX_FEATURES:
+        return prior.full
+    root = prior.diagonals.sum(1).sqrt()
+    scale = root[:, :, None] * root[:, None]
+    present = prior.spread / scale
+    weight = _copies(prior, setting) * (1 + _sampling_error(prior, setting))
+    whole = balance(
+        evidence.whole_moves / _unit_variance(prior)[:, None, None] / scale + present,
+        weight * evidence.curvature * scale + torch.cholesky_inverse(factor(present)),
+    )
+    values, vectors = spectrum(whole)
+    full = scale * ((vectors * (values - 1).clamp_min(0)[:, None]) @ vectors.mT)
+    largest = full.diagonal(dim1=1, dim2=2).amax(1) * setting.unit
+    return full / (largest / WIDEST).clamp_min(1)[:, None, None]

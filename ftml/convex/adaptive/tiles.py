@@ -1,0 +1,61 @@
+"""Tasks of any sizes, walked side by side in chunks of rows with little padding."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ftml.convex.tasks import Stream, Tasks
+
+CHUNK = 32
+TILE_NUMBERS = {"cpu": 2**20, "cuda": 2**26}
+
+
+class Chunk(NamedTuple):
+    """Rows from `start` of a tile's first N tasks, in float64: x [N, n, d], y [N, n, K], mask."""
+
+    start: int
+    x: Tensor
+    y: Tensor
+    mask: Tensor
+
+    @classmethod
+    def of(cls, tasks: Tasks, start: int = 0) -> "Chunk":
+        return cls(start, tasks.x.double(), tasks.y.mT.double(), tasks.mask.double())
+
+
+@dataclass(frozen=True)
+class Tile:
+    """Tasks by their flat positions in a stream, longest first."""
+
+    stream: Stream
+    lanes: Tensor
+    sizes: Tensor
+
+    def chunks(self) -> Iterator[Chunk]:
+        """Where a task is cut does not depend on the other tasks."""
+        sizes = self.sizes.tolist()
+        for start in range(0, sizes[0], CHUNK):
+            while sizes[-1] <= start:
+                sizes.pop()
+            yield Chunk.of(self.stream.gather(self.lanes[: len(sizes)], start, CHUNK), start)
+
+
+def tiles(stream: Stream) -> Iterator[Tile]:
+    """The stream's tasks in groups that are small enough to stay in cache."""
+    sizes, lanes = stream.sizes.flatten().sort(descending=True, stable=True)
+    features, rows = stream.x.shape[1], min(CHUNK, int(sizes[0]))
+    numbers = features**2 + rows * (features * stream.outputs + rows)
+    count = max(1, TILE_NUMBERS.get(lanes.device.type, 2**20) // numbers)
+    for group in zip(lanes.split(count), sizes.split(count), strict=True):
+        yield Tile(stream, *group)
+
+
+def before_each_row(first: Tensor, left: Tensor, right: Tensor) -> Tensor:
+    """`first` [N, K, d] plus left_j right_jᵀ summed over j < i, for each row i: [N, n, K, d]."""
+    terms = first.new_empty(*right.shape[:2], *first.shape[1:])
+    terms[:, 0] = first
+    torch.mul(left[:, :-1, :, None], right[:, :-1, None], out=terms[:, 1:])
+    return terms.cumsum_(1)
