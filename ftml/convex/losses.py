@@ -40,8 +40,8 @@ class Loss(ABC):
         """No eigenvalue of that Hessian is lower where |z| ≤ score."""
         return 0
 
-    def smoothed(self, mu: Tensor) -> "Loss":
-        """A twice differentiable loss within about `mu` of this one."""
+    def smoothed(self, mu: Tensor, slopes: Tensor) -> "Loss":
+        """A twice differentiable loss within about `mu` of this one, given the slopes expected."""
         return self
 
     def slack(self, z: Tensor, y: Tensor, slope: Tensor) -> Tensor:
@@ -136,8 +136,8 @@ class Kinked(Loss):
         kink, low, high = self.pieces(y)
         return (z - kink).sign_().clamp_(low, high)
 
-    def smoothed(self, mu: Tensor) -> Loss:
-        return _Rounded(self, mu)
+    def smoothed(self, mu: Tensor, slopes: Tensor) -> Loss:
+        return _Rounded(self, mu, slopes)
 
     def slack(self, z: Tensor, y: Tensor, slope: Tensor) -> Tensor:
         return self.value(z, y) - (slope * (z - self.pieces(y)[0])).sum(OUTPUTS)
@@ -166,11 +166,12 @@ class Absolute(Kinked):
 class _Rounded(Loss):
     """A kinked loss is linear plus |u|. This puts min over t of t − μ log(t² − u²) for |u|.
 
-    That is the epigraph's barrier with t eliminated: the best t is μ + √(μ² + u²).
+    That is the epigraph's barrier with t eliminated: the best t is μ + √(μ² + u²). Its curvature is
+    the primal–dual one, from the slopes expected at the solution, so Newton steps stop at kinks.
     """
 
-    def __init__(self, loss: Kinked, mu: Tensor) -> None:
-        self.loss, self.mu = loss, mu
+    def __init__(self, loss: Kinked, mu: Tensor, slopes: Tensor) -> None:
+        self.loss, self.mu, self.slopes = loss, mu, slopes
 
     def _parts(self, z: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         kink, low, high = self.loss.pieces(y)
@@ -186,8 +187,9 @@ class _Rounded(Loss):
         return middle + half**2 * offset / t
 
     def curvature(self, z: Tensor, y: Tensor) -> Tensor:
-        _, _, half, t = self._parts(z, y)
-        return torch.diag_embed((half**2 * self.mu / (t * (t - self.mu))).mT)
+        offset, middle, half, t = self._parts(z, y)
+        agreement = (self.slopes - middle) * offset / (t - self.mu)
+        return torch.diag_embed((half**2 * (1 - agreement).clamp(min=0) / t).mT)
 
     def bounds(self, score: float, target: float, outputs: int) -> tuple[float, float]:
         return self.loss.bounds(score, target, outputs)
