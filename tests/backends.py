@@ -140,7 +140,7 @@ class S3(Process):
             self._client = boto3.Session().client("s3", endpoint_url=endpoint)
         self._client.create_bucket(Bucket="bucket")
 
-    def keys(self):
+    def files(self):
         listing = self._client.list_objects_v2(Bucket="bucket").get("Contents", [])
         return [item["Key"].removeprefix("ftml/") for item in listing]
 

@@ -95,31 +95,13 @@ class Process:
         self.stop()
 
 
-class Server(Process):
-    """`ftml serve`, and short ways to talk to it."""
+class Api:
+    """Short ways to talk to a server over plain HTTP."""
 
-    def __init__(self, env, workers=0, port=None, command=None):
-        port = port or free_port()
-        command = command or [FTML, "serve", "--port", str(port), "--workers", str(workers)]
-        self.home = Path(env["FTML_HOME"])
-        super().__init__(command, env, self.home.parent / f"server-{port}.log")
-        self.url = f"http://127.0.0.1:{port}"
-        self.env = env | {"FTML_URL": self.url}
-        token = env.get("FTML_TOKEN")
+    def __init__(self, url, token=None):
+        self.url = url
         headers = {"Authorization": f"Bearer {token}"} if token else {}
-        self.http = httpx.Client(base_url=self.url, headers=headers, timeout=120, trust_env=False)
-        try:
-            self.await_start(lambda: self.http.get("/healthz"))
-            self.await_workers(workers)
-        except BaseException:
-            self.stop()
-            raise
-
-    def await_workers(self, count):
-        def warm():
-            return [worker for worker in self.items("/v1/workers") if worker["state"] != "starting"]
-
-        self.await_start(lambda: len(warm()) >= count)
+        self.http = httpx.Client(base_url=url, headers=headers, timeout=120, trust_env=False)
 
     def get(self, path, **params):
         response = self.http.get(path, params=params)
@@ -161,6 +143,30 @@ class Server(Process):
         experiment = self.wait(self.submit(spec))
         assert experiment["state"] == "succeeded", experiment["error"]
         return experiment["id"]
+
+
+class Server(Process, Api):
+    """`ftml serve`, once it answers and its workers are warm."""
+
+    def __init__(self, env, workers=0, port=None, command=None):
+        port = port or free_port()
+        command = command or [FTML, "serve", "--port", str(port), "--workers", str(workers)]
+        self.home = Path(env["FTML_HOME"])
+        Process.__init__(self, command, env, self.home.parent / f"server-{port}.log")
+        Api.__init__(self, f"http://127.0.0.1:{port}", env.get("FTML_TOKEN"))
+        self.env = env | {"FTML_URL": self.url}
+        try:
+            self.await_start(lambda: self.http.get("/healthz"))
+            self.await_workers(workers)
+        except BaseException:
+            self.stop()
+            raise
+
+    def await_workers(self, count):
+        def warm():
+            return [worker for worker in self.items("/v1/workers") if worker["state"] != "starting"]
+
+        self.await_start(lambda: len(warm()) >= count)
 
     def stop(self):
         self.http.close()

@@ -51,7 +51,7 @@ def _measure(service: Service) -> Iterator[Metric]:
             (device_kind(w.device), w.state) for w in workers.describe(connection)
         )
         by_state = dict(connection.execute(_EXPERIMENTS).all())
-        events = dict(connection.execute(counters.select()).all())
+        events: dict[str, int] = dict(connection.execute(counters.select()).all())
         runs: Counter[str] = Counter()
         for state, total, succeeded, failed in connection.execute(_RUNS):
             runs.update({"succeeded": succeeded, "failed": failed})

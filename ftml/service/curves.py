@@ -73,8 +73,15 @@ def seed_curves(service: Service, experiment_id: str, query: CurveQuery) -> Iter
     return (found for _, found in _numbered(service, experiment_id, query, 0))
 
 
+def curve_metrics(service: Service, experiment_id: str) -> list[str]:
+    """The names of the metrics that have stored curves."""
+    query = sa.select(curves.c.metric).join(batches).filter_by(experiment_id=experiment_id)
+    with service.database.read() as connection:
+        return sorted(connection.scalars(query.distinct()))
+
+
 def _mean(found: SeedCurves) -> Curve:
-    return Curve.model_construct(
+    return Curve(
         method=found.method,
         point=found.point,
         metric=found.metric,
@@ -90,7 +97,7 @@ def _numbered(
 ) -> Iterator[tuple[int, SeedCurves]]:
     members = sa.select(*runs.c["point", "method", "seed", "state", "batch_id"]).filter_by(
         experiment_id=experiment_id,
-        **query.model_dump(include={"method", "seed"}, exclude_none=True),
+        **query.model_dump(include={"point", "method", "seed"}, exclude_none=True),
     )
     headers = (
         sa.select(*curves.c["id", "batch_id", "method", "metric", "dtype", "seeds", "x"])
@@ -99,6 +106,8 @@ def _numbered(
         .join(batches)
         .where(batches.c.experiment_id == experiment_id)
     )
+    if query.point is not None:
+        headers = headers.where(batches.c.point == query.point)
     seeds: dict[Any, dict[str, dict[int, list[int]]]] = defaultdict(
         lambda: defaultdict(lambda: defaultdict(list))
     )
@@ -151,7 +160,7 @@ def _assemble(
     for group in _reads(chunks):
         with service.database.read() as connection:
             found = connection.execute(_VALUES, {"ids": [chunk.id for chunk in group]})
-            blobs = dict(found.all())
+            blobs: dict[int, bytes] = dict(found.all())
         if len(blobs) < len(group):
             return None  # They were deleted after their headers were read.
         for chunk in group:

@@ -14,7 +14,7 @@ Item = TypeVar("Item")
 
 Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f\x7f]*$")]
 Serial = Annotated[int, Field(ge=0, lt=2**63)]
-Seed = Annotated[int, Field(ge=0, lt=2**31)]
+Int32 = Annotated[int, Field(ge=0, lt=2**31)]
 Limit = Annotated[int, Field(ge=1, le=10_000)]
 Finite = Annotated[float, Field(allow_inf_nan=False)]
 
@@ -38,7 +38,7 @@ class ExperimentRunQuery(PageQuery):
     limit: Limit = 1000
     method: Name | None = None
     state: State | None = None
-    seed: Seed | None = None
+    seed: Int32 | None = None
     metric: Name | None = None
     """Only runs that have this metric, between `min` and `max` if they are given."""
     min: Finite | None = None
@@ -64,7 +64,9 @@ class ComparisonQuery(ResultQuery):
 
 
 class CurveQuery(ResultQuery):
-    seed: Seed | None = None
+    point: Int32 | None = None
+    """The number of one point of the sweep, from 0, in the order of the results."""
+    seed: Int32 | None = None
     max_points: Annotated[int, Field(ge=1, le=10**9)] | None = None
     """At most this many evenly spaced points of each curve, the last among them."""
 

@@ -29,7 +29,7 @@ def withdraw(service: Service, worker_id: str) -> None:
 
 def describe(connection: sa.Connection) -> list[Worker]:
     held = sa.select(*batches.c["worker_id", "experiment_id"]).filter_by(state="running")
-    busy = dict(connection.execute(held).all())
+    busy: dict[str, str] = dict(connection.execute(held).all())
     return [
         Worker(
             **row._asdict(),

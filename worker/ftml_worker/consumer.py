@@ -11,6 +11,7 @@ from ftml.service.placement import device_kind
 def consume(service: Service, device: str, work: Callable[[], None]) -> threading.Thread:
     """Call `work` in a background thread for each message on the device's queue."""
     celery = service.broker.celery
+    celery.set_default()  # Celery finds a task through the default app, in any thread.
 
     @celery.task(name=TASK, shared=False)
     def look_for_work() -> None:

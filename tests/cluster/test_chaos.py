@@ -1,0 +1,220 @@
+"""Parts die, and every run still finishes once, with the curves of an unbroken run."""
+
+import contextlib
+import json
+import resource
+import signal
+
+import psutil
+import pytest
+
+from tests.cluster.rig import (
+    ENDLESS,
+    LONG,
+    SHORT,
+    assert_same,
+    await_checkpoint,
+    batches,
+    child_of,
+)
+from tests.servers import FINISHED, Server, is_gone, until
+
+
+@pytest.fixture
+def busy(cluster):
+    """An experiment that has saved once, and the worker that is on it."""
+    experiment = cluster.api.submit(LONG)
+    return experiment, cluster.holder(await_checkpoint(cluster.service, experiment))
+
+
+def assert_resumed(cluster, experiment):
+    assert_same(cluster.api, experiment, cluster.long)
+    (batch,) = batches(cluster.service, experiment)
+    assert batch.attempt > 1
+
+
+def test_a_worker_is_killed(cluster, busy):
+    experiment, worker = busy
+    child = child_of(worker)
+    worker.kill()
+    until(lambda: is_gone(child))
+    assert_resumed(cluster, experiment)
+
+
+def test_a_workers_child_is_killed(cluster, busy):
+    experiment, worker = busy
+    child_of(worker).kill()
+    assert_resumed(cluster, experiment)
+    assert worker.popen.poll() is None
+
+
+def test_a_worker_is_frozen_past_its_lease_and_then_woken(cluster, busy):
+    experiment, worker = busy
+    worker.popen.send_signal(signal.SIGSTOP)
+    try:
+        until(lambda: batches(cluster.service, experiment)[0].attempt > 1)
+    finally:
+        worker.popen.send_signal(signal.SIGCONT)
+    assert_resumed(cluster, experiment)
+    cluster.mend(workers=2)
+    assert worker in cluster.workers
+    assert_same(cluster.api, experiment, cluster.long)
+
+
+def test_sigterm_saves_and_hands_the_batch_back(cluster, busy):
+    experiment, worker = busy
+    before, child = cluster.events(), child_of(worker)
+    child.terminate()
+    worker.popen.terminate()
+    assert worker.popen.wait() == 0
+    assert is_gone(child)
+    assert_resumed(cluster, experiment)
+    assert cluster.events() == before
+
+
+def test_redis_is_restarted_empty(cluster):
+    """The workers are stopped while the messages arrive, so that the restart takes them all."""
+    for worker in cluster.workers:
+        worker.popen.send_signal(signal.SIGSTOP)
+    try:
+        cluster.redis.crash()
+        cluster.redis.start()
+        experiment = cluster.api.submit(SHORT)
+        cluster.redis.crash()
+        cluster.redis.start()
+    finally:
+        for worker in cluster.workers:
+            worker.popen.send_signal(signal.SIGCONT)
+    assert_same(cluster.api, experiment, cluster.short)
+
+
+def test_redis_is_down_at_submission(cluster):
+    cluster.redis.crash()
+    try:
+        experiment = cluster.api.submit(SHORT)
+        readiness = cluster.api.http.get("/readyz")
+        assert (readiness.status_code, readiness.json()["checks"]["database"]) == (503, "ok")
+        assert readiness.json()["checks"]["broker"] != "ok"
+    finally:
+        cluster.redis.start()
+    assert_same(cluster.api, experiment, cluster.short)
+    assert cluster.api.get("/readyz")["ready"]
+
+
+def test_postgres_is_restarted(cluster, busy):
+    experiment, _ = busy
+    cluster.postgres.crash()
+    try:
+        assert cluster.api.http.get(f"/v1/experiments/{experiment}").status_code == 503
+        assert cluster.api.http.get("/readyz").status_code == 503
+        assert cluster.api.http.get("/healthz").status_code == 200
+        until(lambda: "does not answer" in (cluster.folder / "workers.log").read_text())
+    finally:
+        cluster.postgres.start()
+    assert_same(cluster.api, experiment, cluster.long)
+    assert all(worker.popen.poll() is None for worker in cluster.workers)
+
+
+def test_the_api_is_killed_between_commit_and_publish(cluster):
+    """Redis is frozen and then killed, so nothing that the API tried to send ever arrives."""
+    cluster.redis.process.popen.send_signal(signal.SIGSTOP)
+    try:
+        experiment = cluster.api.submit(SHORT)
+        cluster.api.kill()
+    finally:
+        cluster.redis.crash()
+        cluster.redis.start()
+    until(lambda: {batch.state for batch in batches(cluster.service, experiment)} == {"done"})
+    assert_same(cluster.mend(workers=2).api, experiment, cluster.short)
+
+
+def test_messages_are_delivered_twice(cluster):
+    experiment = cluster.api.submit(LONG)
+    for _ in range(2):
+        cluster.service.broker.ring("cpu", times=5)
+        await_checkpoint(cluster.service, experiment)
+    assert_same(cluster.api, experiment, cluster.long)
+    assert [batch.attempt for batch in batches(cluster.service, experiment)] == [1]
+
+
+def test_a_batch_that_always_crashes_fails_and_the_rest_finish(cluster):
+    sweep = {"data.synthetic.tasks": [20, 100_000, 30]}
+    experiment = cluster.api.submit(SHORT | {"methods": ["fal"], "seeds": 1, "sweep": sweep})
+    struck = set()
+    while cluster.api.status(experiment)["state"] not in FINISHED:
+        doomed = batches(cluster.service, experiment)[1]
+        if doomed.state == "running" and doomed.attempt not in struck:
+            struck.add(doomed.attempt)
+            child_of(cluster.holder(doomed)).kill()
+    runs = cluster.api.items(f"/v1/experiments/{experiment}/runs")
+    assert [run["state"] for run in runs] == ["succeeded", "failed", "succeeded"]
+    assert "signal 9" in runs[1]["error"]
+    assert "attempt 3 of 3" in runs[1]["error"]
+
+
+def test_a_damaged_checkpoint_costs_only_time(cluster, busy):
+    experiment, _ = busy
+    cluster.api.http.post(f"/v1/experiments/{experiment}/cancel")
+    cluster.service.store.put(batches(cluster.service, experiment)[0].checkpoint, b"rubbish")
+    cluster.api.http.post(f"/v1/experiments/{experiment}/retry")
+    assert_same(cluster.api, experiment, cluster.long)
+
+
+def test_a_batch_that_runs_out_of_memory_is_split(cluster):
+    data = {"synthetic": {"tasks": 300, "features": 100}, "samples_per_task": 16}
+    document = SHORT | {"data": data, "methods": ["strawman"], "seeds": 32}
+    before = cluster.events()["splits"]
+    children = [child_of(worker) for worker in cluster.workers]
+    unlimited = children[0].rlimit(resource.RLIMIT_DATA)
+    for child in children:
+        child.rlimit(resource.RLIMIT_DATA, (child.memory_info().data + 60 * 10**6, unlimited[1]))
+    try:
+        experiment = cluster.api.run(document)
+    finally:
+        for child in children:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                child.rlimit(resource.RLIMIT_DATA, unlimited)
+    assert cluster.events()["splits"] > before
+    assert_same(cluster.api, experiment, cluster.api.run(document))
+
+
+@pytest.mark.parametrize("frozen", [False, True], ids=["obedient", "frozen"])
+def test_cancel_frees_the_slot(cluster, frozen):
+    experiment = cluster.api.submit(ENDLESS)
+    worker = cluster.holder(await_checkpoint(cluster.service, experiment))
+    child = child_of(worker)
+    if frozen:
+        child.suspend()
+    cluster.api.http.post(f"/v1/experiments/{experiment}/cancel")
+
+    def let_go():
+        lines = (cluster.folder / "workers.log").read_text().splitlines()
+        records = [json.loads(line) for line in lines if experiment in line]
+        return any("cancelled" in record["event"] for record in records)
+
+    until(let_go)
+    assert is_gone(child) or not frozen
+    assert cluster.api.items(f"/v1/experiments/{experiment}/curves")[0]["partial"]
+
+
+def test_a_small_experiment_gets_a_turn_while_endless_ones_hold_every_slot(cluster):
+    endless = [cluster.api.submit(ENDLESS) for _ in cluster.workers]
+    for experiment in endless:
+        await_checkpoint(cluster.service, experiment)
+    assert_same(cluster.api, cluster.api.submit(SHORT), cluster.short)
+    assert {cluster.api.status(experiment)["state"] for experiment in endless} == {"running"}
+
+
+def test_a_second_api_process_serves_the_same_experiments(cluster):
+    with Server(cluster.env) as second:
+        assert_same(cluster.api, second.submit(SHORT), cluster.short)
+
+
+def test_the_time_limit_stops_a_batch_and_retry_goes_on(cluster):
+    cluster.mend(workers=0)
+    limited = cluster.start_worker(FTML_TIME_LIMIT_SECONDS=0.1)
+    stopped = cluster.api.wait(cluster.api.submit(LONG))
+    limited.stop()
+    assert (stopped["state"], "time limit of 0.1 s" in stopped["error"]) == ("failed", True)
+    cluster.mend(workers=2).api.http.post(f"/v1/experiments/{stopped['id']}/retry")
+    assert_resumed(cluster, stopped["id"])

@@ -1,0 +1,74 @@
+"""Specs, and a hand-driven worker whose numbers a test can predict."""
+
+import numpy as np
+
+from ftml.progress import CurveChunk, Outcome
+from ftml.service import claims, saving
+from ftml.service.instalment import Instalment
+
+PROVENANCE = {"device": "cpu", "versions": {"ftml": "test"}}
+
+
+def spec(**changes):
+    return {
+        "kind": "regret",
+        "data": {"synthetic": {"tasks": 12, "features": 4}, "samples_per_task": 4},
+        "methods": ["single_task", "fal"],
+        "seeds": 3,
+    } | changes
+
+
+def claim(service, device="cpu"):
+    return claims.claim_next(service, "by-hand", device)
+
+
+def value(method, seed, x=0):
+    return len(method) * (seed + 1) ** 2 + x / 8
+
+
+def labels(held):
+    return [method["label"] for method in held.spec["methods"]]
+
+
+def chunks(held, x):
+    seeds, x = held.spec["seeds"], np.array(x)
+    return [
+        CurveChunk(label, "regret", seeds, x, np.float32([value(label, s, x) for s in seeds]))
+        for label in labels(held)
+    ]
+
+
+def outcomes(held, failing=()):
+    return [
+        Outcome(label, seed, error="diverged")
+        if (label, seed) in failing
+        else Outcome(label, seed, {"score": value(label, seed)}, model=f"{label}{seed}".encode())
+        for label in labels(held)
+        for seed in held.spec["seeds"]
+    ]
+
+
+def advance(service, held, x, ended=()):
+    """Store the curves at `x` with a checkpoint."""
+    instalment = Instalment(0.5, chunks(held, x), ended, f"after {x[-1]}".encode())
+    return saving.save(service, held, instalment, PROVENANCE)
+
+
+def finish(service, held, x=(1, 2, 3), failing=()):
+    instalment = Instalment(1.0, chunks(held, x), outcomes(held, failing), None)
+    return saving.save(service, held, instalment, PROVENANCE)
+
+
+def drain(service, **options):
+    while held := claim(service):
+        finish(service, held, **options)
+
+
+def refusal(response, status=422):
+    """The fields and causes of a problem document."""
+    assert response.status_code == status, response.text
+    assert response.headers["content-type"] == "application/problem+json"
+    document = response.json()
+    assert document["status"] == status
+    assert document["title"]
+    return {e["field"]: e["cause"] for e in document["errors"]} or {"": document["detail"]}

@@ -1,0 +1,35 @@
+import subprocess
+from pathlib import Path
+
+from tests.servers import FTML
+from tests.service.scenes import drain, spec
+
+CONFIG = """
+[parameters]
+"path.experiment_id" = "{experiment}"
+"path.run_id" = {run}
+"query.wait" = 0
+"query.seconds" = 0
+"""
+
+
+def test_schemathesis_finds_no_server_error(api, tmp_path):
+    """Against a real experiment, so that requests get further than a 404."""
+    experiment = api.submit(spec(sweep={"data.samples_per_task": [2, 3]}))
+    drain(api.service, failing={("fal", 1)})
+    config = CONFIG.format(experiment=experiment, run=api.items("/v1/runs")[0]["id"])
+    (tmp_path / "schemathesis.toml").write_text(config)
+    command = [
+        Path(FTML).with_name("schemathesis"),
+        "run",
+        f"{api.url}/openapi.json",
+        "--checks=not_a_server_error,response_schema_conformance",
+        "--phases=examples,fuzzing",
+        "--exclude-operation-id=delete_experiment",
+        "--max-examples=12",
+        "--generation-deterministic",
+        "--suppress-health-check=all",
+        "--request-timeout=120",
+    ]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-6000:] + done.stderr

@@ -1,0 +1,56 @@
+import re
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from ftml.errors import InputError
+from ftml.service import tables
+from ftml.service.context import Service, open_service
+from ftml.service.settings import Settings
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def test_migrations_give_the_declared_schema(service):
+    with service.database.read() as connection:
+        context = MigrationContext.configure(connection, opts={"compare_server_default": True})
+        assert compare_metadata(context, tables.metadata) == []
+        assert context.get_current_revision() == tables.REVISION
+
+
+def test_many_processes_may_start_at_once(settings):
+    with ThreadPoolExecutor(4) as pool:
+        services = list(pool.map(open_service, [settings] * 4))
+    with services[0].database.read() as connection:
+        assert len(connection.execute(tables.counters.select()).all()) == 3
+    for service in services:
+        service.database.engine.dispose()
+
+
+def test_the_schema_of_a_newer_version_is_left_alone(service):
+    with service.database.write() as connection:
+        connection.execute(sa.text("UPDATE alembic_version SET version_num = '9999'"))
+    with pytest.raises(InputError, match="9999"):
+        open_service(service.settings)
+    with pytest.raises(InputError, match="newer ftml"):
+        open_service(service.settings, upgrade=True)
+
+
+def test_a_store_that_is_not_the_databases_own_is_refused(service, tmp_path):
+    service.store.attach(service.database)
+    stray = Service(service.settings.model_copy(update={"store_url": str(tmp_path / "other")}))
+    with pytest.raises(InputError, match="FTML_STORE_URL"):
+        stray.store.attach(service.database)
+
+
+def test_the_docs_name_every_column_and_setting():
+    sections = re.split(r"^### ", (DOCS / "sql.md").read_text(), flags=re.MULTILINE)
+    for table in tables.metadata.sorted_tables:
+        (section,) = (text for text in sections if text.startswith(f"`{table.name}`"))
+        assert [column.name for column in table.c if f"`{column.name}`" not in section] == []
+    manual = (DOCS / "cluster.md").read_text()
+    assert [name for name in Settings().environment() if name not in manual] == []

@@ -1,0 +1,45 @@
+import pytest
+
+from ftml.errors import InputError
+from ftml.service.context import open_service
+from ftml.service.settings import Settings
+from tests.servers import free_port
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("LEASE_SECONDS", "0"), ("LEASE_SECONDS", "nan"), ("THREADS", "x"), ("TOKEN", "two words")],
+)
+def test_a_bad_setting_is_named(monkeypatch, name, text):
+    monkeypatch.setenv(f"FTML_{name}", text)
+    with pytest.raises(InputError, match=f"FTML_{name}") as caught:
+        Settings.from_environment()
+    assert "two words" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "url", ["nonsense", "mysql://user:hunter2hunter2@127.0.0.1/x", "sqlite://"]
+)
+def test_a_bad_database_url_is_refused_without_its_password(tmp_path, url):
+    with pytest.raises(InputError, match="FTML_DATABASE_URL") as caught:
+        open_service(Settings(home=tmp_path, database_url=url))
+    assert "hunter2" not in str(caught.value)
+
+
+def test_a_database_that_is_down_is_reported_in_one_line(tmp_path):
+    url = f"postgresql://user:hunter2hunter2@127.0.0.1:{free_port()}/x"
+    with pytest.raises(ConnectionError, match=r"^cannot use the database: [^\n]*$"):
+        open_service(Settings(home=tmp_path, database_url=url))
+
+
+def test_secrets_are_masked():
+    settings = Settings(
+        database_url="postgresql://ftml:long%40secret@db/ftml",
+        broker_url="redis://:ftml@cache/0",
+        token="0123456789abcdef",
+    )
+    text = f"ftml: {settings.database_url} long@secret {settings.broker_url} {settings.token}"
+    assert settings.redact(text) == (
+        "ftml: postgresql://ftml:***@db/ftml *** redis://:***@cache/0 ***"
+    )
+    assert "secret" not in repr(settings)
