@@ -148,13 +148,15 @@ def canonical(column: pl.Series) -> pl.Series:
     if dtype.is_integer():
         fitted = column.cast(pl.Int64, strict=False)
         return fitted if fitted.null_count() == column.null_count() else column.cast(pl.String)
+    if dtype in (pl.Date, pl.Datetime) and not _in_calendar(column):
+        raise InputError("", f"the column {column.name!r} has a date outside the years 1 to 9999")
     if isinstance(dtype, pl.Datetime):
         moments = column.dt.convert_time_zone("UTC") if dtype.time_zone else column
         moments = moments.dt.replace_time_zone(None).dt.cast_time_unit("us")
         return moments.dt.date() if (moments.dt.truncate("1d") == moments).all() else moments
     if dtype in (pl.Duration, pl.Time):
-        nanoseconds = column.cast(pl.Duration("ns")).to_physical()
-        return canonical(nanoseconds / 1e9)
+        microseconds = column.cast(pl.Duration("us")).to_physical().cast(pl.Float64)
+        return canonical(pl.Series(column.name, microseconds.to_numpy() / 1e6))
     if dtype.is_numeric():
         numbers = column if dtype == pl.Float64 else column.cast(pl.Float64)
         numbers = numbers.fill_nan(None) if math.isnan(numbers.sum()) else numbers
@@ -185,6 +187,10 @@ def tidied(text: pl.Series) -> pl.Series:
 def is_code(text: pl.Series) -> bool:
     """Whether digits such as 007 name something rather than count it."""
     return text.str.contains(_ZERO_PADDED).any()
+
+
+def _in_calendar(moments: pl.Series) -> bool:
+    return moments.dt.year().is_between(1, 9999).sum() == moments.count()
 
 
 def _is_whole(numbers: pl.Series) -> bool:

@@ -72,4 +72,4 @@ def _moments(text: pl.Series, pattern: str) -> pl.Series:
     moments = text.str.to_datetime(pattern, time_unit="us", strict=False, cache=False)
     moments = moments.dt.replace_time_zone(None)
     # %Y would take the 01 of 01/02/03 for the year 1.
-    return moments.set((moments.dt.year() < 100).fill_null(False), None)
+    return moments.set(~moments.dt.year().is_between(100, 9999).fill_null(True), None)

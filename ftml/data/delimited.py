@@ -25,6 +25,7 @@ from ftml.errors import InputError
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 
 BLOCK_CHARACTERS = 1 << 22
+UNCOUNTED_BLOCKS = 6
 HEAD_CHARACTERS = 1 << 18
 SAMPLE_CELLS = 20_000
 LEAST_SAMPLE_ROWS = 50
@@ -79,6 +80,10 @@ def _lines(text: IO[str], characters: int) -> str:
     return start + rest
 
 
+def _count(content: bytes, character: str) -> int:
+    return int(np.count_nonzero(np.frombuffer(content, np.uint8) == ord(character)))
+
+
 def _records(lines: Iterable[str], separator: str) -> Any:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
@@ -121,15 +126,25 @@ class _File:
             raise _Irregular
         with _text(self.opener, self.options) as text:
             list(itertools.islice(_records(text, self.separator), self.header.rows))
-            while block := _lines(text, BLOCK_CHARACTERS):
+            for count, block in enumerate(iter(lambda: _lines(text, BLOCK_CHARACTERS), "")):
+                if count == UNCOUNTED_BLOCKS:
+                    self._check_size()
                 if '"' in block:
                     block += self._rest_of_quote(text) if block.count('"') % 2 else ""
                     if f'{self.separator} "' in block:
                         raise _Irregular
                 yield self._without_blank_lines(block).encode()
 
+    def _check_size(self) -> None:
+        """Counting lines is far quicker than parsing them, so a huge file is refused early."""
+        lines = -self.header.rows
+        with self.opener() as stream:
+            while piece := stream.read(1 << 20):
+                lines += _count(piece, "\n") or _count(piece, "\r")
+                limits.check_shape(lines, len(self.header.names))
+
     def _without_blank_lines(self, block: str) -> str:
-        blank = re.compile(rf"\n[ {self.separator}]*(?=\n)")
+        blank = re.compile(rf"\n[\n {self.separator}]*(?=\n)")
         block = block if block.endswith("\n") else block + "\n"
         if not blank.search(block) and block[: block.index("\n")].strip(" " + self.separator):
             return block
@@ -148,10 +163,10 @@ class _File:
         return rest
 
     def tidied_blocks(self) -> Iterator[bytes]:
+        self._check_size()
         width, block = len(self.header.names), io.StringIO()
         writer = csv.writer(block, delimiter=self.separator, lineterminator="\n")
         for line, row in itertools.islice(self._numbered_rows(), self.header.rows, None):
-            limits.check(line, limits.MAX_ROWS, "rows")
             if not any(row):
                 continue
             if len(row) < width or any(row[width:]):
@@ -249,7 +264,6 @@ class _File:
         if rows is None and part[names[-1]].has_nulls():
             # Polars pads a short line in silence, so the separators outside quotes are counted.
             outside = b"".join(block.split(b'"')[::2])
-            separators = np.count_nonzero(np.frombuffer(outside, np.uint8) == ord(self.separator))
-            if separators != part.height * (part.width - 1):
+            if _count(outside, self.separator) != part.height * (part.width - 1):
                 raise _Irregular
         return part

@@ -18,7 +18,7 @@ def trimmed(frame: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
     if frame.width > 1 and all(dtype == pl.String for dtype in frame.dtypes):
         named = (pl.col(name).str.strip_chars(" \ufeff") == name for name in frame.columns[:5])
         repeats = frame.select(pl.all_horizontal(named).fill_null(False)).to_series()
-        if repeats.any():
+        if repeats.any() and not cells.spelled_numbers(pl.Series(frame.columns), "point").count():
             notes.append(f"Rows that repeat the header were left out: {repeats.sum():,}.")
             frame = frame.filter(~repeats)
     if frame.height > 2 and _starts_with_units(frame.head(cells.PROBE_ROWS)):

@@ -1,5 +1,6 @@
 """One sheet of an .xlsx workbook."""
 
+import logging
 import re
 import zipfile
 from pathlib import Path
@@ -14,6 +15,9 @@ from ftml.data.margins import trimmed
 from ftml.errors import InputError
 
 _ADDRESS = re.compile(rb"""\sr\s*=\s*["']([A-Za-z]{0,7})(\d{1,12})""")
+
+# The reader warns of every empty column, which the description of the upload shows anyway.
+logging.getLogger("fastexcel.types.dtype").setLevel(logging.ERROR)
 
 
 def is_workbook(path: Path) -> bool:

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from ruamel.yaml.nodes import Node
 
 MAX_SPEC_BYTES = 1_000_000
+# YAML is read far more slowly than JSON.
+MAX_YAML_CHARACTERS = 100_000
 MAX_VALUES = 200_000
 MAX_DEPTH = 32
 
@@ -49,9 +51,14 @@ def _parse(text: str) -> Any:
         return json.loads(text, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
         # YAML has JSON's syntax and more, but JSON's message is the better one for broken JSON.
-        if re.match(r'\s*\{\s*"', text):
+        if re.match(r'\s*(?:\{\s*"|/[/*])', text):
             place = f"line {error.lineno}, column {error.colno}"
-            raise InputError("", f"{place}: not valid JSON: {error.msg}") from None
+            cause = error.msg
+            if text[error.pos :].startswith(("/", "#")):
+                cause = "it cannot have comments"
+            elif text[: error.pos].rstrip().endswith(",") and text[error.pos :][:1] in ("]", "}"):
+                cause = "a comma cannot follow the last item"
+            raise InputError("", f"{place}: not valid JSON: {cause}") from None
     except InputError:
         raise
     except ValueError:
@@ -71,8 +78,12 @@ def _parse_yaml(text: str) -> Any:
     from ruamel.yaml import YAML
     from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
+    if len(text) > MAX_YAML_CHARACTERS:
+        limit = f"{MAX_YAML_CHARACTERS:,} characters"
+        raise InputError("", f"the spec is larger than the limit of {limit} for YAML; use JSON")
     yaml = YAML(typ="safe", pure=True)
     yaml.max_depth = MAX_DEPTH
+    yaml.composer.warn_double_anchors = False
     try:
         root = yaml.compose(text)
         return None if root is None else _Builder(yaml.constructor).build(root, 0)
@@ -80,6 +91,9 @@ def _parse_yaml(text: str) -> Any:
         cause = ", ".join(filter(None, (error.context, error.problem)))
         if "'\\t'" in cause:
             cause = "a tab is not allowed here; indent with spaces"
+        elif "\xa0" in text:
+            line = text.count("\n", 0, text.index("\xa0")) + 1
+            cause += f"; line {line} has a no-break space, which YAML does not take for a space"
         elif "depth" in cause:
             cause = _TOO_DEEP
         elif error.context and error.context_mark:
@@ -88,9 +102,10 @@ def _parse_yaml(text: str) -> Any:
         raise InputError("", f"line {mark.line + 1}, column {mark.column + 1}: {cause}") from None
     except InputError:
         raise
-    # The reader asserts on an unknown %YAML version, and overflows on an escape such as \UFFFFFFFF.
-    except (YAMLError, AssertionError, OverflowError, ValueError) as error:
-        raise InputError("", f"not valid YAML: {str(error).splitlines()[0]}") from None
+    # The reader lets plain errors out on an odd %YAML version, tag or escape.
+    except (YAMLError, AssertionError, LookupError, OverflowError, ValueError) as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError("", f"not valid YAML: {cause}") from None
 
 
 class _Builder:

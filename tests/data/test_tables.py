@@ -263,6 +263,13 @@ def test_limits_on_shape(content, noun, saved, monkeypatch):
         read_table(saved(content))
 
 
+def test_a_long_file_is_refused_before_its_rows_are_parsed(saved, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 100)
+    monkeypatch.setattr(limits, "MAX_ROWS", 1000)
+    with pytest.raises(InputError, match="limit of 1,000 rows"):
+        read_table(saved("a,b\n" + "x,1\n" * 500 + "ragged\n" + "x,1\n" * 500))
+
+
 def test_small_files_cannot_expand_without_limit(saved, packed, monkeypatch):
     with pytest.raises(InputError, match="characters in a line"):
         read_table(saved(gzip.compress(b"a" * 2_000_000)))
