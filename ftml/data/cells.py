@@ -117,9 +117,20 @@ def typed(
         columns[name] = readings[mark]
     for name, distinct in spellings.items():
         columns[name] = _spread(frame[name], distinct, columns[name])
+    if options.missing:
+        columns = {name: _without_sentinels(column, options) for name, column in columns.items()}
     if "comma" in marks:
         notes.append("Commas in numbers were read as decimal marks.")
     return pl.DataFrame(columns)
+
+
+def _without_sentinels(column: pl.Series, options: ReadOptions) -> pl.Series:
+    """A number such as −999 means "missing" by its value, however it is spelled or stored."""
+    if not column.dtype.is_numeric():
+        return column
+    sentinels = spelled_numbers(pl.Series(missing_spellings(options)), "point").drop_nulls()
+    absent = column.cast(pl.Float64).is_in(sentinels.to_list()).fill_null(False)
+    return canonical(column.set(absent, None))
 
 
 def _distinct(text: pl.Series) -> pl.Series:

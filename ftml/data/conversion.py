@@ -1,8 +1,10 @@
 """A new table's column as the type that a model was fitted on, whatever type it was read as."""
 
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from ftml.data.dates import as_dates, looks_like_date
 from ftml.errors import InputError
 
 MICROSECONDS_A_DAY = 86_400_000_000
+_NUMBER_LIKE = re.compile(r"\W*\d[\W\deE]*")
 
 
 def as_frame(table: Any) -> pl.DataFrame:
@@ -95,6 +98,10 @@ def codes(column: pl.Series, levels: Sequence[Any]) -> NDArray[np.int64]:
     """
     text = column.cast(pl.String)
     index = {_spelling(level): code for code, level in enumerate(levels)}
+    placeholders = [cell for cell in cells.PLACEHOLDERS if cell in index]
+    if placeholders and column.dtype != pl.String:
+        # Among numbers, a level such as "None" was read as a missing cell.
+        index.setdefault(None, index[placeholders[0]])
     distinct = text.unique().to_list()
     if any(cell not in index for cell in distinct):
         by_value = {_value(cell): code for cell, code in reversed(index.items())}
@@ -108,6 +115,7 @@ def _spelling(level: Any) -> str | None:
     return None if level is None else str(level).lower() if isinstance(level, bool) else str(level)
 
 
+@lru_cache(maxsize=4096)
 def _value(cell: str | None) -> object:
     if cell is None or (cell := cell.strip()) in ("", *cells.MISSING):
         return None
@@ -117,16 +125,21 @@ def _value(cell: str | None) -> object:
                 return moments[0]
     if cell.lower() in ("true", "false"):
         return cell.lower() == "true"
-    try:
-        return int(cell) if cell.isdecimal() else float(cell.replace(",", ".").replace("_", "x"))
-    except ValueError:
-        return _folded(cell)
+    if cell.isascii() and cell.isdecimal() and len(cell) < 100:
+        return int(cell)
+    for mark in ("point", "comma") if _NUMBER_LIKE.fullmatch(cell) else ():
+        if (number := cells.spelled_numbers(pl.Series([cell]), mark)[0]) is not None:
+            return number
+    return _folded(cell)
 
 
 def _retyped(column: pl.Series) -> pl.Series:
     if column.dtype == pl.Boolean:
         return column
-    return cells.typed(cells.canonical(column).to_frame(), ReadOptions(), []).to_series()
+    column = cells.canonical(column)
+    if column.dtype == pl.String:
+        column = cells.blanked(column.str.strip_chars(), cells.PLACEHOLDERS)
+    return cells.typed(column.to_frame(), ReadOptions(), []).to_series()
 
 
 def _odd(column: pl.Series) -> str:

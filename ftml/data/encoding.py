@@ -183,7 +183,7 @@ class Encoding(_Part):
             encoded, bad = (numbers - self.target_centre) / self.target_scale, ~np.isfinite(numbers)
         else:
             encoded = conversion.codes(column, self.classes)
-            bad = encoded < 0
+            bad = (encoded < 0) | column.is_null().to_numpy()
         if bad.any():
             row = int(np.argmax(bad))
             cause = "has no target"

@@ -4,6 +4,7 @@ The archive has a file of `label<TAB>tokens` lines at bal/SPLIT/N/TASK for N row
 at bal/SPLIT/test/TASK for held-out rows. Every folder is stored, as rows of one table.
 """
 
+import io
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -34,7 +35,7 @@ def read_miniwiki(files: Sequence[Path], notes: list[str]) -> pl.DataFrame:
     [corpus], [glove] = corpora, [path for path in files if path not in corpora]
     with archives.blaming(corpus):
         rows = _sentences(corpus)
-    tokens = rows["text"].str.to_lowercase().str.extract_all(r"\S+")
+    tokens = rows["text"].str.normalize("NFC").str.to_lowercase().str.extract_all(r"\S+")
     words = tokens.explode(empty_as_null=False)
     with archives.blaming(glove):
         vocabulary, vectors = _vectors(glove, set(words.unique()))
@@ -78,7 +79,8 @@ def _sentences(corpus: Path) -> pl.DataFrame:
 
 
 def _lines(name: str, content: bytes) -> Iterator[tuple[int, str]]:
-    for number, line in enumerate(content.decode("utf-8-sig", "replace").split("\n"), 1):
+    lines = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", "replace")
+    for number, line in enumerate(lines, 1):
         label, tab, text = line.partition("\t")
         if tab and label.isdecimal() and len(label) < 4:
             yield int(label), text
@@ -102,11 +104,9 @@ def _vectors(glove: Path, words: set[str]) -> tuple[list[str], NDArray[np.float6
 def _parse_vectors(stream: IO[bytes], words: set[str]) -> tuple[list[str], NDArray[np.float64]]:
     found: dict[str, NDArray[np.float64]] = {}
     width = 0
-    for number, line in enumerate(iter(lambda: stream.readline(limits.MAX_LINE_BYTES), b""), 1):
-        start, _, rest = line.partition(b" ")
-        word = (
-            start.decode("utf-8-sig", "replace") if number == 1 else start.decode(errors="replace")
-        )
+    text = io.TextIOWrapper(stream, "utf-8-sig", "replace")
+    for number, line in enumerate(iter(lambda: text.readline(limits.MAX_LINE_BYTES), ""), 1):
+        word, _, rest = line.partition(" ")
         if word not in words or word in found:
             continue
         try:

@@ -95,6 +95,17 @@ def test_one_row_in_a_file_is_encoded_as_among_many(size, fitted, saved):
         assert_array_equal(encoding.features(frame), encoding.features(row))
 
 
+def test_levels_that_look_like_numbers_are_matched_in_a_small_file(tasks, saved):
+    levels = ["5%", "None", "10%", "free"]
+    table = tasks({"task": [0] * 4, "y": [1] * 4, "discount": levels, "x": [1, 2, 3, None]})
+    encoding = Encoding.fit(table, None, "auto")
+    expected = encoding.features(table.features)
+    assert_array_equal(
+        encoding.features(read_table(saved("discount,x\n5%,1\nNone,2"))), expected[:2]
+    )
+    assert_array_equal(encoding.features(read_table(saved("discount,x\nfree,?"))), expected[3:])
+
+
 def test_pandas_frames_and_rows_are_encoded_alike(fitted):
     table, encoding = fitted
     frame = pd.DataFrame(raw_columns()).astype({"day": "datetime64[ns]", "size": "category"})

@@ -179,6 +179,8 @@ def test_missing_spellings_and_spaces_are_options(saved):
     options = ReadOptions(missing="-999", separator="space")
     frame = read_table(saved("country   x\n  NA  -999\nNO 2\n"), options)
     assert frame.rows() == [("NA", None), ("NO", 2)]
+    for content in ("x\n-999.0\n2\n", parquet(pl.DataFrame({"x": [-999, 2]}))):
+        assert read_table(saved(content), options)["x"].to_list() == [None, 2]
 
 
 @pytest.mark.parametrize(
