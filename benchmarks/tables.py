@@ -1,8 +1,11 @@
 """Reading, storing and encoding tables, beside pandas and NumPy doing the same.
 
-Each side runs in a fresh process, so that its peak memory is its own.
+Each side runs in a fresh process, so that its peak memory is its own, and first warms up on a
+tiny table. Both read, store and hash the table; then load it, group its rows by task and encode
+them as standardised float32. pandas checks no cell and clips no outlier. Linux only.
 """
 
+import hashlib
 import json
 import subprocess
 import sys
@@ -46,7 +49,6 @@ def write_table(path: Path, rows: int, tasks: int, columns: int = 50, **style: o
 
 
 def _ours(source: Path, stored: Path, task: str, target: str, _: str) -> dict[str, float]:
-    import ftml.data.uploads  # noqa: F401
     from ftml.data.datasets import ingest
     from ftml.data.encoding import Encoding
     from ftml.data.tasks import load_task_table
@@ -71,6 +73,8 @@ def _pandas(source: Path, stored: Path, task: str, target: str, style: str) -> d
         if "day" in frame:
             frame["day"] = pd.to_datetime(frame["day"], format="%Y-%m-%d")
         frame.to_pickle(stored)
+        with stored.open("rb") as content:
+            hashlib.file_digest(content, "sha256")
         return len(frame)
 
     def encode() -> np.ndarray:
@@ -102,7 +106,7 @@ def _compared(case: str, source: Path, *columns: str) -> Iterator[Measurement]:
 
     ours, peer = measure("ours"), measure("pandas")
     assert ours["rows"] == ours["x"] == peer["rows"] == peer["x"]
-    yield Measurement(f"{case}: read and store", ours["store"], peer["store"], "pandas")
+    yield Measurement(f"{case}: read, store and hash", ours["store"], peer["store"], "pandas")
     yield Measurement(f"{case}: group and encode", ours["encode"], peer["encode"], "pandas")
     yield Measurement(f"{case}: peak memory", ours["peak"], peer["peak"], "pandas", "MB")
 
@@ -148,5 +152,7 @@ if __name__ == "__main__":
         side, source, *columns = sys.argv[1:]
         with tempfile.TemporaryDirectory() as folder:
             work = _ours if side == "ours" else _pandas
+            write_table(small := Path(folder) / "small.csv", 100, 5)
+            work(small, Path(folder) / "warm", "task", "y", "")
             figures = work(Path(source), Path(folder) / "stored", *columns)
         print(json.dumps({**figures, "peak": _peak_megabytes()}))

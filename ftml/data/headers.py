@@ -25,7 +25,7 @@ class Header(NamedTuple):
 
 def find_header(rows: Sequence[Sequence[str]], chosen: int | None, notes: list[str]) -> Header:
     """The header is row `chosen`, or else the first row that is not much emptier than the table."""
-    filled = [sum(1 for cell in row if cell.strip()) for row in rows]
+    filled = [sum(map(bool, map(str.strip, row))) for row in rows]
     if not any(filled):
         raise InputError("", "is empty")
     if chosen == 0:
