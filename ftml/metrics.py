@@ -9,6 +9,9 @@ from ftml.errors import InputError
 HEADLINES = ("task_averaged_regret", "test_accuracy", "test_rmse", "test_loss")
 """The metrics that methods are judged by. The first that an experiment has is its main one."""
 
+MAIN = {"regret": "task_averaged_regret", "fewshot": "test_accuracy"}
+"""The main metric of each kind of experiment, for use before it has any result."""
+
 BOUNDS = {"task_averaged_regret": ("upper_bound", "lower_bound"), "regret": ("regret_bound",)}
 """The metrics that bound each measured one."""
 

@@ -12,6 +12,7 @@ from ftml import metrics
 from ftml.schemas import Resource, Result, Results, Tally
 
 MAX_REMARKS = 8
+MAX_PLACES = 7
 BLANK = "–"
 
 
@@ -29,6 +30,8 @@ class Table(Resource):
     metric: str
     caption: str
     headers: list[str]
+    settings: int
+    """The number of leading columns that hold swept settings."""
     numeric: list[int]
     """The columns that hold numbers."""
     rows: list[Row]
@@ -82,13 +85,15 @@ def tabulate(
                 cells += _comparison(paired[key, tally.method].get(main), places[main])
             best = rank == 1 and len(tallies) > 1
             rows.append(Row(point=number, cells=cells, best=best, failed=tally.failed))
+    ended = [tally for tally in results.tallies if tally.succeeded or tally.notes]
     return Table(
         metric=main,
         caption=_caption(main, baseline, results.tallies),
         headers=headers,
+        settings=len(paths),
         numeric=numeric,
         rows=rows,
-        notes=_remarks(results.tallies, ((t, note) for t in results.tallies for note in t.notes)),
+        notes=_remarks(ended, ((t, note) for t in ended for note in t.notes)),
         failures=_remarks(results.tallies, ((t, t.error) for t in results.tallies if t.error)),
     )
 
@@ -126,17 +131,18 @@ def _places(results: Iterable[Result]) -> int:
 
 
 def _number(value: float, places: int, sign: str = "") -> str:
-    if value and (places > 7 or abs(value) >= 1e7 or abs(value) < 10.0**-places):
-        return f"{value:{sign}.{3 if places > 7 or abs(value) >= 1 else 0}e}"
+    if value and (places > MAX_PLACES or abs(value) >= 1e7):
+        return f"{value:{sign}.3e}"
     return f"{value:{sign}z.{places}f}"
 
 
 def _interval(result: Result, places: int, sign: str = "") -> str:
+    if result.mean and not sign:
+        places = max(places, _places([result]) - 1)
     mean = _number(result.mean, places, sign)
     if result.ci_low is None or result.ci_high is None:
         return mean
-    half_width = (result.ci_high - result.ci_low) / 2
-    return f"{mean} ± {_number(round(half_width, places), places)}"
+    return f"{mean} ± {_number((result.ci_high - result.ci_low) / 2, places)}"
 
 
 def _estimate(result: Result | None, places: int, tally: Tally) -> str:
@@ -187,12 +193,12 @@ def _remarks(tallies: Sequence[Tally], said: Iterator[tuple[Tally, str]]) -> lis
     sources = defaultdict(list)
     for tally, text in said:
         sources[text].append(tally)
-    methods = {tally.method for tally in tallies}
+    methods, all_points = {tally.method for tally in tallies}, len(_by_point(tallies))
     remarks = []
     for text, concerned in list(sources.items())[:MAX_REMARKS]:
         labels, points = dict.fromkeys(t.method for t in concerned), len(_by_point(concerned))
         who = [] if labels.keys() == methods else [", ".join(labels)]
-        if points * len(methods) < len(tallies):
+        if points < all_points:
             where = metrics.point_text(concerned[0].point) if points == 1 else f"{points} points"
             who.append(f"at {where}")
         remarks.append(f"{' '.join(who)}: {text}" if who else text)

@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from ftml import metrics
-from ftml.charts.style import Json, Key, Style, assemble, columns, marks, number
+from ftml.charts.style import Json, Key, Style, assemble, columns, marks, metric_axis, number
 from ftml.errors import InputError
 from ftml.figure import Figure, NothingToDraw
 from ftml.ranking import ranked
 from ftml.schemas import Result, Results
 
 MAX_TICKS = 12
-ROW_HEIGHT = 26
 
 
 def final(
@@ -51,21 +50,27 @@ def _sweeps(
         row = _row(item, key, value if numeric else metrics.setting_text(value))
         groups[metrics.point_text(others, "\n")].append(row)
     colour, shape = key.encoding(style.size(len(groups))[0] * columns(len(groups)))
-    y = number("mean", metrics.title(items[0].metric), zero=False)
+    series = [[item for item in items if item.method == method] for method in key.labels]
+    y = metric_axis(metrics.title(items[0].metric), list(filter(None, series)), style)
     position = {"x": x, "y": y}
     if not numeric:
         position["xOffset"] = {"field": "series", "scale": {"domain": list(key.labels.values())}}
     line = position | {"color": colour}
     span = line | {"y": y | {"field": "ci_low"}, "y2": {"field": "ci_high"}}
-    layers = [{"mark": {"type": "rule", "strokeWidth": 1.5}, "encoding": span}]
-    if numeric:
-        layers = [
-            {"mark": {"type": "area", "opacity": 0.16}, "encoding": span},
-            {"mark": {"type": "line", "strokeWidth": 1.5}, "encoding": line},
-            *layers,
-        ]
-    layers += marks(position, colour, shape)
-    return {title: {"data": {"values": rows}, "layer": layers} for title, rows in groups.items()}
+
+    def panel(rows: list[Json]) -> Json:
+        layers = []
+        if numeric:
+            layers += _intervals(rows, {"type": "area", "opacity": 0.16}, span)
+            layers.append({"mark": {"type": "line", "strokeWidth": 1.5}, "encoding": line})
+        layers += _intervals(rows, {"type": "rule", "strokeWidth": 1.5}, span)
+        return {"data": {"values": rows}, "layer": layers + marks(rows, position, colour, shape)}
+
+    return {title: panel(rows) for title, rows in groups.items()}
+
+
+def _intervals(rows: Sequence[Json], mark: Json, encoding: Json) -> list[Json]:
+    return [{"mark": mark, "encoding": encoding}] if any(row["n"] > 1 for row in rows) else []
 
 
 def _setting_axis(path: str, settings: Sequence[Any], numeric: bool) -> Json:
@@ -87,20 +92,21 @@ def _setting_axis(path: str, settings: Sequence[Any], numeric: bool) -> Json:
 def _dots(results: Results, items: Sequence[Result], key: Key, style: Style) -> Json:
     """A row for each method, in the order of the ranked table."""
     order = ranked(results.tallies, {item.method: item for item in items})
-    rows = [key.labels[tally.method] for _, tally in order if tally.method in key.labels]
+    labels = [key.labels[tally.method] for _, tally in order if tally.method in key.labels]
     colour, shape = (channel | {"legend": None} for channel in key.encoding(style.size(1)[0]))
-    x = number("mean", "", zero=False, padding=12)
+    x = metric_axis("", [[item] for item in items], style)
     x["title"] = [metrics.title(items[0].metric), *key.lines]
-    x["axis"] = {"tickCount": 6, "titleLineHeight": 16}
-    y: Json = {"field": "series", "type": "nominal", "title": None, "scale": {"domain": rows}}
+    x["axis"] |= {"titleLineHeight": 16, "labelFlush": False}
+    y: Json = {"field": "series", "type": "nominal", "title": None, "scale": {"domain": labels}}
     y["axis"] = {"grid": True, "ticks": False, "domain": False, "labelLimit": 0, "labelPadding": 8}
     span = {"x": x | {"field": "ci_low"}, "x2": {"field": "ci_high"}, "y": y, "color": colour}
+    rows = [_row(item, key, "the end") for item in items]
     return {
-        "height": style.height or ROW_HEIGHT * len(rows),
-        "data": {"values": [_row(item, key, "the end") for item in items]},
+        "height": style.height or len(labels) * (36 if len(labels) <= 8 else 20),
+        "data": {"values": rows},
         "layer": [
-            {"mark": {"type": "rule", "strokeWidth": 2}, "encoding": span},
-            *marks({"x": x, "y": y}, colour, shape, size=70),
+            *_intervals(rows, {"type": "rule", "strokeWidth": 2}, span),
+            *marks(rows, {"x": x, "y": y}, colour, shape, size=70),
         ],
     }
 

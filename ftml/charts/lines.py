@@ -1,16 +1,15 @@
 """Mean curves with their bands, and the bounds above and below them."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ftml import metrics
-from ftml.charts.style import Json, Key, Style, assemble, columns, marks, number
+from ftml.charts.style import Json, Key, Style, assemble, columns, marks, metric_axis, number
 from ftml.figure import Figure, NothingToDraw
 from ftml.schemas import Curve, Tally
 
-MARKS_PER_CURVE = 6
+MARKS_PER_CURVE = 4
 SERIES = ("x", "mean", "ci_low", "ci_high")
 DASHES = {"lower_bound": ("Dotted", [1.5, 3])}
 DASHED = ("Dashed", [6, 3])
@@ -69,7 +68,7 @@ def _chart(
             groups[metrics.point_text(curve.point, "\n")].append(curve)
     channels = key.encoding(style.size(len(groups))[0] * columns(len(groups)))
     panels = {
-        title: _panel(group, metric, limits, key, channels, x_title)
+        title: _panel(group, metric, key, channels, style, x_title)
         for title, group in groups.items()
     }
     return assemble(panels, style, f"{metrics.title(metric)} by method. {'. '.join(key.lines)}.")
@@ -78,17 +77,15 @@ def _chart(
 def _panel(
     group: Sequence[Curve],
     metric: str,
-    limits: Sequence[str],
     key: Key,
     channels: tuple[Json, Json],
+    style: Style,
     x_title: str,
 ) -> Json:
     colour, shape = channels
-    measured = [curve for curve in group if curve.metric == metric]
     x = number("x", x_title, nice=False, zero=False)
     x["axis"] = {"grid": False, "tickMinStep": 1, "format": ",d", "tickCount": 6}
-    y = number("mean", metrics.title(metric), zero=False)
-    y |= _heights(measured, group) if limits else {}
+    y = metric_axis(metrics.title(metric), [[curve] for curve in group], style)
 
     def layer(name: str, mark: Json, **encoding: Any) -> Json:
         rows = [_row(curve, key) for curve in group if curve.metric == name]
@@ -103,31 +100,16 @@ def _panel(
     line = {"type": "line", "strokeWidth": 1.5, "strokeJoin": "round"}
     marked = [
         row
-        for place, curve in enumerate(measured)
-        for row in _marked(curve, key, (place + 0.5) / len(measured))
+        for place, curve in enumerate(group)
+        for row in _marked(curve, key, (place + 0.5) / len(group))
     ]
-    return {
-        "data": {"values": marked},
-        "layer": [
-            layer(metric, {"type": "area", "opacity": 0.16}, **band),
-            *(layer(name, line | {"strokeDash": DASHES.get(name, DASHED)[1]}) for name in limits),
-            layer(metric, line),
-            *marks({"x": x, "y": y}, colour, shape),
-        ],
-    }
-
-
-def _heights(measured: Sequence[Curve], group: Sequence[Curve]) -> Json:
-    """A logarithmic axis, where loose bounds would flatten the measured curves."""
-    top = max((value for curve in measured for value in curve.mean), default=0)
-    lows = (v for curve in group for v in (*curve.mean, *curve.ci_low) if v is not None)
-    if top <= 0 or max(value for curve in group for value in curve.mean) < 8 * top:
-        return {}
-    if min(lows) > 0:
-        return {"scale": {"type": "log", "nice": False}, "axis": {"tickCount": 5}}
-    unit = 10.0 ** round(math.log10(top) - 0.5)
-    ticks = [0, *(unit * 10**power for power in range(13))]
-    return {"scale": {"type": "symlog", "constant": unit, "zero": False}, "axis": {"values": ticks}}
+    layers = []
+    if any(curve.n > 1 for curve in group if curve.metric == metric):
+        layers.append(layer(metric, {"type": "area", "opacity": 0.16}, **band))
+    for name in dict.fromkeys(curve.metric for curve in group):
+        dashes = {} if name == metric else {"strokeDash": DASHES.get(name, DASHED)[1]}
+        layers.append(layer(name, line | dashes))
+    return {"layer": layers + marks(marked, {"x": x, "y": y}, colour, shape)}
 
 
 def _row(curve: Curve, key: Key) -> Json:
@@ -137,7 +119,8 @@ def _row(curve: Curve, key: Key) -> Json:
 def _marked(curve: Curve, key: Key, phase: float) -> list[Json]:
     """A few points of a curve, staggered by `phase` so that overlapping curves all show."""
     last = len(curve.x) - 1
-    steps = (round(last * (step + phase) / MARKS_PER_CURVE) for step in range(MARKS_PER_CURVE))
+    shares = ((step + phase) / MARKS_PER_CURVE for step in range(MARKS_PER_CURVE))
+    steps = (round(0.93 * last * share) for share in shares)
     about = {"series": key.labels[curve.method]} | curve.model_dump(
         include={"method", "n", "failed"}
     )

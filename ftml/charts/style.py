@@ -6,7 +6,8 @@ A user's text enters a spec only as data or as a title, never in an expression o
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from statistics import median
+from typing import Any, Literal
 
 from ftml.errors import InputError
 from ftml.figure import Figure
@@ -17,6 +18,7 @@ Json = dict[str, Any]
 
 MAX_PANELS = 12
 MAX_LABEL = 48
+WIDE_RATIO = 20
 
 # Okabe and Ito's colours without their yellow. Seven colours and eight shapes give 56 pairs.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#222222", "#e69f00", "#56b4e9")
@@ -54,7 +56,7 @@ CONFIG: Json = {
         "symbolSize": 70,
         "columnPadding": 14,
     },
-    "title": {"fontSize": 12, "fontWeight": "normal", "limit": 800},
+    "title": {"fontSize": 12, "fontWeight": "normal", "limit": 800, "frame": "group"},
     "concat": {"spacing": 22},
 }
 
@@ -79,6 +81,8 @@ class Style:
     title: str | None = None
     methods: Sequence[str] = ()
     """Every label of the experiment in order, so that a method looks the same in each chart."""
+    scale: Literal["auto", "linear", "log"] = "auto"
+    """Of the metric's axis. `auto` is logarithmic where one series would flatten another."""
 
     def size(self, panels: int) -> tuple[int, int]:
         width, height = (340, 230) if panels == 1 else (210, 150)
@@ -102,18 +106,14 @@ class Key:
                 counts.setdefault(tally.method, []).append((0, tally.failed))
         order = list(dict.fromkeys([*style.methods, *counts]))
         self.places = {method: place for place, method in enumerate(order) if method in counts}
-        distinct = {pair for pairs in counts.values() for pair in pairs}
-        most = max(n for n, _ in distinct)
-        uniform = distinct == {(most, 0)}
+        most = max(item.n for item in items)
+        odd = {method for method, pairs in counts.items() if set(pairs) != {(most, 0)}}
         self.labels = {
-            method: _shortened(method, place) + ("" if uniform else f" ({_counts(counts[method])})")
+            method: _shortened(method, place) + (f" ({_counts(counts[method])})" * (method in odd))
             for method, place in self.places.items()
         }
-        self.lines = ["Mean and 95% interval over seeds"]
-        if uniform:
-            self.lines = [f"Mean and 95% interval over {most:,} seeds; none failed"]
-        if distinct == {(1, 0)}:
-            self.lines = ["One seed, so no interval; none failed"]
+        what = f"Mean and 95% interval over {most:,} seeds" if most > 1 else "One seed, no interval"
+        self.lines = [what + (", unless stated" if odd else "; none failed")]
         if any(item.failed for item in items):
             self.lines.append("Hollow marks leave out failed seeds")
 
@@ -147,17 +147,49 @@ def number(field: str, title: str, **scale: Any) -> Json:
     return {"field": field, "type": "quantitative", "title": title, "scale": scale}
 
 
-def marks(position: Json, colour: Json, shape: Json, **mark: Any) -> list[Json]:
+def metric_axis(title: str, series: Sequence[Sequence[Curve | Result]], style: Style) -> Json:
+    """The channel for the means of some series. With zero in range, `log` is linear near it."""
+    means = [[v for item in items for v in _listed(item.mean)] for items in series]
+    lows = (v for items in series for item in items for v in _listed(item.ci_low))
+    top, least = max(map(max, means)), min(*map(min, means), *lows, math.inf)
+    usual = min(map(median, means))
+    wide = usual > 0 and top > WIDE_RATIO * usual
+    if style.scale == "linear" or (style.scale == "auto" and not wide) or top <= 0:
+        return number("mean", title, zero=False, nice=False, padding=8) | {"axis": {"tickCount": 6}}
+    if least > 0:
+        steps = (1,) if top > 1e3 * least else (1, 2, 5) if top > 5 * least else range(1, 10)
+        powers = range(math.floor(math.log10(least)), math.floor(math.log10(top)) + 1)
+        ticks = [step * 10.0**power for power in powers for step in steps]
+        channel = number("mean", title, type="log", nice=False, padding=8)
+    else:
+        unit = 10.0 ** math.floor(math.log10(usual if usual > 0 else top / 100))
+        sizes = [unit * 10**power for power in range(math.ceil(math.log10(top / unit)) + 1)]
+        ticks = sorted([0, *sizes, *(-size for size in sizes)])
+        channel = number("mean", title, type="symlog", constant=unit, zero=False, nice=False)
+    return channel | {"axis": {"values": ticks, "labelExpr": "format(datum.value, ',~g')"}}
+
+
+def _listed(values: Sequence[float | None] | float | None) -> list[float]:
+    return [v for v in (values if isinstance(values, Sequence) else [values]) if v is not None]
+
+
+def marks(
+    rows: Sequence[Json], position: Json, colour: Json, shape: Json, **mark: Any
+) -> list[Json]:
     """Layers of markers with tooltips: solid, or hollow where seeds failed."""
     encoding = position | {"color": colour, "shape": shape, "tooltip": TOOLTIP}
-    looks: Json = {"datum.failed == 0": {"filled": True}, "datum.failed > 0": {"fill": "white"}}
+    looks: list[tuple[list[Json], Json]] = [
+        ([row for row in rows if not row["failed"]], {"filled": True}),
+        ([row for row in rows if row["failed"]], {"fill": "white"}),
+    ]
     return [
         {
-            "transform": [{"filter": condition}],
-            "mark": {"type": "point", "opacity": 1, "size": 46, "strokeWidth": 1.4} | look | mark,
+            "data": {"values": marked},
+            "mark": {"type": "point", "opacity": 1, "size": 56, "strokeWidth": 1.4} | look | mark,
             "encoding": encoding,
         }
-        for condition, look in looks.items()
+        for marked, look in looks
+        if marked
     ]
 
 

@@ -136,6 +136,7 @@ def export(
 @_metric_option
 @click.option("--against", metavar="PATH", help="The swept setting along x.  [default: the first]")
 @click.option("--point", type=click.IntRange(min=0), metavar="N", help="One sweep point, from 0.")
+@click.option("--scale", type=click.Choice(["auto", "linear", "log"]), help="Of the metric's axis.")
 @click.option("--title", help="[default: none]")
 @click.option("--width", type=int, metavar="POINTS", help="Of each panel, at 72 to the inch.")
 @click.option("--height", type=int, metavar="POINTS", help="Of each panel.")

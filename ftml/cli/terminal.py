@@ -44,10 +44,9 @@ def print_table(
 
 def print_results(table: "Table") -> None:
     """The ranked table, with each sweep point named once, then its failures and notes."""
-    paths = table.numeric[0]
     starts = [i == 0 or row.point != table.rows[i - 1].point for i, row in enumerate(table.rows)]
     cells = [
-        row.cells if start else [""] * paths + row.cells[paths:]
+        row.cells if start else [""] * table.settings + row.cells[table.settings :]
         for row, start in zip(table.rows, starts, strict=True)
     ]
     header, rule, *lines = _lines(table.headers, cells, table.numeric)

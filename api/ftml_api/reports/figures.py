@@ -37,6 +37,8 @@ class FigureQuery(ReportQuery):
     """Only the sweep point with this number, from 0."""
     against: Name | None = None
     """The swept path along the x axis of `final`. With `point`, the other paths are held there."""
+    scale: Literal["auto", "linear", "log"] = "auto"
+    """Of the metric's axis."""
     title: Name | None = None
     width: Size | None = None
     height: Size | None = None
@@ -56,7 +58,7 @@ def get_figure(
         raise InputError("point", f"must be from 0 to {len(layout.points) - 1}")
     drawn = curves.curve_metrics(service, experiment_id)
     kind = query.kind or _usual_kind(query, len(layout.points), drawn)
-    style = charts.Style(query.width, query.height, query.title, layout.methods)
+    style = charts.Style(query.width, query.height, query.title, layout.methods, query.scale)
     found = results.results(service, experiment_id)
     metric = metrics.choose(_metrics(kind, found, drawn), query.metric)
     if query.point is not None:

@@ -68,9 +68,12 @@ def get_table(
 ) -> Table:
     """Final results as a ranked table of text. A method with a failed seed has no rank."""
     found = results.results(service, experiment_id)
+    metric = query.metric
+    if metric is None and not found.items:
+        metric = metrics.MAIN[experiments.get(service, experiment_id).kind]
     if query.baseline is None:
-        return tabulate(found, query.metric)
-    metric = metrics.choose({item.metric for item in found.items}, query.metric)
+        return tabulate(found, metric)
+    metric = metrics.choose({item.metric for item in found.items}, metric)
     differences = results.compare(service, experiment_id, query.baseline, metric)
     return tabulate(found, metric, query.baseline, differences.items)
 

@@ -112,16 +112,25 @@ function datasetCard({ name, hash, info, created_at }, open, refresh) {
   );
 }
 
-const starter = (lines) => button("Write a spec", async () => edit(`${lines().join("\n")}\n`), { class: "primary" });
 const quoted = JSON.stringify;
+
+/** A form that opens the editor on some lines, once each of its choices is made. */
+function starter(lines, choices = []) {
+  for (const choice of choices) choice.control.required = true;
+  const onsubmit = (event) => {
+    event.preventDefault();
+    edit(`${lines().join("\n")}\n`);
+  };
+  return el("form", { class: "controls", onsubmit }, choices, el("button", { class: "primary" }, "Write a spec"));
+}
 
 function regretStarter(name, { columns }) {
   const [task, target, loss] = ["Task column", "Target column", "Predict"].map((label) => picker(label));
   const names = columns.map((column) => [column.name, column.name]);
-  const labelled = columns.find((column) => /^(label|class)$/i.test(column.name));
-  task.offer(names);
-  target.offer(names, (labelled ?? columns.at(-1)).name);
-  loss.offer([["squared", "a number"], ["logistic", "a class"]], labelled ? "logistic" : "squared");
+  const named = (pattern) => columns.find((column) => pattern.test(column.name))?.name ?? "";
+  task.offer([["", "choose…"], ...names], named(/^task$/i));
+  target.offer([["", "choose…"], ...names], named(/^(label|class|target)$/i));
+  loss.offer([["squared", "a number"], ["logistic", "a class"]], named(/^(label|class)$/i) ? "logistic" : "squared");
   const lines = () => [
     `name: ${quoted(name)}`,
     "kind: regret",
@@ -135,7 +144,7 @@ function regretStarter(name, { columns }) {
     "seeds: 8",
     "evaluate: {test_tasks: 0.2, shots: 5}",
   ];
-  return [task.node, target.node, loss.node, starter(lines)];
+  return starter(lines, [task, target, loss].map(({ node }) => node));
 }
 
 function fewshotStarter(name) {

@@ -97,7 +97,7 @@ function progressOf(experiment) {
     experiment.state === "cancelled" &&
       el("p", { class: "notice" }, `Runs: ${runCounts(progress)}. Retry goes on with the rest.`),
     progress.failed > 0 &&
-      el("p", { class: "notice bad" }, el("strong", {}, `${counted(progress.failed, "run")} failed. `), error),
+      el("p", { class: "notice bad" }, el("strong", {}, `${counted(progress.failed, "run")} failed. `), "First error: ", error),
   ];
 }
 

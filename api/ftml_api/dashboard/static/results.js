@@ -10,14 +10,14 @@ const RUNS_PAGE = 10;
 
 export function resultsView(path, spec, signal) {
   const paths = Object.keys(spec.sweep);
-  const changes = (...parts) => () => Promise.all(parts.map((part) => part()())).catch(trouble);
-  const point = picker("Sweep point", changes(() => drawAll));
-  const curveMetric = picker("Curve", changes(() => curves.draw));
-  const boundMetric = picker("Bounds on", changes(() => bounds.draw));
-  const finalMetric = picker("Metric", changes(() => finals.draw, () => rank));
-  const against = picker("Against", changes(() => finals.draw));
-  const baseline = picker("Compare with", changes(() => rank));
-  const everyPoint = el("input", { type: "checkbox", onchange: changes(() => rank) });
+  const changes = (work) => () => work().catch(trouble);
+  const point = picker("Sweep point", changes(() => drawAll()));
+  const curveMetric = picker("Curve", changes(() => curves.draw()));
+  const boundMetric = picker("Bounds on", changes(() => bounds.draw()));
+  const finalMetric = picker("Metric", changes(() => Promise.all([finals.draw(), rank()])));
+  const against = picker("Against", changes(() => finals.draw()));
+  const baseline = picker("Compare with", changes(() => rank()));
+  const everyPoint = el("input", { type: "checkbox", onchange: changes(() => rank()) });
   against.offer(paths.map((name) => [name, name]));
   baseline.offer([["", "none"], ...spec.methods.map(({ label }) => [label, label])]);
 
@@ -36,7 +36,7 @@ export function resultsView(path, spec, signal) {
     metric: finalMetric.value === contents?.finals[0]?.name ? undefined : finalMetric.value,
     baseline: baseline.value,
   });
-  const ranks = el("div");
+  const ranks = el("div", { class: "ranking" });
   const rank = coalesced(async () => {
     const found = await get(`${path}/table`, ranking(), signal);
     fill(ranks, rankedTable(found, everyPoint.checked ? null : Number(point.value)));
@@ -47,7 +47,7 @@ export function resultsView(path, spec, signal) {
   const runs = runList("Runs", `${path}/runs`, {}, paths, signal);
   const failures = card("Failed runs", [], failed.node);
   const allRuns = folded("Runs and their models", runs.node);
-  allRuns.addEventListener("toggle", changes(() => runs.refresh));
+  allRuns.addEventListener("toggle", changes(runs.refresh));
   const everyPointLabel = el("label", { class: "picker", hidden: !paths.length }, everyPoint, "All points");
   failures.hidden = bounds.node.hidden = true;
 
@@ -83,7 +83,9 @@ function folded(title, content) {
   return el("details", { class: "card" }, el("summary", {}, el("h2", {}, title)), content);
 }
 
-function rankedTable({ headers, numeric, rows, caption, notes }, point) {
+/** One sweep point's rows, or with `point` null all of them, each beside its settings. */
+function rankedTable({ headers, settings, numeric, rows, caption, notes }, point) {
+  const skip = point === null ? 0 : settings;
   const chosen = rows.filter((row) => point === null || row.point === point);
   const shown = chosen.slice(0, MAX_ROWS);
   const look = (index) => {
@@ -91,10 +93,11 @@ function rankedTable({ headers, numeric, rows, caption, notes }, point) {
     const starts = index > 0 && row.point !== shown[index - 1].point;
     return [row.best && "best", row.failed && "unranked", starts && "starts"].filter(Boolean).join(" ");
   };
+  const where = headers.slice(0, skip).map((path, column) => `${path} = ${shown[0].cells[column]}`).join(", ");
   const cut = chosen.length > MAX_ROWS && ` These are the first ${count(MAX_ROWS)} rows; a download has them all.`;
   return [
-    table("Ranking", headers, shown.map((row) => row.cells), numeric, look),
-    el("p", { class: "muted caption" }, caption, cut),
+    table("Ranking", headers.slice(skip), shown.map((row) => row.cells.slice(skip)), numeric.map((n) => n - skip), look),
+    el("p", { class: "muted caption" }, where && `At ${where}. `, caption, cut),
     notes.length > 0 && el("ul", { class: "muted notes" }, notes.map((note) => el("li", {}, note))),
   ];
 }

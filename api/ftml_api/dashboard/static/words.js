@@ -21,7 +21,7 @@ export function runCounts({ total, succeeded, failed, cancelled }) {
 }
 
 export function timeLeft({ fraction, seconds_left }) {
-  return `${Math.floor(100 * fraction)}%${seconds_left == null ? "" : `, ${duration(seconds_left)} left`}`;
+  return `${Math.floor(100 * fraction)}%${seconds_left ? `, ${duration(seconds_left)} left` : ""}`;
 }
 
 export function pointText(point) {

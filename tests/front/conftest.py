@@ -1,0 +1,1 @@
+from tests.front.staging import shared_stage, stage  # noqa: F401

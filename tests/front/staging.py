@@ -1,0 +1,115 @@
+"""A real API with no worker, whose runs a test finishes by hand with numbers that it knows."""
+
+import zlib
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+
+from ftml.client import Client
+from ftml.progress import CurveChunk, Outcome
+from ftml.service import claims, saving
+from ftml.service.context import open_service
+from ftml.service.instalment import Instalment
+from ftml.service.settings import Settings
+from ftml_api.server import serving
+from tests.servers import Api, environment
+from tests.service.scenes import PROVENANCE, spec
+
+MAIN = "task_averaged_regret"
+ERROR = "diverged at task 7"
+NOTE = "The bound is vacuous."
+AWKWARD = [
+    "<img src=x onerror=alert(1)></script>",
+    '=HYPERLINK("x","y")',
+    r"[a_b] 100% & #1 $x^2$ \end{table} ~{",
+    'it\'s "q" | *b* `c` \\',
+    "constructor",
+    "__proto__",
+    "naïve φ --",
+]
+
+
+def labelled(*labels, **changes):
+    return spec(methods=[{"type": "fal", "label": label} for label in labels], **changes)
+
+
+def regret(label, seed, samples=4, length=30):
+    """A run's curve. Labels that sort first tend to be better, and a seed shifts every method."""
+    noise = np.random.default_rng([zlib.crc32(label.encode()), seed]).normal(0, 0.05, length + 1)
+    level = 1 + (ord(label[0]) % 32) / 8 + np.random.default_rng(seed).normal(0, 0.3) + noise[-1]
+    tasks = np.arange(1, length + 1)
+    return np.sqrt(samples) * (level + 2 / np.sqrt(tasks) + noise[:-1].cumsum() / tasks)
+
+
+def instalment(batch, failing=(), length=30, fraction=1.0):
+    """What a worker would hand over for a batch's spec. A fraction under 1 ends no run."""
+    seeds, samples = batch["seeds"], batch["data"]["samples_per_task"]
+    x = np.arange(1, int(length * fraction) + 1)
+    chunks, outcomes = [], []
+    for label in (method["label"] for method in batch["methods"]):
+        values = np.array([regret(label, seed, samples, length)[: len(x)] for seed in seeds])
+        chunks.append(CurveChunk(label, MAIN, seeds, x, values))
+        chunks.append(CurveChunk(label, "upper_bound", seeds, x, 3 * values))
+        for seed, last in zip(seeds, values[:, -1], strict=True):
+            outcome = Outcome(label, seed, {MAIN: last, "guess": 0.1}, [NOTE], b"a model")
+            outcomes.append(
+                Outcome(label, seed, error=ERROR) if (label, seed) in failing else outcome
+            )
+    if fraction < 1:
+        return Instalment(fraction, chunks, [], b"a checkpoint")
+    return Instalment(1.0, chunks, outcomes, None)
+
+
+class Stage:
+    def __init__(self, service, url):
+        self.service, self.url = service, url
+        token = service.settings.token
+        self.client = Client(url, token)
+        self.http = Api(url, token).http
+        self.env = environment(service.settings.home, FTML_URL=url, FTML_TOKEN=token)
+
+    def advance(self, **options):
+        """Store an instalment of the next batch. False if none is queued."""
+        held = claims.claim_next(self.service, "by-hand", "cpu")
+        return held and saving.save(
+            self.service, held, instalment(held.spec, **options), PROVENANCE
+        )
+
+    def finish(self, **options):
+        while self.advance(**options):
+            pass
+
+    def play(self, document, **options):
+        experiment = self.client.submit(document)
+        self.finish(**options)
+        return experiment.id
+
+    def clear(self):
+        for experiment in self.client.experiments():
+            self.client.delete(experiment.id)
+        for dataset in self.client.datasets():
+            self.client.delete_dataset(dataset.name)
+
+
+@contextmanager
+def staged(folder, **settings):
+    service = open_service(Settings(home=folder / "home", lease_seconds=600, **settings))
+    with serving(service, "127.0.0.1", 0) as url:
+        stage = Stage(service, url)
+        with stage.client, stage.http:
+            yield stage
+    service.database.engine.dispose()
+
+
+@pytest.fixture(scope="session")
+def shared_stage(tmp_path_factory):
+    with staged(tmp_path_factory.mktemp("stage")) as started:
+        yield started
+
+
+@pytest.fixture
+def stage(shared_stage):
+    """The shared API, emptied."""
+    shared_stage.clear()
+    return shared_stage
