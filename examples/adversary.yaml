@@ -1,0 +1,14 @@
+# Theorem 1: regret between its lower bound and, for `fal` told D*, its upper bound.
+name: adversary
+kind: regret
+data:
+  adversary: {tasks: 200, features: 10, diameter: 0.2}
+  samples_per_task: 16
+methods:
+  - {type: fal, guess: 0.2, growth: 1, label: fal-known}
+  - fal
+  - fli_last
+  - strawman
+  - single_task
+  - omniscient
+seeds: 8

@@ -1,0 +1,10 @@
+# Expert advice on the simplex: of 100 experts, only five are ever a task's best.
+name: experts
+kind: regret
+data:
+  synthetic: {tasks: 500, features: 100, diameter: 0.05}
+  samples_per_task: 64
+loss: linear
+domain: {type: simplex}
+methods: [single_task, {type: fal, guess: 1.8, growth: 1}, omniscient]
+seeds: 8

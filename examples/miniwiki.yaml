@@ -1,0 +1,17 @@
+# The authors' Mini-Wiki setting, with the archive's own splits. First: ftml data fetch miniwiki
+name: miniwiki
+kind: regret
+data: {dataset: miniwiki, scale: none}
+loss: ova_logistic
+domain: {type: ball, radius: 1}
+lipschitz: 1
+methods:
+  - single_task
+  - {type: strawman, growth: 1.1}
+  - {type: fal, growth: 1.1}
+  - {type: fli_last, growth: 1.1}
+  - omniscient
+  - {type: maml, inner_lr: 1, meta_lr: 1}
+evaluate: {shots: 4}
+seeds: 8
+sweep: {data.samples_per_task: [4, 8, 16, 32, 64, 128]}

@@ -1,0 +1,133 @@
+"""Held-out tasks, and Theorem 3."""
+
+import numpy as np
+import pytest
+
+import ftml
+from ftml import tensorfile
+from tests.convex import oracles
+from tests.convex.problems import curve, final, random_task, synthetic_spec, table, table_spec
+
+
+def related_tasks(count=10, rows=12):
+    random = np.random.default_rng(0)
+    xs = random.normal(size=(count, rows, 3))
+    return [(x, x @ random.normal([0.3, -0.2, 0.1], 0.1) + random.normal(0, 0.1, rows)) for x in xs]
+
+
+def held_out(methods, data=None, **evaluate):
+    return table_spec(
+        "squared",
+        "ball",
+        5,
+        methods,
+        lipschitz=2,
+        evaluate=evaluate,
+        data={"shuffle": False} | (data or {}),
+    )
+
+
+@pytest.mark.parametrize("adapt", ["mean", "last", "regularised"])
+def test_scores_match_adapting_by_hand(adapt):
+    tasks = related_tasks()
+    outcome = (
+        ftml.run(held_out(["fal"], shots=4, adapt=adapt), table(tasks)).runs("fal").outcomes[0]
+    )
+    _, state = tensorfile.unpack(outcome.model)
+    phi, eta, errors = state["phi"][0], state["guess"] / (2 * 4**0.5), []
+    assert phi == pytest.approx(
+        np.mean([np.linalg.lstsq(*task)[0] for task in tasks[:8]], 0), abs=1e-4
+    )
+    for x, y in tasks[8:]:
+        iterates = [phi]
+        for row, target in zip(x[:4], y[:4], strict=True):
+            iterates.append(iterates[-1] - eta * (iterates[-1] @ row - target) * row)
+        ridge = np.linalg.solve(x[:4].T @ x[:4] + np.eye(3) / eta, x[:4].T @ y[:4] + phi / eta)
+        theta = {"mean": np.mean(iterates[:4], 0), "last": iterates[4], "regularised": ridge}[adapt]
+        errors += list(x[4:] @ theta - y[4:])
+    assert outcome.metrics["test_rmse"] == pytest.approx(
+        np.sqrt(np.mean(np.square(errors))), rel=1e-5
+    )
+    assert outcome.metrics["test_loss"] == pytest.approx(np.mean(np.square(errors)) / 2, rel=1e-5)
+
+
+def test_maml_matches_a_plain_loop():
+    random = np.random.default_rng(0)
+    tasks = [random_task(random, "logistic", rows, 4) for rows in (6, 9, 1, 4, 12)]
+
+    def stepped(theta, at, x, y, rate):
+        slopes = [
+            oracles.loss_and_slope("logistic", at @ row, t)[1] for row, t in zip(x, y, strict=True)
+        ]
+        return oracles.step(
+            "ball", 0.5, theta, rate * np.reshape(slopes, (-1, 3)).T @ x / max(len(x), 1)
+        )
+
+    phi = np.zeros((3, 4))
+    for x, y in tasks[:4]:
+        half = len(x) // 2
+        phi = stepped(phi, stepped(phi, phi, x[:half], y[:half], 1), x[half:], y[half:], 0.4)
+    x, y = tasks[4]
+    theta = stepped(phi, phi, x[:5], y[:5], 1)
+    spec = table_spec(
+        "logistic",
+        "ball",
+        0.5,
+        [{"type": "maml", "meta_lr": 0.4}],
+        evaluate={},
+        data={"shuffle": False},
+    )
+    runs = ftml.run(spec, table(tasks)).runs("maml")
+    assert final(runs, "test_loss") == pytest.approx(
+        oracles.total_loss("logistic", theta, x[5:], y[5:]) / 7, rel=1e-5
+    )
+    assert final(runs, "test_accuracy") == pytest.approx(
+        np.mean((x[5:] @ theta.T).argmax(1) == y[5:])
+    )
+
+
+def test_nothing_from_held_out_tasks_reaches_training():
+    tasks = related_tasks()
+    changed = tasks[:8] + [(100 * x + 7, 50 - 30 * y) for x, y in tasks[8:]]
+    spec = held_out(["fal", "fli_last", "omniscient", "maml"], {"scale": "auto"})
+    del spec["lipschitz"], spec["domain"]
+    before, after = ftml.run(spec, table(tasks)), ftml.run(spec, table(changed))
+    for one, other in zip(before.groups, after.groups, strict=True):
+        assert curve(one, "regret") == pytest.approx(curve(other, "regret"), rel=1e-9)
+        assert final(one, "lipschitz") == final(other, "lipschitz")
+        assert final(other, "test_rmse") > 10 * final(one, "test_rmse")
+
+
+def test_rmse_is_in_the_targets_units():
+    spec = held_out(["fal"], {"scale": "auto"})
+    plain = ftml.run(spec, table(related_tasks())).runs("fal")
+    scaled = ftml.run(spec, table([(x, 1000 * y + 273) for x, y in related_tasks()])).runs("fal")
+    assert final(scaled, "test_rmse") == pytest.approx(1000 * final(plain, "test_rmse"))
+
+
+def test_theorem_3_holds_and_says_when_it_says_nothing():
+    random = np.random.default_rng(0)
+    xs = random.uniform(-1, 1, (600, 8, 1))
+    tasks = table([(x, 0.5 * x[:, 0] + random.uniform(-0.1, 0.1, 8)) for x in xs])
+    spec = table_spec("absolute", "ball", 1, ["fal"], data={"samples_per_task": 4}, seeds=2)
+    runs = ftml.run(spec | {"evaluate": {"shots": 4, "state": "drawn"}}, tasks).runs("fal")
+    assert runs.outcomes[0].notes == []
+    assert (final(runs, "test_loss") < final(runs, "test_loss_bound")).all()
+    slack = 1.6 * np.sqrt(8 / 480 * np.log(20))
+    expected = final(runs, "task_averaged_regret") / 4 + slack
+    assert final(runs, "excess_risk_bound") == pytest.approx(expected, rel=0.02)
+
+    notes = (
+        ftml.run(synthetic_spec(["fal"], evaluate={"adapt": "last"})).runs("fal").outcomes[0].notes
+    )
+    assert (
+        "`state: drawn`; it needs `adapt: mean`; training tasks do not have `shots` rows"
+        in notes[0]
+    )
+    assert "vacuous" in notes[1]
+
+
+def test_with_no_shots_the_centre_scores_at_chance():
+    report = ftml.run(synthetic_spec(["single_task", "fal"], evaluate={"shots": 0}))
+    assert final(report.runs("single_task"), "test_accuracy") == pytest.approx(1 / 3)
+    assert final(report.runs("fal"), "test_accuracy") > 0.8

@@ -1,0 +1,70 @@
+"""The certified solvers beside cvxpy."""
+
+import numpy as np
+import pytest
+import torch
+
+from tests.convex import oracles
+from tests.convex.problems import SETTINGS, outputs_of, random_task, solved
+
+pytestmark = pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
+
+SHAPES = {
+    "collinear": (12, 4, 1),
+    "fewer rows than features": (3, 8, 10),
+    "inside the domain": (60, 3, 50),
+    "badly scaled": (10, 4, 1),
+}
+
+
+def task_of(shape, loss, domain):
+    rows, features, radius = SHAPES[shape]
+    x, y = random_task(np.random.default_rng(rows), loss, rows, features)
+    if shape == "collinear":
+        x[:, 1], x[:, 3] = 2 * x[:, 0], x[:, 0] - x[:, 2]
+    if shape == "badly scaled":
+        x[:, 0] *= 100
+    return x, y, 1 if domain == "simplex" else radius
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(("loss", "domain"), SETTINGS)
+def test_hindsight_optimum_is_the_least_norm_minimiser(loss, domain, shape):
+    x, y, radius = task_of(shape, loss, domain)
+    theta = solved(loss, domain, radius, x, y)
+    problem = loss, domain, radius, outputs_of(loss), x, y
+    least, _ = oracles.solve(*problem)
+    ours = oracles.total_loss(loss, theta, x, y)
+    assert ours == pytest.approx(least, rel=2e-6, abs=2e-6)
+    if domain == "simplex":
+        assert theta.min() >= 0
+        assert theta.sum() == pytest.approx(1)
+    else:
+        assert oracles.step(domain, radius, theta, 0) == pytest.approx(theta)
+    if "logistic" not in loss:
+        norm = oracles.least_norm(*problem, max(ours, least) + 1e-9)
+        assert np.linalg.norm(theta) == pytest.approx(norm, rel=2e-3)
+
+
+@pytest.mark.parametrize("loss", ["logistic", "ova_logistic"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_interior_optimum_has_no_part_outside_the_span_of_the_rows(loss, dtype):
+    x, y = random_task(np.random.default_rng(0), loss, 80, 3)
+    x[:, 2] = x[:, 0] + x[:, 1]
+    x = x.astype(np.float32).astype(float) if dtype == torch.float32 else x
+    x[:, 2] = 2 * x[:, 0]
+    theta = solved(loss, "ball", 20, x, y, dtype=dtype)
+    assert np.linalg.norm(theta) < 10
+    assert theta @ [2, 0, -1] == pytest.approx(0, abs=1e-5)
+    expected = oracles.solve(loss, "ball", 20, 3, x, y)[0]
+    assert oracles.total_loss(loss, theta, x, y) == pytest.approx(expected, rel=1e-7)
+
+
+@pytest.mark.parametrize("eta", [0.01, 3])
+@pytest.mark.parametrize(("loss", "domain"), SETTINGS)
+def test_leader_matches_cvxpy(loss, domain, eta):
+    x, y, radius = task_of("collinear", loss, domain)
+    shape = outputs_of(loss), x.shape[1]
+    phi = oracles.step(domain, 1, np.full(shape, 0.25), np.random.default_rng(1).normal(size=shape))
+    _, expected = oracles.solve(loss, domain, radius, shape[0], x, y, phi, eta)
+    assert solved(loss, domain, radius, x, y, phi, eta) == pytest.approx(expected, abs=5e-4)
