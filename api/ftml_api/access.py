@@ -1,7 +1,9 @@
 """Who may ask, and how much they may send. Both are settled before a body is read."""
 
 import ipaddress
+import logging
 import secrets
+import time
 
 from fastapi import Response
 from starlette.datastructures import Headers, MutableHeaders
@@ -11,6 +13,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from ftml.service.settings import Settings
 from ftml.specs.files import MAX_SPEC_BYTES
 from ftml_api.problems import problem
+
+log = logging.getLogger(__name__)
 
 GUARDED = ("/v1", "/metrics")
 
@@ -43,9 +47,7 @@ class Gate:
         refusal = self._check_token(path, headers) if self._token else _check_local(scope, headers)
         if refusal is None and int(headers.get("content-length", 0)) > limit:
             refusal = problem(413, too_large)
-        if refusal:
-            return await refusal(scope, receive, send)
-        received = 0
+        received, started = 0, time.monotonic()
 
         async def receive_within_limit() -> Message:
             nonlocal received
@@ -55,12 +57,13 @@ class Gate:
                 raise HTTPException(413, too_large)
             return message
 
-        async def send_unsniffable(message: Message) -> None:
+        async def send_and_log(message: Message) -> None:
             if message["type"] == "http.response.start":
+                _log_request(scope, message["status"], time.monotonic() - started)
                 MutableHeaders(scope=message)["X-Content-Type-Options"] = "nosniff"
             await send(message)
 
-        return await self._app(scope, receive_within_limit, send_unsniffable)
+        return await (refusal or self._app)(scope, receive_within_limit, send_and_log)
 
     def _check_token(self, path: str, headers: Headers) -> Response | None:
         scheme, _, given = headers.get("authorization", "").partition(" ")
@@ -70,6 +73,13 @@ class Gate:
             return None
         detail = "send the server's token as `Authorization: Bearer TOKEN`, or set FTML_TOKEN"
         return problem(401, detail, headers={"WWW-Authenticate": "Bearer"})
+
+
+def _log_request(scope: Scope, status: int, seconds: float) -> None:
+    """Successful reads are mostly polls, and are logged only for debugging."""
+    level = logging.DEBUG if scope["method"] == "GET" and status < 400 else logging.INFO
+    fields = {"method": scope["method"], "path": scope["path"], "status": status}
+    log.log(level, "request", extra=fields | {"seconds": round(seconds, 3)})
 
 
 def _check_local(scope: Scope, headers: Headers) -> Response | None:

@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 import fastapi
 from fastapi import APIRouter, File, Query, Response, UploadFile
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from ftml.data.datasets import ReadOptions
 from ftml.schemas import Dataset, Page
@@ -26,6 +26,8 @@ _reading = threading.Semaphore(2)
 
 
 class Upload(ReadOptions):
+    model_config = ConfigDict(defer_build=False)
+
     name: Name
     """What specs will call the data set."""
     file: Annotated[list[UploadFile], Field(min_length=1)]

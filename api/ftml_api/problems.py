@@ -13,7 +13,7 @@ from starlette.requests import ClientDisconnect
 from ftml.errors import Fault, InputError
 from ftml.schemas import FieldError, Problem
 from ftml.service.database import OUTAGES
-from ftml.service.errors import Conflict, NotFound, StoreError
+from ftml.service.errors import Conflict, NotFound, StoreError, StoreOutage
 
 log = logging.getLogger(__name__)
 
@@ -57,9 +57,14 @@ async def _answer(request: Request, error: Exception) -> Response:
         case StoreError():
             log.error("a stored file is lost", extra={"cause": error})
             return problem(503, str(error))
-        case _ if isinstance(error, OUTAGES):
-            log.warning("the database does not answer", extra={"cause": error})
-            return problem(503, "the database does not answer", headers={"Retry-After": "2"})
+        case _ if isinstance(error, (*OUTAGES, StoreOutage)):
+            detail = (
+                f"the {'store' if isinstance(error, StoreOutage) else 'database'} is out of use"
+            )
+            log.warning(detail, extra={"cause": error})
+            return problem(
+                503, f"{detail}; the server's log has the cause", headers={"Retry-After": "2"}
+            )
     return problem(500, "the server failed; its log has the cause")
 
 
@@ -76,5 +81,5 @@ def _fault(details: Mapping[str, Any]) -> Fault:
 
 def install(app: FastAPI) -> None:
     expected = (InputError, RequestValidationError, HTTPException, ClientDisconnect, StoreError)
-    for kind in (*expected, *OUTAGES, Exception):
+    for kind in (*expected, *OUTAGES, StoreOutage, Exception):
         app.add_exception_handler(kind, _answer)

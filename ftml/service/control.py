@@ -1,5 +1,6 @@
 """What a user may do to an experiment: cancel, retry and delete it."""
 
+import contextlib
 from datetime import timedelta
 
 import sqlalchemy as sa
@@ -7,7 +8,7 @@ import sqlalchemy as sa
 from ftml.service import transitions
 from ftml.service.context import Service
 from ftml.service.database import now
-from ftml.service.errors import Conflict, NotFound
+from ftml.service.errors import Conflict, NotFound, StoreOutage
 from ftml.service.placement import ACTIVE
 from ftml.service.store import experiment_key
 from ftml.service.tables import Row, batches, experiments, garbage, runs
@@ -67,7 +68,8 @@ def delete(service: Service, experiment_id: str) -> None:
         # The reconciler looks again later, in case this process dies or a worker was mid-write.
         due_at = now(connection) + timedelta(seconds=service.settings.lease_seconds)
         connection.execute(garbage.insert(), {"key": key, "due_at": due_at})
-    service.store.remove(key)
+    with contextlib.suppress(StoreOutage):
+        service.store.remove(key)
 
 
 def _lock(connection: sa.Connection, experiment_id: str) -> str:

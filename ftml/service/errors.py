@@ -14,3 +14,7 @@ class Conflict(InputError):
 
 class StoreError(OSError):
     """A stored file is missing or damaged. Trying again will not help."""
+
+
+class StoreOutage(OSError):
+    """The store cannot be reached or written to just now."""

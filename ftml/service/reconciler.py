@@ -12,6 +12,7 @@ import sqlalchemy as sa
 from ftml.service import claims, placement, transitions
 from ftml.service.context import Service
 from ftml.service.database import OUTAGES, now
+from ftml.service.errors import StoreOutage
 from ftml.service.tables import Row, batches, garbage, workers
 
 log = logging.getLogger(__name__)
@@ -75,8 +76,8 @@ def reconciling(service: Service) -> Iterator[None]:
         while not stop.is_set():
             try:
                 reconcile(service)
-            except OUTAGES as error:
-                log.warning("the database does not answer", extra={"cause": error})
+            except (*OUTAGES, StoreOutage) as error:
+                log.warning("the database or the store does not answer", extra={"cause": error})
             except Exception:
                 log.exception("could not reconcile")
             stop.wait(interval)

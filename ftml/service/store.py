@@ -21,7 +21,7 @@ from fsspec.implementations.local import LocalFileSystem
 from ftml.errors import InputError
 from ftml.service import tables
 from ftml.service.database import Database
-from ftml.service.errors import StoreError
+from ftml.service.errors import StoreError, StoreOutage
 from ftml.service.settings import Settings
 
 CACHE_SECONDS = 7 * 24 * 3600
@@ -40,6 +40,17 @@ def hash_file(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+@contextlib.contextmanager
+def _reaching() -> Iterator[None]:
+    """Each fsspec back end has errors of its own, with no base class in common."""
+    try:
+        yield
+    except StoreError:
+        raise
+    except Exception as error:
+        raise StoreOutage(f"cannot use the store: {type(error).__name__}: {error}") from error
+
+
 class Store:
     def __init__(self, settings: Settings) -> None:
         url = settings.store_url or str(settings.home / "store")
@@ -52,6 +63,7 @@ class Store:
         self._cache = settings.home / "cache"
         self._verified: set[tuple[Path, int, int]] = set()
 
+    @_reaching()
     def put(self, key: str, content: bytes | Path) -> None:
         """Write a whole file durably. Readers never see a part of it."""
         if self._is_local:
@@ -65,21 +77,25 @@ class Store:
         else:
             self._files.pipe_file(self._path(key), content)
 
+    @_reaching()
     def read(self, key: str, start: int | None = None, end: int | None = None) -> bytes:
         try:
             return bytes(self._files.cat_file(self._path(key), start=start, end=end))
         except FileNotFoundError:
             raise StoreError(f"the store has lost the file {key}") from None
 
+    @_reaching()
     def exists(self, key: str) -> bool:
         return bool(self._files.exists(self._path(key)))
 
+    @_reaching()
     def remove(self, key: str) -> None:
         """Remove a file or a folder, if it is there."""
         path = self._path(key)
         with contextlib.suppress(FileNotFoundError):
             self._files.rm(path, recursive=self._files.isdir(path))
 
+    @_reaching()
     def dataset(self, content_hash: str, verify: bool = False) -> Path:
         """A data set as a local file: the stored one itself, or a cached copy."""
         key = dataset_key(content_hash)

@@ -115,6 +115,21 @@ def test_postgres_is_restarted(cluster, busy):
     assert all(worker.popen.poll() is None for worker in cluster.workers)
 
 
+def test_the_store_is_out_of_use_for_a_while(cluster):
+    """A file stands where the store's folder should be."""
+    folder, log = cluster.folder / "home/store/experiments", cluster.folder / "workers.log"
+    before, aside = cluster.events(), folder.rename(folder.with_name("aside"))
+    folder.touch()
+    try:
+        experiment = cluster.api.submit(SHORT)
+        until(lambda: log.read_text().count("cannot use the store") > 4)
+    finally:
+        folder.unlink()
+        aside.rename(folder)
+    assert_same(cluster.api, experiment, cluster.short)
+    assert cluster.events() == before
+
+
 def test_the_api_is_killed_between_commit_and_publish(cluster):
     """Redis is frozen and then killed, so nothing that the API tried to send ever arrives."""
     cluster.redis.process.popen.send_signal(signal.SIGSTOP)

@@ -8,7 +8,7 @@ URL = "/v1/datasets"
 
 
 def table(shift=0):
-    rows = (f"t{i % 4},{i},{i * i % 7 + shift}" for i in range(24))
+    rows = (f"t{i % 4},{i % 5 / 2},{i * i % 7 + shift}" for i in range(24))
     return "\n".join(["task,x,y", *rows]).encode()
 
 

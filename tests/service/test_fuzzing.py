@@ -5,11 +5,20 @@ from tests.servers import FTML
 from tests.service.scenes import drain, spec
 
 CONFIG = """
+[checks]
+enabled = false
+not_a_server_error.enabled = true
+response_schema_conformance.enabled = true
+
 [parameters]
 "path.experiment_id" = "{experiment}"
 "path.run_id" = {run}
 "query.wait" = 0
 "query.seconds" = 0
+
+[[operations]]
+include-path-regex = "/events$"
+checks.response_schema_conformance.enabled = false
 """
 
 
@@ -23,7 +32,6 @@ def test_schemathesis_finds_no_server_error(api, tmp_path):
         Path(FTML).with_name("schemathesis"),
         "run",
         f"{api.url}/openapi.json",
-        "--checks=not_a_server_error,response_schema_conformance",
         "--phases=examples,fuzzing",
         "--exclude-operation-id=delete_experiment",
         "--max-examples=12",

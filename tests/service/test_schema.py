@@ -11,6 +11,8 @@ from ftml.errors import InputError
 from ftml.service import tables
 from ftml.service.context import Service, open_service
 from ftml.service.settings import Settings
+from ftml.service.submission import submit
+from tests.service.scenes import drain, spec
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -54,3 +56,12 @@ def test_the_docs_name_every_column_and_setting():
         assert [column.name for column in table.c if f"`{column.name}`" not in section] == []
     manual = (DOCS / "cluster.md").read_text()
     assert [name for name in Settings().environment() if name not in manual] == []
+
+
+def test_the_query_in_the_docs_runs(service):
+    submit(service, spec(name="documented", sweep={"data.samples_per_task": [2, 3]}))
+    drain(service)
+    (text,) = re.findall(r"```sql\n(.*?)```", (DOCS / "sql.md").read_text(), flags=re.DOTALL)
+    with service.database.read() as connection:
+        rows = connection.execute(sa.text(text.replace("task_averaged_regret", "score"))).all()
+    assert [(row.method, row.seeds, row.mean) for row in rows[:2]] == [("fal", 3, 14)] * 2

@@ -20,6 +20,6 @@ if __name__ == "__main__":
     threading.Thread(target=_follow_supervisor, daemon=True).start()
     try:
         run_worker(Settings.from_environment(), sys.argv[1])
-    except InputError as error:
+    except (InputError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
-        sys.exit(REFUSED)
+        sys.exit(REFUSED if isinstance(error, InputError) else 1)

@@ -2,6 +2,7 @@
 
 import enum
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -11,7 +12,7 @@ from ftml.service import claims, saving
 from ftml.service.claims import Claim, LostClaim
 from ftml.service.context import Service
 from ftml.service.database import OUTAGES
-from ftml.service.errors import StoreError
+from ftml.service.errors import StoreError, StoreOutage
 from ftml.service.instalment import Instalment
 from ftml_worker.child_process import ChildDied, ChildProcess
 from ftml_worker.messages import Failure, Job, Stop, Tick
@@ -45,8 +46,10 @@ class Attempt:
         self._claim = claim
         self._started = time.monotonic()
         self._fraction: float | None = None
+        self._slice_seconds = math.inf
         self._lock = threading.Lock()
         self._computing = False
+        self._lost = False
         self._interruption = Interruption.NONE
 
     def run(self) -> None:
@@ -61,10 +64,11 @@ class Attempt:
         settings, age = self._service.settings, time.monotonic() - self._started
         seconds = self._claim.seconds + age
         if not claims.renew(self._service, self._claim, self._fraction, seconds):
+            self._lost = True
             self.interrupt(Interruption.LOST)
         elif seconds > settings.time_limit_seconds:
             self.interrupt(Interruption.TIME_LIMIT)
-        elif age > settings.slice_seconds and claims.is_wanted_elsewhere(
+        elif age > self._slice_seconds and claims.is_wanted_elsewhere(
             self._service, self._child.device
         ):
             self.interrupt(Interruption.SLICE)
@@ -88,7 +92,7 @@ class Attempt:
     def _run(self) -> None:
         service = self._service
         try:
-            ending = self._compute(self._job())
+            ending = self._compute(self._persist(_job, self._child.device))
         except LostClaim:
             raise
         except StoreError as error:
@@ -115,17 +119,6 @@ class Attempt:
             return self._persist(claims.give_up, cause, True)
         self._persist(claims.hand_back)
         return log.info("batch handed back", extra=self._claim.fields)
-
-    def _job(self) -> Job:
-        store, spec, checkpoint = self._service.store, self._claim.spec, self._claim.checkpoint
-        content_hash = spec["data"]["hash"]
-        return Job(
-            spec,
-            store.dataset(content_hash, verify=True) if content_hash else None,
-            "cpu" if spec["device"] == "cpu" else self._child.device,
-            store.read(checkpoint) if checkpoint else None,
-            self._service.settings.checkpoint_seconds,
-        )
 
     def _compute(self, job: Job) -> object:
         """Store what the child sends, and give the message that ends the job."""
@@ -158,18 +151,36 @@ class Attempt:
         if self._interruption is not Interruption.LOST:
             try:
                 self._claim = self._persist(saving.save, instalment, provenance)
+                # The time to a first checkpoint may be spent again at each resumption, so a slice
+                # is several times as long.
+                least = 3 * (time.monotonic() - self._started)
+                usual = self._service.settings.slice_seconds
+                self._slice_seconds = min(self._slice_seconds, max(usual, least))
             except LostClaim:
                 self.interrupt(Interruption.LOST)
 
-    def _persist(self, change: Callable[..., Result], *arguments: object) -> Result:
-        """Make a change under the claim, waiting out a database that is down."""
+    def _persist(self, step: Callable[..., Result], *arguments: object) -> Result:
+        """Take a step under the claim, waiting out a database or a store that is down."""
         deadline = time.monotonic() + PATIENCE_SECONDS
         pause = 0.1
         while True:
             try:
-                return change(self._service, self._claim, *arguments)
-            except OUTAGES as error:
+                return step(self._service, self._claim, *arguments)
+            except (*OUTAGES, StoreOutage) as error:
+                if self._lost:
+                    raise LostClaim from None
                 if time.monotonic() > deadline:
                     raise
-                log.warning("the database does not answer", extra={"cause": error})
-                time.sleep(pause := min(2 * pause, 2))
+                log.warning("the database or the store does not answer", extra={"cause": error})
+                time.sleep(pause := min(2 * pause, 1))
+
+
+def _job(service: Service, claim: Claim, slot_device: str) -> Job:
+    content_hash = claim.spec["data"]["hash"]
+    return Job(
+        claim.spec,
+        service.store.dataset(content_hash, verify=True) if content_hash else None,
+        "cpu" if claim.spec["device"] == "cpu" else slot_device,
+        service.store.read(claim.checkpoint) if claim.checkpoint else None,
+        service.settings.checkpoint_seconds,
+    )

@@ -34,6 +34,9 @@ class Buffer:
         self._outcomes: list[Outcome] = []
         self.size = 0
 
+    def __bool__(self) -> bool:
+        return bool(self._curves or self._outcomes)
+
     def add(self, progress: Progress) -> None:
         for chunk in progress.curves:
             # Copied, since the engine may write over its arrays as it goes on.
@@ -56,25 +59,32 @@ class Buffer:
 
 
 def compute(parent: Connection, job: Job) -> None:
-    """Run one batch, and end with its final instalment or with `Stopped`."""
-    spec = parse_spec(job.spec)
-    buffer, stop = Buffer(), None
+    """Run one batch, and end with its final instalment or with `Stopped`.
+
+    An instalment tells the service that the batch has advanced. So none is sent while the engine
+    is in a phase that it would have to repeat, where its checkpoint stays the same.
+    """
+    buffer, stop, saved = Buffer(), None, None
     started = ticked = time.monotonic()
     due = started + job.checkpoint_seconds
-    for progress in execute(spec, job.dataset, job.device, job.checkpoint):
+    for progress in execute(parse_spec(job.spec), job.dataset, job.device, job.checkpoint):
         buffer.add(progress)
         while parent.poll():
             stop = parent.recv()
         if stop and not stop.save:
             return parent.send(Stopped())
         now = time.monotonic()
+        if progress.checkpoint and saved is None:
+            saved = b"" if buffer else progress.checkpoint()
         if progress.checkpoint and (stop or now >= due or buffer.size > BUFFER_BYTES):
-            parent.send(buffer.instalment(progress.fraction, progress.checkpoint()))
+            checkpoint = progress.checkpoint()
+            if checkpoint != saved:
+                parent.send(buffer.instalment(progress.fraction, checkpoint))
+                buffer, saved = Buffer(), checkpoint
             if stop:
                 return parent.send(Stopped())
-            buffer = Buffer()
             due = time.monotonic() + _interval(job, now - started, time.monotonic() - now)
-        elif now >= ticked + TICK_SECONDS:
+        if now >= ticked + TICK_SECONDS:
             parent.send(Tick(progress.fraction))
             ticked = now
     return parent.send(buffer.instalment(1.0, None))
@@ -87,8 +97,9 @@ def _interval(job: Job, age: float, last_took: float) -> float:
 
 
 def _warm_up(device: str) -> Ready:
-    import ftml.convex.engine  # noqa: F401
     import torch
+
+    import ftml.convex.engine  # noqa: F401
 
     versions = {
         "ftml": version("ftml-meta"),

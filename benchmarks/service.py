@@ -1,0 +1,122 @@
+"""The service's own costs: scaling out, latency, a full database, cancelling and idling."""
+
+import json
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+from benchmarks.harness import Measurement, report, timed
+from tests.backends import Postgres, Redis
+from tests.servers import FTML, Server, environment, start_server, until
+
+TINY = {
+    "kind": "regret",
+    "data": {"synthetic": {"tasks": 10, "features": 4}, "samples_per_task": 4},
+    "methods": ["single_task", "fal"],
+    "seeds": 2,
+}
+HEAVY = {
+    "kind": "regret",
+    "data": {"synthetic": {"tasks": 300, "features": 50}, "samples_per_task": 32},
+    "methods": ["single_task", "strawman", "fal", "fli_last", "omniscient"],
+    "seeds": 128,
+}
+THOUSAND_RUNS = TINY | {
+    "methods": [{"type": "strawman", "label": f"m{index}"} for index in range(10)],
+    "seeds": 100,
+}
+ENDLESS = TINY | {"data": {"adversary": {"tasks": 200_000}}, "seeds": 1}
+
+
+def to_results(server: Server, spec: dict[str, object], repeats: int) -> float:
+    return timed(lambda: server.get(f"/v1/experiments/{server.run(spec)}/results"), repeats)[0]
+
+
+def throughput(folder: Path, backend: str, **urls: str) -> Measurement:
+    seconds = {}
+    for workers in (1, 2):
+        with start_server(folder, workers, **urls) as server:
+            server.run(HEAVY | {"seeds": 8})
+            seconds[workers] = to_results(server, HEAVY, 3)
+    return Measurement(f"640 runs on two workers, {backend}", seconds[2], seconds[1], "one worker")
+
+
+def idling(server: Server, backend: str, seconds: float = 10) -> Measurement:
+    family = [psutil.Process(server.pid), *server.descendants()]
+
+    def spent() -> float:
+        return sum(sum(process.cpu_times()[:2]) for process in family)
+
+    before = spent()
+    time.sleep(seconds)
+    share = 100 * (spent() - before) / seconds
+    return Measurement(f"Idle API and two workers, {backend}", share, unit="% of a core")
+
+
+def cancelling(server: Server, backend: str) -> Measurement:
+    endless = server.submit(ENDLESS | {"sweep": {"data.samples_per_task": [16, 32]}})
+    until(lambda: all(worker["state"] == "busy" for worker in server.items("/v1/workers")))
+    waiting = server.submit(TINY)
+    time.sleep(1)
+
+    def cancel() -> None:
+        server.http.post(f"/v1/experiments/{endless}/cancel")
+        server.wait(waiting)
+
+    return Measurement(f"From a cancel to the next experiment's end, {backend}", timed(cancel)[0])
+
+
+def reading(server: Server, experiment: str) -> dict[str, float]:
+    paths = {
+        "Status": f"/v1/experiments/{experiment}",
+        "A page of an experiment's runs": f"/v1/experiments/{experiment}/runs?limit=100",
+        "A page of all runs by regret": "/v1/runs?sort=-task_averaged_regret",
+    }
+
+    def milliseconds(path: str) -> float:
+        return 1000 * timed(lambda: server.http.get(path).raise_for_status(), 41)[0]
+
+    return {name: milliseconds(path) for name, path in paths.items()}
+
+
+def backend_cases(folder: Path, backend: str, **urls: str) -> Iterator[Measurement]:
+    with start_server(folder, 2, **urls) as server:
+        few = reading(server, server.run(THOUSAND_RUNS))
+        tiny = to_results(server, TINY, 11)
+        yield Measurement(f"A tiny experiment from submit to results, {backend}", tiny)
+        yield idling(server, backend)
+        yield cancelling(server, backend)
+        for name, many in reading(server, server.run(THOUSAND_RUNS | {"seeds": 10_000})).items():
+            yield Measurement(
+                f"{name}, 100,000 runs, {backend}", many, few[name], "1,000 runs", "ms"
+            )
+
+
+def cold_start(folder: Path) -> Measurement:
+    folder.mkdir()
+    (folder / "spec.json").write_text(json.dumps(TINY))
+    command, env = [FTML, "run", "spec.json", "--json"], environment(folder / "home")
+    seconds, _ = timed(
+        lambda: subprocess.run(command, cwd=folder, env=env, capture_output=True, check=True)
+    )
+    return Measurement("`ftml run` of a tiny spec in a new home, from cold", seconds)
+
+
+def cases() -> Iterator[Measurement]:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        yield cold_start(folder / "cold")
+        yield throughput(folder / "scaling", "SQLite")
+        yield from backend_cases(folder / "embedded", "SQLite")
+        with Postgres() as postgres, Redis(folder) as redis:
+            urls = {"FTML_DATABASE_URL": postgres.new_database(), "FTML_BROKER_URL": redis.url}
+            yield from backend_cases(folder / "cluster", "Postgres and Redis", **urls)
+            yield throughput(folder / "cluster", "Postgres and Redis", **urls)
+
+
+if __name__ == "__main__":
+    report(cases())
