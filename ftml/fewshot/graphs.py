@@ -23,13 +23,13 @@ class GraphedConvNet(ConvNet):
         given, key = (theta, inputs, labels), (inputs.shape, labels.shape)
         if key not in self._captured:
             slots = [tensor.clone() for tensor in given]
-            graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()  # type: ignore[no-untyped-call]
-            side.wait_stream(torch.cuda.current_stream())
+            graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream(theta.device)  # type: ignore[no-untyped-call]
+            side.wait_stream(torch.cuda.current_stream(theta.device))
             with torch.cuda.stream(side):
                 for _ in range(3):
                     super().gradient(slots[0], slots[1], slots[2], noise)
-            torch.cuda.current_stream().wait_stream(side)
-            with torch.cuda.graph(graph):
+            torch.cuda.current_stream(theta.device).wait_stream(side)
+            with torch.cuda.device(theta.device), torch.cuda.graph(graph, stream=side):
                 results = super().gradient(slots[0], slots[1], slots[2], noise)
             self._captured[key] = graph, slots, results
         graph, slots, results = self._captured[key]
