@@ -107,9 +107,12 @@ class Key:
         order = list(dict.fromkeys([*style.methods, *counts]))
         self.places = {method: place for place, method in enumerate(order) if method in counts}
         most = max(item.n for item in items)
-        odd = {method for method, pairs in counts.items() if set(pairs) != {(most, 0)}}
+        odd = {
+            method: _counts(pairs) for method, pairs in counts.items() if set(pairs) != {(most, 0)}
+        }
+        # The space keeps a label such as __proto__ from breaking Vega's lookup tables.
         self.labels = {
-            method: _shortened(method, place) + (f" ({_counts(counts[method])})" * (method in odd))
+            method: f"{_shortened(method, place)} {odd.get(method, '')}"
             for method, place in self.places.items()
         }
         what = f"Mean and 95% interval over {most:,} seeds" if most > 1 else "One seed, no interval"
@@ -139,7 +142,7 @@ def _shortened(label: str, place: int) -> str:
 def _counts(pairs: Sequence[tuple[int, int]]) -> str:
     least, most = min(n for n, _ in pairs), max(n for n, _ in pairs)
     seeds = counted(most, "seed") if least == most else f"{least:,} to {counted(most, 'seed')}"
-    return f"{seeds}, {sum(failed for _, failed in pairs):,} failed"
+    return f"({seeds}, {sum(failed for _, failed in pairs):,} failed)"
 
 
 def number(field: str, title: str, **scale: Any) -> Json:

@@ -11,7 +11,7 @@ MODULES = {
     "experiments": ("run", "list", "status", "cancel", "retry", "delete"),
     "reports": ("results", "compare", "export", "plot"),
     "data": ("data",),
-    "predict": ("predict",),
+    "predict": ("model", "predict"),
     "stack": ("serve", "worker", "migrate"),
 }
 COMMANDS = {command: module for module, commands in MODULES.items() for command in commands}

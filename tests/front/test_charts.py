@@ -52,6 +52,7 @@ def test_labels_stay_text_and_methods_differ_in_shape(stage, kind):
     found = texts(figure)
     assert set(AWKWARD) <= set(found)
     assert any(text.startswith(*sweep) for text in found)
+    assert len(drawn(figure, "line")) >= len(AWKWARD)
     looks = {(item["shape"], item["fill"]) for item in drawn(figure, "symbol")[0]}
     assert len({shape for shape, _ in looks}) == len(looks) == len(AWKWARD)
 
