@@ -141,13 +141,14 @@ def run(
         device = "cuda" if torch.cuda.is_available() else "cpu"
     if device.startswith("cuda") and not torch.cuda.is_available():
         raise InputError("device", "torch finds no CUDA device")
-    points, console = parsed.points(), Console(stderr=True)
+    points: Sequence[tuple[Point, Spec]] = parsed.points()
+    console = Console(stderr=True)
     quiet = not (console.is_terminal or console.is_jupyter)
     with tempfile.TemporaryDirectory() as folder:
         stored = None if data is None else _store(data, Path(folder) / "data", options)
         for _, at in points:
             admit(at, stored)
-        groups = []
+        groups: list[Runs] = []
         with ProgressBar(console=console, transient=True, disable=quiet) as bar:
             line = bar.add_task("Running", total=len(points))
             for index, (point, at) in enumerate(points):

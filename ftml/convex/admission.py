@@ -1,7 +1,7 @@
 """Whether a regret spec fits its data and the limits, and roughly what it will cost."""
 
-from functools import lru_cache
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -43,15 +43,15 @@ def admit_regret(spec: RegretSpec, dataset: Path | None) -> Cost:
         layout = Layout.of(table)
         hold_out(layout, spec.evaluate, np.arange(len(table.names)))
         outputs, features = len(table.classes or [0]), _width(table, spec.scaled)
-        sizes, stored = (layout.scored - layout.starts).clip(max=rows), len(table.targets)
+        sizes, stored = (layout.scored - layout.starts).clip(0, rows), len(table.targets)
 
     longest, ball = int(sizes.max()), spec.domain.type == "ball"
     newton = spec.loss in ("hinge", "absolute") or not (ball or spec.loss == "linear")
     unknowns = outputs * (min(features, longest) if ball else features)
     leaders = sum(getattr(method, "learner", None) == "ftrl" for method in spec.methods)
-    matrices = any(map(adaptive.keeps_matrices, spec.methods))
+    matrices = max(adaptive.matrix_numbers(method, outputs, features) for method in spec.methods)
     limits = [
-        ("methods", features * matrices, adaptive.MAX_FEATURES, "features for a full matrix"),
+        ("methods", matrices, adaptive.MAX_MATRIX_NUMBERS, "numbers in its learned matrices"),
         ("data", features, MAX_FEATURES, "features after encoding"),
         ("data", stored * features, MAX_NUMBERS, "numbers in its rows (rows × features)"),
         ("data", longest * (features + outputs), MAX_TASK_NUMBERS, "numbers in one task"),
@@ -80,6 +80,10 @@ def admit_regret(spec: RegretSpec, dataset: Path | None) -> Cost:
     )
 
 
-@lru_cache(maxsize=1)
 def _width(table: TaskTable, scaled: bool) -> int:
-    return Encoding.fit(table, None, "auto" if scaled else "none").width
+    if scaled and table not in _widths:
+        _widths[table] = Encoding.fit(table, None, "auto").width
+    return _widths[table] if scaled else table.features.width
+
+
+_widths: WeakKeyDictionary[TaskTable, int] = WeakKeyDictionary()

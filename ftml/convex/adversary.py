@@ -29,6 +29,7 @@ class Adversary:
     centre: Tensor
     """c, [S, 1, d]"""
     diameter: float
+    tasks: int
     rows: int
 
     @classmethod
@@ -40,7 +41,7 @@ class Adversary:
         ball = Ball((1, settings.features), radius)
         lipschitz = centre.new_full((len(seeds),), spec.lipschitz)
         problem = Problem(Linear(), ball, lipschitz, spec.lipschitz)
-        return cls(problem, seeds, centre, settings.diameter, rows)
+        return cls(problem, seeds, centre, settings.diameter, settings.tasks, rows)
 
     @property
     def lower_bound(self) -> float:

@@ -1,14 +1,15 @@
 """From a spec to tensors: its seeds in cohorts, each as large as fits a fixed amount of memory."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from ftml.convex import synthetic
@@ -65,86 +66,63 @@ class Cohort:
     notes: list[str]
 
 
-def cohorts(
-    spec: RegretSpec, dataset: Path | None, seeds: Sequence[int], device: torch.device
-) -> Iterator[Cohort]:
+def first_cohort(
+    spec: RegretSpec, dataset: Path | None, seeds: Sequence[int], device: torch.device, whole: bool
+) -> Cohort:
+    """The first of these seeds: as many as are alike and, unless `whole`, fit in memory."""
     table = load_task_table(dataset, spec.data, spec.classifies) if dataset else None
+    # Where each seed holds out other tasks, those must not reach the scaling: no rows are shared.
+    shared = None
+    if table and not (spec.scaled and spec.evaluate):
+        shared = _table_pool(spec, table, *_encoded(table, spec.data.scale))
     draws: list[Draw] = []
-    used = 0
+    room = math.inf if whole else COHORT_BYTES["cpu" if device.type == "cpu" else "cuda"]
     for seed in seeds:
-        draw = _draw_table(spec, table, seed) if table else _draw_synthetic(spec, seed)
-        if draws and _form(draw.pool) != _form(draws[0].pool):
-            yield _join(spec, draws, table, device)
-            draws, used = [], 0
-        optima = len(draw.identity) * math.prod(draw.pool.geometry.shape)
-        own_rows = 0 if table and not _scaled_apart(spec) else draw.pool.x.numel()
-        size = (optima + own_rows) * draw.pool.x.element_size() + 8 * len(draw.sample.train.order)
-        size += state_bytes(spec.methods, draw.pool.geometry.shape[1])
+        draw = _draw_table(spec, table, shared, seed) if table else _draw_synthetic(spec, seed)
+        x, geometry = draw.pool.x, draw.pool.geometry
+        if draws and geometry != draws[0].pool.geometry:
+            break
         draws.append(draw)
-        used += size
-        del draw
-        if used + size > COHORT_BYTES.get(device.type, 2**27) or len(draws) == MAX_SEEDS:
-            yield _join(spec, draws, table, device)
-            draws, used = [], 0
-    if draws:
-        yield _join(spec, draws, table, device)
+        numbers = len(draw.identity) * math.prod(geometry.shape) + (0 if shared else x.numel())
+        size = numbers * x.element_size() + 8 * len(draw.sample.train.order)
+        size += state_bytes(spec.methods, *geometry.shape)
+        room -= size
+        if room < size:
+            break
+    return _join(spec, draws, table, device)
 
 
-def _form(pool: Pool) -> tuple[Geometry, torch.dtype]:
-    return pool.geometry, pool.x.dtype
-
-
-def _scaled_apart(spec: RegretSpec) -> bool:
-    """Each seed holds out other tasks, and those must not reach the scaling."""
-    return spec.scaled and spec.evaluate is not None
-
-
-def _draw_table(spec: RegretSpec, table: TaskTable, seed: int) -> Draw:
+def _draw_table(spec: RegretSpec, table: TaskTable, pool: Pool | None, seed: int) -> Draw:
     layout = Layout.of(table)
     chosen = sample(layout, spec, seed)
     sizes = (layout.scored - layout.starts)[chosen.tasks]
     known = np.sort(ranges(layout.starts[chosen.tasks], sizes)) if spec.evaluate else None
-    if _scaled_apart(spec):
+    if pool is None:
         encoding = Encoding.fit(table, known, "auto")
-        pool = _table_pool(spec, table, encoding, _features(table, encoding))
-    else:
-        pool = _shared_pool(_Point(spec), table)
+        pool = _table_pool(spec, table, encoding, encoding.features(table.features, np.float64))
     identity = np.where(chosen.train.sizes == sizes, chosen.tasks, -1)
     return Draw(seed, pool, chosen, identity, *_bounds(spec, pool, known))
 
 
-@dataclass(frozen=True, eq=False)
-class _Point:
-    """A spec as a cache key: equal to another where both encode a table alike."""
-
-    spec: RegretSpec
-
-    def _key(self) -> tuple[object, ...]:
-        return self.spec.data.scale, self.spec.domain, self.spec.loss, self.spec.precision
-
-    def __hash__(self) -> int:
-        return hash(self._key())
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Point) and self._key() == other._key()
+def _encoded(table: TaskTable, scale: Literal["auto", "none"]) -> tuple[Encoding, NDArray[Any]]:
+    """Kept for as long as the table is, since a sweep encodes the same rows at every point."""
+    known = _encodings.setdefault(table, {})
+    if scale not in known:
+        encoding = Encoding.fit(table, None, scale)
+        known[scale] = encoding, encoding.features(table.features, np.float64)
+    return known[scale]
 
 
-@lru_cache(maxsize=1)
-def _shared_pool(point: _Point, table: TaskTable) -> Pool:
-    encoding = Encoding.fit(table, None, point.spec.data.scale)
-    return _table_pool(point.spec, table, encoding, _features(table, encoding))
+_encodings: WeakKeyDictionary[TaskTable, dict[str, tuple[Encoding, NDArray[Any]]]]
+_encodings = WeakKeyDictionary()
 
 
-def _features(table: TaskTable, encoding: Encoding) -> Tensor:
-    return torch.from_numpy(encoding.features(table.features, np.float64))
-
-
-def _table_pool(spec: RegretSpec, table: TaskTable, encoding: Encoding, x: Tensor) -> Pool:
+def _table_pool(spec: RegretSpec, table: TaskTable, encoding: Encoding, rows: NDArray[Any]) -> Pool:
     geometry = _geometry(spec, len(table.classes or [0]), encoding.width)
-    y = torch.tensor(encoding.table_targets(table))
+    x, y = torch.from_numpy(rows), torch.tensor(encoding.table_targets(table))
     extent = _extent(geometry, x, y)
-    if not spec.scaled and _dtype(spec, float(extent[1].max())) == torch.float32:
-        x = x.float()
+    if not spec.scaled:
+        x = x.to(_dtype(spec, float(extent[1].max())))
     return Pool(x, y, geometry, encoding, extent)
 
 

@@ -6,11 +6,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ftml.convex.cohorts import Cohort
 from ftml.convex.geometry import inner, norm
+from ftml.convex.ledger import Account
 from ftml.convex.optima import objective_of
-from ftml.convex.problem import Problem, State
+from ftml.convex.problem import Problem
 from ftml.convex.tasks import Span
-from ftml.specs.regret import Fmrl
+from ftml.specs.regret import Fmrl, RegretMethod, RegretSpec
 
 EXACT_DIAMETER_TASKS = 1024
 
@@ -45,27 +47,36 @@ def spread(optimum: Tensor) -> Spread:
     return Spread(torch.stack(diameters), torch.stack(radii))
 
 
-def upper_bound(
-    problem: Problem, method: Fmrl, state: State, sizes: Tensor, radius: Tensor
-) -> tuple[Tensor, list[str | None]]:
-    """Theorem 1 for `fal` after each task [S, T], and for each seed why it does not apply.
+def theorem_1(
+    problem: Problem, method: RegretMethod, account: Account, sizes: Tensor, radius: Tensor
+) -> None:
+    """Enter G, the doublings, and for `fal` this bound where it applies, with the guess for D*:
 
-    R̄_T ≤ G √m (D* + D² (1 + ln T) / (2 D* T)),  with the guess for D*
+    R̄_T ≤ G √m (D* + D² (1 + ln T) / (2 D* T))
     """
+    account.add_metrics({"lipschitz": problem.lipschitz})
+    if not isinstance(method, Fmrl):
+        return
+    account.add_metrics({"doublings": account.state["doublings"]})
+    if method.type != "fal":
+        return
+    obstacles: dict[str, Tensor | bool] = {
+        "it is stated for the Euclidean geometries": problem.geometry.fixed_sum,
+        "the tasks differ in size": (sizes != sizes[:, :1]).any(1),
+        "the guess grew": account.state["doublings"] > 0,
+        "the optima lie further than `guess` from their mean": radius > method.guess * (1 + 1e-5),
+        "gradients were larger than `lipschitz`": account.totals["steepness"] > 1 + 1e-5,
+    }
+    applies = torch.ones_like(radius, dtype=torch.bool)
+    for reason, holds in obstacles.items():
+        # With a guess that may grow, nobody expects the bound.
+        expected = applies & holds & (method.growth == 1)
+        account.note(f"Theorem 1's upper bound does not apply: {reason}.", expected)
+        applies ^= applies & holds
     tasks = torch.arange(1, sizes.shape[1] + 1, device=sizes.device, dtype=torch.float64)
     learning = (2 * problem.geometry.reach) ** 2 * (1 + tasks.log()) / (2 * method.guess * tasks)
-    bound = (problem.lipschitz * sizes[:, 0].double().sqrt())[:, None] * (method.guess + learning)
-    failures = {
-        "it is stated for the Euclidean geometries": torch.tensor(problem.geometry.fixed_sum),
-        "the tasks differ in size": (sizes != sizes[:, :1]).any(1),
-        "the guess grew; set `guess` to D* and `growth` to 1": state["doublings"] > 0,
-        "the optima lie further than `guess` from their mean": radius > method.guess * (1 + 1e-5),
-        "gradients were larger than `lipschitz`": state["_steepness"] > 1 + 1e-5,
-    }
-    held = torch.stack(
-        [failed.cpu().expand(len(sizes)) for failed in failures.values()], 1
-    ).tolist()
-    return bound, [list(failures)[row.index(True)] if any(row) else None for row in held]
+    factor = torch.where(applies, problem.lipschitz * sizes[:, 0].double().sqrt(), torch.nan)
+    account.add_curve("upper_bound", factor[:, None] * (method.guess + learning), 0, tasks.dtype)
 
 
 def quadratic_growth(problem: Problem, span: Span) -> Tensor:
@@ -86,6 +97,29 @@ def quadratic_growth(problem: Problem, span: Span) -> Tensor:
     return growth.view_as(span.sizes)
 
 
-def transfer_slack(loss_range: Tensor, tasks: int, delta: float) -> Tensor:
-    """Theorem 3's last term, √((8/T) ln(1/δ)), for losses of this range."""
-    return loss_range * math.sqrt(8 / tasks * math.log(1 / delta))
+def theorem_3(spec: RegretSpec, cohort: Cohort, account: Account) -> None:
+    """Enter the bound E risk(θ̄) − E risk(θ*) ≤ R̄/m + (range of the loss) √((8/T) ln(1/δ)).
+
+    Its proof bounds E risk(θ̄) itself by the mean loss played plus the same last term, and that
+    form can stand beside the measured test loss.
+    """
+    evaluate, tasks = spec.evaluate, account.tasks
+    assert evaluate
+    loss_range = cohort.greatest_loss * (2 if cohort.problem.loss.floor < 0 else 1)
+    slack = loss_range * math.sqrt(8 / tasks * math.log(1 / evaluate.delta))
+    bound = account.totals["loss_per_row"] / tasks + slack
+    excess = account.totals["regret_per_row"] / tasks + slack
+    account.add_metrics({"test_loss_bound": bound, "excess_risk_bound": excess})
+    broken = {
+        "it needs `state: drawn`": evaluate.state != "drawn",
+        "it needs `adapt: mean`": evaluate.adapt != "mean",
+        "tasks are not in random order": not spec.data.shuffle,
+        "the rows of a synthetic task are not independent": spec.data.synthetic is not None,
+    }
+    reasons = [reason for reason, holds in broken.items() if holds]
+    unequal = (cohort.train.sizes != evaluate.shots).any(1)
+    for more, seeds in (([], ~unequal), (["training tasks do not have `shots` rows"], unequal)):
+        if listed := "; ".join(reasons + more):
+            account.note(f"Theorem 3's bound is no guarantee here: {listed}.", seeds)
+    vacuous = "Theorem 3's bound is vacuous: no loss in the domain is that large."
+    account.note(vacuous, bound >= cohort.greatest_loss)

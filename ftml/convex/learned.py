@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 
 from ftml import tensorfile
 from ftml.convex.cohorts import Cohort
+from ftml.convex.evaluation import BUDGET
 from ftml.convex.families import FAMILIES
 from ftml.convex.geometry import GEOMETRIES
 from ftml.convex.losses import LOSSES
@@ -60,17 +61,25 @@ class Learned:
             LOSSES[header["loss"]], geometry, self.state["lipschitz"], np.inf, header["intercept"]
         )
 
-    @torch.inference_mode()
     def adapt(
         self, x: NDArray[Any], y: NDArray[Any], how: Adaptation | None = None
     ) -> NDArray[Any]:
-        """θ [K, d] from rows x [m, d] and their values or class indices y [m]; φ if there are none."""
+        """θ [K, d] from rows x [m, d] and their values or class indices y [m]; φ from none."""
         if len(x) == 0:
             return self.state["phi"][0].numpy()
-        size, outputs = torch.tensor([[len(x)]]), self.problem.geometry.shape[0]
-        rows = torch.tensor(x).double(), torch.tensor(y)
-        tasks = Stream(*rows, outputs, torch.arange(len(x)), 0 * size, size).gather(0 * size[0])
-        adapt = FAMILIES[self.method.type].adapt
-        return adapt(self.problem, self.method, self.state, tasks, how or self.adaptation)[
-            0
-        ].numpy()
+        return np.asarray(self.adapt_tasks(x, y, np.zeros(len(x), np.int64), how)[0])
+
+    @torch.inference_mode()
+    def adapt_tasks(
+        self, x: NDArray[Any], y: NDArray[Any], task: NDArray[np.int64], how: Adaptation | None
+    ) -> NDArray[Any]:
+        """θ [tasks, K, d] for tasks numbered from 0, each from its own rows in their order."""
+        sizes, order = torch.tensor(np.bincount(task))[None], np.argsort(task, kind="stable")
+        shape, rows = self.problem.geometry.shape, (torch.tensor(x).double(), torch.tensor(y))
+        stream = Stream(*rows, shape[0], torch.from_numpy(order), sizes.cumsum(1) - sizes, sizes)
+        theta, adapt = rows[0].new_empty(sizes.shape[1], *shape), FAMILIES[self.method.type].adapt
+        for lanes, tasks in stream.buckets(torch.arange(len(theta)), BUDGET):
+            theta[lanes] = adapt(
+                self.problem, self.method, self.state, tasks, how or self.adaptation
+            )
+        return theta.numpy()

@@ -74,7 +74,7 @@ def leaders(problem: Problem, tasks: Tasks, phi: Tensor, eta: Tensor, seen: Tens
             eta[lanes, method, None],
         )
         solved.append(minimise(objective))
-    return torch.cat(solved).unflatten(0, eta.shape)
+    return torch.unflatten(torch.cat(solved), 0, eta.shape)
 
 
 def _follow_the_leader(
@@ -95,7 +95,7 @@ def _follow_the_leader(
 def _mirror_descent(
     problem: Problem, tasks: Tasks, phi: Tensor, eta: Tensor, lazy: bool, mean: bool
 ) -> Play:
-    """`ogd` steps from the point that it played. `omd` is lazy: it steps from the unprojected one."""
+    """`ogd` steps from the point that it played, and the lazy `omd` from the unprojected one."""
     geometry, scores, rate = problem.geometry, [], each(-eta)
     theta, dual, total = phi, geometry.mirror(phi), torch.zeros_like(phi)
     rows = tasks.x[:, None].split(1, 2), tasks.y[:, None].split(1, 3), tasks.mask.split(1, 1)

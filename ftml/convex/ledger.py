@@ -1,8 +1,8 @@
-"""The books of a cohort's runs: their states, what has been reported, and which have failed."""
+"""The books of a cohort's runs: their states, what is still to be reported, and which failed."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import torch
@@ -10,121 +10,120 @@ from torch import Tensor
 
 from ftml import tensorfile
 from ftml.convex.problem import Curves, Problem, State
-from ftml.progress import CurveChunk, Outcome
-
-
-@dataclass
-class Account:
-    """One method over a cohort's seeds. Entries of `state` that start with `_` are tallies."""
-
-    label: str
-    seeds: Sequence[int]
-    state: State
-    tasks: int = 0
-    final: dict[str, Tensor] = field(default_factory=dict)
-    failed: list[int] = field(default_factory=list)
-
-    def enter(
-        self, problem: Problem, after: State, curves: Curves, sizes: Tensor
-    ) -> tuple[list[CurveChunk], list[Outcome]]:
-        """Take a span's results: the curves to store, and the runs that have just failed."""
-        regret, first = curves["regret"], self.tasks
-        self.tasks += regret.shape[1]
-        tallies = {"_regret": regret, "_regret_per_row": regret / sizes}
-        if "loss" in curves:
-            tallies["_loss_per_row"] = curves["loss"] / sizes
-        tallies |= {f"_{name}": curves[name].double() for name in AVERAGED if name in curves}
-        totals = {
-            name: self.state.get(name, regret.new_zeros(1))[:, None] + values.cumsum(1)
-            for name, values in tallies.items()
-        }
-        self.state = self.state | after | {name: total[:, -1] for name, total in totals.items()}
-        if "_gradients" in curves:
-            steepness = (curves["_gradients"] / sizes).amax(1).sqrt() / problem.lipschitz
-            self.state["_steepness"] = steepness.maximum(self.state.get("_steepness", steepness))
-
-        counts = torch.arange(first + 1, self.tasks + 1, device=regret.device)
-        stored = {
-            name: values for name, values in curves.items() if name[0] != "_" and name != "loss"
-        }
-        stored["task_averaged_regret"] = totals["_regret"] / counts
-        self.final = {name: values[:, -1] for name, values in stored.items()}
-        failures = self.fail_where_not_finite(stored)
-        dtype = problem.lipschitz.dtype
-        chunks = [
-            c for name, values in stored.items() for c in self.chunks(name, values.to(dtype), first)
-        ]
-        return chunks, failures
-
-    def chunks(
-        self, metric: str, values: Tensor, first: int, without: Sequence[int] = ()
-    ) -> list[CurveChunk]:
-        kept = [
-            i for i, seed in enumerate(self.seeds) if seed not in self.failed and i not in without
-        ]
-        x = np.arange(first + 1, first + values.shape[1] + 1)
-        seeds = [self.seeds[index] for index in kept]
-        return (
-            [CurveChunk(self.label, metric, seeds, x, values.numpy(force=True)[kept])]
-            if kept
-            else []
-        )
-
-    def fail(self, positions: Sequence[int], reason: str) -> list[Outcome]:
-        seeds = [self.seeds[index] for index in positions if self.seeds[index] not in self.failed]
-        self.failed += seeds
-        return [Outcome(self.label, seed, error=reason) for seed in seeds]
-
-    def fail_where_not_finite(self, metrics: Mapping[str, Tensor]) -> list[Outcome]:
-        failures = []
-        for name, values in metrics.items():
-            finite = np.isfinite(values.numpy(force=True)).reshape(len(self.seeds), -1).all(1)
-            failures += self.fail(np.flatnonzero(~finite).tolist(), DIVERGED.format(name))
-        return failures
-
-    def close(
-        self, metrics: Mapping[str, Tensor], notes: Sequence[Sequence[str]], models: Sequence[bytes]
-    ) -> list[Outcome]:
-        """The outcomes of the runs still going."""
-        means = {
-            f"mean_{n}": self.state[f"_{n}"] / self.tasks for n in AVERAGED if f"_{n}" in self.state
-        }
-        metrics = self.final | means | dict(metrics)
-        outcomes = self.fail_where_not_finite(metrics)
-        columns = torch.stack([values.double() for values in metrics.values()], 1).tolist()
-        for index, seed in enumerate(self.seeds):
-            if seed not in self.failed:
-                values = dict(zip(metrics, columns[index], strict=True))
-                model = models[index] if models else None
-                outcomes.append(Outcome(self.label, seed, values, notes[index], model))
-        return outcomes
-
+from ftml.progress import CurveChunk, Outcome, Progress
 
 AVERAGED = ("regret_bound", "target_error", "quadratic_growth")
 DIVERGED = "the run diverged, or a step could not be solved to a certified gap: `{}` is not finite"
 
 
+@dataclass
+class Account:
+    """One method over a cohort's seeds. Tensors have the seeds on their first axis."""
+
+    label: str
+    seeds: Sequence[int]
+    state: State
+    """The method's own."""
+    tasks: int = 0
+    failed: list[int] = field(default_factory=list)
+    totals: dict[str, Tensor] = field(default_factory=dict)
+    """What the evaluator keeps from task to task."""
+    final: dict[str, Tensor] = field(default_factory=dict)
+    """Final metrics. NaN stands for one that a seed does not have."""
+    notes: list[tuple[int, str]] = field(default_factory=list)
+    chunks: list[CurveChunk] = field(default_factory=list)
+    outcomes: list[Outcome] = field(default_factory=list)
+
+    def enter(self, problem: Problem, state: State, curves: Curves, sizes: Tensor) -> None:
+        """Take the results of a span of tasks."""
+        regret, first = curves["regret"], self.tasks
+        self.state, self.tasks = state, first + regret.shape[1]
+        counts = torch.arange(first + 1, self.tasks + 1, device=regret.device)
+        stored = {name: v for name, v in curves.items() if name[0] != "_" and name != "loss"}
+        stored["task_averaged_regret"] = self._accumulate("regret", regret) / counts
+        for name in ("regret", "loss") & curves.keys():
+            self._accumulate(f"{name}_per_row", curves[name] / sizes)
+        for name in filter(curves.__contains__, AVERAGED):
+            self.final[f"mean_{name}"] = self._accumulate(name, curves[name])[:, -1] / self.tasks
+        if "_gradients" in curves:
+            steepness = (curves["_gradients"] / sizes).amax(1).sqrt() / problem.lipschitz
+            self.totals["steepness"] = steepness.maximum(self.totals.get("steepness", steepness))
+        self.require_finite(stored)
+        for name, values in stored.items():
+            self.add_curve(name, values, first, problem.lipschitz.dtype)
+
+    def _accumulate(self, name: str, values: Tensor) -> Tensor:
+        running = values.double().cumsum(1)
+        if name in self.totals:
+            running += self.totals[name][:, None]
+        self.totals[name] = running[:, -1]
+        return running
+
+    def add_curve(self, metric: str, values: Tensor, first: int, dtype: torch.dtype) -> None:
+        """Values [seeds, tasks] after the `first` tasks. A seed with NaN has no such curve."""
+        self.final[metric], rows = values[:, -1], values.to(dtype).numpy(force=True)
+        kept = np.flatnonzero(np.isfinite(rows[:, -1]) & ~np.isin(self.seeds, self.failed))
+        if len(kept):
+            x, seeds = np.arange(rows.shape[1]) + first + 1, [self.seeds[i] for i in kept.tolist()]
+            self.chunks.append(CurveChunk(self.label, metric, seeds, x, rows[kept]))
+
+    def add_metrics(self, metrics: Mapping[str, Tensor]) -> None:
+        self.require_finite(metrics)
+        self.final |= metrics
+
+    def require_finite(self, metrics: Mapping[str, Tensor]) -> None:
+        for name, values in metrics.items():
+            finite = np.isfinite(values.numpy(force=True)).reshape(len(self.seeds), -1).all(1)
+            for position in np.flatnonzero(~finite).tolist():
+                self.fail(self.seeds[position], DIVERGED.format(name))
+
+    def fail(self, seed: int, reason: str) -> None:
+        if seed not in self.failed:
+            self.failed.append(seed)
+            self.outcomes.append(Outcome(self.label, seed, error=reason))
+
+    def note(self, text: str, applies: Tensor | bool = True) -> None:
+        flags = torch.as_tensor(applies).expand(len(self.seeds)).tolist()
+        self.notes += [(seed, text) for seed, flag in zip(self.seeds, flags, strict=True) if flag]
+
+    def close(self, models: Sequence[bytes] = ()) -> None:
+        """End the runs that are still going."""
+        names = sorted(self.final)
+        rows = torch.stack([self.final[name].double() for name in names], 1).tolist()
+        for index, (seed, row) in enumerate(zip(self.seeds, rows, strict=True)):
+            if seed not in self.failed:
+                metrics = {name: v for name, v in zip(names, row, strict=True) if math.isfinite(v)}
+                notes = [text for owner, text in self.notes if owner == seed]
+                model = models[index] if models else None
+                self.outcomes.append(Outcome(self.label, seed, metrics, notes, model))
+
+
+def report(fraction: float, accounts: Sequence[Account]) -> Progress:
+    """Everything that the accounts have not yet reported."""
+    chunks = [chunk for account in accounts for chunk in account.chunks]
+    outcomes = [outcome for account in accounts for outcome in account.outcomes]
+    for account in accounts:
+        account.chunks, account.outcomes = [], []
+    return Progress(fraction, chunks, outcomes)
+
+
 def save(seeds_done: int, accounts: Sequence[Account]) -> bytes:
-    header = {
-        "seeds_done": seeds_done,
-        "accounts": [{"tasks": a.tasks, "failed": a.failed, "seeds": a.seeds} for a in accounts],
-    }
+    saved = [
+        {"label": a.label, "seeds": a.seeds, "tasks": a.tasks, "failed": a.failed} for a in accounts
+    ]
     arrays = {
         f"{index}/{part}/{name}": values.numpy(force=True)
         for index, account in enumerate(accounts)
-        for part in ("state", "final")
+        for part in ("state", "totals", "final")
         for name, values in getattr(account, part).items()
     }
-    return tensorfile.pack(header, arrays)
+    return tensorfile.pack({"seeds_done": seeds_done, "accounts": saved}, arrays)
 
 
-def load(
-    checkpoint: bytes, labels: Sequence[str], device: torch.device
-) -> tuple[int, list[Account]]:
+def load(checkpoint: bytes, device: torch.device) -> tuple[int, list[Account]]:
     """How many seeds were finished, and the accounts of the cohort that follows them, if begun."""
     header, arrays = tensorfile.unpack(checkpoint)
-    saved: list[dict[str, Any]] = header["accounts"]
-    accounts = [Account(label, state={}, **a) for label, a in zip(labels, saved, strict=False)]
+    accounts = [Account(state={}, **saved) for saved in header["accounts"]]
     for key, array in arrays.items():
         index, part, name = key.split("/", 2)
         getattr(accounts[int(index)], part)[name] = torch.tensor(array, device=device)

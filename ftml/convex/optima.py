@@ -1,6 +1,6 @@
 """The best fixed parameters in hindsight for every task of a stream."""
 
-from collections.abc import Generator
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
@@ -16,26 +16,32 @@ def objective_of(problem: Problem, tasks: Tasks) -> Objective:
     return Objective(problem.loss, problem.geometry, tasks.x, tasks.y[:, None], tasks.mask[:, None])
 
 
-def hindsight(
-    problem: Problem, stream: Stream, identity: Tensor
-) -> Generator[float, None, tuple[Tensor, Tensor]]:
-    """θ*_t [S, T, K, d] and its total loss [S, T], NaN where not certified. Yields the share done.
+class Hindsight:
+    """Tasks of equal `identity` [S, T] have the same rows in another order, and are solved once."""
 
-    Tasks of equal `identity` [S, T] have the same rows in another order, and are solved once.
-    """
-    distinct, kind = identity.flatten().unique(return_inverse=True)
-    everyone = torch.arange(len(kind), device=kind.device)
-    first = torch.empty_like(distinct).scatter_reduce_(
-        0, kind, everyone, "amin", include_self=False
-    )
-    optimum = stream.x.new_empty(len(first), *problem.geometry.shape)
-    best = stream.x.new_empty(len(first), dtype=torch.float64)
-    solved = 0
-    for lanes, tasks in stream.buckets(first, CACHED_NUMBERS):
-        objective = objective_of(problem, tasks)
-        theta = minimise(objective)
-        losses = problem.loss.value(objective.scores(theta), objective.y)
-        optimum[kind[lanes]], best[kind[lanes]] = theta[:, 0], objective.total(losses)[:, 0]
-        solved += len(lanes)
-        yield solved / len(first)
-    return optimum.index_select(0, kind).unflatten(0, identity.shape), best[kind].view_as(identity)
+    def __init__(self, problem: Problem, stream: Stream, identity: Tensor) -> None:
+        self.problem, self.stream = problem, stream
+        distinct, self.kind = identity.flatten().unique(return_inverse=True)
+        everyone = torch.arange(len(self.kind), device=identity.device)
+        self.first = distinct.scatter_reduce(0, self.kind, everyone, "amin", include_self=False)
+        self.optimum = stream.x.new_empty(len(distinct), *problem.geometry.shape)
+        self.loss = stream.x.new_empty(len(distinct), dtype=torch.float64)
+
+    def solve(self) -> Iterator[float]:
+        """Yields the share done."""
+        solved = 0
+        for lanes, tasks in self.stream.buckets(self.first, CACHED_NUMBERS):
+            objective = objective_of(self.problem, tasks)
+            theta, places = minimise(objective), self.kind[lanes]
+            losses = objective.total(objective.loss.value(objective.scores(theta), objective.y))
+            self.optimum.index_copy_(0, places, theta[:, 0].nan_to_num())
+            self.loss[places] = losses[:, 0]
+            solved += len(lanes)
+            yield solved / len(self.first)
+
+    def optima(self) -> tuple[Tensor, Tensor]:
+        """θ*_t [S, T, K, d], and its total loss [S, T], which is NaN where it is not certified."""
+        shape = self.stream.sizes.shape
+        if not torch.equal(self.kind, torch.arange(len(self.kind), device=self.kind.device)):
+            self.optimum, self.loss = self.optimum.index_select(0, self.kind), self.loss[self.kind]
+        return self.optimum.view(*shape, *self.problem.geometry.shape), self.loss.view(shape)

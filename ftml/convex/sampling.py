@@ -59,7 +59,7 @@ def sample(layout: Layout, spec: RegretSpec, seed: int) -> Sample:
     tasks, held = hold_out(layout, spec.evaluate, tasks)
     shots = np.full(len(held), spec.evaluate.shots if spec.evaluate else 0)
     scored = layout.starts[held] + shots if layout.splits is None else layout.scored[held]
-    played = sizes[tasks].clip(max=spec.data.samples_per_task)
+    played = sizes[tasks].clip(0, spec.data.samples_per_task)
     return Sample(
         tasks,
         Rows(rows[ranges(layout.starts[tasks], played)], played),
@@ -95,4 +95,5 @@ def hold_out(layout: Layout, evaluate: Evaluate | None, tasks: Indices) -> tuple
 
 def ranges(starts: Indices, sizes: Indices) -> Indices:
     """range(start, start + size) for each pair, joined."""
-    return np.repeat(starts - (sizes.cumsum() - sizes), sizes) + np.arange(sizes.sum())
+    shifts: Indices = np.repeat(starts - sizes.cumsum() + sizes, sizes)
+    return shifts + np.arange(len(shifts))

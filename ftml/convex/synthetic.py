@@ -58,7 +58,7 @@ def generate(spec: RegretSpec, seed: int, copies: int, dtype: torch.dtype) -> tu
 
 
 def _template(spec: RegretSpec, random: torch.Generator) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Rows [m, k] and targets of a task whose optimum is on the surface; that optimum; its slopes."""
+    """A task's rows [m, k] and targets, its optimum, which is on the surface, and its slopes."""
     settings, rows, radius = spec.data.synthetic, spec.data.samples_per_task, spec.domain.radius
     assert settings and rows and radius and spec.loss
     signal = 0.5 / max(radius, 1)

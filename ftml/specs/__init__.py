@@ -6,6 +6,8 @@ from ftml.errors import InputError
 from ftml.specs.fewshot import FewshotSpec
 from ftml.specs.regret import RegretSpec
 
+__all__ = ["FewshotSpec", "RegretSpec", "Spec", "parse_spec"]
+
 Spec = RegretSpec | FewshotSpec
 
 KINDS: dict[str, type[Spec]] = {"regret": RegretSpec, "fewshot": FewshotSpec}

@@ -120,10 +120,8 @@ def test_theorem_3_holds_and_says_when_it_says_nothing():
     notes = (
         ftml.run(synthetic_spec(["fal"], evaluate={"adapt": "last"})).runs("fal").outcomes[0].notes
     )
-    assert (
-        "`state: drawn`; it needs `adapt: mean`; training tasks do not have `shots` rows"
-        in notes[0]
-    )
+    assert "it needs `state: drawn`; it needs `adapt: mean`" in notes[0]
+    assert "training tasks do not have `shots` rows" in notes[0]
     assert "vacuous" in notes[1]
 
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import ftml
-from ftml.convex import cohorts, engine, optima
+from ftml.convex import engine, optima
 from ftml.engine import execute
 from ftml.specs import parse_spec
 from tests.convex import oracles
@@ -129,7 +129,7 @@ def events(reports):
 @pytest.mark.parametrize("source", ["synthetic", "drawn", "adversary"])
 def test_every_checkpoint_resumes_to_the_same_curves(source, monkeypatch):
     monkeypatch.setitem(engine.SPAN_PARAMETERS, "cpu", 300)
-    monkeypatch.setattr(cohorts, "MAX_SEEDS", 2)
+    monkeypatch.setattr(engine, "MAX_SEEDS", 2)
     document = synthetic_spec(["fal", "fli_last", "omniscient"], tasks=14, seeds=3)
     if source == "synthetic":
         document["methods"] += ["maml", "auto", "aruba", "pooled"]

@@ -36,7 +36,7 @@ class Objective:
         return point.expand(*self.weights.shape[:2], *self.geometry.shape).clone()
 
     def scores(self, theta: Tensor) -> Tensor:
-        return (theta.flatten(1, 2) @ self.x.mT).unflatten(1, theta.shape[1:3])
+        return torch.bmm(theta.flatten(1, 2), self.x.mT).view(*theta.shape[:3], -1)
 
     def total(self, per_row: Tensor) -> Tensor:
         return (per_row * self.weights).sum(-1, dtype=torch.float64)
@@ -45,7 +45,7 @@ class Objective:
         """Σ_i w_i slope_i ⊗ x_i."""
         if self.phi is not None:
             slopes = slopes * self.weights[:, :, None]
-        return (slopes.flatten(1, 2) @ self.x).unflatten(1, slopes.shape[1:3])
+        return torch.bmm(slopes.flatten(1, 2), self.x).view(*slopes.shape[:3], -1)
 
     def linearised(self, gradient: Tensor) -> Tensor:
         """The minimiser when the losses are replaced by ⟨gradient, θ⟩."""
