@@ -1,5 +1,7 @@
 """The `ftml` command. Its modules import only click at the top, so that it starts at once."""
 
+import atexit
+import gc
 import importlib
 from typing import Any
 
@@ -42,9 +44,14 @@ class Commands(click.Group):
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="ftml-meta", prog_name="ftml")
-def main() -> None:
+@click.pass_context
+def main(context: click.Context) -> None:
     """Run meta-learning experiments and read their results.
 
     Commands talk to the server at FTML_URL, with the token in FTML_TOKEN. Without FTML_URL they
     work on the experiments in FTML_HOME, and need no server.
     """
+    if context.invoked_subcommand not in MODULES["stack"]:
+        # A short command is mostly imports. Collecting among them costs a fifth of its time.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
