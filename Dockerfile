@@ -3,10 +3,10 @@ FROM python:3.11-slim
 ENV PIP_NO_CACHE_DIR=1 PIP_ROOT_USER_ACTION=ignore PYTHONUNBUFFERED=1
 
 # torch has a layer of its own, since it is most of the image and rarely changes.
-COPY requirements.txt /source/
-RUN pip install --constraint /source/requirements.txt torch
+COPY constraints.txt /source/
+RUN pip install --constraint /source/constraints.txt torch
 COPY . /source
-RUN pip install --constraint /source/requirements.txt "/source[s3]"
+RUN pip install --constraint /source/constraints.txt "/source[s3]"
 
 RUN useradd --uid 10001 --create-home ftml \
     && install --directory --owner ftml /var/lib/ftml /var/lib/ftml/store

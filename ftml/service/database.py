@@ -39,10 +39,14 @@ class Database:
             use_write_ahead_log(connection)
             connection.execute("PRAGMA foreign_keys = ON")
             connection.execute("PRAGMA cache_size = -16000")
+            connection.execute("PRAGMA secure_delete = FAST")
         else:
             connection.execute(
                 f"SET idle_in_transaction_session_timeout = {self._idle_milliseconds}"
             )
+            # A table can grow a hundredfold in one commit, and until it is next analysed the
+            # planner would scan all of it for what an index finds at once.
+            connection.execute("SET enable_seqscan = off; SET jit = off")
             connection.commit()
 
     @contextmanager

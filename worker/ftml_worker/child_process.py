@@ -17,6 +17,8 @@ THREAD_VARIABLES = (
     "OPENBLAS_NUM_THREADS",
     "POLARS_MAX_THREADS",
 )
+# By default glibc hands each large tensor's pages back to the kernel, and faults them in again.
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**27), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
 
 
 class ChildDied(Exception):
@@ -30,7 +32,8 @@ class ChildProcess:
         self.device = device
         self.ready: Ready | None = None
         self.refusal: str | None = None
-        self._environment = os.environ | dict.fromkeys(THREAD_VARIABLES, str(settings.threads))
+        threads = dict.fromkeys(THREAD_VARIABLES, str(settings.threads))
+        self._environment = KEEP_FREED_MEMORY | os.environ | threads
         self._start()
 
     def _start(self) -> None:
