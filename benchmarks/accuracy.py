@@ -1,9 +1,9 @@
-"""How well `auto` predicts, beside the paper's methods, tuned ridge, mixed models and Bayes' rule."""
+"""How well `auto` predicts, beside the paper's methods, ridge, mixed models and Bayes' rule."""
 
 import tempfile
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from ftml.specs.regret import RegretSpec
 
 Array = NDArray[np.float64]
 
+SIZES = (4, 8, 16, 32, 64, 128)
 SHOTS = 5
 PENALTIES = np.logspace(-2, 5, 15)
 HELD_OUT = {"loss": "squared", "methods": ["auto"], "evaluate": {"shots": SHOTS}}
@@ -50,16 +51,16 @@ def spec_of(data: dict[str, Any], **settings: Any) -> RegretSpec:
     return RegretSpec.parse({"kind": "regret", "data": named, **settings})
 
 
-def wiki4(folder: Path) -> Iterator[Measurement]:
+def wiki4(folder: Path, seeds: int = 32, sizes: Sequence[int] = SIZES) -> Iterator[Measurement]:
     ingest([real_data() / "wiki4/wiki4.csv.gz"], dataset := folder / "wiki4")
-    for rows in (4, 8, 16, 32, 64, 128):
+    for rows in sizes:
         spec = spec_of(
             {"task_column": "task", "target_column": "label", "scale": "none"}
             | {"samples_per_task": rows},
             loss="logistic",
             lipschitz=1,
             methods=["auto", "omniscient", "pooled"],
-            seeds=32,
+            seeds=seeds,
         )
         regret = means(spec, dataset, "task_averaged_regret")
         for peer in ("omniscient", "pooled"):
@@ -83,7 +84,7 @@ def ridge_errors(x: Array, y: Array, known: Any, asked: Any, penalties: Array) -
 
 
 def pooled_ridge(x: Array, y: Array, split: Sample) -> float:
-    """The penalty is chosen by five folds of training tasks. The examples join the training rows."""
+    """The penalty is chosen by five folds of training tasks. The examples are fitted too."""
     folds = [np.concatenate(by_task(split.train)[fold::5]) for fold in range(5)]
     errors = sum(
         ridge_errors(x, y, np.setdiff1d(split.train.order, fold), fold, PENALTIES) for fold in folds
@@ -127,10 +128,10 @@ def splits(spec: RegretSpec, dataset: Path) -> tuple[TaskTable, list[Sample]]:
     return table, [sample(Layout.of(table), spec, seed) for seed in spec.seeds]
 
 
-def real_tables(folder: Path) -> Iterator[Measurement]:
+def real_tables(folder: Path, seeds: int = 16) -> Iterator[Measurement]:
     for name, (file, columns, slope) in TABLES.items():
         ingest([real_data() / file], dataset := folder / name)
-        spec = spec_of(columns, **HELD_OUT, seeds=16)
+        spec = spec_of(columns, **HELD_OUT, seeds=seeds)
         table, samples = splits(spec, dataset)
         raw, y = table.features.to_numpy().astype(float), table.targets.astype(float)
         errors = defaultdict(list)
@@ -162,8 +163,8 @@ def random_effects(kind: str, features: int, random: np.random.Generator) -> Arr
     return root
 
 
-def generated(folder: Path) -> Iterator[Measurement]:
-    """Gaussian tasks, for which the best predictor is known: it is told the true prior and noise."""
+def generated(folder: Path, seeds: int = 8) -> Iterator[Measurement]:
+    """Gaussian tasks, for which the best predictor is known: it is told the prior and noise."""
     shapes = [(50, 20, 5), (200, 20, 5), (200, 20, 20), (1000, 8, 10)]
     for kind in ("independent slopes", "two slopes vary", "correlated slopes"):
         for index, (tasks, rows, features) in enumerate(shapes):
@@ -175,7 +176,7 @@ def generated(folder: Path) -> Iterator[Measurement]:
             y = (x * theta[task]).sum(1) + 0.5 * random.normal(size=len(x))
             columns = {f"x{j}": x[:, j] for j in range(features)} | {"task": task, "y": y}
             ingest_frame(columns, dataset := folder / f"{kind} {index}")
-            spec = spec_of({"task_column": "task", "target_column": "y"}, **HELD_OUT, seeds=8)
+            spec = spec_of({"task_column": "task", "target_column": "y"}, **HELD_OUT, seeds=seeds)
             best = [
                 best_linear_errors(y - x @ mean, x, root @ root.T, 0.25, s) / len(s.query.order)
                 for s in splits(spec, dataset)[1]
@@ -185,8 +186,8 @@ def generated(folder: Path) -> Iterator[Measurement]:
             yield Measurement(case, ours, float(np.sqrt(best).mean()), "Bayes", "RMSE")
 
 
-def unrelated(folder: Path) -> Iterator[Measurement]:
-    """Each task's parameter is drawn afresh, in a uniform direction, so there is nothing to share."""
+def unrelated(folder: Path, seeds: int = 4) -> Iterator[Measurement]:
+    """Each task's parameter is drawn afresh, with mean zero, so there is nothing to share."""
     for loss in ("logistic", "ova_logistic", "hinge", "squared", "absolute"):
         for rows in (4, 16, 64):
             random = np.random.default_rng(rows)
@@ -199,7 +200,7 @@ def unrelated(folder: Path) -> Iterator[Measurement]:
             columns |= {"task": np.arange(200).repeat(rows), "y": y.ravel()}
             ingest_frame(columns, dataset := folder / f"{loss} {rows}")
             data = {"task_column": "task", "target_column": "y", "scale": "none"}
-            spec = spec_of(data, loss=loss, methods=["auto", "single_task"], seeds=4)
+            spec = spec_of(data, loss=loss, methods=["auto", "single_task"], seeds=seeds)
             regret = means(spec, dataset, "task_averaged_regret")
             case = f"unrelated tasks, {loss}, m = {rows}"
             yield Measurement(case, regret["auto"], regret["single_task"], "single_task", "regret")

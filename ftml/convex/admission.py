@@ -35,13 +35,13 @@ def admit_regret(spec: RegretSpec, dataset: Path | None) -> Cost:
         assert rows
         outputs = data.synthetic.classes if data.synthetic and spec.classifies else 1
         features, sizes = generated.features, np.full(generated.tasks, rows)
-        extra = (spec.evaluate.shots + rows) if spec.evaluate else 0
+        extra = -(-spec.shots // rows) * rows
         stored = generated.tasks * (rows + extra) if data.synthetic else rows
     else:
         assert dataset
         table = load_task_table(dataset, data, spec.classifies)
         layout = Layout.of(table)
-        hold_out(layout, spec.evaluate, np.arange(len(table.names)))
+        hold_out(layout, spec, np.arange(len(table.names)))
         outputs, features = len(table.classes or [0]), _width(table, spec.scaled)
         sizes, stored = (layout.scored - layout.starts).clip(0, rows), len(table.targets)
 

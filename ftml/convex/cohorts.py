@@ -130,7 +130,7 @@ def _draw_synthetic(spec: RegretSpec, seed: int) -> Draw:
     settings, rows = spec.data.synthetic, spec.data.samples_per_task
     assert settings and rows
     geometry = _geometry(spec, settings.classes if spec.classifies else 1, settings.features)
-    copies = 1 + math.ceil(spec.evaluate.shots / rows) if spec.evaluate else 1
+    copies = 1 + math.ceil(spec.shots / rows)
     x, y = synthetic.generate(spec, seed, copies, _dtype(spec, geometry.radius))
     x, y = x.flatten(0, 2), y.flatten()
     pool = Pool(x, y, geometry, None, _extent(geometry, x, y))

@@ -5,7 +5,7 @@ from typing import Literal
 
 from ftml.specs.base import Method, Positive
 
-MAX_FEATURES = 1_500
+MAX_MATRIX_NUMBERS = 2**21
 
 
 class Auto(Method):
@@ -36,15 +36,16 @@ class Aruba(Method):
 AdaptiveMethod = Auto | Pooled | Aruba
 
 
-def keeps_matrices(method: Method) -> bool:
-    """Whether its state grows with the square of the number of features."""
-    return isinstance(method, Auto) or (isinstance(method, Aruba) and method.rate == "full")
+def matrix_numbers(method: Method, outputs: int, features: int) -> int:
+    """The size of its learned matrices: one for each output for `auto`, and one for a full rate."""
+    full = isinstance(method, Aruba) and method.rate == "full"
+    return features**2 * (outputs if isinstance(method, Auto) else full)
 
 
-def state_bytes(methods: Sequence[Method], features: int) -> int:
-    """Roughly what those matrices, and `auto`'s first tasks, take for one seed at the peak."""
-    kept = sum(isinstance(method, Auto) for method in methods) * min(2**19, 1024 * features**2)
-    return 8 * (kept + 32 * features**2 * sum(map(keeps_matrices, methods)))
+def state_bytes(methods: Sequence[Method], outputs: int, features: int) -> int:
+    """Roughly what one seed takes at the peak. `auto` also keeps its first tasks."""
+    sizes = [matrix_numbers(method, outputs, features) for method in methods]
+    return 8 * sum(40 * size + min(600 * size, 2**20) for size in sizes)
 
 
 def steps_per_row(methods: Sequence[Method]) -> int:

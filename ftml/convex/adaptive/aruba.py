@@ -15,8 +15,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ftml.convex.adaptive.metric import balance, ball_divisors, spectrum
-from ftml.convex.geometry import POINT, Ball, Geometry, each
+from ftml.convex.adaptive.metric import balance, project, spectrum
+from ftml.convex.geometry import POINT, each
 from ftml.convex.learners import leaders, play
 from ftml.convex.problem import Curves, Problem, State, join
 from ftml.convex.tasks import Span, Tasks
@@ -146,18 +146,5 @@ def _descend(
         if mean:
             total.addcmul_(theta, each(mask))
         stepped = theta.addcmul(problem.loss.slope(scores[-1], y) * x, rate, value=-1)
-        theta = project(problem.geometry, stepped, metric)
+        theta = project(problem.geometry, stepped, metric, TOLERANCE)
     return torch.cat(scores, -1), total / each(tasks.mask.sum(1)) if mean else theta
-
-
-def project(geometry: Geometry, point: Tensor, metric: Tensor) -> Tensor:
-    """The nearest point in the norm Σ w θ², where w = `metric` is [N, K or 1, d].
-
-    A box is a product of intervals, so every such norm gives its usual projection.
-    """
-    if not isinstance(geometry, Ball):
-        return geometry.project(point)
-    pulled = point * metric
-    squares = pulled.square().sum_to_size(metric.shape).flatten(1)
-    divisors = ball_divisors(squares, metric.flatten(1), geometry.radius, TOLERANCE)
-    return pulled / divisors.view_as(metric)

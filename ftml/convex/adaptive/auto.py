@@ -13,7 +13,6 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from ftml.convex.adaptive import credibility, kalman
 from ftml.convex.adaptive.credibility import Credibility, Moments
@@ -102,8 +101,9 @@ def _select(parts: Parts, index: Tensor | slice) -> Parts:
     return type(parts)(*(part[index] for part in parts))
 
 
-def _added(totals: Parts, seed: Tensor, parts: Parts) -> Parts:
-    return type(totals)(*(t.index_add(0, seed, p) for t, p in zip(totals, parts, strict=True)))
+def _add(totals: Parts, seed: Tensor, parts: Parts) -> None:
+    for total, part in zip(totals, parts, strict=True):
+        total.index_add_(0, seed, part)
 
 
 def _next_refit(tasks: int) -> int:
@@ -113,8 +113,8 @@ def _next_refit(tasks: int) -> int:
     return count
 
 
-def _kept_tasks(features: int) -> int:
-    return _next_refit(min(max(KEPT_NUMBERS // features**2, FIRST_TASKS - 1), 500))
+def _kept_tasks(outputs: int, features: int) -> int:
+    return _next_refit(min(max(KEPT_NUMBERS // (outputs * features**2), FIRST_TASKS - 1), 500))
 
 
 def start(problem: Problem, method: Auto, whole: Span) -> State:
@@ -135,29 +135,25 @@ def start(problem: Problem, method: Auto, whole: Span) -> State:
         Origin(origin),
         prior,
         _belief(origin, prior, *zeros(())),
-        Credibility(*zeros((d, d)), x.new_ones(seeds, d), *zeros((k, d), (d,))),
+        Credibility(*zeros((d, d), (d,), (k, d), (d,)))._replace(curvature=x.new_ones(seeds, d)),
         tally,
         Moments(*zeros((d, d), (d, d), (k, d), (d, d), (3,))),
-        Sketch(*zeros((0, 0, d), (0, 0, k), (0,))),
-        Evidence(*zeros((d, d), (d, k), (), (2, d), (2, d), (d, d), (d, d))),
+        Sketch(*zeros((k, 0, 0, d), (k, 0, 0, 1), (k, 0))),
+        Evidence(*zeros((k, d, d), (k, d, 1), (), (2, d), (2, d), (d, d), (d, d))),
     ).state() | {"tasks": torch.zeros_like(firsts)}
 
 
 def advance(problem: Problem, method: Auto, state: State, span: Span) -> tuple[State, Curves]:
-    memory, features = Memory.of(state), problem.geometry.shape[1]
+    memory = Memory.of({name: values.clone() for name, values in state.items()})
     seen, end, losses = span.first, span.first + span.sizes.shape[1], []
-    kept_tasks = _kept_tasks(features)
     while seen < end:
         refit_at = _next_refit(seen)
-        stop = min(end, refit_at, seen + kept_tasks)
+        stop = min(end, refit_at)
         losses.append(_play(problem, memory, span.cut(seen - span.first, stop - span.first)))
-        if stop > kept_tasks:
-            new = weigh(memory.kept, memory.prior)
-            memory.evidence = Evidence(*map(torch.add, memory.evidence, new))
         if stop == refit_at:
             _refit(problem, memory, stop, REFIT_STEPS)
-        if stop >= kept_tasks:
-            memory.kept = Sketch(*(part[:, :0].clone() for part in memory.kept))
+        if stop == _kept_tasks(*problem.geometry.shape):
+            memory.kept = Sketch(*(part[:, :, :0].clone() for part in memory.kept))
         seen = stop
     after = memory.state() | {"tasks": torch.full_like(state["tasks"], end)}
     return after, {"loss": torch.cat(losses, 1)}
@@ -177,7 +173,7 @@ def conclude(problem: Problem, method: Auto, state: State) -> State:
 def adapt(problem: Problem, method: Auto, state: State, tasks: Tasks, how: Adaptation) -> Tensor:
     """The posterior's mode, whatever `how` asks: `auto` has no iterates to choose among."""
     likelihood, geometry, rows = LIKELIHOODS[type(problem.loss)], problem.geometry, Chunk.of(tasks)
-    count, thetas = max(1, 2**22 // geometry.shape[1] ** 2), []
+    count, thetas = max(1, 2**22 // state["belief.covariance"][0].numel()), []
     for seed, *own in zip(*(part.split(count) for part in (tasks.seed, *rows[1:])), strict=True):
         belief, chunk = _select(_part(state, "belief", Belief), seed), Chunk(0, *own)
         theta = geometry.project(kalman.posterior_mode(likelihood, chunk, *belief[:3]))
@@ -196,13 +192,14 @@ def _setting(problem: Problem, unit: Tensor, rows: Tensor, tasks: int) -> Settin
 
 
 def _belief(origin: Tensor, prior: Prior, share: Tensor) -> Belief:
-    return Belief(origin + prior.shift, prior.spread + prior.doubt, prior.variance.sqrt(), share)
+    covariance = prior.spread[:, None] + prior.doubt
+    return Belief(origin + prior.shift, covariance, prior.variance.sqrt(), share)
 
 
 def _refit(problem: Problem, memory: Memory, tasks: int, steps: int) -> None:
     rows, squared_norms, pressed, lead, swing = memory.tally
     setting = _setting(problem, squared_norms / rows, rows, tasks)
-    if memory.kept.x.shape[1] == tasks:
+    if memory.kept.x.shape[2]:
         for _ in range(steps):
             memory.prior, memory.evidence = refit_to_tasks(memory.kept, memory.prior, setting)
     else:
@@ -219,32 +216,35 @@ def _refit(problem: Problem, memory: Memory, tasks: int, steps: int) -> None:
 
 
 def _play(problem: Problem, memory: Memory, span: Span) -> Tensor:
-    """Each task's total loss [S, W]. The tasks are added to the memory's sums, and kept."""
+    """Each task's total loss [S, W]. The tasks are added to the memory."""
     likelihood, width = LIKELIHOODS[type(problem.loss)], span.sizes.shape[1]
     losses = memory.tally.rows.new_zeros(span.sizes.shape)
-    x, z, rest = memory.kept
-    before = x.shape[1]
-    more = max(0, min(int(span.sizes.max()), x.shape[3]) - x.shape[2])
-    x, z = (pad(part, (0, 0, 0, more, 0, width)) for part in (x, z))
-    memory.kept = Sketch(x, z, pad(rest, (0, width)))
+    if keep := span.first < _kept_tasks(*problem.geometry.shape):
+        memory.kept = memory.kept.widened(width, int(span.sizes.max()))
     for tile in tiles(span.stream):
-        seed, task = tile.lanes // width, tile.lanes % width
-        belief, opening = _select(memory.belief, seed), (task == 0) & (span.first == 0)
+        seed, task = tile.lanes // width, span.first + tile.lanes % width
+        belief = _select(memory.belief, seed)
         second = _select(memory.credibility, seed) if belief.share.any() else None
-        losses[seed, task], theta, tally = _play_tile(problem, tile, belief, second, opening)
-        memory.tally = _added(memory.tally, seed, tally)
+        loss, theta, tally = _play_tile(problem, tile, belief, second, task == 0)
+        losses.view(-1)[tile.lanes] = loss
+        _add(memory.tally, seed, tally)
 
         origin, longest = memory.origin.theta[seed], int(tile.sizes[0])
-        own = kalman.sketch(likelihood, tile.chunks(), longest, theta, origin, belief.noise)
-        x[seed, before + task, : own[0].shape[1]] = own[0]
-        z[seed, before + task, : own[1].shape[1]] = own[1]
-        memory.kept.rest[seed, before + task] = own[2]
+        noise = belief.noise
+        if not (likelihood.exact or noise.all()):
+            noise = torch.where(noise > 0, noise, kalman.mean_error(tile, theta))
+        sketch = kalman.sketch(likelihood, tile.chunks(), longest, theta, origin, noise)
+        if keep:
+            memory.kept.put(seed, task, *sketch)
+        else:
+            alone = Sketch(*(part[:, :, None] for part in sketch))
+            _add(memory.evidence, seed, weigh(alone, _select(memory.prior, seed)))
 
         wanted = (belief.share > 0) | (span.first < FIRST_TASKS)
         if wanted.any():
             some = Tile(tile.stream, tile.lanes[wanted], tile.sizes[wanted])
             moments = credibility.measure(likelihood, some.chunks(), some.sizes, theta[wanted])
-            memory.moments = _added(memory.moments, seed[wanted], moments)
+            _add(memory.moments, seed[wanted], moments)
     return losses
 
 

@@ -86,7 +86,7 @@ def score_chunk(
     """Each row's scores [N, n, K], from the rows before it. `total`, Σ b, moves past the chunk."""
     x, (pulls, _) = chunk.x @ belief.axes, _pulls(likelihood, chunk)
     weighted = x * belief.ratio[:, None]
-    b = before_each_row(belief.pull + total, pulls, weighted)
+    b = before_each_row(belief.pull + total, pulls, weighted[:, :, None])
     total.baddbmm_(pulls.mT, weighted)
     seen = torch.arange(chunk.start, chunk.start + x.shape[1], device=x.device)
     return (b * (x / _divisors(belief, b, seen, radius))[:, :, None]).sum(-1)
@@ -100,9 +100,9 @@ def fit(likelihood: Likelihood, rows: Chunk, belief: Credibility, radius: float)
 
 def _pulls(likelihood: Likelihood, chunk: Chunk) -> tuple[Tensor, Tensor]:
     """The p [N, n, K] with b = p xᵀ, and h [N, n]."""
-    unknown = torch.zeros_like(chunk.mask)
-    z, precision = likelihood.observe(torch.zeros_like(chunk.y), chunk.y, unknown)
-    return z * precision[..., None], precision
+    zero = torch.zeros_like(chunk.y)
+    z, precision = likelihood.observe(zero, chunk.y, zero)
+    return z * precision, precision.amin(-1)
 
 
 def _divisors(belief: Credibility, b: Tensor, seen: Tensor, radius: float) -> Tensor:

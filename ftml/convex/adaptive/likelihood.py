@@ -9,15 +9,16 @@ from torch import Tensor
 from ftml.convex import losses
 
 # No row asks for scores further than this from the present ones, however wrong they are.
-REACH = 4.0
+REACH = 6.0
 FLATTEST = 1e-4
 HINGE_ROUNDING = 0.25
+ABSOLUTE_ROUNDING = 0.5
 
 
 @dataclass(frozen=True)
 class Likelihood:
     observe: Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
-    """From scores and y [..., K] and noise [...], the observed z and its precision h [...].
+    """From scores, y and noise, all [..., K], the observed z and its precision h.
 
     h (scores − z) is the loss's slope. `noise` is how far y is expected to lie from the scores, and
     is 0 if that is unknown.
@@ -31,25 +32,24 @@ class Likelihood:
 
 
 def _squared(scores: Tensor, y: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-    return y, torch.ones_like(y[..., 0])
+    return y, torch.ones_like(y)
 
 
 def _absolute(scores: Tensor, y: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-    """Huber's weights: the absolute loss, rounded within the noise."""
-    error = (y - scores)[..., 0].abs()
-    return y, torch.where((error > noise) & (noise > 0), noise / error, 1.0).clamp_min(FLATTEST)
+    """Huber's weights: the absolute loss, rounded within a part of the noise."""
+    error = (y - scores).abs().maximum(noise * ABSOLUTE_ROUNDING)
+    return y, torch.where(noise > 0, noise / error, 1.0).clamp_min(FLATTEST)
 
 
 def _softmax(scores: Tensor, y: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-    """The classes share one curvature: a bound on the top eigenvalue of diag(p) − ppᵀ."""
-    p = scores.softmax(-1)
-    top = p.amax(-1)
-    return _newton(scores, p - y, torch.minimum(top, 2 * top * (1 - top)))
+    """The Hessian's diagonal, scaled as in LogitBoost to be exact where the classes are even."""
+    p, classes = scores.softmax(-1), scores.shape[-1]
+    return _newton(scores, p - y, p * (1 - p) * (classes / (classes - 1)))
 
 
 def _sigmoids(scores: Tensor, y: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
     p = scores.sigmoid()
-    return _newton(scores, p - y, (p * (1 - p)).amax(-1))
+    return _newton(scores, p - y, p * (1 - p))
 
 
 def _hinge(scores: Tensor, y: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
@@ -57,12 +57,12 @@ def _hinge(scores: Tensor, y: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
     sign = 2 * y - 1
     shortfall = 1 - sign * scores
     curvature = (shortfall.square() + HINGE_ROUNDING**2).rsqrt() / 2
-    return _newton(scores, -sign * (0.5 + shortfall * curvature), curvature.amax(-1))
+    return _newton(scores, -sign * (0.5 + shortfall * curvature), curvature)
 
 
 def _newton(scores: Tensor, slope: Tensor, curvature: Tensor) -> tuple[Tensor, Tensor]:
-    precision = torch.maximum(curvature, slope.abs().amax(-1) / REACH).clamp_min(FLATTEST)
-    return scores - slope / precision[..., None], precision
+    precision = torch.maximum(curvature, slope.abs() / REACH).clamp_min(FLATTEST)
+    return scores - slope / precision, precision
 
 
 LIKELIHOODS: dict[type[losses.Loss], Likelihood] = {

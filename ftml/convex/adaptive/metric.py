@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from ftml.convex.geometry import Ball, Geometry
+
 SECULAR_STEPS = 60
 
 
@@ -52,3 +54,16 @@ def ball_divisors(squares: Tensor, metric: Tensor, radius: float, tolerance: flo
         step = excess * total / terms.div_(divisors).sum(-1, keepdim=True)
         divisors += torch.where(outside, step, 0)
     return divisors.mul_(1 + excess)
+
+
+def project(geometry: Geometry, point: Tensor, metric: Tensor, tolerance: float) -> Tensor:
+    """The nearest point in the norm Σ w θ², where w = `metric` is [N, K or 1, d].
+
+    A box is a product of intervals, so every such norm gives its usual projection.
+    """
+    if not isinstance(geometry, Ball):
+        return geometry.project(point)
+    pulled = point * metric
+    squares = pulled.square().sum_to_size(metric.shape).flatten(1)
+    divisors = ball_divisors(squares, metric.flatten(1), geometry.radius, tolerance)
+    return pulled / divisors.view_as(metric)

@@ -1,7 +1,8 @@
 """`pooled`: one AdaGrad learner (Duchi, Hazan and Singer, 2011) over the rows of every task.
 
-Each entry steps by `step` · g / √(Σ g²), and the result is projected as the geometry projects. On
-the simplex the entries share one sum, of squared dual norms.
+Each entry steps by `step` · g / √(Σ g²). The projection is in the norm of those roots: with the
+Euclidean one, the learner would settle on the wrong point of a ball. On the simplex the entries
+share one sum, of squared dual norms.
 """
 
 import math
@@ -10,6 +11,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from ftml.convex.adaptive.metric import project
 from ftml.convex.geometry import POINT, each
 from ftml.convex.problem import Curves, Problem, State
 from ftml.convex.tasks import Span, Tasks
@@ -17,6 +19,7 @@ from ftml.specs.adaptive import Pooled
 from ftml.specs.regret import Adaptation
 
 ROWS_AT_ONCE = 1024
+TOLERANCE = 1e-6
 
 
 def start(problem: Problem, method: Pooled, whole: Span) -> State:
@@ -61,7 +64,7 @@ def _descend(
         gradient = problem.loss.slope(scores[-1], y) * x
         size = each(geometry.dual_norm(gradient, POINT)) if geometry.fixed_sum else gradient
         squares.addcmul_(size, size)
-        theta = geometry.project(
-            geometry.mirror(theta).addcdiv(gradient, squares.sqrt(), value=-step)
-        )
+        metric = squares.sqrt()
+        stepped = geometry.mirror(theta).addcdiv(gradient, metric, value=-step)
+        theta = project(geometry, stepped, metric, TOLERANCE)
     return theta, torch.cat(scores, -1)

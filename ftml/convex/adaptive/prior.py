@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ftml.convex.adaptive.likelihood import Likelihood
 from ftml.convex.adaptive.metric import balance, factor, spectrum, whiten
@@ -22,15 +23,29 @@ WIDEST = 1e8
 
 
 class Sketch(NamedTuple):
-    """`kalman.sketch` by seed and task: x [S, T, n, d], z [S, T, n, K] and the rest [S, T]."""
+    """`kalman.sketch` by seed, output and task: x [S, K, T, n, d], z and the rest [S, K, T]."""
 
     x: Tensor
     z: Tensor
     rest: Tensor
 
+    def widened(self, tasks: int, rows: int) -> "Sketch":
+        """With room for more tasks, of up to so many rows."""
+        more = max(0, min(rows, self.x.shape[4]) - self.x.shape[3])
+        x, z = (pad(part, (0, 0, 0, more, 0, tasks)) for part in (self.x, self.z))
+        return Sketch(x, z, pad(self.rest, (0, tasks)))
+
+    def put(self, seed: Tensor, task: Tensor, x: Tensor, z: Tensor, rest: Tensor) -> None:
+        self.x[seed, :, task, : x.shape[2]] = x
+        self.z[seed, :, task, : z.shape[2]] = z
+        self.rest[seed, :, task] = rest
+
 
 class Evidence(NamedTuple):
-    """Sums over tasks. With V = I + X Λ Xᵀ, the first three are XᵀV⁻¹X, XᵀV⁻¹z and zᵀV⁻¹z."""
+    """Sums over tasks. With V = I + X Λ Xᵀ, the first three are XᵀV⁻¹X, XᵀV⁻¹z and zᵀV⁻¹z.
+
+    The first two are by output, and the rest are summed over outputs.
+    """
 
     information: Tensor
     cross: Tensor
@@ -49,7 +64,7 @@ class Prior(NamedTuple):
     shift: Tensor
     """φ − origin [K, d]."""
     doubt: Tensor
-    """The covariance of φ [d, d]."""
+    """The covariance of φ [K, d, d]."""
     diagonals: Tensor
     """Λ's scalar and diagonal parts, by column [2, d]. An intercept has a scalar of its own."""
     full: Tensor
@@ -82,7 +97,7 @@ def initial_prior(setting: Setting, outputs: int, features: int) -> Prior:
     scalar = (1 / unit)[:, None].repeat(1, features)
     return Prior(
         unit.new_zeros(len(unit), outputs, features),
-        torch.diag_embed(_phi_variances(setting, 1 / unit, features)),
+        torch.diag_embed(_phi_variances(setting, 1 / unit, features)).repeat(1, outputs, 1, 1),
         torch.stack([scalar, scalar / 10], 1),
         unit.new_zeros(len(unit), features, features),
         1 / unit,
@@ -94,21 +109,21 @@ def weigh(sketch: Sketch, prior: Prior) -> Evidence:
     """The evidence of tasks that `prior` has not seen."""
     x, z, sums = _whitened(sketch, prior)
     pulls, doubted = _residuals(x, z, prior)
-    return _evidence(sums, pulls, sums[0] + doubted, prior)
+    return _evidence(sums, pulls, sums[0].sum(1) + doubted, prior)
 
 
 def refit_to_tasks(sketch: Sketch, prior: Prior, setting: Setting) -> tuple[Prior, Evidence]:
     """One step on all the tasks so far, discounting the freedom that φ takes from them (REML)."""
     x, z, sums = _whitened(sketch, prior)
     pulls, doubted = _residuals(x, z, _fit_phi(*sums, prior, setting))
-    evidence = _evidence(sums, pulls, sums[0] - doubted, prior)
+    evidence = _evidence(sums, pulls, sums[0].sum(1) - doubted, prior)
     after = refit(evidence, prior, setting)
 
     # That step barely turns a full part of low rank. Parameter expansion does (Liu, Rubin and Wu,
     # 1998): a Gauss-Newton step for a matrix A in θ_t = φ + A (θ_t − φ).
-    weight = _copies(prior, setting) * (1 + _sampling_error(prior, setting))
-    gradient = pulls / _unit_variance(after)[:, None, None] - weight * evidence.curvature
-    rows = sketch.x.flatten(1, 2)
+    weight = _free_share(prior, setting) * (1 + _sampling_error(prior, setting))
+    gradient = pulls.mT @ pulls / _unit_variance(after)[:, None, None] - weight * evidence.curvature
+    rows = sketch.x.flatten(1, 3)
     hessian = weight * rows.mT @ rows + torch.diag_embed(1 / prior.diagonals.sum(1))
     turn = torch.cholesky_solve(gradient, factor(hessian))
     turn.diagonal(dim1=1, dim2=2).add_(1)
@@ -119,7 +134,9 @@ def refit(evidence: Evidence, prior: Prior, setting: Setting) -> Prior:
     """φ and σ² given the evidence, then one step for τ and Λ, if the targets have varied yet."""
     prior = _fit_phi(*evidence[:3], prior, setting)
     known = prior.variance > 0
-    spent = 1 - prior.doubt.diagonal(dim1=1, dim2=2)[:, setting.slopes] / prior.reach[:, None]
+    spent = (
+        1 - prior.doubt.diagonal(dim1=2, dim2=3).mean(1)[:, setting.slopes] / prior.reach[:, None]
+    )
     size = prior.shift[..., setting.slopes].square().sum((1, 2)) / _unit_variance(prior)
     reach = (size + 1 / setting.unit) / (_copies(prior, setting) * spent.sum(1) + 1)
     diagonals, full = _fit_diagonals(evidence, prior, setting), _fit_full(evidence, prior, setting)
@@ -132,31 +149,31 @@ def refit(evidence: Evidence, prior: Prior, setting: Setting) -> Prior:
 
 def _whitened(sketch: Sketch, prior: Prior) -> tuple[Tensor, Tensor, tuple[Tensor, Tensor, Tensor]]:
     """V^-½ X and V^-½ z of each task, and the first three sums of the evidence."""
-    marginal = (sketch.x.flatten(1, 2) @ prior.spread).view_as(sketch.x) @ sketch.x.mT
-    marginal.diagonal(dim1=2, dim2=3).add_(1)
+    marginal = (sketch.x.flatten(1, 3) @ prior.spread).view_as(sketch.x) @ sketch.x.mT
+    marginal.diagonal(dim1=3, dim2=4).add_(1)
     lower = factor(marginal)
     x, z = whiten(lower, sketch.x).contiguous(), whiten(lower, sketch.z).contiguous()
-    rows, square = x.flatten(1, 2), z.square().sum((1, 2, 3)) + sketch.rest.sum(1)
-    return x, z, (rows.mT @ rows, rows.mT @ z.flatten(1, 2), square)
+    rows, square = x.flatten(2, 3), z.square().flatten(1).sum(1) + sketch.rest.sum((1, 2))
+    return x, z, (rows.mT @ rows, rows.mT @ z.flatten(2, 3), square)
 
 
 def _residuals(x: Tensor, z: Tensor, prior: Prior) -> tuple[Tensor, Tensor]:
-    """Σ r rᵀ with r = XᵀV⁻¹(z − Xφᵀ), and the share of its expectation due to doubt about φ."""
-    rows = x.flatten(1, 2)
-    pulls = ((z - (rows @ prior.shift.mT).view_as(z)).mT @ x).flatten(1, 2)
+    """Each r = XᵀV⁻¹(z − Xφ), and the share of E Σ r rᵀ that is due to doubt about φ."""
+    rows = x.flatten(2, 3)
+    pulls = ((z - (rows @ prior.shift[..., None]).view_as(z)).mT @ x).flatten(1, 3)
     overlap = (rows @ prior.doubt).view_as(x) @ x.mT
-    return pulls.mT @ pulls, rows.mT @ (overlap @ x).flatten(1, 2)
+    return pulls, x.flatten(1, 3).mT @ (overlap @ x).flatten(1, 3)
 
 
 def _evidence(
     sums: tuple[Tensor, Tensor, Tensor], pulls: Tensor, curvature: Tensor, prior: Prior
 ) -> Evidence:
-    spread = prior.spread
+    moves = pulls @ prior.spread
     return Evidence(
         *sums,
-        prior.diagonals.square() * pulls.diagonal(dim1=1, dim2=2)[:, None],
+        prior.diagonals.square() * pulls.square().sum(1, keepdim=True),
         prior.diagonals * curvature.diagonal(dim1=1, dim2=2).clamp_min(0)[:, None],
-        spread @ pulls @ spread,
+        moves.mT @ moves,
         curvature,
     )
 
@@ -164,6 +181,10 @@ def _evidence(
 def _copies(prior: Prior, setting: Setting) -> int:
     """How many independent draws from Λ a task holds."""
     return prior.shift.shape[1] - setting.likelihood.redundant_scores
+
+
+def _free_share(prior: Prior, setting: Setting) -> float:
+    return _copies(prior, setting) / prior.shift.shape[1]
 
 
 def _sampling_error(prior: Prior, setting: Setting) -> float:
@@ -180,19 +201,19 @@ def _phi_variances(setting: Setting, reach: Tensor, features: int) -> Tensor:
     variances = reach[:, None].repeat(1, features)
     if setting.intercept:
         variances[:, -1] = VAGUE if setting.likelihood.regression else 1.0
-    return variances
+    return variances[:, None]
 
 
 def _fit_phi(
     information: Tensor, cross: Tensor, square: Tensor, prior: Prior, setting: Setting
 ) -> Prior:
-    variances = _phi_variances(setting, prior.reach, information.shape[1])
+    variances = _phi_variances(setting, prior.reach, information.shape[-1])
     doubt = torch.cholesky_inverse(factor(information + torch.diag_embed(1 / variances)))
     shift, variance = doubt @ cross, prior.variance
     if setting.likelihood.regression:
-        residual = (square - (shift * cross).sum((1, 2))).maximum(square * 1e-10)
+        residual = (square - (shift * cross).sum((1, 2, 3))).maximum(square * 1e-10)
         variance = residual / (setting.rows - int(setting.intercept)).clamp_min(1)
-    return prior._replace(shift=shift.mT, doubt=doubt, variance=variance)
+    return prior._replace(shift=shift[..., 0], doubt=doubt, variance=variance)
 
 
 def _fit_diagonals(evidence: Evidence, prior: Prior, setting: Setting) -> Tensor:
@@ -200,7 +221,7 @@ def _fit_diagonals(evidence: Evidence, prior: Prior, setting: Setting) -> Tensor
     copies, unit = _copies(prior, setting), setting.unit[:, None]
     moves, freedom = (
         evidence.moves / _unit_variance(prior)[:, None, None],
-        evidence.freedom * copies,
+        evidence.freedom * _free_share(prior, setting),
     )
     for sums in (moves, freedom):
         sums[:, 0, setting.slopes] = sums[:, 0, setting.slopes].sum(1, keepdim=True)
@@ -218,7 +239,7 @@ def _fit_full(evidence: Evidence, prior: Prior, setting: Setting) -> Tensor:
     root = prior.diagonals.sum(1).sqrt()
     scale = root[:, :, None] * root[:, None]
     present = prior.spread / scale
-    weight = _copies(prior, setting) * (1 + _sampling_error(prior, setting))
+    weight = _free_share(prior, setting) * (1 + _sampling_error(prior, setting))
     whole = balance(
         evidence.whole_moves / _unit_variance(prior)[:, None, None] / scale + present,
         weight * evidence.curvature * scale + torch.cholesky_inverse(factor(present)),

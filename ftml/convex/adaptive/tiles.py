@@ -47,15 +47,18 @@ def tiles(stream: Stream) -> Iterator[Tile]:
     """The stream's tasks in groups that are small enough to stay in cache."""
     sizes, lanes = stream.sizes.flatten().sort(descending=True, stable=True)
     features, rows = stream.x.shape[1], min(CHUNK, int(sizes[0]))
-    numbers = features**2 + rows * (features * stream.outputs + rows)
+    numbers = stream.outputs * (features**2 + rows * (features + rows))
     count = max(1, TILE_NUMBERS.get(lanes.device.type, 2**20) // numbers)
     for group in zip(lanes.split(count), sizes.split(count), strict=True):
         yield Tile(stream, *group)
 
 
-def before_each_row(first: Tensor, left: Tensor, right: Tensor) -> Tensor:
-    """`first` [N, K, d] plus left_j right_jᵀ summed over j < i, for each row i: [N, n, K, d]."""
-    terms = first.new_empty(*right.shape[:2], *first.shape[1:])
+def before_each_row(first: Tensor, sizes: Tensor, directions: Tensor) -> Tensor:
+    """`first` [N, K, d] plus the moves of the rows j < i, for each row i: [N, n, K, d].
+
+    A move is its `sizes` [N, n, K] times its `directions` [N, n, K or 1, d].
+    """
+    terms = first.new_empty(*sizes.shape, first.shape[2])
     terms[:, 0] = first
-    torch.mul(left[:, :-1, :, None], right[:, :-1, None], out=terms[:, 1:])
+    torch.mul(sizes[:, :-1, :, None], directions[:, :-1], out=terms[:, 1:])
     return terms.cumsum_(1)

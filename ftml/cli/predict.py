@@ -1,0 +1,82 @@
+"""`ftml model` and `ftml predict`: saving a run's model, and using it with no server."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ftml.cli.connection import connect, find
+from ftml.cli.data import reading_options
+from ftml.cli.reports import OutputPath, optional_experiment
+from ftml.errors import InputError
+
+if TYPE_CHECKING:
+    from ftml.schemas import Run
+
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+@click.command()
+@optional_experiment
+@click.option("--output", "-o", type=OutputPath(), required=True, help="The file to write.")
+@click.option("--method", metavar="LABEL", help="Needed if the experiment has several.")
+@click.option("--seed", type=click.IntRange(min=0), help="[default: the lowest that succeeded]")
+@click.option("--run", "run_id", type=int, metavar="ID", help="A run's id, in place of the rest.")
+def model(experiment: str | None, output: Path, run_id: int | None, **filters: Any) -> None:
+    """Save the model that one run of an experiment learned."""
+    given = {name: value for name, value in filters.items() if value is not None}
+    if run_id is not None and (experiment or given):
+        raise click.UsageError("--run names the run; give no experiment, --method or --seed.")
+    found = None if run_id is not None else find(experiment)
+    with connect() as client:
+        if found:
+            run_id = _only(client.runs(found.id, **given)).id
+        assert run_id is not None
+        content = client.model(run_id)
+    output.write_bytes(content)
+    click.echo(f"Wrote the model of run {run_id} to {output}", err=True)
+
+
+def _only(runs: "list[Run]") -> "Run":
+    runs = sorted((run for run in runs if run.has_model), key=lambda run: run.seed)
+    if not runs:
+        raise InputError("", "no such run of this experiment has a model")
+    if len(methods := sorted({run.method for run in runs})) > 1:
+        raise InputError("--method", f"choose one of {', '.join(map(repr, methods))}")
+    points = {repr(run.point): run.id for run in reversed(runs)}
+    if len(points) > 1:
+        choices = "; ".join(f"{id} at {point}" for point, id in sorted(points.items())[:10])
+        raise InputError("--run", f"the experiment has a sweep; choose a run, such as {choices}")
+    return runs[0]
+
+
+@click.command()
+@click.argument("model_file", metavar="MODEL", type=FILE)
+@click.argument("rows", type=FILE)
+@click.option("--examples", type=FILE, metavar="FEW", help="Rows with targets, to adapt to first.")
+@click.option("--probabilities", is_flag=True, help="Add a column for each class.")
+@click.option("--column", default="prediction", show_default=True, help="The new column's name.")
+@reading_options
+def predict(
+    model_file: Path,
+    rows: Path,
+    examples: Path | None,
+    probabilities: bool,
+    column: str,
+    **options: Any,
+) -> None:
+    """Adapt MODEL to the examples, and print ROWS with predictions as CSV.
+
+    If both files have the task column, each task is adapted to its own examples. For a few-shot
+    model, ROWS has a column `picture` of paths from the file's folder, and FEW has `label` too.
+    """
+    from ftml.data.datasets import ReadOptions
+    from ftml.predictions import predicted
+
+    notes: list[str] = []
+    settings = ReadOptions.parse(options)
+    table = predicted(model_file, rows, examples, settings, column, probabilities, notes)
+    for note in notes:
+        click.echo(note, err=True)
+    table.write_csv(sys.stdout.buffer)

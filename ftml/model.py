@@ -1,0 +1,189 @@
+"""Using a run's model file with no server: load it, adapt it to a new task, and predict."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+from scipy.special import log_expit, softmax
+
+from ftml import tensorfile
+from ftml.convex.learned import Learned
+from ftml.data import conversion
+from ftml.data.encoding import Encoding, Number
+from ftml.data.tables import read_table
+from ftml.data.tasks import Label
+from ftml.errors import InputError
+from ftml.specs.adaptive import conflicts
+from ftml.specs.regret import CLASSIFICATION_LOSSES, Adaptation
+
+if TYPE_CHECKING:
+    from ftml.fewshot.model import FewshotModel
+
+Rows = Any
+"""A Polars or pandas frame, a mapping of columns, one row or a list of rows as mappings, the path
+of a table, or an array with the model's `columns` in order."""
+
+DAMAGED = "this model file is damaged"
+ROWS_AT_ONCE = 2**16
+
+
+def load(file: bytes | str | os.PathLike[str]) -> "TableModel | FewshotModel":
+    """The model in a file, or in the file's content. Nothing in it is executed."""
+    content = file if isinstance(file, bytes) else Path(file).read_bytes()
+    header, arrays = tensorfile.unpack(content)
+    if header.get("kind") == "fewshot":
+        from ftml.fewshot.model import FewshotModel
+
+        return FewshotModel(header, arrays)
+    if header.get("kind") != "regret":
+        raise InputError("", "this is not an ftml model file")
+    return TableModel.of(header, arrays)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TableModel:
+    """A linear model in the units and labels of the user's table. `adapt` returns another."""
+
+    loss: str
+    encoding: Encoding
+    learned: Learned
+    theta: NDArray[np.float64]
+    """[1 + adapted tasks, outputs, encoded columns]. The first is φ."""
+    tasks: list[str | None] | None = None
+    """The adapted tasks, if the examples named them."""
+
+    @classmethod
+    def of(cls, header: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> Self:
+        try:
+            learned, loss = Learned(header, arrays), header["loss"]
+            outputs, width = arrays["phi"].shape
+            classes = list(range(outputs)) if loss in CLASSIFICATION_LOSSES else None
+            encoding = Encoding.model_validate(header["encoding"] or _generated(width, classes))
+            # Adapting once touches every array, so one that is absent or misshapen shows now.
+            y = np.zeros(2, int if classes else float)
+            trial = learned.adapt_tasks(np.zeros((2, width)), y, np.arange(2), None)
+        except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+            raise InputError("", DAMAGED) from error
+        fits = (outputs, width) == (len(encoding.classes or [0]), encoding.width)
+        if not fits or not all(np.isfinite(array).all() for array in (trial, *arrays.values())):
+            raise InputError("", DAMAGED)
+        return cls(loss, encoding, learned, arrays["phi"][None].astype(np.float64))
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that it reads. Others in a table are ignored."""
+        return [column.name for column in self.encoding.columns]
+
+    @property
+    def target(self) -> str:
+        return self.encoding.target_column
+
+    @property
+    def classes(self) -> list[Label] | None:
+        """The labels, in the order of `probabilities`; None for a numeric target."""
+        return self.encoding.classes
+
+    def adapt(
+        self, examples: Rows, targets: Iterable[Any] | None = None, how: Adaptation | None = None
+    ) -> Self:
+        """The model after these examples, starting from φ.
+
+        `targets` default to the examples' own target column. If the examples have the task column,
+        each task in it is adapted to its own rows. `how` overrides the run's `evaluate.adapt`.
+        """
+        frame = self._frame(examples)
+        if how not in (None, "mean", "last", "regularised"):
+            raise InputError("how", "must be 'mean', 'last' or 'regularised'")
+        for refused, _, cause in conflicts([self.learned.method], self.loss, "ball", how):
+            if refused:
+                raise InputError("how", cause)
+        if targets is None and not frame.height:
+            return replace(self, theta=self.theta[:1], tasks=None)
+        if targets is None:
+            [targets] = conversion.named(frame, [self.target])
+        y = self.encoding.targets(targets)
+        if len(y) != frame.height:
+            raise InputError("targets", f"there are {len(y)} for {frame.height} rows")
+        names, task = None, np.zeros(len(y), np.int64)
+        if len(y) and (column := self._task_column(frame)) is not None:
+            names = column.cast(pl.String).unique(maintain_order=True).to_list()
+            task = conversion.codes(column, names)
+        x = self.encoding.features(frame, np.float64)
+        adapted = self.learned.adapt_tasks(x, y, task, how)
+        if not np.isfinite(adapted).all():
+            raise InputError("examples", "hold values too large to adapt to")
+        return replace(self, theta=np.concatenate([self.theta[:1], adapted]), tasks=names)
+
+    def predict(self, rows: Rows) -> NDArray[Any]:
+        """A value in the target's units, or the likeliest label, for each row."""
+        scores = self._scores(self._frame(rows))
+        return self.encoding.restore(scores.argmax(1) if self.classes else scores[:, 0])
+
+    def probabilities(self, rows: Rows) -> NDArray[np.float64]:
+        """[rows, classes], each row summing to 1."""
+        if self.loss not in ("logistic", "ova_logistic"):
+            cause = f"a model trained with `{self.loss}` has no class probabilities"
+            raise InputError("", f"{cause}; `logistic` and `ova_logistic` give them")
+        scores = self._scores(self._frame(rows))
+        return np.asarray(softmax(scores if self.loss == "logistic" else log_expit(scores), 1))
+
+    def has_examples(self, rows: Rows) -> NDArray[np.bool_]:
+        """For each row, whether its task was adapted to. The others are predicted from φ."""
+        return self._owners(self._frame(rows)) > 0
+
+    def __repr__(self) -> str:
+        return (
+            f"TableModel(method={self.learned.method.type!r}, target={self.target!r}, "
+            f"columns={len(self.columns)}, adapted_tasks={len(self.theta) - 1})"
+        )
+
+    def _frame(self, rows: Rows) -> pl.DataFrame:
+        if isinstance(rows, str | os.PathLike):
+            return read_table(Path(rows))
+        if isinstance(rows, np.ndarray):
+            if rows.shape[1:] != (len(self.columns),):
+                raise InputError("", f"an array must be [rows, {len(self.columns)}]")
+            rows = dict(zip(self.columns, rows.T, strict=True))
+        elif isinstance(rows, Mapping) and rows and not any(map(np.ndim, rows.values())):
+            rows = [rows]
+        return conversion.as_frame({} if isinstance(rows, list) and not rows else rows)
+
+    def _task_column(self, frame: pl.DataFrame) -> pl.Series | None:
+        name = self.encoding.task_column
+        try:
+            return None if name is None else conversion.named(frame, [name])[0]
+        except InputError:
+            return None
+
+    def _owners(self, frame: pl.DataFrame) -> NDArray[np.int64]:
+        """Which θ each row takes."""
+        if self.tasks and (column := self._task_column(frame)) is not None:
+            return conversion.codes(column, self.tasks) + 1
+        if len(self.theta) > 2:
+            cause = f"the examples are of {len(self.theta) - 1} tasks, so the rows need the column"
+            raise InputError("", f"{cause} {self.encoding.task_column!r} too")
+        return np.full(frame.height, len(self.theta) - 1)
+
+    def _scores(self, frame: pl.DataFrame) -> NDArray[np.float64]:
+        scores = np.empty((frame.height, self.theta.shape[1]))
+        owners = self._owners(frame) if frame.height else np.empty(0, np.int64)
+        for start in range(0, frame.height, ROWS_AT_ONCE):
+            part = slice(start, start + ROWS_AT_ONCE)
+            x, owner = self.encoding.features(frame[part], np.float64), owners[part]
+            if (owner == owner[0]).all():
+                scores[part] = x @ self.theta[owner[0]].T
+                continue
+            for output in range(scores.shape[1]):
+                scores[part, output] = np.einsum("nd,nd->n", x, self.theta[owner, output])
+        return scores
+
+
+def _generated(width: int, classes: list[int] | None) -> dict[str, Any]:
+    """Generated tasks have no table, so their columns are called x0, x1, … and `target`."""
+    columns = [Number(name=f"x{index}") for index in range(width)]
+    return {"scale": "none", "columns": columns, "classes": classes}

@@ -1,0 +1,127 @@
+"""`aruba` and `pooled`, against loops written straight from their formulas."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.linalg import inv, sqrtm
+from scipy.optimize import brentq
+from scipy.special import logsumexp, softmax
+
+import ftml
+from ftml.convex.adaptive import aruba
+from ftml.specs.adaptive import Aruba, Pooled
+from tests.adaptive.runs import LOSS_NAMES, RATES, curve, draw, played, run, span_of, table
+
+SIZES = [5, 1, 9, 3, 12, 7]
+
+
+def nearest(point, metric, radius):
+    """argmin of (θ − point)ᵀ M (θ − point) over the ball, from its stationarity condition."""
+
+    def at(multiplier):
+        return np.linalg.solve(metric + multiplier * np.eye(len(point)), metric @ point)
+
+    if np.linalg.norm(point) <= radius:
+        return point
+    return at(brentq(lambda value: np.linalg.norm(at(value)) - radius, 0, 1e9, xtol=1e-14))
+
+
+def logistic(theta, x, y):
+    scores = theta.reshape(3, -1) @ x
+    return logsumexp(scores) - scores[y], np.outer(softmax(scores) - np.eye(3)[y], x)
+
+
+@pytest.mark.parametrize("rate", RATES)
+def test_aruba_follows_its_formulas(rate):
+    x, y, task = draw("logistic", SIZES)
+    optima = np.random.default_rng(1).uniform(-0.2, 0.2, (len(SIZES), 3, 3))
+    method = Aruba(type="aruba", rate=rate, epsilon=0.3, zeta=0.2)
+    _, curves = played(method, *span_of("logistic", x, y, SIZES, 0.7, optimum=optima), cuts=[2])
+
+    phi, unit = np.zeros((3, 3)), 3 * np.eye(3) if rate == "full" else np.ones((3, 3))
+    b, g = 0.09 * unit, 0.04 * unit
+    for t, optimum in enumerate(optima):
+        if rate == "full":
+            root = sqrtm(g)
+            h = np.kron(np.eye(3), inv(root) @ sqrtm(root @ b @ root) @ inv(root))
+        else:
+            h = (
+                np.diag(np.sqrt(b / g).ravel())
+                if rate != "scalar"
+                else np.eye(9) * (b.sum() / g.sum()) ** 0.5
+            )
+        theta, move, loss = phi.ravel(), optimum - phi, 0
+        bound = move.ravel() @ inv(h) @ move.ravel() / 2
+        for row, label in zip(x[task == t], y[task == t], strict=True):
+            value, gradient = logistic(theta, row, label)
+            loss, bound = loss + value, bound + gradient.ravel() @ h @ gradient.ravel() / 2
+            g = g + (gradient.T @ gradient if rate == "full" else gradient**2)
+            theta = nearest(theta - h @ gradient.ravel(), inv(h), 0.7)
+        assert curves["loss"][t] == pytest.approx(loss, rel=1e-7)
+        assert curves["regret_bound"][t] == pytest.approx(bound, rel=1e-7)
+        b = b + (move.T @ move if rate == "full" else move**2 / 2) + 0.09 * unit / (t + 2)
+        g = g + 0.04 * unit / (t + 2)
+        phi = np.average(optima[: t + 1], 0, np.sqrt(SIZES[: t + 1]))
+
+
+def test_pooled_is_one_adagrad_learner():
+    x, y, task = draw("logistic", SIZES)
+    method = Pooled(type="pooled", step=0.4)
+    _, curves = played(method, *span_of("logistic", x, y, SIZES, 0.7), cuts=[3])
+    theta, squares, losses = np.zeros(9), np.zeros(9), []
+    for row, label in zip(x, y, strict=True):
+        value, gradient = logistic(theta, row, label)
+        losses.append(value)
+        squares += gradient.ravel() ** 2
+        theta = nearest(theta - 0.4 * gradient.ravel() / squares**0.5, np.diag(squares**0.5), 0.7)
+    np.testing.assert_allclose(curves["loss"], np.bincount(task, losses), rtol=1e-5)
+
+
+@given(
+    st.sampled_from(LOSS_NAMES),
+    st.sampled_from([("ball", rate) for rate in RATES] + [("box", "scalar"), ("box", "per_entry")]),
+    st.sampled_from([0.1, 1.0, 5.0]),
+    st.sampled_from([0.003, 0.05, 2.0]),
+    st.integers(0, 99),
+)
+def test_no_task_exceeds_arubas_bound(loss, setting, radius, epsilon, seed):
+    report = run(
+        table(*draw(loss, SIZES, seed=seed)),
+        loss,
+        [{"type": "aruba", "rate": setting[1], "epsilon": epsilon}],
+        {"scale": "none"},
+        domain={"type": setting[0], "radius": radius},
+    )
+    assert (curve(report, "aruba") <= curve(report, "aruba", "regret_bound") + 1e-6).all()
+
+
+def test_the_bound_needs_the_projection_in_the_rates_norm(monkeypatch):
+    """With the Euclidean one, a lopsided rate settles on the wrong point of the circle."""
+    rows, optimum = 600, np.full((1, 1, 2), 0.5**0.5)
+    problem, span = span_of(
+        "linear", -np.ones((rows, 2)), np.zeros(rows), [rows], 1.0, "ball", optimum
+    )
+    method = Aruba(type="aruba")
+    state = aruba.start(problem, method, span)
+    state["moves"] = state["gradients"] * torch.tensor([0.1, 0.01]) ** 2
+
+    def excess():
+        curves = aruba.advance(problem, method, state, span)[1]
+        return float(curves["loss"] + rows * 2**0.5 - curves["regret_bound"])
+
+    assert excess() < 0
+    monkeypatch.setattr(aruba, "project", lambda geometry, point, *_: geometry.project(point))
+    assert excess() > 50
+
+
+def test_the_simplex_takes_pooled_and_a_scalar_rate():
+    data = {"synthetic": {"tasks": 40, "features": 10, "diameter": 0.1}, "samples_per_task": 16}
+    methods = ["single_task", "pooled", {"type": "aruba", "rate": "scalar"}]
+    report = ftml.run(
+        {"kind": "regret", "data": data, "domain": {"type": "simplex"}, "methods": methods}
+    )
+    assert (curve(report, "aruba") <= curve(report, "aruba", "regret_bound") + 1e-9).all()
+    for method in ("pooled", "aruba"):
+        assert curve(report, method).mean() < curve(report, "single_task").mean() / 2

@@ -1,0 +1,162 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+import ftml
+from ftml import tensorfile
+from ftml.convex.sampling import Layout, sample
+from ftml.data.datasets import ingest_frame
+from ftml.data.tasks import load_task_table
+from ftml.errors import InputError
+from ftml.specs import parse_spec
+
+
+def rmse(predictions, rows):
+    return np.sqrt(np.mean((predictions - rows["sold"].to_numpy()) ** 2))
+
+
+def test_five_rows_give_predictions_in_the_users_units(train, few, rest):
+    model = ftml.load(train())
+    assert (model.columns, model.target, model.classes) == (["price", "sky", "day"], "sold", None)
+    assert rmse(model.adapt(few).predict(rest), rest) < 6
+    assert rmse(model.predict(rest), rest) > 20
+
+
+def test_no_examples_means_phi_and_adapting_leaves_the_model_alone(train, few, rest, sales):
+    model = ftml.load(train())
+    before = model.predict(rest)
+    for same in (model.adapt(few[:0]), model.adapt([]), model.adapt(few).adapt({}), model):
+        np.testing.assert_array_equal(same.predict(rest), before)
+    assert model.predict(sales).mean() == pytest.approx(sales["sold"].mean(), abs=10)
+    assert model.predict(rest[:0]).shape == (0,)
+
+
+def test_every_form_of_table_gives_the_same_predictions(train, few, rest, tmp_path):
+    (file := tmp_path / "model").write_bytes(train())
+    model, expected = ftml.load(file), ftml.load(train()).adapt(few).predict(rest)
+
+    def as_file(frame):
+        frame.write_csv(path := tmp_path / f"{len(frame)}.csv", separator=";", decimal_comma=True)
+        return str(path)
+
+    forms = [
+        lambda frame: frame.to_dict(as_series=False),
+        lambda frame: frame.to_dicts(),
+        lambda frame: pd.DataFrame(frame.to_dict(as_series=False)),
+        lambda frame: frame.select(reversed(frame.columns)).drop("shop"),
+        lambda frame: frame.rename(str.upper),
+        as_file,
+    ]
+    for form in forms:
+        np.testing.assert_allclose(model.adapt(form(few)).predict(form(rest)), expected)
+    apart = model.adapt(few.drop("sold"), few["sold"].to_list())
+    np.testing.assert_allclose(apart.predict(rest.row(0, named=True)), expected[:1])
+
+
+def test_an_unseen_category_is_the_average_one_and_missing_cells_work(train, rest):
+    model = ftml.load(train())
+    by_sky = {
+        sky: model.predict(rest.with_columns(sky=pl.lit(sky))) for sky in ("rain", "sun", "snow")
+    }
+    assert (by_sky["snow"] - by_sky["rain"]).mean() == pytest.approx(10, abs=3)
+    assert (by_sky["sun"] - by_sky["rain"]).mean() == pytest.approx(30, abs=3)
+    assert abs(model.predict({"price": None, "sky": None, "day": None})[0] - 5000) < 60
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+def test_each_task_is_adapted_to_its_own_examples(train, sales, loss):
+    model, rows = ftml.load(train(loss)), sales[-48:]
+    examples = pl.concat([rows[16:19], rows[32:39]]).sample(fraction=1, shuffle=True, seed=0)
+    together = model.adapt(examples)
+    output = "predict" if loss == "squared" else "probabilities"
+    for start in (0, 16, 32):
+        own = examples.filter(shop=rows["shop"][start]).drop("shop")
+        np.testing.assert_allclose(
+            getattr(together, output)(rows)[start : start + 16],
+            getattr(model.adapt(own), output)(rows[start : start + 16]),
+        )
+    assert together.has_examples(rows).tolist() == [False] * 16 + [True] * 32
+    with pytest.raises(InputError, match="2 tasks, so the rows need the column 'shop'"):
+        together.predict(rows.drop("shop"))
+
+
+@pytest.mark.parametrize("loss", ["logistic", "ova_logistic"])
+def test_labels_and_class_probabilities(train, sales, loss):
+    model = ftml.load(train(loss))
+    adapted = model.adapt(sales.gather_every(2))
+    rows = sales.gather_every(2, 1)
+    shares, labels = adapted.probabilities(rows), adapted.predict(rows)
+    assert model.classes == ["brisk", "slow", "usual"]
+    np.testing.assert_allclose(shares.sum(1), 1)
+    assert labels.tolist() == [model.classes[best] for best in shares.argmax(1)]
+    right = (labels == rows["trade"].to_numpy()).mean()
+    assert right > 0.75 > (model.predict(rows) == rows["trade"].to_numpy()).mean()
+    assert shares.max(1).mean() == pytest.approx(right, abs=0.12)
+
+
+def test_the_file_predicts_as_the_runs_evaluation_did(sales, tmp_path):
+    data = {"dataset": "sales", "task_column": "shop", "target_column": "sold"}
+    rates = [{"type": "aruba", "rate": r, "label": r} for r in ("scalar", "per_entry", "full")]
+    document = {
+        "kind": "regret",
+        "data": data | {"drop_columns": ["trade"]},
+        "loss": "squared",
+        "methods": ["auto", "pooled", "fal", "maml", *rates],
+        "evaluate": {},
+    }
+    ingest_frame(sales, path := tmp_path / "sales")
+    spec = parse_spec(document)
+    split = sample(Layout.of(load_task_table(path, spec.data, False)), spec, 0)
+    examples, rows = sales[split.support.order], sales[split.query.order]
+    for group in ftml.run(document, sales).groups:
+        predictions = ftml.load(group.outcomes[0].model).adapt(examples).predict(rows)
+        assert rmse(predictions, rows) == pytest.approx(group.outcomes[0].metrics["test_rmse"])
+
+
+def test_a_model_of_generated_tasks_takes_arrays():
+    spec = {"kind": "regret", "data": {"synthetic": {"tasks": 5, "features": 6}}}
+    model = ftml.load(ftml.run(spec | {"methods": ["fal"]}).groups[0].outcomes[0].model)
+    x = np.eye(6)[[0] * 200]
+    assert model.adapt(x, [2] * 200).probabilities(x[:1])[0, 2] > model.probabilities(x[:1])[0, 2]
+    with pytest.raises(InputError, match=r"\[rows, 6\]"):
+        model.predict(x[:, :5])
+
+
+@pytest.mark.parametrize(
+    ("loss", "use", "message"),
+    [
+        ("squared", lambda m, few: m.predict(few.drop("price")), "lacks the column 'price'"),
+        ("squared", lambda m, few: m.adapt(few.drop("sold")), "lacks the column 'sold'"),
+        ("squared", lambda m, few: m.adapt(few, [1, 2, None, 4, 5]), "row 3 has no target"),
+        ("squared", lambda m, few: m.adapt(few, [1, 2]), "2 for 5 rows"),
+        ("squared", lambda m, few: m.adapt(few, how="best"), "must be 'mean'"),
+        ("squared", lambda m, few: m.predict(few.with_columns(price=pl.lit("dear"))), "'dear'"),
+        ("squared", lambda m, few: m.predict(7), "expected a data frame"),
+        ("squared", lambda m, few: m.probabilities(few), "no class probabilities"),
+        ("logistic", lambda m, few: m.adapt(few, ["dead"] * 5), "'dead', which is not one of"),
+    ],
+)
+def test_bad_input_is_named(train, few, loss, use, message):
+    with pytest.raises(InputError, match=message):
+        use(ftml.load(train(loss)), few)
+
+
+def test_a_way_of_adapting_that_the_method_lacks_is_refused(train, few):
+    with pytest.raises(InputError, match="needs a scalar rate"):
+        ftml.load(train(method="pooled")).adapt(few, how="regularised")
+
+
+def test_damaged_files_are_refused(train):
+    header, arrays = tensorfile.unpack(train())
+    files = [b"", train()[:-9], pickle.dumps(arrays), tensorfile.pack({"seeds_done": 0}, arrays)]
+    for key in header:
+        files.append(tensorfile.pack({k: v for k, v in header.items() if k != key}, arrays))
+    for name in ("phi", "belief.mean", "belief.covariance"):
+        for bad in (arrays[name][..., 1:], arrays[name] * np.nan, arrays[name][0]):
+            files.append(tensorfile.pack(header, arrays | {name: bad}))
+    for file in files:
+        with pytest.raises(InputError, match=r"damaged|not an ftml model"):
+            ftml.load(file)
