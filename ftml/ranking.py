@@ -56,7 +56,7 @@ def tabulate(
     main = metrics.choose(available, metric)
     shown = [main]
     if metric is None and baseline is None:
-        beside = (*metrics.HEADLINES, *metrics.BOUNDS[metrics.HEADLINES[0]])
+        beside = (*metrics.HEADLINES, "test_loss_bound", "upper_bound", "lower_bound")
         shown += [name for name in beside if name in available and name != main]
     paths = list(results.tallies[0].point) if results.tallies else []
     headers = [*paths, "Rank", "Method", *map(metrics.title, shown), "Seeds", "Failed"]

@@ -57,14 +57,21 @@ def _sweeps(
         position["xOffset"] = {"field": "series", "scale": {"domain": list(key.labels.values())}}
     line = position | {"color": colour}
     span = line | {"y": y | {"field": "ci_low"}, "y2": {"field": "ci_high"}}
+    values = sorted(set(settings)) if numeric else []
+    marked = values[:: 1 + len(values) // (2 * MAX_TICKS)]
 
     def panel(rows: list[Json]) -> Json:
         layers = []
         if numeric:
             layers += _intervals(rows, {"type": "area", "opacity": 0.16}, span)
             layers.append({"mark": {"type": "line", "strokeWidth": 1.5}, "encoding": line})
-        layers += _intervals(rows, {"type": "rule", "strokeWidth": 1.5}, span)
-        return {"data": {"values": rows}, "layer": layers + marks(rows, position, colour, shape)}
+        if len(marked) == len(values):
+            layers += _intervals(rows, {"type": "rule", "strokeWidth": 1.5}, span)
+        shown = [row for row in rows if not numeric or row["x"] in marked or row["failed"]]
+        return {
+            "data": {"values": rows},
+            "layer": layers + marks(shown or rows, position, colour, shape),
+        }
 
     return {title: panel(rows) for title, rows in groups.items()}
 
@@ -78,7 +85,8 @@ def _setting_axis(path: str, settings: Sequence[Any], numeric: bool) -> Json:
     title = metrics.setting_title(path)
     if not numeric:
         scale = {"domain": list(dict.fromkeys(map(metrics.setting_text, settings)))}
-        axis = {"labelAngle": 0 if len(scale["domain"]) <= 6 else -40}
+        short = len(scale["domain"]) * max(map(len, scale["domain"])) <= 36
+        axis = {"labelAngle": 0 if short else -30}
         return {"field": "x", "type": "nominal", "title": title, "scale": scale, "axis": axis}
     values = sorted(set(settings))
     low, middle, high = values[0], values[(len(values) - 1) // 2], values[-1]
@@ -94,8 +102,8 @@ def _dots(results: Results, items: Sequence[Result], key: Key, style: Style) -> 
     order = ranked(results.tallies, {item.method: item for item in items})
     labels = [key.labels[tally.method] for _, tally in order if tally.method in key.labels]
     colour, shape = (channel | {"legend": None} for channel in key.encoding(style.size(1)[0]))
-    x = metric_axis("", [[item] for item in items], style)
-    x["title"] = [metrics.title(items[0].metric), *key.lines]
+    x = metric_axis(metrics.title(items[0].metric), [[item] for item in items], style)
+    x["title"] = [x["title"], *key.lines]
     x["axis"] |= {"titleLineHeight": 16, "labelFlush": False}
     y: Json = {"field": "series", "type": "nominal", "title": None, "scale": {"domain": labels}}
     y["axis"] = {"grid": True, "ticks": False, "domain": False, "labelLimit": 0, "labelPadding": 8}

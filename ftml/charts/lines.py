@@ -35,13 +35,18 @@ def bounds(
     x_title: str = "Tasks seen",
     tallies: Iterable[Tally] = (),
 ) -> Figure:
-    """A regret's curves with its bounds: Theorem 1's where they apply, else each task's own."""
+    """A regret's curves with its bounds, for the methods that have any.
+
+    By default these are Theorem 1's where they apply, and else each task's own.
+    """
     found = list(items)
     available = {curve.metric for curve in found}
     if not metrics.bounded(available):
         raise NothingToDraw("no bounds")
     metric = metrics.choose(metrics.bounded(available), metric)
     limits = [name for name in metrics.BOUNDS[metric] if name in available]
+    methods = {curve.method for curve in found if curve.metric in limits}
+    found = [curve for curve in found if curve.method in methods]
     return _chart(found, metric, limits, style or Style(), x_title, tallies)
 
 
@@ -84,7 +89,8 @@ def _panel(
 ) -> Json:
     colour, shape = channels
     x = number("x", x_title, nice=False, zero=False)
-    x["axis"] = {"grid": False, "tickMinStep": 1, "format": ",d", "tickCount": 6}
+    reach = max(curve.x[-1] for curve in group) - min(curve.x[0] for curve in group)
+    x["axis"] = {"grid": False, "format": ",d", "tickCount": max(1, min(reach, 6))}
     y = metric_axis(metrics.title(metric), [[curve] for curve in group], style)
 
     def layer(name: str, mark: Json, **encoding: Any) -> Json:
@@ -105,7 +111,8 @@ def _panel(
     ]
     layers = []
     if any(curve.n > 1 for curve in group if curve.metric == metric):
-        layers.append(layer(metric, {"type": "area", "opacity": 0.16}, **band))
+        mark: Json = {"type": "area", "opacity": 0.16} if reach else {"type": "rule"}
+        layers.append(layer(metric, mark, **band))
     for name in dict.fromkeys(curve.metric for curve in group):
         dashes = {} if name == metric else {"strokeDash": DASHES.get(name, DASHED)[1]}
         layers.append(layer(name, line | dashes))

@@ -157,17 +157,20 @@ def metric_axis(title: str, series: Sequence[Sequence[Curve | Result]], style: S
     top, least = max(map(max, means)), min(*map(min, means), *lows, math.inf)
     usual = min(map(median, means))
     wide = usual > 0 and top > WIDE_RATIO * usual
-    if style.scale == "linear" or (style.scale == "auto" and not wide) or top <= 0:
-        return number("mean", title, zero=False, nice=False, padding=8) | {"axis": {"tickCount": 6}}
+    if style.scale == "linear" or (style.scale == "auto" and not wide) or top <= max(0, least):
+        axis: Json = {"tickCount": 6} | ({"format": ".4~g"} if top == least else {})
+        return number("mean", title, zero=False, nice=False, padding=8) | {"axis": axis}
     if least > 0:
         steps = (1,) if top > 1e3 * least else (1, 2, 5) if top > 5 * least else range(1, 10)
         powers = range(math.floor(math.log10(least)), math.floor(math.log10(top)) + 1)
-        ticks = [step * 10.0**power for power in powers for step in steps]
-        channel = number("mean", title, type="log", nice=False, padding=8)
+        ticks = [step * 10.0**power for power in powers[:: 1 + len(powers) // 8] for step in steps]
+        channel = number("mean", f"{title} (log scale)", type="log", nice=False, padding=8)
     else:
         unit = 10.0 ** math.floor(math.log10(usual if usual > 0 else top / 100))
         sizes = [unit * 10**power for power in range(math.ceil(math.log10(top / unit)) + 1)]
+        sizes = sizes[:: 1 + len(sizes) // 8]
         ticks = sorted([0, *sizes, *(-size for size in sizes)])
+        title += " (symmetric log)"
         channel = number("mean", title, type="symlog", constant=unit, zero=False, nice=False)
     return channel | {"axis": {"values": ticks, "labelExpr": "format(datum.value, ',~g')"}}
 

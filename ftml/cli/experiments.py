@@ -80,7 +80,7 @@ def status(experiment: str | None, wait: bool, as_json: bool) -> None:
     if wait:
         found = find(experiment)
         with connect(0 if found.finished_at else None) as client:
-            _see_through(client, found, as_json)
+            _see_through(client, found, as_json, started_here=False)
         return
     newest = [find(experiment)] if experiment is not None or as_json else list_experiments(1)
     if not newest:
@@ -134,13 +134,17 @@ def _leave(experiment: "Experiment", as_json: bool) -> None:
 
 
 def _see_through(
-    client: "Client", experiment: "Experiment", as_json: bool, plot: Path | None = None
+    client: "Client",
+    experiment: "Experiment",
+    as_json: bool,
+    plot: Path | None = None,
+    started_here: bool = True,
 ) -> None:
     try:
         click.echo(f"Experiment {_title(experiment)}", err=True)
         experiment = _follow(client, experiment)
     except KeyboardInterrupt:
-        _interrupt(client, experiment.id)
+        _interrupt(client, experiment.id, cancelling=started_here and not is_remote())
         raise click.exceptions.Exit(INTERRUPTED) from None
     took = f" in {duration(seconds)}" if (seconds := _seconds(experiment)) else ""
     click.echo(f"{experiment.state.capitalize()}{took}: {_runs(experiment)}\n", err=True)
@@ -160,13 +164,13 @@ def _follow(client: "Client", experiment: "Experiment") -> "Experiment":
     return latest
 
 
-def _interrupt(client: "Client", id: str) -> None:
-    """A server's work goes on. Local work is cancelled, or the next command would take it up."""
+def _interrupt(client: "Client", id: str, cancelling: bool) -> None:
+    """Local work that this command started is cancelled, or the next one would take it up."""
     from ftml.client import ApiError
 
-    if is_remote():
+    if not cancelling:
         advice = f"Follow it with `ftml status {id} --wait`, or stop it with `ftml cancel {id}`."
-        click.echo(f"\nThe experiment goes on. {advice}", err=True)
+        click.echo(f"\nThe experiment is not cancelled. {advice}", err=True)
         return
     try:
         client.cancel(id)

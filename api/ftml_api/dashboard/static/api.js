@@ -3,7 +3,10 @@
 export class Refusal extends Error {
   /** `status` is 0 where no answer came. */
   constructor(status, problem) {
-    super(problem?.detail ?? (status ? `The server answered ${status}.` : "The server cannot be reached."));
+    super(
+      problem?.detail ??
+        (status ? `The server answered ${status}.` : "The server cannot be reached."),
+    );
     this.status = status;
     this.faults = problem?.errors?.length ? problem.errors : [{ field: "", cause: this.message }];
   }
@@ -36,16 +39,24 @@ async function authorised(send) {
   if ((await setup).needs_token && !sessionStorage.getItem("token")) await askForToken("");
   for (;;) {
     const token = sessionStorage.getItem("token");
-    const response = await send(token ? { Authorization: `Bearer ${token}` } : {}).catch(unreachable);
+    const response = await send(token ? { Authorization: `Bearer ${token}` } : {}).catch(
+      unreachable,
+    );
     if (response.ok) return response;
-    if (response.status !== 401) throw new Refusal(response.status, await response.json().catch(() => null));
-    if (token === sessionStorage.getItem("token")) await askForToken(token ? "That is not the token." : "");
+    if (response.status !== 401)
+      throw new Refusal(response.status, await response.json().catch(() => null));
+    if (token === sessionStorage.getItem("token"))
+      await askForToken(token ? "That is not the token." : "");
   }
 }
 
 export function request(path, { query = {}, headers, ...options } = {}) {
-  const search = new URLSearchParams(Object.entries(query).filter(([, value]) => value != null && value !== ""));
-  return authorised((token) => fetch(`v1/${path}?${search}`, { ...options, headers: { ...headers, ...token } }));
+  const search = new URLSearchParams(
+    Object.entries(query).filter(([, value]) => value != null && value !== ""),
+  );
+  return authorised((token) =>
+    fetch(`v1/${path}?${search}`, { ...options, headers: { ...headers, ...token } }),
+  );
 }
 
 /** The answer's JSON, or null where it has none. */
@@ -59,7 +70,11 @@ export async function list(path, query, signal, most = Infinity) {
   const items = [];
   let cursor;
   do {
-    const page = await get(path, { ...query, cursor, limit: Math.min(most - items.length, 1000) }, signal);
+    const page = await get(
+      path,
+      { ...query, cursor, limit: Math.min(most - items.length, 1000) },
+      signal,
+    );
     items.push(...page.items);
     cursor = page.next_cursor;
   } while (cursor && items.length < most);
@@ -70,7 +85,7 @@ export async function list(path, query, signal, most = Infinity) {
 export async function* events(path, signal) {
   const response = await request(path, { signal });
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let rest = ""; ; ) {
+  for (let rest = ""; ;) {
     const { value, done } = await reader.read().catch(unreachable);
     if (done) return;
     const lines = (rest + value).split("\n");

@@ -3,7 +3,7 @@
 import { download, get } from "./api.js";
 import { button, card, coalesced, el, empty, trouble } from "./dom.js";
 
-// Loading starts with the dashboard, so that it is over by the time a chart is wanted.
+// Not a static import: only charts wait for it.
 const library = import("./vega.js");
 
 // `ast` interprets expressions, and the two style options leave styling to style.css. Without
@@ -31,7 +31,10 @@ export function chartCard(title, controls, path, signal, { query, absent, labell
 
   const draw = coalesced(async () => {
     drawnWidth = area.clientWidth;
-    const width = Math.max(120, Math.min(1200, drawnWidth - (labelled ? LABELS_WIDTH : AXIS_WIDTH)));
+    const width = Math.max(
+      120,
+      Math.min(1200, drawnWidth - (labelled ? LABELS_WIDTH : AXIS_WIDTH)),
+    );
     const height = labelled ? undefined : Math.round(Math.max(200, Math.min(280, 0.6 * width)));
     const [spec] = await Promise.all([get(path, { ...query(), width, height }, signal), library]);
     if (spec && drawnSpec === (drawnSpec = JSON.stringify(spec))) return;
@@ -45,7 +48,8 @@ export function chartCard(title, controls, path, signal, { query, absent, labell
   });
 
   const resizing = new ResizeObserver(() => {
-    if (drawn && area.clientWidth && Math.abs(area.clientWidth - drawnWidth) > 24) draw().catch(trouble);
+    if (drawn && area.clientWidth && Math.abs(area.clientWidth - drawnWidth) > 24)
+      draw().catch(trouble);
   });
   resizing.observe(area);
   signal.addEventListener("abort", () => {

@@ -23,7 +23,9 @@ export async function datasetsPage(root, signal) {
   async function refresh(opened) {
     const { items } = await list("datasets", {}, signal);
     const cards = items.map((dataset) => datasetCard(dataset, dataset.name === opened, refresh));
-    stored.replaceChildren(...(cards.length ? cards : [el("div", { class: "card" }, empty("No data sets yet."))]));
+    stored.replaceChildren(
+      ...(cards.length ? cards : [el("div", { class: "card" }, empty("No data sets yet."))]),
+    );
     stored.querySelector("[open] summary")?.focus();
   }
   root.append(heading("Data"), el("div", { class: "stack" }, uploadCard(refresh), stored));
@@ -37,14 +39,31 @@ function uploadCard(refresh) {
     return el("div", {}, el("label", { class: "field" }, label, control), error);
   };
   const name = el("input", { name: "name", required: true, maxlength: 200 });
-  const suggest = () => (name.value ||= file.files[0]?.name.split(".")[0].replace(/[^\w-]+/g, "-") ?? "");
-  const file = el("input", { name: "file", type: "file", required: true, multiple: true, onchange: suggest });
+  const suggest = () =>
+    (name.value ||= file.files[0]?.name.split(".")[0].replace(/[^\w-]+/g, "-") ?? "");
+  const file = el("input", {
+    name: "file",
+    type: "file",
+    required: true,
+    multiple: true,
+    onchange: suggest,
+  });
   const options = Object.entries(OPTIONS).map(([key, [label, ...choices]]) => {
     const offered = ["", ...choices].map((value) => el("option", { value }, value || "as found"));
     const attributes = { name: key, "aria-label": label };
-    return field(label, choices.length ? el("select", attributes, offered) : el("input", { ...attributes, placeholder: "as found" }));
+    return field(
+      label,
+      choices.length
+        ? el("select", attributes, offered)
+        : el("input", { ...attributes, placeholder: "as found" }),
+    );
   });
-  const more = el("details", {}, el("summary", {}, "Reading options"), el("div", { class: "fields" }, options));
+  const more = el(
+    "details",
+    {},
+    el("summary", {}, "Reading options"),
+    el("div", { class: "fields" }, options),
+  );
   const status = el("span", { class: "muted", role: "status" });
 
   async function send() {
@@ -54,7 +73,8 @@ function uploadCard(refresh) {
     const body = new FormData();
     for (const [key, value] of new FormData(form)) if (value !== "") body.append(key, value);
     try {
-      const report = (share) => fill(status, share < 1 ? `Sending: ${Math.floor(100 * share)}%` : "Reading…");
+      const report = (share) =>
+        fill(status, share < 1 ? `Sending: ${Math.floor(100 * share)}%` : "Reading…");
       const dataset = await upload("datasets", body, report);
       form.reset();
       await refresh(dataset.name);
@@ -75,7 +95,8 @@ function uploadCard(refresh) {
 
   const submit = button("Upload", send, { class: "primary", type: "submit" });
   submit.addEventListener("click", (event) => event.preventDefault());
-  const about = "A table with a row for each example, as CSV, Parquet or Excel; or an archive with a folder of pictures for each class.";
+  const about =
+    "A table with a row for each example, as CSV, Parquet or Excel; or an archive with a folder of pictures for each class.";
   const form = el(
     "form",
     { class: "stack" },
@@ -89,14 +110,23 @@ function uploadCard(refresh) {
 
 function datasetCard({ name, hash, info, created_at }, open, refresh) {
   const pictures = info.format === "images";
-  const size = pictures ? counted(info.rows, "picture") : `${counted(info.rows, "row")}, ${counted(info.columns.length, "column")}`;
+  const size = pictures
+    ? counted(info.rows, "picture")
+    : `${counted(info.rows, "row")}, ${counted(info.columns.length, "column")}`;
   const remove = async () => {
     if (!(await confirmDeletion(`the data set ${name}`))) return;
     await request(`datasets/${encodeURIComponent(name)}`, { method: "DELETE" });
     await refresh();
   };
-  const rows = info.columns.slice(0, MAX_COLUMNS).map((c) => [c.name, c.type, count(c.missing), c.example]);
-  const summary = el("summary", {}, el("h2", {}, name), el("span", { class: "muted" }, `${size} · ${moment(created_at)}`));
+  const rows = info.columns
+    .slice(0, MAX_COLUMNS)
+    .map((c) => [c.name, c.type, count(c.missing), c.example]);
+  const summary = el(
+    "summary",
+    {},
+    el("h2", {}, name),
+    el("span", { class: "muted" }, `${size} · ${moment(created_at)}`),
+  );
   return el(
     "details",
     { class: "card", open },
@@ -104,9 +134,24 @@ function datasetCard({ name, hash, info, created_at }, open, refresh) {
     el(
       "div",
       { class: "stack" },
-      el("div", { class: "controls" }, pictures ? fewshotStarter(name) : regretStarter(name, info), button("Delete", remove)),
-      info.notes.length > 0 && el("ul", { class: "muted notes" }, info.notes.map((note) => el("li", {}, note))),
-      rows.length > 0 && el("div", { class: "tall" }, table(`Columns of ${name}`, ["Column", "Type", "Missing", "First value"], rows, [2])),
+      el(
+        "div",
+        { class: "controls" },
+        pictures ? fewshotStarter(name) : regretStarter(name, info),
+        button("Delete", remove),
+      ),
+      info.notes.length > 0 &&
+        el(
+          "ul",
+          { class: "muted notes" },
+          info.notes.map((note) => el("li", {}, note)),
+        ),
+      rows.length > 0 &&
+        el(
+          "div",
+          { class: "tall" },
+          table(`Columns of ${name}`, ["Column", "Type", "Missing", "First value"], rows, [2]),
+        ),
       el("p", { class: "muted wrap" }, "Content hash ", el("code", {}, hash)),
     ),
   );
@@ -121,16 +166,29 @@ function starter(lines, choices = []) {
     event.preventDefault();
     edit(`${lines().join("\n")}\n`);
   };
-  return el("form", { class: "controls", onsubmit }, choices, el("button", { class: "primary" }, "Write a spec"));
+  return el(
+    "form",
+    { class: "controls", onsubmit },
+    choices,
+    el("button", { class: "primary" }, "Write a spec"),
+  );
 }
 
 function regretStarter(name, { columns }) {
-  const [task, target, loss] = ["Task column", "Target column", "Predict"].map((label) => picker(label));
+  const [task, target, loss] = ["Task column", "Target column", "Predict"].map((label) =>
+    picker(label),
+  );
   const names = columns.map((column) => [column.name, column.name]);
   const named = (pattern) => columns.find((column) => pattern.test(column.name))?.name ?? "";
   task.offer([["", "choose…"], ...names], named(/^task$/i));
   target.offer([["", "choose…"], ...names], named(/^(label|class|target)$/i));
-  loss.offer([["squared", "a number"], ["logistic", "a class"]], named(/^(label|class)$/i) ? "logistic" : "squared");
+  loss.offer(
+    [
+      ["squared", "a number"],
+      ["logistic", "a class"],
+    ],
+    named(/^(label|class)$/i) ? "logistic" : "squared",
+  );
   const lines = () => [
     `name: ${quoted(name)}`,
     "kind: regret",
@@ -144,10 +202,19 @@ function regretStarter(name, { columns }) {
     "seeds: 8",
     "evaluate: {test_tasks: 0.2, shots: 5}",
   ];
-  return starter(lines, [task, target, loss].map(({ node }) => node));
+  return starter(
+    lines,
+    [task, target, loss].map(({ node }) => node),
+  );
 }
 
 function fewshotStarter(name) {
   const data = `data: {dataset: ${quoted(name)}, ways: 5, shots: 1}`;
-  return starter(() => [`name: ${quoted(name)}`, "kind: fewshot", data, "methods: [reptile]", "seeds: 2"]);
+  return starter(() => [
+    `name: ${quoted(name)}`,
+    "kind: fewshot",
+    data,
+    "methods: [reptile]",
+    "seeds: 2",
+  ]);
 }

@@ -21,14 +21,17 @@ export function fill(container, ...children) {
   const fresh = container.cloneNode();
   fresh.append(...present(children));
   if (fresh.isEqualNode(container)) return;
-  const identify = (node) => node.getAttribute("href") ?? node.getAttribute("aria-label") ?? node.textContent;
+  const identify = (node) =>
+    node.getAttribute("href") ?? node.getAttribute("aria-label") ?? node.textContent;
   const focused = container.contains(document.activeElement) && identify(document.activeElement);
   const scrolled = container.querySelector(".scroll")?.scrollLeft;
   container.replaceChildren(...fresh.childNodes);
   if (scrolled) container.querySelector(".scroll")?.scrollTo(scrolled, 0);
   if (focused === false) return;
   const candidates = [...container.querySelectorAll(FOCUSABLE)];
-  (candidates.find((node) => identify(node) === focused) ?? candidates[0])?.focus({ preventScroll: true });
+  (candidates.find((node) => identify(node) === focused) ?? candidates[0])?.focus({
+    preventScroll: true,
+  });
 }
 
 /** A button that ignores presses while its action runs, and shows the action's error. */
@@ -67,9 +70,15 @@ export function picker(label, onchange) {
 
 export function table(name, headers, rows, numeric = [], rowClass = () => null) {
   const align = (column) => (numeric.includes(column) ? "number" : null);
-  const head = headers.map((text, column) => el("th", { scope: "col", class: align(column) }, text));
+  const head = headers.map((text, column) =>
+    el("th", { scope: "col", class: align(column) }, text),
+  );
   const body = rows.map((cells, row) =>
-    el("tr", { class: rowClass(row) }, cells.map((cell, column) => el("td", { class: align(column) }, cell))),
+    el(
+      "tr",
+      { class: rowClass(row) },
+      cells.map((cell, column) => el("td", { class: align(column) }, cell)),
+    ),
   );
   return el(
     "div",
@@ -79,7 +88,12 @@ export function table(name, headers, rows, numeric = [], rowClass = () => null) 
 }
 
 export function card(title, controls, ...content) {
-  const head = el("div", { class: "card-head" }, el("h2", {}, title), el("div", { class: "controls" }, controls));
+  const head = el(
+    "div",
+    { class: "card-head" },
+    el("h2", {}, title),
+    el("div", { class: "controls" }, controls),
+  );
   return el("section", { class: "card", "aria-label": title }, head, content);
 }
 
@@ -93,14 +107,22 @@ export const empty = (...content) => el("div", { class: "empty" }, content);
 const SYMBOLS = { queued: "○", running: "◐", succeeded: "✓", failed: "✕", cancelled: "■" };
 
 export function badge(state) {
-  return el("span", { class: `badge ${state}` }, el("span", { "aria-hidden": "true" }, SYMBOLS[state]), state);
+  return el(
+    "span",
+    { class: `badge ${state}` },
+    el("span", { "aria-hidden": "true" }, SYMBOLS[state]),
+    state,
+  );
 }
 
 /** Show an error above the page, or clear it. */
 export function trouble(error) {
   if (error?.name === "AbortError") return;
   if (error && !(error instanceof Refusal)) console.error(error);
-  fill(document.getElementById("trouble"), error && el("p", { class: "notice bad" }, error.message));
+  fill(
+    document.getElementById("trouble"),
+    error && el("p", { class: "notice bad" }, error.message),
+  );
 }
 
 export function confirmDeletion(what) {
@@ -108,7 +130,9 @@ export function confirmDeletion(what) {
   dialog.querySelector("h2").textContent = `Delete ${what}?`;
   dialog.returnValue = "";
   dialog.showModal();
-  return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "delete")));
+  return new Promise(
+    (resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "delete")),
+  );
 }
 
 export const pause = (seconds) => new Promise((resolve) => setTimeout(resolve, 1000 * seconds));

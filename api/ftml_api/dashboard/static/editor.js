@@ -37,8 +37,18 @@ export async function editorPage(root) {
     const causes = Map.groupBy(refusal.faults, (fault) => lineOf(fault, text.value));
     causes.delete(-1);
     marks.replaceChildren(...[...causes].map(([line, here]) => mark(line, here)));
-    const items = refusal.faults.map(({ field, cause }) => el("li", {}, field && [el("code", {}, field), ": "], cause));
-    fill(faults, el("div", { class: "notice bad" }, el("strong", {}, "Nothing was queued."), el("ul", {}, items)));
+    const items = refusal.faults.map(({ field, cause }) =>
+      el("li", {}, field && [el("code", {}, field), ": "], cause),
+    );
+    fill(
+      faults,
+      el(
+        "div",
+        { class: "notice bad" },
+        el("strong", {}, "Nothing was queued."),
+        el("ul", {}, items),
+      ),
+    );
     text.ariaInvalid = "true";
   }
 
@@ -75,7 +85,9 @@ export async function editorPage(root) {
 }
 
 function mark(line, faults) {
-  const causes = faults.map(({ field, cause }) => (field ? `${field.split(".").at(-1)}: ${cause}` : cause));
+  const causes = faults.map(({ field, cause }) =>
+    field ? `${field.split(".").at(-1)}: ${cause}` : cause,
+  );
   const node = el("div", { class: "mark" }, el("span", {}, `✕ ${causes.join("; ")}`));
   node.style.setProperty("--row", line);
   return node;

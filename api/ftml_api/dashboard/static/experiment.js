@@ -1,12 +1,23 @@
 // One experiment: its state and actions, above its results.
 
 import { download, events, request } from "./api.js";
-import { badge, button, coalesced, confirmDeletion, el, empty, fill, heading, pause, trouble } from "./dom.js";
+import {
+  badge,
+  button,
+  coalesced,
+  confirmDeletion,
+  el,
+  empty,
+  fill,
+  heading,
+  pause,
+  trouble,
+} from "./dom.js";
 import { edit } from "./editor.js";
 import { resultsView } from "./results.js";
 import { counted, duration, isActive, moment, runCounts, specText, timeLeft } from "./words.js";
 
-const REDRAW_SECONDS = 2;
+const REDRAW_MILLISECONDS = 2000;
 const DOWNLOADS = [
   ["Results", "results", { csv: "CSV", parquet: "Parquet" }],
   ["Curves", "curves", { csv: "CSV", parquet: "Parquet" }],
@@ -17,20 +28,42 @@ const DOWNLOADS = [
 
 export async function experimentPage(root, signal, id) {
   const path = `experiments/${encodeURIComponent(id)}`;
-  const [state, actions, progress] = [el("span", { role: "status" }), el("div", { class: "actions" }), el("div")];
+  const [state, actions, progress] = [
+    el("span", { role: "status" }),
+    el("div", { class: "actions" }),
+    el("div"),
+  ];
   const facts = el("p", { class: "muted facts" });
-  let view, redraw, latest, drawnAt = 0, watching = false;
+  let view,
+    latest,
+    nextDraw = 0,
+    watching = false;
+
+  // A large experiment is redrawn less often, so that watching it does not load the server.
+  const redraw = coalesced(async () => {
+    const start = Date.now();
+    nextDraw = Infinity;
+    await view.update(latest).catch(trouble);
+    nextDraw = Date.now() + Math.max(REDRAW_MILLISECONDS, 4 * (Date.now() - start));
+  });
 
   function show(experiment) {
     latest = experiment;
     if (!view) {
       view = resultsView(path, experiment.spec, signal);
-      redraw = coalesced(() => view.update(latest).finally(() => (drawnAt = Date.now())));
       const toolbar = el("div", { class: "actions" }, actions, downloads(path, view, signal));
-      root.append(heading(experiment.name ?? "Unnamed", state, toolbar), facts, progress, view.node);
+      root.append(
+        heading(experiment.name ?? "Unnamed", state, toolbar),
+        facts,
+        progress,
+        view.node,
+      );
     }
     fill(state, badge(experiment.state));
-    fill(facts, factsOf(experiment).map((fact) => el("span", {}, fact)));
+    fill(
+      facts,
+      factsOf(experiment).map((fact) => el("span", {}, fact)),
+    );
     fill(progress, progressOf(experiment));
     fill(
       actions,
@@ -39,10 +72,7 @@ export async function experimentPage(root, signal, id) {
       button("Edit a copy", async () => edit(specText(experiment.spec))),
       !isActive(experiment) && button("Delete", remove),
     );
-    if (!isActive(experiment) || Date.now() - drawnAt > 1000 * REDRAW_SECONDS) {
-      drawnAt = Infinity;
-      redraw().catch(trouble);
-    }
+    if (!isActive(experiment) || Date.now() >= nextDraw) redraw();
   }
 
   async function act(verb) {
@@ -60,7 +90,7 @@ export async function experimentPage(root, signal, id) {
   async function watch() {
     if (watching) return;
     watching = true;
-    for (let lost = false; !signal.aborted && (!latest || isActive(latest)); ) {
+    for (let lost = false; !signal.aborted && (!latest || isActive(latest));) {
       try {
         for await (const experiment of events(`${path}/events`, signal)) {
           if (lost) trouble(null);
@@ -81,9 +111,18 @@ export async function experimentPage(root, signal, id) {
 }
 
 function factsOf({ id, kind, spec, progress, created_at, started_at, finished_at }) {
-  const took = started_at && finished_at && `took ${duration((new Date(finished_at) - new Date(started_at)) / 1000)}`;
+  const took =
+    started_at &&
+    finished_at &&
+    `took ${duration((new Date(finished_at) - new Date(started_at)) / 1000)}`;
   const source = spec.data.dataset ?? (spec.data.adversary ? "adversary" : "generated tasks");
-  const facts = [el("code", {}, id), `${kind} on ${source}`, counted(progress.total, "run"), moment(created_at), took];
+  const facts = [
+    el("code", {}, id),
+    `${kind} on ${source}`,
+    counted(progress.total, "run"),
+    moment(created_at),
+    took,
+  ];
   return facts.filter(Boolean);
 }
 
@@ -92,18 +131,30 @@ function progressOf(experiment) {
   const bar = el("progress", { value: progress.fraction, "aria-label": "Progress" });
   return [
     isActive(experiment) &&
-      el("div", { class: "progress" }, bar, el("span", {}, `${timeLeft(progress)} · runs: ${runCounts(progress)}`)),
+      el(
+        "div",
+        { class: "progress" },
+        bar,
+        el("span", {}, `${timeLeft(progress)} · runs: ${runCounts(progress)}`),
+      ),
     waiting && el("p", { class: "notice" }, el("strong", {}, "Waiting: "), waiting),
     experiment.state === "cancelled" &&
       el("p", { class: "notice" }, `Runs: ${runCounts(progress)}. Retry goes on with the rest.`),
     progress.failed > 0 &&
-      el("p", { class: "notice bad" }, el("strong", {}, `${counted(progress.failed, "run")} failed. `), "First error: ", error),
+      el(
+        "p",
+        { class: "notice bad" },
+        el("strong", {}, `${counted(progress.failed, "run")} failed. `),
+        "First error: ",
+        error,
+      ),
   ];
 }
 
 function downloads(path, view, signal) {
   const rows = DOWNLOADS.map(([title, content, formats]) => {
-    const save = (format) => download(`${path}/export`, { content, format, ...(content === "table" && view.ranking()) });
+    const save = (format) =>
+      download(`${path}/export`, { content, format, ...(content === "table" && view.ranking()) });
     const buttons = Object.entries(formats).map(([format, name]) =>
       button(name, () => save(format), { class: "small", "aria-label": `${title} as ${name}` }),
     );
@@ -111,12 +162,21 @@ function downloads(path, view, signal) {
   });
   const summary = el("summary", { class: "button" }, "Download");
   const menu = el("details", { class: "menu" }, summary, el("div", { class: "menu-items" }, rows));
-  addEventListener("pointerdown", (event) => menu.contains(event.target) || (menu.open = false), { signal });
-  menu.addEventListener("keydown", (event) => event.key === "Escape" && ((menu.open = false), summary.focus()));
+  addEventListener("pointerdown", (event) => menu.contains(event.target) || (menu.open = false), {
+    signal,
+  });
+  menu.addEventListener(
+    "keydown",
+    (event) => event.key === "Escape" && ((menu.open = false), summary.focus()),
+  );
   return menu;
 }
 
 function missing() {
   const link = el("a", { href: "#/" }, "See all experiments");
-  return el("div", { class: "card" }, empty(el("p", {}, "This experiment does not exist, or was deleted."), link));
+  return el(
+    "div",
+    { class: "card" },
+    empty(el("p", {}, "This experiment does not exist, or was deleted."), link),
+  );
 }

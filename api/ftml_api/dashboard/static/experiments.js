@@ -1,7 +1,19 @@
 // The list of experiments.
 
 import { list } from "./api.js";
-import { badge, button, coalesced, el, empty, fill, heading, picker, repeat, table, trouble } from "./dom.js";
+import {
+  badge,
+  button,
+  coalesced,
+  el,
+  empty,
+  fill,
+  heading,
+  picker,
+  repeat,
+  table,
+  trouble,
+} from "./dom.js";
 import { isActive, moment, runCounts, timeLeft } from "./words.js";
 
 const PAGE = 50;
@@ -14,7 +26,8 @@ export async function experimentsPage(root, signal) {
     const { items, more } = await list("experiments", query, signal, most);
     const filtered = Object.values(query).some(Boolean);
     filters.hidden = !items.length && !filtered;
-    if (!items.length) return fill(body, filtered ? empty("No experiment fits these filters.") : welcome());
+    if (!items.length)
+      return fill(body, filtered ? empty("No experiment fits these filters.") : welcome());
     const showMore = () => ((most += PAGE), refresh());
     fill(
       body,
@@ -32,8 +45,18 @@ export async function experimentsPage(root, signal) {
   });
   const [state, kind] = [picker("State", filter), picker("Kind", filter)];
   state.offer([["", "any"], ...STATES.map((value) => [value, value])]);
-  kind.offer([["", "any"], ["regret", "regret"], ["fewshot", "fewshot"]]);
-  const filters = el("div", { class: "controls filters", hidden: true }, name, state.node, kind.node);
+  kind.offer([
+    ["", "any"],
+    ["regret", "regret"],
+    ["fewshot", "fewshot"],
+  ]);
+  const filters = el(
+    "div",
+    { class: "controls filters", hidden: true },
+    name,
+    state.node,
+    kind.node,
+  );
   const body = el("div", { class: "experiments" });
   root.append(
     heading("Experiments", el("a", { class: "button primary", href: "#/new" }, "New experiment")),
@@ -46,11 +69,15 @@ function row(experiment) {
   const { id, name, state, progress, waiting } = experiment;
   const bar = el("progress", { value: progress.fraction, "aria-label": "Progress" });
   return [
-    [el("a", { href: `#/experiments/${id}`, class: "name" }, name ?? "Unnamed"), el("code", { class: "sub" }, id)],
+    [
+      el("a", { href: `#/experiments/${id}`, class: "name" }, name ?? "Unnamed"),
+      el("code", { class: "sub" }, id),
+    ],
     badge(state),
     [
       runCounts(progress),
-      isActive(experiment) && el("span", { class: "sub" }, waiting ?? (state === "running" && [bar, timeLeft(progress)])),
+      isActive(experiment) &&
+        el("span", { class: "sub" }, waiting ?? (state === "running" && [bar, timeLeft(progress)])),
     ],
     experiment.kind,
     moment(experiment.created_at),
@@ -61,6 +88,13 @@ function welcome() {
   const link = (href, text) => el("a", { href }, text);
   return empty(
     el("h2", {}, "No experiments yet"),
-    el("p", {}, link("#/new", "Start from an example"), ", which needs no data, or ", link("#/data", "upload a table"), "."),
+    el(
+      "p",
+      {},
+      link("#/new", "Start from an example"),
+      ", which needs no data, or ",
+      link("#/data", "upload a table"),
+      ".",
+    ),
   );
 }

@@ -5,7 +5,9 @@ export function lineOf({ field, cause }, text) {
   if (!field) return Number(cause.match(/\bline (\d+)/)?.[1] ?? 0) - 1;
   let [position, steps] = [-1, field.split(".")];
   while (steps.length) {
-    const [found, used] = /^\d+$/.test(steps[0]) ? [item(text, position, Number(steps[0])), 1] : key(text, position, steps);
+    const [found, used] = /^\d+$/.test(steps[0])
+      ? [item(text, position, Number(steps[0])), 1]
+      : key(text, position, steps);
     if (found < 0) break;
     [position, steps] = [found, steps.slice(used)];
   }
@@ -15,7 +17,10 @@ export function lineOf({ field, cause }, text) {
 /** Where the next key's value starts, and the steps it took: a sweep's keys hold dots. */
 function key(text, from, steps) {
   for (let used = steps.length; used > 0; used--) {
-    const name = steps.slice(0, used).join(".").replace(/[^\w\s]/g, "\\$&");
+    const name = steps
+      .slice(0, used)
+      .join(".")
+      .replace(/[^\w\s]/g, "\\$&");
     const pattern = new RegExp(`(?<=^|[\\s{,])["']?${name}["']?\\s*:`, "g");
     const matches = [...text.matchAll(pattern)].filter((match) => match.index >= from);
     const column = (match) => match.index - text.lastIndexOf("\n", match.index);
@@ -38,7 +43,8 @@ function item(text, from, index) {
     const mark = token[0][0];
     depth += "[{".includes(mark) - "]}".includes(mark);
     if (depth === 0) break;
-    if (depth === 1 && "[,".includes(mark) && count++ === index) return from + token.index + token[0].length;
+    if (depth === 1 && "[,".includes(mark) && count++ === index)
+      return from + token.index + token[0].length;
   }
   return -1;
 }

@@ -11,23 +11,48 @@ const RUNS_PAGE = 10;
 export function resultsView(path, spec, signal) {
   const paths = Object.keys(spec.sweep);
   const changes = (work) => () => work().catch(trouble);
-  const point = picker("Sweep point", changes(() => drawAll()));
-  const curveMetric = picker("Curve", changes(() => curves.draw()));
-  const boundMetric = picker("Bounds on", changes(() => bounds.draw()));
-  const finalMetric = picker("Metric", changes(() => Promise.all([finals.draw(), rank()])));
-  const against = picker("Against", changes(() => finals.draw()));
-  const baseline = picker("Compare with", changes(() => rank()));
+  const point = picker(
+    "Sweep point",
+    changes(() => drawAll()),
+  );
+  const curveMetric = picker(
+    "Curve",
+    changes(() => curves.draw()),
+  );
+  const boundMetric = picker(
+    "Bounds on",
+    changes(() => bounds.draw()),
+  );
+  const finalMetric = picker(
+    "Metric",
+    changes(() => Promise.all([finals.draw(), rank()])),
+  );
+  const against = picker(
+    "Against",
+    changes(() => finals.draw()),
+  );
+  const baseline = picker(
+    "Compare with",
+    changes(() => rank()),
+  );
   const everyPoint = el("input", { type: "checkbox", onchange: changes(() => rank()) });
   against.offer(paths.map((name) => [name, name]));
   baseline.offer([["", "none"], ...spec.methods.map(({ label }) => [label, label])]);
 
   let contents, absent;
   const chart = (title, kind, metric, ...more) =>
-    chartCard(title, [metric, ...more].map(({ node }) => node), `${path}/figure`, signal, {
-      query: () => ({ kind, metric: metric.value, point: point.value, against: more[0]?.value }),
-      absent: () => absent,
-      labelled: kind === "final" && Object.values(spec.sweep).every((values) => values.length === 1),
-    });
+    chartCard(
+      title,
+      [metric, ...more].map(({ node }) => node),
+      `${path}/figure`,
+      signal,
+      {
+        query: () => ({ kind, metric: metric.value, point: point.value, against: more[0]?.value }),
+        absent: () => absent,
+        labelled:
+          kind === "final" && Object.values(spec.sweep).every((values) => values.length === 1),
+      },
+    );
   const curves = chart("Curves", "curves", curveMetric);
   const finals = chart("Final results", "final", finalMetric, against);
   const bounds = chart("Bounds", "bounds", boundMetric);
@@ -41,14 +66,20 @@ export function resultsView(path, spec, signal) {
     const found = await get(`${path}/table`, ranking(), signal);
     fill(ranks, rankedTable(found, everyPoint.checked ? null : Number(point.value)));
   });
-  const drawAll = () => Promise.all([curves.draw(), finals.draw(), rank(), bounds.node.hidden || bounds.draw()]);
+  const drawAll = () =>
+    Promise.all([curves.draw(), finals.draw(), rank(), bounds.node.hidden || bounds.draw()]);
 
   const failed = runList("Failed runs", `${path}/runs`, { state: "failed" }, paths, signal);
   const runs = runList("Runs", `${path}/runs`, {}, paths, signal);
   const failures = card("Failed runs", [], failed.node);
   const allRuns = folded("Runs and their models", runs.node);
   allRuns.addEventListener("toggle", changes(runs.refresh));
-  const everyPointLabel = el("label", { class: "picker", hidden: !paths.length }, everyPoint, "All points");
+  const everyPointLabel = el(
+    "label",
+    { class: "picker", hidden: !paths.length },
+    everyPoint,
+    "All points",
+  );
   failures.hidden = bounds.node.hidden = true;
 
   return {
@@ -68,13 +99,20 @@ export function resultsView(path, spec, signal) {
       absent = isActive(experiment) ? "Nothing to draw yet." : "Nothing to draw.";
       contents = await get(`${path}/contents`, {}, signal);
       const options = (metrics) => metrics.map(({ name, title }) => [name, title]);
-      point.offer(contents.points.map((text, number) => [number, text]), contents.points.length - 1);
+      point.offer(
+        contents.points.map((text, number) => [number, text]),
+        contents.points.length - 1,
+      );
       curveMetric.offer(options(contents.curves));
       boundMetric.offer(options(contents.bounded));
       finalMetric.offer(options(contents.finals));
       bounds.node.hidden = !contents.bounded.length;
       failures.hidden = !experiment.progress.failed;
-      await Promise.all([drawAll(), failures.hidden || failed.refresh(), allRuns.open && runs.refresh()]);
+      await Promise.all([
+        drawAll(),
+        failures.hidden || failed.refresh(),
+        allRuns.open && runs.refresh(),
+      ]);
     },
   };
 }
@@ -91,23 +129,51 @@ function rankedTable({ headers, settings, numeric, rows, caption, notes }, point
   const look = (index) => {
     const row = shown[index];
     const starts = index > 0 && row.point !== shown[index - 1].point;
-    return [row.best && "best", row.failed && "unranked", starts && "starts"].filter(Boolean).join(" ");
+    return [row.best && "best", row.failed && "unranked", starts && "starts"]
+      .filter(Boolean)
+      .join(" ");
   };
-  const where = headers.slice(0, skip).map((path, column) => `${path} = ${shown[0].cells[column]}`).join(", ");
-  const cut = chosen.length > MAX_ROWS && ` These are the first ${count(MAX_ROWS)} rows; a download has them all.`;
+  const where = headers
+    .slice(0, skip)
+    .map((path, column) => `${path} = ${shown[0].cells[column]}`)
+    .join(", ");
+  const cut =
+    chosen.length > MAX_ROWS &&
+    ` These are the first ${count(MAX_ROWS)} rows; a download has them all.`;
   return [
-    table("Ranking", headers.slice(skip), shown.map((row) => row.cells.slice(skip)), numeric.map((n) => n - skip), look),
+    table(
+      "Ranking",
+      headers.slice(skip),
+      shown.map((row) => row.cells.slice(skip)),
+      numeric.map((n) => n - skip),
+      look,
+    ),
     el("p", { class: "muted caption" }, where && `At ${where}. `, caption, cut),
-    notes.length > 0 && el("ul", { class: "muted notes" }, notes.map((note) => el("li", {}, note))),
+    notes.length > 0 &&
+      el(
+        "ul",
+        { class: "muted notes" },
+        notes.map((note) => el("li", {}, note)),
+      ),
   ];
 }
 
 function runList(name, path, query, paths, signal) {
   const node = el("div");
   const onlyFailed = query.state === "failed";
-  const headers = ["Run", "Method", paths.length && "Point", "Seed", !onlyFailed && "State", onlyFailed ? "Error" : "Outcome"];
+  const headers = [
+    "Run",
+    "Method",
+    paths.length && "Point",
+    "Seed",
+    !onlyFailed && "State",
+    onlyFailed ? "Error" : "Outcome",
+  ];
   const model = (run) =>
-    button("Download model", () => download(`runs/${run.id}/model`), { class: "small", "aria-label": `Model of run ${run.id}` });
+    button("Download model", () => download(`runs/${run.id}/model`), {
+      class: "small",
+      "aria-label": `Model of run ${run.id}`,
+    });
   const row = (run) =>
     [
       run.id,

@@ -10,13 +10,18 @@ export function duration(seconds) {
   return minutes < 60 ? `${minutes} min` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
 }
 
-export const moment = (text) => new Date(text).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+export const moment = (text) =>
+  new Date(text).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
 
 export const isActive = (experiment) => ["queued", "running"].includes(experiment.state);
 
 export function runCounts({ total, succeeded, failed, cancelled }) {
   const done = succeeded === total ? count(total) : `${count(succeeded)} of ${count(total)}`;
-  const parts = [`${done} done`, failed && `${count(failed)} failed`, cancelled && `${count(cancelled)} cancelled`];
+  const parts = [
+    `${done} done`,
+    failed && `${count(failed)} failed`,
+    cancelled && `${count(cancelled)} cancelled`,
+  ];
   return parts.filter(Boolean).join(", ");
 }
 
@@ -26,7 +31,9 @@ export function timeLeft({ fraction, seconds_left }) {
 
 export function pointText(point) {
   const setting = (value) => (typeof value === "string" ? value : JSON.stringify(value));
-  return Object.entries(point).map(([path, value]) => `${path} = ${setting(value)}`).join(", ");
+  return Object.entries(point)
+    .map(([path, value]) => `${path} = ${setting(value)}`)
+    .join(", ");
 }
 
 /** JSON with a line for each key, and each list of plain values on one line. */

@@ -6,7 +6,10 @@ import { count, duration, moment } from "./words.js";
 
 export async function workersPage(root, signal) {
   const [workers, queues] = [el("div"), el("div")];
-  root.append(heading("Workers"), el("div", { class: "stack" }, card("Live workers", [], workers), card("Queue", [], queues)));
+  root.append(
+    heading("Workers"),
+    el("div", { class: "stack" }, card("Live workers", [], workers), card("Queue", [], queues)),
+  );
   await repeat(signal, async () => {
     const found = await get("workers", { limit: 10_000 }, signal);
     fill(workers, workerTable(found.items));
@@ -15,7 +18,8 @@ export async function workersPage(root, signal) {
 }
 
 function workerTable(workers) {
-  if (!workers.length) return empty("No worker is alive. Start one with ", el("code", {}, "ftml worker"), ".");
+  if (!workers.length)
+    return empty("No worker is alive. Start one with ", el("code", {}, "ftml worker"), ".");
   const rows = workers.map(({ host, pid, device, state, experiment_id: id, started_at }) => [
     [host, el("span", { class: "sub" }, `process ${pid}`)],
     device,
@@ -28,6 +32,11 @@ function workerTable(workers) {
 
 function queueTable(queues) {
   if (!queues.length) return empty("Nothing is waiting.");
-  const rows = queues.map((queue) => [queue.device, count(queue.batches), count(queue.runs), duration(queue.oldest_seconds)]);
+  const rows = queues.map((queue) => [
+    queue.device,
+    count(queue.batches),
+    count(queue.runs),
+    duration(queue.oldest_seconds),
+  ]);
   return table("Queue", ["Device asked for", "Batches", "Runs", "Longest wait"], rows, [1, 2, 3]);
 }
