@@ -1,7 +1,7 @@
 # The authors' Mini-Wiki setting, with the archive's own splits. First: ftml data fetch miniwiki
 name: miniwiki
 kind: regret
-data: {dataset: miniwiki, scale: none}
+data: {dataset: miniwiki, scale: none, samples_per_task: 4}
 loss: ova_logistic
 domain: {type: ball, radius: 1}
 lipschitz: 1
@@ -12,6 +12,6 @@ methods:
   - {type: fli_last, growth: 1.1}
   - omniscient
   - {type: maml, inner_lr: 1, meta_lr: 1}
-evaluate: {shots: 4}
+evaluate: {shots: null}  # as many as a training task has
 seeds: 8
 sweep: {data.samples_per_task: [4, 8, 16, 32, 64, 128]}

@@ -71,9 +71,8 @@ class Runs:
 
     def describe(self, metric: str, values: Any) -> dict[str, Any]:
         named = {"method": self.method, "point": self.point, "metric": metric}
-        return (
-            named | {"failed": len(self.outcomes) - len(self.succeeded)} | summarise(values).plain()
-        )
+        counts = {"n": len(values), "failed": len(self.outcomes) - len(self.succeeded)}
+        return summarise(values).plain() | named | counts
 
 
 @dataclass(frozen=True, repr=False)

@@ -73,7 +73,7 @@ class Scores:
             }
             problem, owner = replace(problem, lipschitz=problem.lipschitz[owner]), everyone
         theta, adapt = state["phi"][owner].to(support.x.dtype), FAMILIES[method.type].adapt
-        for lanes, tasks in support.buckets(everyone, BUDGET) if evaluate.shots else ():
+        for lanes, tasks in support.buckets(everyone, BUDGET) if self.spec.shots else ():
             tasks = replace(tasks, seed=owner[lanes])
             theta[lanes] = adapt(problem, method, state, tasks, evaluate.adapt).to(theta.dtype)
             yield

@@ -117,7 +117,7 @@ def theorem_3(spec: RegretSpec, cohort: Cohort, account: Account) -> None:
         "the rows of a synthetic task are not independent": spec.data.synthetic is not None,
     }
     reasons = [reason for reason, holds in broken.items() if holds]
-    unequal = (cohort.train.sizes != evaluate.shots).any(1)
+    unequal = (cohort.train.sizes != spec.shots).any(1)
     for more, seeds in (([], ~unequal), (["training tasks do not have `shots` rows"], unequal)):
         if listed := "; ".join(reasons + more):
             account.note(f"Theorem 3's bound is no guarantee here: {listed}.", seeds)

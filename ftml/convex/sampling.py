@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from ftml.data.tasks import TaskTable
 from ftml.errors import InputError
-from ftml.specs.regret import Evaluate, RegretSpec
+from ftml.specs.regret import RegretSpec
 
 Indices = NDArray[np.int64]
 
@@ -56,8 +56,8 @@ def sample(layout: Layout, spec: RegretSpec, seed: int) -> Sample:
         for size in np.unique(sizes):
             places = layout.starts[sizes == size, None] + np.arange(size)
             rows[places] = random.permuted(places, axis=1)
-    tasks, held = hold_out(layout, spec.evaluate, tasks)
-    shots = np.full(len(held), spec.evaluate.shots if spec.evaluate else 0)
+    tasks, held = hold_out(layout, spec, tasks)
+    shots = np.full(len(held), spec.shots)
     scored = layout.starts[held] + shots if layout.splits is None else layout.scored[held]
     played = sizes[tasks].clip(0, spec.data.samples_per_task)
     return Sample(
@@ -68,9 +68,9 @@ def sample(layout: Layout, spec: RegretSpec, seed: int) -> Sample:
     )
 
 
-def hold_out(layout: Layout, evaluate: Evaluate | None, tasks: Indices) -> tuple[Indices, Indices]:
+def hold_out(layout: Layout, spec: RegretSpec, tasks: Indices) -> tuple[Indices, Indices]:
     """The tasks to train on and to test on: the data set's own splits, or the last in order."""
-    if evaluate is None:
+    if (evaluate := spec.evaluate) is None:
         return tasks, tasks[:0]
     sizes = (layout.scored - layout.starts)[tasks]
     if layout.splits is not None:
@@ -78,14 +78,14 @@ def hold_out(layout: Layout, evaluate: Evaluate | None, tasks: Indices) -> tuple
         held = (layout.splits == evaluate.split)[tasks] & (layout.scored < layout.ends)[tasks]
         if not (train.any() and held.any()):
             raise InputError("evaluate.split", f"needs both train and {evaluate.split} tasks")
-        if evaluate.shots > (fewest := sizes[held].min()):
+        if spec.shots > (fewest := sizes[held].min()):
             raise InputError(
                 "evaluate.shots", f"a held-out task has only {fewest} rows to adapt on"
             )
         return tasks[train], tasks[held]
     if len(tasks) < 2:
         raise InputError("evaluate", "the data has one task, so none can be held out")
-    eligible = np.flatnonzero(sizes > evaluate.shots)
+    eligible = np.flatnonzero(sizes > spec.shots)
     if len(eligible) == 0:
         cause = f"leaves no row to score on: the largest task has {sizes.max()} rows"
         raise InputError("evaluate.shots", cause)

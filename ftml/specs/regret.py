@@ -114,7 +114,8 @@ class Evaluate(Section):
     """The share of tasks held out, where the data set has no splits of its own."""
     split: Literal["test", "dev"] = "test"
     """The tasks to score on, where it has."""
-    shots: Annotated[int, Field(ge=0, le=MAX_SAMPLES)] = 5
+    shots: Annotated[int, Field(ge=0, le=MAX_SAMPLES)] | None = 5
+    """Null: as many as a training task has, `data.samples_per_task`."""
     adapt: Adaptation = "mean"
     """The learner's mean or last iterate, or the minimiser of ‖θ − φ‖²/2η + Σℓ."""
     state: Literal["final", "drawn"] = "final"
@@ -189,10 +190,18 @@ class RegretSpec(BaseSpec):
             yield others, "methods", f"the adversary plays the paper's methods, not {others}"
         yield from adaptive.conflicts(self.methods, loss, domain.type, evaluate and evaluate.adapt)
         if evaluate:
+            unknown = evaluate.shots is None and data.samples_per_task is None
+            yield unknown, "evaluate.shots", "can be null only where `data.samples_per_task` is set"
             few = data.synthetic and data.synthetic.tasks < 2
             yield few, "data.synthetic.tasks", "must be at least 2 to hold one out"
             cause = f"`drawn` applies to the paper's methods, not to {others}"
             yield evaluate.state == "drawn" and others, "evaluate.state", cause
+
+    @property
+    def shots(self) -> int:
+        """The rows of each held-out task to adapt on."""
+        shots = self.evaluate.shots if self.evaluate else 0
+        return self.data.samples_per_task or 0 if shots is None else shots
 
     @property
     def classifies(self) -> bool:

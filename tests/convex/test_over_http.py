@@ -1,4 +1,4 @@
-"""Expected values on real data, through HTTP."""
+"""Expected values through HTTP."""
 
 import json
 
@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ftml
-from tests.convex.problems import curve
+from tests.convex.problems import curve, synthetic_spec
 
 WIKI4 = {"dataset": "wiki4", "task_column": "task", "target_column": "label", "scale": "none"}
 FIGURE = {"single_task": 8.06, "strawman": 6.22, "fal": 5.70, "fli_last": 6.61, "omniscient": 5.14}
@@ -53,3 +53,18 @@ def test_the_text_archive_gives_the_tables_regret(real_data):
     table = ftml.run(spec | {"data": data | WIKI4}, real_data / "wiki4" / "wiki4.csv.gz")
     for ours, theirs in zip(text.groups, table.groups, strict=True):
         assert np.abs(curve(ours, "regret") - curve(theirs, "regret")).max() < 1e-2
+
+
+def test_the_library_and_the_service_give_the_same_results_and_curves(server):
+    spec = synthetic_spec(["fal", "fli_last"], seeds=3, sweep={"methods.guess": [0.1, 1]})
+    report, experiment = ftml.run(spec), f"/v1/experiments/{server.run(spec)}"
+    ours = [*report.results().items, *report.curves("regret")]
+    theirs = server.items(f"{experiment}/results") + server.items(
+        f"{experiment}/curves", metric="regret"
+    )
+    for one, other in zip(ours, theirs, strict=True):
+        assert (one.method, one.point, one.metric, one.n) == tuple(
+            other[k] for k in ("method", "point", "metric", "n")
+        )
+        assert one.ci_high == pytest.approx(other["ci_high"], abs=1e-4)
+    assert "fli_last" in repr(report)
