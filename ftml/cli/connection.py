@@ -41,12 +41,17 @@ def list_experiments(
     if is_remote():
         with connect() as client:
             return client.experiments(state, name, limit)
+    from ftml.service.settings import Settings
+
+    settings = Settings.from_environment()
+    if not (settings.database_url or any(settings.home.glob("*"))):
+        return []  # Nothing is stored yet, and looking is no reason to create a database.
     from ftml.service import experiments
     from ftml.service.context import open_service
     from ftml.service.queries import ExperimentQuery
 
     query = ExperimentQuery(state=state, name=name, limit=limit)
-    return experiments.page(open_service(), query).items
+    return experiments.page(open_service(settings), query).items
 
 
 def find(reference: str | None, unique: bool = False) -> "Experiment":

@@ -149,6 +149,8 @@ def test_without_a_server_every_command_works_on_ftml_home(tmp_path):
         assert process.returncode == 0, err
         return out
 
+    assert "No experiments" in local("status")
+    assert not (tmp_path / "home").exists()
     with started(env, "run", written(tmp_path, spec(data=SLOW)), "--workers", "1") as process:
         slow = process.stderr.readline().split()[1]
         children = psutil.Process(process.pid).children(recursive=True)

@@ -1,6 +1,6 @@
 """Figures, as Vega-Lite for the page and as files."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 import pydantic_core
@@ -59,13 +59,15 @@ def get_figure(
     drawn = curves.curve_metrics(service, experiment_id)
     kind = query.kind or _usual_kind(query, len(layout.points), drawn)
     style = charts.Style(query.width, query.height, query.title, layout.methods, query.scale)
-    found = results.results(service, experiment_id)
-    metric = metrics.choose(_metrics(kind, found, drawn), query.metric)
+    if kind == "final":
+        metric, found = _finals(service, experiment_id, query.metric)
+    else:
+        metric = metrics.choose(metrics.bounded(drawn) if kind == "bounds" else drawn, query.metric)
+        found = results.results(service, experiment_id, metric)
     if query.point is not None:
         found = _near(found, layout.points[query.point], query.against if kind == "final" else None)
     try:
         if kind == "final":
-            found.items = [item for item in found.items if item.metric == metric]
             figure = charts.final(found, metric, style, query.against)
         else:
             columns(len(found.tallies) // len(layout.methods))  # Refuses before curves are read.
@@ -90,10 +92,14 @@ def _usual_kind(query: FigureQuery, points: int, drawn: Sequence[str]) -> str:
     return "curves" if has_curves and one_point and not query.against else "final"
 
 
-def _metrics(kind: str, found: Results, drawn: Sequence[str]) -> Collection[str]:
-    if kind == "final":
-        return {item.metric for item in found.items}
-    return metrics.bounded(drawn) if kind == "bounds" else drawn
+def _finals(service: Service, experiment_id: str, asked: str | None) -> tuple[str, Results]:
+    """One metric's results. The others are read only to choose it, or to name them in a refusal."""
+    found = results.results(service, experiment_id, asked)
+    if asked is not None and not found.items:
+        found = results.results(service, experiment_id)
+    metric = metrics.choose({item.metric for item in found.items}, asked)
+    found.items = [item for item in found.items if item.metric == metric]
+    return metric, found
 
 
 def _near(found: Results, point: dict[str, Any], free: str | None) -> Results:

@@ -39,12 +39,12 @@ export async function experimentPage(root, signal, id) {
     nextDraw = 0,
     watching = false;
 
-  // A large experiment is redrawn less often, so that watching it does not load the server.
+  // While it runs, a large experiment is redrawn less often, so that watching is no great load.
   const redraw = coalesced(async () => {
+    while (isActive(latest) && Date.now() < nextDraw) await pause(0.1);
     const start = Date.now();
-    nextDraw = Infinity;
     await view.update(latest).catch(trouble);
-    nextDraw = Date.now() + Math.max(REDRAW_MILLISECONDS, 4 * (Date.now() - start));
+    nextDraw = Date.now() + Math.max(REDRAW_MILLISECONDS, 3 * (Date.now() - start));
   });
 
   function show(experiment) {
@@ -72,7 +72,7 @@ export async function experimentPage(root, signal, id) {
       button("Edit a copy", async () => edit(specText(experiment.spec))),
       !isActive(experiment) && button("Delete", remove),
     );
-    if (!isActive(experiment) || Date.now() >= nextDraw) redraw();
+    redraw();
   }
 
   async function act(verb) {
