@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import polars as pl
+import torch
 from numpy.typing import NDArray
-from scipy.special import log_expit, softmax
+from torch.nn.functional import logsigmoid
 
 from ftml import tensorfile
 from ftml.convex.learned import Learned
@@ -54,7 +55,7 @@ class TableModel:
     learned: Learned
     theta: NDArray[np.float64]
     """[1 + adapted tasks, outputs, encoded columns]. The first is φ."""
-    tasks: list[str | None] | None = None
+    tasks: pl.Series | None = None
     """The adapted tasks, if the examples named them."""
 
     @classmethod
@@ -111,8 +112,8 @@ class TableModel:
             raise InputError("targets", f"there are {len(y)} for {frame.height} rows")
         names, task = None, np.zeros(len(y), np.int64)
         if len(y) and (column := self._task_column(frame)) is not None:
-            names = column.cast(pl.String).unique(maintain_order=True).to_list()
-            task = conversion.codes(column, names)
+            names = column.unique(maintain_order=True)
+            task = _positions(column, names)
         x = self.encoding.features(frame, np.float64)
         adapted = self.learned.adapt_tasks(x, y, task, how)
         if not np.isfinite(adapted).all():
@@ -129,8 +130,8 @@ class TableModel:
         if self.loss not in ("logistic", "ova_logistic"):
             cause = f"a model trained with `{self.loss}` has no class probabilities"
             raise InputError("", f"{cause}; `logistic` and `ova_logistic` give them")
-        scores = self._scores(self._frame(rows))
-        return np.asarray(softmax(scores if self.loss == "logistic" else log_expit(scores), 1))
+        scores = torch.from_numpy(self._scores(self._frame(rows)))
+        return (scores if self.loss == "logistic" else logsigmoid(scores)).softmax(1).numpy()
 
     def has_examples(self, rows: Rows) -> NDArray[np.bool_]:
         """For each row, whether its task was adapted to. The others are predicted from φ."""
@@ -162,8 +163,11 @@ class TableModel:
 
     def _owners(self, frame: pl.DataFrame) -> NDArray[np.int64]:
         """Which θ each row takes."""
-        if self.tasks and (column := self._task_column(frame)) is not None:
-            return conversion.codes(column, self.tasks) + 1
+        if self.tasks is not None and (column := self._task_column(frame)) is not None:
+            if column.dtype == self.tasks.dtype:
+                return _positions(column, self.tasks) + 1
+            # Two files may have been read differently: 7 in one, and "7" beside "7b" in the other.
+            return conversion.codes(column, self.tasks.cast(pl.String).to_list()) + 1
         if len(self.theta) > 2:
             cause = f"the examples are of {len(self.theta) - 1} tasks, so the rows need the column"
             raise InputError("", f"{cause} {self.encoding.task_column!r} too")
@@ -181,6 +185,14 @@ class TableModel:
             for output in range(scores.shape[1]):
                 scores[part, output] = np.einsum("nd,nd->n", x, self.theta[owner, output])
         return scores
+
+
+def _positions(cells: pl.Series, names: pl.Series) -> NDArray[np.int64]:
+    """The index of each cell in `names`, or −1."""
+    if cells.dtype == pl.Null:
+        return np.zeros(len(cells), np.int64)
+    indices = pl.int_range(len(names), eager=True)
+    return cells.replace_strict(names, indices, default=-1, return_dtype=pl.Int64).to_numpy()
 
 
 def _generated(width: int, classes: list[int] | None) -> dict[str, Any]:

@@ -26,7 +26,6 @@ from tests.adaptive.runs import (
 )
 
 SIZES = [6, 40, 1, 9, 3, 12, 7, 2, 35, 5, 4, 8, 6, 3]
-IN_ORDER = {"shuffle": False, "scale": "none"}
 PARSED = [Auto(type="auto"), Pooled(type="pooled"), Aruba(type="aruba", rate="full")]
 
 
@@ -34,13 +33,18 @@ def changed(y, rows):
     return np.where(rows, (y + 1) % 3 if y.dtype.kind == "i" else 5 - 3 * y, y)
 
 
-@pytest.mark.parametrize("radius", [0.5, 30])
-@pytest.mark.parametrize("loss", LOSS_NAMES)
-def test_later_tasks_targets_change_no_earlier_task(loss, radius):
+@pytest.mark.parametrize(
+    ("loss", "scale", "radius"),
+    [(loss, "none", 0.5) for loss in LOSS_NAMES]
+    + [(loss, "auto", None) for loss in LOSS_NAMES[:3]]
+    + [(loss, "none", 30) for loss in LOSS_NAMES[3:]],
+)
+def test_later_tasks_targets_change_no_earlier_task(loss, scale, radius):
     """Tasks 13 to 15 are one block of `auto`, so the change begins inside a block."""
     x, y, task = draw(loss, SIZES)
+    data = {"shuffle": False, "scale": scale}
     first, second = (
-        run(table(x, targets, task), loss, runs.METHODS, IN_ORDER, domain={"radius": radius})
+        run(table(x, targets, task), loss, runs.METHODS, data, domain={"radius": radius})
         for targets in (y, changed(y, task >= 13))
     )
     for method in LABELS:
@@ -64,11 +68,11 @@ def test_a_target_changes_no_prediction_up_to_its_own(loss, radius, earlier, mon
         with monkeypatch.context() as patch:
             patch.setattr(problem.loss, "value", lambda z, y: seen.append(z[0]) or value(z, y))
             played(Auto(type="auto"), problem, span)
-        return np.concatenate(seen[:-1] or [[]], None), seen[-1].numpy()
+        return seen[-1].numpy()
 
-    _, original = predictions(y)
+    original = predictions(y)
     for row in (0, 1, 11):
-        _, after = predictions(changed(y, np.arange(len(y)) >= len(y) - 20 + row))
+        after = predictions(changed(y, np.arange(len(y)) >= len(y) - 20 + row))
         np.testing.assert_array_equal(after[:, : row + 1], original[:, : row + 1])
         assert np.abs(after[:, row + 1 :] - original[:, row + 1 :]).max() > 1e-3
 

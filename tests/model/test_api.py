@@ -160,3 +160,16 @@ def test_damaged_files_are_refused(train):
     for file in files:
         with pytest.raises(InputError, match=r"damaged|not an ftml model"):
             ftml.load(file)
+
+
+@pytest.mark.parametrize(
+    ("known", "asked"),
+    [(7, "7"), (7, 7.0), (None, None), (True, True), ("a", "a")],
+)
+def test_task_names_match_whatever_type_they_were_read_as(train, few, rest, known, asked):
+    def named(frame, name):
+        return frame.to_dict(as_series=False) | {"shop": [name] * len(frame)}
+
+    model = ftml.load(train())
+    predictions = model.adapt(named(few, known)).predict(named(rest, asked))
+    np.testing.assert_allclose(predictions, model.adapt(few).predict(rest))
