@@ -77,6 +77,13 @@ class Postgres:
             connection.execute(f"CREATE DATABASE {name}")
         return f"{self._base}/{name}"
 
+    def new_schema(self):
+        """As empty as a new database, and much quicker to make and to remove."""
+        name = f"test_{secrets.token_hex(4)}"
+        with psycopg.connect(f"{self._base}/postgres", autocommit=True) as connection:
+            connection.execute(f"CREATE SCHEMA {name}")
+        return f"{self._base}/postgres?options=-csearch_path%3D{name}"
+
     def __enter__(self):
         return self
 

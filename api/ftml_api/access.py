@@ -1,6 +1,5 @@
 """Who may ask, and how much they may send. Both are settled before a body is read."""
 
-import ipaddress
 import logging
 import secrets
 import time
@@ -12,18 +11,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ftml.service.settings import Settings
 from ftml.specs.files import MAX_SPEC_BYTES
+from ftml_api.exposure import is_loopback
 from ftml_api.problems import problem
 
 log = logging.getLogger(__name__)
 
 GUARDED = ("/v1", "/metrics")
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]").removeprefix("::ffff:")).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
 
 
 class Gate:

@@ -9,24 +9,16 @@ from contextlib import contextmanager
 
 import uvicorn
 
-from ftml.errors import InputError
 from ftml.service.context import Service
 from ftml.service.reconciler import reconciling
-from ftml_api.access import is_loopback
 from ftml_api.app import create_app
-
-MIN_TOKEN_LENGTH = 16
+from ftml_api.exposure import check_exposure
 
 
 @contextmanager
 def serving(service: Service, host: str, port: int) -> Iterator[str]:
     """Serve from a background thread for as long as the block runs, and give the URL."""
-    if not is_loopback(host) and len(service.settings.token) < MIN_TOKEN_LENGTH:
-        raise InputError(
-            "FTML_TOKEN",
-            f"serving on {host} needs a token of at least {MIN_TOKEN_LENGTH} characters, "
-            "such as `openssl rand -hex 24` prints",
-        )
+    check_exposure(service.settings, host)
     config = uvicorn.Config(
         create_app(service),
         log_config=None,

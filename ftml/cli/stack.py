@@ -28,7 +28,9 @@ def embedded_stack(workers: int | None = None) -> Iterator[str]:
 def _stack(settings: "Settings", host: str, port: int, workers: int | None) -> Iterator[str]:
     from ftml.service.logs import configure_logs
     from ftml.service.supervisor import local_workers
+    from ftml_api.exposure import check_exposure
 
+    check_exposure(settings, host)
     configure_logs(settings)
     # The workers start first, so that torch loads while this process imports the API.
     with local_workers(settings, workers) as supervisor:

@@ -9,7 +9,6 @@ from typing import Any
 
 from celery import Celery
 
-from ftml.errors import InputError
 from ftml.service.settings import Settings
 
 TASK = "ftml.work"
@@ -84,8 +83,6 @@ def _transport(settings: Settings) -> dict[str, Any]:
             "broker_transport": "ftml.service.sqlite_transport:Transport",
             "broker_transport_options": {"path": path},
         }
-    if not url.startswith(("redis://", "rediss://", "redis+socket://")):
-        raise InputError("FTML_BROKER_URL", "must be redis://..., rediss://... or sqlite:///PATH")
     timeouts = {"socket_timeout": TIMEOUT_SECONDS, "socket_connect_timeout": TIMEOUT_SECONDS}
     return {
         "broker_read_url": url,

@@ -1,5 +1,6 @@
 """Transactions, the clock and bulk inserts, alike on SQLite and Postgres."""
 
+import secrets
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
@@ -16,6 +17,17 @@ from ftml.service.settings import Settings
 BUSY_SECONDS = 60
 OUTAGES = (OperationalError, InterfaceError, InternalError, sa.exc.TimeoutError)
 _ADVISORY_LOCK = 0x66746D6C
+# A database host that vanishes sends no reset, and TCP alone would wait hours for it.
+_POSTGRES_TIMEOUTS = {
+    "connect_timeout": 5,
+    "keepalives_idle": 20,
+    "keepalives_interval": 10,
+    "tcp_user_timeout": 60_000,
+}
+_EVICT = sa.text(
+    "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
+    "WHERE application_name = :name AND xact_start IS NOT NULL AND pid <> pg_backend_pid()"
+)
 
 
 class Database:
@@ -24,9 +36,11 @@ class Database:
         self.is_sqlite = url.drivername == "sqlite"
         # A frozen client must not hold its locks for long past its lease.
         self._idle_milliseconds = int(1000 * min(max(settings.lease_seconds, 10), 3600))
+        self.client = secrets.token_hex(4)
+        postgres = _POSTGRES_TIMEOUTS | {"application_name": f"ftml {self.client}"}
         self.engine = sa.create_engine(
             url,
-            connect_args={"timeout": BUSY_SECONDS} if self.is_sqlite else {"connect_timeout": 5},
+            connect_args={"timeout": BUSY_SECONDS} if self.is_sqlite else postgres,
             pool_pre_ping=not self.is_sqlite,
             pool_use_lifo=True,
             hide_parameters=True,
@@ -71,6 +85,12 @@ class Database:
             elif alone:
                 connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
             yield connection
+
+    def evict(self, client: str) -> None:
+        """End another client's transactions. No timeout ends one that stalls inside a COPY."""
+        if not self.is_sqlite:
+            with self.write() as connection:
+                connection.execute(_EVICT, {"name": f"ftml {client}"})
 
 
 def use_write_ahead_log(connection: sqlite3.Connection) -> None:
@@ -118,7 +138,7 @@ def insert_many(
             copy.set_types([kind.lower() for kind in kinds])
             for row in rows:
                 copy.write_row(row)
-    except psycopg.OperationalError as error:
+    except (psycopg.OperationalError, psycopg.InternalError) as error:
         connection.invalidate()
         raise OperationalError(statement, None, error) from error
 

@@ -14,6 +14,7 @@ from ftml.service.context import Service
 from ftml.service.database import OUTAGES, now
 from ftml.service.errors import StoreOutage
 from ftml.service.tables import Row, batches, garbage, workers
+from ftml.service.workers import database_client
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +58,8 @@ def _has_died(service: Service, worker: Row) -> bool:
 
 
 def _take_back(service: Service, seen: Row, died: bool) -> None:
+    if (client := database_client(seen.worker_id)) != service.database.client:
+        service.database.evict(client)
     same = batches.select().filter_by(id=seen.id, attempt=seen.attempt, state="running")
     with service.database.write() as connection:
         transitions.lock_experiment(connection, seen.experiment_id)

@@ -45,6 +45,12 @@ class _Table(NamedTuple):
         return [(point, label) for point in range(len(self.layout.points)) for label in labels]
 
 
+def metric_names(service: Service, experiment_id: str) -> list[str]:
+    query = sa.select(metrics.c.name).join(runs).filter_by(experiment_id=experiment_id)
+    with service.database.read() as connection:
+        return sorted(connection.scalars(query.distinct()))
+
+
 def final_values(
     service: Service, experiment_id: str, metric: str | None = None, method: str | None = None
 ) -> list[FinalValues]:

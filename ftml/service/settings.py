@@ -14,6 +14,12 @@ Seconds = Annotated[float, Field(gt=0, le=1e9)]
 Count = Annotated[int, Field(ge=1)]
 
 
+def _known_broker(url: str) -> str:
+    if url and not url.removeprefix("sqla+").startswith(("redis://", "rediss://", "sqlite:///")):
+        raise ValueError("must be redis://..., rediss://... or sqlite:///PATH")
+    return url
+
+
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", validate_default=True)
 
@@ -21,7 +27,7 @@ class Settings(BaseModel):
         default_factory=lambda: platformdirs.user_data_path("ftml")
     )
     database_url: str = Field("", repr=False)
-    broker_url: str = Field("", repr=False)
+    broker_url: Annotated[str, AfterValidator(_known_broker)] = Field("", repr=False)
     store_url: str = Field("", repr=False)
     token: str = Field("", repr=False, pattern="^[!-~]*$")
 
@@ -41,7 +47,10 @@ class Settings(BaseModel):
         try:
             return cls(**defaults | {name: value for name, value in given.items() if value})
         except ValidationError as error:
-            first, *more = (Fault(_variable(str(e["loc"][0])), e["msg"]) for e in error.errors())
+            first, *more = (
+                Fault(_variable(str(fault["loc"][0])), fault["msg"].removeprefix("Value error, "))
+                for fault in error.errors()
+            )
             raise InputError(*first, *more) from None
 
     def environment(self) -> dict[str, str]:

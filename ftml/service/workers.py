@@ -1,5 +1,7 @@
 """The register of workers, and the state of the queue."""
 
+import os
+import socket
 from typing import Any
 
 import sqlalchemy as sa
@@ -11,6 +13,14 @@ from ftml.service.database import now
 from ftml.service.placement import live_workers
 from ftml.service.queries import Name, PageQuery, cut_page, read_cursor
 from ftml.service.tables import batches, experiments, workers
+
+
+def own_id(service: Service) -> str:
+    return f"{socket.gethostname()}-{os.getpid()}-{service.database.client}"
+
+
+def database_client(worker_id: str) -> str:
+    return worker_id.rpartition("-")[2]
 
 
 def announce(service: Service, worker_id: str, **facts: Any) -> None:

@@ -13,7 +13,7 @@ DATABASES = ["sqlite", "postgres"]
 
 
 def database_url(request):
-    return "" if request.param == "sqlite" else request.getfixturevalue("postgres").new_database()
+    return "" if request.param == "sqlite" else request.getfixturevalue("postgres").new_schema()
 
 
 @pytest.fixture(params=DATABASES)

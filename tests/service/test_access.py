@@ -38,7 +38,7 @@ def test_the_servers_own_pages_get_in(api, host):
 def test_another_address_needs_a_real_token(tmp_path, token):
     service = open_service(Settings(home=tmp_path, token=token))
     with pytest.raises(InputError, match="FTML_TOKEN"), serving(service, "0.0.0.0", 0):
-        pass
+        pytest.fail("the server started")
 
 
 def test_a_token_guards_every_route_that_has_data(tmp_path):

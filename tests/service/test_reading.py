@@ -4,7 +4,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from scipy import stats
 
 from ftml.progress import Outcome
-from ftml.service import claims
+from ftml.service import claims, curves, results
 from tests.service.scenes import advance, claim, drain, finish, refusal, spec, value
 
 FAILING = {("fal", 1)}
@@ -39,6 +39,12 @@ def test_results_rest_on_the_seeds_that_succeeded(api, url):
     assert api.items(f"{url}/results", limit=3) == page["items"]
     assert api.items(f"{url}/results", method="fal", metric="score") == page["items"][1::2]
     assert "single_task, fal" in refusal(api.http.get(f"{url}/results?method=x"))["method"]
+
+
+def test_the_names_of_metrics_are_listed(api, url):
+    experiment, empty = url.rpartition("/")[2], api.submit(spec())
+    for names, expected in ((results.metric_names, "score"), (curves.curve_metrics, "regret")):
+        assert (names(api.service, experiment), names(api.service, empty)) == ([expected], [])
 
 
 def test_comparison_is_paired_by_seed(api, url):

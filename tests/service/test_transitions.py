@@ -5,13 +5,15 @@ import random
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
+import psycopg
 import pytest
 import sqlalchemy as sa
 
 from ftml.progress import Outcome
 from ftml.service import claims, control, curves, experiments, runs, saving, tables, workers
 from ftml.service.claims import LostClaim
-from ftml.service.database import now
+from ftml.service.context import Service
+from ftml.service.database import OUTAGES, now
 from ftml.service.errors import Conflict
 from ftml.service.instalment import Instalment
 from ftml.service.queries import CurveQuery, RunQuery
@@ -78,6 +80,25 @@ def test_a_worker_that_lost_its_lease_can_change_nothing(service):
     assert_whole(service, experiment)
     reconcile(service)
     assert not stored_files(service, "*.checkpoint")
+
+
+@pytest.mark.parametrize("settings", ["postgres"], indirect=True)
+def test_a_worker_that_stalls_in_the_middle_of_a_save_holds_nobody_up(service):
+    experiment = submit(service, spec())
+    stalled = Service(service.settings)
+    held = claims.claim_next(stalled, workers.own_id(stalled), "cpu")
+
+    def stall():
+        with (
+            claims.holding(stalled, held) as (connection, _),
+            connection.connection.cursor().copy("COPY metrics FROM STDIN"),
+        ):
+            expire_leases(service)
+            drain(service)
+
+    with pytest.raises((psycopg.OperationalError, *OUTAGES)):
+        stall()
+    assert_whole(service, experiment)
 
 
 def test_a_save_that_is_repeated_counts_once(service):

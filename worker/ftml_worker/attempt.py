@@ -111,7 +111,7 @@ class Attempt:
         if isinstance(ending, Failure):
             log.error("engine failed", extra=self._claim.fields | {"traceback": ending.traceback})
             if self._child.device != "cpu":
-                self._child.replace()  # A CUDA error can leave the context unusable.
+                self._child.kill()  # A CUDA error can leave the context unusable.
             return self._persist(claims.report_failure, ending.cause, True)
         if self._interruption is Interruption.TIME_LIMIT:
             limit = service.settings.time_limit_seconds
@@ -130,22 +130,27 @@ class Attempt:
         self._child.send(job)
         self._computing = True
         try:
-            while isinstance(message := self._child.receive(), Tick) or (
-                isinstance(message, Instalment) and message.checkpoint is not None
-            ):
-                self._fraction = message.fraction
-                if isinstance(message, Instalment):
-                    self._save_on_the_way(message, provenance)
-        except BaseException:
+            ending = self._follow(provenance)
+        except Exception:
+            self._child.kill()
+            raise
+        finally:
             with self._lock:
                 self._computing = False
-            self._child.replace()
-            raise
-        with self._lock:
-            self._computing = False
-        if isinstance(message, Instalment):
-            self._persist(saving.save, message, provenance)
-        return message
+        if isinstance(ending, Instalment):
+            self._persist(saving.save, ending, provenance)
+        return ending
+
+    def _follow(self, provenance: dict[str, object]) -> object:
+        while True:
+            match message := self._child.receive():
+                case Tick():
+                    self._fraction = message.fraction
+                case Instalment(checkpoint=bytes()):
+                    self._fraction = message.fraction
+                    self._save_on_the_way(message, provenance)
+                case _:
+                    return message
 
     def _save_on_the_way(self, instalment: Instalment, provenance: dict[str, object]) -> None:
         if self._interruption is not Interruption.LOST:

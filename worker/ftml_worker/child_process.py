@@ -1,5 +1,6 @@
 """The worker's handle on its child."""
 
+import logging
 import os
 import signal
 import socket
@@ -10,6 +11,8 @@ from typing import Any
 
 from ftml.service.settings import Settings
 from ftml_worker.messages import Failure, Job, Ready, Stop
+
+log = logging.getLogger(__name__)
 
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -37,6 +40,7 @@ class ChildProcess:
         self._start()
 
     def _start(self) -> None:
+        self._killed = False
         ours, theirs = socket.socketpair()
         with theirs:
             arguments = [str(theirs.fileno()), self.device]
@@ -51,6 +55,8 @@ class ChildProcess:
 
     def warm_up(self, seconds: float) -> bool:
         """Whether the child can take a job, after waiting this long. A dead one is replaced."""
+        if self._killed:
+            self._replace()
         try:
             if not self.refusal and self._connection.poll(0 if self.ready else seconds):
                 message = self.receive()
@@ -58,8 +64,9 @@ class ChildProcess:
                     self.refusal = message.cause
                 else:
                     self.ready = message
-        except ChildDied:
-            self.replace()
+        except ChildDied as error:
+            log.error("the computing process died with no batch", extra={"cause": error})
+            self._replace()
         return self.ready is not None
 
     def send(self, message: Job | Stop) -> None:
@@ -75,10 +82,11 @@ class ChildProcess:
             raise ChildDied(self._cause_of_death()) from None
 
     def kill(self) -> None:
+        self._killed = True
         self._process.kill()
         self._process.wait()
 
-    def replace(self) -> None:
+    def _replace(self) -> None:
         self.ready = None
         self.kill()
         self._process.communicate()

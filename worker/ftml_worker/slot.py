@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import os
-import secrets
 import socket
 import threading
 import time
@@ -23,7 +22,7 @@ BEAT_SECONDS = 0.4
 
 class Slot:
     def __init__(self, service: Service, child: ChildProcess, stop: threading.Event) -> None:
-        self.id = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}"
+        self.id = workers.own_id(service)
         self._service = service
         self._child = child
         self._stop = stop
