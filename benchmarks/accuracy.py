@@ -51,20 +51,30 @@ def spec_of(data: dict[str, Any], **settings: Any) -> RegretSpec:
     return RegretSpec.parse({"kind": "regret", "data": named, **settings})
 
 
-def wiki4(folder: Path, seeds: int = 32, sizes: Sequence[int] = SIZES) -> Iterator[Measurement]:
-    ingest([real_data() / "wiki4/wiki4.csv.gz"], dataset := folder / "wiki4")
+def wiki4_regrets(
+    folder: Path, methods: list[Any], seeds: int, sizes: Sequence[int]
+) -> Iterator[tuple[int, dict[str, float]]]:
+    if not (dataset := folder / "wiki4").exists():
+        ingest([real_data() / "wiki4/wiki4.csv.gz"], dataset)
+    data = {"task_column": "task", "target_column": "label", "scale": "none"}
     for rows in sizes:
-        spec = spec_of(
-            {"task_column": "task", "target_column": "label", "scale": "none"}
-            | {"samples_per_task": rows},
-            loss="logistic",
-            lipschitz=1,
-            methods=["auto", "omniscient", "pooled"],
-            seeds=seeds,
-        )
-        regret = means(spec, dataset, "task_averaged_regret")
+        settings = {"loss": "logistic", "lipschitz": 1, "methods": methods, "seeds": seeds}
+        spec = spec_of(data | {"samples_per_task": rows}, **settings)
+        yield rows, means(spec, dataset, "task_averaged_regret")
+
+
+def wiki4(folder: Path, seeds: int = 32, sizes: Sequence[int] = SIZES) -> Iterator[Measurement]:
+    for rows, regret in wiki4_regrets(folder, ["auto", "omniscient", "pooled"], seeds, sizes):
         for peer in ("omniscient", "pooled"):
             yield Measurement(f"wiki4, m = {rows}", regret["auto"], regret[peer], peer, "regret")
+
+
+def learned_rates(folder: Path) -> Iterator[Measurement]:
+    rates = [{"type": "aruba", "rate": r, "label": r} for r in ("scalar", "per_entry", "full")]
+    [(_, regret)] = wiki4_regrets(folder, [*rates, "fal"], 32, [128])
+    for rate in rates:
+        case = f"wiki4, m = 128, `aruba` with a {rate['label']} rate"
+        yield Measurement(case, regret[rate["label"]], regret["fal"], "fal", "regret")
 
 
 def by_task(rows: Rows) -> list[NDArray[np.int64]]:
@@ -208,7 +218,7 @@ def unrelated(folder: Path, seeds: int = 4) -> Iterator[Measurement]:
 
 def cases() -> Iterator[Measurement]:
     with tempfile.TemporaryDirectory() as folder:
-        for part in (wiki4, real_tables, generated, unrelated):
+        for part in (wiki4, learned_rates, real_tables, generated, unrelated):
             yield from part(Path(folder))
 
 
