@@ -72,8 +72,8 @@ def optimum(loss, domain, radius, steps, x, y):
     return lax.fori_loop(0, steps, descend, start)[0]
 
 
-@partial(jax.jit, static_argnames=("loss", "domain", "methods", "learner", "steps"))
-def regrets(x, y, rows, mask, tasks, radius, lipschitz, *, loss, domain, methods, learner, steps):
+@partial(jax.jit, static_argnames=("loss", "domain", "methods", "learner"))
+def regrets(x, y, rows, mask, tasks, radius, lipschitz, steps, *, loss, domain, methods, learner):
     """Regret [seeds, methods, T] from a table x, y and each seed's rows [seeds, T, m] of it.
 
     `mask` marks real rows where tasks are unequal. Where every seed has the same whole tasks in

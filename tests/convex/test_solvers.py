@@ -1,11 +1,13 @@
 """The certified solvers beside cvxpy."""
 
 import numpy as np
+import polars as pl
 import pytest
 import torch
 
+import ftml
 from tests.convex import oracles
-from tests.convex.problems import SETTINGS, outputs_of, random_task, solved
+from tests.convex.problems import SETTINGS, curve, outputs_of, random_task, solved
 
 pytestmark = pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
 
@@ -68,3 +70,19 @@ def test_leader_matches_cvxpy(loss, domain, eta):
     phi = oracles.step(domain, 1, np.full(shape, 0.25), np.random.default_rng(1).normal(size=shape))
     _, expected = oracles.solve(loss, domain, radius, shape[0], x, y, phi, eta)
     assert solved(loss, domain, radius, x, y, phi, eta) == pytest.approx(expected, abs=5e-4)
+
+
+@pytest.mark.parametrize("domain", ["ball", "box"])
+@pytest.mark.parametrize(
+    ("file", "task", "target", "loss"),
+    [
+        ("parkinsons/parkinsons_updrs.data", "subject#", "total_UPDRS", "absolute"),
+        ("wiki4/wiki4.csv.gz", "task", "label", "hinge"),
+    ],
+)
+def test_nearly_collinear_real_columns_are_certified(real_data, file, task, target, loss, domain):
+    frame = pl.read_csv(real_data / file, infer_schema_length=None, n_rows=384)
+    data = {"dataset": "real", "task_column": task, "target_column": target}
+    spec = {"kind": "regret", "data": data, "loss": loss, "domain": {"type": domain}}
+    runs = ftml.run(spec | {"methods": ["fal"]}, frame).runs("fal")
+    assert (curve(runs, "regret") <= curve(runs, "regret_bound")).all()

@@ -2,32 +2,33 @@
 
 It follows the minimiser of
 
-    smoothed losses + B_R(θ‖φ)/η + μ · barrier(θ) + (ε/2) ‖θ − anchor‖²
+    smoothed losses + B_R(θ‖φ)/η + μ · barrier(θ) + (ε/2) ‖θ‖²
 
-through three stages. First μ falls with ε = 0, which gives an optimum and a lower bound. Where
-there may be ties, ε then rises far above μ with the anchor at the origin, which slides θ along the
-optimal face to its least norm. If that cost too much, the anchor then follows θ, which removes
-the bias.
+through two stages. First μ falls with ε = 0, which gives an optimum and a lower bound. Where there
+may be ties, ε then rises far above μ, which slides θ along the optimal face to its least norm. The
+answer is the last θ that the lower bound still certifies.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from ftml.convex.geometry import Ball, each, inner
+from ftml.convex.geometry import Ball, each, inner, norm
 from ftml.convex.losses import Kinked
 from ftml.convex.solvers.iteration import until_certified
 from ftml.convex.solvers.objective import Objective
 
-# The gap to prove, by smoothness. A kink's curvature is 1/μ, which limits how far μ can fall.
+# The gap to prove, and the last t, by smoothness. μ is t times the losses' scale over the number
+# of terms. A kink's curvature is 1/μ, which limits how far t can fall.
 GAP = {True: 1e-8, False: 1e-7}
-LAST_MU = {True: 2e-11, False: 2e-8}
-TIE_WEIGHT = 3e4
+LAST_T = {True: 2e-11, False: 2e-8}
+TIE_WEIGHT = 1e5
 FACTOR = 10
+MAX_STEPS, MAX_SLIDING_STEPS = 500, 100
 MAX_UNKNOWNS = 4096
-FIRST, SLIDING, LAST = range(3)
 
 
 def barrier_method(objective: Objective) -> Tensor:
@@ -44,28 +45,29 @@ def barrier_method(objective: Objective) -> Tensor:
         return theta * math.nan
     slopes = objective.loss.slope(objective.scores(theta), objective.y) / 2
     one = torch.ones_like(objective.scale)
-    state = [theta, slopes, 0 * theta, one, one, 0 * one, 0 * one, -math.inf * one]
-    return until_certified(objective, _step, state, limit=400)
+    state = [theta, theta, slopes, one, one, 0 * one, 0 * one, -math.inf * one]
+    return until_certified(objective, _step, state, MAX_STEPS)
 
 
 def _step(objective: Objective, state: list[Tensor]) -> tuple[Tensor, Tensor, list[Tensor]]:
-    theta, expected, anchor, t, t_before, epsilon, stage, lower = state
+    theta, best, expected, t, t_before, epsilon, sliding, lower = state
     geometry, phi, eta, y = objective.geometry, objective.phi, objective.eta, objective.y
-    mu = t * objective.scale / (objective.weights.sum(-1) + geometry.shape[1]) / geometry.shape[0]
-    loss = objective.loss.smoothed(each(mu), expected)
+    (outputs, features), smooth = geometry.shape, objective.loss.smooth
+    mu = t * objective.scale / (1 if isinstance(geometry, Ball) else outputs * features)
+    terms = outputs * objective.weights.sum(-1)
+    loss = objective.loss.smoothed(each(t * objective.scale / terms), expected)
 
     def penalty(point: Tensor) -> Tensor | float:
         return 0 if phi is None or eta is None else geometry.divergence(point, phi) / eta
 
     def merit(point: Tensor) -> Tensor:
         fit = objective.total(loss.value(objective.scores(point), y)) + penalty(point)
-        tie = inner(point - anchor, point - anchor) / 2
-        return fit + mu * geometry.barrier(point).value + epsilon * tie
+        return fit + mu * geometry.barrier(point).value + epsilon * inner(point, point) / 2
 
     z, barrier = objective.scores(theta), geometry.barrier(theta)
     slopes, curvature = loss.slope(z, y), loss.curvature(z, y) * each(objective.weights)
     gradient = objective.combine(slopes)
-    total = gradient + each(mu) * barrier.gradient + each(epsilon) * (theta - anchor)
+    total = gradient + each(mu) * barrier.gradient + each(epsilon) * theta
     # Just after t falls, the earlier μ gives the constraints' multipliers, and so a longer step.
     stiffness = each(mu * t_before / t)
     diagonal = stiffness * barrier.diagonal + each(epsilon)
@@ -86,34 +88,50 @@ def _step(objective: Objective, state: list[Tensor]) -> tuple[Tensor, Tensor, li
     value = objective.total(objective.loss.value(z, y)) + penalty(theta)
     gap = objective.gap(theta, gradient) + objective.total(objective.loss.slack(z, y, slopes))
     lower = lower.fmax(value - gap).clamp(min=objective.loss.floor)
-    close = value - lower <= GAP[objective.loss.smooth] * objective.scale
+    close = value - lower <= GAP[smooth] * objective.scale
 
-    now, length = merit(theta), torch.ones_like(t)
-    allowance = 1e-15 * (now.abs() + objective.scale)
+    now = merit(theta)
+    rounding = 1e-15 * (now.abs() + objective.scale)
+    length = _backtrack(lambda a: merit(theta + each(a) * direction) - now - rounding, decrement)
+    after = torch.where(each(length > 0), theta + each(length) * direction, theta)
+
+    centred = (decrement <= 0.1 * mu.minimum(t * objective.scale / terms) + rounding) | (
+        length == 0
+    )
+    solved = centred & close & (t <= LAST_T[smooth])
+    weight = epsilon * inner(after, after).clamp(min=(1e-6 * geometry.reach) ** 2)
+    heavy = weight >= TIE_WEIGHT * t * objective.scale
+    slid = (centred & (heavy | ~close)) | (sliding > MAX_SLIDING_STEPS)
+    certified = torch.where(sliding > 0, slid, solved & _unique(objective, theta))
+    best = torch.where(each(solved | (close & (sliding > 0))), theta, best)
+    # While ε is light, rounding may hide it, so a full step is enough to go on.
+    rising = solved | ((sliding > 0) & ~heavy & (length == 1) & (decrement <= 0.1 * weight))
+    epsilon = torch.where(rising, (FACTOR * epsilon).maximum(mu / geometry.reach**2), epsilon)
+    sliding = sliding + (epsilon > 0)
+    t_after = torch.where(centred & (sliding == 0), (t / FACTOR).clamp(min=1e-15), t)
+    return best, certified[:, 0], [after, best, expected, t_after, t, epsilon, sliding, lower]
+
+
+def _unique(objective: Objective, theta: Tensor) -> Tensor | bool:
+    """Whether the first stage's answer is the one of least norm.
+
+    A ball's barrier pulls to the origin, which settles a smooth loss's ties; and its surface is
+    curved, so an optimum there has none.
+    """
+    if objective.phi is not None or not isinstance(objective.geometry, Ball):
+        return objective.phi is not None
+    return objective.loss.smooth or norm(theta) > 0.999 * objective.geometry.radius
+
+
+def _backtrack(change: Callable[[Tensor], Tensor], decrement: Tensor) -> Tensor:
+    """The longest step of 1, ½, ¼, … that lowers the merit as it should, or 0."""
+    length = torch.ones_like(decrement)
     for _ in range(40):
-        after = theta + each(length) * direction
-        descended = merit(after) <= now - 0.1 * length * decrement + allowance
+        descended = change(length) <= -0.1 * length * decrement
         if descended.all():
             break
         length = torch.where(descended, length, length / 2)
-    after = torch.where(each(descended), after, theta)
-
-    centred = (decrement <= 0.1 * mu + allowance) | ~descended
-    solved = centred & close & (t <= LAST_MU[objective.loss.smooth])
-    unique = phi is not None or (isinstance(geometry, Ball) and objective.loss.smooth)
-    weight = epsilon * inner(after, after).clamp(min=(1e-6 * geometry.reach) ** 2)
-    heavy = weight >= TIE_WEIGHT * t * objective.scale
-    slid = centred & heavy
-    # While ε is light, rounding may hide it, so a full step is enough to go on.
-    centred |= (stage == SLIDING) & ~heavy & (length == 1) & (decrement <= 0.1 * weight)
-    certified = solved & ((stage == LAST) | slid | unique)
-    stage = stage + torch.where(stage == FIRST, solved, (stage == SLIDING) & slid)
-    raised = (FACTOR * epsilon).maximum(mu / geometry.reach**2)
-    epsilon = torch.where(centred, torch.where(stage == SLIDING, raised, epsilon / FACTOR), epsilon)
-    anchor = torch.where(each(centred & (stage == LAST)), after, anchor)
-    falling = centred & (stage != SLIDING) & ~solved
-    t_after = torch.where(falling, (t / FACTOR).clamp(min=1e-15), t)
-    return theta, certified[:, 0], [after, expected, anchor, t_after, t, epsilon, stage, lower]
+    return length * descended
 
 
 def _direction(

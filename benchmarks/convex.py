@@ -1,0 +1,204 @@
+"""Regret experiments from submit to results on warm workers, beside JAX and cvxpy."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import cvxpy as cp
+import jax
+import numpy as np
+import polars as pl
+import psutil
+import torch
+
+import ftml
+from benchmarks import jax_peer
+from benchmarks.harness import Measurement, real_data, report, timed
+from ftml.convex.cohorts import first_cohort
+from ftml.data.datasets import ingest
+from ftml.specs import parse_spec
+from ftml.specs.files import read_spec
+from tests.servers import start_server
+
+METHODS = ["single_task", "strawman", "fal", "fli_last", "omniscient"]
+USUAL = {"tasks": 200, "rows": 24, "features": 30, "classes": 3, "seeds": 16}
+CASES = {
+    "200 tasks of 24 rows, 30 features, 16 seeds": {},
+    "1 seed": {"seeds": 1},
+    "1,000 seeds of 50 tasks": {"seeds": 1000, "tasks": 50},
+    "5 features": {"features": 5},
+    "1,000 features, 4 seeds": {"features": 1000, "seeds": 4},
+    "m = 1": {"rows": 1},
+    "m = 2,000, 50 tasks, 4 seeds": {"rows": 2000, "tasks": 50, "seeds": 4},
+    "50,000 tasks of 6 rows, 1 seed": {"tasks": 50_000, "rows": 6, "seeds": 1},
+    "Tasks of 1 to 1,000 rows, 4 seeds": {"rows": None, "seeds": 4},
+    "`omd`": {"learner": "omd"},
+    "`fli_average`": {"methods": ["fli_average"]},
+    "`ova_logistic`": {"loss": "ova_logistic"},
+    "`squared`": {"loss": "squared"},
+    "`hinge`": {"loss": "hinge"},
+    "`absolute`": {"loss": "absolute"},
+    "Box": {"domain": {"type": "box", "radius": 0.1}},
+    "`linear` on the simplex": {"loss": "linear", "domain": {"type": "simplex"}},
+}
+
+
+def write_table(path, tasks, rows, features, classes, numeric):
+    """Related tasks with correlated features."""
+    random = np.random.default_rng(0)
+    sizes = np.full(tasks, rows) if rows else np.minimum(1 + 3 * random.pareto(0.8, tasks), 1000)
+    task = np.repeat(np.arange(tasks), sizes.astype(int))
+    x = random.normal(size=(len(task), features)) + random.normal(size=features)
+    x /= np.linalg.norm(x, axis=1, keepdims=True)
+    shape = 1 if numeric else classes, features
+    theta = 3 * random.normal(size=shape) + random.normal(size=(tasks, *shape))
+    z = np.einsum("nkd,nd->nk", theta[task], x) + random.gumbel(size=(len(task), shape[0]))
+    y = z[:, 0] if numeric else z.argmax(1)
+    pl.DataFrame(x).with_columns(task=task, y=y).write_parquet(path)
+
+
+def prepare(server, folder, settings):
+    """The case's spec, with its table uploaded, and the same table as the engine stores it."""
+    s = USUAL | {"loss": "logistic", "methods": METHODS, "learner": "ogd", "domain": {}} | settings
+    methods = [{"type": m, "learner": s["learner"]} if m in METHODS else m for m in s["methods"]]
+    spec = {"kind": "regret", "methods": methods} | {k: s[k] for k in ("loss", "domain", "seeds")}
+    if s["loss"] == "linear":
+        synthetic = {"tasks": s["tasks"], "features": s["features"]}
+        return spec | {"data": {"synthetic": synthetic, "samples_per_task": s["rows"]}}, None
+    # Twice the rows that are played, so that no two seeds have the same tasks.
+    shape = s["tasks"], s["rows"] and 2 * s["rows"], s["features"], s["classes"]
+    write_table(folder / "table.parquet", *shape, s["loss"] in ("squared", "absolute"))
+    server.upload("table", folder / "table.parquet")
+    stored = Path(tempfile.mkdtemp(dir=folder)) / "stored"
+    ingest([folder / "table.parquet"], stored)
+    data = {"dataset": "table", "task_column": "task", "target_column": "y", "scale": "none"}
+    return spec | {"data": data | {"samples_per_task": s["rows"]}}, stored
+
+
+def to_results(server, spec):
+    path = f"/v1/experiments/{server.run(spec)}/results"
+    return np.array([item["mean"] for item in server.items(path, metric="task_averaged_regret")])
+
+
+def peer_call(spec, stored):
+    """JAX on the very tasks that the engine draws, as a function of its solver's steps."""
+    cohort = first_cohort(spec, stored, spec.seeds, torch.device("cpu"), whole=True)
+    stream, places = cohort.train, torch.arange(cohort.train.sizes.max())
+    real = places < stream.sizes[..., None]
+    rows = stream.order[(stream.starts[..., None] + places) * real].int()
+    y = torch.eye(stream.outputs)[stream.y] if spec.classifies else stream.y[:, None].float()
+    tasks = (-1 - cohort.identity).int() if (cohort.identity < 0).all() else None
+    tensors = stream.x.float(), y, rows, None if real.all() else real.float(), tasks
+    arrays = [None if tensor is None else jax.device_put(tensor.numpy()) for tensor in tensors]
+    constants = spec.domain.radius, float(cohort.problem.lipschitz[0])
+    names = {"loss": spec.loss, "domain": spec.domain.type, "learner": spec.methods[0].learner}
+    names["methods"] = tuple(method.type for method in spec.methods)
+    return lambda steps: np.asarray(jax_peer.regrets(*arrays, *constants, steps, **names))
+
+
+def beside_jax(case, server, spec, stored):
+    seconds, ours = timed(lambda: to_results(server, spec), 3)
+    calls = [peer_call(at, stored) for _, at in parse_spec(spec).points()]
+
+    def peer(steps):
+        return np.concatenate([call(steps).mean((0, 2), dtype=np.float64) for call in calls])
+
+    for steps in (4, 6, 9, 14, 20, 40, 80, 200, 600):
+        if (difference := np.abs(peer(steps) / ours - 1).max()) < 1e-3:
+            break
+    # Subgradient steps converge too slowly to do better.
+    allowed = 2e-2 if spec["loss"] in ("hinge", "absolute") else 1e-3
+    assert difference < allowed, f"{case}: the results differ by {difference:.1e}"
+    warm, _ = timed(lambda: peer(steps), 3)
+    jax.clear_caches()
+    first, _ = timed(lambda: peer(steps))
+    note = f"warm JAX: {warm:.3g} s, ratio {warm / seconds:.2f}; agree to {difference:.0e}"
+    return Measurement(case, seconds, first, "JAX, first call", note=note)
+
+
+def peak_megabytes(server):
+    def peak(process):
+        status = Path(f"/proc/{process.pid}/status").read_text()
+        return int(status.split("VmHWM:")[1].split()[0]) / 1000
+
+    return max(peak(process) for process in psutil.Process(server.pid).children(recursive=True))
+
+
+def figure(server, folder):
+    table = real_data() / "wiki4" / "wiki4.csv.gz"
+    server.upload("wiki4", table)
+    ingest([table], folder / "wiki4")
+    spec = read_spec(Path(__file__).parents[1] / "examples" / "wiki4-regret.yaml")
+    yield beside_jax("The `wiki4` figure", server, spec, folder / "wiki4")
+    yield Measurement("Its largest worker process", peak_megabytes(server), unit="MB")
+    seconds, _ = timed(lambda: ftml.run(spec, table))
+    yield Measurement("The same through `ftml.run`, in one process", seconds)
+
+
+def leaders(server):
+    """`ftrl` on `wiki4`, beside a cvxpy problem that is compiled once and solved at each step."""
+    rows, frame = 32, pl.read_csv(real_data() / "wiki4" / "wiki4.csv.gz")
+    data = {"dataset": "wiki4", "task_column": "task", "target_column": "label", "scale": "none"}
+    data |= {"samples_per_task": rows, "shuffle": False}
+    spec = {"kind": "regret", "data": data, "loss": "logistic", "lipschitz": 1}
+    spec["methods"] = [{"type": "single_task", "learner": "ftrl"}]
+    seconds, experiment = timed(lambda: server.run(spec), 3)
+    (curve,) = server.items(f"/v1/experiments/{experiment}/curves", metric="regret")
+
+    x = frame[:rows].drop("task", "label").to_numpy()
+    y = frame[:rows, "label"].to_dummies().to_numpy()
+    theta, seen = cp.Variable((4, x.shape[1])), cp.Parameter(rows, nonneg=True)
+    losses = cp.log_sum_exp(x @ theta.T, axis=1) - cp.sum(cp.multiply(y, x @ theta.T), axis=1)
+    ball = [cp.norm(theta, "fro") <= 1]
+    leader = cp.Problem(cp.Minimize(seen @ losses + cp.sum_squares(theta) * rows**0.5 / 2), ball)
+
+    def play():
+        paid = 0
+        for step in range(rows):
+            seen.value = 1.0 * (np.arange(rows) < step)
+            leader.solve(cp.CLARABEL)
+            paid += losses.value[step]
+        return paid
+
+    peer, paid = timed(play, 3)
+    regret = paid - cp.Problem(cp.Minimize(cp.sum(losses)), ball).solve(cp.CLARABEL)
+    assert abs(curve["mean"][0] / regret - 1) < 1e-3
+    ours = 1e6 * seconds / (rows * len(curve["x"]))
+    return Measurement("One step of `ftrl`, m = 32", ours, 1e6 * peer / rows, "cvxpy", "µs")
+
+
+def growth(folder):
+    """Ten times the work, on one worker so that the planner cannot hide it."""
+    small = {"kind": "regret", "methods": METHODS, "seeds": 64}
+    small["data"] = {"synthetic": {"tasks": 200, "features": 30}}
+    longer = small | {"data": {"synthetic": {"tasks": 2000, "features": 30}}}
+    with start_server(folder / "one", 1) as server:
+        base, _ = timed(lambda: server.run(small), 3)
+        seconds, _ = timed(lambda: server.run(small | {"seeds": 640}))
+        before = peak_megabytes(server)
+        yield Measurement("Ten times the seeds (640)", seconds / base, unit="times as long")
+        server.run(small | {"seeds": 2560})
+        note = f"{before:.0f} MB with 640"
+        yield Measurement("A worker with 2,560 seeds", peak_megabytes(server), unit="MB", note=note)
+        seconds, _ = timed(lambda: server.run(longer))
+        yield Measurement("Ten times the tasks (2,000)", seconds / base, unit="times as long")
+
+
+def cases() -> Iterator[Measurement]:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        with start_server(folder, os.cpu_count()) as server:
+            yield from figure(server, folder)
+            yield leaders(server)
+            for case, settings in CASES.items():
+                yield beside_jax(case, server, *prepare(server, folder, settings))
+            spec, _ = prepare(server, folder, {})
+            for method in ("maml", "pooled", "aruba", "auto"):
+                alone = spec | {"methods": [method]}
+                yield Measurement(f"`{method}`", timed(lambda s=alone: to_results(server, s), 3)[0])
+        yield from growth(folder)
+
+
+if __name__ == "__main__":
+    report(cases())
