@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 
 from ftml.schemas import Problem
 from ftml.service.context import Service
-from ftml.specs import Spec
+from ftml.specs import KINDS, Spec
 from ftml_api import dashboard, datasets, events, experiments, operation, problems, reports, results
 from ftml_api.access import GUARDED, Gate
 from ftml_api.probes import Probes
@@ -27,6 +27,7 @@ class Application(FastAPI):
         for name, kind in unseen.items():
             schema = TypeAdapter(kind).json_schema(ref_template="#/components/schemas/{model}")
             components["schemas"] |= schema.pop("$defs") | {name: schema}
+        _allow_short_methods(components["schemas"])
         if self.state.service.settings.token:
             components["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
             for path, operations in document["paths"].items():
@@ -34,6 +35,16 @@ class Application(FastAPI):
                     description["security"] = [{"token": []}]
         self.openapi_schema = document
         return document
+
+
+def _allow_short_methods(schemas: dict[str, Any]) -> None:
+    """A method may be only its type, which is also its label. Pydantic cannot see either rule."""
+    for kind in KINDS.values():
+        methods = schemas[kind.__name__]["properties"]["methods"]
+        by_type = methods["items"]["discriminator"]["mapping"]
+        methods["items"] = {"anyOf": [{"type": "string", "enum": [*by_type]}, methods["items"]]}
+        for reference in by_type.values():
+            schemas[reference.rpartition("/")[2]]["properties"]["label"].pop("default", None)
 
 
 def create_app(service: Service) -> FastAPI:

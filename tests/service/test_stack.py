@@ -3,7 +3,9 @@
 import subprocess
 import sys
 
+import jsonschema
 import numpy as np
+import openapi_spec_validator
 import pytest
 
 from ftml.engine import execute
@@ -38,12 +40,18 @@ def test_stored_results_are_the_engines(stack):
 
 
 def test_the_examples_in_the_api_reference_run(stack):
-    body = stack.get("/openapi.json")["paths"]["/v1/experiments"]["post"]["requestBody"]
+    document = stack.get("/openapi.json")
+    body = document["paths"]["/v1/experiments"]["post"]["requestBody"]
     examples = body["content"]["application/json"]["examples"]
     assert examples
     for example in examples.values():
+        jsonschema.validate(example["value"], document | {"$ref": "#/components/schemas/Spec"})
         assert stack.items(f"/v1/experiments/{stack.run(example['value'])}/results")
     assert stack.http.get("/docs").status_code == 200
+
+
+def test_the_api_reference_is_valid_openapi(server):
+    openapi_spec_validator.validate(server.get("/openapi.json"))
 
 
 def test_a_damaged_data_set_fails_its_runs_until_it_is_uploaded_again(stack, tmp_path):
