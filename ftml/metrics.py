@@ -40,7 +40,7 @@ def ordered(available: Collection[str]) -> list[str]:
 
 
 def choose(available: Collection[str], asked: str | None = None) -> str:
-    """The metric asked for, or the main one among those available."""
+    """The metric asked for, or the main one among those available. An unknown one is refused."""
     if asked is None:
         return (ordered(available) or HEADLINES)[0]
     if available and asked not in available:

@@ -3,7 +3,6 @@
 Seeds run along the first axis. NaN marks a value that a seed lacks, and is left out.
 """
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,12 +42,6 @@ def summarise(values: ArrayLike) -> Summary:
         quantile = stdtrit(counts - 1.0, (1 + CONFIDENCE) / 2)[position].reshape(n.shape)
         half_width = quantile * np.sqrt(variance / n)
     return Summary(n, *map(np.asarray, (mean, mean - half_width, mean + half_width)))
-
-
-def paired(values: Mapping[int, float], baseline: Mapping[int, float]) -> Summary:
-    """The summary of `values[seed] − baseline[seed]`, over the seeds that both have."""
-    seeds = sorted(values.keys() & baseline.keys())
-    return summarise([values[seed] - baseline[seed] for seed in seeds])
 
 
 def thin(length: int, max_points: int | None) -> NDArray[np.int64]:

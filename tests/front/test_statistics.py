@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from ftml.statistics import paired, summarise, thin
+from ftml.statistics import summarise, thin
 
 
 @given(st.integers(2, 200), st.integers(0, 2**32 - 1), st.sampled_from([0.0, 1e6]))
@@ -29,13 +29,6 @@ def test_one_seed_has_no_interval_and_equal_seeds_have_an_empty_one():
     assert summarise([2.5]).plain() == {"n": 1, "mean": 2.5, "ci_low": None, "ci_high": None}
     assert summarise([2.5] * 3).plain() == {"n": 3, "mean": 2.5, "ci_low": 2.5, "ci_high": 2.5}
     assert summarise([]).plain() == {"n": 0, "mean": None, "ci_low": None, "ci_high": None}
-
-
-def test_differences_are_paired_by_seed():
-    summary = paired({0: 5.0, 7: 9.0, 2: 4.0, 3: 100.0}, {2: 1.0, 0: 4.0, 7: 2.0, 9: -50.0})
-    expected = stats.ttest_rel([5, 4, 9], [4, 1, 2]).confidence_interval()
-    assert summary.n == 3
-    np.testing.assert_allclose([summary.ci_low, summary.ci_high], expected)
 
 
 @given(st.integers(1, 5000), st.integers(1, 600))

@@ -72,14 +72,10 @@ def get_export(
 
 
 def _results(service: Service, experiment_id: str, query: ExportQuery) -> list[Result]:
+    metrics.choose(results.metric_names(service, experiment_id), query.metric)
     if query.baseline is None:
-        found = results.results(service, experiment_id, None, query.method)
-    else:
-        found = results.compare(service, experiment_id, query.baseline, None, query.method)
-    if query.metric is None:
-        return found.items
-    metrics.choose({item.metric for item in found.items}, query.metric)
-    return [item for item in found.items if item.metric == query.metric]
+        return results.results(service, experiment_id, query.metric, query.method).items
+    return results.compare(service, experiment_id, query.baseline, query.metric, query.method).items
 
 
 def _curves(service: Service, experiment_id: str, query: ExportQuery) -> Iterator[Curve]:

@@ -60,10 +60,11 @@ def get_figure(
     kind = query.kind or _usual_kind(query, len(layout.points), drawn)
     style = charts.Style(query.width, query.height, query.title, layout.methods, query.scale)
     if kind == "final":
-        metric, found = _finals(service, experiment_id, query.metric)
+        available = results.metric_names(service, experiment_id)
     else:
-        metric = metrics.choose(metrics.bounded(drawn) if kind == "bounds" else drawn, query.metric)
-        found = results.results(service, experiment_id, metric)
+        available = metrics.bounded(drawn) if kind == "bounds" else drawn
+    metric = metrics.choose(available, query.metric)
+    found = results.results(service, experiment_id, metric)
     if query.point is not None:
         found = _near(found, layout.points[query.point], query.against if kind == "final" else None)
     try:
@@ -90,16 +91,6 @@ def _usual_kind(query: FigureQuery, points: int, drawn: Sequence[str]) -> str:
     has_curves = query.metric in drawn if query.metric else bool(drawn)
     one_point = points == 1 or query.point is not None
     return "curves" if has_curves and one_point and not query.against else "final"
-
-
-def _finals(service: Service, experiment_id: str, asked: str | None) -> tuple[str, Results]:
-    """One metric's results. The others are read only to choose it, or to name them in a refusal."""
-    found = results.results(service, experiment_id, asked)
-    if asked is not None and not found.items:
-        found = results.results(service, experiment_id)
-    metric = metrics.choose({item.metric for item in found.items}, asked)
-    found.items = [item for item in found.items if item.metric == metric]
-    return metric, found
 
 
 def _near(found: Results, point: dict[str, Any], free: str | None) -> Results:

@@ -49,7 +49,7 @@ class Contents(Resource):
 def get_contents(service: ServiceDep, experiment_id: ExperimentId) -> Contents:
     """The sweep points and metrics that the table and the figures can show."""
     drawn = curves.curve_metrics(service, experiment_id)
-    finals = {item.metric for item in results.results(service, experiment_id).items}
+    finals = results.metric_names(service, experiment_id)
 
     def titled(names: list[str]) -> list[Metric]:
         return [Metric(name=name, title=metrics.title(name)) for name in names]
