@@ -137,6 +137,16 @@ class TableModel:
         """For each row, whether its task was adapted to. The others are predicted from φ."""
         return self._owners(self._frame(rows)) > 0
 
+    def unseen_categories(self, rows: Rows) -> dict[str, list[Any]]:
+        """By column, the categories that training never saw. They count as the average one."""
+        known = [column for column in self.encoding.columns if column.type == "category"]
+        cells = conversion.named(self._frame(rows), [column.name for column in known])
+        found = {
+            column.name: own.filter(column.source(own) < 0).unique(maintain_order=True).to_list()
+            for column, own in zip(known, cells, strict=True)
+        }
+        return {name: values for name, values in found.items() if values}
+
     def __repr__(self) -> str:
         return (
             f"TableModel(method={self.learned.method.type!r}, target={self.target!r}, "

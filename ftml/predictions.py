@@ -39,8 +39,10 @@ def predicted(
             known = read_table(examples, options, notes)
             with blaming(examples):
                 model = model.adapt(known)
+                notes += _unseen(model, known, examples)
         with blaming(rows):
             labels, classes = model.predict(asked), model.classes
+            notes += _unseen(model, asked, rows)
             if examples and (others := int((~model.has_examples(asked)).sum())):
                 notes.append(
                     f"{others:,} rows are of a task with no examples, and were not adapted to."
@@ -59,6 +61,14 @@ def predicted(
         raise InputError("--column", f"{rows.name} has a column {taken[0]!r}; choose another name")
     echoed = map(_as_written, asked, written)
     return pl.DataFrame([_inert(cells) for cells in (*echoed, *added)])
+
+
+def _unseen(model: TableModel, table: pl.DataFrame, file: Path) -> list[str]:
+    return [
+        f"{file.name}: {name!r} has categories that training never saw, such as "
+        f"{', '.join(map(repr, values[:5]))}. They count as the average one."
+        for name, values in (model.unseen_categories(table) if table.height else {}).items()
+    ]
 
 
 def _adapt_to_pictures(

@@ -74,6 +74,7 @@ def test_cells_are_echoed_as_written_and_formulas_stay_text(folder):
         ["008", "", "-20", "snow"],
     ]
     assert "'=note" in rows[0]
+    assert "never saw, such as '-', 'snow'." in invoke("predict sold.ftml odd.csv").stderr
 
 
 def test_rows_of_a_task_with_no_examples_are_pointed_out(rest):
