@@ -88,7 +88,7 @@ def test_the_credibility_play_is_a_point_of_the_ball_chosen_before_the_row():
 
 @pytest.mark.parametrize("domain", ["ball", "box"])
 def test_it_cannot_gain_by_leaving_the_domain(domain):
-    """Every row is best served by the same point of the edge, so regret is 0 to the solver's gap."""
+    """One point of the edge is best for every row, so regret is 0 to the solver's gap."""
     columns = table(np.ones((200, 2)), np.full(200, 9.0), np.arange(20).repeat(10))
     report = run(columns, "squared", ["auto"], {"scale": "none"}, domain={"type": domain})
     assert curve(report, "auto").min() > -1e-6
