@@ -3,7 +3,8 @@
 import os
 import tempfile
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -143,7 +144,7 @@ def run(
     points: Sequence[tuple[Point, Spec]] = parsed.points()
     console = Console(stderr=True)
     quiet = not (console.is_terminal or console.is_jupyter)
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, _threads_for(parsed):
         stored = None if data is None else _store(data, Path(folder) / "data", options)
         for _, at in points:
             admit(at, stored)
@@ -160,6 +161,17 @@ def run(
                     bar.update(line, completed=index + progress.fraction)
                 groups += by_label.values()
     return Report(parsed, groups)
+
+
+@contextmanager
+def _threads_for(spec: Spec) -> Iterator[None]:
+    """The convex engine's tensors are too small for threads, which on a busy machine only wait."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1 if spec.kind == "regret" else threads)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _store(data: Any, destination: Path, options: Mapping[str, str | int]) -> Path:

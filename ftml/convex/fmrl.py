@@ -8,7 +8,7 @@ Where targets are the learner's own iterates, the span is played again until φ 
 """
 
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import count, groupby
 from typing import NamedTuple
 
 import torch
@@ -21,10 +21,10 @@ from ftml.convex.tasks import Span, Tasks
 from ftml.rules import doubled_guess, running_mean, step_size
 from ftml.specs.regret import Adaptation, Baseline, Fmrl
 
-MAX_SWEEPS = 12
-# From this many parameters over all seeds, one task at a time already fills the processor.
-WIDE = 2**15
-SETTLED = {torch.float32: 3e-6, torch.float64: 1e-12}
+MAX_SWEEPS = 10
+# A sweep of this many parameters already fills the processor; a wider one only needs more sweeps.
+SWEEP_NUMBERS = 2**18
+SETTLED = {torch.float32: 1e-5, torch.float64: 1e-12}
 
 
 class Plan(NamedTuple):
@@ -102,56 +102,53 @@ def advance(
 def advance_on_iterates(
     problem: Problem, method: Fmrl, state: State, span: Span
 ) -> tuple[State, Curves]:
-    """`fli_last` and `fli_average`, in stretches as long as will settle."""
-    tasks, pieces, done = span.sizes.shape[1], [], 0
-    widest = 1 if state["phi"].numel() >= WIDE else tasks
+    """`fli_last` and `fli_average`, a stretch of tasks at a time."""
+    seeds, tasks = span.sizes.shape
+    widest = SWEEP_NUMBERS // (seeds * (state["phi"][0].numel() + 64))
+    pieces, done = [], 0
     while done < tasks:
-        # Early targets weigh most, so early stretches settle slowest.
-        width = min(widest, max(32, 8 * (span.first + done)))
-        settled = _settle(problem, method, state, span.cut(done, done + width))
-        if settled is None:
-            widest = max(1, min(width, tasks - done) // 4)
-            continue
-        state, piece = settled
+        # Early targets weigh most, so early stretches settle slowest. And a stretch of a few tasks
+        # takes as many sweeps as it has tasks: that is one task at a time, with more work.
+        width = min(widest, max(8, span.first + done)) if widest >= 8 else 1
+        state, piece = _settle(problem, method, state, span.cut(done, done + width))
         pieces.append(piece)
-        done += width
+        done += piece["loss"].shape[1]
     return state, join(pieces)
 
 
-def _settle(
-    problem: Problem, method: Fmrl, state: State, span: Span
-) -> tuple[State, Curves] | None:
+def _settle(problem: Problem, method: Fmrl, state: State, span: Span) -> tuple[State, Curves]:
     """Play every task from a guessed φ_t, see which φ_t that implies, and repeat until they agree.
 
     Sweep k makes the first k tasks exact. The rest usually follow in a few sweeps, because a task
-    has a weight of only 1/t in φ and its move u − φ changes little with φ.
+    has a weight of only 1/t in φ, and its move u − φ changes little with φ. The result is for the
+    first tasks of the span, as far as they have settled.
     """
-    geometry, tasks = problem.geometry, span.sizes.shape[1]
-    phi = state["phi"][:, None].expand_as(span.optimum)
-    guess = state["guess"][:, None].expand_as(span.sizes)
+    geometry, first, tasks = problem.geometry, state["phi"][:, None], span.sizes.shape[1]
+    phi, guess = first.expand_as(span.optimum), state["guess"][:, None].expand_as(span.sizes)
     weights, mean = span.sizes.to(phi.dtype).sqrt(), method.type == "fli_average"
     share = each(weights / (state["weight"][:, None] + weights.cumsum(1)))
-    for sweep in range(1, MAX_SWEEPS + 1):
+    for sweep in count(1):
         eta = rates(problem, guess, span.sizes)
         played = play_span(problem, method.learner, span, phi[:, :, None], eta[:, :, None], mean)
-        played = Play(*(values[:, :, 0] for values in played))
-        moves = (geometry.interior(played.iterate) - phi).mul_(share)
-        implied = torch.cat([state["phi"][:, None], moves[:, :-1]], 1).cumsum_(1)
-        distance = geometry.distance(played.iterate, phi)
+        targets, settled = played.iterate[:, :, 0], tasks
+        if sweep == tasks:
+            break
+        moves = (geometry.interior(targets) - phi).mul_(share)
+        implied = torch.cat([first, moves[:, :-1]], 1).cumsum_(1)
+        distance = geometry.distance(targets, phi)
         grown = doubled_guess(state["guess"], distance, method.growth)
         implied_guess = torch.cat([guess[:, :1], grown[:, :-1]], 1)
-        moving = (norm(implied - phi) > SETTLED[phi.dtype] * geometry.reach) | (
-            implied_guess != guess
-        )
-        if sweep == tasks or not (moving & distance.isfinite()).any():
-            plan = follow(problem, method, state, played.iterate, span.sizes)
-            error = {"target_error": norm(played.iterate - span.optimum)}
-            return plan.after, error | curves(
-                plan, eta, played, geometry.distance(span.optimum, phi)
-            )
+        moving = norm(implied - phi) > SETTLED[phi.dtype] * geometry.reach
+        moving = ((moving | (implied_guess != guess)) & distance.isfinite()).any(0)
+        settled = max(sweep, int((moving.cumsum(0) == 0).sum()))
+        if settled == tasks or sweep == MAX_SWEEPS:
+            break
         # A guess may stray from Θ, which does harm only where the divergence is undefined there.
         phi, guess = implied.clamp_(min=1e-30) if geometry.fixed_sum else implied, implied_guess
-    return None
+    span, played = span.cut(0, settled), Play(*(values[:, :settled, 0] for values in played))
+    plan = follow(problem, method, state, played.iterate, span.sizes)
+    own = curves(plan, eta[:, :settled], played, geometry.distance(span.optimum, plan.phi))
+    return plan.after, own | {"target_error": norm(played.iterate - span.optimum)}
 
 
 def rates(problem: Problem, guess: Tensor, sizes: Tensor) -> Tensor:

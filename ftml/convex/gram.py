@@ -88,7 +88,7 @@ def _projected_steps(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The played scores, their slopes, the steps a_j, and q before and after every step."""
     z, steps, slopes = scores.new_empty(scores.shape), scores.new_empty(scores.shape), []
-    squared, q = lengths.square(), [lengths.clamp(min=1)]
+    squared, q, one = lengths.square(), [lengths.clamp(min=1)], torch.ones_like(lengths)
     coupling, unit = gram[:, :, None, None], 2 / problem.geometry.radius**2
     for i, (score, target, row) in enumerate(zip(scores, y, coupling, strict=True)):
         slopes.append(problem.loss.slope(torch.div(score, q[i], out=z[i]), target))
@@ -96,6 +96,6 @@ def _projected_steps(
         scores[i + 1 :].addcmul_(row[i + 1 :], step, value=-1)
         # ‖ψ − a ⊗ x‖² = ‖ψ‖² − 2 ⟨a, ψx − a ‖x‖²/2⟩
         change = score.addcmul_(step, row[i], value=-0.5).mul_(step).sum(1, keepdim=True)
-        length = squared.sub_(change, alpha=unit).clamp(min=1).sqrt_()
-        q.append(length if lazy else length.clamp_(min=q[i]))
+        # fmax passes over the root of a square that rounding took below zero.
+        q.append(squared.sub_(change, alpha=unit).sqrt().fmax(one if lazy else q[i]))
     return z, torch.stack(slopes), steps, torch.stack(q)

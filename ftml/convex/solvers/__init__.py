@@ -9,9 +9,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from ftml.convex.geometry import Ball
+from ftml.convex.geometry import Ball, Box
 from ftml.convex.losses import Linear, Squared
-from ftml.convex.solvers.first_order import dual_ascent, spectral_descent
+from ftml.convex.solvers.first_order import box_descent, dual_ascent, spectral_descent
 from ftml.convex.solvers.least_squares import ball_least_squares
 from ftml.convex.solvers.newton import barrier_method
 from ftml.convex.solvers.objective import Objective
@@ -26,16 +26,17 @@ def minimise(objective: Objective) -> Tensor:
         slopes = loss.slope(objective.scores(objective.start()), objective.y)
         return objective.linearised(objective.combine(slopes))
 
-    on_ball = isinstance(objective.geometry, Ball)
+    on_ball, newton = isinstance(objective.geometry, Ball), partial(_in_parts, barrier_method)
+    first_order = spectral_descent if loss.smooth else dual_ascent
     solvers: list[Callable[[Objective], Tensor]]
-    if not hindsight:
-        solvers = [partial(spectral_descent if loss.smooth else dual_ascent, limit=1000), _newton]
-    elif on_ball and isinstance(loss, Squared):
+    if hindsight and on_ball and isinstance(loss, Squared):
         solvers = [partial(spectral_descent, limit=30), ball_least_squares]
-    elif on_ball and loss.smooth:
-        solvers = [partial(spectral_descent, limit=300), _newton]
+    elif on_ball or not hindsight:
+        solvers = [partial(first_order, limit=300 if hindsight else 1000), newton]
+    elif isinstance(objective.geometry, Box) and loss.smooth:
+        solvers = [partial(_in_parts, partial(box_descent, limit=200)), newton]
     else:
-        solvers = [_newton]
+        solvers = [newton]
 
     if hindsight and on_ball and loss.smooth and objective.x.dtype == torch.float32:
         solution = spectral_descent(objective, limit=25)
@@ -49,11 +50,11 @@ def minimise(objective: Objective) -> Tensor:
     return solution
 
 
-def _newton(objective: Objective) -> Tensor:
-    """The barrier method, on as many tasks at a time as keep its Hessians small."""
+def _in_parts(solver: Callable[[Objective], Tensor], objective: Objective) -> Tensor:
+    """A solver that forms Hessians, on as many tasks at a time as keep those small."""
     problems, rows = objective.weights.shape[1:]
     outputs, features = objective.geometry.shape
     numbers = problems * outputs**2 * features * (rows + min(features, 4 * rows))
     parts = torch.arange(len(objective.x), device=objective.x.device).split(1 + 2**21 // numbers)
-    solved = [barrier_method(objective.select(part).apart()) for part in parts]
+    solved = [solver(objective.select(part).apart()) for part in parts]
     return torch.cat(solved).view(-1, problems, outputs, features)

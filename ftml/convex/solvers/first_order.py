@@ -60,29 +60,54 @@ def _descend(objective: Objective, state: list[Tensor]) -> tuple[Tensor, Tensor,
 
 
 def dual_ascent(objective: Objective, limit: int) -> Tensor:
-    """Accelerated projected ascent on the slopes, for the leaders of kinked losses.
+    """Accelerated projected ascent on the slopes of a kinked loss: for leaders, and for optima on
+    a ball's surface.
 
-    The slopes α lie in a box, θ(α) is the linearised leader, and the dual's gradient is z − kink.
+    The slopes α lie in a box, θ(α) is the linearised minimiser, and the dual's gradient is z − kink.
     """
-    assert objective.eta is not None
-    gram = objective.x @ objective.x.mT
     # Gershgorin's bound on the Gram matrix of each problem's own rows, row by row.
-    bound = objective.eta[:, :, None] * (objective.weights @ gram.abs())
-    rate = (objective.weights / bound.clamp(min=1e-100))[:, :, None]
+    bounds = [objective.weights @ (objective.x @ x.mT).abs_() for x in objective.x.split(64, 1)]
+    rate = (objective.weights / torch.cat(bounds, 2).clamp(min=1e-100))[:, :, None]
     slopes = objective.loss.slope(objective.scores(objective.start()), objective.y)
     return until_certified(objective, _ascend, [slopes, slopes, 0 * objective.scale, rate], limit)
 
 
 def _ascend(objective: Objective, state: list[Tensor]) -> tuple[Tensor, Tensor, list[Tensor]]:
     slopes, ahead, streak, rate = state
-    loss = objective.loss
+    loss, scale = objective.loss, objective.scale
     assert isinstance(loss, Kinked)
     kink, low, high = loss.pieces(objective.y)
-    theta = objective.linearised(objective.combine(ahead))
+    gradient = objective.combine(ahead)
+    theta = objective.linearised(gradient)
     z = objective.scores(theta)
-    certified = objective.total(loss.slack(z, objective.y, ahead)) <= LEADER_GAP * objective.scale
+    gap = objective.total(loss.slack(z, objective.y, ahead))
+    if objective.eta is None:
+        # The surface acts as a penalty would. Where it hardly does, the optimum may lie inside.
+        pressure = -objective.geometry.lowest(gradient)
+        eta = objective.geometry.radius**2 / pressure
+        certified = (gap <= HINDSIGHT_GAP * scale) & (pressure > 1e-3 * scale)
+    else:
+        eta, certified = objective.eta, gap <= LEADER_GAP * scale
 
-    after = ahead.addcmul(z - kink, rate).clamp_(low, high)
+    after = ahead.addcmul(z - kink, rate / each(eta)).clamp_(low, high)
     streak = (streak + 1) * (inner(z - kink, after - slopes) > 0)
     ahead = after.lerp(slopes, each(-streak / (streak + 3))).clamp_(low, high)
     return theta, certified.all(1), [after, ahead, streak, rate]
+
+
+def box_descent(objective: Objective, limit: int) -> Tensor:
+    """`spectral_descent` for optima on a box, kept only where there is no tie to break.
+
+    Every optimum has the same gradient, so an entry with a gradient is on the same face in all of
+    them. The optimum is unique if the loss curves in every direction of the other entries.
+    """
+    theta = spectral_descent(objective, limit)
+    z = objective.scores(theta)
+    gradient = objective.combine(objective.loss.slope(z, objective.y)).flatten(1).abs()
+    free = gradient * objective.geometry.radius <= 1e-7 * objective.scale
+    hessian = objective.hessian(objective.loss.curvature(z, objective.y))
+    diagonal = hessian.diagonal(dim1=1, dim2=2)
+    margin = 1e-5 * diagonal.mean(1, keepdim=True)
+    hessian *= free[:, None] & free[:, :, None]
+    diagonal += torch.where(free, -margin, 1)
+    return theta.masked_fill(each(torch.linalg.cholesky_ex(hessian).info[:, None] > 0), torch.nan)

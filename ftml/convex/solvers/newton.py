@@ -65,7 +65,7 @@ def _step(objective: Objective, state: list[Tensor]) -> tuple[Tensor, Tensor, li
         return fit + mu * geometry.barrier(point).value + epsilon * inner(point, point) / 2
 
     z, barrier = objective.scores(theta), geometry.barrier(theta)
-    slopes, curvature = loss.slope(z, y), loss.curvature(z, y) * each(objective.weights)
+    slopes, curvature = loss.slope(z, y), loss.curvature(z, y)
     gradient = objective.combine(slopes)
     total = gradient + each(mu) * barrier.gradient + each(epsilon) * theta
     # Just after t falls, the earlier μ gives the constraints' multipliers, and so a longer step.
@@ -137,12 +137,9 @@ def _backtrack(change: Callable[[Tensor], Tensor], decrement: Tensor) -> Tensor:
 def _direction(
     objective: Objective, curvature: Tensor, diagonal: Tensor, outer: Tensor, gradient: Tensor
 ) -> Tensor:
-    """−H⁻¹ gradient, for H = Σ_i curvature_i ⊗ x_i x_iᵀ + diag(diagonal) + outer outerᵀ."""
-    x, (outputs, features) = objective.x, objective.geometry.shape
-    lanes, size = len(x), outputs * features
-    weighted = curvature[:, 0].flatten(2)[..., None] * x[:, :, None]
-    blocks = (weighted.flatten(2).mT @ x).view(lanes, outputs, outputs, features, features)
-    hessian = blocks.transpose(2, 3).reshape(lanes, size, size)
+    """−H⁻¹ gradient, for H = the losses' Hessian + diag(diagonal) + outer outerᵀ."""
+    hessian = objective.hessian(curvature)
+    lanes, size, _ = hessian.shape
     if objective.geometry.fixed_sum:
         # Stiffness along the forbidden direction changes no step, and keeps H well conditioned.
         hessian += each(hessian.diagonal(dim1=1, dim2=2).mean(1))

@@ -47,6 +47,13 @@ class Objective:
             slopes = slopes * self.weights[:, :, None]
         return torch.bmm(slopes.flatten(1, 2), self.x).view(*slopes.shape[:3], -1)
 
+    def hessian(self, curvature: Tensor) -> Tensor:
+        """Σ_i w_i curvature_i ⊗ x_i x_iᵀ as [N, Kd, Kd], for one problem to a lane."""
+        lanes, (outputs, features) = len(self.x), self.geometry.shape
+        weighted = (curvature * each(self.weights))[:, 0].flatten(2)[..., None] * self.x[:, :, None]
+        blocks = (weighted.flatten(2).mT @ self.x).view(lanes, outputs, outputs, features, features)
+        return blocks.transpose(2, 3).reshape(lanes, outputs * features, -1)
+
     def linearised(self, gradient: Tensor) -> Tensor:
         """The minimiser when the losses are replaced by ⟨gradient, θ⟩."""
         if self.phi is None or self.eta is None:
