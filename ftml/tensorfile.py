@@ -1,7 +1,7 @@
 """The container of models and checkpoints: safetensors with a versioned JSON header, no pickle."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import safetensors.numpy
@@ -14,9 +14,15 @@ FORMAT = 1
 
 
 def pack(header: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) -> bytes:
-    text = json.dumps({"format": FORMAT, **header}, allow_nan=False)
-    contiguous = {name: array.copy(order="C") for name, array in arrays.items()}
-    return safetensors.numpy.save(contiguous, metadata={"ftml": text})
+    return packer(header)(arrays)
+
+
+def packer(header: Mapping[str, Any]) -> Callable[[Mapping[str, NDArray[Any]]], bytes]:
+    """For many files with one header, which costs more to write than a small model's arrays."""
+    metadata = {"ftml": json.dumps({"format": FORMAT, **header}, allow_nan=False)}
+    return lambda arrays: safetensors.numpy.save(
+        {name: array.copy(order="C") for name, array in arrays.items()}, metadata
+    )
 
 
 def unpack(content: bytes) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:

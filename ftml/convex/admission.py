@@ -68,7 +68,7 @@ def admit_regret(spec: RegretSpec, dataset: Path | None) -> Cost:
     per_row = 3e-7 + sum(SECONDS_PER_ROW.get(method.type, 6e-8) for method in spec.methods)
     per_row += leaders * 1e-6 * longest
     seconds = (sizes.sum() + 8 * len(sizes)) * per_row * (0.25 + 0.75 * outputs * features / 200)
-    seconds += newton * len(sizes) * 1e-8 * unknowns**2 * (longest + unknowns / 4)
+    seconds += newton * len(sizes) * 2e-9 * unknowns**2 * (longest + unknowns / 4)
     steps = sizes.sum() * 3 if data.adversary else longest * 5
     steps += sizes.sum() * adaptive.steps_per_row(spec.methods) / len(spec.methods)
     return Cost(

@@ -34,12 +34,12 @@ def model_files(
     learned = {**state, "lipschitz": cohort.problem.lipschitz}
     arrays = {name: t.numpy(force=True) for name, t in learned.items() if name[0] != "_"}
     distinct = {id(encoding): encoding for encoding in cohort.encodings}
-    documents = {key: e and e.model_dump(mode="json") for key, e in distinct.items()}
+    packers = {
+        key: tensorfile.packer(header | {"encoding": encoding and encoding.model_dump(mode="json")})
+        for key, encoding in distinct.items()
+    }
     return [
-        tensorfile.pack(
-            header | {"encoding": documents[id(encoding)]},
-            {name: array[index, ...] for name, array in arrays.items()},
-        )
+        packers[id(encoding)]({name: array[index, ...] for name, array in arrays.items()})
         for index, encoding in enumerate(cohort.encodings)
     ]
 
