@@ -23,7 +23,7 @@ HEAVY = {
     "kind": "regret",
     "data": {"synthetic": {"tasks": 300, "features": 50}, "samples_per_task": 32},
     "methods": ["single_task", "strawman", "fal", "fli_last", "omniscient"],
-    "seeds": 128,
+    "seeds": 384,
 }
 THOUSAND_RUNS = TINY | {
     "methods": [{"type": "strawman", "label": f"m{index}"} for index in range(10)],
@@ -42,7 +42,9 @@ def throughput(folder: Path, backend: str, **urls: str) -> Measurement:
         with start_server(folder, workers, **urls) as server:
             server.run(HEAVY | {"seeds": 8})
             seconds[workers] = to_results(server, HEAVY, 3)
-    return Measurement(f"640 runs on two workers, {backend}", seconds[2], seconds[1], "one worker")
+    return Measurement(
+        f"1,920 runs on two workers, {backend}", seconds[2], seconds[1], "one worker"
+    )
 
 
 def idling(server: Server, backend: str, seconds: float = 10) -> Measurement:
