@@ -99,7 +99,7 @@ def typed(
             marks.add(parsed_with if columns[name].dtype.is_float() and column.count() else "")
             continue
         distinct = spellings[name] = _distinct(column)
-        text = blanked(distinct.str.strip_chars(), missing_spellings(options))
+        text = stripped(distinct, options)
         values = blanked(text, PLACEHOLDERS) if options.missing is None else text
         readings = _number_readings(values, options)
         if len(readings) > 1:
@@ -122,6 +122,15 @@ def typed(
     if "comma" in marks:
         notes.append("Commas in numbers were read as decimal marks.")
     return pl.DataFrame(columns)
+
+
+def untyped(frame: pl.DataFrame) -> pl.DataFrame:
+    """Text columns as they were written, and the others canonical."""
+    return pl.DataFrame([c if c.dtype == pl.String else canonical(c) for c in frame])
+
+
+def stripped(text: pl.Series, options: ReadOptions) -> pl.Series:
+    return blanked(text.str.strip_chars(), missing_spellings(options))
 
 
 def _without_sentinels(column: pl.Series, options: ReadOptions) -> pl.Series:

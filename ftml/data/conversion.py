@@ -96,6 +96,7 @@ def codes(column: pl.Series, levels: Sequence[Any]) -> NDArray[np.int64]:
     so. A cell that matches no level as it is spelled is therefore matched by its value,
     or else without regard to case.
     """
+    cells.refuse_nested(column.name, column.dtype)
     text = column.cast(pl.String)
     index = {_spelling(level): code for code, level in enumerate(levels)}
     placeholders = [cell for cell in cells.PLACEHOLDERS if cell in index]

@@ -48,13 +48,12 @@ def read_delimited(
     separator = options.separator or _likeliest_separator(head)
     options = options.model_copy(update={"separator": separator})
     header = find_header(_head_rows(head, separator), options.header_row, notes)
-    if as_text:
-        options = options.model_copy(update={"missing": ""})
-    file = _File(opener, options, SEPARATORS[separator], header)
+    parsing = options.model_copy(update={"missing": ""}) if as_text else options
+    file = _File(opener, parsing, SEPARATORS[separator], header)
     for blocks in (file.blocks, file.tidied_blocks):
         with suppress(_Irregular):
             frame, mark = file.read(blocks, as_text)
-            frame = trimmed(frame, notes)
+            frame = trimmed(frame, options, notes)
             return frame if as_text else cells.typed(frame, options, notes, mark)
     raise InputError("", _NOT_A_TABLE)
 
@@ -232,11 +231,16 @@ class _File:
             numeric &= {name for name in numeric if cells.is_plain(text[name], mark)}
             part = self._parse(block, numeric, mark)
         # Long ids would lose their last digits.
-        floats = (column for column in part if column.name in numeric)
-        if inexact := {c.name for c in floats if cells.magnitude(c) >= cells.LARGEST_EXACT}:
-            numeric -= inexact
-            return self._parse(block, numeric, mark)
-        return part
+        floats = [column for column in part if column.name in numeric]
+        codes = {c.name for c in floats if cells.magnitude(c) >= cells.LARGEST_EXACT}
+        # And 007 would become 7. The search spares most blocks a second parse.
+        whole = {c.name for c in floats if c[0] is None or c[0].is_integer()}
+        edge = f'[\n "{self.separator}]'
+        if whole and pl.Series([f"\n{block.decode()}"]).str.contains(f"{edge}0[0-9]+{edge}")[0]:
+            text = self._parse(block, numeric - whole, mark)
+            codes |= {name for name in whole if cells.is_code(text[name].str.strip_chars())}
+        numeric -= codes
+        return self._parse(block, numeric, mark) if codes else part
 
     def _parse(
         self, block: bytes, numeric: set[str], mark: str, rows: int | None = None

@@ -11,9 +11,10 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike, DTypeLike, NDArray
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from ftml.data import conversion
+from ftml.data.suitability import is_category
 from ftml.data.tasks import Label, TaskTable
 from ftml.errors import InputError
 
@@ -55,6 +56,12 @@ class Number(_Part):
     bounds: tuple[float, float] | None = None
     missing: Indicator | None = None
 
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.bounds[0] > self.bounds[1] if self.bounds else self.missing or self.scale != 1:
+            raise ValueError("a scaled column needs bounds, in order")
+        return self
+
     @property
     def width(self) -> int:
         return (self.scale is not None) + (self.missing is not None)
@@ -86,6 +93,12 @@ class Category(_Part):
     shares: list[float]
     scale: Annotated[float, Field(gt=0)]
 
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if len(self.levels) != len(self.shares):
+            raise ValueError("each level needs a share")
+        return self
+
     @property
     def width(self) -> int:
         return len(self.levels)
@@ -105,7 +118,7 @@ class Encoding(_Part):
     gain: float = 1.0
     task_column: str | None = None
     target_column: str = "target"
-    classes: list[Label] | None = None
+    classes: Annotated[list[Label], Field(min_length=2)] | None = None
     target_centre: float = 0.0
     target_scale: Annotated[float, Field(gt=0)] = 1.0
 
@@ -128,8 +141,8 @@ class Encoding(_Part):
             centre, deviation = _moments(table.targets[chosen])
             fields |= {"target_centre": centre, "target_scale": deviation or 1.0}
         fitted = [
-            _fit_category(column[chosen])
-            if column.dtype == pl.String
+            _fit_category(column[chosen].cast(pl.String))
+            if is_category(column)
             else _fit_number(column, chosen)
             for column in table.features
         ]

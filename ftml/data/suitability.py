@@ -14,10 +14,8 @@ LARGEST_VALUE = 1e150
 # Fewer distinct values than this prove nothing about a column.
 FEW = 20
 
-_ID_NAME = re.compile(
-    r"(?i:(?:^|[\W_])(?:id|uuid)$|^id[\W_]|^(?:index|idx|row|rownames?|unnamed: 0|column_1)$)"
-    r"|[a-z]I[dD]$"
-)
+_ID_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|uuid)$|^id[\W_])|[a-z]I[dD]$")
+_INDEX_NAME = re.compile(r"(?i)index|idx|row|rownames?|unnamed: 0")
 _CODE = r"^0\d|^\d{19,}$"
 _DROP = "add it to `drop_columns`"
 
@@ -27,6 +25,12 @@ def faults(columns: pl.DataFrame, used: pl.Series, scale: str) -> Iterator[Fault
     for column in columns:
         if cause := _unusable(column, used, scale):
             yield Fault("data.drop_columns", f"the column {column.name!r} {cause}")
+
+
+def is_category(column: pl.Series) -> bool:
+    """Text, or integers under a name such as `region_id`, whose size means nothing."""
+    coded = column.dtype.is_integer() and _ID_NAME.search(column.name) is not None
+    return coded or column.dtype == pl.String
 
 
 def doubts(column: pl.Series) -> Iterator[str]:
@@ -89,12 +93,19 @@ def _is_id(column: pl.Series, scale: str) -> bool:
     """Distinct integers prove little, as prices are so too. They must be named or count rows."""
     if column.count() < FEW:
         return False
-    if _ID_NAME.search(column.name):
-        # The columns of a file with no header are unnamed too, so there it takes more.
-        if column.name == "column_1":
-            return not column.has_nulls() and (column.diff() > 0).all()
-        return 2 * column.n_unique() > column.count()
-    return scale == "auto" and not column.has_nulls() and (column.diff() == 1).all()
+    if is_category(column) or _INDEX_NAME.fullmatch(column.name):
+        distinct = column.n_unique() - column.has_nulls()
+        many = scale == "auto" and is_category(column) and distinct > MAX_CATEGORIES
+        return many or 2 * distinct > column.count()
+    if column.has_nulls():
+        return False
+    # The columns of a file with no header are unnamed too, so there it takes more than the name.
+    if column.name == "column_1" and (column.diff() > 0).all():
+        return True
+    # Row numbers fill a range, in whatever order the rows have since been sorted.
+    least, greatest = column.min(), column.max()
+    fills = isinstance(least, int) and greatest == least + len(column) - 1
+    return scale == "auto" and fills and column.n_unique() == len(column)
 
 
 def _unusable_text(column: pl.Series) -> str | None:

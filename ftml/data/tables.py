@@ -24,8 +24,8 @@ def read_table(
 ) -> pl.DataFrame:
     """The table in a file, whose kind is told from its content and never from its name.
 
-    What was decided on the way is appended to `notes`. With `as_text`, a text file gives the
-    same rows with their cells as written.
+    What was decided on the way is appended to `notes`. With `as_text`, it gives the same rows
+    with their text as it was written.
     """
     path, options, notes = Path(path), options or ReadOptions(), [] if notes is None else notes
     with archives.blaming(path):
@@ -41,10 +41,9 @@ def read_table(
 
 def _read(path: Path, options: ReadOptions, notes: list[str], as_text: bool) -> pl.DataFrame:
     start = archives.first_bytes(path)
-    if start.startswith(b"PAR1\x15"):
-        return cells.typed(_read_parquet(path), options, notes)
-    if workbooks.is_workbook(path):
-        return workbooks.read_workbook(path, options, notes)
+    if (parquet := start.startswith(b"PAR1\x15")) or workbooks.is_workbook(path):
+        frame = _read_parquet(path) if parquet else workbooks.read_workbook(path, options, notes)
+        return cells.untyped(frame) if as_text else cells.typed(frame, options, notes)
     if start.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError("", "is an .xls file or has a password; save it as plain .xlsx or CSV")
     opener = partial(archives.decompressed, path, limits.MAX_TEXT_BYTES)

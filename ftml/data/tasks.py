@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from ftml.data import miniwiki, suitability
 from ftml.data.archives import first_bytes
+from ftml.data.names import WRITTEN
 from ftml.errors import Fault, InputError
 from ftml.specs.faults import MAX_FAULTS
 from ftml.specs.regret import MAX_CLASSES, MAX_TASKS, RegretData
@@ -101,7 +102,8 @@ def _folder_tasks(path: Path, data: RegretData, classify: bool) -> TaskTable:
 
 
 def _tasks(stored: pl.LazyFrame, data: RegretData, classify: bool) -> TaskTable:
-    columns = stored.collect_schema().names()
+    schema = stored.collect_schema()
+    columns = [name for name in schema if not name.startswith(WRITTEN)]
     roles = [
         _column(columns, "data.task_column", data.task_column),
         _column(columns, "data.target_column", data.target_column),
@@ -112,7 +114,16 @@ def _tasks(stored: pl.LazyFrame, data: RegretData, classify: bool) -> TaskTable:
     features = [name for name in columns if name not in others]
     if not features and data.scale == "none":
         raise InputError("data.drop_columns", "no column is left as a feature")
-    task, target = stored.select(roles).collect().rechunk()
+    task, target = (
+        stored.select(
+            pl.col(WRITTEN + name).alias(name)
+            if is_name and WRITTEN + name in schema
+            else pl.col(name)
+            for name, is_name in zip(roles, (True, classify), strict=True)
+        )
+        .collect()
+        .rechunk()
+    )
     kept = _rows_with_targets(task, target, data.missing_targets)
     targets, classes = _coded(target, kept) if classify else (_values(target, kept), None)
 

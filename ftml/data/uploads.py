@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import polars as pl
 
-from ftml.data import archives, limits, miniwiki, suitability, workbooks
+from ftml.data import archives, limits, miniwiki, names, suitability, workbooks
 from ftml.data.cells import column_type, typed
 from ftml.data.conversion import as_frame
 from ftml.data.datasets import ColumnInfo, DatasetInfo, ReadOptions
@@ -29,7 +29,11 @@ def store(files: Sequence[Path], destination: Path, options: ReadOptions) -> Dat
     kind = _likeliest_format(files) if options.format == "auto" else options.format
     notes: list[str] = []
     if kind == "table":
-        return _store_table(_stacked(files, options, notes), "table", destination, notes)
+        frame = _stacked(files, options, notes)
+        written = names.spellings(
+            frame, lambda: [read_table(path, options, as_text=True) for path in files], notes
+        )
+        return _store_table(frame, "table", destination, notes, written)
     if kind == "miniwiki":
         return _store_table(miniwiki.read_miniwiki(files, notes), "miniwiki", destination, notes)
     return _store_pictures(files, destination, options.image_size)
@@ -41,7 +45,9 @@ def store_frame(table: Any, destination: Path) -> DatasetInfo:
         raise InputError("data", "has no rows")
     limits.check_shape(*frame.shape)
     frame.columns = column_names(frame.columns)
-    return _store_table(typed(frame, ReadOptions(), notes), "table", destination, notes)
+    read = typed(frame, ReadOptions(), notes)
+    written = names.spellings(read, lambda: [frame], notes)
+    return _store_table(read, "table", destination, notes, written)
 
 
 def _likeliest_format(files: Sequence[Path]) -> Format:
@@ -88,13 +94,17 @@ def _stacked(files: Sequence[Path], options: ReadOptions, notes: list[str]) -> p
 
 
 def _store_table(
-    frame: pl.DataFrame, kind: Format, destination: Path, notes: list[str]
+    frame: pl.DataFrame,
+    kind: Format,
+    destination: Path,
+    notes: list[str],
+    written: Sequence[pl.Series] = (),
 ) -> DatasetInfo:
     doubts = (
         note for column in frame if column.dtype == pl.String for note in suitability.doubts(column)
     )
     notes += itertools.islice(doubts, MAX_DOUBTS)
-    frame.lazy().sink_parquet(
+    frame.hstack(list(written)).lazy().sink_parquet(
         destination,
         # Numbers barely compress, and trying takes four times as long.
         compression="uncompressed",

@@ -8,7 +8,7 @@ from pathlib import Path
 import fastexcel
 import polars as pl
 
-from ftml.data import archives, cells, limits
+from ftml.data import archives, limits
 from ftml.data.datasets import ReadOptions
 from ftml.data.headers import HEAD_ROWS, find_header
 from ftml.data.margins import trimmed
@@ -44,7 +44,7 @@ def read_workbook(path: Path, options: ReadOptions, notes: list[str]) -> pl.Data
         raise InputError("", f"is not a readable workbook ({str(error)[:200]})") from None
     body.columns = header.names
     filled = text.slice(header.rows).select(pl.any_horizontal(pl.all().str.strip_chars() != ""))
-    return cells.typed(trimmed(body.filter(filled.to_series()), notes), options, notes)
+    return trimmed(body.filter(filled.to_series()), options, notes)
 
 
 def _with_all_digits(column: pl.Series, numbers: pl.Series) -> pl.Series:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from ftml.data.datasets import ingest
+from ftml.data.encoding import Encoding
 from ftml.data.tasks import load_task_table
 from ftml.errors import InputError
 from ftml.specs.regret import RegretData
@@ -106,3 +107,36 @@ def test_real_tables_load_whole(file, task, target, count, shape, real_data, tmp
     data = RegretData(dataset="d", task_column=task, target_column=target)
     table = load_task_table(tmp_path / "stored", data, classify=False)
     assert (len(table.names), table.features.shape) == (count, shape)
+
+
+def stored_tasks(files, folder, classify=False):
+    info = ingest(files, folder / "stored")
+    data = RegretData(dataset="d", task_column="task", target_column="y")
+    return info, load_task_table(folder / "stored", data, classify)
+
+
+@pytest.mark.parametrize("names", [["1.1", "1.10", "1.2"], ["7", "8", "007"], ["2,1", "2,10", "3"]])
+@pytest.mark.parametrize("rows", [2, 11_000])
+def test_task_names_that_are_one_number_stay_apart(names, rows, saved, tmp_path):
+    text = "task;y\n" + "".join(f"{name};1\n" * rows for name in names)
+    assert stored_tasks([saved(text)], tmp_path)[1].names == names
+
+
+def test_spellings_count_for_tasks_and_classes_but_not_for_measures(saved, tasks, tmp_path):
+    parts = [saved(f"task,y,x,\n{cell},{cell},{cell},\n") for cell in ("1.1", "1.10")]
+    info, table = stored_tasks(parts, tmp_path)
+    assert [column.type for column in info.columns] == ["number"] * 3
+    assert "'task' has '1.1' and '1.10'" in info.notes[0]
+    assert (table.names, table.targets.tolist()) == (["1.1", "1.10"], [1.1, 1.1])
+    assert table.features.to_dict(as_series=False) == {"x": [1.1, 1.1]}
+    assert stored_tasks(parts, tmp_path, classify=True)[1].classes == ["1.1", "1.10"]
+    assert tasks({"task": ["1.1", "1.10"], "y": [1, 2]}).names == ["1.1", "1.10"]
+
+
+def test_an_id_is_never_used_as_a_quantity(tasks):
+    with pytest.raises(InputError, match="'record' looks like an id"):
+        tasks(BASE | {"record": np.random.default_rng(0).permutation(ROWS) + 1000})
+    table = tasks(BASE | {"region_id": [7, 12, 900] * 20})
+    encoding = Encoding.fit(table, None, "auto")
+    assert encoding.columns[-1].levels == ["12", "7", "900"]
+    assert encoding.features(table.features)[:, 1:4].argmax(1)[[0, 20, 40]].tolist() == [1, 0, 2]
