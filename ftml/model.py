@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, get_args
 
 import numpy as np
 import polars as pl
@@ -14,7 +15,8 @@ from torch.nn.functional import logsigmoid
 
 from ftml import tensorfile
 from ftml.convex.learned import Learned
-from ftml.data import conversion
+from ftml.data import cells, conversion
+from ftml.data.datasets import ReadOptions
 from ftml.data.encoding import Encoding, Number
 from ftml.data.tables import read_table
 from ftml.data.tasks import Label
@@ -60,6 +62,9 @@ class TableModel:
 
     @classmethod
     def of(cls, header: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> Self:
+        # An empty array may claim any width, at no cost in bytes.
+        if not all(array.size for array in arrays.values()):
+            raise InputError("", DAMAGED)
         try:
             learned, loss = Learned(header, arrays), header["loss"]
             outputs, width = arrays["phi"].shape
@@ -71,6 +76,8 @@ class TableModel:
         except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
             raise InputError("", DAMAGED) from error
         fits = (outputs, width) == (len(encoding.classes or [0]), encoding.width)
+        fits &= (classes is None) == (encoding.classes is None)
+        fits &= learned.problem.geometry.radius > 0 and learned.adaptation in get_args(Adaptation)
         if not fits or not all(np.isfinite(array).all() for array in (trial, *arrays.values())):
             raise InputError("", DAMAGED)
         return cls(loss, encoding, learned, arrays["phi"][None].astype(np.float64))
@@ -98,7 +105,7 @@ class TableModel:
         each task in it is adapted to its own rows. `how` overrides the run's `evaluate.adapt`.
         """
         frame = self._frame(examples)
-        if how not in (None, "mean", "last", "regularised"):
+        if how not in (None, *get_args(Adaptation)):
             raise InputError("how", "must be 'mean', 'last' or 'regularised'")
         for refused, _, cause in conflicts([self.learned.method], self.loss, "ball", how):
             if refused:
@@ -107,7 +114,9 @@ class TableModel:
             return replace(self, theta=self.theta[:1], tasks=None)
         if targets is None:
             [targets] = conversion.named(frame, [self.target])
-        y = self.encoding.targets(targets)
+        y = self.encoding.targets(
+            targets if isinstance(targets, Iterable) and not isinstance(targets, str) else [targets]
+        )
         if len(y) != frame.height:
             raise InputError("targets", f"there are {len(y)} for {frame.height} rows")
         names, task = None, np.zeros(len(y), np.int64)
@@ -140,10 +149,10 @@ class TableModel:
     def unseen_categories(self, rows: Rows) -> dict[str, list[Any]]:
         """By column, the categories that training never saw. They count as the average one."""
         known = [column for column in self.encoding.columns if column.type == "category"]
-        cells = conversion.named(self._frame(rows), [column.name for column in known])
+        given = conversion.named(self._frame(rows), [column.name for column in known])
         found = {
             column.name: own.filter(column.source(own) < 0).unique(maintain_order=True).to_list()
-            for column, own in zip(known, cells, strict=True)
+            for column, own in zip(known, given, strict=True)
         }
         return {name: values for name, values in found.items() if values}
 
@@ -153,9 +162,28 @@ class TableModel:
             f"columns={len(self.columns)}, adapted_tasks={len(self.theta) - 1})"
         )
 
+    def read(
+        self, path: Path, options: ReadOptions | None = None, notes: list[str] | None = None
+    ) -> pl.DataFrame:
+        """A file's table. Tasks, categories and labels stay as written, so 1.10 is not 1.1."""
+        options = options or ReadOptions()
+        frame, numeric = read_table(path, options, notes), list[str]()
+        names = [column.name for column in self.encoding.columns if column.type == "category"]
+        names += [self.encoding.task_column] if self.encoding.task_column else []
+        names += [self.target] if self.classes and isinstance(self.classes[0], str) else []
+        for name in names:
+            with suppress(InputError):
+                numeric += [c.name for c in conversion.named(frame, [name]) if c.dtype.is_numeric()]
+        if not numeric:
+            return frame
+        written = read_table(path, options, as_text=True)[numeric]
+        return frame.with_columns(
+            cells.stripped(c, options) for c in written if c.dtype == pl.String
+        )
+
     def _frame(self, rows: Rows) -> pl.DataFrame:
         if isinstance(rows, str | os.PathLike):
-            return read_table(Path(rows))
+            return self.read(Path(rows))
         if isinstance(rows, np.ndarray):
             if rows.shape[1:] != (len(self.columns),):
                 raise InputError("", f"an array must be [rows, {len(self.columns)}]")
@@ -197,12 +225,12 @@ class TableModel:
         return scores
 
 
-def _positions(cells: pl.Series, names: pl.Series) -> NDArray[np.int64]:
+def _positions(column: pl.Series, names: pl.Series) -> NDArray[np.int64]:
     """The index of each cell in `names`, or −1."""
-    if cells.dtype == pl.Null:
-        return np.zeros(len(cells), np.int64)
+    if column.dtype == pl.Null:
+        return np.zeros(len(column), np.int64)
     indices = pl.int_range(len(names), eager=True)
-    return cells.replace_strict(names, indices, default=-1, return_dtype=pl.Int64).to_numpy()
+    return column.replace_strict(names, indices, default=-1, return_dtype=pl.Int64).to_numpy()
 
 
 def _generated(width: int, classes: list[int] | None) -> dict[str, Any]:

@@ -33,10 +33,11 @@ def predicted(
     """The rows as they were written, then the new columns. What to know is added to `notes`."""
     with blaming(model_file):
         model = load(model_file)
-    asked, written = read_table(rows, options, notes), read_table(rows, options, as_text=True)
+    read = model.read if isinstance(model, TableModel) else read_table
+    asked, written = read(rows, options, notes), read_table(rows, options, as_text=True)
     if isinstance(model, TableModel):
         if examples:
-            known = read_table(examples, options, notes)
+            known = read(examples, options, notes)
             with blaming(examples):
                 model = model.adapt(known)
                 notes += _unseen(model, known, examples)
@@ -45,7 +46,7 @@ def predicted(
             notes += _unseen(model, asked, rows)
             if examples and (others := int((~model.has_examples(asked)).sum())):
                 notes.append(
-                    f"{others:,} rows are of a task with no examples, and were not adapted to."
+                    f"Rows of a task with no examples, which were not adapted to: {others:,}."
                 )
         shares: NDArray[Any] = model.probabilities(asked) if probabilities else np.empty(0)
     else:
@@ -59,7 +60,7 @@ def predicted(
         added += [pl.Series(f"{column}_{c}", p) for c, p in zip(classes, shares.T, strict=True)]
     if taken := [new.name for new in added if new.name in written.columns]:
         raise InputError("--column", f"{rows.name} has a column {taken[0]!r}; choose another name")
-    echoed = map(_as_written, asked, written)
+    echoed = (_as_written(asked.get_column(c.name, default=c), c) for c in written)
     return pl.DataFrame([_inert(cells) for cells in (*echoed, *added)])
 
 

@@ -132,6 +132,8 @@ def test_a_model_of_generated_tasks_takes_arrays():
         ("squared", lambda m, few: m.adapt(few.drop("sold")), "lacks the column 'sold'"),
         ("squared", lambda m, few: m.adapt(few, [1, 2, None, 4, 5]), "row 3 has no target"),
         ("squared", lambda m, few: m.adapt(few, [1, 2]), "2 for 5 rows"),
+        ("squared", lambda m, few: m.adapt(few, 7), "1 for 5 rows"),
+        ("squared", lambda m, few: m.predict(few.with_columns(sky=[1])), "'sky' holds List"),
         ("squared", lambda m, few: m.adapt(few, how="best"), "must be 'mean'"),
         ("squared", lambda m, few: m.predict(few.with_columns(price=pl.lit("dear"))), "'dear'"),
         ("squared", lambda m, few: m.predict(7), "expected a data frame"),
@@ -149,6 +151,11 @@ def test_a_way_of_adapting_that_the_method_lacks_is_refused(train, few):
         ftml.load(train(method="pooled")).adapt(few, how="regularised")
 
 
+def test_a_task_far_outside_those_trained_on_is_not_capped(train, few, rest):
+    few, rest = (rows.with_columns(pl.col("sold") + 20_000) for rows in (few, rest))
+    assert rmse(ftml.load(train()).adapt(few).predict(rest), rest) < 100
+
+
 def test_damaged_files_are_refused(train):
     header, arrays = tensorfile.unpack(train())
     files = [b"", train()[:-9], pickle.dumps(arrays), tensorfile.pack({"seeds_done": 0}, arrays)]
@@ -157,6 +164,18 @@ def test_damaged_files_are_refused(train):
     for name in ("phi", "belief.mean", "belief.covariance"):
         for bad in (arrays[name][..., 1:], arrays[name] * np.nan, arrays[name][0]):
             files.append(tensorfile.pack(header, arrays | {name: bad}))
+    encoding = header["encoding"]
+    price, sky, _ = encoding["columns"]
+    for change in (
+        {"adapt": "best"},
+        {"loss": "hinge"},
+        {"domain": {"type": "ball", "radius": -1}},
+        {"encoding": encoding | {"classes": []}},
+        {"encoding": encoding | {"columns": [price, sky | {"shares": [1]}, price]}},
+        {"encoding": encoding | {"columns": [price | {"bounds": None}, sky, price]}},
+    ):
+        files.append(tensorfile.pack(header | change, arrays))
+    files.append(tensorfile.pack(header, arrays | {"lipschitz": np.zeros((0, 10**5))}))
     for file in files:
         with pytest.raises(InputError, match=r"damaged|not an ftml model"):
             ftml.load(file)

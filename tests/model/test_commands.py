@@ -79,9 +79,7 @@ def test_cells_are_echoed_as_written_and_formulas_stay_text(folder):
 
 def test_rows_of_a_task_with_no_examples_are_pointed_out(rest):
     rest.with_columns(shop=pl.lit("another")).write_csv("other.csv")
-    assert (
-        "11 rows are of a task" in invoke("predict sold.ftml --examples few.csv other.csv").stderr
-    )
+    assert "not adapted to: 11." in invoke("predict sold.ftml --examples few.csv other.csv").stderr
 
 
 @pytest.mark.parametrize(
@@ -139,3 +137,25 @@ def test_a_model_is_saved_from_a_server(server, sales, folder, monkeypatch):
     for name in ("saved.ftml", "again.ftml"):
         predictions = numbers(printed(f"predict {name} rows.csv"))
         np.testing.assert_allclose(predictions, ftml.load(local).predict("rows.csv"))
+
+
+def test_tasks_and_categories_that_are_one_number_stay_apart(folder):
+    kind = ["1.1", "1.10", "other"] * 20
+    level = np.arange(10).repeat(6)
+    columns = {"shop": level, "kind": kind, "y": 10 * level + np.tile([0, 50, 5], 20)}
+    data = {"dataset": "d", "task_column": "shop", "target_column": "y"}
+    spec = {"kind": "regret", "data": data, "loss": "squared", "methods": ["auto"]}
+    (folder / "m").write_bytes(ftml.run(spec, columns).groups[0].outcomes[0].model)
+    (folder / "few.csv").write_text("shop,kind,y\n2.1,1.1,10\n2.10,1.1,80\n")
+    (folder / "rows.csv").write_text("shop,kind\n2.1,1.10\n2.10,1.10\n")
+    predictions = numbers(printed("predict m --examples few.csv rows.csv"))
+    np.testing.assert_allclose(predictions, [60, 130], atol=2)
+    np.testing.assert_allclose(ftml.load("m").adapt("few.csv").predict("rows.csv"), predictions)
+
+
+def test_echoed_cells_line_up_with_their_predictions(folder):
+    rows = ["sky;;price;day", "sun;unknown;1,5;", "fog;;unknown;", "sun;;2,25;", "Total;;3,75;"]
+    (folder / "odd.csv").write_text("\n".join(rows))
+    echoed = printed("predict sold.ftml odd.csv --missing unknown")
+    assert list(echoed[0]) == ["sky", "column_2", "price", "day", "prediction"]
+    assert [row["price"] for row in echoed] == ["1.5", "", "2.25"]

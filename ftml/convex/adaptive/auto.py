@@ -8,6 +8,7 @@ Where the posterior mean often leaves the ball, it is hedged with the play of `c
 plays lie in the domain, and so does their mixture.
 """
 
+import math
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple, TypeVar
 
@@ -39,6 +40,8 @@ REFIT_STEPS = 2
 FINAL_STEPS = 8
 PRESSED_SHARE = 0.1
 FIRST_TASKS = 8
+# A regression's default radius under `scale: auto`, over the root of the number of columns.
+AMPLE = 10
 
 Parts = TypeVar("Parts", bound=tuple[Tensor, ...])
 
@@ -171,13 +174,19 @@ def conclude(problem: Problem, method: Auto, state: State) -> State:
 
 
 def adapt(problem: Problem, method: Auto, state: State, tasks: Tasks, how: Adaptation) -> Tensor:
-    """The posterior's mode, whatever `how` asks: `auto` has no iterates to choose among."""
+    """The posterior's mode, whatever `how` asks: `auto` has no iterates to choose among.
+
+    An ample domain is there to define regret. It must not cap a task far larger than those seen.
+    """
     likelihood, geometry, rows = LIKELIHOODS[type(problem.loss)], problem.geometry, Chunk.of(tasks)
+    ample = geometry.radius >= AMPLE * math.sqrt(geometry.shape[1]) * (1 - 1e-9)
+    free = ample and problem.intercept and likelihood.regression
     count, thetas = max(1, 2**22 // state["belief.covariance"][0].numel()), []
     for seed, *own in zip(*(part.split(count) for part in (tasks.seed, *rows[1:])), strict=True):
         belief, chunk = _select(_part(state, "belief", Belief), seed), Chunk(0, *own)
-        theta = geometry.project(kalman.posterior_mode(likelihood, chunk, *belief[:3]))
-        if belief.share.any():
+        theta = kalman.posterior_mode(likelihood, chunk, *belief[:3])
+        theta = theta if free else geometry.project(theta)
+        if belief.share.any() and not free:
             second = _select(_part(state, "credibility", Credibility), seed)
             play = credibility.fit(likelihood, chunk, second, geometry.radius)
             theta = theta.lerp(play, each(belief.share))
