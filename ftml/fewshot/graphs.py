@@ -23,7 +23,7 @@ class GraphedConvNet(ConvNet):
         given, key = (theta, inputs, labels), (inputs.shape, labels.shape)
         if key not in self._captured:
             slots = [tensor.clone() for tensor in given]
-            graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream(theta.device)  # type: ignore[no-untyped-call]
+            graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream(theta.device)
             side.wait_stream(torch.cuda.current_stream(theta.device))
             with torch.cuda.stream(side):
                 for _ in range(3):
