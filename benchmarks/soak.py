@@ -20,7 +20,8 @@ from tests.backends import Postgres, Redis
 from tests.cluster.rig import HASTY, LONG, Cluster, await_checkpoint, child_of, query
 from tests.servers import Server
 
-SPEC = LONG | {"seeds": 100}
+DATA = {"adversary": {"tasks": 120, "features": 6}, "samples_per_task": 32}
+SPEC = LONG | {"data": DATA, "seeds": 100}
 VICTIMS = ["worker"] * 3 + ["child"] * 3 + ["api", "redis", "postgres"]
 MAX_GROWTH = 1.1
 

@@ -10,10 +10,10 @@ from ftml.service.context import Service
 from ftml.service.settings import Settings
 from tests.servers import FTML, Process, Server, environment, free_port, is_gone, until
 
-# A few seconds of work in many steps, so that a fault can strike between two checkpoints.
+# About two seconds of work in many steps, so that a fault can strike between two checkpoints.
 LONG = {
     "kind": "regret",
-    "data": {"adversary": {"tasks": 120, "features": 6}, "samples_per_task": 32},
+    "data": {"adversary": {"tasks": 360, "features": 6}, "samples_per_task": 32},
     "methods": ["fal", "strawman"],
     "seeds": 1,
 }
