@@ -17,8 +17,8 @@ lint: .venv/.test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.bench
-	$(BIN)/python -m benchmarks $(ONLY)
+bench: .venv/.bench .venv/mlflow/bin/mlflow
+	MLFLOW_PYTHON=$(CURDIR)/.venv/mlflow/bin/python $(BIN)/python -m benchmarks $(ONLY)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
@@ -35,3 +35,8 @@ $(BIN)/pip:
 .venv/.bench: .venv/.test
 	$(INSTALL) --editable '.[test,bench]'
 	@touch $@
+
+# A peer with many dependencies of its own, kept apart from the pinned ones.
+.venv/mlflow/bin/mlflow: | $(BIN)/pip
+	$(PYTHON) -m venv .venv/mlflow
+	.venv/mlflow/bin/pip install --quiet mlflow==3.19.0

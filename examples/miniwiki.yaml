@@ -11,7 +11,7 @@ methods:
   - {type: fal, growth: 1.1}
   - {type: fli_last, growth: 1.1}
   - omniscient
-  - {type: maml, inner_lr: 1, meta_lr: 1}
+  - maml
 evaluate: {shots: null}  # as many as a training task has
 seeds: 8
 sweep: {data.samples_per_task: [4, 8, 16, 32, 64, 128]}

@@ -4,7 +4,7 @@ kind: regret
 data: {dataset: wiki4, task_column: task, target_column: label, scale: none, samples_per_task: 16}
 loss: logistic
 lipschitz: 1
-methods: [single_task, fal, fli_last, {type: maml, inner_lr: 1, meta_lr: 1}]
+methods: [single_task, fal, fli_last, maml]
 evaluate: {test_tasks: 0.2, shots: 16}
 seeds: 16
 sweep: {evaluate.adapt: [mean, last, regularised]}

@@ -14,6 +14,7 @@ from ftml.schemas import Resource, Result, Results, Tally
 MAX_REMARKS = 8
 MAX_PLACES = 7
 BLANK = "–"
+TRANSFER = ("test_risk", "test_risk_bound")
 
 
 class Row(Resource):
@@ -56,7 +57,9 @@ def tabulate(
     main = metrics.choose(available, metric)
     shown = [main]
     if metric is None and baseline is None:
-        beside = (*metrics.HEADLINES, "test_loss_bound", "upper_bound", "lower_bound")
+        beside = (*metrics.HEADLINES, "upper_bound", "lower_bound")
+        if "test_risk_bound" in available:
+            beside = (*(name for name in beside if name != "test_loss"), *TRANSFER)
         shown += [name for name in beside if name in available and name != main]
     paths = list(results.tallies[0].point) if results.tallies else []
     headers = [*paths, "Rank", "Method", *map(metrics.title, shown), "Seeds", "Failed"]
@@ -93,7 +96,8 @@ def tabulate(
         settings=len(paths),
         numeric=numeric,
         rows=rows,
-        notes=_remarks(ended, ((t, note) for t in ended for note in t.notes)),
+        notes=_remarks(ended, ((t, note) for t in ended for note in t.notes))
+        + _similarity(results.items),
         failures=_remarks(results.tallies, ((t, t.error) for t in results.tallies if t.error)),
     )
 
@@ -108,6 +112,22 @@ def ranked(tallies: Sequence[Tally], finals: dict[str, Result]) -> list[tuple[in
     ranks = {m: 1 + sum(other > score for other in scores.values()) for m, score in scores.items()}
     order = sorted(tallies, key=lambda tally: (ranks.get(tally.method, math.inf), tally.failed))
     return [(ranks.get(tally.method), tally) for tally in order]
+
+
+def _similarity(items: Sequence[Result]) -> list[str]:
+    """Whether the tasks are alike at all: the measured D*, and how often each guess grew."""
+
+    def extent(values: list[float]) -> str:
+        return " to ".join(dict.fromkeys(f"{value:.3g}" for value in (min(values), max(values))))
+
+    diameters, doublings = [i.mean for i in items if i.metric == "diameter"], defaultdict(list)
+    for item in items:
+        if item.metric == "doublings":
+            doublings[item.method].append(item.mean)
+    grown = ", ".join(f"{method} {extent(counts)}" for method, counts in doublings.items())
+    measured = [f"The optima have a diameter D* of {extent(diameters)}."] if diameters else []
+    sentences = measured + [f"Times that the guess grew: {grown}."] * bool(grown)
+    return [" ".join(sentences)] if sentences else []
 
 
 def _index(items: Iterable[Result]) -> Found:

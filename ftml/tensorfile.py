@@ -11,6 +11,7 @@ from safetensors import SafetensorError
 from ftml.errors import InputError
 
 FORMAT = 1
+_DAMAGE = SafetensorError, AttributeError, KeyError, RecursionError, TypeError, ValueError
 
 
 def pack(header: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) -> bytes:
@@ -32,7 +33,7 @@ def unpack(content: bytes) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
         length = int.from_bytes(content[:8], "little")
         header = json.loads(json.loads(content[8 : 8 + length])["__metadata__"]["ftml"])
         version = header.pop("format")
-    except (SafetensorError, AttributeError, KeyError, TypeError, ValueError) as error:
+    except _DAMAGE as error:
         raise InputError("", "this is not an ftml model file, or it is damaged") from error
     if version != FORMAT:
         raise InputError("", f"the file has format {version}; this ftml reads format {FORMAT}")

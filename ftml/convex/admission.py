@@ -57,6 +57,7 @@ def admit_regret(spec: RegretSpec, dataset: Path | None) -> Cost:
         ("data", longest * (features + outputs), MAX_TASK_NUMBERS, "numbers in one task"),
         ("data", len(sizes) * outputs * features, MAX_NUMBERS, "numbers in its tasks' optima"),
         ("methods", longest * bool(leaders), MAX_LEADER_ROWS, "rows in one task for `ftrl`"),
+        ("loss", longest * outputs**2 * newton, MAX_TASK_NUMBERS, "rows × classes² in one task"),
         ("loss", unknowns * newton, MAX_NEWTON_UNKNOWNS, "parameters for this loss and domain"),
     ]
     for field, count, limit, what in limits:

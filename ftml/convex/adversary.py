@@ -8,6 +8,7 @@ No play has a loss below 0, while θ* = c − (D*/2) Σv/‖Σv‖ has a total o
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,7 +37,7 @@ class Adversary:
     def of(cls, spec: RegretSpec, seeds: list[int], device: torch.device) -> "Adversary":
         settings, radius, rows = spec.data.adversary, spec.domain.radius, spec.data.samples_per_task
         assert settings and radius and rows and spec.lipschitz
-        centre = _normal(seeds, 0, (1, settings.features), device)
+        centre = next(_noise(seeds, 0, settings.features, 1, device))
         centre *= each((radius - settings.diameter / 2) / 2 / norm(centre))
         ball = Ball((1, settings.features), radius)
         lipschitz = centre.new_full((len(seeds),), spec.lipschitz)
@@ -78,8 +79,8 @@ class Adversary:
         half, ball = self.problem.steepest / 2, self.problem.geometry
         theta, dual, total, pushed = phi, phi, 0 * phi, 0 * phi
         loss, gradients = torch.zeros_like(eta[:, 0]), torch.zeros_like(eta[:, 0])
-        noise = _normal(self.seeds, task + 1, (self.rows, ball.shape[1]), phi.device)
-        for seen, v in enumerate(noise.split(1, 1), 1):
+        noise = _noise(self.seeds, task + 1, ball.shape[1], self.rows, phi.device)
+        for seen, v in enumerate(noise, 1):
             offset = theta - self.centre
             outward, along = _unit(offset), _unit(pushed)
             across = outward - along * each(inner(outward, along))
@@ -123,6 +124,14 @@ def _unit(vectors: Tensor) -> Tensor:
     return vectors / each(norm(vectors).clamp(min=1e-300))
 
 
-def _normal(seeds: list[int], stream: int, shape: tuple[int, int], device: torch.device) -> Tensor:
-    draws = [np.random.default_rng([seed, stream]).standard_normal(shape) for seed in seeds]
-    return torch.from_numpy(np.stack(draws)).to(device)
+def _noise(
+    seeds: list[int], stream: int, features: int, count: int, device: torch.device
+) -> Iterator[Tensor]:
+    """`count` normal vectors [S, 1, d], each seed's from a generator of its own."""
+    generators, block = (
+        [np.random.default_rng([seed, stream]) for seed in seeds],
+        1 + 2**12 // features,
+    )
+    for start in range(0, count, block):
+        draws = [g.standard_normal((min(block, count - start), features)) for g in generators]
+        yield from torch.from_numpy(np.stack(draws)).to(device).split(1, 1)

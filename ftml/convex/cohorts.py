@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 from weakref import WeakKeyDictionary
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ftml.convex import synthetic
-from ftml.convex.geometry import GEOMETRIES, Geometry
+from ftml.convex.geometry import AMPLE, GEOMETRIES, Geometry
 from ftml.convex.losses import LOSSES
 from ftml.convex.problem import Problem
 from ftml.convex.sampling import Indices, Layout, Rows, Sample, ranges, sample
@@ -25,8 +26,6 @@ from ftml.specs.regret import RegretSpec
 
 COHORT_BYTES = {"cpu": 2**27, "cuda": 2**31}
 MAX_SEEDS = 256
-# Up to this score, a row's loss is a few units at most, and float32 keeps seven digits of it.
-SINGLE_SCORE = 4
 
 
 class Pool(NamedTuple):
@@ -83,7 +82,9 @@ def first_cohort(
         if draws and geometry != draws[0].pool.geometry:
             break
         draws.append(draw)
-        numbers = len(draw.identity) * math.prod(geometry.shape) + (0 if shared else x.numel())
+        numbers = len(draw.identity) * math.prod(geometry.shape) + (
+            0 if draw.pool is shared else x.numel()
+        )
         size = numbers * x.element_size() + 8 * len(draw.sample.train.order)
         size += state_bytes(spec.methods, *geometry.shape)
         room -= size
@@ -100,8 +101,22 @@ def _draw_table(spec: RegretSpec, table: TaskTable, pool: Pool | None, seed: int
     if pool is None:
         encoding = Encoding.fit(table, known, "auto")
         pool = _table_pool(spec, table, encoding, encoding.features(table.features, np.float64))
+    if known is not None and table.classes:
+        pool = _without_unseen_classes(spec, table, pool, known)
     identity = np.where(chosen.train.sizes == sizes, chosen.tasks, -1)
     return Draw(seed, pool, chosen, identity, *_bounds(spec, pool, known))
+
+
+def _without_unseen_classes(spec: RegretSpec, table: TaskTable, pool: Pool, known: Indices) -> Pool:
+    """A class that only held-out tasks have gets no output, and its rows teach nothing."""
+    seen = np.bincount(table.targets[known].astype(int), minlength=pool.geometry.shape[0]) > 0
+    if seen.all() or pool.encoding is None:
+        return pool
+    classes = list(compress(table.classes or (), seen))
+    y = torch.from_numpy(np.where(seen, seen.cumsum() - 1, -1))[pool.y]
+    geometry, x = _geometry(spec, len(classes), pool.x.shape[1]), pool.x * (y >= 0)[:, None]
+    encoding = pool.encoding.model_copy(update={"classes": classes})
+    return Pool(x, y, geometry, encoding, _extent(geometry, x, y))
 
 
 def _encoded(table: TaskTable, scale: Literal["auto", "none"]) -> tuple[Encoding, NDArray[Any]]:
@@ -149,16 +164,20 @@ def _draw_synthetic(spec: RegretSpec, seed: int) -> Draw:
 
 def _geometry(spec: RegretSpec, outputs: int, features: int) -> Geometry:
     """A scaled column has variance about 1/d, so a weight of √d moves a score by one deviation."""
-    ample = 10 * math.sqrt(features)
+    ample = AMPLE * math.sqrt(features)
     if spec.classifies and spec.domain.type == "ball":
         ample = 5 * math.sqrt(features * outputs)
     return GEOMETRIES[spec.domain.type]((outputs, features), spec.domain.radius or ample)
 
 
 def _dtype(spec: RegretSpec, score: float) -> torch.dtype:
+    """float32 where a row's loss is a few units at most, and regret is not a tiny part of it."""
+    radius, synthetic = spec.domain.radius or 1, spec.data.synthetic
     gentle = spec.loss in ("logistic", "ova_logistic") and spec.domain.type == "ball"
-    modest = score <= SINGLE_SCORE and 1e-3 < min(score, spec.domain.radius or 1) < 1e3
-    return torch.float32 if gentle and modest and spec.precision == "auto" else torch.float64
+    modest = 0.25 <= score <= 4 and 1e-3 < radius < 1e3
+    apart = synthetic is None or synthetic.diameter >= 0.1
+    single = gentle and modest and apart and spec.precision == "auto"
+    return torch.float32 if single else torch.float64
 
 
 def _extent(geometry: Geometry, x: Tensor, y: Tensor) -> Tensor:

@@ -97,7 +97,7 @@ def _run_cohort(spec: RegretSpec, cohort: Cohort, accounts: list[Account]) -> It
             account.note(note)
         account.add_metrics({"diameter": spread.diameter} | score.metrics)
         if spec.evaluate and isinstance(method, Fmrl | Baseline):
-            guarantees.theorem_3(spec, cohort, account)
+            guarantees.theorem_3(spec, cohort, method, account)
         guarantees.theorem_1(problem, method, account, whole.sizes, spread.radius)
         account.close(model_files(spec, cohort, method, state))
     yield 1

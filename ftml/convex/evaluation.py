@@ -39,7 +39,7 @@ class Scores:
         """Fill `metrics`, pausing between pieces of work."""
         theta = yield from self._adapt(method, state, account)
         loss, query = self.cohort.problem.loss, self.cohort.query
-        totals = theta.new_zeros(2, len(theta), dtype=torch.float64)
+        totals = theta.new_zeros(3, len(theta), dtype=torch.float64)
         for lanes, tasks in query.buckets(torch.arange(len(theta), device=theta.device), BUDGET):
             z = theta[lanes] @ tasks.x.mT
             if self.spec.classifies:
@@ -48,11 +48,15 @@ class Scores:
                 merit = (top * tasks.y).sum(1) / top.sum(1)
             else:
                 merit = (z - tasks.y).square()[:, 0]
-            per_row = torch.stack([loss.value(z, tasks.y), merit]) * tasks.mask
+            # A class that training never saw counts as wrong, but has no loss.
+            known = tasks.y.sum(1) if self.spec.classifies else tasks.mask
+            per_row = torch.stack([loss.value(z, tasks.y) * known, known, merit]) * tasks.mask
             totals[:, lanes] = per_row.sum(2, dtype=torch.float64)
             yield
-        mean_loss, merit = totals.view(2, *query.sizes.shape).sum(2) / query.sizes.sum(1)
-        self.metrics["test_loss"] = mean_loss
+        losses, scored, merits = totals.view(3, *query.sizes.shape)
+        merit = merits.sum(1) / query.sizes.sum(1)
+        self.metrics["test_loss"] = losses.sum(1) / scored.sum(1)
+        self.metrics["test_risk"] = (losses / scored).nanmean(1)
         if self.spec.classifies:
             self.metrics["test_accuracy"] = merit
         elif self.spec.loss != "linear":

@@ -13,6 +13,8 @@ import torch
 from torch import Tensor
 
 POINT = (-2, -1)
+# A regression's default radius under `scale: auto`, over the root of the number of columns.
+AMPLE = 10
 
 
 def norm(points: Tensor) -> Tensor:

@@ -90,18 +90,18 @@ def quadratic_growth(problem: Problem, span: Span) -> Tensor:
         objective, theta = objective_of(problem, tasks), span.optimum.flatten(0, 1)[lanes, None]
         gradient = objective.combine(problem.loss.slope(objective.scores(theta), objective.y))
         alpha = (-inner(gradient, theta)[:, 0] / radius**2).clamp(min=0)
-        curvature = problem.loss.least_curvature(radius * float(norm(span.stream.x[:, None]).max()))
-        if curvature and tasks.x.shape[1] >= tasks.x.shape[2]:
-            alpha += curvature * torch.linalg.svdvals(tasks.x.nan_to_num())[:, -1].square()
+        curvature = problem.loss.least_curvature(radius * norm(tasks.x[:, :, None]).amax(1))
+        if curvature.any() and tasks.x.shape[1] >= tasks.x.shape[2]:
+            alpha += curvature * torch.linalg.svdvals(tasks.x)[:, -1].square()
         growth[lanes] = alpha
     return growth.view_as(span.sizes)
 
 
-def theorem_3(spec: RegretSpec, cohort: Cohort, account: Account) -> None:
+def theorem_3(spec: RegretSpec, cohort: Cohort, method: RegretMethod, account: Account) -> None:
     """Enter the bound E risk(θ̄) − E risk(θ*) ≤ R̄/m + (range of the loss) √((8/T) ln(1/δ)).
 
     Its proof bounds E risk(θ̄) itself by the mean loss played plus the same last term, and that
-    form can stand beside the measured test loss.
+    form can stand beside the measured `test_risk`.
     """
     evaluate, tasks = spec.evaluate, account.tasks
     assert evaluate
@@ -109,10 +109,11 @@ def theorem_3(spec: RegretSpec, cohort: Cohort, account: Account) -> None:
     slack = loss_range * math.sqrt(8 / tasks * math.log(1 / evaluate.delta))
     bound = account.totals["loss_per_row"] / tasks + slack
     excess = account.totals["regret_per_row"] / tasks + slack
-    account.add_metrics({"test_loss_bound": bound, "excess_risk_bound": excess})
+    account.add_metrics({"test_risk_bound": bound, "excess_risk_bound": excess})
     broken = {
         "it needs `state: drawn`": evaluate.state != "drawn",
         "it needs `adapt: mean`": evaluate.adapt != "mean",
+        "this method's start has seen later tasks": method.type == "omniscient",
         "tasks are not in random order": not spec.data.shuffle,
         "the rows of a synthetic task are not independent": spec.data.synthetic is not None,
     }

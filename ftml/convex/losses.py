@@ -36,9 +36,9 @@ class Loss(ABC):
         """The Hessian in z, [..., n, K, K]."""
         return torch.diag_embed(torch.zeros_like(z).mT)
 
-    def least_curvature(self, score: float) -> float:
+    def least_curvature(self, score: Tensor) -> Tensor:
         """No eigenvalue of that Hessian is lower where |z| ≤ score."""
-        return 0
+        return torch.zeros_like(score)
 
     def smoothed(self, mu: Tensor, slopes: Tensor) -> "Loss":
         """A twice differentiable loss within about `mu` of this one, given the slopes expected."""
@@ -78,8 +78,8 @@ class OneVersusAllLogistic(Loss):
     def curvature(self, z: Tensor, y: Tensor) -> Tensor:
         return torch.diag_embed((z.sigmoid() * (-z).sigmoid()).mT)
 
-    def least_curvature(self, score: float) -> float:
-        return math.exp(-score) / (1 + math.exp(-score)) ** 2
+    def least_curvature(self, score: Tensor) -> Tensor:
+        return score.sigmoid() * (-score).sigmoid()
 
     def bounds(self, score: float, target: float, outputs: int) -> tuple[float, float]:
         return math.sqrt(outputs), outputs * (math.log(2) + score)
@@ -97,8 +97,8 @@ class Squared(Loss):
     def curvature(self, z: Tensor, y: Tensor) -> Tensor:
         return torch.diag_embed(torch.ones_like(z).mT)
 
-    def least_curvature(self, score: float) -> float:
-        return 1
+    def least_curvature(self, score: Tensor) -> Tensor:
+        return torch.ones_like(score)
 
     def bounds(self, score: float, target: float, outputs: int) -> tuple[float, float]:
         return score + target, (score + target) * (score + target) / 2

@@ -83,6 +83,8 @@ def hold_out(layout: Layout, spec: RegretSpec, tasks: Indices) -> tuple[Indices,
                 "evaluate.shots", f"a held-out task has only {fewest} rows to adapt on"
             )
         return tasks[train], tasks[held]
+    if evaluate.split == "dev":
+        raise InputError("evaluate.split", "this data set has no splits of its own")
     if len(tasks) < 2:
         raise InputError("evaluate", "the data has one task, so none can be held out")
     eligible = np.flatnonzero(sizes > spec.shots)

@@ -90,7 +90,7 @@ def _experts(x: Tensor, share: float, random: torch.Generator) -> tuple[Tensor, 
     x.uniform_(generator=random)
     best = torch.randint(max(1, round(share * experts)), (tasks, 1, 1, 1), generator=random)
     best, cheapest = (
-        index.expand(*x.shape[:3], 1) for index in (best, x.sum((1, 2), True).argmin(3, True))
+        index.expand(*x.shape[:3], 1) for index in (best, x.sum(2, True).argmin(3, True))
     )
     y, displaced = x.gather(3, cheapest), x.gather(3, best)
     return x.scatter_(3, cheapest, displaced).scatter_(3, best, y), y[..., 0]

@@ -45,7 +45,7 @@ class Stream:
     x: Tensor
     """[rows, d]"""
     y: Tensor
-    """[rows]: class codes, or values."""
+    """[rows]: values, or class codes, with −1 for a held-out row whose class training never saw."""
     outputs: int
     order: Tensor
     """Rows of the table in the order of play, task after task and seed after seed."""
@@ -65,7 +65,7 @@ class Stream:
         x = self.x.index_select(0, rows).view(len(lanes), longest, self.x.shape[1])
         y = self.y.index_select(0, rows).view(len(lanes), 1, longest)
         if not y.is_floating_point():
-            y = x.new_zeros(len(lanes), self.outputs, longest).scatter_(1, y, 1)
+            y = (y == torch.arange(self.outputs, device=y.device)[:, None]).to(x.dtype)
         if not real.all():
             x[~real] = 0
         return Tasks(x, y, real.to(x.dtype), lanes // self.sizes.shape[1])

@@ -152,8 +152,7 @@ class BaseSpec(Section):
     def at(self, point: Point) -> Self:
         """The spec at one point of its sweep."""
         document = self.model_dump(mode="json", exclude={"sweep", "seeds"})
-        for path, value in point.items():
-            assign(document, path, value)
+        assign(document, point)
         try:
             return self.parse(document).model_copy(update={"seeds": self.seeds})
         except InputError as error:

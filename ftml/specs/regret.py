@@ -65,7 +65,9 @@ class RegretData(DataSource):
             sum(source is not None for source in (self.dataset, self.synthetic, self.adversary))
             != 1
         ):
-            raise ValueError("needs exactly one of `dataset`, `synthetic` and `adversary`")
+            raise ValueError(
+                "needs exactly one of `dataset`, `synthetic` and `adversary`; `{}` gives defaults"
+            )
         for key in ("hash", "task_column", "target_column", "drop_columns"):
             if self.dataset is None and getattr(self, key):
                 raise InputError(key, "applies only to an uploaded `dataset`")
@@ -147,12 +149,15 @@ class RegretSpec(BaseSpec):
         value, domain = dict(value), value.get("domain", {})
         if not isinstance(domain, dict):
             return value
-        if data.get("synthetic") is not None and value.get("loss") is None:
+        # A default waits for the sweep where that changes what it depends on.
+        swept = value["sweep"].keys() if isinstance(value.get("sweep"), dict) else set()
+        unset = value.get("loss") is None and not swept & {"domain", "domain.type"}
+        if data.get("synthetic") is not None and unset:
             value["loss"] = "linear" if domain.get("type") == "simplex" else "logistic"
         if data.get("adversary") is not None and value.get("lipschitz") is None:
             value["lipschitz"] = 1.0
         scaled = data.get("dataset") is not None and data.get("scale") != "none"
-        if not scaled and domain.get("radius") is None:
+        if not scaled and domain.get("radius") is None and "data.scale" not in swept:
             value["domain"] = domain | {"radius": 1.0}
         return value
 
@@ -172,7 +177,7 @@ class RegretSpec(BaseSpec):
         yield data.dataset and loss == "linear", "loss", "`linear` needs synthetic tasks"
         yield simplex and self.classifies, "domain", f"a simplex cannot hold `{loss}`'s classes"
         yield simplex and self.scaled, "data.scale", "must be `none`: a simplex mixes raw columns"
-        yield simplex and domain.radius != 1, "domain.radius", "a simplex has none"
+        yield simplex and domain.radius not in (1, None), "domain.radius", "a simplex has none"
         yield (
             self.quadratic_growth
             and not (ball and loss in ("logistic", "ova_logistic", "squared")),
@@ -188,10 +193,13 @@ class RegretSpec(BaseSpec):
             yield not ball, "domain.type", "the adversary plays on a ball"
             yield evaluate, "evaluate", "the adversary's tasks have no rows to hold out"
             yield others, "methods", f"the adversary plays the paper's methods, not {others}"
-        yield from adaptive.conflicts(self.methods, loss, domain.type, evaluate and evaluate.adapt)
+        adapt = evaluate.adapt if evaluate else None
+        yield from adaptive.conflicts(self.methods, loss, domain.type, adapt)
         if evaluate:
             unknown = evaluate.shots is None and data.samples_per_task is None
             yield unknown, "evaluate.shots", "can be null only where `data.samples_per_task` is set"
+            cause = "synthetic tasks have no splits of their own"
+            yield data.synthetic and evaluate.split == "dev", "evaluate.split", cause
             few = data.synthetic and data.synthetic.tasks < 2
             yield few, "data.synthetic.tasks", "must be at least 2 to hold one out"
             cause = f"`drawn` applies to the paper's methods, not to {others}"

@@ -10,16 +10,22 @@ Point = dict[str, Any]
 FIXED = {"name", "kind", "seeds", "sweep", "device", "methods", "data", "data.dataset", "data.hash"}
 
 
-def assign(document: dict[str, Any], path: str, value: Any) -> None:
-    """Set `path` in a spec that has every default filled in."""
-    *parents, key = path.split(".")
-    if path in FIXED or (parents[:1] == ["methods"] and key in ("label", "type")):
-        raise InputError(f"sweep.{path}", "this setting cannot be swept")
-    owners = [node for node in _find(document, parents) if isinstance(node, dict) and key in node]
-    if not owners:
-        raise InputError(f"sweep.{path}", "this path does not exist in the spec")
-    for owner in owners:
-        owner[key] = copy.deepcopy(value)
+def assign(document: dict[str, Any], point: Point) -> None:
+    """Set the point's paths in a spec that has every default filled in."""
+    setters: dict[tuple[int, str], str] = {}
+    for path, value in point.items():
+        *parents, key = path.split(".")
+        if path in FIXED or (parents[:1] == ["methods"] and key in ("label", "type")):
+            raise InputError(f"sweep.{path}", "this setting cannot be swept")
+        owners = [n for n in _find(document, parents) if isinstance(n, dict) and key in n]
+        if not owners:
+            raise InputError(f"sweep.{path}", "this path does not exist in the spec")
+        rivals = [other for other in point if other.startswith(f"{path}.")]
+        for owner in owners:
+            rivals += {setters.setdefault((id(owner), key), path)} - {path}
+            owner[key] = copy.deepcopy(value)
+        if rivals:
+            raise InputError(f"sweep.{path}", f"sets what `{rivals[0]}` sets too")
 
 
 def _find(document: dict[str, Any], steps: list[str]) -> list[Any]:

@@ -112,7 +112,7 @@ def test_theorem_3_holds_and_says_when_it_says_nothing():
     spec = table_spec("absolute", "ball", 1, ["fal"], data={"samples_per_task": 4}, seeds=2)
     runs = ftml.run(spec | {"evaluate": {"shots": 4, "state": "drawn"}}, tasks).runs("fal")
     assert runs.outcomes[0].notes == []
-    assert (final(runs, "test_loss") < final(runs, "test_loss_bound")).all()
+    assert (final(runs, "test_risk") < final(runs, "test_risk_bound")).all()
     slack = 1.6 * np.sqrt(8 / 480 * np.log(20))
     expected = final(runs, "task_averaged_regret") / 4 + slack
     assert final(runs, "excess_risk_bound") == pytest.approx(expected, rel=0.02)
@@ -129,3 +129,29 @@ def test_with_no_shots_the_centre_scores_at_chance():
     report = ftml.run(synthetic_spec(["single_task", "fal"], evaluate={"shots": 0}))
     assert final(report.runs("single_task"), "test_accuracy") == pytest.approx(1 / 3)
     assert final(report.runs("fal"), "test_accuracy") > 0.8
+
+
+def test_the_risk_beside_the_bound_weighs_tasks_and_the_loss_weighs_rows():
+    tasks = [(np.zeros((rows, 1)), np.full(rows, y)) for rows, y in [(3, 0.0), (2, 1.0), (10, 5.0)]]
+    spec = held_out(["fal"], shots=1, test_tasks=0.6) | {"loss": "absolute"}
+    runs = ftml.run(spec, table(tasks)).runs("fal")
+    assert final(runs, "test_risk") == pytest.approx((1 + 5) / 2)
+    assert final(runs, "test_loss") == pytest.approx((1 + 9 * 5) / 10)
+
+
+@pytest.mark.parametrize("scale", ["auto", "none"])
+def test_a_class_that_only_held_out_tasks_have_changes_no_training_and_counts_as_wrong(scale):
+    tasks = [random_task(np.random.default_rng(t), "logistic", 12, 4) for t in range(5)]
+    x, y = tasks[4]
+    novel = [*tasks[:4], (np.concatenate([x, x[:7]]), np.concatenate([y, np.full(7, -3)]))]
+    data = {"shuffle": False, "scale": scale}
+    spec = table_spec("logistic", "ball", None, ["fal", "auto"], evaluate={}, data=data)
+    for one, other in zip(*(ftml.run(spec, table(t)).groups for t in (tasks, novel)), strict=True):
+        assert curve(other, "regret") == pytest.approx(curve(one, "regret"), rel=1e-6)
+        assert final(other, "test_loss") == pytest.approx(final(one, "test_loss"), rel=1e-6)
+        assert final(other, "test_accuracy") == pytest.approx(final(one, "test_accuracy") / 2)
+
+
+def test_holding_out_keeps_the_best_experts_few():
+    spec = synthetic_spec(["fal"], 16, 40, 50, 0.02, domain={"type": "simplex"}, evaluate={})
+    assert final(ftml.run(spec).runs("fal"), "diameter") == pytest.approx(0, abs=1e-6)

@@ -164,3 +164,8 @@ def test_target_error_is_the_distance_from_the_last_iterate_to_the_optimum():
     spec = table_spec("squared", "ball", 1, ["fli_last"], lipschitz=1)
     runs = ftml.run(spec, table([(x, y)])).runs("fli_last")
     assert final(runs, "target_error") == pytest.approx(0.5 - 0.1 * 0.5)
+
+
+def test_the_table_says_how_alike_the_tasks_are():
+    printed = repr(ftml.run(synthetic_spec(["fal", "single_task"], diameter=0.4, seeds=2)))
+    assert "of 0.4. Times that the guess grew: fal " in printed

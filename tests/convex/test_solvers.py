@@ -7,7 +7,15 @@ import torch
 
 import ftml
 from tests.convex import oracles
-from tests.convex.problems import SETTINGS, curve, outputs_of, random_task, solved
+from tests.convex.problems import (
+    SETTINGS,
+    curve,
+    outputs_of,
+    random_task,
+    solved,
+    table,
+    table_spec,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
 
@@ -86,3 +94,10 @@ def test_nearly_collinear_real_columns_are_certified(real_data, file, task, targ
     spec = {"kind": "regret", "data": data, "loss": loss, "domain": {"type": domain}}
     runs = ftml.run(spec | {"methods": ["fal"]}, frame).runs("fal")
     assert (curve(runs, "regret") <= curve(runs, "regret_bound")).all()
+
+
+def test_a_problem_too_large_for_newton_steps_is_still_certified():
+    random = np.random.default_rng(0)
+    task = random.normal(size=(200, 100)), np.arange(200) % 50
+    spec = table_spec("logistic", "ball", None, ["fal"], data={"scale": "auto"})
+    assert curve(ftml.run(spec, table([task])).runs("fal"), "regret") > 0

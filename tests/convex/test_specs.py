@@ -27,6 +27,9 @@ TABLE = {"dataset": "t", "task_column": "task", "target_column": "y"}
         ({"sweep": {"seeds": [1]}}, "sweep.seeds", "cannot be swept"),
         ({"sweep": {"lipschitz": [1, 1.0]}}, "sweep.lipschitz", "repeated"),
         ({"sweep": {"lipschitz": [1, -1]}}, "sweep.lipschitz", "greater than"),
+        ({"sweep": {"methods.guess": [1], "methods.0.guess": [2]}}, "sweep.methods.0.guess", "too"),
+        ({"sweep": {"domain.radius": [2], "domain": [{}]}}, "sweep.domain", "`domain.radius`"),
+        ({"evaluate": {"split": "dev"}}, "evaluate.split", "no splits"),
         ({"data": {}}, "data", "exactly one of"),
         ({"data": {"synthetic": {}, "task_column": "t"}}, "data.task_column", "uploaded"),
         ({"data": {"synthetic": {"diameter": 3}}}, "data.synthetic.diameter", "at most 2"),
@@ -69,3 +72,11 @@ def test_a_spec_with_its_defaults_filled_in_reads_back_the_same():
     stored = spec.model_dump(mode="json")
     assert (stored["loss"], stored["domain"]["radius"], stored["seeds"]) == ("logistic", 1, [0, 1])
     assert parse_spec(stored) == spec
+
+
+def test_a_default_follows_the_swept_setting_that_it_depends_on():
+    spec = table_spec("squared", "ball", None, ["fal"], sweep={"data.scale": ["none", "auto"]})
+    stored = parse_spec(spec).model_dump(mode="json")
+    assert [at.domain.radius for _, at in parse_spec(stored).points()] == [1, None]
+    spec = synthetic_spec(["fal"], sweep={"domain.type": ["ball", "simplex"]})
+    assert [at.loss for _, at in parse_spec(spec).points()] == ["logistic", "linear"]

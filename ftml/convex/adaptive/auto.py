@@ -29,7 +29,7 @@ from ftml.convex.adaptive.prior import (
     weigh,
 )
 from ftml.convex.adaptive.tiles import Chunk, Tile, tiles
-from ftml.convex.geometry import Ball, each
+from ftml.convex.geometry import AMPLE, Ball, each
 from ftml.convex.problem import Curves, Problem, State
 from ftml.convex.tasks import Span, Tasks
 from ftml.specs.adaptive import Auto
@@ -40,8 +40,6 @@ REFIT_STEPS = 2
 FINAL_STEPS = 8
 PRESSED_SHARE = 0.1
 FIRST_TASKS = 8
-# A regression's default radius under `scale: auto`, over the root of the number of columns.
-AMPLE = 10
 
 Parts = TypeVar("Parts", bound=tuple[Tensor, ...])
 

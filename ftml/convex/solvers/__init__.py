@@ -18,6 +18,9 @@ from ftml.convex.solvers.objective import Objective
 
 __all__ = ["Objective", "minimise"]
 
+# Setting up the dual costs the square of the rows, and a Newton step only their number.
+MAX_DUAL_ROWS = 2048
+
 
 def minimise(objective: Objective) -> Tensor:
     """The minimisers [N, P, K, d], of least norm where there are many."""
@@ -28,11 +31,15 @@ def minimise(objective: Objective) -> Tensor:
 
     on_ball, newton = isinstance(objective.geometry, Ball), partial(_in_parts, barrier_method)
     first_order = spectral_descent if loss.smooth else dual_ascent
+    # The more unknowns, the more first-order steps one Newton step is worth.
+    patience = 5 * math.prod(objective.geometry.shape)
     solvers: list[Callable[[Objective], Tensor]]
     if hindsight and on_ball and isinstance(loss, Squared):
         solvers = [partial(spectral_descent, limit=30), ball_least_squares]
-    elif on_ball or not hindsight:
-        solvers = [partial(first_order, limit=300 if hindsight else 1000), newton]
+    elif not hindsight:
+        solvers = [partial(first_order, limit=max(1000, patience)), newton]
+    elif on_ball and (loss.smooth or objective.x.shape[1] <= MAX_DUAL_ROWS):
+        solvers = [partial(first_order, limit=max(300, patience)), newton]
     elif isinstance(objective.geometry, Box) and loss.smooth:
         solvers = [partial(_in_parts, partial(box_descent, limit=200)), newton]
     else:

@@ -63,7 +63,7 @@ def dual_ascent(objective: Objective, limit: int) -> Tensor:
     """Accelerated projected ascent on the slopes of a kinked loss: for leaders, and for optima on
     a ball's surface.
 
-    The slopes α lie in a box, θ(α) is the linearised minimiser, and the dual's gradient is z − kink.
+    The slopes α lie in a box, θ(α) is the linearised minimiser, and the gradient is z − kink.
     """
     # Gershgorin's bound on the Gram matrix of each problem's own rows, row by row.
     bounds = [objective.weights @ (objective.x @ x.mT).abs_() for x in objective.x.split(64, 1)]

@@ -50,8 +50,12 @@ class Objective:
     def hessian(self, curvature: Tensor) -> Tensor:
         """Σ_i w_i curvature_i ⊗ x_i x_iᵀ as [N, Kd, Kd], for one problem to a lane."""
         lanes, (outputs, features) = len(self.x), self.geometry.shape
-        weighted = (curvature * each(self.weights))[:, 0].flatten(2)[..., None] * self.x[:, :, None]
-        blocks = (weighted.flatten(2).mT @ self.x).view(lanes, outputs, outputs, features, features)
+        blocks = self.x.new_zeros(lanes, outputs**2 * features, features)
+        rows = 1 + 2**22 // (outputs**2 * features)
+        curvature = (curvature * each(self.weights))[:, 0].flatten(2)
+        for part, x in zip(curvature.split(rows, 1), self.x.split(rows, 1), strict=True):
+            blocks.baddbmm_((part[..., None] * x[:, :, None]).flatten(2).mT, x)
+        blocks = blocks.view(lanes, outputs, outputs, features, features)
         return blocks.transpose(2, 3).reshape(lanes, outputs * features, -1)
 
     def linearised(self, gradient: Tensor) -> Tensor:
