@@ -36,26 +36,29 @@ def to_results(server: Server, spec: dict[str, object], repeats: int) -> float:
     return timed(lambda: server.get(f"/v1/experiments/{server.run(spec)}/results"), repeats)[0]
 
 
+def processor_seconds(server: Server) -> float:
+    family = [psutil.Process(server.pid), *server.descendants()]
+    return sum(sum(process.cpu_times()[:2]) for process in family)
+
+
 def throughput(folder: Path, backend: str, **urls: str) -> Measurement:
-    seconds = {}
+    """The note tells waiting from work that costs more when the cores share a cache."""
+    seconds, spent = {}, {}
     for workers in (1, 2):
         with start_server(folder, workers, **urls) as server:
             server.run(HEAVY | {"seeds": 8})
+            before = processor_seconds(server)
             seconds[workers] = to_results(server, HEAVY, 3)
-    return Measurement(
-        f"1,920 runs on two workers, {backend}", seconds[2], seconds[1], "one worker"
-    )
+            spent[workers] = (processor_seconds(server) - before) / 3
+    note = f"{spent[2]:.1f} s of processor time, against {spent[1]:.1f} s"
+    case = f"1,920 runs on two workers, {backend}"
+    return Measurement(case, seconds[2], seconds[1], "one worker", note=note)
 
 
 def idling(server: Server, backend: str, seconds: float = 10) -> Measurement:
-    family = [psutil.Process(server.pid), *server.descendants()]
-
-    def spent() -> float:
-        return sum(sum(process.cpu_times()[:2]) for process in family)
-
-    before = spent()
+    before = processor_seconds(server)
     time.sleep(seconds)
-    share = 100 * (spent() - before) / seconds
+    share = 100 * (processor_seconds(server) - before) / seconds
     return Measurement(f"Idle API and two workers, {backend}", share, unit="% of a core")
 
 
