@@ -2,9 +2,9 @@
 
 import dataclasses
 import hashlib
-import itertools
 import json
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from PIL import Image
 
 from ftml.data.images_decoding import decode, squared
 from ftml.data.images_index import METADATA_KEY, PICTURE_SUFFIXES, PictureIndex
-from ftml.data.images_layout import OMNIGLOT_PATH, arrange, is_split_list
+from ftml.data.images_layout import OMNIGLOT_PATH, Arrangement, Label, arrange, is_split_list
 from ftml.errors import InputError
 
 MIN_SIZE, USUAL_SIZE, MAX_SIZE, OMNIGLOT_SIZE = 8, 84, 224, 28
@@ -42,25 +42,19 @@ def store_pictures(
         raise InputError("image_size", f"must be from {MIN_SIZE} to {MAX_SIZE}")
     pictures, lists, files = _read(members, size)
     arrangement = arrange(sorted({picture.path for picture in pictures}), lists)
-    labels = arrangement.labels
-    # Omniglot's small archives repeat files of the large one. Twice in a class, a picture could
-    # be both support and query.
-    distinct = {
-        (labels[p.path], p.path.rpartition("/")[2], p.digest): p.pixels
-        for p in pictures
-        if p.path in labels
-    }
+    classes = _classes(pictures, arrangement)
     del pictures
-    keys = sorted(distinct)
-    counts = {label: len(list(group)) for label, group in itertools.groupby(k[0] for k in keys)}
+    counts = {label: len(members) for label, members in classes.items()}
     if len(counts) < 2:
         raise InputError(
             "files",
             "the pictures must lie in one folder per class, with at least two classes, or come "
             "with train.csv, val.csv and test.csv",
         )
-    size = size or max(MIN_SIZE, *(max(pixels.size) for pixels in distinct.values()))
-    tensor = _stack([distinct.pop(key) for key in keys], size)
+    _refuse_copied_classes(classes)
+    kept = [picture.pixels for label in counts for picture in classes.pop(label)]
+    size = size or max(MIN_SIZE, *(max(pixels.size) for pixels in kept))
+    tensor = _stack(kept, size)
     index = PictureIndex(
         layout=arrangement.layout,
         size=size,
@@ -73,7 +67,7 @@ def store_pictures(
     if len(header) > MAX_INDEX_BYTES:
         raise InputError("files", f"the list of classes is over {MAX_INDEX_BYTES:,} bytes long")
     safetensors.numpy.save_file({"pictures": tensor}, destination, {METADATA_KEY: header})
-    return dataclasses.replace(index, ignored=files - len(lists) - len(keys))
+    return dataclasses.replace(index, ignored=files - len(lists) - len(tensor))
 
 
 def _read(
@@ -103,6 +97,31 @@ def _read(
         advice = "; pickles are never loaded, so upload the picture files" if pickles else ""
         raise InputError("files", f"the upload holds no pictures{advice}")
     return pictures, lists, files
+
+
+def _classes(pictures: list[_Picture], arrangement: Arrangement) -> dict[Label, list[_Picture]]:
+    """Without copies: twice in a class, a picture could be both support and query.
+
+    Omniglot keeps its published 20 drawings of each character, though two in Braille are the same.
+    """
+    labels = arrangement.labels
+    named = [(labels[p.path], p.path.rpartition("/")[2], p) for p in pictures if p.path in labels]
+    classes: dict[Label, dict[str | bytes, _Picture]] = {}
+    for label, name, picture in sorted(named, key=lambda row: (row[0], row[1], row[2].digest)):
+        identity = name if arrangement.layout == "omniglot" else picture.digest
+        classes.setdefault(label, {}).setdefault(identity, picture)
+    return {label: list(members.values()) for label, members in classes.items()}
+
+
+def _refuse_copied_classes(classes: Mapping[Label, list[_Picture]]) -> None:
+    """A copied folder could be tested on after training on it. A few shared pictures are usual."""
+    owners: dict[bytes, Label] = {}
+    for label, members in classes.items():
+        shared = Counter(owners.setdefault(picture.digest, label) for picture in members)
+        for other, count in shared.items():
+            if other != label and count > max(1, min(len(members), len(classes[other])) / 2):
+                cause = f"the classes {other.name!r} and {label.name!r} share {count} pictures"
+                raise InputError("files", f"{cause}; if one is a copy, remove it")
 
 
 def _stack(pictures: list[Image.Image], size: int) -> NDArray[np.uint8]:

@@ -13,7 +13,9 @@ from typing import Literal
 
 from ftml.errors import InputError
 
-PICTURE_SUFFIXES = frozenset({".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
+PICTURE_SUFFIXES = frozenset(
+    {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+)
 METADATA_KEY = "ftml-pictures"
 
 Layout = Literal["omniglot", "mini-imagenet", "folders"]

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -24,6 +24,8 @@ SPLIT_NAMES: dict[str, Split] = {
 OMNIGLOT_PATH = re.compile(r"(?:^|/)([^/]+/character\d\d)/\d{4}_\d\d\.png$")
 OMNIGLOT_SPLITS: dict[Split, int] = {"test": 423, "validation": 100}
 OMNIGLOT_CHARACTERS = 1_623
+
+Folder = tuple[str, ...]
 
 
 class Label(NamedTuple):
@@ -77,7 +79,7 @@ def _omniglot(paths: Sequence[str]) -> dict[str, Label]:
 
 def _listed(paths: Sequence[str], lists: Mapping[str, bytes]) -> dict[str, Label]:
     """Labels from `filename,label` lists. Empty where there are none, or folders name splits."""
-    if any(_split_folder(path.split("/")[:-2]) is not None for path in paths):
+    if any(folder in SPLIT_NAMES for path in paths for folder in path.lower().split("/")[:-2]):
         return {}
     by_file_name = defaultdict(list)
     for path in paths:
@@ -99,7 +101,9 @@ def _listed(paths: Sequence[str], lists: Mapping[str, bytes]) -> dict[str, Label
 
 def _rows(source: str, content: bytes) -> list[tuple[int, str, str]]:
     try:
-        reader = csv.reader(io.StringIO(content.decode("utf-8-sig"), newline=""))
+        text = content.decode("utf-8-sig")
+        separator = max(",;\t", key=text.lstrip().partition("\n")[0].count)
+        reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator)
         table = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
     except (UnicodeDecodeError, csv.Error) as error:
         raise InputError("files", f"{source!r} is not a UTF-8 CSV file: {error}") from error
@@ -116,9 +120,14 @@ def _rows(source: str, content: bytes) -> list[tuple[int, str, str]]:
     return rows
 
 
-def _split_folder(folders: Sequence[str]) -> int | None:
-    """The position of the last folder that is named for a split."""
-    return max((i for i, name in enumerate(folders) if name.lower() in SPLIT_NAMES), default=None)
+def _split_names(siblings: Iterable[str]) -> dict[str, Split]:
+    """Folders such as `training_set` and `test_set` name splits too, where they lie together."""
+    found = {}
+    for name in map(str.lower, siblings):
+        splits = {SPLIT_NAMES[word] for word in re.findall("[a-z]+", name) if word in SPLIT_NAMES}
+        if len(splits) == 1:
+            found[name] = splits.pop()
+    return SPLIT_NAMES | (found if len(set(found.values())) > 1 else {})
 
 
 def _folders(paths: Sequence[str]) -> dict[str, Label]:
@@ -130,18 +139,49 @@ def _folders(paths: Sequence[str]) -> dict[str, Label]:
     above = [folder[:-1] for folder in classes]
     differs = [len(set(names)) > 1 for names in zip(*above, strict=False)]
     shared = [*differs, True].index(True)
+    splits = _split_names({folder[shared] for folder in above if len(folder) > shared})
     for folder in sorted(folders & parents):
         # A preview at the top of the archive or of a split belongs to no class.
-        if len(folder) > shared and folder[-1].lower() not in SPLIT_NAMES:
+        if len(folder) > shared and folder[-1].lower() not in splits:
             name = "/".join(folder)
             raise InputError(
                 "files", f"{name!r} holds both pictures and folders of them: is it one class?"
             )
+    labels = _labels([folder[shared:] for folder in classes], splits)
+    return {
+        path: labels[folder[shared:]]
+        for path, folder in owners.items()
+        if folder not in parents and folder[shared:] in labels
+    }
+
+
+def _labels(classes: Sequence[Folder], splits: Mapping[str, Split]) -> dict[Folder, Label]:
+    """`SPLIT/CLASS`, `CLASS/SPLIT` or plain classes, whose paths start below the top folder."""
+    if all(len(folder) > 1 and folder[-1].lower() in SPLIT_NAMES for folder in classes):
+        return {f: Label("/".join(f[:-1]), SPLIT_NAMES[f[-1].lower()]) for f in classes}
     labels = {}
     for folder in classes:
-        at = _split_folder(folder[:-1])
-        if at is None or at < shared:
-            labels[folder] = Label("/".join(folder[shared:]), "train")
-        else:
-            labels[folder] = Label("/".join(folder[at + 1 :]), SPLIT_NAMES[folder[at].lower()])
-    return {path: labels[folder] for path, folder in owners.items() if folder in labels}
+        for at, name in enumerate(folder[:-1]):
+            if name.lower() in splits:
+                labels[folder] = Label("/".join(folder[at + 1 :]), splits[name.lower()])
+    if labels:
+        # Pictures straight under `test`, beside `train/CLASS`, have no labels.
+        classes = [folder for folder in classes if "/".join(folder).lower() not in splits]
+    else:
+        _refuse_repeated_groups(classes)
+    return {folder: labels.get(folder, Label("/".join(folder), "train")) for folder in classes}
+
+
+def _refuse_repeated_groups(classes: Iterable[Folder]) -> None:
+    """Were `day1/cat` and `day2/cat` two classes, cats could be both trained and tested on."""
+    groups = defaultdict(list)
+    for folder in classes:
+        groups["/".join(folder[:-1])].append(folder[-1:])
+    if len(groups) > 1:
+        (first, names), (second, _), *_ = groups.items()
+        if len(names) > 1 and all(others == names for others in groups.values()):
+            raise InputError(
+                "files",
+                f"{first!r} and {second!r} hold folders of the same names, such as "
+                f"{names[0][0]!r}; merge those that are one class, or give them different names",
+            )

@@ -22,6 +22,7 @@ from tests.fewshot.samples import METHODS, drawings, encoded, folders, gathered,
 
 GREY = encoded(Image.new("L", (10, 10), 100))
 TWO_CLASSES = [("a/1.png", GREY), ("b/1.png", GREY)]
+PAIR = folders(drawings(classes=1, each=2))
 
 
 @pytest.fixture
@@ -63,6 +64,13 @@ def test_every_mode_keeps_its_colour(target, content, colour):
     assert np.abs(pictures[0].transpose(1, 2, 0) - np.array(colour)).max() <= 2
 
 
+def test_pictures_saved_by_a_browser_or_as_netpbm_are_read(target):
+    picture = Image.new("L", (10, 10), 200)
+    more = [("a/2.jfif", encoded(picture, "JPEG")), ("b/2.pgm", encoded(picture, "PPM"))]
+    store_pictures(TWO_CLASSES + more, target)
+    assert load_file(target)["pictures"].mean((1, 2, 3)).tolist() == [100, 200, 100, 200]
+
+
 def test_a_photograph_is_turned_upright(target):
     sideways, exif = np.zeros((32, 32), np.uint8), Image.Exif()
     sideways[:, :16], exif[0x0112] = 255, 6
@@ -85,10 +93,11 @@ def test_order_strays_and_repeats_do_not_change_the_file(tmp_path):
     strays = ["top/.DS_Store", "__MACOSX/top/class00/._00.png", "top/class00/Thumbs.db"]
     strays += ["top/class00/.ipynb_checkpoints/00.png", "top/README.txt"]
     messy = [*reversed(members), members[0], ("top/preview.png", GREY)]
+    messy.append(("top/class00/00_copy.png", members[0][1]))
     store_pictures(members, tmp_path / "clean")
     index = store_pictures(messy + [(name, b"\0") for name in strays], tmp_path / "messy")
     assert (tmp_path / "clean").read_bytes() == (tmp_path / "messy").read_bytes()
-    assert (index.classes, index.ignored) == (["class00", "class01", "class02"], 7)
+    assert (index.classes, index.ignored) == (["class00", "class01", "class02"], 8)
 
 
 @pytest.mark.parametrize(
@@ -98,6 +107,9 @@ def test_order_strays_and_repeats_do_not_change_the_file(tmp_path):
         (["test/a", "test/b"], {"a": "train", "b": "train"}),
         (["x/train", "x/bus"], {"train": "train", "bus": "train"}),
         (["x/cats/black", "x/dogs/black"], {"cats/black": "train", "dogs/black": "train"}),
+        (["x/images_train/a", "x/Test set/b"], {"a": "train", "b": "test"}),
+        (["train_cars/a", "boats/b"], {"train_cars/a": "train", "boats/b": "train"}),
+        (["x/train/a", "x/train/b", "x/test"], {"a": "train", "b": "train"}),
         (["猫", "caf\udce9"], {"猫": "train", "caf\\udce9": "train"}),
     ],
 )
@@ -105,6 +117,17 @@ def test_classes_and_splits_come_from_folders(target, paths, expected):
     store_pictures([(f"{path}/1.png", GREY) for path in paths], target)
     index = read_index(target)
     assert dict(zip(index.classes, index.splits, strict=True)) == expected
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+def test_a_list_may_be_saved_by_any_spreadsheet(target, separator):
+    lines = "filename,label\r\n1.png,a\r\n2.png,b\r\n".replace(",", separator)
+    members = [("1.png", GREY), ("2.png", GREY), ("train.csv", lines.encode())]
+    assert store_pictures(members, target).classes == ["a", "b"]
+
+
+def filled(*names):
+    return [(f"{name}/1.png", GREY) for name in names]
 
 
 def huge_png():
@@ -119,6 +142,10 @@ def huge_png():
         ([("1.png", GREY), ("2.png", GREY)], "one folder per class"),
         ([("a/1.png", GREY), ("a/2.png", GREY)], "at least two classes"),
         ([("train/a/1.png", GREY), ("test/a/2.png", GREY)], "'a' is in both test and train"),
+        (filled("training_set/a", "test_set/a"), "'a' is in both test and train"),
+        (filled("a/train", "a/test", "b/train", "b/test"), "'a' is in both test and train"),
+        (filled("1/a", "1/b", "2/a", "2/b"), "'1' and '2' hold folders of the same names"),
+        ([*PAIR, *((f"copy/{n[-6:]}", c) for n, c in PAIR)], "'copy' and 'top/class00' share 2"),
         ([*TWO_CLASSES, ("a/small/1.png", GREY)], "'a' holds both pictures and folders"),
         ([*TWO_CLASSES, ("a/2.png", GREY[:45])], "'a/2.png' is damaged"),
         ([*TWO_CLASSES, ("a/2.jpg", b"<html>404</html>")], "'a/2.jpg' is damaged"),
@@ -128,7 +155,7 @@ def huge_png():
         ([("1.png", GREY), ("train.csv", b"filename,label\n1.png\n")], "line 2: needs a filename"),
         ([("1.png", GREY), ("val.csv", b"filename,label\n1.png,a\n1.png,b")], "already listed"),
     ],
-    ids=range(12),
+    ids=range(16),
 )
 def test_bad_uploads_are_refused_with_the_cause(target, members, message):
     with pytest.raises(InputError, match=message):
