@@ -105,6 +105,8 @@ def meta_train(
     if parsed.sweep:
         raise InputError("sweep", "meta_train runs one point; call it in a loop")
     gpu = parsed.device == "cuda" or (parsed.device == "auto" and torch.cuda.is_available())
+    if gpu and not torch.cuda.is_available():
+        raise InputError("device", "torch finds no CUDA device")
     device = torch.device("cuda" if gpu else "cpu")
     inputs, index = classes.inputs.to(device), classes.index
     if inputs.dim() != 4 or inputs.shape[2] != inputs.shape[3]:

@@ -139,7 +139,7 @@ class FewshotModel:
         """Learn from a few labelled pictures as a test episode did. The model is unchanged."""
         labels = labels.tolist() if isinstance(labels, Tensor | np.ndarray) else list(labels)
         classes = list(dict.fromkeys(labels))
-        if len(labels) != len(pictures):
+        if len(labels) != _count(pictures):
             raise InputError("labels", f"there are {len(labels)} for {len(pictures)} pictures")
         if not 2 <= len(classes) <= self.header.ways:
             cause = f"name {len(classes)} classes; this model tells 2 to {self.header.ways} apart"
@@ -195,7 +195,7 @@ class Classifier:
     def probabilities(self, pictures: Inputs) -> NDArray[np.float32]:
         """`[pictures, classes]`."""
         parts = [torch.empty(0, len(self.classes))]
-        for start in range(0, len(pictures), 256):
+        for start in range(0, _count(pictures), 256):
             queries = self._model.inputs(pictures[start : start + 256])
             steps = logits_one_by_one(
                 self._network, self._theta, self._support[None], queries[None]
@@ -205,6 +205,15 @@ class Classifier:
 
     def predict(self, pictures: Inputs) -> list[Any]:
         return [self.classes[best] for best in self.probabilities(pictures).argmax(1)]
+
+
+def _count(pictures: Inputs) -> int:
+    """One picture is refused, or its rows or the letters of its path would be taken for many."""
+    if isinstance(pictures, str | os.PathLike | Image.Image) or (
+        isinstance(pictures, np.ndarray) and pictures.shape[2:] in ((), (3,), (4,))
+    ):
+        raise InputError("pictures", "must be a list of pictures, even if there is only one")
+    return len(pictures)
 
 
 def _pixels(picture: Picture, shape: _Shape) -> NDArray[np.uint8]:

@@ -2,11 +2,12 @@
 
 import copy
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ftml.errors import InputError
 from ftml.fewshot.network import Network
@@ -21,6 +22,13 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         for gpu in devices:
             with torch.cuda.device(gpu):
                 torch.cuda.manual_seed(seed)
+        yield
+
+
+@contextmanager
+def _twice_differentiable() -> Iterator[None]:
+    """Fused attention, and cuDNN's recurrent layers, have no second derivative."""
+    with sdpa_kernel(SDPBackend.MATH), torch.backends.cudnn.flags(enabled=False):
         yield
 
 
@@ -50,7 +58,7 @@ class ModuleNetwork(Network):
     ) -> Tensor:
         self.module.train(noise is not None)
         outputs = []
-        with seeded(noise or 0, theta.device):
+        with seeded(noise or 0, theta.device), _twice_differentiable() if twice else nullcontext():
             for parameters, batch in zip(theta, inputs, strict=True):
                 buffers = {name: buffer.clone() for name, buffer in self.module.named_buffers()}
                 output = functional_call(self.module, (self.unflatten(parameters), buffers), batch)

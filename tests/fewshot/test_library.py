@@ -86,6 +86,14 @@ def test_wrong_labels_are_refused(runs, labels, message):
         runs["reptile"].model.adapt(SUPPORT, labels)
 
 
+def test_one_picture_is_not_taken_for_a_list_of_its_rows(runs):
+    classifier, grey = runs["reptile"].model.adapt(SUPPORT, LABELS, steps=0), QUERIES[0]
+    for picture in ("leaf.png", Image.fromarray(grey), grey, np.dstack([grey] * 3)):
+        with pytest.raises(InputError, match="list of pictures"):
+            classifier.predict(picture)
+    assert classifier.predict(np.stack(QUERIES[:2])) == classifier.predict(QUERIES[:2])
+
+
 def test_a_damaged_model_is_refused(runs):
     header, arrays = tensorfile.unpack(runs["reptile"].file)
     with pytest.raises(InputError, match="damaged"):
@@ -123,6 +131,14 @@ def test_any_module_trains_reproducibly_and_is_left_unchanged():
         FewshotModel.load(first[0].file)
 
 
+def test_maml_differentiates_attention_twice():
+    attention = nn.TransformerEncoderLayer(12, 2, 8, dropout=0.0, batch_first=True)
+    module = nn.Sequential(nn.Flatten(1, 2), attention, nn.Flatten(), nn.Linear(144, 3))
+    (run,) = meta_train(document(METHODS["maml"], iterations=1), CLASSES, module)
+    learned = run.model.module()[1].self_attn.in_proj_weight
+    assert not torch.equal(learned, attention.self_attn.in_proj_weight)
+
+
 def test_a_function_gives_each_seed_its_own_start_on_any_inputs():
     classes = Classes.of(PICTURES[:30].reshape(-1, 144) / 255, np.arange(30).repeat(12))
     spec = document({"type": "scratch", "inner_lr": 0.01}, seeds=2, evaluate={"steps": 20})
@@ -133,6 +149,12 @@ def test_a_function_gives_each_seed_its_own_start_on_any_inputs():
         meta_train(spec, classes, nn.Linear(144, 5))
     with pytest.raises(InputError, match="module: is required"):
         meta_train(spec, classes)
+
+
+def test_a_missing_gpu_is_named(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(InputError, match="no CUDA device"):
+        meta_train(document({"type": "scratch"}, device="cuda"), CLASSES)
 
 
 def test_archives_are_read_without_a_service(tmp_path):
