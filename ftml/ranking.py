@@ -57,9 +57,9 @@ def tabulate(
     main = metrics.choose(available, metric)
     shown = [main]
     if metric is None and baseline is None:
-        beside = (*metrics.HEADLINES, "upper_bound", "lower_bound")
+        beside = [*metrics.HEADLINES, "upper_bound", "lower_bound"]
         if "test_risk_bound" in available:
-            beside = (*(name for name in beside if name != "test_loss"), *TRANSFER)
+            beside = [*(name for name in beside if name != "test_loss"), *TRANSFER]
         shown += [name for name in beside if name in available and name != main]
     paths = list(results.tallies[0].point) if results.tallies else []
     headers = [*paths, "Rank", "Method", *map(metrics.title, shown), "Seeds", "Failed"]
