@@ -6,13 +6,15 @@ import io
 import json
 import threading
 from collections.abc import Callable
-from importlib import metadata
+from contextlib import suppress
 from pathlib import Path
+from subprocess import CalledProcessError
 
 from fastapi import APIRouter, Request, Response
 
-from ftml.figure import convert_apart
 from ftml.service.errors import NotFound
+from ftml.statistics import summarise
+from ftml_api.dashboard import bundle
 from ftml_api.dependencies import ServiceDep
 from ftml_api.examples import SPECS
 
@@ -31,7 +33,17 @@ POLICY = (
 
 router = APIRouter(include_in_schema=False)
 
-_bundling = threading.Lock()
+
+def warm_up() -> None:
+    """Load in the background what the first visit would otherwise wait for."""
+
+    def load() -> None:
+        _examples()
+        summarise([0, 1])  # It imports SciPy.
+        with suppress(CalledProcessError):  # Ctrl-C reached the child, or a visit will report it.
+            bundle.script()
+
+    threading.Thread(target=load, name="warm-up", daemon=True).start()
 
 
 @router.api_route("/", methods=["GET", "HEAD"])
@@ -42,10 +54,9 @@ def dashboard(service: ServiceDep, request: Request) -> Response:
 @router.get("/static/{name}")
 def static_file(service: ServiceDep, request: Request, name: str) -> Response:
     if name == "vega.js":
-        return _answer(request, name, metadata.version("vl-convert-python"), _vega)
+        return _answer(request, name, bundle.version(), bundle.script)
     if name == "setup.json":
-        examples = [{"summary": s["summary"], "text": _yaml(s["value"])} for s in SPECS.values()]
-        setup = {"needs_token": bool(service.settings.token), "examples": examples}
+        setup = {"needs_token": bool(service.settings.token), "examples": _examples()}
         content = json.dumps(setup).encode()
     elif name in FILES:
         content = FILES[name].read_bytes()
@@ -66,6 +77,11 @@ def _answer(request: Request, name: str, version: str, content: Callable[[], byt
     return Response(content(), headers=headers, media_type=MEDIA_TYPES[Path(name).suffix])
 
 
+@functools.cache
+def _examples() -> list[dict[str, object]]:
+    return [{"summary": spec["summary"], "text": _yaml(spec["value"])} for spec in SPECS.values()]
+
+
 def _yaml(spec: object) -> str:
     from ruamel.yaml import YAML
 
@@ -73,13 +89,3 @@ def _yaml(spec: object) -> str:
     writer.default_flow_style = None
     writer.dump(spec, text)
     return text.getvalue()
-
-
-def _vega() -> bytes:
-    with _bundling:
-        return _bundle()
-
-
-@functools.cache
-def _bundle() -> bytes:
-    return convert_apart("js")
