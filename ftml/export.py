@@ -103,17 +103,23 @@ def parquet(frame: pl.DataFrame) -> bytes:
     return file.getvalue()
 
 
+def _emphasised(table: Table, cells: Iterable[str], pattern: str) -> list[str]:
+    """Only the method and the metric that it was ranked by: it may be worse in the others."""
+    columns = (table.settings + 1, table.settings + 2)
+    return [pattern % cell if column in columns else cell for column, cell in enumerate(cells)]
+
+
 def markdown(table: Table) -> str:
     def escape(text: str) -> str:
         return _MARKDOWN.sub(r"\\\g<0>", " ".join(text.split()))
 
-    def line(cells: Iterable[str], mark: str = "") -> str:
-        return f"| {' | '.join(f'{mark}{cell}{mark}' for cell in cells)} |"
+    def line(cells: Iterable[str], best: bool = False) -> str:
+        return f"| {' | '.join(_emphasised(table, cells, '**%s**' if best else '%s'))} |"
 
     lines = [
         line(map(escape, table.headers)),
         line("---:" if column in table.numeric else "---" for column in range(len(table.headers))),
-        *(line(map(escape, row.cells), "**" if row.best else "") for row in table.rows),
+        *(line(map(escape, row.cells), row.best) for row in table.rows),
         "",
         escape(table.caption),
     ]
@@ -132,7 +138,7 @@ def latex(table: Table) -> str:
         texts = [escape(cell) for cell in cells]
         for column in set(table.numeric) if cells is not table.headers else ():
             texts[column] = re.sub(r"^-(?=\d)", "$-$", texts[column])
-        return " & ".join(rf"\textbf{{{text}}}" if bold else text for text in texts) + r" \\"
+        return " & ".join(_emphasised(table, texts, r"\textbf{%s}" if bold else "%s")) + r" \\"
 
     columns = "".join("r" if i in table.numeric else "l" for i in range(len(table.headers)))
     body = [line(row.cells, row.best) for row in table.rows[:1]]

@@ -1,7 +1,7 @@
 """How metrics and sweep points are named to people, and which way a metric is better."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from ftml.errors import InputError
@@ -21,7 +21,7 @@ _SETTINGS = {
     "data.synthetic.diameter": "Task diameter (D*)",
     "data.adversary.diameter": "Task diameter (D*)",
 }
-_DIRECTIONS = {"regret": -1, "loss": -1, "rmse": -1, "accuracy": 1}
+_DIRECTIONS = {"regret": -1, "loss": -1, "risk": -1, "rmse": -1, "accuracy": 1}
 
 
 def title(metric: str) -> str:
@@ -63,6 +63,22 @@ def setting_text(value: Any) -> str:
 
 def point_text(point: Mapping[str, Any], separator: str = ", ") -> str:
     return separator.join(f"{path} = {setting_text(value)}" for path, value in point.items())
+
+
+def contrasted(points: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Each point with a line for each setting, or entry of a mapping, that not all share."""
+
+    def entries(prefix: str, mapping: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+        for name, value in mapping.items():
+            if isinstance(value, Mapping) and value:
+                yield from entries(f"{prefix}{name}.", value)
+            else:
+                yield prefix + name, value
+
+    flat = [dict(entries("", point)) for point in points]
+    shared = [entry for entry in flat[0].items() if all(entry in own.items() for own in flat)]
+    varying = ({p: v for p, v in own.items() if (p, v) not in shared} or own for own in flat)
+    return [point_text(point, "\n") for point in varying]
 
 
 def point_key(point: Mapping[str, Any]) -> str:

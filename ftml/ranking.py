@@ -1,7 +1,8 @@
 """The ranked table of final results, which the page, the command and the exports all show.
 
 A method with a failed seed has no rank. Seeds tend to fail where they were going badly, so the
-mean of the rest flatters it.
+mean of the rest flatters it. Nor are methods ranked while some have finished more seeds than
+others, as the seeds that one lacks may be the hard ones.
 """
 
 import math
@@ -22,6 +23,7 @@ class Row(Resource):
     """The number of the row's sweep point, from 0."""
     cells: list[str]
     best: bool
+    """Whether it ranks first, by the first of the metrics."""
     failed: int
 
 
@@ -109,6 +111,8 @@ def ranked(tallies: Sequence[Tally], finals: dict[str, Result]) -> list[tuple[in
         for method, result in finals.items()
         if metrics.direction(result.metric) and not result.failed
     }
+    if len({finals[method].n for method in scores}) > 1:
+        scores = {}
     ranks = {m: 1 + sum(other > score for other in scores.values()) for m, score in scores.items()}
     order = sorted(tallies, key=lambda tally: (ranks.get(tally.method, math.inf), tally.failed))
     return [(ranks.get(tally.method), tally) for tally in order]
@@ -157,8 +161,8 @@ def _number(value: float, places: int, sign: str = "") -> str:
 
 
 def _interval(result: Result, places: int, sign: str = "") -> str:
-    if result.mean and not sign:
-        places = max(places, _places([result]) - 1)
+    if result.mean:  # Three digits of a mean, and two of a difference.
+        places = max(places, _places([result]) - (2 if sign else 1))
     mean = _number(result.mean, places, sign)
     if result.ci_low is None or result.ci_high is None:
         return mean
@@ -204,7 +208,7 @@ def _caption(metric: str, baseline: str | None, tallies: Sequence[Tally]) -> str
     if any(tally.failed for tally in tallies):
         sentences.append("A method with a failed seed is not ranked.")
     if any(tally.succeeded + tally.failed < tally.total for tally in tallies):
-        sentences.append("Some runs have not finished.")
+        sentences.append("Some runs have not finished; ranks need equal numbers of seeds.")
     return " ".join(sentences)
 
 

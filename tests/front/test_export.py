@@ -26,9 +26,10 @@ PUNCTUATION = st.text("ab1 _*`~[]()<>&;|\\$#!:/.@=+-\"'%^{}", min_size=1, max_si
 
 
 def table_of(*labels):
-    rows = [Row(point=0, cells=[label, "-1.5 ± 0.2"], best=True, failed=0) for label in labels]
-    about = {"metric": MAIN, "caption": "95%", "settings": 0, "numeric": [1]}
-    return Table(**about, headers=[labels[0], "Mean"], rows=rows, notes=[], failures=list(labels))
+    rows = [Row(point=0, cells=["1", label, "-1.5 ± 0.2"], best=True, failed=0) for label in labels]
+    about = {"metric": MAIN, "caption": "95%", "settings": 0, "numeric": [0, 2]}
+    headers = ["Rank", labels[0], "Mean"]
+    return Table(**about, headers=headers, rows=rows, notes=[], failures=list(labels))
 
 
 def test_frames_hold_the_means_and_intervals_of_the_seeds(stage):
@@ -95,14 +96,14 @@ def test_markdown_renders_a_label_as_its_own_text(label):
         kinds = {child.type for children in inlines for child in children}
         assert kinds == {"text", "strong_open", "strong_close"}
         cells = ["".join(child.content for child in children) for children in inlines]
-        assert cells == [text, "Mean", text, "-1.5 ± 0.2", "95%", f"Failed: {text}"]
+        assert cells == ["Rank", text, "Mean", "1", text, "-1.5 ± 0.2", "95%", f"Failed: {text}"]
 
 
 @given(PUNCTUATION.filter(bool))
 def test_latex_leaves_no_special_character_bare(label):
     safe = r"\\[#$%&_{}]|\\text\w+\{\}|\\texttt\{\\char34\}|\{[\[\]*]?\}|[\w ();!:/.@=+',φ-]"
     for text in (label, *AWKWARD):
-        header = export.latex(table_of(text)).split("\\toprule\n")[1].split(r" & Mean \\")[0]
+        header = export.latex(table_of(text)).split("\\toprule\nRank & ")[1].split(r" & Mean \\")[0]
         assert re.fullmatch(f"({safe})+", header)
         assert not re.search(r"(?<!\\)_|--", header)
 
@@ -117,6 +118,13 @@ def test_latex_compiles(tmp_path):
     command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "table.tex"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
+
+
+def test_only_the_winner_and_the_metric_that_it_won_are_bold():
+    row = Row(point=0, cells=["4", "1", "fal", "0.1", "0.9"], best=True, failed=0)
+    table = table_of("a").model_copy(update={"settings": 1, "rows": [row]})
+    assert "| 4 | 1 | **fal** | **0.1** | 0.9 |" in export.markdown(table)
+    assert r"4 & 1 & \textbf{fal} & \textbf{0.1} & 0.9" in export.latex(table)
 
 
 def test_the_exported_spec_can_be_submitted_again(stage):

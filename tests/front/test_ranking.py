@@ -33,6 +33,7 @@ def numbers(cell):
     [
         (MAIN, [("1", "b"), ("1", "c"), ("3", "a")]),
         ("test_rmse", [("1", "b"), ("1", "c"), ("3", "a")]),
+        ("test_risk", [("1", "b"), ("1", "c"), ("3", "a")]),
         ("test_accuracy", [("1", "a"), ("2", "b"), ("2", "c")]),
         ("guess", [("–", "a"), ("–", "b"), ("–", "c")]),
     ],
@@ -59,6 +60,20 @@ def test_no_mean_loses_its_leading_digits_beside_larger_ones(parts):
     for row in records(tabulate(results(means))):
         shown = numbers(row["Task-averaged regret"])[0]
         assert shown == pytest.approx(means[row["Method"]], rel=5e-3, abs=0)
+
+
+def test_a_method_that_has_finished_fewer_seeds_does_not_look_best():
+    found = results({"whole": 2.0, "cut short": 1.0})
+    found.items[1].n = found.tallies[1].succeeded = 2
+    table = tabulate(found)
+    assert [(row.cells[0], row.best) for row in table.rows] == [("–", False)] * 2
+    assert "ranks need equal numbers of seeds" in table.caption
+
+
+def test_a_small_difference_keeps_its_digits():
+    (difference,) = results({"b": -4.2e-4}, half_width=1e-5).items
+    table = tabulate(results({"a": 1.16642, "b": 1.166}), MAIN, "a", [difference])
+    assert table.rows[0].cells[-3:] == ["-0.00042 ± 0.00001", "5", "better"]
 
 
 def test_the_table_matches_scipy_on_each_seeds_value(stage):

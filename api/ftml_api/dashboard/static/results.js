@@ -133,6 +133,11 @@ function rankedTable({ headers, settings, numeric, rows, caption, notes }, point
       .filter(Boolean)
       .join(" ");
   };
+  // Only the method and the metric that it was ranked by: it may be worse in the others.
+  const cells = ({ cells, best }) =>
+    cells.map((cell, column) =>
+      best && [1, 2].includes(column - settings) ? el("strong", {}, cell) : cell,
+    );
   const where = headers
     .slice(0, skip)
     .map((path, column) => `${path} = ${shown[0].cells[column]}`)
@@ -144,7 +149,7 @@ function rankedTable({ headers, settings, numeric, rows, caption, notes }, point
     table(
       "Ranking",
       headers.slice(skip),
-      shown.map((row) => row.cells.slice(skip)),
+      shown.map((row) => cells(row).slice(skip)),
       numeric.map((n) => n - skip),
       look,
     ),
