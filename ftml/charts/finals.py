@@ -31,7 +31,7 @@ def final(
         raise InputError("against", f"{against!r} is not swept; the sweep has {paths or 'nothing'}")
     key = Key(items, style, results.tallies)
     if len({metrics.point_key(tally.point) for tally in results.tallies}) == 1:
-        panels = {metrics.point_text(items[0].point, "\n"): _dots(results, items, key, style)}
+        panels = [(metrics.contrasted([items[0].point])[0], _dots(results, items, key, style))]
     else:
         panels = _sweeps(results, items, key, style, against or paths[0])
     description = f"Final {metrics.title(metric).lower()} by method. {'. '.join(key.lines)}."
@@ -40,15 +40,17 @@ def final(
 
 def _sweeps(
     results: Results, items: Sequence[Result], key: Key, style: Style, against: str
-) -> dict[str, Json]:
+) -> list[tuple[str, Json]]:
     settings = [tally.point[against] for tally in results.tallies]
     numeric = all(type(value) in (int, float) for value in settings)
-    x = _setting_axis(against, settings, numeric)
-    groups = defaultdict(list)
+    names = _names(settings)
+    x = _setting_axis(against, settings if numeric else [*names.values()], numeric)
+    groups, held = defaultdict(list), {}
     for item in items:
         value, others = item.point[against], {p: v for p, v in item.point.items() if p != against}
-        row = _row(item, key, value if numeric else metrics.setting_text(value))
-        groups[metrics.point_text(others, "\n")].append(row)
+        row = _row(item, key, value if numeric else names[metrics.setting_text(value)])
+        groups[metrics.point_key(others)].append(row)
+        held[metrics.point_key(others)] = others
     colour, shape = key.encoding(style.size(len(groups))[0] * columns(len(groups)))
     series = [[item for item in items if item.method == method] for method in key.labels]
     y = metric_axis(metrics.title(items[0].metric), list(filter(None, series)), style)
@@ -73,7 +75,18 @@ def _sweeps(
             "layer": layers + marks(shown or rows, position, colour, shape),
         }
 
-    return {title: panel(rows) for title, rows in groups.items()}
+    titles = metrics.contrasted([*held.values()])
+    return list(zip(titles, map(panel, groups.values()), strict=True))
+
+
+def _names(settings: Sequence[Any]) -> dict[str, str]:
+    """Each setting's text, with its label on the axis. Mappings show only where they differ."""
+    distinct = {metrics.setting_text(value): value for value in settings}
+    if all(isinstance(value, dict) for value in distinct.values()):
+        labels = metrics.contrasted([*distinct.values()])
+        if len(set(labels)) == len(labels):
+            return dict(zip(distinct, labels, strict=True))
+    return {text: text for text in distinct}
 
 
 def _intervals(rows: Sequence[Json], mark: Json, encoding: Json) -> list[Json]:
@@ -84,9 +97,10 @@ def _setting_axis(path: str, settings: Sequence[Any], numeric: bool) -> Json:
     """Logarithmic for settings that grow by factors, with a tick at each where they are few."""
     title = metrics.setting_title(path)
     if not numeric:
-        scale = {"domain": list(dict.fromkeys(map(metrics.setting_text, settings)))}
-        short = len(scale["domain"]) * max(map(len, scale["domain"])) <= 36
-        axis = {"labelAngle": 0 if short else -30}
+        scale = {"domain": settings}
+        short = len(settings) * max(map(len, "\n".join(settings).split("\n"))) <= 44
+        lines = r"split(datum.label, '\n')"
+        axis = {"labelAngle": 0 if short else -30, "labelLimit": 0, "labelExpr": lines}
         return {"field": "x", "type": "nominal", "title": title, "scale": scale, "axis": axis}
     values = sorted(set(settings))
     low, middle, high = values[0], values[(len(values) - 1) // 2], values[-1]

@@ -70,12 +70,13 @@ def _chart(
     groups = defaultdict(list)
     for curve in items:
         if curve.metric in (metric, *limits) and curve.method in key.labels:
-            groups[metrics.point_text(curve.point, "\n")].append(curve)
+            groups[metrics.point_key(curve.point)].append(curve)
     channels = key.encoding(style.size(len(groups))[0] * columns(len(groups)))
-    panels = {
-        title: _panel(group, metric, key, channels, style, x_title)
-        for title, group in groups.items()
-    }
+    titles = metrics.contrasted([group[0].point for group in groups.values()])
+    panels = [
+        (title, _panel(group, metric, key, channels, style, x_title))
+        for title, group in zip(titles, groups.values(), strict=True)
+    ]
     return assemble(panels, style, f"{metrics.title(metric)} by method. {'. '.join(key.lines)}.")
 
 
@@ -93,11 +94,15 @@ def _panel(
     x["axis"] = {"grid": False, "format": ",d", "tickCount": max(1, min(reach, 6))}
     y = metric_axis(metrics.title(metric), [[curve] for curve in group], style)
 
-    def layer(name: str, mark: Json, **encoding: Any) -> Json:
-        rows = [_row(curve, key) for curve in group if curve.metric == name]
+    def layer(name: str, fields: Sequence[str], mark: Json, **encoding: Any) -> Json:
+        rows = [
+            {"series": key.labels[curve.method]} | curve.model_dump(include={*fields})
+            for curve in group
+            if curve.metric == name
+        ]
         return {
             "data": {"values": rows},
-            "transform": [{"flatten": SERIES}],
+            "transform": [{"flatten": fields}],
             "mark": mark,
             "encoding": {"x": x, "y": y, "color": colour} | encoding,
         }
@@ -112,15 +117,11 @@ def _panel(
     layers = []
     if any(curve.n > 1 for curve in group if curve.metric == metric):
         mark: Json = {"type": "area", "opacity": 0.16} if reach else {"type": "rule"}
-        layers.append(layer(metric, mark, **band))
+        layers.append(layer(metric, ("x", "ci_low", "ci_high"), mark, **band))
     for name in dict.fromkeys(curve.metric for curve in group):
         dashes = {} if name == metric else {"strokeDash": DASHES.get(name, DASHED)[1]}
-        layers.append(layer(name, line | dashes))
+        layers.append(layer(name, ("x", "mean"), line | dashes))
     return {"layer": layers + marks(marked, {"x": x, "y": y}, colour, shape)}
-
-
-def _row(curve: Curve, key: Key) -> Json:
-    return {"series": key.labels[curve.method]} | {name: getattr(curve, name) for name in SERIES}
 
 
 def _marked(curve: Curve, key: Key, phase: float) -> list[Json]:

@@ -4,7 +4,7 @@ A user's text enters a spec only as data or as a title, never in an expression o
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import median
 from typing import Any, Literal
@@ -140,9 +140,13 @@ def _shortened(label: str, place: int) -> str:
 
 
 def _counts(pairs: Sequence[tuple[int, int]]) -> str:
-    least, most = min(n for n, _ in pairs), max(n for n, _ in pairs)
-    seeds = counted(most, "seed") if least == most else f"{least:,} to {counted(most, 'seed')}"
-    return f"({seeds}, {sum(failed for _, failed in pairs):,} failed)"
+    """The seeds and the failures at one point, as ranges where the points differ."""
+
+    def start(counts: Sequence[int]) -> str:
+        return f"{min(counts):,} to " if min(counts) < max(counts) else ""
+
+    seeds, failed = zip(*pairs, strict=True)
+    return f"({start(seeds)}{counted(max(seeds), 'seed')}, {start(failed)}{max(failed):,} failed)"
 
 
 def number(field: str, title: str, **scale: Any) -> Json:
@@ -205,14 +209,14 @@ def columns(panels: int) -> int:
     return 2 if panels == 4 else min(panels, 3)
 
 
-def assemble(panels: Mapping[str, Json], style: Style, description: str) -> Figure:
+def assemble(panels: Sequence[tuple[str, Json]], style: Style, description: str) -> Figure:
     """The panels in a grid under their titles, with one legend."""
     width, height = style.size(len(panels))
     sized = [
         {"width": width, "height": height}
         | panel
         | ({"title": {"text": title.split("\n"), "limit": width + 40}} if title else {})
-        for title, panel in panels.items()
+        for title, panel in panels
     ]
     spec = {
         "$schema": "https://vega.github.io/schema/vega-lite/v6.json",

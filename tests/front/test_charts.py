@@ -68,6 +68,19 @@ def test_failed_seeds_are_counted_and_drawn_hollow(stage, options):
     assert "white" not in {item["fill"] for item in solid}
 
 
+def test_a_sweeps_legend_counts_the_failures_at_one_point(stage):
+    experiment = stage.play(labelled("able", "zed", sweep=SIZES), failing={("able", 0)})
+    assert "able (2 seeds, 1 failed)" in texts(stage.client.figure(experiment))
+
+
+def test_swept_mappings_are_named_by_what_differs(stage):
+    values = [{"tasks": 30, "features": 5, "diameter": diameter} for diameter in (0.1, 0.5)]
+    experiment = stage.play(labelled("able", sweep={"data.synthetic": values}))
+    for kind, prefix in [("final", ""), ("curves", "data.synthetic.")]:
+        found = texts(stage.client.figure(experiment, kind))
+        assert [t for t in found if "=" in t] == [f"{prefix}diameter = {d}" for d in (0.1, 0.5)]
+
+
 def test_a_sweep_gives_the_papers_figure_by_default(stage):
     figure = stage.client.figure(stage.play(labelled("able", "zed", sweep=SIZES)))
     assert {"Samples per task (m)", "Task-averaged regret", "4", "8", "16"} <= set(texts(figure))
@@ -87,6 +100,7 @@ def test_other_swept_settings_make_panels_and_too_many_are_refused(stage):
         ({"kind": "curves"}, "point: choose one"),
         ({"point": 18}, "point: must be from 0 to 17"),
         ({"against": "loss"}, "against: 'loss' is not swept"),
+        ({"kind": "curves", "point": 0, "against": "methods.growth"}, "against: applies only"),
         ({"metric": "nope"}, "metric: 'nope' is not one of"),
     ]:
         with pytest.raises(ApiError, match=message):

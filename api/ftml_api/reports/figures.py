@@ -58,6 +58,8 @@ def get_figure(
         raise InputError("point", f"must be from 0 to {len(layout.points) - 1}")
     drawn = curves.curve_metrics(service, experiment_id)
     kind = query.kind or _usual_kind(query, len(layout.points), drawn)
+    if query.against is not None and kind != "final":
+        raise InputError("against", "applies only to the kind `final`")
     style = charts.Style(query.width, query.height, query.title, layout.methods, query.scale)
     if kind == "final":
         available = results.metric_names(service, experiment_id)
@@ -66,7 +68,7 @@ def get_figure(
     metric = metrics.choose(available, query.metric)
     found = results.results(service, experiment_id, metric)
     if query.point is not None:
-        found = _near(found, layout.points[query.point], query.against if kind == "final" else None)
+        found = _near(found, layout.points[query.point], query.against)
     try:
         if kind == "final":
             figure = charts.final(found, metric, style, query.against)
