@@ -1,5 +1,6 @@
 """Routes for reading runs, results, curves and models."""
 
+import bisect
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Response
@@ -41,9 +42,14 @@ def compare_methods(
 
 
 def _page(whole: Results, query: ResultQuery) -> Results:
-    (start,) = read_cursor(query.cursor, Serial) if query.cursor else (0,)
+    """The tallies, which list every method at every point, give each item a fixed place."""
+    ranks = {(repr(tally.point), tally.method): rank for rank, tally in enumerate(whole.tallies)}
+    places = [(ranks[repr(item.point), item.method], item.metric) for item in whole.items]
+    start = bisect.bisect_left(
+        places, read_cursor(query.cursor, Serial, str) if query.cursor else ()
+    )
     end = start + query.limit
-    cursor = write_cursor(end) if end < len(whole.items) else None
+    cursor = write_cursor(*places[end]) if end < len(places) else None
     return whole.model_copy(update={"items": whole.items[start:end], "next_cursor": cursor})
 
 

@@ -54,12 +54,12 @@ class _Chunk(NamedTuple):
 
 def page(service: Service, experiment_id: str, query: CurveQuery) -> Page[Curve]:
     """A page ends early once it holds two million points."""
-    (start,) = read_cursor(query.cursor, Serial) if query.cursor else (0,)
+    start = read_cursor(query.cursor, Serial, Serial, str) if query.cursor else ()
     items: list[Curve] = []
     size = 0
-    for position, found in _numbered(service, experiment_id, query, start):
+    for place, found in _placed(service, experiment_id, query, start):
         if len(items) == query.limit or size >= MAX_PAGE_POINTS:
-            return Page(items=items, next_cursor=write_cursor(position))
+            return Page(items=items, next_cursor=write_cursor(*place))
         items.append(_mean(found))
         size += len(found.x)
     return Page(items=items)
@@ -70,7 +70,7 @@ def mean_curves(service: Service, experiment_id: str, query: CurveQuery) -> Iter
 
 
 def seed_curves(service: Service, experiment_id: str, query: CurveQuery) -> Iterator[SeedCurves]:
-    return (found for _, found in _numbered(service, experiment_id, query, 0))
+    return (found for _, found in _placed(service, experiment_id, query, ()))
 
 
 def curve_metrics(service: Service, experiment_id: str) -> list[str]:
@@ -92,9 +92,9 @@ def _mean(found: SeedCurves) -> Curve:
     )
 
 
-def _numbered(
-    service: Service, experiment_id: str, query: CurveQuery, start: int
-) -> Iterator[tuple[int, SeedCurves]]:
+def _placed(
+    service: Service, experiment_id: str, query: CurveQuery, start: tuple[Any, ...]
+) -> Iterator[tuple[tuple[Any, ...], SeedCurves]]:
     members = sa.select(*runs.c["point", "method", "seed", "state", "batch_id"]).filter_by(
         experiment_id=experiment_id,
         **query.model_dump(include={"point", "method", "seed"}, exclude_none=True),
@@ -120,8 +120,9 @@ def _numbered(
             seeds[point, method][stage][batch_id].append(seed)
         for header in connection.execute(headers):
             stored[header.point, header.method, header.metric].append(header)
-    keys = sorted(stored, key=lambda key: experiment.order(*key))
-    for position, (point, method, metric) in enumerate(keys[start:], start):
+    for place, (point, method, metric) in sorted((experiment.order(*key), key) for key in stored):
+        if place < start:
+            continue
         stages = seeds[point, method]
         partial = "succeeded" not in stages
         chunks = _chunks(
@@ -130,7 +131,7 @@ def _numbered(
         if chunks and (matrix := _assemble(service, chunks, query.max_points)):
             failed = sum(map(len, stages["failed"].values()))
             settings = experiment.points[point]
-            yield position, SeedCurves(method, settings, metric, *matrix, failed, partial)
+            yield place, SeedCurves(method, settings, metric, *matrix, failed, partial)
 
 
 def _chunks(headers: Sequence[Row], seeds_by_batch: dict[int, list[int]]) -> list[_Chunk]:

@@ -10,6 +10,7 @@ from ftml.errors import InputError
 from ftml.schemas import Page, Run
 from ftml.service.context import Service
 from ftml.service.errors import NotFound, StoreError
+from ftml.service.experiments import layout
 from ftml.service.queries import Finite, Name, RunQuery, Serial, cut_page, read_cursor
 from ftml.service.tables import datasets, experiments, metrics, points, runs
 
@@ -34,10 +35,8 @@ def page(service: Service, query: RunQuery) -> Page[Run]:
     """Sorting by a metric leaves out the runs that lack it. Ties go by id."""
     statement = _sorted(_filtered(query), query).limit(query.limit + 1)
     with service.database.read() as connection:
-        if query.experiment and not connection.scalar(
-            sa.select(experiments.c.id).filter_by(id=query.experiment)
-        ):
-            raise NotFound("experiment", query.experiment)
+        if query.experiment:
+            layout(connection, query.experiment).require_method("method", query.method)
         rows, cursor = cut_page(connection.execute(statement).all(), query.limit, tuple)
         return Page(items=_describe(connection, [row[-1] for row in rows]), next_cursor=cursor)
 

@@ -38,7 +38,8 @@ def test_results_rest_on_the_seeds_that_succeeded(api, url):
     assert [tally["error"] for tally in page["tallies"]] == [None, "diverged"] * 2
     assert api.items(f"{url}/results", limit=3) == page["items"]
     assert api.items(f"{url}/results", method="fal", metric="score") == page["items"][1::2]
-    assert "single_task, fal" in refusal(api.http.get(f"{url}/results?method=x"))["method"]
+    for route in ("results", "curves", "runs"):
+        assert "single_task, fal" in refusal(api.http.get(f"{url}/{route}?method=x"))["method"]
 
 
 def test_the_names_of_metrics_are_listed(api, url):
@@ -81,6 +82,17 @@ def test_curves_can_be_read_while_runs_go_on_and_never_mix_stages(api):
     finish(api.service, ahead, [4])
     (curve,) = api.items(f"{url}/curves")
     assert (curve["x"], curve["n"], curve["partial"]) == ([1, 2, 3, 4], 1, False)
+
+
+@pytest.mark.parametrize("route", ["results", "curves"])
+def test_a_page_does_not_shift_when_earlier_runs_finish(api, route):
+    experiment = api.submit(spec(sweep={"data.samples_per_task": [2, 8]}))
+    url = f"/v1/experiments/{experiment}/{route}"
+    finish(api.service, claim(api.service))  # The longer batch, which is the second point.
+    first = api.get(url, limit=1)
+    drain(api.service)
+    rest = api.get(url, cursor=first["next_cursor"])
+    assert first["items"] + rest["items"] == api.items(url)[2:]
 
 
 def test_notes_reach_the_run_and_the_tally(api):
