@@ -11,7 +11,7 @@ from ftml.service.database import now
 from ftml.service.errors import Conflict, NotFound, StoreOutage
 from ftml.service.placement import ACTIVE
 from ftml.service.store import experiment_key
-from ftml.service.tables import Row, batches, experiments, garbage, runs
+from ftml.service.tables import Row, batches, experiments, garbage, metrics, runs
 
 
 def cancel(service: Service, experiment_id: str) -> None:
@@ -37,7 +37,7 @@ def retry(service: Service, experiment_id: str) -> None:
                 "", f"only a failed or cancelled experiment can be retried: it is {state}"
             )
         owned = batches.select().filter_by(experiment_id=experiment_id)
-        incomplete = owned.where(batches.c.succeeded < batches.c.runs)
+        incomplete = owned.where((batches.c.state != "done") | (batches.c.failed > 0))
         for batch in connection.execute(incomplete).all():
             _retry_batch(connection, batch)
         connection.execute(
@@ -62,8 +62,11 @@ def _retry_batch(connection: sa.Connection, batch: Row) -> None:
 
 def delete(service: Service, experiment_id: str) -> None:
     key = experiment_key(experiment_id)
-    with service.database.write() as connection:
+    with service.database.large_write() as connection:
         _lock(connection, experiment_id)
+        # One statement is quicker than a cascade from each run.
+        owned = sa.select(runs.c.id).filter_by(experiment_id=experiment_id)
+        connection.execute(metrics.delete().where(metrics.c.run_id.in_(owned)))
         connection.execute(experiments.delete().filter_by(id=experiment_id))
         # The reconciler looks again later, in case this process dies or a worker was mid-write.
         due_at = now(connection) + timedelta(seconds=service.settings.lease_seconds)

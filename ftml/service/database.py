@@ -15,6 +15,7 @@ from ftml.errors import InputError
 from ftml.service.settings import Settings
 
 BUSY_SECONDS = 60
+_USUAL_CACHE = "PRAGMA cache_size = -16000"
 OUTAGES = (OperationalError, InterfaceError, InternalError, sa.exc.TimeoutError)
 _ADVISORY_LOCK = 0x66746D6C
 # A database host that vanishes sends no reset, and TCP alone would wait hours for it.
@@ -52,7 +53,7 @@ class Database:
             connection.isolation_level = None
             use_write_ahead_log(connection)
             connection.execute("PRAGMA foreign_keys = ON")
-            connection.execute("PRAGMA cache_size = -16000")
+            connection.execute(_USUAL_CACHE)
             connection.execute("PRAGMA secure_delete = FAST")
         else:
             connection.execute(
@@ -85,6 +86,18 @@ class Database:
             elif alone:
                 connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
             yield connection
+
+    @contextmanager
+    def large_write(self) -> Iterator[sa.Connection]:
+        """A write all over an index. With room for its pages, SQLite lets others in sooner."""
+        with self.write() as connection:
+            if self.is_sqlite:
+                connection.exec_driver_sql("PRAGMA cache_size = -128000")
+            try:
+                yield connection
+            finally:
+                if self.is_sqlite:
+                    connection.exec_driver_sql(_USUAL_CACHE)
 
     def evict(self, client: str) -> None:
         """End another client's transactions. No timeout ends one that stalls inside a COPY."""

@@ -95,9 +95,9 @@ def fail(connection: sa.Connection, batch: Row, error: str, resumable: bool = Fa
         runs.update().where(unfinished(batch.id)),
         {"state": "failed", "error": error, "finished_at": now(connection)},
     )
-    set_batch(connection, batch.id, state="stopped", error=error, fraction=1.0)
+    set_batch(connection, batch.id, state="stopped", error=error)
     if not resumable:
-        set_batch(connection, batch.id, state="done", checkpoint=None)
+        set_batch(connection, batch.id, state="done", fraction=1.0, checkpoint=None)
         discard(connection, batch.checkpoint)
     recount(connection, batch.id)
     note_error(connection, batch.experiment_id, error)

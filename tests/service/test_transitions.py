@@ -166,10 +166,23 @@ def test_retry_goes_on_from_the_checkpoint(service, stop):
     assert claim(service) is None
     reconcile(service)
     control.retry(service, experiment)
+    assert experiments.get(service, experiment).progress.fraction == pytest.approx(0.5)
     resumed = claim(service)
     assert service.store.read(resumed.checkpoint) == b"after 1"
     finish(service, resumed, [2, 3])
     assert_whole(service, experiment)
+
+
+def test_retry_ends_a_batch_that_was_cancelled_after_its_last_run(service):
+    experiment = submit(service, spec())
+    held = claim(service)
+    advance(service, held, [1, 2, 3], scenes.outcomes(held))
+    control.cancel(service, experiment)
+    control.retry(service, experiment)
+    saving.save(service, claim(service), Instalment(1, [], [], None), scenes.PROVENANCE)
+    assert_whole(service, experiment)
+    reconcile(service)
+    assert not stored_files(service, "*.checkpoint")
 
 
 def test_results_that_are_missing_or_not_finite_fail_their_runs(service):
@@ -184,7 +197,8 @@ def test_results_that_are_missing_or_not_finite_fail_their_runs(service):
 
 def test_deleting_frees_files_even_those_a_worker_writes_afterwards(service):
     experiment = submit(service, spec())
-    held = advance(service, claim(service), [1])
+    held = claim(service)
+    held = advance(service, held, [1], scenes.outcomes(held)[:1])
     assert stored_files(service)
     control.delete(service, experiment)
     assert not stored_files(service)
@@ -192,7 +206,7 @@ def test_deleting_frees_files_even_those_a_worker_writes_afterwards(service):
         finish(service, held)
     assert not stored_files(service)
     with service.database.read() as connection:
-        for table in (tables.runs, tables.batches, tables.curves, tables.points):
+        for table in (tables.runs, tables.metrics, tables.batches, tables.curves, tables.points):
             assert connection.scalar(sa.select(sa.func.count()).select_from(table)) == 0
 
 
