@@ -46,5 +46,7 @@ def serving(service: Service, host: str, port: int) -> Iterator[str]:
             with reconciling(service):
                 yield url
         finally:
+            service.stopping.set()
             server.should_exit = True
             thread.join()
+            service.stopping.clear()

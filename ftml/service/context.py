@@ -1,9 +1,12 @@
 """One process's connections to the database, the store and the broker."""
 
+import threading
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from ftml.service.database import OUTAGES, Database
+from sqlalchemy.exc import DBAPIError
+
+from ftml.service.database import Database
 from ftml.service.migration import require_schema
 from ftml.service.settings import Settings
 
@@ -18,6 +21,8 @@ class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.database = Database(settings)
+        # Set as the API shuts down, so that requests which wait are answered and not cut off.
+        self.stopping = threading.Event()
 
     @cached_property
     def store(self) -> "Store":
@@ -37,7 +42,7 @@ def open_service(settings: Settings | None = None, upgrade: bool = False) -> Ser
     service = Service(settings or Settings.from_environment())
     try:
         require_schema(service.database, upgrade)
-    except OUTAGES as error:
-        cause = service.settings.redact(str(getattr(error, "orig", error))).splitlines()[0]
+    except DBAPIError as error:
+        cause = service.settings.redact(str(error.orig)).splitlines()[0]
         raise ConnectionError(f"cannot use the database: {cause}") from None
     return service

@@ -1,6 +1,7 @@
 """The service's settings. Each is read from the environment as `FTML_` and its name in capitals."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import unquote
@@ -20,14 +21,32 @@ def _known_broker(url: str) -> str:
     return url
 
 
+def _password(url: str) -> str:
+    return url.partition("://")[2].rpartition("@")[0].partition(":")[2]
+
+
+def _escaped(marks: str) -> AfterValidator:
+    """A driver would cut the password at these marks, and quote a piece of it in its error."""
+
+    def check(url: str) -> str:
+        if set(marks) & set(_password(url)):
+            escapes = ", ".join(f"{mark} as %{ord(mark):X}" for mark in marks)
+            raise ValueError(f"in the password, write {escapes}")
+        return url
+
+    return AfterValidator(check)
+
+
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", validate_default=True)
 
     home: Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())] = Field(
         default_factory=lambda: platformdirs.user_data_path("ftml")
     )
-    database_url: str = Field("", repr=False)
-    broker_url: Annotated[str, AfterValidator(_known_broker)] = Field("", repr=False)
+    database_url: Annotated[str, _escaped("@")] = Field("", repr=False)
+    broker_url: Annotated[str, AfterValidator(_known_broker), _escaped("/?#[]")] = Field(
+        "", repr=False
+    )
     store_url: str = Field("", repr=False)
     token: str = Field("", repr=False, pattern="^[!-~]*$")
 
@@ -60,11 +79,12 @@ class Settings(BaseModel):
     def redact(self, text: str) -> str:
         """`text` without the token or the password of any of the three URLs."""
         for url in (self.database_url, self.broker_url, self.store_url):
-            password = url.partition("://")[2].rpartition("@")[0].partition(":")[2]
+            password = _password(url)
             for secret in filter(None, (password, unquote(password))):
                 # A very short one is masked only inside its URL, where it cannot be a plain word.
                 marks = ("", "") if len(secret) >= 8 else (":", "@")
                 text = text.replace(secret.join(marks), "***".join(marks))
+        text = re.sub(r"(?<=[?&]password=)[^&\s]+", "***", text)
         return text.replace(self.token, "***") if len(self.token) >= 8 else text
 
 

@@ -40,6 +40,11 @@ def submit(service: Service, document: Any, idempotency_key: str | None = None) 
             costs.append(admit(point_spec, path))
         except InputError as error:
             raise _at_point(error, point) from None
+        except Exception:
+            # Hashing a large file is slow, so here it is done only to explain a failure.
+            if spec.data.hash is not None:
+                service.store.dataset(spec.data.hash, verify=True)
+            raise
     row = {
         "id": secrets.token_hex(6),
         "name": spec.name,

@@ -26,6 +26,26 @@ def test_a_bad_database_url_is_refused_without_its_password(tmp_path, url):
     assert "hunter2" not in str(caught.value)
 
 
+@pytest.mark.parametrize(
+    ("name", "url"),
+    [
+        ("DATABASE_URL", "postgresql://user:hunter2@hunter2@127.0.0.1:1/x"),
+        *(("BROKER_URL", f"redis://:hunter2{mark}hunter2@127.0.0.1:1/0") for mark in "/?#"),
+    ],
+)
+def test_a_password_that_a_driver_would_cut_and_quote_is_refused(monkeypatch, name, url):
+    monkeypatch.setenv(f"FTML_{name}", url)
+    with pytest.raises(InputError, match=f"FTML_{name}: in the password, write . as %") as caught:
+        Settings.from_environment()
+    assert "hunter2" not in str(caught.value)
+
+
+def test_a_file_that_is_no_database_is_reported_in_one_line(tmp_path):
+    (tmp_path / "ftml.sqlite").write_text("task,x,y\n" * 100)
+    with pytest.raises(ConnectionError, match=r"^cannot use the database: file is not a database$"):
+        open_service(Settings(home=tmp_path))
+
+
 def test_a_database_that_is_down_is_reported_in_one_line(tmp_path):
     url = f"postgresql://user:hunter2hunter2@127.0.0.1:{free_port()}/x"
     with pytest.raises(ConnectionError, match=r"^cannot use the database: [^\n]*$"):
@@ -43,3 +63,4 @@ def test_secrets_are_masked():
         "ftml: postgresql://ftml:***@db/ftml *** redis://:***@cache/0 ***"
     )
     assert "secret" not in repr(settings)
+    assert settings.redact("redis://cache?password=x&db=1") == "redis://cache?password=***&db=1"

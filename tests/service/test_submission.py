@@ -1,8 +1,12 @@
 import json
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from ftml.service import experiments
+from ftml_api.server import serving
+from tests.servers import Api
 from tests.service.scenes import claim, drain, refusal, spec
 
 URL = "/v1/experiments"
@@ -108,3 +112,23 @@ def test_cancel_retry_and_delete(api):
     for path in ("", "/runs", "/results", "/curves", "/compare?baseline=fal", "%00"):
         assert refusal(api.http.get(url + path), 404)
     assert refusal(api.http.delete(url), 404)
+
+
+def test_a_stored_data_set_that_cannot_be_read_is_named_as_damaged(api, tmp_path):
+    (tmp_path / "rows.csv").write_text("task,x,y\n" + "a,1,2.5\nb,3,4.75\n" * 7)
+    path = api.service.store.dataset(api.upload("rows", tmp_path / "rows.csv")["hash"])
+    path.write_bytes(path.read_bytes()[:50])
+    response = api.http.post(URL, json=spec(data={"dataset": "rows", **COLUMNS}, loss="squared"))
+    assert "damaged; upload it again" in refusal(response, 503)[""]
+
+
+def test_a_server_that_stops_answers_those_who_wait(service, monkeypatch):
+    polled, state = threading.Event(), experiments.state
+    monkeypatch.setattr(experiments, "state", lambda *args: polled.set() or state(*args))
+    with ThreadPoolExecutor(1) as pool:
+        with serving(service, "127.0.0.1", 0) as url:
+            api = Api(url)
+            answer = pool.submit(api.status, api.submit(spec()), wait=60)
+            assert polled.wait(60)
+        assert answer.result()["state"] == "queued"
+    api.http.close()
