@@ -68,6 +68,9 @@ def serve(host: str, port: int, workers: int | None) -> None:
         suppress(KeyboardInterrupt),
         _stack(Settings.from_environment(), host, port, workers) as url,
     ):
+        from ftml_api.dashboard import warm_up
+
+        warm_up()
         click.echo(f"ftml is serving at {url} (API reference: {url}/docs)")
         while True:
             time.sleep(1)
