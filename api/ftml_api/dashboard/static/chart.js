@@ -3,9 +3,6 @@
 import { download, get } from "./api.js";
 import { button, card, coalesced, el, empty, trouble } from "./dom.js";
 
-// Not a static import: only charts wait for it.
-const library = import("./vega.js");
-
 // `ast` interprets expressions, and the two style options leave styling to style.css. Without
 // them Vega would need `eval` and inline styles, which the page's policy forbids.
 const OPTIONS = {
@@ -36,7 +33,9 @@ export function chartCard(title, controls, path, signal, { query, absent, labell
       Math.min(1200, drawnWidth - (labelled ? LABELS_WIDTH : AXIS_WIDTH)),
     );
     const height = labelled ? undefined : Math.round(Math.max(200, Math.min(280, 0.6 * width)));
-    const [spec] = await Promise.all([get(path, { ...query(), width, height }, signal), library]);
+    // Vega is imported here, so that it starts up while the server works on the figure.
+    const figure = get(path, { ...query(), width, height }, signal);
+    const [spec] = await Promise.all([figure, import("./vega.js")]);
     if (spec && drawnSpec === (drawnSpec = JSON.stringify(spec))) return;
     const holder = spec ? el("div") : empty(absent());
     const fresh = spec && (await window.vegaEmbed(holder, spec, OPTIONS));
