@@ -49,7 +49,7 @@ async def _events(service: Service, experiment: Experiment, seconds: float) -> A
             name = "end" if ended else "progress"
             yield f"event: {name}\ndata: {experiment.model_dump_json()}\n\n"
         left = deadline - time.monotonic()
-        if ended or left <= 0:
+        if ended or left <= 0 or service.stopping.is_set():
             return
         try:
             experiment = await wait_for_end(service, experiment.id, min(TICK_SECONDS, left))

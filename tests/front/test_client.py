@@ -1,7 +1,9 @@
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
+import httpx
 import pytest
 
 from ftml.client import ApiError, Client
@@ -31,6 +33,14 @@ def test_the_stream_is_server_sent_events(stage):
     name, data, *rest = stage.http.get(path).text.split("\n")
     assert (name, rest) == ("event: end", ["", ""])
     assert json.loads(data.removeprefix("data: ")) == stage.http.get(path[:-7]).json()
+
+
+def test_a_server_that_stops_ends_its_streams_cleanly(tmp_path):
+    with ExitStack() as streams:
+        with staged(tmp_path) as own:
+            url = f"{own.url}/v1/experiments/{own.client.submit(labelled('a')).id}/events"
+            response = streams.enter_context(httpx.stream("GET", url, timeout=60, trust_env=False))
+        assert response.read().startswith(b"event: progress")  # A cut stream would raise.
 
 
 def test_waiting_outlasts_a_restart_of_the_server(stage):

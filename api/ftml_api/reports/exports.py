@@ -15,7 +15,7 @@ from ftml.service.context import Service
 from ftml.service.queries import CurveQuery, Name, RunQuery
 from ftml_api.dependencies import ExperimentId, ServiceDep
 from ftml_api.reports.files import answers, download
-from ftml_api.reports.tables import TableQuery, get_table, layout_of
+from ftml_api.reports.tables import TableQuery, get_table
 
 MAX_EXPORT_ROWS = 10_000_000
 FORMATS = {"table": ("md", "tex"), "spec": ("json",)}
@@ -90,7 +90,6 @@ def _curves(service: Service, experiment_id: str, query: ExportQuery) -> Iterato
 
 
 def _runs(service: Service, experiment_id: str, query: ExportQuery) -> Iterator[Run]:
-    layout_of(service, experiment_id).require_method("method", query.method)
     wanted = RunQuery(experiment=experiment_id, method=query.method, limit=10_000)
     while True:
         page = runs.page(service, wanted)
