@@ -1,8 +1,10 @@
 """Regret experiments from submit to results on warm workers, beside JAX and cvxpy."""
 
 import os
+import subprocess
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import cvxpy as cp
@@ -19,7 +21,7 @@ from ftml.convex.cohorts import first_cohort
 from ftml.data.datasets import ingest
 from ftml.specs import parse_spec
 from ftml.specs.files import read_spec
-from tests.servers import start_server
+from tests.servers import FTML, start_server
 
 METHODS = ["single_task", "strawman", "fal", "fli_last", "omniscient"]
 USUAL = {"tasks": 200, "rows": 24, "features": 30, "classes": 3, "seeds": 16}
@@ -129,9 +131,13 @@ def figure(server, folder):
     table = real_data() / "wiki4" / "wiki4.csv.gz"
     server.upload("wiki4", table)
     ingest([table], folder / "wiki4")
-    spec = read_spec(Path(__file__).parents[1] / "examples" / "wiki4-regret.yaml")
+    example = Path(__file__).parents[1] / "examples" / "wiki4-regret.yaml"
+    spec = read_spec(example)
     yield beside_jax("The `wiki4` figure", server, spec, folder / "wiki4")
     yield Measurement("Its largest worker process", peak_megabytes(server), unit="MB")
+    command = partial(subprocess.run, env=server.env, check=True, capture_output=True)
+    seconds, _ = timed(lambda: command([FTML, "run", example]), 3)
+    yield Measurement("The same through `ftml run`", seconds)
     seconds, _ = timed(lambda: ftml.run(spec, table))
     yield Measurement("The same through `ftml.run`, in one process", seconds)
 

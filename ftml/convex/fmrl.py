@@ -23,7 +23,7 @@ from ftml.specs.regret import Adaptation, Baseline, Fmrl
 
 MAX_SWEEPS = 10
 # A sweep of this many parameters already fills the processor; a wider one only needs more sweeps.
-SWEEP_NUMBERS = 2**18
+SWEEP_NUMBERS = 2**17
 SETTLED = {torch.float32: 3e-6, torch.float64: 1e-12}
 
 
