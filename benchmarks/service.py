@@ -119,8 +119,10 @@ def cases() -> Iterator[Measurement]:
         yield from backend_cases(folder / "embedded", "SQLite")
         with Postgres() as postgres, Redis(folder) as redis:
             urls = {"FTML_DATABASE_URL": postgres.new_database(), "FTML_BROKER_URL": redis.url}
-            yield from backend_cases(folder / "cluster", "Postgres and Redis", **urls)
+            # First, or Postgres would still be vacuuming the 100,000 runs on the same cores.
             yield throughput(folder / "cluster", "Postgres and Redis", **urls)
+            urls["FTML_DATABASE_URL"] = postgres.new_database()
+            yield from backend_cases(folder / "full", "Postgres and Redis", **urls)
 
 
 if __name__ == "__main__":

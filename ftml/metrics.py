@@ -6,7 +6,7 @@ from typing import Any
 
 from ftml.errors import InputError
 
-HEADLINES = ("task_averaged_regret", "test_accuracy", "test_rmse", "test_loss")
+HEADLINES = ("test_accuracy", "test_rmse", "test_loss", "task_averaged_regret")
 """The metrics that methods are judged by. The first that an experiment has is its main one."""
 
 MAIN = {"regret": "task_averaged_regret", "fewshot": "test_accuracy"}
@@ -42,7 +42,7 @@ def ordered(available: Collection[str]) -> list[str]:
 def choose(available: Collection[str], asked: str | None = None) -> str:
     """The metric asked for, or the main one among those available. An unknown one is refused."""
     if asked is None:
-        return (ordered(available) or HEADLINES)[0]
+        return next(iter(ordered(available)), MAIN["regret"])
     if available and asked not in available:
         raise InputError("metric", f"{asked!r} is not one of {', '.join(sorted(available))}")
     return asked

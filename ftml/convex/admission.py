@@ -26,7 +26,7 @@ SECONDS_PER_ROW = {
     "aruba": 4e-6,
     "pooled": 1e-6,
 }
-SECONDS_PER_STEP = 4e-5
+SECONDS_PER_STEP = 2e-5
 
 
 def admit_regret(spec: RegretSpec, dataset: Path | None) -> Cost:

@@ -21,7 +21,7 @@ from ftml.convex.tasks import Span, Tasks
 from ftml.rules import doubled_guess, running_mean, step_size
 from ftml.specs.regret import Adaptation, Baseline, Fmrl
 
-MAX_SWEEPS = 10
+MAX_SWEEPS = 24
 # A sweep of this many parameters already fills the processor; a wider one only needs more sweeps.
 SWEEP_NUMBERS = 2**17
 SETTLED = {torch.float32: 3e-6, torch.float64: 1e-12}
@@ -104,12 +104,10 @@ def advance_on_iterates(
 ) -> tuple[State, Curves]:
     """`fli_last` and `fli_average`, a stretch of tasks at a time."""
     seeds, tasks = span.sizes.shape
-    widest = SWEEP_NUMBERS // (seeds * (state["phi"][0].numel() + 64))
-    pieces, done = [], 0
+    width = SWEEP_NUMBERS // (seeds * (state["phi"][0].numel() + 64))
+    # A stretch of a few tasks takes as many sweeps as it has tasks, and so saves nothing.
+    width, pieces, done = width if width >= 8 else 1, [], 0
     while done < tasks:
-        # Early targets weigh most, so early stretches settle slowest. And a stretch of a few tasks
-        # takes as many sweeps as it has tasks: that is one task at a time, with more work.
-        width = min(widest, max(8, span.first + done)) if widest >= 8 else 1
         state, piece = _settle(problem, method, state, span.cut(done, done + width))
         pieces.append(piece)
         done += piece["loss"].shape[1]

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ftml.convex.geometry import Ball, each, norm
 from ftml.convex.problem import Problem
-from ftml.convex.tasks import BLOCK, Tasks, lanes_last
+from ftml.convex.tasks import BLOCK, Block, Tasks, lanes_last
 
 
 def applies(problem: Problem, eta: Tensor) -> bool:
@@ -31,8 +31,8 @@ def descend(
     gradients, total = phi.new_zeros(methods, lanes), torch.zeros_like(phi) if mean else phi
     # In radii: the most that one step can move, and the most that ‖ψ‖ can be.
     stride, length = float(eta.nan_to_num().max()) * problem.steepest / radius, 1.0
-    for x, gram, y, mask in tasks.blocks:
-        rows = len(gram)
+    for block in tasks.blocks:
+        x, rows = block.x, len(block.rows)
         scores = lanes_last(psi.flatten(1, 2) @ x.mT).view(methods, outputs, rows, lanes)
         scores = scores.permute(2, 0, 1, 3)
         if length + rows * stride > 1:
@@ -40,14 +40,14 @@ def descend(
             length = float(lengths.nan_to_num().max())
         length += rows * stride
         if length <= 1:
-            z, slopes, steps, q = _free_steps(problem, scores, gram, y, rate)
+            z, slopes, steps, q = _free_steps(problem, scores, block, rate)
         else:
-            z, slopes, steps, q = _projected_steps(problem, scores, gram, y, rate, lengths, lazy)
+            z, slopes, steps, q = _projected_steps(problem, scores, block, rate, lengths, lazy)
 
-        losses += problem.loss.value(z, y[:, None]).mul_(mask[:, None]).sum(0)
-        gradients += slopes.square_().sum(2).mul_(gram.diagonal().t()[:, None]).sum(0)
+        losses += problem.loss.value(z, block.y).mul_(block.mask).sum(0)
+        gradients += slopes.square_().sum(2).mul_(block.squares).sum(0)
         if mean:
-            share = (mask[:, None, None] / q[:-1]).expand(rows, methods, 1, lanes)
+            share = (block.mask[:, None] / q[:-1]).expand(rows, methods, 1, lanes)
             whole = share.sum(0)
             total.addcmul_(psi, each(whole[:, 0].t()))
             _subtract(total, steps * (whole - share.cumsum(0)), x)
@@ -66,36 +66,30 @@ def _subtract(points: Tensor, steps: Tensor, x: Tensor) -> None:
 
 
 def _free_steps(
-    problem: Problem, scores: Tensor, gram: Tensor, y: Tensor, rate: Tensor
+    problem: Problem, scores: Tensor, block: Block, rate: Tensor
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """A block in which no lane can reach the surface. Scores [b, M, K, N] are updated in place."""
-    slopes, coupling = [], gram[:, :, None, None]
-    for i, (z, target, row) in enumerate(zip(scores, y, coupling, strict=True)):
-        slopes.append(problem.loss.slope(z, target))
-        scores[i + 1 :].addcmul_(row[i + 1 :], slopes[-1] * rate, value=-1)
+    slopes = []
+    for i, (z, (y, coupling)) in enumerate(zip(scores, block.rows, strict=True)):
+        slopes.append(problem.loss.slope(z, y))
+        scores[i + 1 :].addcmul_(coupling[1:], slopes[i] * rate, value=-1)
     stacked = torch.stack(slopes)
-    return scores, stacked, stacked * rate, scores.new_ones(len(gram) + 1, 1, 1, 1)
+    return scores, stacked, stacked * rate, scores.new_ones(len(scores) + 1, 1, 1, 1)
 
 
 def _projected_steps(
-    problem: Problem,
-    scores: Tensor,
-    gram: Tensor,
-    y: Tensor,
-    rate: Tensor,
-    lengths: Tensor,
-    lazy: bool,
+    problem: Problem, scores: Tensor, block: Block, rate: Tensor, lengths: Tensor, lazy: bool
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The played scores, their slopes, the steps a_j, and q before and after every step."""
-    z, steps, slopes = scores.new_empty(scores.shape), scores.new_empty(scores.shape), []
-    squared, q, one = lengths.square(), [lengths.clamp(min=1)], torch.ones_like(lengths)
-    coupling, unit = gram[:, :, None, None], 2 / problem.geometry.radius**2
-    for i, (score, target, row) in enumerate(zip(scores, y, coupling, strict=True)):
-        slopes.append(problem.loss.slope(torch.div(score, q[i], out=z[i]), target))
-        step = torch.mul(slopes[i], rate if lazy else rate * q[i], out=steps[i])
-        scores[i + 1 :].addcmul_(row[i + 1 :], step, value=-1)
-        # ‖ψ − a ⊗ x‖² = ‖ψ‖² − 2 ⟨a, ψx − a ‖x‖²/2⟩
-        change = score.addcmul_(step, row[i], value=-0.5).mul_(step).sum(1, keepdim=True)
+    z, slopes, steps, q = [], [], [], [lengths.clamp(min=1)]
+    squared, one, unit = lengths.square(), torch.ones_like(lengths), 2 / problem.geometry.radius**2
+    for i, (score, (y, coupling)) in enumerate(zip(scores, block.rows, strict=True)):
+        z.append(score / q[i])
+        slopes.append(problem.loss.slope(z[i], y))
+        steps.append(slopes[i] * (rate if lazy else rate * q[i]))
+        scores[i:].addcmul_(coupling, steps[i], value=-1)
+        # The row's own score is now ψx − a‖x‖²/2, and ‖ψ − a ⊗ x‖² = ‖ψ‖² − 2 ⟨a, that⟩.
+        squared.sub_(score.mul_(steps[i]).sum(1, keepdim=True), alpha=unit)
         # fmax passes over the root of a square that rounding took below zero.
-        q.append(squared.sub_(change, alpha=unit).sqrt().fmax(one if lazy else q[i]))
-    return z, torch.stack(slopes), steps, torch.stack(q)
+        q.append(squared.sqrt().fmax(one if lazy else q[i]))
+    return torch.stack(z), torch.stack(slopes), torch.stack(steps), torch.stack(q)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -24,13 +25,32 @@ class Tasks:
     """[N]: the position of each lane's seed."""
 
     @cached_property
-    def blocks(self) -> list[tuple[Tensor, Tensor, Tensor, Tensor]]:
-        """Each `BLOCK` rows as x [N, b, d], and with lanes last their Gram matrix, y and mask."""
+    def blocks(self) -> list["Block"]:
         parts = self.x.split(BLOCK, 1), self.y.split(BLOCK, 2), self.mask.split(BLOCK, 1)
-        return [
-            (x, lanes_last(x @ x.mT), y.permute(2, 1, 0).contiguous(), lanes_last(mask))
-            for x, y, mask in zip(*parts, strict=True)
-        ]
+        return [Block.of(*part) for part in zip(*parts, strict=True)]
+
+
+class Block(NamedTuple):
+    """Some consecutive rows of every task. All but x have the lanes last."""
+
+    x: Tensor
+    """[N, b, d]"""
+    y: Tensor
+    """[b, 1, K, N]"""
+    mask: Tensor
+    """[b, 1, N]"""
+    squares: Tensor
+    """‖x_i‖², [b, 1, N]"""
+    rows: list[tuple[Tensor, Tensor]]
+    """For row i: its y, and ‖x_i‖²/2 followed by ⟨x_i, x_j⟩ for j > i, as [b − i, 1, 1, N]."""
+
+    @classmethod
+    def of(cls, x: Tensor, y: Tensor, mask: Tensor) -> "Block":
+        gram, y = lanes_last(x @ x.mT), y.permute(2, 1, 0).contiguous()[:, None]
+        squares = gram.diagonal().t()[:, None].clone()
+        gram.diagonal().div_(2)
+        couplings = (row[i:] for i, row in enumerate(gram[:, :, None, None]))
+        return cls(x, y, lanes_last(mask)[:, None], squares, list(zip(y, couplings, strict=True)))
 
 
 def lanes_last(values: Tensor) -> Tensor:

@@ -26,7 +26,8 @@ from ftml.convex.solvers.objective import Objective
 GAP = {True: 1e-8, False: 1e-7}
 LAST_T = {True: 2e-11, False: 2e-8}
 TIE_WEIGHT = 1e5
-FACTOR = 10
+# How fast t falls and ε rises, by smoothness again.
+FACTOR = {True: 40, False: 10}
 MAX_STEPS, MAX_SLIDING_STEPS = 500, 100
 MAX_UNKNOWNS = 4096
 
@@ -106,9 +107,11 @@ def _step(objective: Objective, state: list[Tensor]) -> tuple[Tensor, Tensor, li
     best = torch.where(each(solved | (close & (sliding > 0))), theta, best)
     # While ε is light, rounding may hide it, so a full step is enough to go on.
     rising = solved | ((sliding > 0) & ~heavy & (length == 1) & (decrement <= 0.1 * weight))
-    epsilon = torch.where(rising, (FACTOR * epsilon).maximum(mu / geometry.reach**2), epsilon)
+    epsilon = torch.where(
+        rising, (FACTOR[smooth] * epsilon).maximum(mu / geometry.reach**2), epsilon
+    )
     sliding = sliding + (epsilon > 0)
-    t_after = torch.where(centred & (sliding == 0), (t / FACTOR).clamp(min=1e-15), t)
+    t_after = torch.where(centred & (sliding == 0), (t / FACTOR[smooth]).clamp(min=1e-15), t)
     return best, certified[:, 0], [after, best, expected, t_after, t, epsilon, sliding, lower]
 
 
