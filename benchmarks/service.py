@@ -1,6 +1,5 @@
 """The service's own costs: scaling out, latency, a full database, cancelling and idling."""
 
-import json
 import subprocess
 import tempfile
 import time
@@ -103,12 +102,12 @@ def backend_cases(folder: Path, backend: str, **urls: str) -> Iterator[Measureme
 
 def cold_start(folder: Path) -> Measurement:
     folder.mkdir()
-    (folder / "spec.json").write_text(json.dumps(TINY))
-    command, env = [FTML, "run", "spec.json", "--json"], environment(folder / "home")
+    demo = Path(__file__).parents[1] / "examples" / "demo.yaml"
+    command, env = [FTML, "run", demo], environment(folder / "home")
     seconds, _ = timed(
         lambda: subprocess.run(command, cwd=folder, env=env, capture_output=True, check=True)
     )
-    return Measurement("`ftml run` of a tiny spec in a new home, from cold", seconds)
+    return Measurement("`ftml run` of the demo in a new home, from cold", seconds)
 
 
 def cases() -> Iterator[Measurement]:
