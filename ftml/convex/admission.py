@@ -11,12 +11,11 @@ from ftml.data.tasks import TaskTable, load_task_table
 from ftml.errors import InputError
 from ftml.progress import Cost
 from ftml.specs import adaptive
-from ftml.specs.regret import MAX_FEATURES, RegretSpec
+from ftml.specs.regret import MAX_FEATURES, MAX_NEWTON_UNKNOWNS, RegretSpec
 
 MAX_NUMBERS = 2**29
 MAX_TASK_NUMBERS = 2**27
 MAX_LEADER_ROWS = 20_000
-MAX_NEWTON_UNKNOWNS = 4096
 
 # For one row of one seed at 200 parameters, and for one sequential step of a whole cohort.
 SECONDS_PER_ROW = {
@@ -82,9 +81,12 @@ def admit_regret(spec: RegretSpec, dataset: Path | None) -> Cost:
 
 
 def _width(table: TaskTable, scaled: bool) -> int:
-    if scaled and table not in _widths:
+    """Kept for as long as the table is, since a sweep admits the same rows at every point."""
+    if not scaled:
+        return table.features.width
+    if table not in _widths:
         _widths[table] = Encoding.fit(table, None, "auto").width
-    return _widths[table] if scaled else table.features.width
+    return _widths[table]
 
 
 _widths: WeakKeyDictionary[TaskTable, int] = WeakKeyDictionary()

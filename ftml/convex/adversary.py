@@ -128,10 +128,8 @@ def _noise(
     seeds: list[int], stream: int, features: int, count: int, device: torch.device
 ) -> Iterator[Tensor]:
     """`count` normal vectors [S, 1, d], each seed's from a generator of its own."""
-    generators, block = (
-        [np.random.default_rng([seed, stream]) for seed in seeds],
-        1 + 2**12 // features,
-    )
+    generators = [np.random.default_rng([seed, stream]) for seed in seeds]
+    block = 1 + 2**12 // features
     for start in range(0, count, block):
         draws = [g.standard_normal((min(block, count - start), features)) for g in generators]
         yield from torch.from_numpy(np.stack(draws)).to(device).split(1, 1)

@@ -25,7 +25,6 @@ from ftml.specs.adaptive import state_bytes
 from ftml.specs.regret import RegretSpec
 
 COHORT_BYTES = {"cpu": 2**27, "cuda": 2**31}
-MAX_SEEDS = 256
 
 
 class Pool(NamedTuple):
@@ -82,9 +81,8 @@ def first_cohort(
         if draws and geometry != draws[0].pool.geometry:
             break
         draws.append(draw)
-        numbers = len(draw.identity) * math.prod(geometry.shape) + (
-            0 if draw.pool is shared else x.numel()
-        )
+        own_rows = 0 if draw.pool is shared else x.numel()
+        numbers = len(draw.identity) * math.prod(geometry.shape) + own_rows
         size = numbers * x.element_size() + 8 * len(draw.sample.train.order)
         size += state_bytes(spec.methods, *geometry.shape)
         room -= size
@@ -154,9 +152,8 @@ def _draw_synthetic(spec: RegretSpec, seed: int) -> Draw:
     # Only a whole copy has the planted optimum, so training shuffles within the first.
     places = starts[chosen.tasks, None] + np.arange(rows)
     if copies > 1:
-        places = (
-            np.random.default_rng(seed).permuted(places, axis=1) if spec.data.shuffle else places
-        )
+        if spec.data.shuffle:
+            places = np.random.default_rng(seed).permuted(places, axis=1)
         chosen = chosen._replace(train=Rows(places.ravel(), chosen.train.sizes))
     bounds = _bounds(spec, pool, places.ravel())
     return Draw(seed, pool, chosen, np.full(len(chosen.tasks), -1), *bounds)

@@ -4,6 +4,7 @@ Seeds run in cohorts. A cohort's optima are solved first and shared by every met
 then played a span at a time, with a report and a possible checkpoint after each.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,7 +15,7 @@ import torch
 
 from ftml.convex import evaluation, guarantees, ledger
 from ftml.convex.adversary import Adversary
-from ftml.convex.cohorts import MAX_SEEDS, Cohort, first_cohort
+from ftml.convex.cohorts import Cohort, first_cohort
 from ftml.convex.families import FAMILIES
 from ftml.convex.learned import model_files
 from ftml.convex.ledger import Account
@@ -24,6 +25,7 @@ from ftml.convex.tasks import Span
 from ftml.progress import Progress
 from ftml.specs.regret import Baseline, Fmrl, RegretSpec
 
+MAX_SEEDS = 256
 SPAN_NUMBERS = {"cpu": 2**24, "cuda": 2**28}
 SPAN_PARAMETERS = {"cpu": 2**19, "cuda": 2**25}
 # The shares of a cohort's progress at which its optima are solved and its tasks are played.
@@ -125,9 +127,9 @@ def _span_width(spec: RegretSpec, whole: Span, first: int) -> int:
     if any(getattr(method, "learner", None) == "ftrl" for method in spec.methods):
         sizes = sizes * (1 + sizes // 8)
     width = max(1, int((sizes.sum(0).cumsum(0) * (features + 16) <= SPAN_NUMBERS[device]).sum()))
+    # The tasks that are left are cut evenly, so that the last span is not a narrow one.
     left = whole.sizes.shape[1] - first
-    spans = -(-left // width)
-    return -(-left // spans)
+    return math.ceil(left / math.ceil(left / width))
 
 
 def _face_adversary(

@@ -16,7 +16,9 @@ Advance = Callable[[Problem, Sequence[Any], Sequence[State], Span], list[tuple[S
 
 class Family(NamedTuple):
     start: Callable[[Problem, Any, Span], State]
-    """The state before the first task. Only `omniscient` may look at the span, the whole stream."""
+    """The state before the first task. The span is the whole stream, and is there for its shape:
+    only `omniscient` reads its optima, and `auto` its first row.
+    """
     advance: Advance
     """For each of the family's methods, its state after a span and its curves over it.
 

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from ftml.convex.geometry import each, norm
-from ftml.convex.learners import Play, leaders, play, play_span
+from ftml.convex.learners import Play, adapted, play_span
 from ftml.convex.problem import Curves, Problem, State, join
 from ftml.convex.tasks import Span, Tasks
 from ftml.rules import doubled_guess, running_mean, step_size
@@ -169,8 +169,6 @@ def curves(plan: Plan, eta: Tensor, played: Play, to_optimum: Tensor) -> Curves:
 def adapt(
     problem: Problem, method: Fmrl | Baseline, state: State, tasks: Tasks, how: Adaptation
 ) -> Tensor:
-    phi, rows = state["phi"][tasks.seed, None], tasks.mask.sum(1)
-    eta = step_size(state["guess"][tasks.seed], problem.lipschitz[tasks.seed], rows)[:, None]
-    if how == "regularised":
-        return leaders(problem, tasks, phi, eta, tasks.seed.new_tensor([tasks.x.shape[1]]))[:, 0, 0]
-    return play(problem, method.learner, tasks, phi, eta, mean=how == "mean").iterate[:, 0]
+    phi, rows = state["phi"][tasks.seed], tasks.mask.sum(1)
+    eta = step_size(state["guess"][tasks.seed], problem.lipschitz[tasks.seed], rows)
+    return adapted(problem, method.learner, tasks, phi, eta, how)

@@ -34,17 +34,18 @@ def spread(optimum: Tensor) -> Spread:
         points = points - points.mean(0)
         lengths = points.square().sum(1)
         outer = lengths.topk(min(len(points), EXACT_DIAMETER_TASKS)).indices
-        pairs = [(outer, outer)] + [(outer[:64], slice(None))] * (len(outer) < len(points))
-        squared = [
-            torch.addmm(lengths[b], points[a], points[b].t(), alpha=-2)
-            .amax(1)
-            .add_(lengths[a])
-            .max()
-            for a, b in pairs
-        ]
-        diameters.append(torch.stack(squared).max().clamp(min=0).sqrt())
+        squared = _widest(points, lengths, outer, outer)
+        if len(outer) < len(points):
+            squared = squared.maximum(_widest(points, lengths, outer[:64], slice(None)))
+        diameters.append(squared.clamp(min=0).sqrt())
         radii.append(lengths.max().sqrt())
     return Spread(torch.stack(diameters), torch.stack(radii))
+
+
+def _widest(points: Tensor, squares: Tensor, some: Tensor, others: Tensor | slice) -> Tensor:
+    """The greatest ‖a − b‖² = ‖a‖² + ‖b‖² − 2⟨a, b⟩ from `some` of the points to `others`."""
+    rest = torch.addmm(squares[others], points[some], points[others].t(), alpha=-2)
+    return rest.amax(1).add_(squares[some]).max()
 
 
 def theorem_1(
@@ -69,10 +70,11 @@ def theorem_1(
     }
     applies = torch.ones_like(radius, dtype=torch.bool)
     for reason, holds in obstacles.items():
+        blocked = applies & holds
         # With a guess that may grow, nobody expects the bound.
-        expected = applies & holds & (method.growth == 1)
-        account.note(f"Theorem 1's upper bound does not apply: {reason}.", expected)
-        applies ^= applies & holds
+        if method.growth == 1:
+            account.note(f"Theorem 1's upper bound does not apply: {reason}.", blocked)
+        applies &= ~blocked
     tasks = torch.arange(1, sizes.shape[1] + 1, device=sizes.device, dtype=torch.float64)
     learning = (2 * problem.geometry.reach) ** 2 * (1 + tasks.log()) / (2 * method.guess * tasks)
     factor = torch.where(applies, problem.lipschitz * sizes[:, 0].double().sqrt(), torch.nan)

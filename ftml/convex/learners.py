@@ -13,7 +13,7 @@ from ftml.convex.geometry import each
 from ftml.convex.problem import Problem
 from ftml.convex.solvers import Objective, minimise
 from ftml.convex.tasks import Span, Tasks
-from ftml.specs.regret import LearnerName
+from ftml.specs.regret import Adaptation, LearnerName
 
 CACHED_NUMBERS = 2**19
 
@@ -53,7 +53,18 @@ def play_span(
     return Play(*(values.unflatten(0, shape) for values in played))
 
 
-def leaders(problem: Problem, tasks: Tasks, phi: Tensor, eta: Tensor, seen: Tensor) -> Tensor:
+def adapted(
+    problem: Problem, learner: LearnerName, tasks: Tasks, phi: Tensor, eta: Tensor, how: Adaptation
+) -> Tensor:
+    """θ [N, K, d] for new tasks, from one φ [N, K, d] and η [N] each."""
+    phi, eta = phi[:, None], eta[:, None]
+    if how == "regularised":
+        every_row = tasks.seed.new_tensor([tasks.x.shape[1]])
+        return _leaders(problem, tasks, phi, eta, every_row)[:, 0, 0]
+    return play(problem, learner, tasks, phi, eta, mean=how == "mean").iterate[:, 0]
+
+
+def _leaders(problem: Problem, tasks: Tasks, phi: Tensor, eta: Tensor, seen: Tensor) -> Tensor:
     """argmin of B_R(θ‖φ)/η + the losses of the first `seen` [P] rows, as [N, M, P, K, d].
 
     With every row seen, this is the biased regularisation of Evgeniou and Pontil (2004).
@@ -84,7 +95,7 @@ def _follow_the_leader(
     rows = tasks.x.shape[1]
     scores, total = [phi @ tasks.x[:, None, :1].mT], phi.clone()
     for seen in torch.arange(1, rows + 1, device=phi.device).split(8):
-        theta = leaders(problem, tasks, phi, eta, seen)
+        theta = _leaders(problem, tasks, phi, eta, seen)
         played = seen[seen < rows]
         x, mask = tasks.x[:, played], tasks.mask[:, played]
         scores.append(torch.einsum("nmpkd,npd->nmkp", theta[:, :, : len(played)], x))

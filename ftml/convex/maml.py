@@ -21,15 +21,14 @@ def start(problem: Problem, method: ConvexMaml, whole: Span) -> State:
 def advance(problem: Problem, method: ConvexMaml, state: State, span: Span) -> tuple[State, Curves]:
     """Its regret is that of `ogd` from φ, with the inner step spread over the task's rows."""
     phi, starts = state["phi"], []
-    for lanes in torch.arange(span.sizes.numel(), device=phi.device).view_as(span.sizes).t():
+    for tasks in span.in_turn():
         starts.append(phi)
-        tasks = span.stream.gather(lanes)
         support = tasks.mask * (tasks.mask.cumsum(1) <= tasks.mask.sum(1, keepdim=True) // 2)
         adapted = _step(problem, phi, phi, tasks, support, method.inner_lr)
         phi = _step(problem, phi, adapted, tasks, tasks.mask - support, method.meta_lr)
     eta = method.inner_lr / span.sizes.to(phi.dtype)
     played = play_span(
-        problem, "ogd", span, torch.stack(starts, 1)[:, :, None], eta[..., None], False
+        problem, "ogd", span, torch.stack(starts, 1)[:, :, None], eta[..., None], mean=False
     )
     return {"phi": phi}, {"loss": played.loss[:, :, 0], "step_size": eta}
 

@@ -13,6 +13,7 @@ MAX_TASKS = 1_000_000
 MAX_FEATURES = 10_000
 MAX_CLASSES = 1_000
 MAX_SAMPLES = 1_000_000
+MAX_NEWTON_UNKNOWNS = 4096
 
 LossName = Literal["logistic", "ova_logistic", "squared", "hinge", "absolute", "linear"]
 LearnerName = Literal["ogd", "omd", "ftrl"]
@@ -61,10 +62,8 @@ class RegretData(DataSource):
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if (
-            sum(source is not None for source in (self.dataset, self.synthetic, self.adversary))
-            != 1
-        ):
+        sources = self.dataset, self.synthetic, self.adversary
+        if sum(source is not None for source in sources) != 1:
             raise ValueError(
                 "needs exactly one of `dataset`, `synthetic` and `adversary`; `{}` gives defaults"
             )
@@ -209,7 +208,7 @@ class RegretSpec(BaseSpec):
     def shots(self) -> int:
         """The rows of each held-out task to adapt on."""
         shots = self.evaluate.shots if self.evaluate else 0
-        return self.data.samples_per_task or 0 if shots is None else shots
+        return (self.data.samples_per_task or 0) if shots is None else shots
 
     @property
     def classifies(self) -> bool:

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from ftml.convex.adaptive.metric import balance, project, spectrum
 from ftml.convex.geometry import POINT, each
-from ftml.convex.learners import leaders, play
+from ftml.convex.learners import adapted, play
 from ftml.convex.problem import Curves, Problem, State, join
 from ftml.convex.tasks import Span, Tasks
 from ftml.rules import aruba_increments, aruba_rate, running_mean
@@ -48,9 +48,8 @@ def advance(problem: Problem, method: Aruba, state: State, span: Span) -> tuple[
     geometry, optima, weights = problem.geometry, span.optimum.double(), span.sizes.double().sqrt()
     means = running_mean(state["phi"], state["weight"], geometry.interior(optima), weights)
     state, unit, pieces = dict(state), _unit(method, state["phi"]), []
-    columns = torch.arange(span.sizes.numel(), device=optima.device).view_as(span.sizes).t()
-    for index, lanes in enumerate(columns):
-        tasks, optimum = _in_double(span.stream.gather(lanes)), optima[:, index]
+    for index, tasks in enumerate(map(_in_double, span.in_turn())):
+        optimum = optima[:, index]
         distance, move = geometry.distance(optimum, state["phi"]), optimum - state["phi"]
         if method.rate == "scalar":
             played, moved = _play_scalar(problem, state, tasks, distance), distance.square() / 2
@@ -74,11 +73,8 @@ def adapt(problem: Problem, method: Aruba, state: State, tasks: Tasks, how: Adap
     tasks, phi = _in_double(tasks), state["phi"][tasks.seed]
     rate, axes = _rate(method, state)
     rate = rate[tasks.seed]
-    if method.rate == "scalar" and how == "regularised":
-        every_row = tasks.seed.new_tensor([tasks.x.shape[1]])
-        return leaders(problem, tasks, phi[:, None], rate[:, None], every_row)[:, 0, 0]
     if method.rate == "scalar":
-        return play(problem, "ogd", tasks, phi[:, None], rate[:, None], how == "mean").iterate[:, 0]
+        return adapted(problem, "ogd", tasks, phi, rate, how)
     if axes is None:
         return _descend(problem, tasks, phi, rate, how == "mean")[1]
     axes = axes[tasks.seed]
@@ -91,11 +87,9 @@ def _unit(method: Aruba, phi: Tensor) -> Tensor:
     seeds, outputs, features = phi.shape
     if method.rate == "full":
         return torch.diag_embed(phi.new_full((seeds, features), outputs))
-    return (
-        torch.ones_like(phi)
-        if method.rate == "per_entry"
-        else phi.new_full((seeds,), outputs * features)
-    )
+    if method.rate == "per_entry":
+        return torch.ones_like(phi)
+    return phi.new_full((seeds,), outputs * features)
 
 
 def _in_double(tasks: Tasks) -> Tasks:

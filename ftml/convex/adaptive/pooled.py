@@ -47,9 +47,8 @@ def advance(problem: Problem, method: Pooled, state: State, span: Span) -> tuple
 
 def adapt(problem: Problem, method: Pooled, state: State, tasks: Tasks, how: Adaptation) -> Tensor:
     """The learner goes on. Its steps are small by now, so its last iterate serves for the mean."""
-    return _descend(problem, method, tasks, state["phi"][tasks.seed], state["squares"][tasks.seed])[
-        0
-    ]
+    phi, squares = state["phi"][tasks.seed], state["squares"][tasks.seed]
+    return _descend(problem, method, tasks, phi, squares)[0]
 
 
 def _descend(

@@ -20,6 +20,7 @@ from ftml.convex.geometry import Ball, each, inner, norm
 from ftml.convex.losses import Kinked
 from ftml.convex.solvers.iteration import until_certified
 from ftml.convex.solvers.objective import Objective
+from ftml.specs.regret import MAX_NEWTON_UNKNOWNS
 
 # The gap to prove, and the last t, by smoothness. μ is t times the losses' scale over the number
 # of terms. A kink's curvature is 1/μ, which limits how far t can fall.
@@ -29,7 +30,6 @@ TIE_WEIGHT = 1e5
 # How fast t falls and ε rises, by smoothness again.
 FACTOR = {True: 40, False: 10}
 MAX_STEPS, MAX_SLIDING_STEPS = 500, 100
-MAX_UNKNOWNS = 4096
 
 
 def barrier_method(objective: Objective) -> Tensor:
@@ -42,7 +42,7 @@ def barrier_method(objective: Objective) -> Tensor:
         spanned = replace(objective, geometry=Ball((outputs, rows), geometry.radius), x=x.mT)
         return torch.matmul(barrier_method(spanned), basis.mT[:, None])
     theta = geometry.centre(objective.x).expand_as(objective.start())
-    if outputs * features > MAX_UNKNOWNS:
+    if outputs * features > MAX_NEWTON_UNKNOWNS:
         return theta * math.nan
     slopes = objective.loss.slope(objective.scores(theta), objective.y) / 2
     one = torch.ones_like(objective.scale)

@@ -42,7 +42,7 @@ class Objective:
         return (per_row * self.weights).sum(-1, dtype=torch.float64)
 
     def combine(self, slopes: Tensor) -> Tensor:
-        """Σ_i w_i slope_i ⊗ x_i."""
+        """Σ_i w_i slope_i ⊗ x_i. Without φ, only padding has no weight, and its x is zero."""
         if self.phi is not None:
             slopes = slopes * self.weights[:, :, None]
         return torch.bmm(slopes.flatten(1, 2), self.x).view(*slopes.shape[:3], -1)
