@@ -143,7 +143,9 @@ def latex(table: Table) -> str:
     columns = "".join("r" if i in table.numeric else "l" for i in range(len(table.headers)))
     body = [line(row.cells, row.best) for row in table.rows[:1]]
     for before, row in pairwise(table.rows):
-        body += [r"\midrule"] * (row.point != before.point) + [line(row.cells, row.best)]
+        if row.point != before.point:
+            body.append(r"\midrule")
+        body.append(line(row.cells, row.best))
     lines = [
         r"% Needs \usepackage{booktabs}",
         r"\begin{table}",

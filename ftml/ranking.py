@@ -129,8 +129,9 @@ def _similarity(items: Sequence[Result]) -> list[str]:
         if item.metric == "doublings":
             doublings[item.method].append(item.mean)
     grown = ", ".join(f"{method} {extent(counts)}" for method, counts in doublings.items())
-    measured = [f"The optima have a diameter D* of {extent(diameters)}."] if diameters else []
-    sentences = measured + [f"Times that the guess grew: {grown}."] * bool(grown)
+    sentences = [f"The optima have a diameter D* of {extent(diameters)}."] if diameters else []
+    if grown:
+        sentences.append(f"Times that the guess grew: {grown}.")
     return [" ".join(sentences)] if sentences else []
 
 
