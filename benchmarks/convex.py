@@ -109,9 +109,7 @@ def beside_jax(case, server, spec, stored):
     for steps in (4, 6, 9, 14, 20, 40, 80, 200, 600):
         if (difference := np.abs(peer(steps) / ours - 1).max()) < 1e-3:
             break
-    # Subgradient steps converge too slowly to do better.
-    allowed = 2e-2 if spec["loss"] in ("hinge", "absolute") else 1e-3
-    assert difference < allowed, f"{case}: the results differ by {difference:.1e}"
+    assert difference < 1e-3, f"{case}: the results differ by {difference:.1e}"
     warm, _ = timed(lambda: peer(steps), 3)
     jax.clear_caches()
     first, _ = timed(lambda: peer(steps))
