@@ -58,7 +58,8 @@ class Number(_Part):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.bounds[0] > self.bounds[1] if self.bounds else self.missing or self.scale != 1:
+        scaled = self.missing is not None or self.scale != 1
+        if (scaled and not self.bounds) or (self.bounds and self.bounds[0] > self.bounds[1]):
             raise ValueError("a scaled column needs bounds, in order")
         return self
 
@@ -153,7 +154,9 @@ class Encoding(_Part):
     @property
     def intercept(self) -> float | None:
         """The value of the last column, if it is an intercept."""
-        return None if self.scale == "none" else math.sqrt(0.5) if self.columns else 1.0
+        if self.scale == "none":
+            return None
+        return math.sqrt(0.5) if self.columns else 1.0
 
     @property
     def width(self) -> int:
