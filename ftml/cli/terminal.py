@@ -39,7 +39,7 @@ def print_table(
     headers: Sequence[str], rows: Iterable[Sequence[str]], right: Collection[int] = ()
 ) -> None:
     """`right` holds the numbers of the columns to align right. No cell is cut or wrapped."""
-    click.echo("\n".join(_lines(headers, rows, right)))
+    click.echo("\n".join(map(_line, _aligned(headers, rows, right))))
 
 
 def print_results(table: "Table") -> None:
@@ -49,22 +49,26 @@ def print_results(table: "Table") -> None:
         row.cells if start else [""] * table.settings + row.cells[table.settings :]
         for row, start in zip(table.rows, starts, strict=True)
     ]
-    header, rule, *lines = _lines(table.headers, cells, table.numeric)
-    output = [header, rule]
+    header, rule, *body = _aligned(table.headers, cells, table.numeric)
+    output = [_line(header), _line(rule)]
     spaced = not all(starts)
-    for row, start, line in zip(table.rows, starts, lines, strict=True):
+    for row, start, texts in zip(table.rows, starts, body, strict=True):
         if start and spaced and row.point:
             output.append("")
-        output.append(click.style(line, bold=row.best, fg="yellow" if row.failed else None))
+        if row.best:  # Only the method and its ranked metric: it may be worse in the others.
+            for column in (table.settings + 1, table.settings + 2):
+                texts[column] = click.style(texts[column], bold=True)
+        output.append(click.style(_line(texts), fg="yellow") if row.failed else _line(texts))
     output += ["", table.caption]
     output += [f"{click.style('Failed:', fg='red')} {plain(text)}" for text in table.failures]
     output += [f"Note: {plain(text)}" for text in table.notes]
     click.echo("\n".join(output))
 
 
-def _lines(
+def _aligned(
     headers: Sequence[str], rows: Iterable[Sequence[str]], right: Collection[int]
-) -> list[str]:
+) -> list[list[str]]:
+    """The headers, a rule and the rows, with each cell padded to its column's width."""
     from rich.cells import cell_len
 
     grid = [[plain(cell) for cell in row] for row in (headers, *rows)]
@@ -75,7 +79,11 @@ def _lines(
         space = " " * (widths[column] - cell_len(cell))
         return space + cell if column in right else cell + space
 
-    return ["  ".join(pad(*numbered) for numbered in enumerate(row)).rstrip() for row in grid]
+    return [[pad(column, cell) for column, cell in enumerate(row)] for row in grid]
+
+
+def _line(cells: Iterable[str]) -> str:
+    return "  ".join(cells).rstrip()
 
 
 @contextmanager

@@ -2,6 +2,7 @@ import contextlib
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 import sys
@@ -67,6 +68,14 @@ def test_a_failed_run_shows_its_error_and_exits_1(stage, ftml, tmp_path):
     ftml("retry", experiment, "--detach")
     stage.finish()
     assert "Failed:" not in ftml("status", "--wait").stdout
+
+
+def test_only_the_winner_and_its_ranked_metric_are_bold(stage, ftml):
+    experiment = stage.play(labelled("able", "zed", sweep={"data.samples_per_task": [4, 8]}))
+    bold = re.findall(r"\x1b\[1m(.*?)\x1b\[0m", ftml("results", color=True).stdout)
+    winners = [row.cells[2:4] for row in stage.client.table(experiment).rows if row.best]
+    assert [text.strip() for text in bold] == [*winners[0], *winners[1]]
+    assert winners[0][0] == "able"
 
 
 def test_bad_input_is_refused_before_any_work(stage, ftml, tmp_path):
