@@ -1,12 +1,15 @@
 """Routes for reading runs, results, curves and models."""
 
 import bisect
+from collections.abc import Callable
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Response
 
-from ftml.schemas import Curve, Page, Results, Run
-from ftml.service import curves, results, runs
+from ftml import metrics
+from ftml.schemas import FINISHED, Curve, Page, Results, Run
+from ftml.service import curves, experiments, results, runs
+from ftml.service.context import Service
 from ftml.service.queries import (
     ComparisonQuery,
     CurveQuery,
@@ -29,7 +32,10 @@ def get_results(
     service: ServiceDep, experiment_id: ExperimentId, query: Annotated[ResultQuery, Query()]
 ) -> Results:
     """Each final metric's mean over the seeds that have succeeded."""
-    return _page(results.results(service, experiment_id, query.metric, query.method), query)
+    found = results.results(service, experiment_id, query.metric, query.method)
+    if not found.items:
+        _require_metric(service, experiment_id, query.metric, results.metric_names)
+    return _page(found, query)
 
 
 @router.get("/experiments/{experiment_id}/compare")
@@ -38,7 +44,20 @@ def compare_methods(
 ) -> Results:
     """Each method minus the baseline, paired by seed."""
     found = results.compare(service, experiment_id, query.baseline, query.metric, query.method)
+    if not found.items:
+        _require_metric(service, experiment_id, query.metric, results.metric_names)
     return _page(found, query)
+
+
+def _require_metric(
+    service: Service,
+    experiment_id: str,
+    metric: str | None,
+    stored_names: Callable[[Service, str], list[str]],
+) -> None:
+    """Refuse a metric that an ended experiment lacks. Until the end, it may yet come."""
+    if metric is not None and experiments.state(service, experiment_id) in FINISHED:
+        metrics.choose(stored_names(service, experiment_id), metric)
 
 
 def _page(whole: Results, query: ResultQuery) -> Results:
@@ -58,7 +77,10 @@ def get_curves(
     service: ServiceDep, experiment_id: ExperimentId, query: Annotated[CurveQuery, Query()]
 ) -> Page[Curve]:
     """Mean curves with their intervals, readable while the runs go on."""
-    return curves.page(service, experiment_id, query)
+    found = curves.page(service, experiment_id, query)
+    if not found.items:
+        _require_metric(service, experiment_id, query.metric, curves.curve_metrics)
+    return found
 
 
 @router.get("/experiments/{experiment_id}/runs")

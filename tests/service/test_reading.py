@@ -48,6 +48,20 @@ def test_the_names_of_metrics_are_listed(api, url):
         assert (names(api.service, experiment), names(api.service, empty)) == ([expected], [])
 
 
+@pytest.mark.parametrize(
+    ("route", "stored"),
+    [("results?", "score"), ("compare?baseline=fal&", "score"), ("curves?", "regret")],
+)
+def test_a_missing_metric_is_refused_once_the_experiment_has_ended(api, route, stored):
+    experiment = api.submit(spec(sweep={"data.samples_per_task": [2, 8]}))
+    url = f"/v1/experiments/{experiment}/{route}metric="
+    finish(api.service, claim(api.service))
+    assert api.http.get(f"{url}nope").json()["items"] == []
+    drain(api.service)
+    assert refusal(api.http.get(f"{url}nope")) == {"metric": f"'nope' is not one of {stored}"}
+    assert api.http.get(url + stored).json()["items"]
+
+
 def test_comparison_is_paired_by_seed(api, url):
     first, _ = api.items(f"{url}/compare", baseline="fal")
     assert (first["method"], first["n"], first["failed"]) == ("single_task", 3, 1)
