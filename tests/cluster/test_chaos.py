@@ -225,6 +225,15 @@ def test_a_second_api_process_serves_the_same_experiments(cluster):
         assert_same(cluster.api, second.submit(SHORT), cluster.short)
 
 
+def test_results_do_not_depend_on_the_number_of_workers(cluster):
+    data = {"synthetic": {"tasks": 200, "features": 50}, "samples_per_task": 16}
+    document = SHORT | {"data": data, "seeds": 16}
+    shared = cluster.api.run(document)
+    alone = cluster.mend(workers=1).api.run(document)
+    assert len(batches(cluster.service, shared)) > len(batches(cluster.service, alone))
+    assert_same(cluster.api, shared, alone)
+
+
 def test_the_time_limit_stops_a_batch_and_retry_goes_on(cluster):
     cluster.mend(workers=0)
     limited = cluster.start_worker(FTML_TIME_LIMIT_SECONDS=0.1)
