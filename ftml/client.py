@@ -162,7 +162,11 @@ class Client:
         return Table.model_validate_json(answer)
 
     def export(self, id: str, content: str, format: str, **filters: str | int | None) -> bytes:
-        """`results`, `curves` or `runs` as `csv` or `parquet`; the `table` as `md` or `tex`."""
+        """The bytes of a file.
+
+        `results`, `curves` and `runs` are `csv` or `parquet`, the `table` is `md` or `tex`, and
+        the `spec` is `json`.
+        """
         return self._get(f"{_experiment(id)}/export", content=content, format=format, **filters)
 
     def frame(self, id: str, content: Content = "results", **filters: str | int) -> "pl.DataFrame":

@@ -3,6 +3,5 @@
 from ftml.charts.finals import final
 from ftml.charts.lines import bounds, curves
 from ftml.charts.style import Style
-from ftml.figure import Figure
 
-__all__ = ["Figure", "Style", "bounds", "curves", "final"]
+__all__ = ["Style", "bounds", "curves", "final"]

@@ -16,6 +16,7 @@ Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f
 Serial = Annotated[int, Field(ge=0, lt=2**63)]
 Int32 = Annotated[int, Field(ge=0, lt=2**31)]
 Limit = Annotated[int, Field(ge=1, le=10_000)]
+MaxPoints = Annotated[int, Field(ge=1, le=10**9)]
 Finite = Annotated[float, Field(allow_inf_nan=False)]
 
 
@@ -67,7 +68,7 @@ class CurveQuery(ResultQuery):
     point: Int32 | None = None
     """The number of one point of the sweep, from 0, in the order of the results."""
     seed: Int32 | None = None
-    max_points: Annotated[int, Field(ge=1, le=10**9)] | None = None
+    max_points: MaxPoints | None = None
     """At most this many evenly spaced points of each curve, the last among them."""
 
 

@@ -18,13 +18,12 @@ MAX_NOTES = 5
 Group = tuple[int, str]
 
 
-class FinalValues(NamedTuple):
-    """One metric of one method at one point: `values[i]` belongs to `seeds[i]`."""
+class _Final(NamedTuple):
+    """One metric of one method at one point, with a value for each seed."""
 
     method: str
     point: dict[str, Any]
     metric: str
-    seeds: Sequence[int]
     values: Sequence[float]
     failed: int
 
@@ -49,12 +48,6 @@ def metric_names(service: Service, experiment_id: str) -> list[str]:
     query = sa.select(metrics.c.name).join(runs).filter_by(experiment_id=experiment_id)
     with service.database.read() as connection:
         return sorted(connection.scalars(query.distinct()))
-
-
-def final_values(
-    service: Service, experiment_id: str, metric: str | None = None, method: str | None = None
-) -> list[FinalValues]:
-    return _finals(_read(service, experiment_id, metric), method)
 
 
 def results(
@@ -84,7 +77,7 @@ def compare(
             if seeds := sorted(ours.keys() & theirs.keys()):
                 values = [ours[seed] - theirs[seed] for seed in seeds]
                 settings = table.layout.points[point]
-                differences.append(FinalValues(label, settings, name, seeds, values, failed))
+                differences.append(_Final(label, settings, name, values, failed))
     return _summarised(table, differences, method)
 
 
@@ -113,16 +106,16 @@ def _read(service: Service, experiment_id: str, metric: str | None) -> _Table:
     return table
 
 
-def _finals(table: _Table, method: str | None) -> list[FinalValues]:
+def _finals(table: _Table, method: str | None) -> list[_Final]:
     finals = []
     for point, label in table.groups(method):
         settings, failed = table.layout.points[point], len(table.failed((point, label)))
         for name, values in sorted(table.values[point, label].items()):
-            finals.append(FinalValues(label, settings, name, [*values], [*values.values()], failed))
+            finals.append(_Final(label, settings, name, [*values.values()], failed))
     return finals
 
 
-def _summarised(table: _Table, finals: Sequence[FinalValues], method: str | None) -> Results:
+def _summarised(table: _Table, finals: Sequence[_Final], method: str | None) -> Results:
     matrix = np.full((max((len(f.values) for f in finals), default=0), len(finals)), np.nan)
     for column, final in enumerate(finals):
         matrix[: len(final.values), column] = final.values

@@ -5,14 +5,13 @@ from collections.abc import Iterator
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
-from pydantic import Field
 
 from ftml import metrics
 from ftml.errors import InputError
 from ftml.schemas import Curve, Result, Run
 from ftml.service import curves, experiments, results, runs
 from ftml.service.context import Service
-from ftml.service.queries import CurveQuery, Name, RunQuery
+from ftml.service.queries import CurveQuery, MaxPoints, Name, RunQuery
 from ftml_api.dependencies import ExperimentId, ServiceDep
 from ftml_api.reports.files import answers, download
 from ftml_api.reports.tables import TableQuery, get_table
@@ -35,7 +34,7 @@ class ExportQuery(TableQuery):
     format: Literal["csv", "parquet", "md", "tex", "json"] | None = None
     """`csv` or `parquet`; for the table, `md` or `tex`; for the spec, `json`."""
     method: Name | None = None
-    max_points: Annotated[int, Field(ge=1, le=10**9)] | None = None
+    max_points: MaxPoints | None = None
 
 
 @router.get(

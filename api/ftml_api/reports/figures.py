@@ -14,7 +14,7 @@ from ftml.figure import NothingToDraw, convert_apart
 from ftml.schemas import Curve, Results
 from ftml.service import curves, experiments, results
 from ftml.service.context import Service
-from ftml.service.queries import CurveQuery, Name
+from ftml.service.queries import CurveQuery, Int32, Name
 from ftml_api.dependencies import ExperimentId, ServiceDep
 from ftml_api.reports.files import MEDIA_TYPES, answers, download
 from ftml_api.reports.tables import ReportQuery, layout_of
@@ -22,7 +22,6 @@ from ftml_api.reports.tables import ReportQuery, layout_of
 FIGURE_POINTS = 400
 X_TITLES = {"regret": "Tasks seen", "fewshot": "Meta-iteration"}
 
-Point = Annotated[int, Field(ge=0, lt=2**31)]
 Size = Annotated[int, Field(ge=60, le=1200)]
 
 router = APIRouter()
@@ -33,7 +32,7 @@ class FigureQuery(ReportQuery):
     """Default: `final` if there is a sweep and no `point`, else `curves`."""
     format: Literal["json", "png", "svg", "pdf"] = "json"
     """`json` is the Vega-Lite spec, with its data."""
-    point: Point | None = None
+    point: Int32 | None = None
     """Only the sweep point with this number, from 0."""
     against: Name | None = None
     """The swept path along the x axis of `final`. With `point`, the other paths are held there."""
