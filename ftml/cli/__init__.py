@@ -1,4 +1,4 @@
-"""The `ftml` command. Its modules import only click at the top, so that it starts at once."""
+"""The `ftml` command. Its modules import nothing heavy at the top, so that it starts at once."""
 
 import atexit
 import gc

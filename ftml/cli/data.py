@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from ftml.cli.connection import connect
+from ftml.cli.terminal import print_table, progress_bar
 from ftml.data.downloads import PUBLIC_SETS, download
+from ftml.metrics import counted
 
 if TYPE_CHECKING:
     from ftml.schemas import Dataset
@@ -82,8 +84,6 @@ def fetch(
     """Download a public data set to this machine, and add it."""
     from platformdirs import user_cache_path
 
-    from ftml.cli.terminal import progress_bar
-
     public, paths = PUBLIC_SETS[name], []
     click.echo(f"{name}: {public.credit}", err=True)
     for file in public.files:
@@ -99,10 +99,8 @@ def fetch(
 @_json_option
 def list_(as_json: bool) -> None:
     """List the data sets."""
-    from ftml.cli.terminal import print_table
-
     with connect() as client:
-        datasets = list(client.datasets())
+        datasets = client.datasets()
     if as_json:
         click.echo(f"[{','.join(dataset.model_dump_json() for dataset in datasets)}]")
     elif not datasets:
@@ -134,19 +132,11 @@ def remove(name: str) -> None:
 
 
 def _upload(name: str, files: Sequence[Path], options: Mapping[str, Any]) -> "Dataset":
-    from ftml.cli.terminal import progress_bar
-
     with connect() as client, progress_bar("Uploading and reading") as update:
         return client.add_dataset(name, files, options, lambda sent, total: update(sent / total))
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def _print(dataset: "Dataset", as_json: bool) -> None:
-    from ftml.cli.terminal import print_table
-
     if as_json:
         click.echo(dataset.model_dump_json())
         return
@@ -155,7 +145,7 @@ def _print(dataset: "Dataset", as_json: bool) -> None:
         click.echo(f"{dataset.name}: {info.rows:,} pictures")
     else:
         click.echo(
-            f"{dataset.name}: {_count(info.rows, 'row')}, {_count(len(info.columns), 'column')}"
+            f"{dataset.name}: {counted(info.rows, 'row')}, {counted(len(info.columns), 'column')}"
         )
         # In a wide table, the columns that are not complete numbers are the ones to check.
         shown = [
