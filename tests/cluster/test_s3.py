@@ -1,6 +1,6 @@
 from ftml.tensorfile import unpack
 from tests.backends import S3, Redis
-from tests.cluster.rig import HASTY, LONG, Cluster, await_checkpoint, batches
+from tests.cluster.rig import LONG, Cluster, await_checkpoint, batches
 
 
 def test_a_worker_on_another_host_needs_only_the_three_urls(tmp_path, postgres):
@@ -11,7 +11,7 @@ def test_a_worker_on_another_host_needs_only_the_three_urls(tmp_path, postgres):
     with (
         S3(tmp_path) as s3,
         Redis(tmp_path) as redis,
-        Cluster(tmp_path, postgres, redis, **HASTY, **s3.variables) as cluster,
+        Cluster(tmp_path, postgres, redis, FTML_CHECKPOINT_SECONDS=0.1, **s3.variables) as cluster,
     ):
         cluster.start_worker(FTML_HOME=tmp_path / "elsewhere")
         api = cluster.mend(workers=1).api
