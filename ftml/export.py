@@ -104,9 +104,7 @@ def parquet(frame: pl.DataFrame) -> bytes:
 
 
 def _emphasised(table: Table, cells: Iterable[str], pattern: str) -> list[str]:
-    """Only the method and the metric that it was ranked by: it may be worse in the others."""
-    columns = (table.settings + 1, table.settings + 2)
-    return [pattern % cell if column in columns else cell for column, cell in enumerate(cells)]
+    return [pattern % cell if column in table.bold else cell for column, cell in enumerate(cells)]
 
 
 def markdown(table: Table) -> str:

@@ -9,6 +9,8 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from pydantic import computed_field
+
 from ftml import metrics
 from ftml.schemas import Resource, Result, Results, Tally
 
@@ -40,6 +42,12 @@ class Table(Resource):
     rows: list[Row]
     notes: list[str]
     failures: list[str]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def bold(self) -> list[int]:
+        """The columns to stress in a best row: the method, and the one metric that it won."""
+        return [self.settings + 1, self.settings + 2]
 
 
 Found = dict[tuple[str, str], dict[str, Result]]

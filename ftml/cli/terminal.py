@@ -55,8 +55,8 @@ def print_results(table: "Table") -> None:
     for row, start, texts in zip(table.rows, starts, body, strict=True):
         if start and spaced and row.point:
             output.append("")
-        if row.best:  # Only the method and its ranked metric: it may be worse in the others.
-            for column in (table.settings + 1, table.settings + 2):
+        if row.best:
+            for column in table.bold:
                 texts[column] = click.style(texts[column], bold=True)
         output.append(click.style(_line(texts), fg="yellow") if row.failed else _line(texts))
     output += ["", table.caption]

@@ -122,7 +122,7 @@ function folded(title, content) {
 }
 
 /** One sweep point's rows, or with `point` null all of them, each beside its settings. */
-function rankedTable({ headers, settings, numeric, rows, caption, notes }, point) {
+function rankedTable({ headers, settings, numeric, bold, rows, caption, notes }, point) {
   const skip = point === null ? 0 : settings;
   const chosen = rows.filter((row) => point === null || row.point === point);
   const shown = chosen.slice(0, MAX_ROWS);
@@ -133,11 +133,8 @@ function rankedTable({ headers, settings, numeric, rows, caption, notes }, point
       .filter(Boolean)
       .join(" ");
   };
-  // Only the method and the metric that it was ranked by: it may be worse in the others.
   const cells = ({ cells, best }) =>
-    cells.map((cell, column) =>
-      best && [1, 2].includes(column - settings) ? el("strong", {}, cell) : cell,
-    );
+    cells.map((cell, column) => (best && bold.includes(column) ? el("strong", {}, cell) : cell));
   const where = headers
     .slice(0, skip)
     .map((path, column) => `${path} = ${shown[0].cells[column]}`)
