@@ -1,6 +1,5 @@
 """Regret experiments from submit to results on warm workers, beside JAX and cvxpy."""
 
-import os
 import subprocess
 import tempfile
 from collections.abc import Iterator
@@ -8,23 +7,17 @@ from functools import partial
 from pathlib import Path
 
 import cvxpy as cp
-import jax
 import numpy as np
 import polars as pl
 import psutil
-import torch
 
 import ftml
-from benchmarks import jax_peer
+from benchmarks.contest import METHODS, beside_jax, prepare, warm_server
 from benchmarks.harness import Measurement, real_data, report, timed
-from ftml.convex.cohorts import first_cohort
 from ftml.data.datasets import ingest
-from ftml.specs import parse_spec
 from ftml.specs.files import read_spec
 from tests.servers import FTML, start_server
 
-METHODS = ["single_task", "strawman", "fal", "fli_last", "omniscient"]
-USUAL = {"tasks": 200, "rows": 24, "features": 30, "classes": 3, "seeds": 16}
 CASES = {
     "200 tasks of 24 rows, 30 features, 16 seeds": {},
     "1 seed": {"seeds": 1},
@@ -44,77 +37,6 @@ CASES = {
     "Box": {"domain": {"type": "box", "radius": 0.1}},
     "`linear` on the simplex": {"loss": "linear", "domain": {"type": "simplex"}},
 }
-
-
-def write_table(path, tasks, rows, features, classes, numeric):
-    """Related tasks with correlated features."""
-    random = np.random.default_rng(0)
-    sizes = np.full(tasks, rows) if rows else np.minimum(1 + 3 * random.pareto(0.8, tasks), 1000)
-    task = np.repeat(np.arange(tasks), sizes.astype(int))
-    x = random.normal(size=(len(task), features)) + random.normal(size=features)
-    x /= np.linalg.norm(x, axis=1, keepdims=True)
-    shape = 1 if numeric else classes, features
-    theta = 3 * random.normal(size=shape) + random.normal(size=(tasks, *shape))
-    z = np.einsum("nkd,nd->nk", theta[task], x) + random.gumbel(size=(len(task), shape[0]))
-    y = z[:, 0] if numeric else z.argmax(1)
-    pl.DataFrame(x).with_columns(task=task, y=y).write_parquet(path)
-
-
-def prepare(server, folder, settings):
-    """The case's spec, with its table uploaded, and the same table as the engine stores it."""
-    s = USUAL | {"loss": "logistic", "methods": METHODS, "learner": "ogd", "domain": {}} | settings
-    methods = [{"type": m, "learner": s["learner"]} if m in METHODS else m for m in s["methods"]]
-    spec = {"kind": "regret", "methods": methods} | {k: s[k] for k in ("loss", "domain", "seeds")}
-    if s["loss"] == "linear":
-        synthetic = {"tasks": s["tasks"], "features": s["features"]}
-        return spec | {"data": {"synthetic": synthetic, "samples_per_task": s["rows"]}}, None
-    # Twice the rows that are played, so that no two seeds have the same tasks.
-    shape = s["tasks"], s["rows"] and 2 * s["rows"], s["features"], s["classes"]
-    write_table(folder / "table.parquet", *shape, s["loss"] in ("squared", "absolute"))
-    server.upload("table", folder / "table.parquet")
-    stored = Path(tempfile.mkdtemp(dir=folder)) / "stored"
-    ingest([folder / "table.parquet"], stored)
-    data = {"dataset": "table", "task_column": "task", "target_column": "y", "scale": "none"}
-    return spec | {"data": data | {"samples_per_task": s["rows"]}}, stored
-
-
-def to_results(server, spec):
-    path = f"/v1/experiments/{server.run(spec)}/results"
-    return np.array([item["mean"] for item in server.items(path, metric="task_averaged_regret")])
-
-
-def peer_call(spec, stored):
-    """JAX on the very tasks that the engine draws, as a function of its solver's steps."""
-    cohort = first_cohort(spec, stored, spec.seeds, torch.device("cpu"), whole=True)
-    stream, places = cohort.train, torch.arange(cohort.train.sizes.max())
-    real = places < stream.sizes[..., None]
-    rows = stream.order[(stream.starts[..., None] + places) * real].int()
-    y = torch.eye(stream.outputs)[stream.y] if spec.classifies else stream.y[:, None].float()
-    tasks = (-1 - cohort.identity).int() if (cohort.identity < 0).all() else None
-    tensors = stream.x.float(), y, rows, None if real.all() else real.float(), tasks
-    arrays = [None if tensor is None else jax.device_put(tensor.numpy()) for tensor in tensors]
-    constants = spec.domain.radius, float(cohort.problem.lipschitz[0])
-    names = {"loss": spec.loss, "domain": spec.domain.type, "learner": spec.methods[0].learner}
-    names["methods"] = tuple(method.type for method in spec.methods)
-    return lambda steps: np.asarray(jax_peer.regrets(*arrays, *constants, steps, **names))
-
-
-def beside_jax(case, server, spec, stored):
-    seconds, ours = timed(lambda: to_results(server, spec), 3)
-    calls = [peer_call(at, stored) for _, at in parse_spec(spec).points()]
-
-    def peer(steps):
-        return np.concatenate([call(steps).mean((0, 2), dtype=np.float64) for call in calls])
-
-    for steps in (4, 6, 9, 14, 20, 40, 80, 200, 600):
-        if (difference := np.abs(peer(steps) / ours - 1).max()) < 1e-3:
-            break
-    assert difference < 1e-3, f"{case}: the results differ by {difference:.1e}"
-    warm, _ = timed(lambda: peer(steps), 3)
-    jax.clear_caches()
-    first, _ = timed(lambda: peer(steps))
-    note = f"warm JAX: {warm:.3g} s, ratio {warm / seconds:.2f}; agree to {difference:.0e}"
-    return Measurement(case, seconds, first, "JAX, first call", note=note)
 
 
 def peak_megabytes(server):
@@ -192,15 +114,11 @@ def growth(folder):
 def cases() -> Iterator[Measurement]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        with start_server(folder, os.cpu_count()) as server:
+        with warm_server(folder) as server:
             yield from figure(server, folder)
             yield leaders(server)
             for case, settings in CASES.items():
                 yield beside_jax(case, server, *prepare(server, folder, settings))
-            spec, _ = prepare(server, folder, {})
-            for method in ("maml", "pooled", "aruba", "auto"):
-                alone = spec | {"methods": [method]}
-                yield Measurement(f"`{method}`", timed(lambda s=alone: to_results(server, s), 3)[0])
         yield from growth(folder)
 
 

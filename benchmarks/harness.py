@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+DEVICE = os.environ.get("FTML_BENCH_DEVICE", "cpu")
+
 Result = TypeVar("Result")
 
 

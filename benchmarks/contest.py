@@ -1,0 +1,106 @@
+"""One regret experiment from submit to results, beside JAX on the same tasks and device."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import jax
+import numpy as np
+import polars as pl
+import torch
+
+from benchmarks import jax_peer
+from benchmarks.harness import DEVICE, Measurement, timed
+from ftml.convex.cohorts import first_cohort
+from ftml.data.datasets import ingest
+from ftml.specs import parse_spec
+from tests.servers import start_server
+
+METHODS = ["single_task", "strawman", "fal", "fli_last", "omniscient"]
+USUAL = {"tasks": 200, "rows": 24, "features": 30, "classes": 3, "seeds": 16}
+
+# Left alone, JAX takes most of a card's memory at once, and multiplies with 10 bits of precision.
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+jax.config.update("jax_default_matmul_precision", "highest")
+jax.config.update("jax_platforms", DEVICE)
+
+
+def warm_server(folder):
+    """A worker for each core, or one on the GPU."""
+    return start_server(folder, os.cpu_count() if DEVICE == "cpu" else 1)
+
+
+def write_table(path, tasks, rows, features, classes, numeric):
+    """Related tasks with correlated features."""
+    random = np.random.default_rng(0)
+    sizes = np.full(tasks, rows) if rows else np.minimum(1 + 3 * random.pareto(0.8, tasks), 1000)
+    task = np.repeat(np.arange(tasks), sizes.astype(int))
+    x = random.normal(size=(len(task), features)) + random.normal(size=features)
+    x /= np.linalg.norm(x, axis=1, keepdims=True)
+    shape = 1 if numeric else classes, features
+    theta = 3 * random.normal(size=shape) + random.normal(size=(tasks, *shape))
+    z = np.einsum("nkd,nd->nk", theta[task], x) + random.gumbel(size=(len(task), shape[0]))
+    y = z[:, 0] if numeric else z.argmax(1)
+    pl.DataFrame(x).with_columns(task=task, y=y).write_parquet(path)
+
+
+def prepare(server, folder, settings):
+    """The case's spec, with its table uploaded, and the same table as the engine stores it."""
+    s = USUAL | {"loss": "logistic", "methods": METHODS, "learner": "ogd", "domain": {}} | settings
+    methods = [{"type": m, "learner": s["learner"]} if m in METHODS else m for m in s["methods"]]
+    spec = {"kind": "regret", "methods": methods} | {k: s[k] for k in ("loss", "domain", "seeds")}
+    if s["loss"] == "linear":
+        synthetic = {"tasks": s["tasks"], "features": s["features"]}
+        return spec | {"data": {"synthetic": synthetic, "samples_per_task": s["rows"]}}, None
+    # Twice the rows that are played, so that no two seeds have the same tasks.
+    shape = s["tasks"], s["rows"] and 2 * s["rows"], s["features"], s["classes"]
+    write_table(folder / "table.parquet", *shape, s["loss"] in ("squared", "absolute"))
+    server.upload("table", folder / "table.parquet")
+    stored = Path(tempfile.mkdtemp(dir=folder)) / "stored"
+    ingest([folder / "table.parquet"], stored)
+    data = {"dataset": "table", "task_column": "task", "target_column": "y", "scale": "none"}
+    return spec | {"data": data | {"samples_per_task": s["rows"]}}, stored
+
+
+def to_results(server, spec):
+    path = f"/v1/experiments/{server.run(spec | {'device': DEVICE})}/results"
+    return np.array([item["mean"] for item in server.items(path, metric="task_averaged_regret")])
+
+
+def peer_arrays(spec, stored):
+    """The very tasks that the engine draws: the leading arguments of `jax_peer.regrets`."""
+    cohort = first_cohort(spec, stored, spec.seeds, torch.device("cpu"), whole=True)
+    stream, places = cohort.train, torch.arange(cohort.train.sizes.max())
+    real = places < stream.sizes[..., None]
+    rows = stream.order[(stream.starts[..., None] + places) * real].int()
+    y = torch.eye(stream.outputs)[stream.y] if spec.classifies else stream.y[:, None].float()
+    tasks = (-1 - cohort.identity).int() if (cohort.identity < 0).all() else None
+    tensors = stream.x.float(), y, rows, None if real.all() else real.float(), tasks
+    arrays = [None if tensor is None else jax.device_put(tensor.numpy()) for tensor in tensors]
+    return *arrays, cohort.problem.geometry.radius, float(cohort.problem.lipschitz[0])
+
+
+def peer_call(spec, stored):
+    """JAX's regrets [seeds, methods, T] at one point, as a function of its solver's steps."""
+    arrays = peer_arrays(spec, stored)
+    names = {"loss": spec.loss, "domain": spec.domain.type, "learner": spec.methods[0].learner}
+    names["methods"] = tuple(method.type for method in spec.methods)
+    return lambda steps: np.asarray(jax_peer.regrets(*arrays, steps, **names))
+
+
+def beside_jax(case, server, spec, stored, peer_call=peer_call):
+    seconds, ours = timed(lambda: to_results(server, spec), 3)
+    calls = [peer_call(at, stored) for _, at in parse_spec(spec).points()]
+
+    def peer(steps):
+        return np.concatenate([call(steps).mean((0, 2), dtype=np.float64) for call in calls])
+
+    for steps in (4, 6, 9, 14, 20, 40, 80, 200, 600):
+        if (difference := np.abs(peer(steps) / ours - 1).max()) < 1e-3:
+            break
+    assert difference < 1e-3, f"{case}: the results differ by {difference:.1e}"
+    warm, _ = timed(lambda: peer(steps), 3)
+    jax.clear_caches()
+    first, _ = timed(lambda: peer(steps))
+    note = f"warm JAX: {warm:.3g} s, ratio {warm / seconds:.2f}; agree to {difference:.0e}"
+    return Measurement(case, seconds, first, "JAX, first call", note=note)
