@@ -32,7 +32,6 @@ Rows = Any
 of a table, or an array with the model's `columns` in order."""
 
 DAMAGED = "this model file is damaged"
-ROWS_AT_ONCE = 2**16
 
 
 def load(file: bytes | str | os.PathLike[str]) -> "TableModel | FewshotModel":
@@ -122,7 +121,7 @@ class TableModel:
         names, task = None, np.zeros(len(y), np.int64)
         if len(y) and (column := self._task_column(frame)) is not None:
             names = column.unique(maintain_order=True)
-            task = _positions(column, names)
+            task = conversion.positions(column, names)
         x = self.encoding.features(frame, np.float64)
         adapted = self.learned.adapt_tasks(x, y, task, how)
         if not np.isfinite(adapted).all():
@@ -132,14 +131,14 @@ class TableModel:
     def predict(self, rows: Rows) -> NDArray[Any]:
         """A value in the target's units, or the likeliest label, for each row."""
         scores = self._scores(self._frame(rows))
-        return self.encoding.restore(scores.argmax(1) if self.classes else scores[:, 0])
+        return self.encoding.restore(scores.argmax(0) if self.classes else scores[0])
 
     def probabilities(self, rows: Rows) -> NDArray[np.float64]:
         """[rows, classes], each row summing to 1."""
         if self.loss not in ("logistic", "ova_logistic"):
             cause = f"a model trained with `{self.loss}` has no class probabilities"
             raise InputError("", f"{cause}; `logistic` and `ova_logistic` give them")
-        scores = torch.from_numpy(self._scores(self._frame(rows)))
+        scores = torch.from_numpy(self._scores(self._frame(rows)).T)
         return (scores if self.loss == "logistic" else logsigmoid(scores)).softmax(1).numpy()
 
     def has_examples(self, rows: Rows) -> NDArray[np.bool_]:
@@ -203,7 +202,7 @@ class TableModel:
         """Which θ each row takes."""
         if self.tasks is not None and (column := self._task_column(frame)) is not None:
             if column.dtype == self.tasks.dtype:
-                return _positions(column, self.tasks) + 1
+                return conversion.positions(column, self.tasks) + 1
             # Two files may have been read differently: 7 in one, and "7" beside "7b" in the other.
             return conversion.codes(column, self.tasks.cast(pl.String).to_list()) + 1
         if len(self.theta) > 2:
@@ -212,25 +211,19 @@ class TableModel:
         return np.full(frame.height, len(self.theta) - 1)
 
     def _scores(self, frame: pl.DataFrame) -> NDArray[np.float64]:
-        scores = np.empty((frame.height, self.theta.shape[1]))
-        owners = self._owners(frame) if frame.height else np.empty(0, np.int64)
-        for start in range(0, frame.height, ROWS_AT_ONCE):
-            part = slice(start, start + ROWS_AT_ONCE)
-            x, owner = self.encoding.features(frame[part], np.float64), owners[part]
+        """[outputs, rows]"""
+        scores = np.empty((self.theta.shape[1], frame.height))
+        if not frame.height:
+            return scores
+        owners = self._owners(frame)
+        for rows, x in self.encoding.blocks(frame):
+            owner = owners[rows]
             if (owner == owner[0]).all():
-                scores[part] = x @ self.theta[owner[0]].T
+                np.matmul(self.theta[owner[0]], x, out=scores[:, rows])
                 continue
-            for output in range(scores.shape[1]):
-                scores[part, output] = np.einsum("nd,nd->n", x, self.theta[owner, output])
+            for theta, out in zip(self.theta.swapaxes(0, 1), scores[:, rows], strict=True):
+                np.einsum("nd,dn->n", theta[owner], x, out=out)
         return scores
-
-
-def _positions(column: pl.Series, names: pl.Series) -> NDArray[np.int64]:
-    """The index of each cell in `names`, or −1."""
-    if column.dtype == pl.Null:
-        return np.zeros(len(column), np.int64)
-    indices = pl.int_range(len(names), eager=True)
-    return column.replace_strict(names, indices, default=-1, return_dtype=pl.Int64).to_numpy()
 
 
 def _generated(width: int, classes: list[int] | None) -> dict[str, Any]:

@@ -21,10 +21,12 @@ class Summary(NamedTuple):
 
     def plain(self) -> dict[str, Any]:
         """The four fields as Python numbers, or lists of them, with None in place of NaN."""
-        return {
-            name: np.where(np.isfinite(array), array.astype(object), np.array(None)).tolist()
-            for name, array in self._asdict().items()
-        }
+        return {name: _plain(array) for name, array in self._asdict().items()}
+
+
+def _plain(array: NDArray[Any]) -> Any:
+    finite = np.isfinite(array)
+    return (array if finite.all() else np.where(finite, array, np.array(None))).tolist()
 
 
 def summarise(values: ArrayLike) -> Summary:
@@ -32,11 +34,13 @@ def summarise(values: ArrayLike) -> Summary:
     from scipy.special import stdtrit
 
     samples = np.asarray(values, dtype=np.float64)
-    present = ~np.isnan(samples)
-    n = np.asarray(present.sum(axis=0))
     with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
+        # A sum under a mask is several times slower, and most sums need none.
+        present: Any = ~np.isnan(samples) if np.isnan(samples.sum()) else True
+        n = np.full(samples.shape[1:], len(samples) if present is True else present.sum(axis=0))
         mean = samples.sum(axis=0, where=present) / n
-        variance = np.square(samples - mean).sum(axis=0, where=present) / (n - 1)
+        deviations = samples - mean
+        variance = np.square(deviations, out=deviations).sum(axis=0, where=present) / (n - 1)
         # The quantile is the costly part, and a curve has few distinct counts.
         counts, position = np.unique(n, return_inverse=True)
         quantile = stdtrit(counts - 1.0, (1 + CONFIDENCE) / 2)[position].reshape(n.shape)

@@ -15,6 +15,7 @@ from ftml.convex.geometry import GEOMETRIES
 from ftml.convex.losses import LOSSES
 from ftml.convex.problem import Problem, State
 from ftml.convex.tasks import Stream
+from ftml.convex.threads import one_thread
 from ftml.specs.regret import Adaptation, Evaluate, RegretMethod, RegretSpec
 
 
@@ -70,6 +71,7 @@ class Learned:
         return np.asarray(self.adapt_tasks(x, y, np.zeros(len(x), np.int64), how)[0])
 
     @torch.inference_mode()
+    @one_thread()
     def adapt_tasks(
         self, x: NDArray[Any], y: NDArray[Any], task: NDArray[np.int64], how: Adaptation | None
     ) -> NDArray[Any]:

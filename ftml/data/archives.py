@@ -73,6 +73,8 @@ def allowance(path: Path, limit: int) -> int:
 
 
 def first_bytes(path: Path) -> bytes:
+    if path.is_fifo():
+        raise InputError("", "is a pipe, which can be read only once; save it as a file")
     with path.open("rb") as file:
         return file.read(16)
 

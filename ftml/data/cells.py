@@ -1,7 +1,7 @@
 """From columns of text to numbers, dates and booleans, as people spell them."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -20,10 +20,18 @@ LARGEST_EXACT = 2**53
 PROBE_ROWS = 64
 REPEAT_ROWS = 30_000
 
-_ZERO_PADDED = r"^0\d+$"
+_ZERO_PADDED = r"^\s*0\d+\s*$"
 _GROUPED = r"^[+-]?[1-9]\d{{0,2}}(?:(?:{group}\d{{3}})+|(?:,\d\d)+,\d{{3}})(?:{mark}\d*)?$"
 _EITHER_WAY = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _CURRENCY = "[$€£¥₹]"
+# Any letter but those of 1e5, nan and infinity.
+_WORDY = "(?i)[b-dghj-mo-su-xz]"
+
+
+class Reading(NamedTuple):
+    table: pl.DataFrame
+    written: pl.DataFrame
+    """The same cells before they were typed. Numbers that may be names are still text here."""
 
 
 def column_type(dtype: pl.DataType) -> ColumnType:
@@ -70,11 +78,14 @@ def magnitude(numbers: pl.Series) -> float:
     return float(max(abs(extreme or 0) for extreme in extremes))
 
 
-def is_plain(text: pl.Series, mark: str) -> bool:
-    """Whether the CSV parser can read every cell as a number by itself."""
-    bare = pointed(pl.first()) if mark == "comma" else pl.first().str.strip_chars_start(" \t")
-    numbers = text.to_frame().select(bare.cast(pl.Float64, strict=False)).to_series()
-    return numbers.count() == text.count()
+def bare_numbers(text: pl.Series, mark: str) -> pl.Series:
+    """The cells that the CSV parser would read as numbers, with null for the others."""
+    if mark == "comma":
+        text = text.to_frame().select(pointed(pl.first())).to_series()
+    numbers = text.cast(pl.Float64, strict=False)
+    if numbers.count() == text.count():
+        return numbers
+    return text.str.strip_chars_start(" \t").cast(pl.Float64, strict=False)
 
 
 def pointed(text: pl.Expr) -> pl.Expr:
@@ -251,6 +262,8 @@ def spelled_numbers(text: pl.Series, mark: str) -> pl.Series:
     """Numbers such as 1,234.5, −3, (3), $4 and 12%, with null where a cell is none."""
     if mark == "point" and (plain := text.cast(pl.Float64, strict=False)).count() == text.count():
         return plain
+    if text.str.contains(_WORDY).all():
+        return pl.Series(text.name, dtype=pl.Float64).extend_constant(None, len(text))
     group, point = (r"[,\s'’]", r"\.") if mark == "point" else (r"[.\s'’]", ",")
     cell = pl.first()
     bare = (

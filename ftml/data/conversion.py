@@ -54,6 +54,8 @@ def series(name: str, values: pl.Series | Iterable[Any]) -> pl.Series:
 
 def named(frame: pl.DataFrame, names: Sequence[str]) -> list[pl.Series]:
     """The columns of these names, or else of names that differ only in case and spacing."""
+    with suppress(pl.exceptions.ColumnNotFoundError):
+        return [frame.get_column(name) for name in names]
     columns = {column.name: column for column in frame}
     spare = {_folded(name): columns[name] for name in sorted(columns.keys() - set(names))}
     if absent := [name for name in names if name not in columns and _folded(name) not in spare]:
@@ -68,15 +70,15 @@ def _folded(text: str) -> str:
 
 def numbers(column: pl.Series) -> NDArray[np.float64]:
     """With NaN for a missing cell."""
+    if column.dtype == pl.Float64:
+        return column.to_numpy()
     if not column.dtype.is_numeric():
         column = _retyped(column)
-        if column.dtype == pl.String and column.str.contains(r"^\d+$").all():
-            return column.cast(pl.Float64).to_numpy()
-        if column.dtype == pl.String or column.dtype.is_temporal():
-            raise InputError(
-                "", f"the column {column.name!r} must hold numbers, not {_odd(column)}"
-            )
-    return (column if column.dtype == pl.Float64 else column.cast(pl.Float64)).to_numpy()
+        digits = column.dtype == pl.String and column.str.contains(r"^\d+$").all()
+        if (column.dtype == pl.String and not digits) or column.dtype.is_temporal():
+            cause = f"must hold numbers, not {_odd(column)}"
+            raise InputError("", f"the column {column.name!r} {cause}")
+    return column.cast(pl.Float64).to_numpy()
 
 
 def days(column: pl.Series) -> NDArray[np.float64]:
@@ -87,6 +89,16 @@ def days(column: pl.Series) -> NDArray[np.float64]:
     if not column.dtype.is_temporal():
         raise InputError("", f"the column {column.name!r} must hold dates, such as 2024-12-31")
     return (column.dt.epoch("us") / MICROSECONDS_A_DAY).to_numpy()
+
+
+def positions(column: pl.Series, names: pl.Series) -> NDArray[np.int64]:
+    """The index of each cell among distinct `names` of its own type, or −1."""
+    if len(names) == 1:
+        same = column.is_null() if names.has_nulls() else column == names
+        same = same.fill_null(False) if same.has_nulls() else same
+        return same.to_numpy().astype(np.int64) - 1
+    indices = pl.Series(np.arange(len(names)))
+    return column.replace_strict(names, indices, default=-1, return_dtype=pl.Int64).to_numpy()
 
 
 def codes(column: pl.Series, levels: Sequence[Any]) -> NDArray[np.int64]:

@@ -8,15 +8,16 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from dataclasses import dataclass, field
 from typing import IO, Any
 
 import numpy as np
 import polars as pl
 
-from ftml.data import cells, limits
+from ftml.data import cells, limits, names
 from ftml.data.datasets import ReadOptions
 from ftml.data.headers import HEAD_ROWS, Header, find_header, usual_width
 from ftml.data.margins import trimmed
@@ -40,7 +41,7 @@ class _Irregular(Exception):
 
 def read_delimited(
     opener: Opener, options: ReadOptions, notes: list[str], as_text: bool
-) -> pl.DataFrame:
+) -> cells.Reading:
     with _text(opener, options) as text:
         head = _lines(text, HEAD_CHARACTERS).split("\n")[:HEAD_ROWS]
     if "\0" in head[0]:
@@ -49,12 +50,15 @@ def read_delimited(
     options = options.model_copy(update={"separator": separator})
     header = find_header(_head_rows(head, separator), options.header_row, notes)
     parsing = options.model_copy(update={"missing": ""}) if as_text else options
-    file = _File(opener, parsing, SEPARATORS[separator], header)
+    file = _File(opener, options, SEPARATORS[separator], header)
     for blocks in (file.blocks, file.tidied_blocks):
         with suppress(_Irregular):
-            frame, mark = file.read(blocks, as_text)
-            frame = trimmed(frame, options, notes)
-            return frame if as_text else cells.typed(frame, options, notes, mark)
+            parser = _Parser(parsing, SEPARATORS[separator], header.names)
+            written = trimmed(parser.read(blocks, as_text), options, notes)
+            if as_text:
+                return cells.Reading(written, written)
+            table = cells.typed(parser.with_numbers(written), options, notes, parser.mark)
+            return cells.Reading(table, written)
     raise InputError("", _NOT_A_TABLE)
 
 
@@ -202,72 +206,136 @@ class _File:
             f"{len(self.header.names)}; correct the line, or give --separator or --header-row"
         )
 
-    def read(
-        self, blocks: Callable[[], Iterator[bytes]], as_text: bool
-    ) -> tuple[pl.DataFrame, str]:
-        """Columns of plain numbers as numbers and the others as text, and the decimal mark."""
-        parts: list[pl.DataFrame] = []
-        numeric: set[str] = set()
-        mark, rows = "point", 0
-        for block in blocks():
-            if not rows and not as_text:
-                sampled = max(LEAST_SAMPLE_ROWS, SAMPLE_CELLS // len(self.header.names))
-                sample = self._parse(block, set(), mark, sampled)
-                numeric, mark = cells.plain_columns(sample, self.options)
-            parts.append(self._parse_numbers(block, numeric, mark))
-            rows += parts[-1].height
-            limits.check_shape(rows, len(self.header.names))
-        if any(part.schema != parts[-1].schema for part in parts):
-            parts.clear()
-            parts += (self._parse(block, numeric, mark) for block in blocks())
-        return pl.concat(parts or [self._parse(b"", set(), mark)]), mark
 
-    def _parse_numbers(self, block: bytes, numeric: set[str], mark: str) -> pl.DataFrame:
-        """Parse a block, first removing from `numeric` the columns that it shows to be text."""
+@dataclass
+class _Parser:
+    """Turns blocks into columns, and learns on the way which of them Polars can read as numbers."""
+
+    options: ReadOptions
+    separator: str
+    columns: list[str]
+    mark: str = "point"
+    plain: set[str] = field(default_factory=set)
+    """The columns whose first rows are bare numbers."""
+    native: dict[str, type[pl.DataType]] = field(default_factory=dict)
+    """Those of them that lose nothing by being parsed as this type. The rest are read as text."""
+
+    def read(self, blocks: Callable[[], Iterator[bytes]], as_text: bool) -> pl.DataFrame:
+        parts: list[pl.DataFrame] = []
+        rows = 0
+        with closing(_ahead(blocks())) as stream:
+            for block in filter(None, stream):
+                if not rows and not as_text:
+                    self._sample(block)
+                parts.append(self._parse_numbers(block))
+                rows += parts[-1].height
+                limits.check_shape(rows, len(self.columns))
+        parts = parts or [self._parse(b"", {})]
+        frame = pl.concat(parts, how="vertical_relaxed")
+        late = [
+            name
+            for name, dtype in parts[0].schema.items()
+            if dtype != pl.String and (name not in self.native or _loses_text(frame[name]))
+        ]
+        if not late:
+            return frame
+        return frame.with_columns(pl.concat(self._parse(b, {})[late] for b in _ahead(blocks())))
+
+    def with_numbers(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """The plain columns that were read as text become numbers, if they are plain throughout."""
+        found = []
+        for text in (c for c in frame if c.dtype == pl.String and c.name in self.plain):
+            text = cells.blanked(text, cells.missing_spellings(self.options))
+            numbers = cells.bare_numbers(text, self.mark)
+            exact = cells.magnitude(numbers) < cells.LARGEST_EXACT
+            if exact and numbers.count() == text.count() and not cells.is_code(text):
+                found.append(numbers)
+        return frame.with_columns(found) if found else frame
+
+    def _sample(self, block: bytes) -> None:
+        rows = max(LEAST_SAMPLE_ROWS, SAMPLE_CELLS // len(self.columns))
+        sample = self._parse(block, {}, rows)
+        self.plain, self.mark = cells.plain_columns(sample, self.options)
+        for text in (column for column in sample if column.name in self.plain):
+            if text.cast(pl.UInt64, strict=False).count() == text.count():
+                self.native[text.name] = pl.Int64
+            elif not _loses_text(cells.bare_numbers(text, self.mark)):
+                self.native[text.name] = pl.Float64
+
+    def _parse_numbers(self, block: bytes) -> pl.DataFrame:
+        """Parse a block, first removing from `native` the columns that it shows to be text."""
         try:
-            part = self._parse(block, numeric, mark)
+            part = self._parse(block, self.native)
         except _Irregular:
-            text = self._parse(block, set(), mark)
-            numeric &= {name for name in numeric if cells.is_plain(text[name], mark)}
-            part = self._parse(block, numeric, mark)
-        # Long ids would lose their last digits.
-        floats = [column for column in part if column.name in numeric]
-        codes = {c.name for c in floats if cells.magnitude(c) >= cells.LARGEST_EXACT}
-        # And 007 would become 7. The search spares most blocks a second parse.
-        whole = {c.name for c in floats if c[0] is None or c[0].is_integer()}
+            text = self._parse(block, {})
+            self._forget(name for name in self.native if not self._fits(text[name]))
+            part = self._parse(block, self.native)
+        # 007 would become 7. The search spares most blocks a second parse.
+        first = part.row(0, named=True)
+        whole = [name for name in self.native if not (first[name] or 0) % 1 > 0]
         edge = f'[\n "{self.separator}]'
-        if whole and pl.Series([f"\n{block.decode()}"]).str.contains(f"{edge}0[0-9]+{edge}")[0]:
-            text = self._parse(block, numeric - whole, mark)
-            codes |= {name for name in whole if cells.is_code(text[name].str.strip_chars())}
-        numeric -= codes
-        return self._parse(block, numeric, mark) if codes else part
+        if (
+            whole
+            and pl.Series([b"\n" + block]).cast(pl.String).str.contains(f"{edge}0[0-9]+{edge}")[0]
+        ):
+            text = self._parse(block, {})
+            self._forget(name for name in whole if cells.is_code(text[name]))
+            part = part.with_columns(text[name] for name in whole if name not in self.native)
+        return part
+
+    def _fits(self, text: pl.Series) -> bool:
+        if self.native[text.name] == pl.Int64:
+            return text.cast(pl.Int64, strict=False).count() == text.count()
+        return cells.bare_numbers(text, self.mark).count() == text.count()
+
+    def _forget(self, columns: Iterable[str]) -> None:
+        for name in list(columns):
+            del self.native[name]
 
     def _parse(
-        self, block: bytes, numeric: set[str], mark: str, rows: int | None = None
+        self, block: bytes, types: dict[str, type[pl.DataType]], rows: int | None = None
     ) -> pl.DataFrame:
-        names = self.header.names
+        """The columns with these types, and the others as text."""
+        schema = dict.fromkeys(self.columns, pl.String) | types
         # Polars' own decimal_comma would take the 1.234 that means a thousand for a fraction.
-        native = numeric if mark == "point" or b"." not in block else set()
+        pointed = self.mark == "comma" and b"." in block
+        deferred = [name for name in types if pointed and types[name] == pl.Float64]
         # A line of its own comes first, lest the data's first bytes pass for a compressed file's.
-        first_line = self.separator.join(map(str, range(len(names)))).encode() + b"\n"
+        first_line = self.separator.join("0" * len(schema)).encode() + b"\n"
         try:
             part = pl.read_csv(
                 first_line + block,
                 skip_lines=1,
                 has_header=False,
                 separator=self.separator,
-                schema={name: pl.Float64 if name in native else pl.String for name in names},
+                schema=schema | dict.fromkeys(deferred, pl.String),
                 null_values=cells.missing_spellings(self.options),
                 n_rows=rows,
-                decimal_comma=mark == "comma",
+                decimal_comma=self.mark == "comma",
             )
-            if numeric != native:
-                part = part.with_columns(cells.pointed(pl.col(numeric)).cast(pl.Float64))
+            if deferred:
+                part = part.with_columns(cells.pointed(pl.col(deferred)).cast(pl.Float64))
         except pl.exceptions.PolarsError:
             raise _Irregular from None
-        if rows is None and part[names[-1]].has_nulls():
+        if rows is None and part[self.columns[-1]].has_nulls():
             # Polars pads a short line in silence, so the separators outside quotes are counted.
             outside = b"".join(block.split(b'"')[::2])
             if _count(outside, self.separator) != part.height * (part.width - 1):
                 raise _Irregular
         return part
+
+
+def _loses_text(numbers: pl.Series) -> bool:
+    """As floats, long ids lose their last digits, and names such as 1.10 their spelling."""
+    if numbers.dtype != pl.Float64:
+        return False
+    return cells.magnitude(numbers) >= cells.LARGEST_EXACT or names.may_be_names(numbers)
+
+
+def _ahead(blocks: Iterator[bytes]) -> Generator[bytes, None, None]:
+    """The same blocks, each made in another thread while the one before it is parsed."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, blocks, None)
+        while (block := coming.result()) is not None:
+            coming = pool.submit(next, blocks, None)
+            yield block

@@ -4,9 +4,10 @@ Under `scale: auto` a row is (z·gain, √½): z holds the centred and scaled co
 the mean of ‖z·gain‖² one half over the fitted rows. So the mean squared norm of a row is 1.
 """
 
+import itertools
 import math
-from collections.abc import Iterable, Sequence
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Iterable, Iterator
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -23,7 +24,18 @@ FENCE = 2.0
 # A rare category or a long tail is scaled down until no fitted cell is larger than this.
 LARGEST_Z = 8.0
 QUANTILE_ROWS = 20_000
-BLOCK_CELLS = 1 << 18
+BLOCK_CELLS = 1 << 17
+LEAST_BLOCK_ROWS = 512
+SLAB_BLOCKS = 32
+
+
+class Term(NamedTuple):
+    """One feature: (clip(value, low, high) − centre) / scale, or 0 where the value is NaN."""
+
+    centre: float
+    scale: float
+    low: float = -math.inf
+    high: float = math.inf
 
 
 class _Part(BaseModel):
@@ -46,7 +58,7 @@ class Indicator(_Part):
 
 
 class Number(_Part):
-    """(clip(value) − centre) / scale, which is 0 for a missing cell. Dates count in days."""
+    """A number, and a mark of its absence if fitted rows lacked it. Dates count in days."""
 
     name: str
     type: Literal["number", "date"] = "number"
@@ -63,26 +75,19 @@ class Number(_Part):
             raise ValueError("a scaled column needs bounds, in order")
         return self
 
-    @property
-    def width(self) -> int:
-        return (self.scale is not None) + (self.missing is not None)
+    def terms(self) -> list[Term]:
+        value = [Term(self.centre, self.scale, *self.bounds or ())] if self.scale else []
+        return [*value, Term(self.missing.share, self.missing.scale)] if self.missing else value
 
     def source(self, column: pl.Series) -> NDArray[Any]:
         return conversion.days(column) if self.type == "date" else conversion.numbers(column)
 
     def write(self, values: NDArray[Any], out: NDArray[np.float64]) -> None:
-        """Fill `out`, of shape [width, rows]."""
-        if self.bounds is None:
+        """Fill `out` [terms, rows] with the value of each term."""
+        if self.scale:
             out[0] = values
-            return
-        absent = np.isnan(values)
-        if self.scale is not None:
-            np.clip(values, *self.bounds, out=out[0])
-            out[0] -= self.centre
-            out[0] /= self.scale
-            out[0, absent] = 0
-        if self.missing is not None:
-            out[-1] = (absent - self.missing.share) / self.missing.scale
+        if self.missing:
+            out[-1] = np.isnan(values)
 
 
 class Category(_Part):
@@ -100,17 +105,15 @@ class Category(_Part):
             raise ValueError("each level needs a share")
         return self
 
-    @property
-    def width(self) -> int:
-        return len(self.levels)
+    def terms(self) -> list[Term]:
+        return [Term(share, self.scale) for share in self.shares]
 
     def source(self, column: pl.Series) -> NDArray[Any]:
         return conversion.codes(column, self.levels)
 
     def write(self, codes: NDArray[Any], out: NDArray[np.float64]) -> None:
-        seen = codes >= 0
-        np.multiply(np.array(self.shares)[:, None] / -self.scale, seen, out=out)
-        out[codes[seen], np.flatnonzero(seen)] += 1 / self.scale
+        out[:] = codes == np.arange(len(out))[:, None]
+        out[:, codes < 0] = np.nan
 
 
 class Encoding(_Part):
@@ -148,7 +151,7 @@ class Encoding(_Part):
             for column in table.features
         ]
         variance = sum(variance for _, variance in fitted)
-        columns = [column for column, _ in fitted if column.width]
+        columns = [column for column, _ in fitted if column.terms()]
         return cls(columns=columns, gain=math.sqrt(0.5 / variance) if columns else 1.0, **fields)
 
     @property
@@ -160,35 +163,59 @@ class Encoding(_Part):
 
     @property
     def width(self) -> int:
-        return sum(column.width for column in self.columns) + (self.scale == "auto")
+        return sum(len(column.terms()) for column in self.columns) + (self.scale == "auto")
 
     def features(self, frame: pl.DataFrame, dtype: DTypeLike = np.float32) -> NDArray[Any]:
         """[rows, width], from a frame with the fitted columns in any order among others."""
-        raw = conversion.named(frame, [column.name for column in self.columns])
         result = np.empty((frame.height, self.width), dtype=dtype)
-        # Columns are converted a slab of rows at a time, and transposed in blocks that fit a cache.
-        step = max(BLOCK_CELLS // self.width, 512)
-        for start in range(0, frame.height, 32 * step):
-            slab = (cells.slice(start, 32 * step) for cells in raw)
-            sources = [c.source(cells) for c, cells in zip(self.columns, slab, strict=True)]
-            for first in range(0, min(32 * step, frame.height - start), step):
-                out = result[start + first : start + first + step]
-                self._write([source[first : first + step] for source in sources], out)
+        for rows, block in self.blocks(frame):
+            result[rows] = block.T
         return result
 
-    def _write(self, sources: Sequence[NDArray[Any]], out: NDArray[Any]) -> None:
-        block, position = np.empty(out.shape[::-1]), 0
-        for column, source in zip(self.columns, sources, strict=True):
-            column.write(source, block[position : position + column.width])
-            position += column.width
-        if self.intercept is not None:
-            block[:-1] *= self.gain
-            block[-1] = self.intercept
-        elif not (finite := np.isfinite(block).all(axis=1)).all():
+    def blocks(self, frame: pl.DataFrame) -> Iterator[tuple[slice, NDArray[np.float64]]]:
+        """The features as [width, rows], in blocks that fit a cache. Each overwrites the last."""
+        terms = [column.terms() for column in self.columns]
+        edges = itertools.pairwise(itertools.accumulate(map(len, terms), initial=0))
+        places = list(itertools.starmap(slice, edges))
+        flat = np.fromiter(itertools.chain(*itertools.chain(*terms)), np.float64)
+        centre, scale, low, high = flat.reshape(-1, len(Term._fields)).T[..., None]
+        width, factor = len(centre) + (self.scale == "auto"), self.gain / scale
+        step = max(BLOCK_CELLS // width, LEAST_BLOCK_ROWS)
+        room = np.empty((width, min(step, frame.height)))
+        room[len(centre) :] = self.intercept
+        for rows, sources in self._sources(frame, step):
+            block = room[:, : rows.stop - rows.start]
+            for column, source, place in zip(self.columns, sources, places, strict=True):
+                column.write(source, block[place])
+            if self.scale == "none":
+                self._require_finite(block)
+            else:
+                values = block[:-1]
+                values.clip(low, high, out=values)
+                values -= centre
+                values *= factor
+                if (absent := np.isnan(values)).any():
+                    np.putmask(values, absent, 0)
+            yield rows, block
+
+    def _sources(
+        self, frame: pl.DataFrame, step: int
+    ) -> Iterator[tuple[slice, list[NDArray[Any]]]]:
+        """The columns as arrays, `step` rows at a time. Several steps are converted at once."""
+        raw = conversion.named(frame, [column.name for column in self.columns])
+        height, slab = frame.height, SLAB_BLOCKS * step
+        for start in range(0, height, slab):
+            cells = raw if height <= slab else [whole.slice(start, slab) for whole in raw]
+            sources = [c.source(own) for c, own in zip(self.columns, cells, strict=True)]
+            for first in range(0, min(slab, height - start), step):
+                rows = slice(start + first, min(start + first + step, height))
+                yield rows, [source[first : first + step] for source in sources]
+
+    def _require_finite(self, block: NDArray[np.float64]) -> None:
+        if not (finite := np.isfinite(block).all(axis=1)).all():
             name = self.columns[int(np.argmin(finite))].name
             cause = "has a missing or infinite cell, which `scale: none` cannot take"
             raise InputError("", f"the column {name!r} {cause}")
-        out[:] = block.T
 
     def targets(self, values: pl.Series | Iterable[Any]) -> NDArray[Any]:
         """The user's values in the engine's units (float64), or labels as indices (int64)."""

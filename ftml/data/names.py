@@ -4,7 +4,8 @@ An upload does not say which column holds the tasks. So where reading a column a
 two spellings, the stored table has a second column with the cells as they were written.
 """
 
-from collections.abc import Callable
+from collections.abc import Sequence
+from typing import Any
 
 import polars as pl
 
@@ -16,13 +17,13 @@ MAX_NOTES = 3
 
 
 def spellings(
-    frame: pl.DataFrame, as_text: Callable[[], list[pl.DataFrame]], notes: list[str]
+    frame: pl.DataFrame, parts: Sequence[pl.DataFrame], notes: list[str]
 ) -> list[pl.Series]:
-    """The second columns for `frame`. `as_text` reads its parts again, if that is needed."""
-    doubtful = [column for column in frame if _may_be_names(column)]
-    parts, found = as_text() if doubtful else [], list[pl.Series]()
-    for column in doubtful:
-        if all(part[column.name].dtype != pl.String for part in parts):
+    """The second columns for `frame`, from its `parts` as they were written."""
+    spelled = {name for part in parts for name in part.select(pl.col(pl.String)).columns}
+    found: list[pl.Series] = []
+    for column in frame:
+        if column.name not in spelled or not may_be_names(column):
             continue
         text = pl.concat(part[column.name].cast(pl.String) for part in parts).str.strip_chars()
         text = text.set(column.is_null(), None)
@@ -39,9 +40,10 @@ def spellings(
     return found
 
 
-def _may_be_names(column: pl.Series) -> bool:
-    """Fractions, none negative, that repeat. A whole number such as 007 is read as text anyway."""
-    if not column.dtype.is_float() or not column.count() or (column < 0).any():
+def may_be_names(column: pl.Series) -> bool:
+    """Numbers, none negative, that repeat."""
+    least: Any = column.min() if column.dtype.is_numeric() else None
+    if least is None or least < 0:
         return False
     if len(column) <= cells.REPEAT_ROWS:
         return column.drop_nulls().n_unique() < column.count()

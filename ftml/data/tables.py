@@ -27,23 +27,31 @@ def read_table(
     What was decided on the way is appended to `notes`. With `as_text`, it gives the same rows
     with their text as it was written.
     """
-    path, options, notes = Path(path), options or ReadOptions(), [] if notes is None else notes
+    notes = [] if notes is None else notes
+    return read_file(Path(path), options or ReadOptions(), notes, as_text).table
+
+
+def read_file(
+    path: Path, options: ReadOptions, notes: list[str], as_text: bool = False
+) -> cells.Reading:
+    """What `read_table` gives, beside the cells that it was typed from."""
     with archives.blaming(path):
         if archives.is_archive(path) and not workbooks.is_workbook(path):
             with tempfile.TemporaryDirectory() as folder:
-                frame = _read(_only_table(path, Path(folder) / "table"), options, notes, as_text)
+                read = _read(_only_table(path, Path(folder) / "table"), options, notes, as_text)
         else:
-            frame = _read(path, options, notes, as_text)
+            read = _read(path, options, notes, as_text)
     # Separators at the ends of lines leave columns with neither a name nor a value.
-    spare = [c.name for c in frame if UNNAMED.fullmatch(c.name) and len(c) and not c.count()]
-    return frame.drop(spare) if spare else frame
+    spare = [c.name for c in read.table if UNNAMED.fullmatch(c.name) and len(c) and not c.count()]
+    return read._replace(table=read.table.drop(spare)) if spare else read
 
 
-def _read(path: Path, options: ReadOptions, notes: list[str], as_text: bool) -> pl.DataFrame:
+def _read(path: Path, options: ReadOptions, notes: list[str], as_text: bool) -> cells.Reading:
     start = archives.first_bytes(path)
     if (parquet := start.startswith(b"PAR1\x15")) or workbooks.is_workbook(path):
         frame = _read_parquet(path) if parquet else workbooks.read_workbook(path, options, notes)
-        return cells.untyped(frame) if as_text else cells.typed(frame, options, notes)
+        table = cells.untyped(frame) if as_text else cells.typed(frame, options, notes)
+        return cells.Reading(table, frame)
     if start.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError("", "is an .xls file or has a password; save it as plain .xlsx or CSV")
     opener = partial(archives.decompressed, path, limits.MAX_TEXT_BYTES)

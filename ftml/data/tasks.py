@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from ftml.data import miniwiki, suitability
+from ftml.data import conversion, miniwiki, suitability
 from ftml.data.archives import first_bytes
 from ftml.data.names import WRITTEN
 from ftml.errors import Fault, InputError
@@ -20,6 +20,7 @@ from ftml.specs.regret import MAX_CLASSES, MAX_TASKS, RegretData
 Label = bool | int | float | str
 
 BATCH_CELLS = 3_000_000
+LARGE_CELLS = 5_000_000
 
 _LOADING = threading.Lock()
 _loaded: dict[tuple[object, ...], "TaskTable"] = {}
@@ -59,10 +60,18 @@ def load_task_table(path: Path, data: RegretData, classify: bool) -> TaskTable:
     key = (path, status.st_mtime_ns, status.st_size, classify, repr(settings))
     # One load at a time: requests that arrive together must not each hold a copy.
     with _LOADING:
-        if key not in _loaded:
+        if (table := _loaded.get(key)) is None:
             _loaded.clear()
-            _loaded[key] = (_folder_tasks if has_folders else _table_tasks)(path, data, classify)
-        return _loaded[key]
+            read = _folder_tasks if has_folders else _table_tasks
+            table = _loaded[key] = read(path, data, classify)
+        return table
+
+
+def release_large_table() -> None:
+    """The last table is kept for the next call. A process that may not make one lets it go."""
+    for key, table in list(_loaded.items()):
+        if table.features.height * table.features.width > LARGE_CELLS:
+            _loaded.pop(key, None)
 
 
 def _table_tasks(path: Path, data: RegretData, classify: bool) -> TaskTable:
@@ -133,7 +142,7 @@ def _tasks(stored: pl.LazyFrame, data: RegretData, classify: bool) -> TaskTable:
         raise InputError(
             "data.task_column", f"gives {len(names):,} tasks; the limit is {MAX_TASKS:,}"
         )
-    codes = kept_tasks.replace_strict(names, pl.int_range(len(names), eager=True)).to_numpy()
+    codes = conversion.positions(kept_tasks, names)
     # NumPy sorts small integers in linear time.
     order = np.argsort(codes.astype(np.min_scalar_type(len(names))), kind="stable")
     return TaskTable(

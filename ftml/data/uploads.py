@@ -15,7 +15,7 @@ from ftml.data.conversion import as_frame
 from ftml.data.datasets import ColumnInfo, DatasetInfo, ReadOptions
 from ftml.data.headers import column_names
 from ftml.data.images_index import PICTURE_SUFFIXES
-from ftml.data.tables import TABLE_SUFFIXES, read_table
+from ftml.data.tables import TABLE_SUFFIXES, read_file, read_table
 from ftml.errors import InputError
 
 Format = Literal["table", "miniwiki", "images"]
@@ -29,10 +29,7 @@ def store(files: Sequence[Path], destination: Path, options: ReadOptions) -> Dat
     kind = _likeliest_format(files) if options.format == "auto" else options.format
     notes: list[str] = []
     if kind == "table":
-        frame = _stacked(files, options, notes)
-        written = names.spellings(
-            frame, lambda: [read_table(path, options, as_text=True) for path in files], notes
-        )
+        frame, written = _read_tables(files, options, notes)
         return _store_table(frame, "table", destination, notes, written)
     if kind == "miniwiki":
         return _store_table(miniwiki.read_miniwiki(files, notes), "miniwiki", destination, notes)
@@ -46,7 +43,7 @@ def store_frame(table: Any, destination: Path) -> DatasetInfo:
     limits.check_shape(*frame.shape)
     frame.columns = column_names(frame.columns)
     read = typed(frame, ReadOptions(), notes)
-    written = names.spellings(read, lambda: [frame], notes)
+    written = names.spellings(read, [frame], notes)
     return _store_table(read, "table", destination, notes, written)
 
 
@@ -67,15 +64,33 @@ def _likeliest_format(files: Sequence[Path]) -> Format:
     return "images" if pictures > tables else "table"
 
 
+def _read_tables(
+    files: Sequence[Path], options: ReadOptions, notes: list[str]
+) -> tuple[pl.DataFrame, list[pl.Series]]:
+    """The table, and the spellings of its names."""
+    if len(files) == 1:
+        frame, written = read_file(files[0], options, notes)
+        _require_rows(frame, files[0])
+        return frame, names.spellings(frame, [written], notes)
+    frame = _stacked(files, options, notes)
+    # A name may repeat only across the files, so no one of them knows which text to keep.
+    parts = [read_table(path, options, as_text=True) for path in files]
+    return frame, names.spellings(frame, parts, notes)
+
+
+def _require_rows(table: pl.DataFrame, path: Path) -> None:
+    if table.is_empty():
+        raise InputError("file", f"{path.name}: has no rows below its header")
+
+
 def _stacked(files: Sequence[Path], options: ReadOptions, notes: list[str]) -> pl.DataFrame:
     """Several files with the same columns are the parts of one table."""
     parts: list[pl.DataFrame] = []
     types: dict[str, str] = {}
     for path in files:
         part = read_table(path, options, notes)
+        _require_rows(part, path)
         with archives.blaming(path):
-            if part.is_empty():
-                raise InputError("", "has no rows below its header")
             if parts and (odd := sorted(set(part.columns) ^ set(parts[0].columns))):
                 raise InputError("", f"differs from {files[0].name} in the column {odd[0]!r}")
             for column in filter(pl.Series.count, part):
@@ -85,8 +100,6 @@ def _stacked(files: Sequence[Path], options: ReadOptions, notes: list[str]) -> p
                     raise InputError("", f"the column {column.name!r} {cause}")
             parts.append(part)
             limits.check_shape(sum(map(len, parts)), part.width)
-    if len(parts) == 1:
-        return parts[0]
     filled = [
         part.select(c.name for c in part if c.count() or c.name not in types) for part in parts
     ]
