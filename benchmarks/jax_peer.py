@@ -72,6 +72,29 @@ def optimum(loss, domain, radius, steps, x, y):
     return lax.fori_loop(0, steps, descend, start)[0]
 
 
+def gather(x, y, index, real):
+    return (x[index], y[index]) if real is None else (x[index] * real[:, None], y[index])
+
+
+def hindsight(x, y, rows, mask, tasks, radius, steps, loss, domain):
+    """Every task's optimum [seeds, T, K, d] and its total loss [seeds, T]."""
+
+    def solve(task):
+        xs, ys = gather(x, y, *task)
+        best = optimum(loss, domain, radius, steps, xs, ys)
+        return best, value(loss, best @ xs.T, ys.T).sum()
+
+    if tasks is not None:
+        once = jax.vmap(solve)(jax.tree.map(lambda a: a[0], (rows, mask)))
+        return jax.tree.map(lambda a: a[jnp.argsort(tasks[0])[tasks]], once)
+    flat = jax.tree.map(lambda a: a.reshape(-1, a.shape[2]), (rows, mask))
+    # A CPU is fastest on as many tasks as stay in its cache, and a GPU on all at once.
+    numbers = 2**18 if jax.default_backend() == "cpu" else 2**28
+    batch = min(len(flat[0]), max(1, numbers // (rows.shape[2] * x.shape[1])))
+    solved = lax.map(solve, flat, batch_size=batch)
+    return jax.tree.map(lambda a: a.reshape(*rows.shape[:2], *a.shape[1:]), solved)
+
+
 @partial(jax.jit, static_argnames=("loss", "domain", "methods", "learner"))
 def regrets(x, y, rows, mask, tasks, radius, lipschitz, steps, *, loss, domain, methods, learner):
     """Regret [seeds, methods, T] from a table x, y and each seed's rows [seeds, T, m] of it.
@@ -89,14 +112,6 @@ def regrets(x, y, rows, mask, tasks, radius, lipschitz, steps, *, loss, domain, 
 
     def interior(point):
         return point + 1e-3 * (centre - point) if domain == "simplex" else point
-
-    def gather(index, real):
-        return (x[index], y[index]) if real is None else (x[index] * real[:, None], y[index])
-
-    def solve(task):
-        xs, ys = gather(*task)
-        best = optimum(loss, domain, radius, steps, xs, ys)
-        return best, value(loss, best @ xs.T, ys.T).sum()
 
     def play(phi, eta, xs, ys, real):
         def row(carry, example):
@@ -122,7 +137,7 @@ def regrets(x, y, rows, mask, tasks, radius, lipschitz, steps, *, loss, domain, 
             phi, guess, seen = carry
             index, real, best, weight = inputs
             eta = guess / (lipschitz * weight)
-            xs, ys = gather(index, real)
+            xs, ys = gather(x, y, index, real)
             paid, last, total = jax.vmap(lambda p, e: play(p, e, xs, ys, real))(phi, eta)
             target = jnp.where(kind["fli_last"][:, None, None], last, best)
             target = jnp.where(kind["fli_average"][:, None, None], total / weight**2, target)
@@ -137,12 +152,5 @@ def regrets(x, y, rows, mask, tasks, radius, lipschitz, steps, *, loss, domain, 
         start = phi, guess.astype(x.dtype), jnp.zeros((), x.dtype)
         return lax.scan(task, start, (index, real, best, weights))[1].T - best_loss
 
-    if tasks is None:
-        flat = jax.tree.map(lambda a: a.reshape(-1, a.shape[2]), (rows, mask))
-        batch = max(1, 2**18 // (rows.shape[2] * x.shape[1]))
-        solved = lax.map(solve, flat, batch_size=batch)
-        solved = jax.tree.map(lambda a: a.reshape(*rows.shape[:2], *a.shape[1:]), solved)
-    else:
-        once = jax.vmap(solve)(jax.tree.map(lambda a: a[0], (rows, mask)))
-        solved = jax.tree.map(lambda a: a[jnp.argsort(tasks[0])[tasks]], once)
+    solved = hindsight(x, y, rows, mask, tasks, radius, steps, loss, domain)
     return jax.vmap(seed)(rows, mask, *solved)
