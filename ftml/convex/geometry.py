@@ -118,7 +118,7 @@ class Ball(Geometry):
 
     def extreme(self, gradient: Tensor) -> Tensor:
         length = each(norm(gradient))
-        return torch.where(length > 0, -self.radius * gradient / length, 0)
+        return gradient * torch.where(length > 0, -self.radius / length, 0)
 
     def barrier(self, theta: Tensor) -> Barrier:
         slack = self.radius**2 - inner(theta, theta)

@@ -15,6 +15,7 @@ from ftml.convex.solvers.first_order import box_descent, dual_ascent, spectral_d
 from ftml.convex.solvers.least_squares import ball_least_squares
 from ftml.convex.solvers.newton import barrier_method
 from ftml.convex.solvers.objective import Objective
+from ftml.convex.solvers.surface import surface_guess
 
 __all__ = ["Objective", "minimise"]
 
@@ -46,12 +47,12 @@ def minimise(objective: Objective) -> Tensor:
         solvers = [newton]
 
     if hindsight and on_ball and loss.smooth and objective.x.dtype == torch.float32:
-        solution = spectral_descent(objective, limit=25)
+        solution = spectral_descent(objective, limit=25, guess=surface_guess(objective))
     else:
         solution = objective.start().fill_(math.nan)
-    solvable = objective.start().sum((1, 2, 3)).isfinite()
+    solvable = hindsight or objective.start().sum((1, 2, 3)).isfinite()
     for solver in solvers:
-        left = (solvable & solution[:, :, 0, 0].isnan().any(1)).nonzero()[:, 0]
+        left = (solution[:, :, 0, 0].isnan().any(1) & solvable).nonzero()[:, 0]
         if len(left):
             solution[left] = solver(objective.select(left, torch.float64)).to(solution.dtype)
     return solution

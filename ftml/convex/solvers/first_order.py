@@ -11,22 +11,37 @@ from ftml.convex.solvers.objective import Objective
 HINDSIGHT_GAP = 1e-10
 # A leader is played, so its error reaches the regret at first order: as the root of the gap.
 LEADER_GAP = 1e-13
-# float32 is trusted only on a ball's surface, where a gap that is this share of r‖∇L‖ also puts
-# θ near the optimum, and only once θ has stopped moving.
-SINGLE_GAP, SINGLE_MOVE = 1e-6, 1e-4
+# float32 is trusted only on a ball's surface. There the distance from θ to the point that its
+# gradient aims at bounds the distance to the optimum, and may be this share of the radius.
+SINGLE_ERROR = 1e-4
 
 
-def spectral_descent(objective: Objective, limit: int) -> Tensor:
+def spectral_descent(objective: Objective, limit: int, guess: Tensor | None = None) -> Tensor:
     """Projected mirror descent with Barzilai–Borwein steps, for smooth losses.
 
-    From the centre of a ball, θ stays in the span of the gradients, so ties go to the least norm.
+    From the centre of a ball, or a guess in the span of the rows, θ stays in that span, so ties go
+    to the least norm.
     """
-    theta = objective.start()
+    theta = objective.start() if guess is None else guess
     gradient = _gradient(objective, theta)
     # The first step runs to the edge of Θ, or at once to the linearised leader.
     stiffness = norm(gradient) / objective.geometry.reach * (objective.phi is None)
     state = [theta, gradient, stiffness.clamp(min=torch.finfo(theta.dtype).tiny ** 0.5)]
-    return until_certified(objective, _descend, state, limit)
+    if guess is None:
+        return until_certified(objective, _descend, state, limit)
+    left = (~_certified(objective, theta, gradient)).nonzero()[:, 0]
+    if len(left):
+        state = [values.index_select(0, left) for values in state]
+        theta[left] = until_certified(objective.select(left), _descend, state, limit)
+    return theta
+
+
+def _certified(objective: Objective, theta: Tensor, gradient: Tensor) -> Tensor:
+    if theta.dtype == torch.float32:
+        aim = theta.addcmul(gradient, each(objective.geometry.radius / norm(gradient)))
+        return (norm(aim) <= SINGLE_ERROR * objective.geometry.radius).all(1)
+    tolerance = HINDSIGHT_GAP if objective.phi is None else LEADER_GAP
+    return (objective.gap(theta, gradient) <= tolerance * objective.scale).all(1)
 
 
 def _gradient(objective: Objective, theta: Tensor) -> Tensor:
@@ -48,15 +63,7 @@ def _descend(objective: Objective, state: list[Tensor]) -> tuple[Tensor, Tensor,
     moved = geometry.distance(theta, before) if geometry.fixed_sum else norm(move)
     measured = inner(move, gradient - gradient_before) / moved.square()
     stiffness = torch.where(moved > 0, measured.maximum(stiffness / 100), stiffness)
-
-    if theta.dtype == torch.float32:
-        certified = moved <= SINGLE_MOVE * geometry.reach
-        if certified.any():
-            certified &= objective.gap(theta, gradient) <= -SINGLE_GAP * geometry.lowest(gradient)
-    else:
-        tolerance = HINDSIGHT_GAP if phi is None else LEADER_GAP
-        certified = objective.gap(theta, gradient) <= tolerance * objective.scale
-    return theta, certified.all(1), [theta, gradient, stiffness]
+    return theta, _certified(objective, theta, gradient), [theta, gradient, stiffness]
 
 
 def dual_ascent(objective: Objective, limit: int) -> Tensor:
