@@ -1,5 +1,6 @@
 """What a run has learned, as a model file, and adapting from that file with no spec or service."""
 
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -34,15 +35,13 @@ def model_files(
     }
     learned = {**state, "lipschitz": cohort.problem.lipschitz}
     arrays = {name: t.numpy(force=True) for name, t in learned.items() if name[0] != "_"}
-    distinct = {id(encoding): encoding for encoding in cohort.encodings}
-    packers = {
-        key: tensorfile.packer(header | {"encoding": encoding and encoding.model_dump(mode="json")})
-        for key, encoding in distinct.items()
-    }
-    return [
-        packers[id(encoding)]({name: array[index, ...] for name, array in arrays.items()})
-        for index, encoding in enumerate(cohort.encodings)
-    ]
+    files: list[bytes] = []
+    for _, sharing in groupby(cohort.encodings, id):
+        encoding, *others = sharing
+        seeds = slice(len(files), len(files) + 1 + len(others))
+        header["encoding"] = encoding and encoding.model_dump(mode="json")
+        files += tensorfile.pack_each(header, {name: a[seeds] for name, a in arrays.items()})
+    return files
 
 
 class Learned:
