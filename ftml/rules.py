@@ -31,6 +31,10 @@ def running_mean(phi: Tensor, weight: Tensor, targets: Tensor, weights: Tensor) 
     return torch.addcdiv(phi[:, None], moves, total[spread], out=moves)
 
 
+def exceeds(distance: Tensor, guess: Tensor) -> Tensor:
+    return distance > guess * TIE
+
+
 def doubled_guess(guess: Tensor, distances: Tensor, growth: float) -> Tensor:
     """D ← growth · D after each task with ‖u_t − φ_t‖ > D. guess [runs]; distances [runs, tasks].
 
@@ -38,7 +42,7 @@ def doubled_guess(guess: Tensor, distances: Tensor, growth: float) -> Tensor:
     """
     after = guess[:, None].expand_as(distances)
     before, pending = after, torch.ones_like(distances, dtype=torch.bool)
-    while growth > 1 and (exceeded := (distances > before * TIE) & pending).any():
+    while growth > 1 and (exceeded := exceeds(distances, before) & pending).any():
         count = exceeded.cumsum(1)
         after = torch.where(count > 0, after * growth, after)
         pending = count - exceeded.long() > 0

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from ftml.convex import fmrl, maml
+from ftml.convex import fli, fmrl, maml
 from ftml.convex.adaptive import aruba, auto, pooled
 from ftml.convex.problem import Curves, Problem, State
 from ftml.convex.tasks import Span, Tasks
@@ -37,7 +37,7 @@ def one_by_one(advance: Callable[[Problem, Any, State, Span], tuple[State, Curve
 
 
 _ON_OPTIMA = Family(fmrl.start, fmrl.advance, fmrl.adapt)
-_ON_ITERATES = Family(fmrl.start, one_by_one(fmrl.advance_on_iterates), fmrl.adapt)
+_ON_ITERATES = Family(fmrl.start, one_by_one(fli.advance), fmrl.adapt)
 
 FAMILIES: dict[str, Family] = {
     "fal": _ON_OPTIMA,

@@ -6,12 +6,19 @@ from the block's Gram matrix. So a step costs nothing that grows with d, and θ 
 by two matrix products a block. Lanes are on the last axis, where torch vectorises.
 """
 
+from collections.abc import Iterator
+from typing import Literal
+
 import torch
 from torch import Tensor
 
 from ftml.convex.geometry import Ball, each, norm
+from ftml.convex.layout import lanes_first, lanes_last, transposed
 from ftml.convex.problem import Problem
-from ftml.convex.tasks import BLOCK, Block, Tasks, lanes_last
+from ftml.convex.tasks import BLOCK, Block, Tasks
+
+Keep = Literal["last", "mean", "nothing"]
+"""Which iterate is wanted: θ_{m+1}, the mean of θ_1, …, θ_m, or neither."""
 
 
 def applies(problem: Problem, eta: Tensor) -> bool:
@@ -22,74 +29,93 @@ def applies(problem: Problem, eta: Tensor) -> bool:
 
 
 def descend(
-    problem: Problem, tasks: Tasks, phi: Tensor, eta: Tensor, lazy: bool, mean: bool
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The total loss, the total squared gradient norm, and the last or mean iterate."""
-    radius, (lanes, methods, outputs, _) = problem.geometry.radius, phi.shape
-    psi, rate = phi.clone(memory_format=torch.contiguous_format), eta.t().contiguous()[:, None]
-    losses = phi.new_zeros(methods, lanes, dtype=torch.float64)
-    gradients, total = phi.new_zeros(methods, lanes), torch.zeros_like(phi) if mean else phi
+    problem: Problem, tasks: Tasks, psi: Tensor, eta: Tensor, lazy: bool, keep: Keep
+) -> tuple[Tensor, Tensor]:
+    """The total loss and the total squared gradient norm. `psi` is φ, and becomes what is kept."""
+    radius, (lanes, methods, outputs, _) = problem.geometry.radius, psi.shape
+    steps = _Steps(problem, transposed(eta)[:, None], len(tasks.blocks[0].y))
+    losses = psi.new_zeros(methods, lanes, dtype=torch.float64)
+    gradients = psi.new_zeros(methods, lanes)
+    total = torch.zeros_like(psi) if keep == "mean" else psi
     # In radii: the most that one step can move, and the most that ‖ψ‖ can be.
     stride, length = float(eta.nan_to_num().max()) * problem.steepest / radius, 1.0
     for block in tasks.blocks:
-        x, rows = block.x, len(block.rows)
+        x, rows = block.x, len(block.y)
+        if rows != len(steps.a):
+            steps = _Steps(problem, steps.rate, rows)
         scores = lanes_last(psi.flatten(1, 2) @ x.mT).view(methods, outputs, rows, lanes)
-        scores = scores.permute(2, 0, 1, 3)
+        steps.scores.copy_(scores.permute(2, 0, 1, 3))
         if length + rows * stride > 1:
-            lengths = (norm(psi) / radius).t().contiguous()[:, None]
+            lengths = transposed(norm(psi) / radius)[:, None]
             length = float(lengths.nan_to_num().max())
         length += rows * stride
-        if length <= 1:
-            z, slopes, steps, q = _free_steps(problem, scores, block, rate)
-        else:
-            z, slopes, steps, q = _projected_steps(problem, scores, block, rate, lengths, lazy)
+        z = steps.free(block) if length <= 1 else steps.projected(block, lengths, lazy)
+        a, q, rescaled = steps.a, steps.q, length > 1 and not lazy
 
         losses += problem.loss.value(z, block.y).mul_(block.mask).sum(0)
+        slopes = torch.div(a, steps.rate * q[:-1] if rescaled else steps.rate, out=z)
         gradients += slopes.square_().sum(2).mul_(block.squares).sum(0)
-        if mean:
-            share = (block.mask[:, None] / q[:-1]).expand(rows, methods, 1, lanes)
+        if keep == "mean":
+            share = block.mask[:, None] / q[:-1]
             whole = share.sum(0)
             total.addcmul_(psi, each(whole[:, 0].t()))
-            _subtract(total, steps * (whole - share.cumsum(0)), x)
-        _subtract(psi, steps, x)
-        if length > 1 and not lazy:
-            psi /= each(q[-1, :, 0].t())
-    if mean:
-        return losses.t(), gradients.t(), total / each(tasks.mask.sum(1, keepdim=True))
-    return losses.t(), gradients.t(), problem.geometry.project(psi) if lazy else psi
+            _subtract(total, a * (whole - share.cumsum(0)), x)
+        if keep == "last" or block is not tasks.blocks[-1]:
+            _subtract(psi, a, x)
+            if rescaled:
+                psi /= each(q[-1, :, 0].t())
+    if keep == "mean":
+        torch.div(total, each(tasks.mask.sum(1, keepdim=True)), out=psi)
+    elif keep == "last" and lazy:
+        psi.copy_(problem.geometry.project(psi))
+    return losses.t(), gradients.t()
 
 
-def _subtract(points: Tensor, steps: Tensor, x: Tensor) -> None:
-    """points [N, M, K, d] −= Σ_j steps_j ⊗ x_j, for steps [b, M, K, N]."""
-    by_lane = steps.view(-1, len(x)).t().contiguous().view(len(x), len(steps), -1)
-    points.flatten(1, 2).baddbmm_(by_lane.mT, x, alpha=-1)
+def _subtract(points: Tensor, a: Tensor, x: Tensor) -> None:
+    """points [N, M, K, d] −= Σ_j a_j ⊗ x_j, for a [b, M, K, N]."""
+    points.flatten(1, 2).baddbmm_(lanes_first(a).flatten(2).mT, x, alpha=-1)
 
 
-def _free_steps(
-    problem: Problem, scores: Tensor, block: Block, rate: Tensor
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """A block in which no lane can reach the surface. Scores [b, M, K, N] are updated in place."""
-    slopes = []
-    for i, (z, (y, coupling)) in enumerate(zip(scores, block.rows, strict=True)):
-        slopes.append(problem.loss.slope(z, y))
-        scores[i + 1 :].addcmul_(coupling[1:], slopes[i] * rate, value=-1)
-    stacked = torch.stack(slopes)
-    return scores, stacked, stacked * rate, scores.new_ones(len(scores) + 1, 1, 1, 1)
+class _Steps:
+    """Takes the steps of one block after another in the same memory, and gives the played scores.
 
+    A view costs nearly as much as an operation on it, so each row's views are made once.
+    """
 
-def _projected_steps(
-    problem: Problem, scores: Tensor, block: Block, rate: Tensor, lengths: Tensor, lazy: bool
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The played scores, their slopes, the steps a_j, and q before and after every step."""
-    z, slopes, steps, q = [], [], [], [lengths.clamp(min=1)]
-    squared, one, unit = lengths.square(), torch.ones_like(lengths), 2 / problem.geometry.radius**2
-    for i, (score, (y, coupling)) in enumerate(zip(scores, block.rows, strict=True)):
-        z.append(score / q[i])
-        slopes.append(problem.loss.slope(z[i], y))
-        steps.append(slopes[i] * (rate if lazy else rate * q[i]))
-        scores[i:].addcmul_(coupling, steps[i], value=-1)
-        # The row's own score is now ψx − a‖x‖²/2, and ‖ψ − a ⊗ x‖² = ‖ψ‖² − 2 ⟨a, that⟩.
-        squared.sub_(score.mul_(steps[i]).sum(1, keepdim=True), alpha=unit)
-        # fmax passes over the root of a square that rounding took below zero.
-        q.append(squared.sqrt().fmax(one if lazy else q[i]))
-    return torch.stack(z), torch.stack(slopes), torch.stack(steps), torch.stack(q)
+    def __init__(self, problem: Problem, rate: Tensor, rows: int) -> None:
+        (methods, _, lanes), outputs = rate.shape, problem.geometry.shape[0]
+        self.problem, self.rate, self.counts = problem, rate, list(range(rows, 0, -1))
+        self.scores, self.z, self.a = rate.new_empty(3, rows, methods, outputs, lanes)
+        self.q = rate.new_empty(rows + 1, methods, 1, lanes)
+        """Before each step, and after the last."""
+        q, rest = self.q.unbind(), [self.scores[i:] for i in range(rows)]
+        self.views = list(zip(self.scores, rest, self.z, self.a, q, q[1:], strict=False))
+
+    def _rows(self, block: Block) -> Iterator[tuple[Tensor, Tensor, tuple[Tensor, ...]]]:
+        return zip(block.y, block.couplings.split(self.counts), self.views, strict=True)
+
+    def free(self, block: Block) -> Tensor:
+        """Where no lane can reach the surface."""
+        slope, rate = self.problem.loss.slope, self.rate
+        for y, coupling, (score, rest, _, a, _, _) in self._rows(block):
+            rest.addcmul_(coupling, torch.mul(slope(score, y), rate, out=a), value=-1)
+        self.q.fill_(1)
+        # Each row's own score has lost a‖x‖²/2 since it was played.
+        return self.scores.addcmul_(self.a, block.squares[:, None], value=0.5)
+
+    def projected(self, block: Block, lengths: Tensor, lazy: bool) -> Tensor:
+        """From ‖ψ‖ [M, 1, N] in radii."""
+        slope, rate, unit = self.problem.loss.slope, self.rate, 2 / self.problem.geometry.radius**2
+        floor = torch.clamp(lengths, min=1, out=self.q[0]).square()
+        one, outputs = torch.ones_like(floor), self.a.shape[2]
+        # ‖ψ‖² in radii is the sum of these, one for each output.
+        parts = (lengths.square() / outputs).repeat(1, outputs, 1)
+        for y, coupling, (score, rest, z, a, q, q_after) in self._rows(block):
+            torch.mul(slope(torch.div(score, q, out=z), y), rate if lazy else rate * q, out=a)
+            rest.addcmul_(coupling, a, value=-1)
+            # The row's own score is now ψx − a‖x‖²/2, and ‖ψ − a ⊗ x‖² = ‖ψ‖² − 2 ⟨a, that⟩.
+            parts.addcmul_(score, a, value=-unit)
+            squared = parts.sum(1, keepdim=True) if outputs > 1 else parts
+            floor = squared.maximum(one if lazy else floor)
+            torch.sqrt(floor, out=q_after)
+        return self.z

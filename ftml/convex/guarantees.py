@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ftml.convex.cohorts import Cohort
 from ftml.convex.geometry import inner, norm
+from ftml.convex.layout import at_once, even_slices
 from ftml.convex.ledger import Account
 from ftml.convex.optima import objective_of
 from ftml.convex.problem import Problem
@@ -15,6 +16,7 @@ from ftml.convex.tasks import Span
 from ftml.specs.regret import Fmrl, RegretMethod, RegretSpec
 
 EXACT_DIAMETER_TASKS = 1024
+CACHED_NUMBERS = 2**18
 
 
 class Spread(NamedTuple):
@@ -29,23 +31,29 @@ def spread(optimum: Tensor) -> Spread:
     """The diameter is that of the `EXACT_DIAMETER_TASKS` optima furthest from the mean, joined by
     the optimum furthest from each of the 64 furthest, so that its cost is linear in T.
     """
-    diameters, radii = [], []
-    for points in optimum.flatten(2):
-        points = points - points.mean(0)
-        lengths = points.square().sum(1)
-        outer = lengths.topk(min(len(points), EXACT_DIAMETER_TASKS)).indices
-        squared = _widest(points, lengths, outer, outer)
-        if len(outer) < len(points):
-            squared = squared.maximum(_widest(points, lengths, outer[:64], slice(None)))
-        diameters.append(squared.clamp(min=0).sqrt())
-        radii.append(lengths.max().sqrt())
-    return Spread(torch.stack(diameters), torch.stack(radii))
+    seeds = max(1, at_once(CACHED_NUMBERS, optimum) // optimum[0].numel())
+    diameters, radii = zip(*map(_spread, optimum.flatten(2).split(seeds)), strict=True)
+    return Spread(torch.cat(diameters), torch.cat(radii))
 
 
-def _widest(points: Tensor, squares: Tensor, some: Tensor, others: Tensor | slice) -> Tensor:
-    """The greatest ‖a − b‖² = ‖a‖² + ‖b‖² − 2⟨a, b⟩ from `some` of the points to `others`."""
-    rest = torch.addmm(squares[others], points[some], points[others].t(), alpha=-2)
-    return rest.amax(1).add_(squares[some]).max()
+def _spread(points: Tensor) -> Spread:
+    points = points - points.mean(1, keepdim=True)
+    lengths = torch.linalg.vector_norm(points, dim=2)
+    outer, widest = points, []
+    if points.shape[1] > EXACT_DIAMETER_TASKS:
+        outer = points.take_along_dim(lengths.topk(EXACT_DIAMETER_TASKS).indices[..., None], 1)
+        widest = [_widest(outer[:, :64], part) for part in points.split(EXACT_DIAMETER_TASKS, 1)]
+    # Each pair is needed in one order only.
+    widest += [
+        _widest(outer[:, some], outer[:, some.start :]) for some in even_slices(outer.shape[1], 80)
+    ]
+    return Spread(torch.stack(widest).amax(0).clamp(min=0).sqrt(), lengths.amax(1))
+
+
+def _widest(some: Tensor, others: Tensor) -> Tensor:
+    """Each seed's greatest ‖a − b‖² = ‖a‖² + ‖b‖² − 2⟨a, b⟩ from `some` points to `others`."""
+    own, theirs = (torch.linalg.vector_norm(points, dim=2).square() for points in (some, others))
+    return torch.baddbmm(theirs[:, None], some, others.mT, alpha=-2).amax(2).add_(own).amax(1)
 
 
 def theorem_1(
@@ -78,7 +86,7 @@ def theorem_1(
     tasks = torch.arange(1, sizes.shape[1] + 1, device=sizes.device, dtype=torch.float64)
     learning = (2 * problem.geometry.reach) ** 2 * (1 + tasks.log()) / (2 * method.guess * tasks)
     factor = torch.where(applies, problem.lipschitz * sizes[:, 0].double().sqrt(), torch.nan)
-    account.add_curve("upper_bound", factor[:, None] * (method.guess + learning), 0, tasks.dtype)
+    account.add_curve("upper_bound", factor[:, None] * (method.guess + learning))
 
 
 def quadratic_growth(problem: Problem, span: Span) -> Tensor:

@@ -3,6 +3,7 @@
 Starts are [N, M, K, d] and step sizes [N, M]: M methods on each of N tasks.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -10,12 +11,14 @@ from torch import Tensor
 
 from ftml.convex import gram
 from ftml.convex.geometry import each
+from ftml.convex.layout import at_once, even_slices
 from ftml.convex.problem import Problem
 from ftml.convex.solvers import Objective, minimise
 from ftml.convex.tasks import Span, Tasks
 from ftml.specs.regret import Adaptation, LearnerName
 
 CACHED_NUMBERS = 2**19
+MIN_LANES = 128
 
 
 class Play(NamedTuple):
@@ -30,27 +33,56 @@ class Play(NamedTuple):
 def play(
     problem: Problem, learner: LearnerName, tasks: Tasks, phi: Tensor, eta: Tensor, mean: bool
 ) -> Play:
-    if learner == "ftrl":
-        return _follow_the_leader(problem, tasks, phi, eta, mean)
-    if gram.applies(problem, eta):
-        return Play(*gram.descend(problem, tasks, phi, eta, lazy=learner == "omd", mean=mean))
-    return _mirror_descent(problem, tasks, phi, eta, lazy=learner == "omd", mean=mean)
+    own = phi.clone(memory_format=torch.contiguous_format)
+    return _play(problem, learner, tasks, own, eta, "mean" if mean else "last")
 
 
 def play_span(
     problem: Problem, learner: LearnerName, span: Span, phi: Tensor, eta: Tensor, mean: bool
 ) -> Play:
     """`play` on all of a span's tasks, with [S, W] in place of N."""
-    shape, phi, eta = span.sizes.shape, phi.flatten(0, 1), eta.flatten(0, 1)
-    if len(span.buckets) == 1:
-        played = play(problem, learner, span.buckets[0][1], phi, eta, mean)
+    window = span.window(0, phi.shape[1])
+    return play_window(problem, learner, window, phi.unbind(2), eta, "mean" if mean else "last")
+
+
+def play_window(
+    problem: Problem,
+    learner: LearnerName,
+    window: list[tuple[Tensor, Tasks]],
+    starts: Sequence[Tensor],
+    eta: Tensor,
+    keep: gram.Keep,
+) -> Play:
+    """`play_span` on a `Span.window`, with each method's φ [S, W, K, d] in a tensor of its own."""
+    shape = eta.shape[1::-1]
+    phi = torch.stack([start.transpose(0, 1) for start in starts], 2).flatten(0, 1)
+    eta = eta.transpose(0, 1).flatten(0, 1)
+    if len(window) == 1:
+        played = _play(problem, learner, window[0][1], phi, eta, keep)
     else:
-        played = Play(eta.double().clone(), torch.empty_like(eta), torch.empty_like(phi))
-        for lanes, tasks in span.buckets:
-            parts = play(problem, learner, tasks, phi[lanes], eta[lanes], mean)
+        played = Play(torch.empty_like(eta, dtype=torch.float64), torch.empty_like(eta), phi)
+        for lanes, tasks in window:
+            parts = _play(problem, learner, tasks, phi[lanes], eta[lanes], keep)
             for whole, part in zip(played, parts, strict=True):
                 whole[lanes] = part
-    return Play(*(values.unflatten(0, shape) for values in played))
+    return Play(*(values.unflatten(0, shape).transpose(0, 1) for values in played))
+
+
+def _play(
+    problem: Problem, learner: LearnerName, tasks: Tasks, phi: Tensor, eta: Tensor, keep: gram.Keep
+) -> Play:
+    """May write over `phi`."""
+    lazy, mean = learner == "omd", keep == "mean"
+    if learner == "ftrl":
+        return _follow_the_leader(problem, tasks, phi, eta, mean)
+    if not gram.applies(problem, eta):
+        return _mirror_descent(problem, tasks, phi, eta, lazy, mean)
+    parts = even_slices(len(phi), max(MIN_LANES, at_once(CACHED_NUMBERS, phi) // phi[0].numel()))
+    if len(parts) == 1:
+        return Play(*gram.descend(problem, tasks, phi, eta, lazy, keep), phi)
+    totals = [gram.descend(problem, tasks.part(n), phi[n], eta[n], lazy, keep) for n in parts]
+    losses, gradients = zip(*totals, strict=True)
+    return Play(torch.cat(losses), torch.cat(gradients), phi)
 
 
 def adapted(
@@ -73,7 +105,8 @@ def _leaders(problem: Problem, tasks: Tasks, phi: Tensor, eta: Tensor, seen: Ten
     before = torch.arange(rows, device=seen.device) < seen[:, None]
     numbers = len(seen) * phi.shape[2] * (rows + phi.shape[3]) + rows * phi.shape[3]
     solved = []
-    for part in torch.arange(eta.numel(), device=seen.device).split(1 + CACHED_NUMBERS // numbers):
+    everyone = torch.arange(eta.numel(), device=seen.device)
+    for part in everyone.split(1 + at_once(CACHED_NUMBERS, phi) // numbers):
         lanes, method = part // methods, part % methods
         objective = Objective(
             problem.loss,

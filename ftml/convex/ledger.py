@@ -1,11 +1,13 @@
 """The books of a cohort's runs: their states, what is still to be reported, and which failed."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from ftml import tensorfile
@@ -14,6 +16,8 @@ from ftml.progress import CurveChunk, Outcome, Progress
 
 AVERAGED = ("regret_bound", "target_error", "quadratic_growth")
 DIVERGED = "the run diverged, or a step could not be solved to a certified gap: `{}` is not finite"
+
+Rows = NDArray[np.floating]
 
 
 @dataclass
@@ -48,9 +52,10 @@ class Account:
         if "_gradients" in curves:
             steepness = (curves["_gradients"] / sizes).amax(1).sqrt() / problem.lipschitz
             self.totals["steepness"] = steepness.maximum(self.totals.get("steepness", steepness))
-        self.require_finite(stored)
-        for name, values in stored.items():
-            self.add_curve(name, values, first, problem.lipschitz.dtype)
+        self.final |= {name: values[:, -1] for name, values in stored.items()}
+        rows = _on_host(stored, problem.lipschitz.dtype)
+        self._require_finite(rows)
+        self._report(rows, first, [seed not in self.failed for seed in self.seeds])
 
     def _accumulate(self, name: str, values: Tensor) -> Tensor:
         running = values.double().cumsum(1)
@@ -59,23 +64,29 @@ class Account:
         self.totals[name] = running[:, -1]
         return running
 
-    def add_curve(self, metric: str, values: Tensor, first: int, dtype: torch.dtype) -> None:
-        """Values [seeds, tasks] after the `first` tasks. A seed with NaN has no such curve."""
-        self.final[metric], rows = values[:, -1], values.to(dtype).numpy(force=True)
-        kept = np.flatnonzero(np.isfinite(rows[:, -1]) & ~np.isin(self.seeds, self.failed))
-        if len(kept):
-            x, seeds = np.arange(rows.shape[1]) + first + 1, [self.seeds[i] for i in kept.tolist()]
-            self.chunks.append(CurveChunk(self.label, metric, seeds, x, rows[kept]))
+    def add_curve(self, metric: str, values: Tensor) -> None:
+        """Values [seeds, tasks] for every task at once. A seed with NaN has no such curve."""
+        self.final[metric], rows = values[:, -1], values.numpy(force=True)
+        self._report(
+            {metric: rows}, 0, np.isfinite(rows[:, -1]) & ~np.isin(self.seeds, self.failed)
+        )
+
+    def _report(self, curves: Mapping[str, Rows], first: int, kept: ArrayLike) -> None:
+        positions = np.flatnonzero(kept)
+        seeds = [self.seeds[position] for position in positions.tolist()]
+        for metric, rows in curves.items() if seeds else ():
+            x = np.arange(first + 1, first + 1 + rows.shape[1])
+            self.chunks.append(CurveChunk(self.label, metric, seeds, x, rows[positions]))
 
     def add_metrics(self, metrics: Mapping[str, Tensor]) -> None:
-        self.require_finite(metrics)
+        self._require_finite(_on_host(metrics, torch.float64))
         self.final |= metrics
 
-    def require_finite(self, metrics: Mapping[str, Tensor]) -> None:
+    def _require_finite(self, metrics: Mapping[str, Rows]) -> None:
         for name, values in metrics.items():
-            finite = np.isfinite(values.numpy(force=True)).reshape(len(self.seeds), -1).all(1)
-            for position in np.flatnonzero(~finite).tolist():
-                self.fail(self.seeds[position], DIVERGED.format(name))
+            if not (finite := np.isfinite(values)).all():
+                for position in np.flatnonzero(~finite.reshape(len(values), -1).all(1)).tolist():
+                    self.fail(self.seeds[position], DIVERGED.format(name))
 
     def fail(self, seed: int, reason: str) -> None:
         if seed not in self.failed:
@@ -90,12 +101,20 @@ class Account:
         """End the runs that are still going."""
         names = sorted(self.final)
         rows = torch.stack([self.final[name].double() for name in names], 1).tolist()
+        notes = defaultdict(list)
+        for seed, text in self.notes:
+            notes[seed].append(text)
         for index, (seed, row) in enumerate(zip(self.seeds, rows, strict=True)):
             if seed not in self.failed:
                 metrics = {name: v for name, v in zip(names, row, strict=True) if math.isfinite(v)}
-                notes = [text for owner, text in self.notes if owner == seed]
                 model = models[index] if models else None
-                self.outcomes.append(Outcome(self.label, seed, metrics, notes, model))
+                self.outcomes.append(Outcome(self.label, seed, metrics, notes[seed], model))
+
+
+def _on_host(tensors: Mapping[str, Tensor], dtype: torch.dtype) -> dict[str, Rows]:
+    """In one transfer, since each one waits for the device."""
+    stacked = torch.stack([values.to(dtype) for values in tensors.values()])
+    return dict(zip(tensors, stacked.numpy(force=True), strict=True))
 
 
 def report(fraction: float, accounts: Sequence[Account]) -> Progress:

@@ -8,6 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ftml.convex.layout import even_slices, lanes_last
+
 BLOCK = 16
 
 
@@ -24,10 +26,29 @@ class Tasks:
     seed: Tensor
     """[N]: the position of each lane's seed."""
 
+    def part(self, lanes: slice) -> "Tasks":
+        """Adjacent lanes, which share this one's blocks."""
+        return _Part(self.x[lanes], self.y[lanes], self.mask[lanes], self.seed[lanes], self, lanes)
+
     @cached_property
     def blocks(self) -> list["Block"]:
-        parts = self.x.split(BLOCK, 1), self.y.split(BLOCK, 2), self.mask.split(BLOCK, 1)
-        return [Block.of(*part) for part in zip(*parts, strict=True)]
+        y, mask = lanes_last(self.y).transpose(0, 1)[:, None], lanes_last(self.mask)[:, None]
+        return [
+            Block.of(self.x[:, rows], y[rows], mask[rows]) for rows in even_slices(len(y), BLOCK)
+        ]
+
+
+@dataclass(frozen=True)
+class _Part(Tasks):
+    whole: Tasks
+    lanes: slice
+
+    @cached_property
+    def blocks(self) -> list["Block"]:
+        return [
+            Block(x[self.lanes], *(values[..., self.lanes] for values in rest))
+            for x, *rest in self.whole.blocks
+        ]
 
 
 class Block(NamedTuple):
@@ -41,21 +62,17 @@ class Block(NamedTuple):
     """[b, 1, N]"""
     squares: Tensor
     """‖x_i‖², [b, 1, N]"""
-    rows: list[tuple[Tensor, Tensor]]
-    """For row i: its y, and ‖x_i‖²/2 followed by ⟨x_i, x_j⟩ for j > i, as [b − i, 1, 1, N]."""
+    couplings: Tensor
+    """For each row i in turn, ‖x_i‖²/2 and then ⟨x_i, x_j⟩ for j > i: [b (b + 1) / 2, 1, 1, N]."""
 
     @classmethod
     def of(cls, x: Tensor, y: Tensor, mask: Tensor) -> "Block":
-        gram, y = lanes_last(x @ x.mT), y.permute(2, 1, 0).contiguous()[:, None]
-        squares = gram.diagonal().t()[:, None].clone()
+        gram = lanes_last(x @ x.mT)
+        squares = gram.diagonal().t()[:, None].clone(memory_format=torch.contiguous_format)
         gram.diagonal().div_(2)
-        couplings = (row[i:] for i, row in enumerate(gram[:, :, None, None]))
-        return cls(x, y, lanes_last(mask)[:, None], squares, list(zip(y, couplings, strict=True)))
-
-
-def lanes_last(values: Tensor) -> Tensor:
-    """[N, ...] to a contiguous [..., N]. torch transposes two axes much faster than three."""
-    return values.flatten(1).t().contiguous().view(*values.shape[1:], -1)
+        row, column = torch.triu_indices(len(gram), len(gram), device=x.device)
+        couplings = gram.flatten(0, 1).index_select(0, row * len(gram) + column)
+        return cls(x, y, mask, squares, couplings[:, None, None])
 
 
 @dataclass(frozen=True)
@@ -76,19 +93,26 @@ class Stream:
 
     def gather(self, lanes: Tensor, first: int = 0, count: int | None = None) -> Tasks:
         """Up to `count` rows, from the `first`, of the tasks at these flat positions in [S, T]."""
-        sizes = self.sizes.flatten()[lanes, None] - first
-        longest = int(sizes.max().clamp(0, count))
+        sizes = self.sizes.flatten().index_select(0, lanes) - first
+        shortest, longest = torch.stack(sizes.aminmax()).clamp(0, count).tolist()
         steps = torch.arange(longest, device=lanes.device)
-        real = steps < sizes
-        positions = (self.starts.flatten()[lanes, None] + first + steps) * real
+        positions = self.starts.flatten().index_select(0, lanes)[:, None] + (first + steps)
+        mask = self.x.new_ones(len(lanes), longest)
+        if shortest < longest:
+            real = steps < sizes[:, None]
+            positions, mask = positions * real, mask * real
         rows = self.order.index_select(0, positions.flatten())
         x = self.x.index_select(0, rows).view(len(lanes), longest, self.x.shape[1])
         y = self.y.index_select(0, rows).view(len(lanes), 1, longest)
         if not y.is_floating_point():
-            y = (y == torch.arange(self.outputs, device=y.device)[:, None]).to(x.dtype)
-        if not real.all():
-            x[~real] = 0
-        return Tasks(x, y, real.to(x.dtype), lanes // self.sizes.shape[1])
+            classes = torch.arange(self.outputs, device=x.device, dtype=x.dtype)[:, None]
+            y = torch.eq(y.to(x.dtype), classes, out=x.new_empty(len(x), self.outputs, longest))
+        return Tasks(
+            x.mul_(mask[..., None]) if shortest < longest else x,
+            y,
+            mask,
+            lanes // self.sizes.shape[1],
+        )
 
     def buckets(self, lanes: Tensor, budget: int) -> Iterator[tuple[Tensor, Tasks]]:
         """These tasks in groups of like size, each of about `budget` numbers at most.
@@ -120,9 +144,32 @@ class Span:
 
     @cached_property
     def buckets(self) -> list[tuple[Tensor, Tasks]]:
-        """All its tasks in groups of like size, each with its flat positions in [S, W]."""
+        """All its tasks in groups of like size, each with its flat positions in [S, W].
+
+        Within a group, every seed's first task comes before any second task, and so on.
+        """
         lanes = torch.arange(self.sizes.numel(), device=self.sizes.device)
-        return list(self.stream.buckets(lanes, budget=2**62))
+        return list(self.stream.buckets(lanes.view_as(self.sizes).t().flatten(), budget=2**62))
+
+    def window(self, start: int, stop: int) -> list[tuple[Tensor, Tasks]]:
+        """The parts of its `buckets` that hold the tasks from `start` to `stop`, each with its flat
+        positions in [stop − start, S].
+        """
+        return [
+            (turns[lanes] - start * len(self.sizes), tasks.part(lanes))
+            for tasks, turns, firsts in self._turns
+            if (lanes := slice(firsts[start], firsts[stop])).start < lanes.stop
+        ]
+
+    @cached_property
+    def _turns(self) -> list[tuple[Tasks, Tensor, list[int]]]:
+        """Each bucket, with its flat positions in [W, S] and the lane at which each task starts."""
+        (seeds, width), found = self.sizes.shape, []
+        edges = seeds * torch.arange(width + 1, device=self.sizes.device)
+        for lanes, tasks in self.buckets:
+            turns = lanes % width * seeds + lanes // width
+            found.append((tasks, turns, torch.searchsorted(turns, edges).tolist()))
+        return found
 
     def in_turn(self) -> Iterator[Tasks]:
         """Each of the W tasks in order, with a lane for each seed."""

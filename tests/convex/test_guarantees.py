@@ -52,10 +52,10 @@ def test_no_task_exceeds_its_regret_bound(loss, domain, seed, sizes, radius, lip
 @pytest.mark.parametrize("domain", ["ball", "box", "simplex"])
 @pytest.mark.parametrize("fault", [None, "step size", "projection"])
 def test_the_bound_catches_a_broken_learner(domain, fault, monkeypatch):
-    play, kind = learners.play, geometry.GEOMETRIES[domain]
+    play, kind = learners._play, geometry.GEOMETRIES[domain]
     project = kind.project
     if fault == "step size":
-        monkeypatch.setattr(learners, "play", lambda *a: play(*a[:4], a[4] / 50, a[5]))
+        monkeypatch.setattr(learners, "_play", lambda *a: play(*a[:4], a[4] / 50, a[5]))
     if fault == "projection":
         monkeypatch.setattr(gram, "applies", lambda *_: False)
         monkeypatch.setattr(kind, "project", lambda g, p: project(g, p).lerp(g.centre(p), 0.5))
