@@ -178,8 +178,7 @@ def _dtype(spec: RegretSpec, score: float) -> torch.dtype:
 
 
 def _extent(geometry: Geometry, x: Tensor, y: Tensor) -> Tensor:
-    score = geometry.radius * torch.linalg.vector_norm(x, geometry.score_order, 1)
-    return torch.stack([geometry.dual_norm(x, 1), score, y.abs().to(x.dtype)])
+    return torch.stack([geometry.dual_norm(x, 1), geometry.greatest_score(x), y.abs().to(x.dtype)])
 
 
 def _bounds(spec: RegretSpec, pool: Pool, rows: Indices | None) -> tuple[float, float]:

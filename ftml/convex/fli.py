@@ -30,6 +30,8 @@ SETTLED = {torch.float32: 3e-6, torch.float64: 1e-12}
 def advance(problem: Problem, method: Fmrl, state: State, span: Span) -> tuple[State, Curves]:
     geometry, (seeds, tasks), first = problem.geometry, span.sizes.shape, state["phi"]
     width = at_once(SWEEP_NUMBERS, first) // (first.numel() + 64 * seeds)
+    if method.learner == "ftrl":
+        width //= int(span.sizes.max())
     width = width if width >= MIN_WIDTH else 1
     keep: Keep = "mean" if method.type == "fli_average" else "last"
     weights = span.sizes.to(first.dtype).sqrt()

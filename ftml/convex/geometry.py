@@ -50,10 +50,6 @@ class Geometry(ABC):
     shape: tuple[int, int]
     radius: float
 
-    dual_order: ClassVar[float] = 2
-    """Gradients are measured in this ℓp norm."""
-    score_order: ClassVar[float] = 2
-    """No score θx is above `radius` times this ℓp norm of x."""
     fixed_sum: ClassVar[bool] = False
     """Whether the entries of every point have the same sum."""
 
@@ -101,8 +97,12 @@ class Geometry(ABC):
 
     def dual_norm(self, vectors: Tensor, dim: int | tuple[int, ...]) -> Tensor:
         """A gradient is slope ⊗ x, and its norm is the product of theirs."""
-        length: Tensor = torch.linalg.vector_norm(vectors, self.dual_order, dim)
+        length: Tensor = torch.linalg.vector_norm(vectors, dim=dim)
         return length
+
+    def greatest_score(self, x: Tensor) -> Tensor:
+        """For each row of x [rows, d], the most that |θx| can be on Θ."""
+        return self.radius * self.dual_norm(x, 1)
 
 
 class Ball(Geometry):
@@ -129,8 +129,6 @@ class Ball(Geometry):
 class Box(Geometry):
     """Every entry lies within ± `radius`."""
 
-    score_order = 1
-
     @property
     def reach(self) -> float:
         return self.radius * math.sqrt(math.prod(self.shape))
@@ -149,11 +147,13 @@ class Box(Geometry):
         value = -(below.log() + above.log()).sum(POINT)
         return Barrier(value, 1 / above - 1 / below, below**-2 + above**-2, 0 * theta)
 
+    def greatest_score(self, x: Tensor) -> Tensor:
+        return self.radius * x.abs().sum(1)
+
 
 class Simplex(Geometry):
     """Probability vectors [..., 1, d] under negative entropy, which is 1-strongly convex in ℓ1."""
 
-    dual_order = score_order = math.inf
     fixed_sum = True
     MIXING = 1e-3
     """Targets are mixed with this much of the uniform vector, to keep φ off the boundary."""
@@ -191,6 +191,9 @@ class Simplex(Geometry):
 
     def interior(self, target: Tensor) -> Tensor:
         return target.lerp(self.centre(target), self.MIXING)
+
+    def dual_norm(self, vectors: Tensor, dim: int | tuple[int, ...]) -> Tensor:
+        return vectors.abs().amax(dim)
 
 
 GEOMETRIES: dict[str, type[Ball | Box | Simplex]] = {"ball": Ball, "box": Box, "simplex": Simplex}

@@ -85,7 +85,7 @@ class _Steps:
     def __init__(self, problem: Problem, rate: Tensor, rows: int) -> None:
         (methods, _, lanes), outputs = rate.shape, problem.geometry.shape[0]
         self.problem, self.rate, self.counts = problem, rate, list(range(rows, 0, -1))
-        self.scores, self.z, self.a = rate.new_empty(3, rows, methods, outputs, lanes)
+        self.scores, self.z, self.a = rate.new_empty(3, rows, methods, outputs, lanes).unbind()
         self.q = rate.new_empty(rows + 1, methods, 1, lanes)
         """Before each step, and after the last."""
         q, rest = self.q.unbind(), [self.scores[i:] for i in range(rows)]

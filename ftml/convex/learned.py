@@ -25,7 +25,7 @@ def model_files(
 ) -> list[bytes]:
     """One file for each seed: the method's state, with all that is needed to go on from it."""
     geometry = cohort.problem.geometry
-    header = {
+    header: dict[str, Any] = {
         "kind": "regret",
         "method": method.model_dump(),
         "loss": spec.loss,

@@ -126,13 +126,16 @@ def _follow_the_leader(
 ) -> Play:
     """`ftrl`. No leader depends on an earlier play, so many are solved at once."""
     rows = tasks.x.shape[1]
+    # Early leaders need few rows, so they go in groups, as small as still fill the processor.
+    group = max(8, at_once(CACHED_NUMBERS, phi) // (phi[..., 0].numel() * (rows + phi.shape[3])))
     scores, total = [phi @ tasks.x[:, None, :1].mT], phi.clone()
-    for seen in torch.arange(1, rows + 1, device=phi.device).split(8):
-        theta = _leaders(problem, tasks, phi, eta, seen)
-        played = seen[seen < rows]
-        x, mask = tasks.x[:, played], tasks.mask[:, played]
-        scores.append(torch.einsum("nmpkd,npd->nmkp", theta[:, :, : len(played)], x))
-        total += torch.einsum("nmpkd,np->nmkd", theta[:, :, : len(played)], mask)
+    for first in range(1, rows + 1, group):
+        seen = torch.arange(first, min(first + group, rows + 1), device=phi.device)
+        theta, played = _leaders(problem, tasks, phi, eta, seen), slice(first, first + group)
+        x, mask = tasks.x[:, None, played, None], tasks.mask[:, None, played]
+        scores.append((theta[:, :, : x.shape[2]] * x).sum(-1).mT)
+        if mean:
+            total += (theta[:, :, : x.shape[2]] * each(mask)).sum(2)
     return _tally(problem, tasks, torch.cat(scores, -1), total if mean else theta[:, :, -1], mean)
 
 
@@ -157,5 +160,8 @@ def _mirror_descent(
 def _tally(problem: Problem, tasks: Tasks, z: Tensor, iterate: Tensor, mean: bool) -> Play:
     y, mask, dual_norm = tasks.y[:, None], tasks.mask[:, None], problem.geometry.dual_norm
     loss = (problem.loss.value(z, y) * mask).sum(-1, dtype=torch.float64)
-    gradients = dual_norm(problem.loss.slope(z, y), -2) * dual_norm(tasks.x, -1)[:, None]
+    # torch takes a norm along the last axis many times faster than along another.
+    gradients = (
+        dual_norm(problem.loss.slope(z, y).mT.contiguous(), -1) * dual_norm(tasks.x, -1)[:, None]
+    )
     return Play(loss, gradients.square().sum(-1), iterate / each(mask.sum(-1)) if mean else iterate)

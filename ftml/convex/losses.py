@@ -19,6 +19,8 @@ class Loss(ABC):
     smooth: ClassVar[bool] = True
     floor: ClassVar[float] = 0
     """No value is lower."""
+    shifts: ClassVar[bool] = False
+    """Whether adding one number to all of a row's scores changes nothing."""
 
     @abstractmethod
     def value(self, z: Tensor, y: Tensor) -> Tensor:
@@ -51,6 +53,8 @@ class Loss(ABC):
 
 class Logistic(Loss):
     """−log softmax(z)_y."""
+
+    shifts = True
 
     def value(self, z: Tensor, y: Tensor) -> Tensor:
         return z.log_softmax(OUTPUTS).mul_(y).sum(OUTPUTS).neg_()

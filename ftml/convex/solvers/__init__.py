@@ -15,7 +15,7 @@ from ftml.convex.solvers.first_order import box_descent, dual_ascent, spectral_d
 from ftml.convex.solvers.least_squares import ball_least_squares
 from ftml.convex.solvers.newton import barrier_method
 from ftml.convex.solvers.objective import Objective
-from ftml.convex.solvers.surface import surface_guess
+from ftml.convex.solvers.slopes import guess_from_slopes
 
 __all__ = ["Objective", "minimise"]
 
@@ -46,8 +46,8 @@ def minimise(objective: Objective) -> Tensor:
     else:
         solvers = [newton]
 
-    if hindsight and on_ball and loss.smooth and objective.x.dtype == torch.float32:
-        solution = spectral_descent(objective, limit=25, guess=surface_guess(objective))
+    if on_ball and loss.smooth and objective.x.dtype == torch.float32:
+        solution = spectral_descent(objective, limit=25, guess=guess_from_slopes(objective))
     else:
         solution = objective.start().fill_(math.nan)
     solvable = hindsight or objective.start().sum((1, 2, 3)).isfinite()

@@ -11,9 +11,9 @@ from ftml.convex.solvers.objective import Objective
 HINDSIGHT_GAP = 1e-10
 # A leader is played, so its error reaches the regret at first order: as the root of the gap.
 LEADER_GAP = 1e-13
-# float32 is trusted only on a ball's surface. There the distance from θ to the point that its
-# gradient aims at bounds the distance to the optimum, and may be this share of the radius.
-SINGLE_ERROR = 1e-4
+# float32 is trusted only for a leader and on a ball's surface. There the distance from θ to the
+# linearised minimiser bounds its error, which may be these shares of the radius.
+HINDSIGHT_ERROR, LEADER_ERROR = 1e-4, 3e-6
 
 
 def spectral_descent(objective: Objective, limit: int, guess: Tensor | None = None) -> Tensor:
@@ -38,8 +38,9 @@ def spectral_descent(objective: Objective, limit: int, guess: Tensor | None = No
 
 def _certified(objective: Objective, theta: Tensor, gradient: Tensor) -> Tensor:
     if theta.dtype == torch.float32:
-        aim = theta.addcmul(gradient, each(objective.geometry.radius / norm(gradient)))
-        return (norm(aim) <= SINGLE_ERROR * objective.geometry.radius).all(1)
+        share = HINDSIGHT_ERROR if objective.phi is None else LEADER_ERROR
+        error = norm(objective.linearised(gradient).sub_(theta))
+        return (error <= share * objective.geometry.radius).all(1)
     tolerance = HINDSIGHT_GAP if objective.phi is None else LEADER_GAP
     return (objective.gap(theta, gradient) <= tolerance * objective.scale).all(1)
 
@@ -103,18 +104,28 @@ def _ascend(objective: Objective, state: list[Tensor]) -> tuple[Tensor, Tensor, 
 
 
 def box_descent(objective: Objective, limit: int) -> Tensor:
-    """`spectral_descent` for optima on a box, kept only where there is no tie to break.
+    """`spectral_descent` for optima on a box, kept only where no hard tie is left to break.
 
     Every optimum has the same gradient, so an entry with a gradient is on the same face in all of
     them. The optimum is unique if the loss curves in every direction of the other entries.
     """
     theta = spectral_descent(objective, limit)
-    z = objective.scores(theta)
-    gradient = objective.combine(objective.loss.slope(z, objective.y)).flatten(1).abs()
-    free = gradient * objective.geometry.radius <= 1e-7 * objective.scale
-    hessian = objective.hessian(objective.loss.curvature(z, objective.y))
-    diagonal = hessian.diagonal(dim1=1, dim2=2)
-    margin = 1e-5 * diagonal.mean(1, keepdim=True)
+    loss, radius, z = objective.loss, objective.geometry.radius, objective.scores(theta)
+    gradient = objective.combine(loss.slope(z, objective.y)).flatten(1).abs()
+    free = gradient * radius <= 1e-7 * objective.scale
+    hessian = objective.hessian(loss.curvature(z, objective.y))
+    typical = each(hessian.diagonal(dim1=1, dim2=2).mean(1))
+    # Only the free entries matter, and they are few.
+    entries = free.to(theta.dtype).topk(max(1, int(free.sum(1).max()))).indices
+    hessian = hessian.take_along_dim(entries[:, :, None], 1).take_along_dim(entries[:, None], 2)
+    if loss.shifts:
+        # The easy tie: a column of θ can slide, so it goes as near to a mean of zero as fits.
+        low, high = theta.aminmax(dim=2, keepdim=True)
+        theta = theta - theta.mean(2, keepdim=True).clamp(high - radius, low + radius)
+        column = entries % theta.shape[3]
+        sliding = free.view_as(theta).all(2)[:, 0].take_along_dim(column, 1)
+        hessian += typical * ((column[:, None] == column[:, :, None]) & sliding[:, None])
+    free = free.take_along_dim(entries, 1)
     hessian *= free[:, None] & free[:, :, None]
-    diagonal += torch.where(free, -margin, 1)
+    hessian.diagonal(dim1=1, dim2=2).add_(torch.where(free, -1e-5 * typical[:, 0], 1))
     return theta.masked_fill(each(torch.linalg.cholesky_ex(hessian).info[:, None] > 0), torch.nan)
