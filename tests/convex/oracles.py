@@ -107,7 +107,7 @@ def regrets(tasks, optima, loss, domain, radius, lipschitz, method):
         result.append(paid - total_loss(loss, optimum, x, y))
         if kind not in ("single_task", "omniscient"):
             target = {"fli_last": theta, "fli_average": np.mean(played, 0)}.get(kind, optimum)
-            guess *= 2 if distance(domain, target, phi) > guess else 1
+            guess *= method.get("growth", 2) if distance(domain, target, phi) > guess else 1
             share = 1 if kind == "strawman" else weights[t] / weights[: t + 1].sum()
             phi = phi + share * ((1 - mixing) * target + mixing * centre - phi)
     return np.array(result)

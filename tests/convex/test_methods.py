@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import ftml
-from ftml.convex import engine, optima
+from ftml.convex import engine, fli, learners, optima
 from ftml.engine import execute
 from ftml.specs import parse_spec
 from tests.convex import oracles
@@ -60,6 +60,42 @@ def test_sweeps_over_many_tasks_settle_on_the_sequential_result(kind, guess):
     assert curve(ftml.run(spec, table(tasks)).runs(kind), "regret")[0] == pytest.approx(
         expected, abs=1e-6
     )
+
+
+@pytest.mark.parametrize("width", [1, 7])
+@pytest.mark.parametrize(
+    ("loss", "domain"), [("logistic", "ball"), ("squared", "ball"), ("absolute", "simplex")]
+)
+def test_a_window_that_slides_over_unequal_tasks_changes_nothing(loss, domain, width, monkeypatch):
+    monkeypatch.setattr(fli, "_width", lambda *_: width)
+    monkeypatch.setattr(learners, "MIN_LANES", 3)
+    monkeypatch.setattr(learners, "CACHED_NUMBERS", 1)
+    tasks = unequal_tasks(loss, np.random.default_rng(0).choice([1, 3, 17, 70], 40))
+    methods = [
+        {"type": kind, "learner": "ogd", "guess": 0.02, "growth": 1.3}
+        for kind in ("fli_last", "fli_average", "fal")
+    ]
+    spec = table_spec(loss, domain, 1, methods, lipschitz=2, data=IN_ORDER, precision="float64")
+    report = ftml.run(spec | {"seeds": 2}, table(tasks))
+    best = [solved(loss, domain, 1, *task) for task in tasks]
+    for method in methods:
+        expected = oracles.regrets(tasks, best, loss, domain, 1, 2, method)
+        for ours in curve(report.runs(method["type"]), "regret"):
+            assert ours == pytest.approx(expected, rel=1e-5, abs=1e-5), method
+
+
+def test_a_failure_from_a_wrong_start_is_forgotten(monkeypatch):
+    spec, play, calls = synthetic_spec(["fli_last"], seeds=2), fli.play_window, []
+    expected = curve(ftml.run(spec).runs("fli_last"), "regret")
+
+    def fails_at_first(*arguments):
+        calls.append(play(*arguments))
+        if len(calls) == 1:
+            calls[0].iterate[0, 9] = torch.nan
+        return calls[-1]
+
+    monkeypatch.setattr(fli, "play_window", fails_at_first)
+    assert curve(ftml.run(spec).runs("fli_last"), "regret") == pytest.approx(expected, abs=2e-5)
 
 
 @pytest.mark.filterwarnings("ignore:Solution may be inaccurate")

@@ -4,6 +4,8 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 import ftml
 from tests.convex import oracles
@@ -68,6 +70,37 @@ def test_interior_optimum_has_no_part_outside_the_span_of_the_rows(loss, dtype):
     assert theta @ [2, 0, -1] == pytest.approx(0, abs=1e-5)
     expected = oracles.solve(loss, "ball", 20, 3, x, y)[0]
     assert oracles.total_loss(loss, theta, x, y) == pytest.approx(expected, rel=1e-7)
+
+
+@given(
+    seed=st.integers(0, 2**32),
+    rows=st.integers(1, 60),
+    features=st.integers(1, 40),
+    mean=st.sampled_from([0, 3]),
+    radius=st.floats(0.25, 4),
+    loss=st.sampled_from(["logistic", "ova_logistic"]),
+    eta=st.sampled_from([None, 0.01, 0.3, 10]),
+)
+def test_single_precision_is_as_near_as_it_certifies(seed, rows, features, mean, radius, loss, eta):
+    random = np.random.default_rng(seed)
+    x, y = random_task(random, loss, rows, features)
+    x = (x + mean) / np.linalg.norm(x + mean, axis=1, keepdims=True)
+    phi = eta and oracles.step("ball", radius, random.normal(size=(3, features)), 0)
+    problem = loss, "ball", radius, x.astype(np.float32).astype(float), y, phi, eta
+    error = solved(*problem, dtype=torch.float32) - solved(*problem)
+    assert np.linalg.norm(error) <= radius * (5e-6 if eta else 1.5e-4)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_columns_of_a_box_optimum_slide_to_the_least_norm(seed):
+    x, y = random_task(np.random.default_rng(seed), "logistic", 40, 5)
+    theta = solved("logistic", "box", 0.3, x, y)
+    least, expected = oracles.solve("logistic", "box", 0.3, 3, x, y)
+    assert oracles.total_loss("logistic", theta, x, y) == pytest.approx(least, rel=1e-7)
+    shifts = np.linspace(-0.6, 0.6, 2401)[:, None, None]
+    inside = (np.abs(expected + shifts) <= 0.3 + 1e-6).all(1)
+    norms = np.where(inside, ((expected + shifts) ** 2).sum(1), np.inf)
+    assert theta == pytest.approx(expected + shifts[norms.argmin(0), 0, 0], abs=1e-3)
 
 
 @pytest.mark.parametrize("eta", [0.01, 3])

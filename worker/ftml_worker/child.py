@@ -22,7 +22,7 @@ from ftml.service.instalment import Instalment
 from ftml.specs import parse_spec
 from ftml_worker.messages import Failure, Job, Ready, Stop, Stopped, Tick
 
-BUFFER_BYTES = 32_000_000
+BUFFER_BYTES = 4_000_000
 TICK_SECONDS = 0.2
 
 
@@ -76,7 +76,9 @@ def compute(parent: Connection, job: Job) -> None:
         now = time.monotonic()
         if progress.checkpoint and saved is None:
             saved = b"" if buffer else progress.checkpoint()
-        if progress.checkpoint and (stop or now >= due or buffer.size > BUFFER_BYTES):
+        # Each instalment carries a checkpoint, which should not be most of what is written.
+        full = buffer.size > max(BUFFER_BYTES, len(saved or b""))
+        if progress.checkpoint and (stop or now >= due or full):
             checkpoint = progress.checkpoint()
             if checkpoint != saved:
                 parent.send(buffer.instalment(progress.fraction, checkpoint))
