@@ -6,14 +6,28 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from ftml.metrics import setting_text
 from ftml.ranking import BLANK, Table
-from ftml.schemas import Curve, Result, Run
+from ftml.schemas import Result
+from ftml.statistics import SeedCurves, summarise
 
-_COUNTS = {"metric": pl.String(), "n": pl.Int64(), "failed": pl.Int64()}
+Point = Mapping[str, Any]
+
+_ABOUT = {"method": pl.String(), "metric": pl.String(), "n": pl.Int64(), "failed": pl.Int64()}
 _ESTIMATES = dict.fromkeys(("mean", "ci_low", "ci_high"), pl.Float64())
+_RUN = {
+    "method": pl.String(),
+    "point": pl.Int64(),
+    "seed": pl.Int64(),
+    "id": pl.Int64(),
+    "state": pl.String(),
+    "error": pl.String(),
+}
+_FINAL = {"id": pl.Int64(), "name": pl.String(), "value": pl.Float64()}
 
 _MARKDOWN = re.compile(r"[\\`*\[\]<>&|~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.")
 _LATEX = str.maketrans(
@@ -38,44 +52,54 @@ _LATEX = str.maketrans(
 
 def results_frame(results: Iterable[Result]) -> pl.DataFrame:
     """A row for each method, point and metric, with a column for each swept setting."""
-    return _frame(list(results), _COUNTS | _ESTIMATES)
+    items = list(results)
+    frame = pl.DataFrame([item.model_dump() for item in items], _ABOUT | _ESTIMATES)
+    return _with_settings(frame, [item.point for item in items], np.arange(len(items)))
 
 
-def curves_frame(curves: Iterable[Curve]) -> pl.DataFrame:
-    """A row for each x of each curve."""
-    series = {"x": pl.Int64()} | _ESTIMATES
-    lists = {name: pl.List(kind) for name, kind in series.items()}
-    return _frame(list(curves), _COUNTS | {"partial": pl.Boolean()} | lists).explode(*series)
+def curves_frame(curves: Iterable[SeedCurves]) -> pl.DataFrame:
+    """A row for each x of each mean curve."""
+    about, points, series = [], [], [pl.DataFrame(schema={"x": pl.Int64()} | _ESTIMATES)]
+    for curve in curves:
+        about.append((curve.method, curve.metric, len(curve.seeds), curve.failed, curve.partial))
+        points.append(curve.point)
+        _, *estimates = summarise(curve.values)
+        finite = (np.where(np.isfinite(values), values, np.nan) for values in estimates)
+        series.append(pl.DataFrame([curve.x, *finite], series[0].schema, orient="col"))
+    owners = np.repeat(np.arange(len(about)), [len(part) for part in series[1:]])
+    frame = pl.DataFrame(about, _ABOUT | {"partial": pl.Boolean()}, orient="row")[owners]
+    return _with_settings(frame.hstack(pl.concat(series).fill_nan(None)), points, owners)
 
 
-def runs_frame(runs: Iterable[Run]) -> pl.DataFrame:
-    """A row for each run, with a column for each final metric."""
-    items = list(runs)
-    fields = {"seed": pl.Int64(), "id": pl.Int64(), "state": pl.String(), "error": pl.String()}
-    frame = _frame(items, fields)
-    return frame.hstack(
-        [
-            pl.Series(
-                f"metrics.{name}" if name in frame.columns else name,
-                [run.metrics.get(name) for run in items],
-                pl.Float64,
-            )
-            for name in sorted({name for run in items for name in run.metrics})
-        ]
-    )
-
-
-def _frame(
-    items: Sequence[Result | Curve | Run], fields: Mapping[str, pl.DataType]
+def runs_frame(
+    runs: Sequence[Sequence[Any]], finals: Sequence[Sequence[Any]], points: Sequence[Point]
 ) -> pl.DataFrame:
-    paths = items[0].point if items else {}
-    return pl.DataFrame(
-        [
-            pl.Series("method", [item.method for item in items], pl.String),
-            *(_settings(path, [item.point[path] for item in items]) for path in paths),
-            *(pl.Series(name, [getattr(i, name) for i in items], t) for name, t in fields.items()),
-        ]
+    """A row for each run, with a column for each final metric.
+
+    `runs` are (method, the point's number, seed, id, state, error), and `finals` (id, name, value).
+    """
+    frame = _columns(runs, _RUN)
+    frame = _with_settings(frame.drop("point"), points, frame["point"].to_numpy())
+    by_name = _columns(finals, _FINAL).partition_by("name", as_dict=True)
+    return frame.with_columns(
+        pl.col("id")
+        .replace_strict(own["id"], own["value"], default=None)
+        .alias(f"metrics.{name}" if name in frame.columns else name)
+        for (name,), own in sorted(by_name.items())
     )
+
+
+def _columns(rows: Sequence[Sequence[Any]], schema: Mapping[str, pl.DataType]) -> pl.DataFrame:
+    """Polars takes columns several times faster than rows."""
+    return pl.DataFrame(dict(zip(schema, zip(*rows, strict=True), strict=False)), schema)
+
+
+def _with_settings(frame: pl.DataFrame, points: Sequence[Point], at: NDArray[Any]) -> pl.DataFrame:
+    """Row i is at `points[at[i]]`. Its settings go after its method."""
+    paths = points[0] if points else {}
+    method, *rest = frame
+    settings = (_settings(path, [point[path] for point in points]).gather(at) for path in paths)
+    return pl.DataFrame([method, *settings, *rest])
 
 
 def _settings(path: str, values: list[Any]) -> pl.Series:

@@ -215,14 +215,14 @@ class TableModel:
         scores = np.empty((self.theta.shape[1], frame.height))
         if not frame.height:
             return scores
-        owners = self._owners(frame)
+        owners, by_output = self._owners(frame), np.ascontiguousarray(self.theta.swapaxes(0, 1))
         for rows, x in self.encoding.blocks(frame):
             owner = owners[rows]
             if (owner == owner[0]).all():
                 np.matmul(self.theta[owner[0]], x, out=scores[:, rows])
                 continue
-            for theta, out in zip(self.theta.swapaxes(0, 1), scores[:, rows], strict=True):
-                np.einsum("nd,dn->n", theta[owner], x, out=out)
+            for theta, out in zip(by_output, scores[:, rows], strict=True):
+                np.einsum("nd,dn->n", theta.take(owner, axis=0), x, out=out)
         return scores
 
 

@@ -3,12 +3,26 @@
 Seeds run along the first axis. NaN marks a value that a seed lacks, and is left out.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 CONFIDENCE = 0.95
+
+
+class SeedCurves(NamedTuple):
+    """One metric of one method at one point: `values[i, j]` is `seeds[i]` at `x[j]`."""
+
+    method: str
+    point: dict[str, Any]
+    metric: str
+    seeds: Sequence[int]
+    x: NDArray[np.int64]
+    values: NDArray[np.float64]
+    failed: int
+    partial: bool
 
 
 class Summary(NamedTuple):

@@ -9,7 +9,17 @@ from pydantic import TypeAdapter
 from ftml.schemas import Problem
 from ftml.service.context import Service
 from ftml.specs import KINDS, Spec
-from ftml_api import dashboard, datasets, events, experiments, operation, problems, reports, results
+from ftml_api import (
+    dashboard,
+    datasets,
+    events,
+    experiments,
+    operation,
+    problems,
+    reference,
+    reports,
+    results,
+)
 from ftml_api.access import GUARDED, Gate
 from ftml_api.probes import Probes
 
@@ -43,8 +53,8 @@ def _allow_short_methods(schemas: dict[str, Any]) -> None:
         methods = schemas[kind.__name__]["properties"]["methods"]
         by_type = methods["items"]["discriminator"]["mapping"]
         methods["items"] = {"anyOf": [{"type": "string", "enum": [*by_type]}, methods["items"]]}
-        for reference in by_type.values():
-            schemas[reference.rpartition("/")[2]]["properties"]["label"].pop("default", None)
+        for target in by_type.values():
+            schemas[target.rpartition("/")[2]]["properties"]["label"].pop("default", None)
 
 
 def create_app(service: Service) -> FastAPI:
@@ -55,12 +65,14 @@ def create_app(service: Service) -> FastAPI:
         summary="Submit meta-learning experiments, and read their results over seeds.",
         responses=problems.DOCUMENTED,
         generate_unique_id_function=lambda route: route.name,
+        docs_url=None,
         redoc_url=None,
     )
     app.state.service = service
     app.state.probes = Probes(service)
     app.add_middleware(Gate, settings=service.settings)
     problems.install(app)
+    reference.install(app)
     for module in (experiments, results, reports, events, datasets, operation, dashboard):
         app.include_router(module.router)
     return app

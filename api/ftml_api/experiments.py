@@ -41,7 +41,12 @@ async def submit_experiment(
 
 
 def _submit(service: Service, body: bytes, idempotency_key: str | None) -> Experiment:
-    experiment_id = submission.submit(service, parse_spec_text(body), idempotency_key)
+    from ftml.data.tasks import release_large_table  # Polars loads only when it is needed.
+
+    try:
+        experiment_id = submission.submit(service, parse_spec_text(body), idempotency_key)
+    finally:
+        release_large_table()
     return experiments.get(service, experiment_id)
 
 

@@ -1,15 +1,21 @@
-"""Reaching the experiments: at FTML_URL, or else in FTML_HOME."""
+"""Reaching the experiments: at FTML_URL, or else in FTML_HOME.
+
+Starting an API takes longer than most requests, so the commonest ones reach FTML_HOME without it.
+"""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from ftml.cli.terminal import Update
 from ftml.errors import InputError
 
 if TYPE_CHECKING:
     from ftml.client import Client
-    from ftml.schemas import Experiment, State
+    from ftml.ranking import Table
+    from ftml.schemas import Dataset, Experiment, State
 
 MAX_MATCHES = 1000
 
@@ -35,7 +41,7 @@ def connect(workers: int | None = 0) -> Iterator["Client"]:
 def list_experiments(
     limit: int, state: "State | None" = None, name: str | None = None
 ) -> "list[Experiment]":
-    """Newest first. FTML_HOME is read directly, as starting the API takes longer than reading."""
+    """Newest first."""
     if name is not None and not (name.isprintable() and 0 < len(name) <= 200):
         return []
     if is_remote():
@@ -52,6 +58,31 @@ def list_experiments(
 
     query = ExperimentQuery(state=state, name=name, limit=limit)
     return experiments.page(open_service(settings), query).items
+
+
+def ranked_table(id: str, metric: str | None, baseline: str | None = None) -> "Table":
+    if is_remote():
+        with connect() as client:
+            return client.table(id, metric, baseline)
+    from ftml.service import reports
+    from ftml.service.context import open_service
+
+    return reports.table(open_service(), id, metric, baseline)
+
+
+def add_dataset(
+    name: str, files: Sequence[Path], options: Mapping[str, Any], update: Update
+) -> "Dataset":
+    if is_remote():
+        with connect() as client:
+            return client.add_dataset(name, files, options, lambda sent, size: update(sent / size))
+    from ftml.data.datasets import ReadOptions
+    from ftml.service import datasets
+    from ftml.service.context import open_service
+
+    service = open_service()
+    service.store.attach(service.database)
+    return datasets.add(service, name, files, ReadOptions.parse(options))
 
 
 def find(reference: str | None, unique: bool = False) -> "Experiment":

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from ftml.cli.connection import connect
+from ftml.cli.connection import add_dataset, connect
+from ftml.cli.reports import json_option
 from ftml.cli.terminal import print_table, progress_bar
 from ftml.data.downloads import PUBLIC_SETS, download
 from ftml.metrics import counted
@@ -34,7 +35,6 @@ _READING_OPTIONS = (
     click.option("--sheet", metavar="NAME", help="The sheet of a workbook."),
     click.option("--encoding", metavar="NAME", help="Of a text file.  [default: utf-8]"),
 )
-_json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 def reading_options(command: Command) -> Command:
@@ -61,11 +61,10 @@ def data() -> None:
 )
 @reading_options
 @click.option("--image-size", type=int, metavar="PIXELS", help="The side of stored pictures.")
-@_json_option
+@json_option
 def add(name: str, files: Sequence[Path], as_json: bool, **options: Any) -> None:
     """Upload FILES as the data set NAME, and show what was read."""
-    given = {key: value for key, value in options.items() if value is not None}
-    _print(_upload(name, files, given), as_json)
+    _print(_upload(name, files, options), as_json)
 
 
 @data.command()
@@ -96,7 +95,7 @@ def fetch(
 
 
 @data.command("list")
-@_json_option
+@json_option
 def list_(as_json: bool) -> None:
     """List the data sets."""
     with connect() as client:
@@ -115,7 +114,7 @@ def list_(as_json: bool) -> None:
 
 @data.command()
 @click.argument("name")
-@_json_option
+@json_option
 def show(name: str, as_json: bool) -> None:
     """Show a data set's rows, columns and types as they were read."""
     with connect() as client:
@@ -132,8 +131,8 @@ def remove(name: str) -> None:
 
 
 def _upload(name: str, files: Sequence[Path], options: Mapping[str, Any]) -> "Dataset":
-    with connect() as client, progress_bar("Uploading and reading") as update:
-        return client.add_dataset(name, files, options, lambda sent, total: update(sent / total))
+    with progress_bar("Uploading and reading") as update:
+        return add_dataset(name, files, options, update)
 
 
 def _print(dataset: "Dataset", as_json: bool) -> None:

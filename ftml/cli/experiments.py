@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ftml.cli.connection import connect, find, is_remote, list_experiments
-from ftml.cli.reports import FigurePath, json_option, optional_experiment, show_results
-from ftml.cli.terminal import duration, plain, print_table, progress_bar
+from ftml.cli.reports import FigurePath, json_option, optional_experiment
+from ftml.cli.terminal import duration, plain, print_results, print_table, progress_bar
 
 if TYPE_CHECKING:
     from ftml.client import Client
@@ -148,7 +148,10 @@ def _see_through(
         raise click.exceptions.Exit(INTERRUPTED) from None
     took = f" in {duration(seconds)}" if (seconds := _seconds(experiment)) else ""
     click.echo(f"{experiment.state.capitalize()}{took}: {_runs(experiment)}\n", err=True)
-    show_results(client, experiment.id, as_json)
+    if as_json:
+        click.echo(client.results(experiment.id).model_dump_json())
+    else:
+        print_results(client.table(experiment.id))
     if plot and experiment.progress.succeeded:
         client.figure(experiment.id).save(plot)
         click.echo(f"Wrote {plot}", err=True)

@@ -2,16 +2,13 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from ftml.cli.connection import connect, find
+from ftml.cli.connection import connect, find, ranked_table
 from ftml.cli.terminal import print_results
 from ftml.errors import InputError
-
-if TYPE_CHECKING:
-    from ftml.client import Client
 
 FORMATS = ("csv", "parquet", "md", "tex", "json")
 USUAL_CONTENT = {"md": "table", "tex": "table", "json": "spec"}
@@ -43,13 +40,6 @@ class FigurePath(OutputPath):
         return path
 
 
-def show_results(client: "Client", id: str, as_json: bool, metric: str | None = None) -> None:
-    if as_json:
-        click.echo(client.results(id, metric).model_dump_json())
-    else:
-        print_results(client.table(id, metric))
-
-
 @click.command()
 @optional_experiment
 @_metric_option
@@ -60,8 +50,11 @@ def results(experiment: str | None, metric: str | None, as_json: bool) -> None:
     EXPERIMENT is an id, the start of one, or a name. Default: the newest.
     """
     found = find(experiment)
-    with connect() as client:
-        show_results(client, found.id, as_json, metric)
+    if as_json:
+        with connect() as client:
+            click.echo(client.results(found.id, metric).model_dump_json())
+    else:
+        print_results(ranked_table(found.id, metric))
 
 
 @click.command()
@@ -75,11 +68,11 @@ def compare(
     """Compare each method with a baseline, seed by seed."""
     found = find(experiment)
     baseline = baseline or str(found.spec["methods"][0]["label"])
-    with connect() as client:
-        if as_json:
+    if as_json:
+        with connect() as client:
             click.echo(client.compare(found.id, baseline, metric).model_dump_json())
-        else:
-            print_results(client.table(found.id, metric, baseline))
+    else:
+        print_results(ranked_table(found.id, metric, baseline))
 
 
 @click.command()

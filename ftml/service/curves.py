@@ -19,26 +19,13 @@ from ftml.service.context import Service
 from ftml.service.experiments import layout
 from ftml.service.queries import CurveQuery, Serial, read_cursor, write_cursor
 from ftml.service.tables import Row, batches, curves, runs
-from ftml.statistics import summarise, thin
+from ftml.statistics import SeedCurves, summarise, thin
 
 MAX_PAGE_POINTS = 2_000_000
 MAX_CELLS = 100_000_000
 READ_BYTES = 32_000_000
 
 _VALUES = sa.select(*curves.c["id", "y"]).where(curves.c.id.in_(sa.bindparam("ids")))
-
-
-class SeedCurves(NamedTuple):
-    """One metric of one method at one point: `values[i, j]` is `seeds[i]` at `x[j]`."""
-
-    method: str
-    point: dict[str, Any]
-    metric: str
-    seeds: Sequence[int]
-    x: NDArray[np.int64]
-    values: NDArray[np.float64]
-    failed: int
-    partial: bool
 
 
 class _Chunk(NamedTuple):
@@ -139,7 +126,7 @@ def _chunks(headers: Sequence[Row], seeds_by_batch: dict[int, list[int]]) -> lis
     for header in headers:
         seeds = np.frombuffer(header.seeds, "<i4")
         rows = np.flatnonzero(np.isin(seeds, seeds_by_batch.get(header.batch_id, [])))
-        if len(rows):
+        if len(rows) and header.x:
             x = np.frombuffer(header.x, "<i8")
             chunks.append(_Chunk(header.id, header.dtype, x, len(seeds), rows, seeds[rows]))
     return chunks
@@ -166,9 +153,10 @@ def _assemble(
             return None  # They were deleted after their headers were read.
         for chunk in group:
             matrix = np.frombuffer(blobs[chunk.id], chunk.dtype).reshape(chunk.height, -1)
-            _, theirs, ours = np.intersect1d(chunk.x, x, assume_unique=True, return_indices=True)
-            rows = np.searchsorted(seeds, chunk.seeds)
-            values[rows[:, None], ours] = matrix[chunk.rows[:, None], theirs]
+            first, stop = np.searchsorted(x, [chunk.x[0], chunk.x[-1] + 1])
+            if stop - first < len(chunk.x):
+                matrix = matrix.take(np.searchsorted(chunk.x, x[first:stop]), axis=1)
+            values[np.searchsorted(seeds, chunk.seeds), first:stop] = matrix[chunk.rows]
     return (seeds.tolist(), x, values) if len(x) else None
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import sqlalchemy as sa
+from pydantic import TypeAdapter
 from sqlalchemy.exc import IntegrityError
 
 from ftml.data.datasets import ReadOptions, ingest
@@ -22,8 +23,7 @@ _NEWEST_FIRST = datasets.select().order_by(datasets.c.name, datasets.c.created_a
 
 
 def add(service: Service, name: str, files: Sequence[Path], options: ReadOptions) -> Dataset:
-    if name != name.strip() or {"", ".", ".."} & set(name.split("/")):
-        raise InputError("name", "must not start or end with a space or a slash, or be . or ..")
+    _check_name(name)
     with tempfile.TemporaryDirectory(prefix="ftml-") as folder:
         canonical = Path(folder, "dataset")
         info = ingest(files, canonical, options)
@@ -94,6 +94,15 @@ def delete(service: Service, name: str) -> None:
         with service.database.write(alone=True) as connection:
             if not connection.scalar(sa.select(sa.exists().where(datasets.c.hash == content_hash))):
                 service.store.remove(dataset_key(content_hash))
+
+
+def _check_name(name: str) -> None:
+    try:
+        TypeAdapter(Name).validate_python(name)
+    except ValueError:
+        raise InputError("name", "must be 1 to 200 characters, and no control character") from None
+    if name != name.strip() or {"", ".", ".."} & set(name.split("/")):
+        raise InputError("name", "must not start or end with a space or a slash, or be . or ..")
 
 
 def _versions(service: Service, name: str) -> Sequence[Row]:

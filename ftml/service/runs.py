@@ -12,7 +12,7 @@ from ftml.service.context import Service
 from ftml.service.errors import NotFound, StoreError
 from ftml.service.experiments import layout
 from ftml.service.queries import Finite, Name, RunQuery, Serial, cut_page, read_cursor
-from ftml.service.tables import datasets, experiments, metrics, points, runs
+from ftml.service.tables import Row, datasets, experiments, metrics, points, runs
 
 _AT_POINT = (points.c.experiment_id == runs.c.experiment_id) & (points.c.point == runs.c.point)
 _DESCRIBE = (
@@ -39,6 +39,20 @@ def page(service: Service, query: RunQuery) -> Page[Run]:
             layout(connection, query.experiment).require_method("method", query.method)
         rows, cursor = cut_page(connection.execute(statement).all(), query.limit, tuple)
         return Page(items=_describe(connection, [row[-1] for row in rows]), next_cursor=cursor)
+
+
+def listing(
+    service: Service, experiment_id: str, method: str | None
+) -> tuple[Sequence[Row], Sequence[Row], list[dict[str, Any]]]:
+    """All of an experiment's runs, their final metrics and its points, for `export.runs_frame`."""
+    ids = _filtered(RunQuery(experiment=experiment_id, method=method))
+    about = ids.with_only_columns(*runs.c["method", "point", "seed", "id", "state", "error"])
+    finals = ids.with_only_columns(metrics).join_from(runs, metrics)
+    with service.database.read() as connection:
+        experiment = layout(connection, experiment_id)
+        experiment.require_method("method", method)
+        rows = connection.execute(about.order_by(runs.c.id)).all()
+        return rows, connection.execute(finals).all(), experiment.points
 
 
 def model(service: Service, run_id: int) -> bytes:

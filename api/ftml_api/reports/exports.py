@@ -8,13 +8,14 @@ from fastapi import APIRouter, Query, Response
 
 from ftml import metrics
 from ftml.errors import InputError
-from ftml.schemas import Curve, Result, Run
-from ftml.service import curves, experiments, results, runs
+from ftml.schemas import Result
+from ftml.service import curves, experiments, reports, results, runs
 from ftml.service.context import Service
-from ftml.service.queries import CurveQuery, MaxPoints, Name, RunQuery
+from ftml.service.queries import CurveQuery, MaxPoints, Name
+from ftml.statistics import SeedCurves
 from ftml_api.dependencies import ExperimentId, ServiceDep
 from ftml_api.reports.files import answers, download
-from ftml_api.reports.tables import TableQuery, get_table
+from ftml_api.reports.tables import TableQuery
 
 MAX_EXPORT_ROWS = 10_000_000
 FORMATS = {"table": ("md", "tex"), "spec": ("json",)}
@@ -57,13 +58,13 @@ def get_export(
         spec = experiments.get(service, experiment_id).spec
         body = f"{json.dumps(spec, indent=2, ensure_ascii=False)}\n".encode()
     elif query.content == "table":
-        table = get_table(service, experiment_id, query)
+        table = reports.table(service, experiment_id, query.metric, query.baseline)
         body = (export.markdown(table) if format == "md" else export.latex(table)).encode()
     else:
         if query.content == "curves":
             frame = export.curves_frame(_curves(service, experiment_id, query))
         elif query.content == "runs":
-            frame = export.runs_frame(_runs(service, experiment_id, query))
+            frame = export.runs_frame(*runs.listing(service, experiment_id, query.method))
         else:
             frame = export.results_frame(_results(service, experiment_id, query))
         body = export.csv(frame) if format == "csv" else export.parquet(frame)
@@ -77,22 +78,12 @@ def _results(service: Service, experiment_id: str, query: ExportQuery) -> list[R
     return results.compare(service, experiment_id, query.baseline, query.metric, query.method).items
 
 
-def _curves(service: Service, experiment_id: str, query: ExportQuery) -> Iterator[Curve]:
+def _curves(service: Service, experiment_id: str, query: ExportQuery) -> Iterator[SeedCurves]:
     metrics.choose(curves.curve_metrics(service, experiment_id), query.metric)
     wanted = CurveQuery(metric=query.metric, method=query.method, max_points=query.max_points)
     rows = 0
-    for curve in curves.mean_curves(service, experiment_id, wanted):
+    for curve in curves.seed_curves(service, experiment_id, wanted):
         if (rows := rows + len(curve.x)) > MAX_EXPORT_ROWS:
             advice = "thin the curves, or choose a metric or a method"
             raise InputError("max_points", f"the limit is {MAX_EXPORT_ROWS:,} rows: {advice}")
         yield curve
-
-
-def _runs(service: Service, experiment_id: str, query: ExportQuery) -> Iterator[Run]:
-    wanted = RunQuery(experiment=experiment_id, method=query.method, limit=10_000)
-    while True:
-        page = runs.page(service, wanted)
-        yield from page.items
-        if page.next_cursor is None:
-            return
-        wanted.cursor = page.next_cursor

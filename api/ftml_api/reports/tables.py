@@ -6,9 +6,9 @@ from fastapi import APIRouter, Query
 from pydantic import BaseModel, ConfigDict
 
 from ftml import metrics
-from ftml.ranking import Table, tabulate
+from ftml.ranking import Table
 from ftml.schemas import Resource
-from ftml.service import curves, experiments, results
+from ftml.service import curves, experiments, reports, results
 from ftml.service.context import Service
 from ftml.service.queries import Name
 from ftml_api.dependencies import ExperimentId, ServiceDep
@@ -67,15 +67,7 @@ def get_table(
     service: ServiceDep, experiment_id: ExperimentId, query: Annotated[TableQuery, Query()]
 ) -> Table:
     """Final results as a ranked table of text. A method with a failed seed has no rank."""
-    found = results.results(service, experiment_id)
-    metric = query.metric
-    if metric is None and not found.items:
-        metric = metrics.MAIN[experiments.get(service, experiment_id).kind]
-    if query.baseline is None:
-        return tabulate(found, metric)
-    metric = metrics.choose({item.metric for item in found.items}, metric)
-    differences = results.compare(service, experiment_id, query.baseline, metric)
-    return tabulate(found, metric, query.baseline, differences.items)
+    return reports.table(service, experiment_id, query.metric, query.baseline)
 
 
 def layout_of(service: Service, experiment_id: str) -> experiments.Layout:
