@@ -1,40 +1,24 @@
-"""Within a task: descent from φ, for many learners at once.
+"""Within a task: descent from φ, for many learners at once."""
 
-Long computations here are generators that yield after every step, so that whoever drives them can
-report progress or stop.
-"""
-
-from collections.abc import Callable, Generator
-from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
 
 from ftml.fewshot.episodes import Episodes, Examples
 from ftml.fewshot.network import Network
+from ftml.fewshot.steps import Steps
 
-Result = TypeVar("Result")
-Steps = Generator[None, None, Result]
 Fetch = Callable[[Examples], Tensor]
+Tally = Callable[[Tensor | None, Tensor], Tensor]
+"""From what is known of a task's gradients so far, at first None, and the next one."""
 
 BETA2 = 0.999
 ADAM_EPSILON = 1e-8
 
 
-def finish(steps: Steps[Result]) -> Result:
-    """Run to the end without a pause."""
-    while True:
-        try:
-            next(steps)
-        except StopIteration as stop:
-            result: Result = stop.value
-            return result
-
-
-@dataclass(frozen=True)
-class Learner:
+class Learner(NamedTuple):
     """Where and how each seed starts a task. Tensors are `[seeds, parameters]`.
 
     With a `moment`, the learner is Adam with β₁ = 0, `age` steps old. Without, it is plain descent,
@@ -50,41 +34,58 @@ class Learner:
 
 
 class Adapted(NamedTuple):
-    """`theta` and `moment` are `[seeds, tasks, parameters]`. `loss` is the mean on the way."""
+    """Tensors are `[seeds, tasks, ...]`. `loss` is the mean on the way."""
 
     theta: Tensor
     moment: Tensor | None
     loss: Tensor
+    tallied: Tensor | None
 
 
 def adapt(
-    network: Network,
-    learner: Learner,
-    episodes: Episodes,
-    fetch: Fetch,
-    observe: Callable[[Tensor], object] | None = None,
+    network: Network, learner: Learner, episodes: Episodes, fetch: Fetch, tally: Tally | None = None
 ) -> Steps[Adapted]:
-    """Descend on each episode's batches. `observe` sees each gradient, penalty included."""
-    seeds, tasks, steps, batch = episodes.batches.rows.shape
-    phi = learner.phi[:, None]
-    theta = phi.repeat(1, tasks, 1)
-    moment = None if learner.moment is None else learner.moment[:, None].repeat(1, tasks, 1)
-    age = torch.full((), learner.age, dtype=torch.float32, device=phi.device)
-    total = phi.new_zeros(seeds * tasks)
-    for step in range(steps):
-        examples = episodes.batches[:, :, step]
-        losses, gradient = network.gradient(
-            theta.flatten(0, 1), fetch(examples), examples.labels, episodes.noise + step
-        )
-        total += losses
-        gradient = gradient.view_as(theta)
+    """Descend on each episode's batches. `tally` sees each gradient, penalty included."""
+    seeds, tasks, steps, batch = episodes.batches.shape
+    phi, moment = learner.phi[:, None], learner.moment
+    moment = None if moment is None else moment[:, None]
+    at = Adapted(phi, moment, phi.new_zeros(seeds, tasks), None)
+    # What changes from call to call goes as a tensor, so that one recording serves them all.
+    rule, span = learner._replace(moment=None, age=0), network.span(batch)
+    for first in range(0, steps, span):
+        examples = Examples(episodes.batches.table[..., first : first + span, :].movedim(3, 1))
+        inputs = fetch(examples).unflatten(0, (-1, seeds * tasks))
+        age = torch.full((), learner.age + first, dtype=torch.float32, device=phi.device)
+        labels, noise = examples.labels.flatten(1, 2), episodes.noise + first
+        at = yield from network.run(_descend, noise, rule, at, age, inputs, labels, tally)
+    return at._replace(theta=at.theta.expand(-1, tasks, -1), loss=at.loss / max(1, steps * batch))
+
+
+def _descend(
+    network: Network,
+    noise: int,
+    learner: Learner,
+    start: Adapted,
+    age: Tensor,
+    inputs: Tensor,
+    labels: Tensor,
+    tally: Tally | None,
+) -> Steps[Adapted]:
+    def own(tensor: Tensor) -> Tensor:
+        return tensor.expand(*loss.shape, -1).clone(memory_format=torch.contiguous_format)
+
+    _, moment, loss, tallied = start
+    theta, moment = own(start.theta), None if moment is None else own(moment)
+    for losses, flat in network.gradients(theta.flatten(0, 1), inputs, labels, noise):
+        loss, gradient = loss + losses.view_as(loss), flat.view_as(theta)
         if learner.averaged:
-            gradient /= batch
+            gradient /= labels.shape[2]
         if learner.penalty_eta is not None:
-            gradient.add_(theta - phi, alpha=1 / learner.penalty_eta)
-        if observe is not None:
-            observe(gradient)
+            gradient.add_(theta - learner.phi[:, None], alpha=1 / learner.penalty_eta)
+        if tally is not None:
+            tallied = tally(tallied, gradient)
         if moment is not None:
+            age = age + 1
             # With β₁ = 0 the first moment is the gradient itself.
             adam_step(theta, gradient, gradient, moment, age, float(learner.rate), beta1=0.0)
         elif isinstance(learner.rate, Tensor):
@@ -92,7 +93,7 @@ def adapt(
         else:
             theta.sub_(gradient, alpha=learner.rate)
         yield
-    return Adapted(theta, moment, total.view(seeds, tasks) / max(1, steps * batch))
+    return Adapted(theta, moment, loss, tallied)
 
 
 def adam_step(
@@ -100,24 +101,28 @@ def adam_step(
     gradient: Tensor,
     first: Tensor,
     second: Tensor,
-    age: Tensor,
+    number: Tensor,
     rate: float,
     beta1: float,
 ) -> None:
-    """One fused pass that updates theta, both moments and the age in place."""
-    adam(
-        [theta],
-        [gradient],
-        [first],
-        [second],
+    """Step `number`, from 1: one fused pass that updates theta and both moments in place."""
+    # A GPU gives a tensor one block of threads for 65,536 entries, so it needs many tensors.
+    size = 64 * -(-theta.numel() // (64 * (32 if theta.is_cuda else 1)))
+    thetas, gradients, firsts, seconds = (
+        tensor.view(-1).split(size) for tensor in (theta, gradient, first, second)
+    )
+    torch._fused_adam_(
+        thetas,
+        gradients,
+        firsts,
+        seconds,
         [],
-        [age],
-        fused=True,
-        amsgrad=False,
+        [number] * len(thetas),
+        lr=rate,
         beta1=beta1,
         beta2=BETA2,
-        lr=rate,
         weight_decay=0.0,
         eps=ADAM_EPSILON,
+        amsgrad=False,
         maximize=False,
     )

@@ -13,13 +13,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ftml.data.images_index import Split
-from ftml.fewshot.adaptation import Learner, Steps
+from ftml.fewshot.adaptation import Learner
 from ftml.fewshot.episodes import Bank, Source, Stream
 from ftml.fewshot.evaluation import score
 from ftml.fewshot.maml import Maml
 from ftml.fewshot.methods import Aruba, Fmrl, MetaLearner, Reptile, Scratch
 from ftml.fewshot.network import Network
 from ftml.fewshot.plan import Course
+from ftml.fewshot.steps import Steps
 from ftml.progress import CurveChunk
 from ftml.specs.fewshot import FewshotEvaluate
 
@@ -30,6 +31,8 @@ METHODS: dict[str, type[MetaLearner[Any]]] = {
     "aruba": Aruba,
     "scratch": Scratch,
 }
+# Reading a metric waits for the device, so the metrics of so many iterations are read together.
+UNREAD_ITERATIONS = 16
 
 
 @dataclass
@@ -68,6 +71,7 @@ class Cohort:
         self.position = Position(errors=[None] * len(seeds))
         self.work = course.work(evaluate)
         self._points: defaultdict[tuple[str, int], list[tuple[int, float]]] = defaultdict(list)
+        self._unread: list[tuple[Tensor, dict[str, Tensor]]] = []
 
     def run(self) -> Steps[None]:
         course, at = self.course, self.position
@@ -94,6 +98,7 @@ class Cohort:
         return {"test_accuracy": accuracy, "test_loss": loss, "transductive": mode}
 
     def take_curves(self) -> list[CurveChunk]:
+        self._read()
         chunks = []
         for (metric, seed), points in self._points.items():
             x, values = zip(*points, strict=True)
@@ -103,6 +108,7 @@ class Cohort:
         return chunks
 
     def save(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+        self._read()
         arrays = {name: value.cpu().numpy() for name, value in self.state.items()}
         return dataclasses.asdict(self.position), arrays
 
@@ -121,23 +127,32 @@ class Cohort:
         at.iteration += 1
         at.work += self.work.iteration
         watched = [*self.state.values(), *metrics.values()]
-        totals = sum(value.reshape(len(self.seeds), -1).sum(1) for value in watched)
-        assert isinstance(totals, Tensor)
-        self._fail(totals.tolist(), f"at meta-iteration {at.iteration}")
-        for metric, values in metrics.items():
-            self._record(metric, values.tolist())
+        totals = [value.reshape(len(self.seeds), -1).sum(1) for value in watched]
+        self._unread.append((torch.stack(totals).sum(0), metrics))
+        if len(self._unread) == UNREAD_ITERATIONS:
+            self._read()
+
+    def _read(self) -> None:
+        first = self.position.iteration - len(self._unread) + 1
+        for iteration, (totals, metrics) in enumerate(self._unread, first):
+            self._fail(totals.tolist(), f"at meta-iteration {iteration}")
+            for metric, values in metrics.items():
+                self._record(metric, iteration, values.tolist())
+        self._unread.clear()
 
     def _validate(self) -> Steps[None]:
         at, episodes = self.position, self.evaluate.validation_episodes
         yield from self._score("validation", Stream.VALIDATION, episodes)
-        self._record("validation_accuracy", [accuracy / episodes for accuracy, _ in at.scores])
+        accuracies = [accuracy / episodes for accuracy, _ in at.scores]
+        self._record("validation_accuracy", at.iteration, accuracies)
         at.validated, at.scored = at.iteration, 0
 
     def _score(self, split: Split, stream: Stream, episodes: int) -> Steps[None]:
+        self._read()
         at, shape, learner = self.position, self.course.testing, self.learner()
         source = Source(self.bank, self._classes(split), shape, stream)
         inputs = max(shape.batch, shape.ways * shape.queries)
-        width = max(1, self.network.width(inputs, self.bank.inputs.device) // len(self.seeds))
+        width = max(1, self.network.width(inputs) // len(self.seeds))
         if not at.scored:
             at.scores = [[0.0, 0.0] for _ in self.seeds]
         while at.scored < episodes and not all(at.errors):
@@ -159,7 +174,7 @@ class Cohort:
             if not math.isfinite(value) and errors[row] is None:
                 errors[row] = f"diverged {when}: the loss or weights are not finite; lower the rate"
 
-    def _record(self, metric: str, values: list[float]) -> None:
+    def _record(self, metric: str, iteration: int, values: list[float]) -> None:
         for seed, value, error in zip(self.seeds, values, self.position.errors, strict=True):
             if error is None:
-                self._points[metric, seed].append((self.position.iteration, value))
+                self._points[metric, seed].append((iteration, value))

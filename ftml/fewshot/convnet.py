@@ -4,34 +4,51 @@
 `[learners, n, row, column, channel]`, with whatever strides the last operation left.
 """
 
+import functools
 import math
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
-from ftml.fewshot import patches
+from ftml.fewshot import layers
 from ftml.fewshot.episodes import Stream, generator
-from ftml.fewshot.network import Network
+from ftml.fewshot.layers import NORM_EPSILON, Columns, Layer
+from ftml.fewshot.network import Hessian, Network
 from ftml.fewshot.plan import Architecture
+from ftml.fewshot.products import Dense, Grouped, Patches, Product
+from ftml.fewshot.steps import Result, Steps
 
-NORM_EPSILON = 1e-3
 # Floats in flight. A CPU is fastest while they fit its cache, and a GPU once it is full.
-CPU_FLOATS, GPU_FLOATS = 8_000_000, 500_000_000
+CPU_FLOATS, GPU_FLOATS = 8_000_000, 250_000_000
+MAX_SPAN = 10
+
+Weights = list[list[Tensor]]
+"""Views of flat parameters, by layer."""
 
 
 class ConvNet(Network):
     """Convolutions run in `products`; the parameters and the head keep theta's type."""
 
-    def __init__(self, architecture: Architecture, products: torch.dtype) -> None:
-        self.architecture, self.products = architecture, products
+    def __init__(
+        self, architecture: Architecture, products: torch.dtype, device: torch.device
+    ) -> None:
+        self.architecture, self.products, self.device = architecture, products, device
         self.shapes = architecture.shapes
-        self.stride = 2 if architecture.type == "strided" else 1
+        strided = architecture.type == "strided"
         # Drawings are on white, and a border of black would look like a stroke.
-        self.border = 1.0 if architecture.type == "strided" else 0.0
+        self.stride, self.border = (2, 1.0) if strided else (1, 0.0)
+        end = [(layers.relu, 0)] if strided else [(layers.pool, 0), (layers.relu, 0)]
+        # Each layer with its number of weights. The last weight, the head's bias, is the loss's.
+        self._layers: list[tuple[Callable[..., Layer], int]] = [(layers.first_block, 3), *end]
+        for area in architecture.areas[1:]:
+            convolve = functools.partial(layers.multiply, self._convolution(area))
+            self._layers += [(convolve, 1), (layers.normalise, 2), *end]
+        head = Dense(torch.promote_types(products, torch.float32))
+        self._layers.append((functools.partial(layers.multiply, head), 1))
 
     def initial(self, seed: int) -> Tensor:
         """Glorot-uniform weights, as in the Reptile paper's code."""
@@ -44,60 +61,82 @@ class ConvNet(Network):
                 parts.append(rng.uniform(-bound, bound, math.prod(shape)))
         return torch.from_numpy(np.concatenate(parts))
 
-    def width(self, inputs: int, device: torch.device) -> int:
+    def width(self, inputs: int) -> int:
         floats = inputs * self.architecture.floats_per_picture + 2 * self.architecture.parameters
-        budget = CPU_FLOATS if device.type == "cpu" else GPU_FLOATS
+        budget = CPU_FLOATS if self.device.type == "cpu" else GPU_FLOATS
         return max(1, budget * 4 // self.products.itemsize // floats)
 
-    def logits(
-        self, theta: Tensor, inputs: Tensor, noise: int | None = None, twice: bool = False
-    ) -> Tensor:
-        weights, hidden = self.unflatten(theta), inputs
-        for block in range(4):
-            kernel = weights[f"conv{block}.weight"]
-            scale, shift = weights[f"norm{block}.weight"], weights[f"norm{block}.bias"]
-            if block == 0:
-                hidden = self._first_block(inputs, kernel, scale, shift)
-            else:
-                hidden = _normalise(self._convolve(hidden, kernel, twice), scale, shift)
-            hidden = (_pool(hidden) if self.stride == 1 else hidden).relu()
-        features = hidden.permute(0, 1, 4, 2, 3).flatten(2).to(theta.dtype)
-        return torch.baddbmm(weights["head.bias"][:, None], features, weights["head.weight"].mT)
+    def span(self, inputs: int) -> int:
+        return max(1, min(MAX_SPAN, CPU_FLOATS // (inputs * self.architecture.floats_per_picture)))
 
-    def _first_block(self, inputs: Tensor, kernel: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
-        """Convolution and batch norm in one product, which spares the largest activation.
+    def run(
+        self, function: Callable[..., Steps[Result]], noise: int, *arguments: Any
+    ) -> Steps[Result]:
+        return torch.inference_mode()(function)(self, noise, *arguments)
 
-        With the patches p centred and of covariance Σ, filter w's output has mean 0 and variance
-        wᵀΣw. So batch norm only rescales w, and adds its shift through a row of ones.
+    def logits(self, theta: Tensor, inputs: Tensor) -> Tensor:
+        weights = self._by_layer(theta)
+        return self._forward(self._columns(inputs), weights)[0] + weights[-1][0][:, None]
+
+    def gradients(
+        self, theta: Tensor, inputs: Tensor, labels: Tensor, noise: int
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        gradient = torch.empty_like(theta)
+        weights, d_weights = self._by_layer(theta), self._by_layer(gradient)
+        prepared = (part.split(len(theta)) for part in self._columns(inputs.flatten(0, 1)))
+        for values, covariance, batch in zip(*prepared, labels, strict=True):
+            losses, tape = self._loss(Columns(values, covariance), batch, weights)
+            # Popped, each layer frees its memory for the next while that is still in the cache.
+            flowing = losses
+            for views in reversed(d_weights):
+                flowing = tape.pop().send((flowing, *views))
+            yield losses, gradient
+
+    def curvature(
+        self, theta: Tensor, inputs: Tensor, labels: Tensor, noise: int
+    ) -> tuple[Tensor, Hessian]:
+        losses, tape = self._loss(self._columns(inputs), labels, self._by_layer(theta))
+
+        def sweep(vector: Tensor, order: int) -> Tensor:
+            flowing = losses
+            for layer, views in zip(tape[::order], self._by_layer(vector)[::order], strict=True):
+                flowing = layer.send((flowing, *views))
+            return vector
+
+        def hessian(vector: Tensor) -> Tensor:
+            sweep(vector, 1)
+            return sweep(torch.empty_like(vector), -1)
+
+        return sweep(torch.empty_like(theta), -1), hessian
+
+    def _convolution(self, area: int) -> Product:
+        """A GPU loops over a convolution's groups. A CPU is faster with them than with patches,
+        except on the smallest pictures, or with a stride in a type other than float32.
         """
-        learners, count = inputs.shape[:2]
-        padded = functional.pad(inputs, (1, 1, 1, 1), value=self.border)
-        windows = padded.unfold(3, 3, self.stride).unfold(4, 3, self.stride)
-        side, taps = windows.shape[3], 9 * inputs.shape[2]
-        columns = inputs.new_empty(learners, taps + 1, count * side * side)
-        centred = columns[:, :taps]
-        centred.view(learners, 3, 3, -1, count, side, side).copy_(
-            windows.permute(0, 5, 6, 2, 1, 3, 4)
-        )
-        centred -= centred.mean(2, keepdim=True)
-        columns[:, taps] = 1
-        covariance = (columns @ columns.mT)[:, :taps, :taps] / columns.shape[2]
-        kernel = kernel.flatten(2)
-        variance = (kernel @ covariance * kernel).sum(2).clamp(min=0)
-        kernel = kernel * (scale * (variance + NORM_EPSILON).rsqrt())[..., None]
-        folded = torch.cat([kernel, shift[..., None]], 2).to(self.products)
-        return (columns.to(self.products).mT @ folded.mT).view(learners, count, side, side, -1)
+        pays = area > 16 and (self.stride == 1 or self.products == torch.float32)
+        return (Grouped if pays and self.device.type == "cpu" else Patches)(self.stride)
 
-    def _convolve(self, hidden: Tensor, kernel: Tensor, twice: bool) -> Tensor:
-        learners, kernel = len(hidden), kernel.to(self.products)
-        # A grouped convolution is the faster in float32, but its second derivative loops over
-        # the groups, and on small pictures in bfloat16 it has half the speed of a matrix product.
-        if twice or (self.products == torch.bfloat16 and self.stride == 2):
-            return patches.convolve(hidden, kernel, self.stride)
-        grouped = hidden.permute(1, 2, 3, 0, 4).flatten(3).permute(0, 3, 1, 2)
-        kernel = kernel.flatten(0, 1).permute(0, 3, 1, 2)
-        output = functional.conv2d(grouped, kernel, None, self.stride, 1, groups=learners)
-        return torch.unflatten(output, 1, (learners, -1)).permute(1, 0, 3, 4, 2)
+    def _columns(self, inputs: Tensor) -> Columns:
+        return Columns.of(inputs, self.stride, self.border, self.products)
+
+    def _by_layer(self, theta: Tensor) -> Weights:
+        views = iter(self.unflatten(theta).values())
+        return [[next(views) for _ in range(count)] for _, count in self._layers] + [[*views]]
+
+    def _forward(self, columns: Columns, weights: Weights) -> tuple[Tensor, list[Layer]]:
+        flowing: Any = columns
+        tape = []
+        for (layer, _), views in zip(self._layers, weights, strict=False):
+            tape.append(layer(flowing, *views))
+            flowing = next(tape[-1])
+        return flowing, tape
+
+    def _loss(
+        self, columns: Columns, labels: Tensor, weights: Weights
+    ) -> tuple[Tensor, list[Layer]]:
+        product, tape = self._forward(columns, weights)
+        tape.append(layers.cross_entropy(labels, product, *weights[-1]))
+        return next(tape[-1]), tape
 
     def export(self, theta: Tensor) -> dict[str, Tensor]:
         named = self.unflatten(theta)
@@ -127,19 +166,3 @@ class ConvNet(Network):
         layers["flatten"] = nn.Flatten()
         layers["head"] = nn.Linear(self.shapes["head.weight"][1], shape.ways)
         return nn.Sequential(layers)
-
-
-def _normalise(hidden: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
-    """One batch norm whose channels are those of all learners."""
-    by_pixel = hidden.permute(1, 2, 3, 0, 4)
-    rows = by_pixel.reshape(-1, scale.numel())
-    rows = functional.batch_norm(
-        rows, None, None, scale.flatten(), shift.flatten(), training=True, eps=NORM_EPSILON
-    )
-    return rows.view(by_pixel.shape).permute(3, 0, 1, 2, 4)
-
-
-def _pool(hidden: Tensor) -> Tensor:
-    pictures = hidden.flatten(0, 1).permute(0, 3, 1, 2)
-    pooled = functional.max_pool2d(pictures, 2, ceil_mode=True)
-    return torch.unflatten(pooled.permute(0, 2, 3, 1), 0, hidden.shape[:2])

@@ -63,14 +63,13 @@ def run_standard(
     seed's result is the same to the bit whichever seeds share its batch.
     """
     plan, device = make_plan(spec, index), pictures.device
-    network = _network(spec, plan.architecture, device)
     if together is None:
-        # Second-order MAML keeps every step, so a cohort is sized for its largest task.
-        trained = [course.training for course in plan.courses if course.training]
-        largest = max((shape.steps * shape.batch for shape in trained), default=1)
-        together = 1 if device.type == "cpu" else min(GPU_COHORT, network.width(largest, device))
+        largest = max(course.pictures_held for course in plan.courses)
+        width = _network(spec, plan.architecture, device).width(largest)
+        together = 1 if device.type == "cpu" else min(GPU_COHORT, width)
 
     def build(seeds: Sequence[int]) -> tuple[Network, Tensor]:
+        network = _network(spec, plan.architecture, device)
         return network, torch.stack([network.initial(seed) for seed in seeds])
 
     return run_cohorts(spec, plan, index, pictures, build, together, checkpoint)
@@ -124,13 +123,16 @@ def run_cohorts(
 
 
 def _network(spec: FewshotSpec, architecture: Architecture, device: torch.device) -> ConvNet:
-    precision = spec.precision
+    precision, gpu = spec.precision, device.type == "cuda"
     if precision == "auto":
-        native = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16", False)
+        native = (
+            torch.cuda.is_bf16_supported(including_emulation=False)
+            if gpu
+            else torch.cpu.get_capabilities().get("avx512_bf16", False)
+        )
         precision = "bfloat16" if native else "float32"
-    if spec.cuda_graphs and device.type == "cuda" and precision == "float32":
-        return GraphedConvNet(architecture)
-    return ConvNet(architecture, getattr(torch, precision))
+    kind = GraphedConvNet if gpu and spec.cuda_graphs else ConvNet
+    return kind(architecture, getattr(torch, precision), device)
 
 
 def _outcome(cohort: Cohort, row: int) -> Outcome:

@@ -1,6 +1,7 @@
 """Drawing episodes. Each draw follows from a seed, a stream and a number, and from nothing else."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
@@ -27,21 +28,29 @@ def generator(seed: int, stream: Stream, number: int = 0) -> np.random.Generator
     return np.random.default_rng([seed, stream, number])
 
 
-def distinct(rng: np.random.Generator, sizes: Indices, count: int) -> Indices:
-    """`[..., count]`: for each size, different numbers below it, uniformly. Floyd's algorithm."""
+def distinct(rngs: Sequence[np.random.Generator], sizes: Indices, count: int) -> Indices:
+    """`[rng, ..., count]`: for each size, different numbers below it, uniformly (Floyd)."""
     tops = sizes[..., None] + np.arange(-count, 0)
-    chosen = rng.integers(tops + 1)
+    chosen = np.stack([rng.integers(own) for rng, own in zip(rngs, tops + 1, strict=True)])
     for i in range(1, count):
         taken = (chosen[..., :i] == chosen[..., i, None]).any(-1)
         chosen[..., i] = np.where(taken, tops[..., i], chosen[..., i])
-    return rng.permuted(chosen, axis=-1)
+    return _shuffled(rngs, chosen)
 
 
-def minibatches(rng: np.random.Generator, tasks: int, rows: int, steps: int, batch: int) -> Indices:
-    """`[tasks, steps, batch]`: passes over the rows, each in a fresh order, cut into batches."""
+def minibatches(
+    rngs: Sequence[np.random.Generator], tasks: int, rows: int, steps: int, batch: int
+) -> Indices:
+    """`[rng, tasks, steps × batch]`: passes over the rows, each in a fresh order."""
     passes = -(-steps * batch // rows)
-    order = rng.permuted(np.broadcast_to(np.arange(rows), (tasks, passes, rows)), axis=-1)
-    return order.reshape(tasks, passes * rows)[:, : steps * batch].reshape(tasks, steps, batch)
+    order = _shuffled(rngs, np.tile(np.arange(rows), (len(rngs), tasks, passes, 1)))
+    return order.reshape(len(rngs), tasks, passes * rows)[..., : steps * batch]
+
+
+def _shuffled(rngs: Sequence[np.random.Generator], numbers: Indices) -> Indices:
+    for rng, own in zip(rngs, numbers, strict=True):
+        rng.permuted(own, axis=-1, out=own)
+    return numbers
 
 
 def scaled(inputs: Tensor, dtype: torch.dtype) -> Tensor:
@@ -53,14 +62,28 @@ def scaled(inputs: Tensor, dtype: torch.dtype) -> Tensor:
 
 @dataclass(frozen=True)
 class Examples:
-    """Rows of a bank, how far each is turned, and their labels: three tensors of one shape."""
+    """`table` is `[row of a bank | quarter turns | label, ...]`."""
 
-    rows: Tensor
-    turns: Tensor
-    labels: Tensor
+    table: Tensor
+
+    @property
+    def shape(self) -> torch.Size:
+        return self.table.shape[1:]
+
+    @property
+    def rows(self) -> Tensor:
+        return self.table[0]
+
+    @property
+    def turns(self) -> Tensor:
+        return self.table[1]
+
+    @property
+    def labels(self) -> Tensor:
+        return self.table[2]
 
     def __getitem__(self, index: tuple[slice | int, ...]) -> "Examples":
-        return Examples(self.rows[index], self.turns[index], self.labels[index])
+        return Examples(self.table[:, *index])
 
 
 @dataclass(frozen=True)
@@ -77,7 +100,7 @@ class Episodes:
 
     def chunks(self, most: int) -> Iterator["Episodes"]:
         """Nearly equal parts of at most `most` tasks."""
-        tasks = self.support.rows.shape[1]
+        tasks = self.support.shape[1]
         parts = -(-tasks // most)
         for part in range(parts):
             index = slice(None), slice(part * tasks // parts, (part + 1) * tasks // parts)
@@ -94,13 +117,19 @@ class Bank:
     dtype: torch.dtype
 
     def fetch(self, examples: Examples, turned: bool) -> Tensor:
-        """`[learners, n, ...]`, where the learners are the seeds and tasks of `examples`."""
+        """`[learners, n, ...]`, where the learners are all but the last axis of `examples`."""
         inputs = self.inputs.index_select(0, examples.rows.flatten())
         if turned:
-            turns = examples.turns.reshape(-1, 1, 1, 1)
-            inputs = torch.where(turns % 2 == 1, inputs.rot90(1, (2, 3)), inputs)
-            inputs = torch.where(turns >= 2, inputs.flip(2, 3), inputs)
-        return torch.unflatten(scaled(inputs, self.dtype), 0, (-1, examples.rows.shape[-1]))
+            pixels = self._turned_pixels.index_select(0, examples.turns.flatten())
+            inputs = inputs.flatten(2).gather(2, pixels.expand(-1, inputs.shape[1], -1))
+        return scaled(inputs, self.dtype).view(-1, examples.shape[-1], *self.inputs.shape[1:])
+
+    @functools.cached_property
+    def _turned_pixels(self) -> Tensor:
+        """`[quarter turns, 1, pixel]`: where each pixel comes from."""
+        side = self.inputs.shape[2]
+        grid = torch.arange(side * side, device=self.inputs.device).view(side, side)
+        return torch.stack([grid.rot90(turns) for turns in range(4)]).view(4, 1, -1)
 
 
 @dataclass(frozen=True)
@@ -118,30 +147,26 @@ class Source:
 
     def draw(self, seeds: Sequence[int], numbers: Sequence[int], tasks: int) -> Episodes:
         """For each seed, `tasks` tasks from each of the numbered draws."""
-        starts = np.cumsum(self.bank.counts) - self.bank.counts
-        drawn = [
-            np.concatenate([self._draw(seed, number, tasks, starts) for number in numbers], 1)
-            for seed in seeds
-        ]
-        table = torch.from_numpy(np.stack(drawn, 1)).to(self.bank.inputs.device)
+        rngs = [generator(seed, self.stream, number) for seed in seeds for number in numbers]
+        drawn = self._draw(rngs, tasks).reshape(3, len(seeds), len(numbers) * tasks, -1)
+        table = torch.from_numpy(drawn).to(self.bank.inputs.device, non_blocking=True)
         ways, shots, queries, steps, batch = dataclasses.astuple(self.protocol)
         support, held_out, batches = torch.split(
             table, [ways * shots, ways * queries, steps * batch], -1
         )
         batches = torch.unflatten(batches, -1, (steps, batch))
         noise = hash((seeds[0], int(self.stream), numbers[0])) % 2**62
-        return Episodes(Examples(*support), Examples(*held_out), Examples(*batches), noise)
+        return Episodes(Examples(support), Examples(held_out), Examples(batches), noise)
 
-    def _draw(self, seed: int, number: int, tasks: int, starts: Indices) -> Indices:
-        """`[row | turn | label, task, support | queries | batches]`."""
-        rng, shape = generator(seed, self.stream, number), self.protocol
+    def _draw(self, rngs: Sequence[np.random.Generator], tasks: int) -> Indices:
+        """`[row | turn | label, rng, task, support | queries | batches]`."""
+        shape, counts = self.protocol, self.bank.counts
         variants = len(self.classes) * (4 if self.rotations else 1)
-        chosen = distinct(rng, np.full(tasks, variants), shape.ways)
+        chosen = distinct(rngs, np.full((len(rngs), tasks), variants), shape.ways)
         turns, classes = chosen // len(self.classes), self.classes[chosen % len(self.classes)]
-        offsets = distinct(rng, self.bank.counts[classes], shape.shots + shape.queries)
-        rows = starts[classes][:, None] + offsets.transpose(0, 2, 1)
-        columns = np.broadcast_arrays(rows, turns[:, None], np.arange(shape.ways))
-        table = np.stack(columns).reshape(3, tasks, -1)
-        order = minibatches(rng, tasks, shape.ways * shape.shots, shape.steps, shape.batch)
-        batches = np.take_along_axis(table, order.reshape(1, tasks, shape.steps * shape.batch), -1)
-        return np.concatenate([table, batches], -1)
+        offsets = distinct(rngs, counts[classes], shape.shots + shape.queries)
+        rows = (np.cumsum(counts) - counts)[classes][:, :, None] + offsets.swapaxes(2, 3)
+        columns = np.broadcast_arrays(rows, turns[:, :, None], np.arange(shape.ways))
+        table = np.stack(columns).reshape(3, len(rngs), tasks, -1)
+        order = minibatches(rngs, tasks, shape.ways * shape.shots, shape.steps, shape.batch)
+        return np.concatenate([table, np.take_along_axis(table, order[None], -1)], -1)

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ftml.fewshot.adaptation import Learner, Steps, adapt
+from ftml.fewshot.adaptation import Learner, adapt
 from ftml.fewshot.episodes import Source
 from ftml.fewshot.network import Network
+from ftml.fewshot.steps import Steps
 
 
 def score(
@@ -24,8 +25,7 @@ def score(
     adapted = yield from adapt(network, learner, episodes, source.fetch)
     theta, queries = adapted.theta.flatten(0, 1), source.fetch(episodes.queries)
     if transductive:
-        with torch.no_grad():
-            logits = network.logits(theta, queries)
+        logits = network.logits(theta, queries)
     else:
         logits = yield from logits_one_by_one(
             network, theta, source.fetch(episodes.support), queries
@@ -43,10 +43,9 @@ def logits_one_by_one(
     """`[learners, queries, ways]`, where a query shares its batch with the support set alone."""
     learners, count = queries.shape[:2]
     pairs, parts = torch.arange(learners * count, device=theta.device), []
-    for chunk in torch.split(pairs, network.width(support.shape[1] + 1, theta.device)):
+    for chunk in torch.split(pairs, network.width(support.shape[1] + 1)):
         owners = chunk // count
         inputs = torch.cat([support[owners], queries[owners, chunk % count, None]], 1)
-        with torch.no_grad():
-            parts.append(network.logits(theta.index_select(0, owners), inputs)[:, -1])
+        parts.append(network.logits(theta.index_select(0, owners), inputs)[:, -1])
         yield
     return torch.cat(parts).view(learners, count, -1)

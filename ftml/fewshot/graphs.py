@@ -1,39 +1,57 @@
-"""Replaying an inner step's gradient as a CUDA graph, which spares some hundred kernel launches."""
+"""Replaying steps as CUDA graphs. Launched one by one, their kernels leave a GPU mostly idle."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ftml.fewshot.convnet import ConvNet
 from ftml.fewshot.plan import Architecture
+from ftml.fewshot.steps import Result, Steps, finish
+
+
+class _Recording(NamedTuple):
+    graph: torch.cuda.CUDAGraph
+    slots: list[Tensor]
+    result: Any
 
 
 class GraphedConvNet(ConvNet):
-    """Captures once for each shape. For float32, whose convolutions read no cached indices."""
+    """A call runs plainly the first time, and is recorded when its like comes again."""
 
-    def __init__(self, architecture: Architecture) -> None:
-        super().__init__(architecture, torch.float32)
-        self._captured: dict[
-            tuple[torch.Size, torch.Size],
-            tuple[torch.cuda.CUDAGraph, list[Tensor], tuple[Tensor, Tensor]],
-        ] = {}
+    def __init__(
+        self, architecture: Architecture, products: torch.dtype, device: torch.device
+    ) -> None:
+        super().__init__(architecture, products, device)
+        self._recordings: dict[Hashable, _Recording | None] = {}
+        self._pool, self._stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream(device)
 
-    def gradient(
-        self, theta: Tensor, inputs: Tensor, labels: Tensor, noise: int
-    ) -> tuple[Tensor, Tensor]:
-        given, key = (theta, inputs, labels), (inputs.shape, labels.shape)
-        if key not in self._captured:
-            slots = [tensor.clone() for tensor in given]
-            graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream(theta.device)
-            side.wait_stream(torch.cuda.current_stream(theta.device))
-            with torch.cuda.stream(side):
-                for _ in range(3):
-                    super().gradient(slots[0], slots[1], slots[2], noise)
-            torch.cuda.current_stream(theta.device).wait_stream(side)
-            with torch.cuda.device(theta.device), torch.cuda.graph(graph, stream=side):
-                results = super().gradient(slots[0], slots[1], slots[2], noise)
-            self._captured[key] = graph, slots, results
-        graph, slots, results = self._captured[key]
-        for slot, tensor in zip(slots, given, strict=True):
+    def run(
+        self, function: Callable[..., Steps[Result]], noise: int, *arguments: Any
+    ) -> Steps[Result]:
+        leaves = tree_leaves(arguments)
+        key = function, *(leaf.shape if isinstance(leaf, Tensor) else leaf for leaf in leaves)
+        if key not in self._recordings:
+            self._recordings[key] = None
+            return (yield from super().run(function, noise, *arguments))
+        recording = self._recordings[key] or self._record(function, arguments)
+        self._recordings[key] = recording
+        for slot, tensor in zip(recording.slots, _tensors(arguments), strict=True):
             slot.copy_(tensor)
-        graph.replay()
-        return results
+        recording.graph.replay()
+        # The graphs share their memory, so the next replay may overwrite this one's result.
+        result: Result = tree_map_only(Tensor, torch.clone, recording.result)
+        yield
+        return result
+
+    def _record(self, function: Callable[..., Steps[Any]], arguments: Any) -> _Recording:
+        graph, slots = torch.cuda.CUDAGraph(), tree_map_only(Tensor, torch.clone, arguments)
+        with torch.cuda.graph(graph, self._pool, self._stream):
+            result = finish(super().run(function, 0, *slots))
+        return _Recording(graph, _tensors(slots), result)
+
+
+def _tensors(arguments: Any) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(arguments) if isinstance(leaf, Tensor)]

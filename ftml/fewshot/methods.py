@@ -14,9 +14,10 @@ import torch
 from torch import Tensor
 
 from ftml import rules
-from ftml.fewshot.adaptation import BETA2, Fetch, Learner, Steps, adapt
+from ftml.fewshot.adaptation import BETA2, Adapted, Fetch, Learner, adapt
 from ftml.fewshot.episodes import Episodes
 from ftml.fewshot.network import Network
+from ftml.fewshot.steps import Steps
 from ftml.specs import fewshot as specs
 
 State = dict[str, Tensor]
@@ -43,9 +44,8 @@ class MetaLearner(ABC, Generic[Settings]):
         raise TypeError(f"{self.settings.type} does not meta-train")
 
     def chunks(self, episodes: Episodes, inputs: int | None = None) -> Iterator[Episodes]:
-        seeds, _, _, batch = episodes.batches.rows.shape
-        width = self.network.width(inputs or batch, episodes.batches.rows.device)
-        return episodes.chunks(max(1, width // seeds))
+        seeds, _, _, batch = episodes.batches.shape
+        return episodes.chunks(max(1, self.network.width(inputs or batch) // seeds))
 
 
 def _interpolated(phi: Tensor, mean: Tensor, done: int, spec: specs.InterpolatingMethod) -> Tensor:
@@ -116,13 +116,13 @@ class Aruba(MetaLearner[specs.Aruba]):
         total, b, g, losses = torch.zeros_like(phi), state["b"], state["g"], []
         seen = done * spec.meta_batch
         for chunk in self.chunks(episodes):
-            tasks = chunk.support.rows.shape[1]
-            squares = _SumOfSquares(phi.new_zeros(len(phi), tasks, phi.shape[1]))
-            adapted = yield from adapt(self.network, learner, chunk, fetch, squares)
+            tasks = chunk.support.shape[1]
+            adapted = yield from adapt(self.network, learner, chunk, fetch, _sum_of_squares)
+            assert adapted.tallied is not None
             numbers = torch.arange(seen + 1, seen + tasks + 1, dtype=phi.dtype, device=phi.device)
             more_b, more_g = rules.aruba_increments(
                 adapted.theta - phi[:, None],
-                squares.total,
+                adapted.tallied,
                 numbers[:, None],
                 spec.inner_lr * spec.zeta,
                 spec.zeta,
@@ -134,12 +134,13 @@ class Aruba(MetaLearner[specs.Aruba]):
         return {"phi": phi, "b": b, "g": g}, {"train_loss": torch.cat(losses, 1).mean(1)}
 
 
-@dataclass
-class _SumOfSquares:
-    total: Tensor
+def _sum_of_squares(total: Tensor | None, gradient: Tensor) -> Tensor:
+    return gradient.square() if total is None else total.addcmul(gradient, gradient)
 
-    def __call__(self, gradient: Tensor) -> None:
-        self.total.addcmul_(gradient, gradient)
+
+def _largest_norm(largest: Tensor | None, gradient: Tensor) -> Tensor:
+    norm = torch.linalg.vector_norm(gradient, dim=2)
+    return norm if largest is None else largest.maximum(norm)
 
 
 class Fmrl(MetaLearner[specs.DeepFmrl]):
@@ -165,20 +166,21 @@ class Fmrl(MetaLearner[specs.DeepFmrl]):
         self, state: State, done: int, episodes: Episodes, fetch: Fetch
     ) -> Steps[tuple[State, dict[str, Tensor]]]:
         spec, phi = self.settings, state["phi"]
-        norms = [state["lipschitz"]]
+        norms, tally = [state["lipschitz"]], None if spec.lipschitz else _largest_norm
 
-        def observe(gradient: Tensor) -> None:
-            if spec.lipschitz is None:
-                norms.append(torch.linalg.vector_norm(gradient, dim=2).amax(1))
+        def descend(state: State, chunk: Episodes) -> Steps[Adapted]:
+            adapted = yield from adapt(self.network, self.learner(state, done), chunk, fetch, tally)
+            if adapted.tallied is not None:
+                norms.append(adapted.tallied.amax(1))
+            return adapted
 
         if done == 0 and spec.lipschitz is None:
             for chunk in self.chunks(episodes):
-                yield from adapt(self.network, self.learner(state, done), chunk, fetch, observe)
+                yield from descend(state, chunk)
             state = state | {"lipschitz": torch.stack(norms).amax(0)}
         total, distances, losses = torch.zeros_like(phi), [], []
         for chunk in self.chunks(episodes):
-            learner = self.learner(state, done)
-            adapted = yield from adapt(self.network, learner, chunk, fetch, observe)
+            adapted = yield from descend(state, chunk)
             total += adapted.theta.sum(1)
             distances.append(torch.linalg.vector_norm(adapted.theta - phi[:, None], dim=2))
             losses.append(adapted.loss)

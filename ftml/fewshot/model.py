@@ -18,13 +18,14 @@ from torch import Tensor, nn
 from ftml import tensorfile
 from ftml.data.images_decoding import decode, flatten, squared
 from ftml.errors import InputError
-from ftml.fewshot.adaptation import Learner, adapt, finish
+from ftml.fewshot.adaptation import Learner, adapt
 from ftml.fewshot.convnet import ConvNet
 from ftml.fewshot.episodes import Episodes, Examples, Stream, generator, minibatches, scaled
 from ftml.fewshot.evaluation import logits_one_by_one
 from ftml.fewshot.modules import ModuleNetwork, seeded
 from ftml.fewshot.network import Network
 from ftml.fewshot.plan import Architecture, Course
+from ftml.fewshot.steps import finish
 from ftml.specs.base import Positive, Section
 from ftml.specs.fewshot import Batch, NetworkName, TestSteps
 
@@ -101,7 +102,7 @@ class FewshotModel:
             raise InputError("", "this few-shot model file is damaged") from error
         self._network: ConvNet | ModuleNetwork
         if self.header.network is not None:
-            self._network = ConvNet(Architecture(**dict(self.header.network)), torch.float32)
+            self._network = ConvNet(Architecture(**dict(self.header.network)), torch.float32, CPU)
         elif module is not None:
             self._network = ModuleNetwork(module, self.header.ways, CPU, torch.float32)
         else:
@@ -148,11 +149,14 @@ class FewshotModel:
         targets = torch.tensor([classes.index(label) for label in labels])
         steps = self.header.steps if steps is None else steps
         rng, batch = generator(0, Stream.PREDICT), self.header.batch or count
-        order = torch.from_numpy(minibatches(rng, 1, count, steps, batch))[None]
-        batches = Examples(order, order, targets[order])
+        order = torch.from_numpy(minibatches([rng], 1, count, steps, batch))
+        order = order.view(1, 1, steps, batch)
+        batches = Examples(torch.stack([order, order, targets[order]]))
         episodes = Episodes(batches, batches, batches, noise=0)
         adapted = finish(
-            adapt(self._network, self._learner, episodes, lambda batch: support[batch.rows[0]])
+            adapt(
+                self._network, self._learner, episodes, lambda batch: support[batch.rows[:, 0, 0]]
+            )
         )
         if not adapted.theta.isfinite().all():
             raise InputError("pictures", "adapting to these diverged; try fewer `steps`")

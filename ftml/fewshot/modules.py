@@ -2,15 +2,16 @@
 
 import copy
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
+from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ftml.errors import InputError
-from ftml.fewshot.network import Network
+from ftml.fewshot.network import Hessian, Network
 
 
 @contextmanager
@@ -22,13 +23,6 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         for gpu in devices:
             with torch.cuda.device(gpu):
                 torch.cuda.manual_seed(seed)
-        yield
-
-
-@contextmanager
-def _twice_differentiable() -> Iterator[None]:
-    """Fused attention, and cuDNN's recurrent layers, have no second derivative."""
-    with sdpa_kernel(SDPBackend.MATH), torch.backends.cudnn.flags(enabled=False):
         yield
 
 
@@ -50,15 +44,38 @@ class ModuleNetwork(Network):
         self.shapes = {name: tuple(parameter.shape) for name, parameter in learned.items()}
         self.phi = self.flatten(learned).detach()
 
-    def width(self, inputs: int, device: torch.device) -> int:
-        return 1
+    def logits(self, theta: Tensor, inputs: Tensor) -> Tensor:
+        with torch.no_grad():
+            return self._call(theta, inputs, None)
 
-    def logits(
-        self, theta: Tensor, inputs: Tensor, noise: int | None = None, twice: bool = False
-    ) -> Tensor:
+    def gradients(
+        self, theta: Tensor, inputs: Tensor, labels: Tensor, noise: int
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        for step, batch in enumerate(zip(inputs, labels, strict=True)):
+            yield self._gradient(theta.detach().requires_grad_(), *batch, noise + step)
+
+    def curvature(
+        self, theta: Tensor, inputs: Tensor, labels: Tensor, noise: int
+    ) -> tuple[Tensor, Hessian]:
+        point = theta.detach().requires_grad_()
+        # Fused attention, and cuDNN's recurrent layers, have no second derivative.
+        with sdpa_kernel(SDPBackend.MATH), torch.backends.cudnn.flags(enabled=False):
+            _, gradient = self._gradient(point, inputs, labels, noise, twice=True)
+        return gradient.detach(), lambda vector: torch.autograd.grad(gradient, point, vector)[0]
+
+    def _gradient(
+        self, point: Tensor, inputs: Tensor, labels: Tensor, noise: int, twice: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        with torch.enable_grad():
+            logits = self._call(point, inputs, noise)
+            losses = functional.cross_entropy(logits.mT, labels, reduction="none").sum(1)
+            return losses.detach(), torch.autograd.grad(losses.sum(), point, create_graph=twice)[0]
+
+    def _call(self, theta: Tensor, inputs: Tensor, noise: int | None) -> Tensor:
+        """`noise` is None for prediction."""
         self.module.train(noise is not None)
         outputs = []
-        with seeded(noise or 0, theta.device), _twice_differentiable() if twice else nullcontext():
+        with seeded(noise or 0, theta.device):
             for parameters, batch in zip(theta, inputs, strict=True):
                 buffers = {name: buffer.clone() for name, buffer in self.module.named_buffers()}
                 output = functional_call(self.module, (self.unflatten(parameters), buffers), batch)

@@ -2,51 +2,62 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
+
+from ftml.fewshot.steps import Result, Steps
+
+Hessian = Callable[[Tensor], Tensor]
+"""Multiplies each learner's vector by the Hessian of its loss. It can be called once."""
 
 
 class Network(ABC):
-    """`theta` is `[learners, parameters]`, and `inputs` `[learners, n, ...]`.
+    """`theta` is `[learners, parameters]`, `inputs` `[learners, n, ...]`, `labels` `[learners, n]`.
 
-    Batch norm always uses the statistics of a learner's own n inputs.
+    The loss is the cross-entropy, summed over the inputs. Batch norm always uses the statistics of
+    a learner's own n inputs. `noise` seeds the randomness of training, such as dropout.
     """
 
     shapes: Mapping[str, tuple[int, ...]]
 
     @abstractmethod
-    def logits(
-        self, theta: Tensor, inputs: Tensor, noise: int | None = None, twice: bool = False
-    ) -> Tensor:
-        """`[learners, n, ways]`, in theta's type.
+    def logits(self, theta: Tensor, inputs: Tensor) -> Tensor:
+        """`[learners, n, ways]`, in theta's type."""
 
-        `noise` seeds the randomness of training, and is None for prediction. `twice` says that
-        the gradient will itself be differentiated.
+    @abstractmethod
+    def gradients(
+        self, theta: Tensor, inputs: Tensor, labels: Tensor, noise: int
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """Each learner's loss and gradient, on each batch of `[steps, learners, n, ...]` in turn.
+
+        In between, the caller may change theta in place. A gradient is the caller's until the next.
         """
 
     @abstractmethod
-    def width(self, inputs: int, device: torch.device) -> int:
-        """How many learners of so many inputs each are best computed together."""
-
-    def loss(
-        self, theta: Tensor, inputs: Tensor, labels: Tensor, noise: int, twice: bool = False
-    ) -> Tensor:
-        """`[learners]`: the cross-entropy, summed over the inputs."""
-        logits = self.logits(theta, inputs, noise, twice)
-        losses = functional.cross_entropy(logits.flatten(0, 1), labels.flatten(), reduction="none")
-        return losses.view(len(theta), -1).sum(1)
-
-    def gradient(
+    def curvature(
         self, theta: Tensor, inputs: Tensor, labels: Tensor, noise: int
-    ) -> tuple[Tensor, Tensor]:
-        """Each learner's loss and its gradient, which is the caller's until the next call."""
-        with torch.enable_grad():
-            theta = theta.detach().requires_grad_()
-            losses = self.loss(theta, inputs, labels, noise)
-            return losses.detach(), torch.autograd.grad(losses.sum(), theta)[0]
+    ) -> tuple[Tensor, Hessian]:
+        """Each learner's gradient and Hessian."""
+
+    def width(self, inputs: int) -> int:
+        """How many learners of so many inputs each are best computed together."""
+        return 1
+
+    def span(self, inputs: int) -> int:
+        """How many steps of so many inputs each are best prepared together."""
+        return 1
+
+    def run(
+        self, function: Callable[..., Steps[Result]], noise: int, *arguments: Any
+    ) -> Steps[Result]:
+        """`function(self, noise, *arguments)`, which a GPU may record once and then replay.
+
+        So the function reads nothing else, changes no argument, and never branches on a tensor.
+        """
+        return function(self, noise, *arguments)
 
     def unflatten(self, theta: Tensor) -> dict[str, Tensor]:
         """Views of the last axis by parameter."""

@@ -99,6 +99,17 @@ class Course:
     def meta_batch(self) -> int:
         return 0 if isinstance(self.method, Scratch) else self.method.meta_batch
 
+    @property
+    def pictures_held(self) -> int:
+        """The most pictures whose activations one task keeps at a time, in training or at test."""
+        train, held = self.training, self.testing.batch
+        if train is None:
+            return held
+        queries = train.ways * train.queries
+        if isinstance(self.method, DeepMaml) and not self.method.first_order:
+            return max(held, train.steps * train.batch + queries)
+        return max(held, train.batch, queries)
+
     def validation_period(self, evaluate: FewshotEvaluate) -> int:
         """Meta-iterations between validations, or 0 for none. The last is validated too."""
         if "validation" not in self.classes:

@@ -136,6 +136,6 @@ class FewshotSpec(BaseSpec):
     network: Network = Network()
     evaluate: FewshotEvaluate = FewshotEvaluate()
     precision: Precision = "auto"
-    """Of the convolutions. `auto` is `bfloat16` on a CPU that has it, else `float32`."""
-    cuda_graphs: bool = False
-    """On a GPU, replay each inner step's gradient as a CUDA graph."""
+    """Of the convolutions. `auto` is `bfloat16` on a device that has it, else `float32`."""
+    cuda_graphs: bool = True
+    """On a GPU, replay the inner steps as CUDA graphs. The results are the same without."""

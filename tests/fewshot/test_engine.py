@@ -11,7 +11,7 @@ from ftml import tensorfile
 from ftml.admission import admit
 from ftml.data.images_index import read_index
 from ftml.engine import execute
-from ftml.fewshot import engine
+from ftml.fewshot import convnet, engine
 from ftml.fewshot.episodes import Bank
 from ftml.fewshot.plan import make_plan
 from ftml.specs import parse_spec
@@ -19,6 +19,12 @@ from tests.fewshot.samples import METHODS, gathered, small_spec
 
 EVERY = [{"type": "scratch"}, *({**method, "label": name} for name, method in METHODS.items())]
 REPTILE = METHODS["reptile"]
+ON_GPU = pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+DEVICES = ["cpu", pytest.param("cuda", marks=ON_GPU)]
+
+
+def on_gpu(test):
+    return ON_GPU[0](ON_GPU[1](test))
 
 
 @pytest.fixture
@@ -27,9 +33,9 @@ def eager(monkeypatch):
     monkeypatch.setattr(engine, "REPORT_SECONDS", 0)
 
 
-def side_by_side(spec, stored, together, device="cpu", checkpoint=None):
+def side_by_side(spec, stored, together, device="cpu"):
     pictures = load_file(stored)["pictures"].to(device)
-    return engine.run_standard(spec, read_index(stored), pictures, checkpoint, together)
+    return engine.run_standard(spec, read_index(stored), pictures, together=together)
 
 
 def assert_close(found, expected, tolerance):
@@ -63,17 +69,18 @@ def test_every_run_reports_curves_metrics_and_a_model(stored, eager):
     assert not first.outcomes
 
 
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("method", EVERY, ids=lambda method: method.get("label", "scratch"))
-def test_resuming_anywhere_gives_the_same_bytes_and_curves(stored, eager, method):
+def test_resuming_anywhere_gives_the_same_bytes_and_curves(stored, eager, method, device):
     spec = small_spec(method, iterations=3, seeds=2)
     reports, checkpoints = [], []
-    for report in execute(spec, stored):
+    for report in execute(spec, stored, device):
         reports.append(report)
         checkpoints.append(report.checkpoint())
     stops = {content: at for at, content in enumerate(checkpoints)}
-    assert len(stops) >= 4
+    assert len(stops) >= (4 if device == "cpu" else 2)
     for content, at in stops.items():
-        resumed = list(execute(spec, stored, checkpoint=content))
+        resumed = list(execute(spec, stored, device, content))
         assert gathered(reports[: at + 1] + resumed) == gathered(reports)
 
 
@@ -91,21 +98,40 @@ def test_seeds_side_by_side_agree_with_seeds_in_turn(stored):
     assert_close(gathered(side_by_side(spec, stored, 2)), gathered(execute(spec, stored)), 1e-6)
 
 
-@pytest.mark.cuda
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-def test_a_gpu_agrees_with_the_cpu(stored):
-    spec = small_spec(*EVERY, iterations=2, seeds=3, precision="float64", data={"rotations": True})
+@on_gpu
+@pytest.mark.parametrize("kind", ["strided", "pooled"])
+def test_a_gpu_agrees_with_the_cpu(stored, kind):
+    settings = {"data": {"rotations": True}, "network": {"type": kind, "filters": 8}}
+    spec = small_spec(*EVERY, iterations=3, seeds=3, precision="float64", **settings)
     assert_close(gathered(execute(spec, stored, "cuda")), gathered(execute(spec, stored)), 1e-6)
 
 
-@pytest.mark.cuda
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-def test_cuda_graphs_agree_with_eager_steps(stored):
+@on_gpu
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-4), ("auto", 0.05)])
+def test_a_gpu_agrees_with_the_cpu_to_its_precision(stored, precision, tolerance):
+    """TF32 would miss the first tolerance."""
+    spec = small_spec(*EVERY[2:], iterations=1, seeds=3, precision=precision)
+    gpu, cpu = (gathered(execute(spec, stored, device))[0] for device in ("cuda", "cpu"))
+    for key in (key for key in cpu if key[2] == "train_loss"):
+        np.testing.assert_allclose(gpu[key], cpu[key], rtol=tolerance)
+
+
+@on_gpu
+def test_cuda_graphs_change_no_bit(stored):
+    settings = {"seeds": 3, "iterations": 6, "evaluate": {"steps": 35}}
     graphed, plain = (
-        gathered(execute(small_spec(METHODS["aruba"], seeds=3, cuda_graphs=on), stored, "cuda"))
+        gathered(execute(small_spec(*EVERY, cuda_graphs=on, **settings), stored, "cuda"))
         for on in (True, False)
     )
-    assert_close(graphed, plain, 1e-2)
+    assert graphed == plain
+
+
+def test_spans_of_steps_change_nothing(stored, monkeypatch):
+    methods = [method | {"inner_steps": 3, "penalty_eta": 1.0} for method in EVERY[1:]]
+    spec = small_spec(*methods, iterations=2, precision="float64")
+    whole = gathered(execute(spec, stored))
+    monkeypatch.setattr(convnet, "MAX_SPAN", 2)
+    assert_close(gathered(execute(spec, stored)), whole, 1e-9)
 
 
 def test_a_method_that_diverges_fails_alone(stored):
@@ -123,17 +149,18 @@ def test_divergence_at_test_is_a_failure_and_not_a_low_score(stored):
     assert "test episode" in outcomes["scratch", 0].error
 
 
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-def test_a_seed_that_diverges_leaves_its_cohort_untouched(stored, monkeypatch, precision):
+def test_a_seed_that_diverges_leaves_its_cohort_untouched(stored, monkeypatch, precision, device):
     spec = small_spec(*EVERY, iterations=2, seeds=3, precision=precision)
-    _, healthy = gathered(side_by_side(spec, stored, 3))
+    _, healthy = gathered(side_by_side(spec, stored, 3, device))
     initial = engine.ConvNet.initial
     monkeypatch.setattr(
         engine.ConvNet,
         "initial",
         lambda net, seed: initial(net, seed) * (np.nan if seed == 1 else 1),
     )
-    curves, outcomes = gathered(side_by_side(spec, stored, 3))
+    curves, outcomes = gathered(side_by_side(spec, stored, 3, device))
     for (method, seed), outcome in outcomes.items():
         assert "diverged" in outcome.error if seed == 1 else outcome == healthy[method, seed]
     assert {seed for _, seed, _ in curves} == {0, 2}

@@ -61,7 +61,7 @@ def test_support_and_queries_never_overlap_and_labels_follow_classes(counts, pro
 
 
 def test_every_ordered_choice_is_equally_likely():
-    drawn = distinct(np.random.default_rng(0), np.full(24_000, 5), 3)
+    drawn = distinct([np.random.default_rng(0)], np.full((1, 24_000), 5), 3)[0]
     choices, counts = np.unique(drawn, axis=0, return_counts=True)
     assert choices.tolist() == [list(p) for p in itertools.permutations(range(5), 3)]
     assert chisquare(counts).pvalue > 0.01

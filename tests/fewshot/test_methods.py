@@ -7,12 +7,12 @@ import pytest
 import torch
 from torch.nn import functional
 
-from ftml.fewshot.adaptation import finish
 from ftml.fewshot.cohort import METHODS
 from ftml.fewshot.convnet import ConvNet
 from ftml.fewshot.episodes import Bank, Source, Stream
 from ftml.fewshot.evaluation import score
 from ftml.fewshot.plan import Architecture, Protocol
+from ftml.fewshot.steps import finish
 from tests.fewshot.samples import drawings, flat, plain_network, small_spec
 
 PICTURES = torch.from_numpy(drawings(classes=8, each=6)).flatten(0, 1)[:, None]
@@ -23,12 +23,12 @@ SEEDS = [4, 9]
 class NarrowNet(ConvNet):
     """Splits a meta-batch of three into unequal chunks."""
 
-    def width(self, inputs, device):
+    def width(self, inputs):
         return 2 * len(SEEDS)
 
 
 def prepared(settings, protocol, kind="strided"):
-    network = NarrowNet(Architecture(kind, 4, 1, 12, 3), torch.float64)
+    network = NarrowNet(Architecture(kind, 4, 1, 12, 3), torch.float64, torch.device("cpu"))
     method = METHODS[settings["type"]](small_spec(settings).methods[0], network)
     state = method.initial(torch.stack([network.initial(seed) for seed in SEEDS]))
     return method, state, Source(BANK, np.arange(8), protocol, Stream.TRAIN)

@@ -2,10 +2,12 @@ import pytest
 import torch
 from torch.nn import functional
 
-from ftml.fewshot import patches
 from ftml.fewshot.convnet import ConvNet
 from ftml.fewshot.plan import Architecture
+from ftml.fewshot.products import Grouped, Patches
 from tests.fewshot.samples import flat, plain_network
+
+CPU = torch.device("cpu")
 
 
 def learners(network, count=3, inputs=6):
@@ -16,40 +18,42 @@ def learners(network, count=3, inputs=6):
     return theta, pictures.double(), torch.randint(shape.ways, (count, inputs), generator=rng)
 
 
+@pytest.mark.parametrize("convolution", [Grouped, Patches])
 @pytest.mark.parametrize(
-    ("kind", "channels", "size"),
-    [("strided", 1, 28), ("strided", 3, 9), ("pooled", 3, 84), ("pooled", 1, 11)],
+    ("kind", "filters", "channels", "size"),
+    [("strided", 8, 1, 28), ("strided", 7, 3, 9), ("pooled", 8, 3, 42), ("pooled", 5, 1, 11)],
 )
 @pytest.mark.parametrize(
     ("products", "tolerance"), [(torch.float64, 1e-9), (torch.float32, 1e-2), (torch.bfloat16, 0.5)]
 )
-def test_each_learner_matches_a_plain_module(kind, channels, size, products, tolerance):
-    network = ConvNet(Architecture(kind, 8, channels, size, 4), products)
+def test_each_learner_has_the_derivatives_of_a_plain_module(
+    monkeypatch, convolution, kind, filters, channels, size, products, tolerance
+):
+    monkeypatch.setattr(ConvNet, "_convolution", lambda net, area: convolution(net.stride))
+    network = ConvNet(Architecture(kind, filters, channels, size, 4), products, CPU)
     theta, pictures, labels = learners(network)
-    dtype = torch.promote_types(products, torch.float32)
-    losses, gradients = network.gradient(theta.to(dtype), pictures.to(dtype), labels, 0)
+    dtype, vector = torch.promote_types(products, torch.float32), theta.roll(1, 0) - theta
+    given = theta.to(dtype), pictures.to(dtype)
+    ((losses, gradients),) = network.gradients(given[0], given[1][None], labels[None], 0)
+    again, hessian = network.curvature(*given, labels, 0)
+    curved = hessian(vector.to(dtype))
+    assert torch.equal(again, gradients)
     for row in range(len(theta)):
         plain = plain_network(network, theta[row])
+        weights, directions = list(plain.parameters()), list(network.export(vector[row]).values())
         loss = functional.cross_entropy(plain(pictures[row]), labels[row], reduction="sum")
-        expected = flat(network, torch.autograd.grad(loss, list(plain.parameters())))
+        first = torch.autograd.grad(loss, weights, create_graph=True)
+        second = torch.autograd.grad(first, weights, directions)
         assert losses[row].item() == pytest.approx(loss.item(), rel=tolerance / 20)
-        assert (gradients[row] - expected).norm() < tolerance * expected.norm()
-
-
-@pytest.mark.parametrize("stride", [1, 2])
-def test_patch_products_differentiate_twice(stride):
-    rng = torch.Generator().manual_seed(0)
-    pictures = torch.randn(2, 1, 3, 3, 2, dtype=torch.float64, generator=rng).requires_grad_()
-    kernel = torch.randn(2, 2, 3, 3, 2, dtype=torch.float64, generator=rng).requires_grad_()
-    assert torch.autograd.gradgradcheck(
-        lambda x, w: patches.convolve(x, w, stride), (pictures, kernel), fast_mode=True
-    )
+        for found, parts in ((gradients[row], first), (curved[row], second)):
+            expected = flat(network, parts)
+            assert (found - expected).norm() < tolerance * expected.norm()
 
 
 def test_blank_pictures_give_finite_gradients():
-    network = ConvNet(Architecture("strided", 8, 1, 12, 3), torch.float32)
+    network = ConvNet(Architecture("strided", 8, 1, 12, 3), torch.float32, CPU)
     theta, pictures, labels = learners(network)
-    _, gradient = network.gradient(theta.float(), torch.ones_like(pictures).float(), labels, 0)
+    gradient, _ = network.curvature(theta.float(), torch.ones_like(pictures).float(), labels, 0)
     assert gradient.isfinite().all()
 
 
