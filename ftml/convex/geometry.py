@@ -111,7 +111,8 @@ class Ball(Geometry):
         return self.radius
 
     def project(self, dual: Tensor) -> Tensor:
-        return dual * each(self.radius / norm(dual).clamp_(min=self.radius))
+        length: Tensor = torch.linalg.vector_norm(dual, dim=POINT, keepdim=True)
+        return dual / length.div_(self.radius).clamp_(min=1)
 
     def lowest(self, gradient: Tensor) -> Tensor:
         return -self.radius * norm(gradient)
