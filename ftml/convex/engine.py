@@ -27,7 +27,7 @@ from ftml.specs.regret import Baseline, Fmrl, RegretSpec
 
 MAX_SEEDS = 256
 SPAN_NUMBERS = {"cpu": 2**24, "cuda": 2**28}
-SPAN_PARAMETERS = {"cpu": 2**19, "cuda": 2**25}
+SPAN_PARAMETERS = {"cpu": 2**20, "cuda": 2**25}
 # The shares of a cohort's progress at which its optima are solved and its tasks are played.
 SOLVED, PLAYED = 0.3, 0.95
 UNCERTIFIED = "the best parameters in hindsight for task {} could not be solved to a certified gap"

@@ -17,7 +17,7 @@ from ftml.convex.solvers import Objective, minimise
 from ftml.convex.tasks import Span, Tasks
 from ftml.specs.regret import Adaptation, LearnerName
 
-CACHED_NUMBERS = 2**19
+CACHED_NUMBERS = 2**20
 MIN_LANES = 128
 
 
