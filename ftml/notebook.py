@@ -3,8 +3,8 @@
 import os
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from rich.progress import Progress as ProgressBar
 
 from ftml import export, metrics, ranking
 from ftml.admission import admit
+from ftml.convex.threads import one_thread
 from ftml.data.datasets import ReadOptions, ingest, ingest_frame
 from ftml.engine import execute
 from ftml.errors import InputError
@@ -144,7 +145,8 @@ def run(
     points: Sequence[tuple[Point, Spec]] = parsed.points()
     console = Console(stderr=True)
     quiet = not (console.is_terminal or console.is_jupyter)
-    with tempfile.TemporaryDirectory() as folder, _threads_for(parsed):
+    threads = one_thread() if parsed.kind == "regret" else nullcontext()
+    with tempfile.TemporaryDirectory() as folder, threads:
         stored = None if data is None else _store(data, Path(folder) / "data", options)
         for _, at in points:
             admit(at, stored)
@@ -161,17 +163,6 @@ def run(
                     bar.update(line, completed=index + progress.fraction)
                 groups += by_label.values()
     return Report(parsed, groups)
-
-
-@contextmanager
-def _threads_for(spec: Spec) -> Iterator[None]:
-    """The convex engine's tensors are too small for threads, which on a busy machine only wait."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1 if spec.kind == "regret" else threads)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
 
 
 def _store(data: Any, destination: Path, options: Mapping[str, str | int]) -> Path:

@@ -5,7 +5,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ftml.convex.sampling import Layout, hold_out
+from ftml.convex.sampling import Layout, hold_out, synthetic_copies
 from ftml.data.encoding import Encoding
 from ftml.data.tasks import TaskTable, load_task_table
 from ftml.errors import InputError
@@ -34,8 +34,7 @@ def admit_regret(spec: RegretSpec, dataset: Path | None) -> Cost:
         assert rows
         outputs = data.synthetic.classes if data.synthetic and spec.classifies else 1
         features, sizes = generated.features, np.full(generated.tasks, rows)
-        extra = -(-spec.shots // rows) * rows
-        stored = generated.tasks * (rows + extra) if data.synthetic else rows
+        stored = generated.tasks * rows * synthetic_copies(spec) if data.synthetic else rows
     else:
         assert dataset
         table = load_task_table(dataset, data, spec.classifies)

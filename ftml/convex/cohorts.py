@@ -17,7 +17,7 @@ from ftml.convex import synthetic
 from ftml.convex.geometry import AMPLE, GEOMETRIES, Geometry
 from ftml.convex.losses import LOSSES
 from ftml.convex.problem import Problem
-from ftml.convex.sampling import Indices, Layout, Rows, Sample, ranges, sample
+from ftml.convex.sampling import Indices, Layout, Rows, Sample, ranges, sample, synthetic_copies
 from ftml.convex.tasks import Stream
 from ftml.data.encoding import Encoding
 from ftml.data.tasks import TaskTable, load_task_table
@@ -143,7 +143,7 @@ def _draw_synthetic(spec: RegretSpec, seed: int) -> Draw:
     settings, rows = spec.data.synthetic, spec.data.samples_per_task
     assert settings and rows
     geometry = _geometry(spec, settings.classes if spec.classifies else 1, settings.features)
-    copies = 1 + math.ceil(spec.shots / rows)
+    copies = synthetic_copies(spec)
     x, y = synthetic.generate(spec, seed, copies, _dtype(spec, geometry.radius))
     x, y = x.flatten(0, 2), y.flatten()
     pool = Pool(x, y, geometry, None, _extent(geometry, x, y))

@@ -98,7 +98,7 @@ def quadratic_growth(problem: Problem, span: Span) -> Tensor:
     radius, growth = problem.geometry.radius, span.optimum.new_empty(span.sizes.numel())
     for lanes, tasks in span.buckets:
         objective, theta = objective_of(problem, tasks), span.optimum.flatten(0, 1)[lanes, None]
-        gradient = objective.combine(problem.loss.slope(objective.scores(theta), objective.y))
+        gradient = objective.gradient(theta)
         alpha = (-inner(gradient, theta)[:, 0] / radius**2).clamp(min=0)
         curvature = problem.loss.least_curvature(radius * norm(tasks.x[:, :, None]).amax(1))
         if curvature.any() and tasks.x.shape[1] >= tasks.x.shape[2]:

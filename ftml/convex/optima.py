@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from ftml.convex.layout import at_once
 from ftml.convex.problem import Problem
 from ftml.convex.solvers import Objective, minimise
 from ftml.convex.tasks import Stream, Tasks
@@ -31,7 +30,7 @@ class Hindsight:
     def solve(self) -> Iterator[float]:
         """Yields the share done."""
         solved = 0
-        for lanes, tasks in self.stream.buckets(self.first, at_once(CACHED_NUMBERS, self.optimum)):
+        for lanes, tasks in self.stream.buckets(self.first, CACHED_NUMBERS):
             objective = objective_of(self.problem, tasks)
             theta, places = minimise(objective), self.kind[lanes]
             losses = objective.total(objective.loss.value(objective.scores(theta), objective.y))

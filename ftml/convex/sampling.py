@@ -1,5 +1,6 @@
 """Which rows a seed plays, in which order, and which it holds out. Nothing here reads a method."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -93,6 +94,12 @@ def hold_out(layout: Layout, spec: RegretSpec, tasks: Indices) -> tuple[Indices,
         raise InputError("evaluate.shots", cause)
     count = min(max(round(evaluate.test_tasks * len(tasks)), 1), len(tasks) - 1)
     return np.delete(tasks, eligible[-count:]), tasks[eligible[-count:]]
+
+
+def synthetic_copies(spec: RegretSpec) -> int:
+    """How often a synthetic task is drawn: once to play or score on, and enough for the shots."""
+    assert spec.data.samples_per_task
+    return 1 + math.ceil(spec.shots / spec.data.samples_per_task)
 
 
 def ranges(starts: Indices, sizes: Indices) -> Indices:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ftml.convex.layout import even_slices, lanes_last
+from ftml.convex.layout import at_once, even_slices, lanes_last
 
 BLOCK = 16
 
@@ -115,7 +115,7 @@ class Stream:
         )
 
     def buckets(self, lanes: Tensor, budget: int) -> Iterator[tuple[Tensor, Tasks]]:
-        """These tasks in groups of like size, each of about `budget` numbers at most.
+        """These tasks in groups of like size, each of about `budget` numbers at most on a CPU.
 
         Sizes in a group are within a factor of two, which bounds the cost of padding.
         """
@@ -124,7 +124,7 @@ class Stream:
         for value in octave.unique():
             members = octave == value
             numbers = (int(sizes[members].max()) + self.outputs) * self.x.shape[1]
-            for part in lanes[members].split(max(1, budget // numbers)):
+            for part in lanes[members].split(max(1, at_once(budget, self.x) // numbers)):
                 yield part, self.gather(part)
 
 
@@ -149,7 +149,7 @@ class Span:
         Within a group, every seed's first task comes before any second task, and so on.
         """
         lanes = torch.arange(self.sizes.numel(), device=self.sizes.device)
-        return list(self.stream.buckets(lanes.view_as(self.sizes).t().flatten(), budget=2**62))
+        return list(self.stream.buckets(lanes.view_as(self.sizes).t().flatten(), budget=2**50))
 
     def window(self, start: int, stop: int) -> list[tuple[Tensor, Tasks]]:
         """The parts of its `buckets` that hold the tasks from `start` to `stop`, each with its flat

@@ -1,5 +1,5 @@
 """Certified minimisers. Each problem goes down a chain of solvers, cheapest first, until one
-proves its answer by a duality gap. What none can prove is NaN, never an approximation.
+proves its answer. What none can prove is NaN, never an approximation.
 """
 
 import math
@@ -10,8 +10,10 @@ import torch
 from torch import Tensor
 
 from ftml.convex.geometry import Ball, Box
+from ftml.convex.layout import at_once
 from ftml.convex.losses import Linear, Squared
-from ftml.convex.solvers.first_order import box_descent, dual_ascent, spectral_descent
+from ftml.convex.solvers.box import box_descent
+from ftml.convex.solvers.first_order import dual_ascent, spectral_descent
 from ftml.convex.solvers.least_squares import ball_least_squares
 from ftml.convex.solvers.newton import barrier_method
 from ftml.convex.solvers.objective import Objective
@@ -27,8 +29,7 @@ def minimise(objective: Objective) -> Tensor:
     """The minimisers [N, P, K, d], of least norm where there are many."""
     loss, hindsight = objective.loss, objective.phi is None
     if isinstance(loss, Linear):
-        slopes = loss.slope(objective.scores(objective.start()), objective.y)
-        return objective.linearised(objective.combine(slopes))
+        return objective.linearised(objective.gradient(objective.start()))
 
     on_ball, newton = isinstance(objective.geometry, Ball), partial(_in_parts, barrier_method)
     first_order = spectral_descent if loss.smooth else dual_ascent
@@ -63,6 +64,7 @@ def _in_parts(solver: Callable[[Objective], Tensor], objective: Objective) -> Te
     problems, rows = objective.weights.shape[1:]
     outputs, features = objective.geometry.shape
     numbers = problems * outputs**2 * features * (rows + min(features, 4 * rows))
-    parts = torch.arange(len(objective.x), device=objective.x.device).split(1 + 2**21 // numbers)
+    lanes = torch.arange(len(objective.x), device=objective.x.device)
+    parts = lanes.split(1 + at_once(2**21, lanes) // numbers)
     solved = [solver(objective.select(part).apart()) for part in parts]
     return torch.cat(solved).view(-1, problems, outputs, features)

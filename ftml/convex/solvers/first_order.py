@@ -23,7 +23,7 @@ def spectral_descent(objective: Objective, limit: int, guess: Tensor | None = No
     to the least norm.
     """
     theta = objective.start() if guess is None else guess
-    gradient = _gradient(objective, theta)
+    gradient = objective.gradient(theta)
     # The first step runs to the edge of Θ, or at once to the linearised leader.
     stiffness = norm(gradient) / objective.geometry.reach * (objective.phi is None)
     state = [theta, gradient, stiffness.clamp(min=torch.finfo(theta.dtype).tiny ** 0.5)]
@@ -45,10 +45,6 @@ def _certified(objective: Objective, theta: Tensor, gradient: Tensor) -> Tensor:
     return (objective.gap(theta, gradient) <= tolerance * objective.scale).all(1)
 
 
-def _gradient(objective: Objective, theta: Tensor) -> Tensor:
-    return objective.combine(objective.loss.slope(objective.scores(theta), objective.y))
-
-
 def _descend(objective: Objective, state: list[Tensor]) -> tuple[Tensor, Tensor, list[Tensor]]:
     before, gradient_before, stiffness = state
     geometry, phi, eta = objective.geometry, objective.phi, objective.eta
@@ -58,7 +54,7 @@ def _descend(objective: Objective, state: list[Tensor]) -> tuple[Tensor, Tensor,
         leader = geometry.mirror(phi).addcmul(gradient_before, each(-eta))
         dual = geometry.mirror(before).lerp(leader, each(1 / (1 + eta * stiffness)))
     theta = geometry.project(dual)
-    gradient = _gradient(objective, theta)
+    gradient = objective.gradient(theta)
 
     move = theta - before
     moved = geometry.distance(theta, before) if geometry.fixed_sum else norm(move)
@@ -101,31 +97,3 @@ def _ascend(objective: Objective, state: list[Tensor]) -> tuple[Tensor, Tensor, 
     streak = (streak + 1) * (inner(z - kink, after - slopes) > 0)
     ahead = after.lerp(slopes, each(-streak / (streak + 3))).clamp_(low, high)
     return theta, certified.all(1), [after, ahead, streak, rate]
-
-
-def box_descent(objective: Objective, limit: int) -> Tensor:
-    """`spectral_descent` for optima on a box, kept only where no hard tie is left to break.
-
-    Every optimum has the same gradient, so an entry with a gradient is on the same face in all of
-    them. The optimum is unique if the loss curves in every direction of the other entries.
-    """
-    theta = spectral_descent(objective, limit)
-    loss, radius, z = objective.loss, objective.geometry.radius, objective.scores(theta)
-    gradient = objective.combine(loss.slope(z, objective.y)).flatten(1).abs()
-    free = gradient * radius <= 1e-7 * objective.scale
-    hessian = objective.hessian(loss.curvature(z, objective.y))
-    typical = each(hessian.diagonal(dim1=1, dim2=2).mean(1))
-    # Only the free entries matter, and they are few.
-    entries = free.to(theta.dtype).topk(max(1, int(free.sum(1).max()))).indices
-    hessian = hessian.take_along_dim(entries[:, :, None], 1).take_along_dim(entries[:, None], 2)
-    if loss.shifts:
-        # The easy tie: a column of θ can slide, so it goes as near to a mean of zero as fits.
-        low, high = theta.aminmax(dim=2, keepdim=True)
-        theta = theta - theta.mean(2, keepdim=True).clamp(high - radius, low + radius)
-        column = entries % theta.shape[3]
-        sliding = free.view_as(theta).all(2)[:, 0].take_along_dim(column, 1)
-        hessian += typical * ((column[:, None] == column[:, :, None]) & sliding[:, None])
-    free = free.take_along_dim(entries, 1)
-    hessian *= free[:, None] & free[:, :, None]
-    hessian.diagonal(dim1=1, dim2=2).add_(torch.where(free, -1e-5 * typical[:, 0], 1))
-    return theta.masked_fill(each(torch.linalg.cholesky_ex(hessian).info[:, None] > 0), torch.nan)

@@ -47,6 +47,10 @@ class Objective:
             slopes = slopes * self.weights[:, :, None]
         return torch.bmm(slopes.flatten(1, 2), self.x).view(*slopes.shape[:3], -1)
 
+    def gradient(self, theta: Tensor) -> Tensor:
+        """Of the losses alone."""
+        return self.combine(self.loss.slope(self.scores(theta), self.y))
+
     def hessian(self, curvature: Tensor) -> Tensor:
         """Σ_i w_i curvature_i ⊗ x_i x_iᵀ as [N, Kd, Kd], for one problem to a lane."""
         lanes, (outputs, features) = len(self.x), self.geometry.shape
