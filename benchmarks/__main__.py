@@ -3,10 +3,13 @@
 import subprocess
 import sys
 
-SUITE = ("convex", "service", "reports", "tables", "prediction", "fewshot", "accuracy")
+from benchmarks.harness import DEVICE
+
+ON_ANY_DEVICE = ("convex", "adaptive", "fewshot")
+ON_THE_CPU = ("service", "startup", "queries", "reports", "tables", "prediction", "accuracy")
 
 failed = []
-for name in sys.argv[1:] or SUITE:
+for name in sys.argv[1:] or ON_ANY_DEVICE + (ON_THE_CPU if DEVICE == "cpu" else ()):
     print(f"\n## {name}\n", flush=True)
     if subprocess.run([sys.executable, "-m", f"benchmarks.{name}"]).returncode:
         failed.append(name)

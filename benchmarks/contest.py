@@ -62,8 +62,8 @@ def prepare(server, folder, settings):
     return spec | {"data": data | {"samples_per_task": s["rows"]}}, stored
 
 
-def to_results(server, spec):
-    path = f"/v1/experiments/{server.run(spec | {'device': DEVICE})}/results"
+def to_results(server, spec, device=DEVICE):
+    path = f"/v1/experiments/{server.run(spec | {'device': device})}/results"
     return np.array([item["mean"] for item in server.items(path, metric="task_averaged_regret")])
 
 
@@ -103,4 +103,8 @@ def beside_jax(case, server, spec, stored, peer_call=peer_call):
     jax.clear_caches()
     first, _ = timed(lambda: peer(steps))
     note = f"warm JAX: {warm:.3g} s, ratio {warm / seconds:.2f}; agree to {difference:.0e}"
+    if DEVICE != "cpu":
+        on_cpu, theirs = timed(lambda: to_results(server, spec, "cpu"))
+        assert (apart := np.abs(theirs / ours - 1).max()) < 1e-4, f"{case}: the CPU differs"
+        note += f"; one CPU core: {on_cpu:.3g} s, agrees to {apart:.0e}"
     return Measurement(case, seconds, first, "JAX, first call", note=note)

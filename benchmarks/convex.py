@@ -13,7 +13,7 @@ import psutil
 
 import ftml
 from benchmarks.contest import METHODS, beside_jax, prepare, warm_server
-from benchmarks.harness import Measurement, real_data, report, timed
+from benchmarks.harness import DEVICE, Measurement, real_data, report, timed
 from ftml.data.datasets import ingest
 from ftml.specs.files import read_spec
 from tests.servers import FTML, start_server
@@ -53,13 +53,14 @@ def figure(server, folder):
     ingest([table], folder / "wiki4")
     example = Path(__file__).parents[1] / "examples" / "wiki4-regret.yaml"
     spec = read_spec(example)
-    yield beside_jax("The `wiki4` figure", server, spec, folder / "wiki4")
+    yield (served := beside_jax("The `wiki4` figure", server, spec, folder / "wiki4"))
     yield Measurement("Its largest worker process", peak_megabytes(server), unit="MB")
     command = partial(subprocess.run, env=server.env, check=True, capture_output=True)
     seconds, _ = timed(lambda: command([FTML, "run", example]), 3)
-    yield Measurement("The same through `ftml run`", seconds)
-    seconds, _ = timed(lambda: ftml.run(spec, table))
-    yield Measurement("The same through `ftml.run`, in one process", seconds)
+    yield Measurement("The same through `ftml run`", seconds, served.peer, served.peer_name)
+    seconds, _ = timed(lambda: ftml.run(spec, table, device=DEVICE), 3)
+    case = "The same through `ftml.run`, reading the file, in one process"
+    yield Measurement(case, seconds, served.peer, served.peer_name)
 
 
 def leaders(server):
@@ -102,11 +103,11 @@ def growth(folder):
     with start_server(folder / "one", 1) as server:
         base, _ = timed(lambda: server.run(small), 3)
         seconds, _ = timed(lambda: server.run(small | {"seeds": 640}))
-        before = peak_megabytes(server)
         yield Measurement("Ten times the seeds (640)", seconds / base, unit="times as long")
-        server.run(small | {"seeds": 2560})
-        note = f"{before:.0f} MB with 640"
-        yield Measurement("A worker with 2,560 seeds", peak_megabytes(server), unit="MB", note=note)
+        yield Measurement("A worker's peak with 640 seeds", peak_megabytes(server), unit="MB")
+        for seeds in (2000, 6400):
+            server.run(small | {"seeds": seeds})
+            yield Measurement(f"The same with {seeds:,}", peak_megabytes(server), unit="MB")
         seconds, _ = timed(lambda: server.run(longer))
         yield Measurement("Ten times the tasks (2,000)", seconds / base, unit="times as long")
 
@@ -116,9 +117,11 @@ def cases() -> Iterator[Measurement]:
         folder = Path(name)
         with warm_server(folder) as server:
             yield from figure(server, folder)
-            yield leaders(server)
             for case, settings in CASES.items():
                 yield beside_jax(case, server, *prepare(server, folder, settings))
+            if DEVICE != "cpu":
+                return
+            yield leaders(server)
         yield from growth(folder)
 
 

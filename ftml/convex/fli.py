@@ -82,11 +82,8 @@ def advance(problem: Problem, method: Fmrl, state: State, span: Span) -> tuple[S
     eta, loss, gradients, distance = (torch.cat(p, 1) for p in zip(*pieces, strict=True))
     state = fmrl.after(state, phi[:, -1], guess, total[:, -1])
     plan = fmrl.Plan(phi[:, :-1], guess[:, :-1], distance, state)
-    played, to_optimum = (
-        Play(loss, gradients, target[:, :-1]),
-        geometry.distance(span.optimum, plan.phi),
-    )
-    curves = fmrl.curves(plan, eta, played, to_optimum)
+    played = Play(loss, gradients, target[:, :-1])
+    curves = fmrl.curves(plan, eta, played, geometry.distance(span.optimum, plan.phi))
     return state, curves | {"target_error": norm(played.iterate - span.optimum)}
 
 

@@ -107,12 +107,9 @@ class Stream:
         if not y.is_floating_point():
             classes = torch.arange(self.outputs, device=x.device, dtype=x.dtype)[:, None]
             y = torch.eq(y.to(x.dtype), classes, out=x.new_empty(len(x), self.outputs, longest))
-        return Tasks(
-            x.mul_(mask[..., None]) if shortest < longest else x,
-            y,
-            mask,
-            lanes // self.sizes.shape[1],
-        )
+        if shortest < longest:
+            x *= mask[..., None]
+        return Tasks(x, y, mask, lanes // self.sizes.shape[1])
 
     def buckets(self, lanes: Tensor, budget: int) -> Iterator[tuple[Tensor, Tasks]]:
         """These tasks in groups of like size, each of about `budget` numbers at most on a CPU.
