@@ -105,6 +105,7 @@ def beside_jax(case, server, spec, stored, peer_call=peer_call):
     note = f"warm JAX: {warm:.3g} s, ratio {warm / seconds:.2f}; agree to {difference:.0e}"
     if DEVICE != "cpu":
         on_cpu, theirs = timed(lambda: to_results(server, spec, "cpu"))
-        assert (apart := np.abs(theirs / ours - 1).max()) < 1e-4, f"{case}: the CPU differs"
+        apart = np.abs(theirs / ours - 1).max()
+        assert apart < 1e-4, f"{case}: the CPU's results differ by {apart:.1e}"
         note += f"; one CPU core: {on_cpu:.3g} s, agrees to {apart:.0e}"
     return Measurement(case, seconds, first, "JAX, first call", note=note)
