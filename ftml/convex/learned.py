@@ -61,14 +61,6 @@ class Learned:
             LOSSES[header["loss"]], geometry, self.state["lipschitz"], np.inf, header["intercept"]
         )
 
-    def adapt(
-        self, x: NDArray[Any], y: NDArray[Any], how: Adaptation | None = None
-    ) -> NDArray[Any]:
-        """θ [K, d] from rows x [m, d] and their values or class indices y [m]; φ from none."""
-        if len(x) == 0:
-            return self.state["phi"][0].numpy()
-        return np.asarray(self.adapt_tasks(x, y, np.zeros(len(x), np.int64), how)[0])
-
     @torch.inference_mode()
     @one_thread()
     def adapt_tasks(

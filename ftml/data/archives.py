@@ -19,7 +19,7 @@ from ftml.errors import InputError
 _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b": gzip.open,
     b"\xfd7zXZ\x00": lzma.open,
-    b"BZh91AY": bz2.open,
+    **{b"BZh%d1AY" % level: bz2.open for level in range(1, 10)},
 }
 # zipfile raises RuntimeError for a password and for an unknown compression; bz2 a bare OSError.
 _DAMAGE = (

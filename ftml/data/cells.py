@@ -20,9 +20,8 @@ LARGEST_EXACT = 2**53
 PROBE_ROWS = 64
 REPEAT_ROWS = 30_000
 
-_ZERO_PADDED = r"^\s*0\d+\s*$"
+ZERO_PADDED = r"^\s*0\d+\s*$"
 _GROUPED = r"^[+-]?[1-9]\d{{0,2}}(?:(?:{group}\d{{3}})+|(?:,\d\d)+,\d{{3}})(?:{mark}\d*)?$"
-_EITHER_WAY = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _CURRENCY = "[$€£¥₹]"
 # Any letter but those of 1e5, nan and infinity.
 _WORDY = "(?i)[b-dghj-mo-su-xz]"
@@ -46,46 +45,10 @@ def missing_spellings(options: ReadOptions) -> list[str]:
     return ["", *(spelling.strip() for spelling in options.missing.split(","))]
 
 
-def plain_columns(sample: pl.DataFrame, options: ReadOptions) -> tuple[set[str], str]:
-    """The text columns that hold bare numbers with one meaning, and their decimal mark."""
-    # All cells go in one series: a query for each column would take seconds on a wide table.
-    cell = pl.first().str.strip_chars()
-    tests = {
-        "filled": cell.is_not_null(),
-        "point": cell.cast(pl.Float64, strict=False).is_not_null(),
-        "comma": pointed(cell).cast(pl.Float64, strict=False).is_not_null(),
-        "padded": cell.str.contains(_ZERO_PADDED),
-        "marked": cell.str.contains("[.,]"),
-        "doubtful": cell.str.contains(_EITHER_WAY),
-    }
-    stacked = pl.concat(sample.get_columns(), rechunk=True).to_frame().lazy()
-    passed = stacked.select(**tests).fill_null(False).collect()
-    count = {test.name: test.to_numpy().reshape(sample.shape[::-1]).sum(axis=1) for test in passed}
-    names = np.array(sample.columns, dtype=object)
-    uncoded = (count["filled"] > 0) & (count["padded"] == 0)
-    found = {m: set(names[uncoded & (count[m] == count["filled"])]) for m in ("point", "comma")}
-    doubtful = set(names[(count["marked"] > 0) & (count["marked"] == count["doubtful"])])
-    points, commas = found["point"] - doubtful, found["comma"] - doubtful
-    if options.decimal:
-        return found[options.decimal], options.decimal
-    if commas - points or (options.separator == ";" and not points - commas):
-        return commas, "comma"
-    return points if options.separator == ";" else found["point"], "point"
-
-
 def magnitude(numbers: pl.Series) -> float:
+    """The greatest absolute value, or 0 if there is none."""
     extremes: tuple[Any, Any] = numbers.min(), numbers.max()
     return float(max(abs(extreme or 0) for extreme in extremes))
-
-
-def bare_numbers(text: pl.Series, mark: str) -> pl.Series:
-    """The cells that the CSV parser would read as numbers, with null for the others."""
-    if mark == "comma":
-        text = text.to_frame().select(pointed(pl.first())).to_series()
-    numbers = text.cast(pl.Float64, strict=False)
-    if numbers.count() == text.count():
-        return numbers
-    return text.str.strip_chars_start(" \t").cast(pl.Float64, strict=False)
 
 
 def pointed(text: pl.Expr) -> pl.Expr:
@@ -217,7 +180,7 @@ def tidied(text: pl.Series) -> pl.Series:
 
 def is_code(text: pl.Series) -> bool:
     """Whether digits such as 007 name something rather than count it."""
-    return text.str.contains(_ZERO_PADDED).any()
+    return text.str.contains(ZERO_PADDED).any()
 
 
 def _in_calendar(moments: pl.Series) -> bool:

@@ -1,4 +1,4 @@
-"""Names that look like numbers. As a measure 1.10 is 1.1, but as a task or class it is another.
+"""Names that look like numbers. As measures 1.10 is 1.1 and 1E1 is 10, but not as tasks or classes.
 
 An upload does not say which column holds the tasks. So where reading a column as numbers joins
 two spellings, the stored table has a second column with the cells as they were written.
@@ -20,14 +20,17 @@ def spellings(
     frame: pl.DataFrame, parts: Sequence[pl.DataFrame], notes: list[str]
 ) -> list[pl.Series]:
     """The second columns for `frame`, from its `parts` as they were written."""
-    spelled = {name for part in parts for name in part.select(pl.col(pl.String)).columns}
+    spelled = {column.name for part in parts for column in part if column.dtype == pl.String}
     found: list[pl.Series] = []
     for column in frame:
         if column.name not in spelled or not may_be_names(column):
             continue
-        text = pl.concat(part[column.name].cast(pl.String) for part in parts).str.strip_chars()
-        text = text.set(column.is_null(), None)
-        if text.n_unique() == column.n_unique():
+        text = pl.concat(part[column.name].cast(pl.String) for part in parts)
+        # Tidying the text is slow, and can only join spellings.
+        if text.n_unique() == (numbers := column.n_unique()):
+            continue
+        text = text.str.strip_chars().set(column.is_null(), None)
+        if text.n_unique() == numbers:
             continue
         found.append(text.rename(WRITTEN + column.name))
         if len(found) <= MAX_NOTES:

@@ -51,7 +51,7 @@ class TaskTable:
 
 def load_task_table(path: Path, data: RegretData, classify: bool) -> TaskTable:
     """The tasks that `data` describes, or an `InputError` naming the field to change."""
-    path, status = Path(path), Path(path).stat()
+    status = path.stat()
     if first_bytes(path)[:4] != b"PAR1":
         raise InputError("data.dataset", "holds pictures, but `kind: regret` needs a table")
     has_folders = pl.read_parquet_metadata(path).get("ftml") == "miniwiki"
@@ -68,7 +68,7 @@ def load_task_table(path: Path, data: RegretData, classify: bool) -> TaskTable:
 
 
 def release_large_table() -> None:
-    """The last table is kept for the next call. A process that may not make one lets it go."""
+    """The last table is kept for the next call. This lets it go if it is large."""
     for key, table in list(_loaded.items()):
         if table.features.height * table.features.width > LARGE_CELLS:
             _loaded.pop(key, None)

@@ -211,3 +211,9 @@ def test_the_page_forbids_inline_code_and_is_revalidated(stage):
     assert "unsafe" not in first.headers["content-security-policy"]
     assert stage.http.get("/", headers={"If-None-Match": first.headers["etag"]}).status_code == 304
     assert stage.http.get("/static/..%2F__init__.py").status_code == 404
+
+
+def test_the_api_reference_needs_no_other_host(page, stage):
+    page.goto(stage.url)
+    page.goto(f"{stage.url}/docs")
+    expect(page.get_by_text("Submit Experiment")).to_be_visible()

@@ -102,3 +102,17 @@ def test_a_bad_download_leaves_nothing(name, md5, cause, mirror, tmp_path):
     with pytest.raises((InputError, ConnectionError), match=cause):
         download(PublicFile(f"{mirror.url}/{name}", md5), tmp_path / "downloads")
     assert list((tmp_path / "downloads").iterdir()) == []
+
+
+def test_a_table_is_added_alike_with_no_server(server, saved, tmp_path):
+    path = saved("task,y\na,1.5\nb,2.5\n")
+
+    def add(name):
+        env = {"FTML_HOME": str(tmp_path / "home"), "FTML_URL": None}
+        return CliRunner().invoke(main, ["data", "add", name, str(path), "--json"], env=env)
+
+    added = json.loads(add("local").stdout)
+    assert added["info"] == server.upload("local", path)["info"]
+    assert (tmp_path / "home/store/datasets" / added["hash"]).exists()
+    assert "name: must be 1 to 200 characters" in add("a\nb").stderr
+    server.http.delete("/v1/datasets/local").raise_for_status()

@@ -1,8 +1,10 @@
+import bz2
 import csv
 import gzip
 import hashlib
 import io
 import lzma
+import os
 import subprocess
 import sys
 from datetime import date, datetime
@@ -77,6 +79,7 @@ SAME_TABLE = {
     "12.0": CLEAN.replace(",12,", ",12.0,"),
     "gzip": gzip.compress(CLEAN.encode()),
     "xz": lzma.compress(CLEAN.encode()),
+    "bzip2": bz2.compress(CLEAN.encode(), 1),
     "parquet": parquet(EXPECTED.cast({"units": pl.Int16, "shop": pl.Categorical})),
     "parquet with NaN": parquet(EXPECTED.with_columns(pl.col("amount").fill_null(float("nan")))),
     "xlsx": workbook(sales=[HEADER, *ROWS], notes=[["Made by hand"]]),
@@ -291,6 +294,12 @@ def test_small_files_cannot_expand_without_limit(saved, packed, monkeypatch):
 def test_an_archive_entry_cannot_point_outside(name, packed):
     with pytest.raises(InputError, match="outside the archive"):
         read_table(packed({"../a.csv": CLEAN}, name))
+
+
+def test_a_pipe_is_refused_before_any_of_it_is_lost(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with pytest.raises(InputError, match="is a pipe"):
+        read_table(pipe)
 
 
 def test_a_bad_option_is_named():

@@ -1,11 +1,12 @@
 import math
+import weakref
 
 import numpy as np
 import pytest
 
 from ftml.data.datasets import ingest
 from ftml.data.encoding import Encoding
-from ftml.data.tasks import load_task_table
+from ftml.data.tasks import load_task_table, release_large_table
 from ftml.errors import InputError
 from ftml.specs.regret import RegretData
 
@@ -115,11 +116,28 @@ def stored_tasks(files, folder, classify=False):
     return info, load_task_table(folder / "stored", data, classify)
 
 
-@pytest.mark.parametrize("names", [["1.1", "1.10", "1.2"], ["7", "8", "007"], ["2,1", "2,10", "3"]])
+@pytest.mark.parametrize(
+    "names", ["1.1 1.10 1.2", "7 8 007", "2,1 2,10 3", "7 8 7.0", "1E1 10 1E2", "10 100 1E2"]
+)
 @pytest.mark.parametrize("rows", [2, 11_000])
 def test_task_names_that_are_one_number_stay_apart(names, rows, saved, tmp_path):
-    text = "task;y\n" + "".join(f"{name};1\n" * rows for name in names)
+    text = "task;y\n" + "".join(f"{name};1\n" * rows for name in names.split())
+    assert stored_tasks([saved(text)], tmp_path)[1].names == names.split()
+
+
+def test_names_stay_apart_though_the_first_rows_repeat_none(saved, tmp_path):
+    names = [f"1.{number}" for number in range(1, 30_000, 2)] + ["1.10"]
+    text = "task,y\n" + "".join(f"{name},1\n" for name in names)
     assert stored_tasks([saved(text)], tmp_path)[1].names == names
+
+
+def test_only_a_large_table_is_let_go(tasks, monkeypatch):
+    table = weakref.ref(tasks(BASE))
+    release_large_table()
+    assert table() is not None
+    monkeypatch.setattr("ftml.data.tasks.LARGE_CELLS", ROWS - 1)
+    release_large_table()
+    assert table() is None
 
 
 def test_spellings_count_for_tasks_and_classes_but_not_for_measures(saved, tasks, tmp_path):

@@ -15,6 +15,10 @@ const OPTIONS = {
 const AXIS_WIDTH = 76;
 const LABELS_WIDTH = 170;
 
+/**
+ * `query()` gives the figure's parameters, and `absent()` the words for when there is none.
+ * A `labelled` figure has a named row for each method, and sets its own height.
+ */
 export function chartCard(title, controls, path, signal, { query, absent, labelled }) {
   const area = el("div", { class: "chart" }, empty("Loading…"));
   const saving = ["png", "svg", "pdf"].map((format) =>
@@ -24,7 +28,7 @@ export function chartCard(title, controls, path, signal, { query, absent, labell
     }),
   );
   const footer = el("div", { class: "actions saving", hidden: true }, saving);
-  let drawn, drawnSpec, drawnWidth;
+  let drawn, drawnText, drawnWidth;
 
   const draw = coalesced(async () => {
     drawnWidth = area.clientWidth;
@@ -36,12 +40,12 @@ export function chartCard(title, controls, path, signal, { query, absent, labell
     // Vega is imported here, so that it starts up while the server works on the figure.
     const figure = get(path, { ...query(), width, height }, signal);
     const [spec] = await Promise.all([figure, import("./vega.js")]);
-    if (spec && drawnSpec === (drawnSpec = JSON.stringify(spec))) return;
+    const text = spec && JSON.stringify(spec);
+    if (spec && text === drawnText) return;
     const holder = spec ? el("div") : empty(absent());
     const fresh = spec && (await window.vegaEmbed(holder, spec, OPTIONS));
     drawn?.finalize();
-    drawn = fresh;
-    if (!spec) drawnSpec = null;
+    [drawn, drawnText] = [fresh, text];
     area.replaceChildren(holder);
     footer.hidden = !spec;
   });

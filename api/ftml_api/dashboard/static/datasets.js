@@ -1,11 +1,23 @@
 // Uploading data sets, seeing how they were read, and starting a spec from one.
 
 import { Refusal, list, request, upload } from "./api.js";
-import { button, card, confirmDeletion, el, empty, fill, heading, picker, table } from "./dom.js";
+import {
+  button,
+  card,
+  confirmDeletion,
+  el,
+  empty,
+  fill,
+  heading,
+  noteList,
+  picker,
+  table,
+} from "./dom.js";
 import { edit } from "./editor.js";
 import { count, counted, moment } from "./words.js";
 
 const MAX_COLUMNS = 500;
+// For each of the form's fields, its label and then its choices. With none, it is typed.
 const OPTIONS = {
   format: ["Format", "table", "miniwiki", "images", "omniglot", "mini-imagenet"],
   separator: ["Separator", ",", ";", "|", "tab", "space"],
@@ -140,12 +152,7 @@ function datasetCard({ name, hash, info, created_at }, open, refresh) {
         pictures ? fewshotStarter(name) : regretStarter(name, info),
         button("Delete", remove),
       ),
-      info.notes.length > 0 &&
-        el(
-          "ul",
-          { class: "muted notes" },
-          info.notes.map((note) => el("li", {}, note)),
-        ),
+      noteList(info.notes),
       rows.length > 0 &&
         el(
           "div",

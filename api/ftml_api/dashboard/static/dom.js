@@ -2,6 +2,7 @@
 
 import { Refusal } from "./api.js";
 
+/** An element. Attributes named `on…` are listeners, and false or null children are left out. */
 export function el(tag, attributes = {}, ...children) {
   const node = document.createElement(tag);
   for (const [name, value] of Object.entries(attributes)) {
@@ -58,7 +59,8 @@ export function picker(label, onchange) {
       return select.value || undefined;
     },
     offer(options, usual = options[0]?.[0]) {
-      if (offered === (offered = JSON.stringify(options))) return;
+      if (offered === JSON.stringify(options)) return;
+      offered = JSON.stringify(options);
       const kept = touched && options.some(([value]) => String(value) === select.value);
       const chosen = kept ? select.value : usual;
       select.replaceChildren(...options.map(([value, text]) => el("option", { value }, text)));
@@ -103,6 +105,19 @@ export function heading(title, ...beside) {
 }
 
 export const empty = (...content) => el("div", { class: "empty" }, content);
+
+export const progressBar = ({ fraction }) =>
+  el("progress", { value: fraction, "aria-label": "Progress" });
+
+export const noteList = (notes) =>
+  notes.length > 0 &&
+  el(
+    "ul",
+    { class: "muted notes" },
+    notes.map((note) => el("li", {}, note)),
+  );
+
+export const showMore = (action) => el("div", { class: "actions" }, button("Show more", action));
 
 const SYMBOLS = { queued: "○", running: "◐", succeeded: "✓", failed: "✕", cancelled: "■" };
 

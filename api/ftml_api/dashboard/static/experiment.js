@@ -11,6 +11,7 @@ import {
   fill,
   heading,
   pause,
+  progressBar,
   trouble,
 } from "./dom.js";
 import { edit } from "./editor.js";
@@ -128,13 +129,12 @@ function factsOf({ id, kind, spec, progress, created_at, started_at, finished_at
 
 function progressOf(experiment) {
   const { progress, waiting, error } = experiment;
-  const bar = el("progress", { value: progress.fraction, "aria-label": "Progress" });
   return [
     isActive(experiment) &&
       el(
         "div",
         { class: "progress" },
-        bar,
+        progressBar(progress),
         el("span", {}, `${timeLeft(progress)} · runs: ${runCounts(progress)}`),
       ),
     waiting && el("p", { class: "notice" }, el("strong", {}, "Waiting: "), waiting),
@@ -162,13 +162,13 @@ function downloads(path, view, signal) {
   });
   const summary = el("summary", { class: "button" }, "Download");
   const menu = el("details", { class: "menu" }, summary, el("div", { class: "menu-items" }, rows));
-  addEventListener("pointerdown", (event) => menu.contains(event.target) || (menu.open = false), {
-    signal,
+  const closeFromOutside = (event) => (menu.open &&= menu.contains(event.target));
+  addEventListener("pointerdown", closeFromOutside, { signal });
+  menu.addEventListener("keydown", (event) => {
+    if (event.key !== "Escape") return;
+    menu.open = false;
+    summary.focus();
   });
-  menu.addEventListener(
-    "keydown",
-    (event) => event.key === "Escape" && ((menu.open = false), summary.focus()),
-  );
   return menu;
 }
 

@@ -3,14 +3,15 @@
 import { list } from "./api.js";
 import {
   badge,
-  button,
   coalesced,
   el,
   empty,
   fill,
   heading,
   picker,
+  progressBar,
   repeat,
+  showMore,
   table,
   trouble,
 } from "./dom.js";
@@ -28,13 +29,16 @@ export async function experimentsPage(root, signal) {
     filters.hidden = !items.length && !filtered;
     if (!items.length)
       return fill(body, filtered ? empty("No experiment fits these filters.") : welcome());
-    const showMore = () => ((most += PAGE), refresh());
     fill(
       body,
       table("Experiments", ["Name", "State", "Runs", "Kind", "Created"], items.map(row)),
-      more && el("div", { class: "actions" }, button("Show more", showMore)),
+      more && showMore(lengthen),
     );
   });
+  function lengthen() {
+    most += PAGE;
+    return refresh();
+  }
   const filter = () => refresh().catch(trouble);
   const name = el("input", {
     type: "search",
@@ -67,7 +71,7 @@ export async function experimentsPage(root, signal) {
 
 function row(experiment) {
   const { id, name, state, progress, waiting } = experiment;
-  const bar = el("progress", { value: progress.fraction, "aria-label": "Progress" });
+  const running = state === "running" && [progressBar(progress), timeLeft(progress)];
   return [
     [
       el("a", { href: `#/experiments/${id}`, class: "name" }, name ?? "Unnamed"),
@@ -76,8 +80,7 @@ function row(experiment) {
     badge(state),
     [
       runCounts(progress),
-      isActive(experiment) &&
-        el("span", { class: "sub" }, waiting ?? (state === "running" && [bar, timeLeft(progress)])),
+      isActive(experiment) && el("span", { class: "sub" }, waiting ?? running),
     ],
     experiment.kind,
     moment(experiment.created_at),

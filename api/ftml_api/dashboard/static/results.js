@@ -2,7 +2,19 @@
 
 import { download, get, list } from "./api.js";
 import { chartCard } from "./chart.js";
-import { badge, button, card, coalesced, el, fill, picker, table, trouble } from "./dom.js";
+import {
+  badge,
+  button,
+  card,
+  coalesced,
+  el,
+  fill,
+  noteList,
+  picker,
+  showMore,
+  table,
+  trouble,
+} from "./dom.js";
 import { count, isActive, pointText, specText } from "./words.js";
 
 const MAX_ROWS = 1000;
@@ -10,49 +22,26 @@ const RUNS_PAGE = 10;
 
 export function resultsView(path, spec, signal) {
   const paths = Object.keys(spec.sweep);
-  const changes = (work) => () => work().catch(trouble);
-  const point = picker(
-    "Sweep point",
-    changes(() => drawAll()),
-  );
-  const curveMetric = picker(
-    "Curve",
-    changes(() => curves.draw()),
-  );
-  const boundMetric = picker(
-    "Bounds on",
-    changes(() => bounds.draw()),
-  );
-  const finalMetric = picker(
-    "Metric",
-    changes(() => Promise.all([finals.draw(), rank()])),
-  );
-  const against = picker(
-    "Against",
-    changes(() => finals.draw()),
-  );
-  const baseline = picker(
-    "Compare with",
-    changes(() => rank()),
-  );
-  const everyPoint = el("input", { type: "checkbox", onchange: changes(() => rank()) });
+  const showingErrors = (work) => () => work().catch(trouble);
+  const control = (label, redraw) => picker(label, showingErrors(redraw));
+  const point = control("Sweep point", () => drawAll());
+  const curveMetric = control("Curve", () => curves.draw());
+  const boundMetric = control("Bounds on", () => bounds.draw());
+  const finalMetric = control("Metric", () => Promise.all([finals.draw(), rank()]));
+  const against = control("Against", () => finals.draw());
+  const baseline = control("Compare with", () => rank());
+  const everyPoint = el("input", { type: "checkbox", onchange: showingErrors(() => rank()) });
   against.offer(paths.map((name) => [name, name]));
   baseline.offer([["", "none"], ...spec.methods.map(({ label }) => [label, label])]);
 
   let contents, absent;
-  const chart = (title, kind, metric, ...more) =>
-    chartCard(
-      title,
-      [metric, ...more].map(({ node }) => node),
-      `${path}/figure`,
-      signal,
-      {
-        query: () => ({ kind, metric: metric.value, point: point.value, against: more[0]?.value }),
-        absent: () => absent,
-        labelled:
-          kind === "final" && Object.values(spec.sweep).every((values) => values.length === 1),
-      },
-    );
+  const onePoint = Object.values(spec.sweep).every((values) => values.length === 1);
+  const chart = (title, kind, metric, axis) =>
+    chartCard(title, [metric.node, axis?.node], `${path}/figure`, signal, {
+      query: () => ({ kind, metric: metric.value, point: point.value, against: axis?.value }),
+      absent: () => absent,
+      labelled: kind === "final" && onePoint,
+    });
   const curves = chart("Curves", "curves", curveMetric);
   const finals = chart("Final results", "final", finalMetric, against);
   const bounds = chart("Bounds", "bounds", boundMetric);
@@ -73,7 +62,7 @@ export function resultsView(path, spec, signal) {
   const runs = runList("Runs", `${path}/runs`, {}, paths, signal);
   const failures = card("Failed runs", [], failed.node);
   const allRuns = folded("Runs and their models", runs.node);
-  allRuns.addEventListener("toggle", changes(runs.refresh));
+  allRuns.addEventListener("toggle", showingErrors(runs.refresh));
   const everyPointLabel = el(
     "label",
     { class: "picker", hidden: !paths.length },
@@ -151,12 +140,7 @@ function rankedTable({ headers, settings, numeric, bold, rows, caption, notes },
       look,
     ),
     el("p", { class: "muted caption" }, where && `At ${where}. `, caption, cut),
-    notes.length > 0 &&
-      el(
-        "ul",
-        { class: "muted notes" },
-        notes.map((note) => el("li", {}, note)),
-      ),
+    noteList(notes),
   ];
 }
 
@@ -188,12 +172,15 @@ function runList(name, path, query, paths, signal) {
   let most = RUNS_PAGE;
   const refresh = coalesced(async () => {
     const { items, more } = await list(path, query, signal, most);
-    const showMore = () => ((most *= 5), refresh());
     fill(
       node,
       table(name, headers.filter(Boolean), items.map(row)),
-      more && el("div", { class: "actions" }, button("Show more", showMore)),
+      more && showMore(lengthen),
     );
   });
+  function lengthen() {
+    most *= 5;
+    return refresh();
+  }
   return { node, refresh };
 }
