@@ -1,10 +1,14 @@
-"""Adapting and predicting from a model file, and training `auto`, beside statsmodels' MixedLM."""
+"""Training `auto` beside statsmodels' MixedLM, and predicting from each one's fit.
+
+The API has no route that predicts: a model is a file, used in a program or by the command.
+"""
 
 import subprocess
 import sys
 import tempfile
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +18,11 @@ import polars as pl
 from statsmodels.regression.mixed_linear_model import MixedLM
 
 import ftml
+from benchmarks import blup_peer
+from benchmarks.blup_peer import FEATURES, Fit
 from benchmarks.harness import Measurement, report, timed
+from tests.servers import FTML
 
-FEATURES = [f"x{index}" for index in range(10)]
 SPEC = {
     "kind": "regret",
     "data": {"dataset": "table", "task_column": "task", "target_column": "y"},
@@ -39,42 +45,53 @@ def in_pandas(frame: pl.DataFrame) -> pd.DataFrame:
     return pd.DataFrame({column.name: column.to_numpy() for column in frame})
 
 
-def designs(frame: pd.DataFrame) -> tuple[Any, Any]:
-    fixed = np.c_[np.ones(len(frame)), frame[FEATURES].to_numpy()]
-    return fixed, fixed[:, :2]
-
-
-def fit_peer(frame: pd.DataFrame) -> Any:
-    fixed, random = designs(frame)
+def fit_peer(frame: pd.DataFrame) -> Fit:
+    fixed, random = blup_peer.designs(frame)
     with warnings.catch_warnings(action="ignore"):
-        return MixedLM(frame["y"].to_numpy(), fixed, frame["task"].to_numpy(), random).fit()
+        fit = MixedLM(frame["y"].to_numpy(), fixed, frame["task"].to_numpy(), random).fit()
+    return {"fixed": fit.fe_params, "precision": fit.scale * np.linalg.inv(fit.cov_re)}
 
 
-def predict_peer(fit: Any, examples: pd.DataFrame, rows: pd.DataFrame) -> Any:
-    """statsmodels cannot adapt to a new group, so this is the BLUP in NumPy, task by task."""
-    fixed, random = designs(examples)
-    residuals = examples["y"].to_numpy() - fixed @ fit.fe_params
-    precision = fit.scale * np.linalg.inv(fit.cov_re)
-    effects = np.zeros((rows["task"].max() + 1, 2))
-    for task, own in examples.groupby("task").indices.items():
-        z = random[own]
-        effects[task] = np.linalg.solve(z.T @ z + precision, z.T @ residuals[own])
-    fixed, random = designs(rows)
-    return fixed @ fit.fe_params + (random * effects[rows["task"].to_numpy()]).sum(1)
+def agreement(ours: np.ndarray, theirs: np.ndarray, rows: pl.DataFrame) -> str:
+    """The two fits differ a little, but by much less than either errs."""
+    truth = rows["y"].to_numpy()
+    pairs = (ours, truth), (theirs, truth), (ours, theirs)
+    ours, theirs, apart = (np.sqrt(np.mean((a - b) ** 2)) for a, b in pairs)
+    assert ours < 1.1 * theirs and apart < 0.2 * theirs
+    return f"RMSE {ours:.3f}, {theirs:.3f}; {apart:.3f} apart"
 
 
-def compare_predictions(model: Any, fit: Any, tasks: int, size: int) -> Measurement:
+def in_a_program(model: Any, fit: Fit, tasks: int, size: int) -> Iterator[Measurement]:
     examples, rows = rows_of(tasks, 5, 1), rows_of(tasks, size, 2)
-    frames = in_pandas(examples), in_pandas(rows)
-    ours, predictions = timed(lambda: model.adapt(examples).predict(rows), 5)
-    peer, expected = timed(lambda: predict_peer(fit, *frames), 5)
-    errors = [np.sqrt(np.mean((p - rows["y"].to_numpy()) ** 2)) for p in (predictions, expected)]
-    assert errors[0] < 1.1 * errors[1]
+    frames, repeats = (in_pandas(examples), in_pandas(rows)), 101 if len(rows) < 1000 else 7
+    ours, predictions = timed(lambda: model.adapt(examples).predict(rows), repeats)
     case = f"adapt to {tasks:,} new tasks, predict {len(rows):,} rows"
-    return Measurement(case, ours, peer, "NumPy BLUP", note="RMSE {:.3f}, {:.3f}".format(*errors))
+    for name, predict in (("plain NumPy", blup_peer.plain), ("tuned NumPy", blup_peer.tuned)):
+        peer, expected = timed(partial(predict, fit, *frames), repeats)
+        note = agreement(predictions, expected, rows)
+        yield Measurement(case, 1000 * ours, 1000 * peer, name, "ms", note)
 
 
-def compare_training(tasks: int) -> tuple[Measurement, bytes, Any]:
+def by_command(content: bytes, fit: Fit, tasks: int, size: int) -> Measurement:
+    def predicted(*command: object) -> tuple[float, np.ndarray]:
+        seconds, text = timed(partial(subprocess.check_output, command), 3)
+        return seconds, pl.read_csv(text)["prediction"].to_numpy()
+
+    rows = rows_of(tasks, size, 2)
+    with tempfile.TemporaryDirectory() as folder:
+        model, npz, few, many = (Path(folder, n) for n in ("model", "fit.npz", "few", "many"))
+        model.write_bytes(content)
+        np.savez(npz, **fit)
+        rows_of(tasks, 5, 1).write_csv(few)
+        rows.write_csv(many)
+        ours, predictions = predicted(FTML, "predict", model, many, "--examples", few)
+        peer, expected = predicted(sys.executable, "-m", blup_peer.__name__, npz, few, many)
+    case = f"`ftml predict` on {len(rows):,} rows, from cold"
+    note = agreement(predictions, expected, rows)
+    return Measurement(case, ours, peer, "pandas and tuned NumPy", note=note)
+
+
+def compare_training(tasks: int) -> tuple[Measurement, bytes, Fit]:
     table = rows_of(tasks, 30, 0)
     frame = in_pandas(table)
     ours, results = timed(lambda: ftml.run(SPEC, table, device="cpu"), 3)
@@ -88,17 +105,9 @@ def cases() -> Iterator[Measurement]:
         measurement, content, fit = compare_training(tasks)
         yield measurement
     for tasks, size in ((1, 100), (1, 1_000_000), (10_000, 100)):
-        yield compare_predictions(ftml.load(content), fit, tasks, size)
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "model").write_bytes(content)
-        rows_of(1, 5, 1).write_csv(Path(folder, "few.csv"))
-        rows_of(1, 100, 2).write_csv(Path(folder, "rows.csv"))
-        command = [Path(sys.executable).with_name("ftml"), "predict", "model", "rows.csv"]
-        command += ["--examples", "few.csv"]
-        seconds, _ = timed(
-            lambda: subprocess.run(command, cwd=folder, check=True, capture_output=True), 3
-        )
-    yield Measurement("`ftml predict` on 100 rows, from cold", seconds)
+        yield from in_a_program(ftml.load(content), fit, tasks, size)
+    for tasks in (1, 10_000):
+        yield by_command(content, fit, tasks, 100)
 
 
 if __name__ == "__main__":

@@ -1,19 +1,22 @@
-"""Storing and reading curves beside MLflow, drawing the page, exports, and the command's start.
+"""Storing, reading and showing curves beside MLflow, and exports beside pandas."""
 
-MLflow's pins clash with ours, so it has an environment of its own. MLFLOW_PYTHON names that
-environment's Python; without it the two cases have no peer.
-"""
-
-import os
+import io
 import subprocess
 import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
-import httpx
 import numpy as np
+import polars as pl
+from playwright.sync_api import Browser
+from polars.testing import assert_frame_equal
 
+from benchmarks import mlflow_peer
 from benchmarks.harness import Measurement, report, timed
+from benchmarks.mlflow_peer import NAME, Curves, Mlflow
 from ftml.client import Client
 from ftml.progress import CurveChunk, Outcome
 from ftml.service import claims, saving
@@ -22,158 +25,137 @@ from ftml.service.instalment import Instalment
 from ftml.service.settings import Settings
 from tests.browser.chromium import chromium
 from tests.front.staging import MAIN, labelled, regret
-from tests.servers import FTML, Process, Server, environment, free_port, start_server
+from tests.servers import Server, start_server
 from tests.service.scenes import PROVENANCE
 
 LABELS = ["able", "baker", "fox", "mike", "zed"]
-DRAWN = (
-    "document.querySelectorAll('.chart svg').length === 3 && document.querySelector('.ranking td')"
-)
-
-Curves = dict[str, np.ndarray]
+# Each script gives what the page shows, once it is drawn.
+OUR_RANKING = """charts => document.querySelectorAll('.chart svg').length === charts
+    && document.querySelector('.ranking td')
+    && [...document.querySelectorAll('.ranking tbody tr')]
+        .map(({cells}) => [cells[1].textContent, parseFloat(cells[2].textContent)])"""
+THEIR_CURVES = """points => {
+    const plot = document.querySelector('.js-plotly-plot:has(.scatterlayer .trace)');
+    const drawn = plot?.data.filter(({y}) => y.length === points);
+    return drawn?.length && drawn.map(({name, y}) => [name, y.at(-1)]);
+}"""
 
 
 def made_curves(seeds: int, length: int) -> Curves:
     return {m: np.array([regret(m, seed, length=length) for seed in range(seeds)]) for m in LABELS}
 
 
-def store(client: Client, service: Service, curves: Curves, metrics: list[str]) -> str:
-    """Submit over HTTP, then claim each batch and save it as a worker does."""
-    seeds, length = curves[LABELS[0]].shape
-    experiment, x = client.submit(labelled(*LABELS, seeds=seeds)), np.arange(1, length + 1)
-    while held := claims.claim_next(service, "benchmark", "cpu"):
-        own, labels = held.spec["seeds"], [method["label"] for method in held.spec["methods"]]
-        chunks = [CurveChunk(m, name, own, x, curves[m][own]) for m in labels for name in metrics]
-        ends = [Outcome(m, seed, {MAIN: curves[m][seed, -1]}) for m in labels for seed in own]
-        saving.save(service, held, Instalment(1.0, chunks, ends, None), PROVENANCE)
-    assert client.experiment(experiment.id).state == "succeeded"
-    return experiment.id
+class Ftml(NamedTuple):
+    """A server with no worker, whose runs are finished from here."""
+
+    server: Server
+    client: Client
+    service: Service
+
+    def store(self, curves: Curves, metrics: tuple[str, ...] = (MAIN,)) -> str:
+        """Submit over HTTP, then claim each batch and save it as a worker does."""
+        seeds, length = curves[LABELS[0]].shape
+        experiment, x = self.client.submit(labelled(*LABELS, seeds=seeds)), np.arange(1, length + 1)
+        while held := claims.claim_next(self.service, "benchmark", "cpu"):
+            own, labels = held.spec["seeds"], [method["label"] for method in held.spec["methods"]]
+            chunks = [CurveChunk(m, k, own, x, curves[m][own]) for m in labels for k in metrics]
+            ends = [Outcome(m, seed, {MAIN: curves[m][seed, -1]}) for m in labels for seed in own]
+            saving.save(self.service, held, Instalment(1.0, chunks, ends, None), PROVENANCE)
+        assert self.client.experiment(experiment.id).state == "succeeded"
+        return experiment.id
 
 
-def mlflow_store(http: httpx.Client, curves: Curves, name: str) -> str:
-    """Three REST calls a run on one connection, which is less than its own client does."""
-
-    def post(path: str, **body: object) -> dict:
-        return http.post(path, json=body).raise_for_status().json()
-
-    experiment = post("experiments/create", name=name)["experiment_id"]
-    for label, values in curves.items():
-        for row in values.tolist():
-            run = post("runs/create", experiment_id=experiment, run_name=label)["run"]["info"]
-            points = [
-                {"key": MAIN, "value": value, "step": step, "timestamp": 1}
-                for step, value in enumerate(row, 1)
-            ]
-            post("runs/log-batch", run_id=run["run_id"], metrics=points)
-            post("runs/update", run_id=run["run_id"], status="FINISHED")
-    return experiment
-
-
-def mlflow_means(http: httpx.Client, experiment: str, bulk: bool) -> Curves:
-    """Run by run through the public API, or by method through the route that its own page uses."""
-
-    def get(path: str, **query: object) -> list[dict]:
-        query = {"metric_key": MAIN, "max_results": 25_000} | query
-        return http.get(path, params=query).raise_for_status().json()["metrics"]
-
-    found = http.post("runs/search", json={"experiment_ids": [experiment], "max_results": 1000})
-    runs, means = [run["info"] for run in found.json()["runs"]], {}
-    for label in LABELS:
-        ids = [run["run_id"] for run in runs if run["run_name"] == label]
-        if bulk:
-            path = str(http.base_url).replace("/api/", "/ajax-api/") + "metrics/get-history-bulk"
-            points = get(path, run_id=ids)
-        else:
-            points = [point for id in ids for point in get("metrics/get-history", run_id=id)]
-        steps, values = zip(*((int(p["step"]), p["value"]) for p in points), strict=True)
-        means[label] = np.bincount(steps, values)[1:] / len(ids)
-    return means
-
-
-def mlflow_seconds(folder: Path, python: str, curves: Curves) -> tuple[float, float, Curves]:
-    port = free_port()
-    command = [python, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port)]
-    command += ["--workers", "1", "--backend-store-uri", f"sqlite:///{folder}/mlflow.sqlite"]
-    env = os.environ | {
-        "MLFLOW_DISABLE_TELEMETRY": "true",
-        "DO_NOT_TRACK": "true",
-        "MLFLOW_MODEL_CATALOG_URI": "",
-        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
-    }
-    url = f"http://127.0.0.1:{port}/api/2.0/mlflow/"
+@contextmanager
+def both_servers() -> Iterator[tuple[Path, Ftml, Mlflow]]:
     with (
-        Process(command, env, folder / "mlflow.log", cwd=folder) as process,
-        httpx.Client(base_url=url, timeout=120, trust_env=False) as http,
+        tempfile.TemporaryDirectory() as name,
+        start_server(name, workers=0) as server,
+        Client(server.url, token="") as client,
+        mlflow_peer.serving(Path(name)) as mlflow,
     ):
-        process.await_start(lambda: http.get(f"http://127.0.0.1:{port}/health").is_success)
-        mlflow_store(http, {label: values[:1] for label, values in curves.items()}, "warm-up")
-        storing, experiment = timed(lambda: mlflow_store(http, curves, "timed"))
-        ways = [
-            timed(lambda b=bulk: mlflow_means(http, experiment, b), 3) for bulk in (False, True)
-        ]
-        return storing, *min(ways, key=lambda way: way[0])
+        yield Path(name), Ftml(server, client, open_service(Settings(home=server.home))), mlflow
 
 
-def beside_mlflow(folder: Path, client: Client, service: Service) -> Iterator[Measurement]:
-    curves = made_curves(32, 300)
-    client.curves(store(client, service, made_curves(2, 300), [MAIN]))
-    storing, experiment = timed(lambda: store(client, service, curves, [MAIN]), 5)
-    reading, found = timed(lambda: client.curves(experiment, MAIN), 5)
-    their_storing = their_reading = None
-    if python := os.environ.get("MLFLOW_PYTHON"):
-        their_storing, their_reading, means = mlflow_seconds(folder, python, curves)
-        np.testing.assert_allclose([c.mean for c in found], [means[c.method] for c in found])
-    note = "" if python else "MLFLOW_PYTHON is not set"
-    for case, ours, theirs in [
-        ("Storing 160 runs of 300 points", storing, their_storing),
-        ("Reading their mean curves over HTTP", reading, their_reading),
-    ]:
-        yield Measurement(case, ours, theirs, "MLflow on SQLite", note=note)
+def visit(browser: Browser, url: str, script: str, argument: int) -> tuple[float, float, Any]:
+    """Seconds to draw the page with an empty cache and with a full one, and what it shows."""
+    seconds = []
+    for _ in range(3):
+        with browser.new_context(viewport={"width": 1280, "height": 900}) as context:
+            for _ in range(2):
+                with context.new_page() as page:
+                    page.goto(url, wait_until="commit")
+                    shown = page.wait_for_function(script, arg=argument, timeout=120_000)
+                    seconds.append(page.evaluate("performance.now()") / 1000)
+                    values = shown.json_value()
+    return *np.median(np.reshape(seconds, (-1, 2)), axis=0), values
 
 
-def large(server: Server, client: Client, service: Service) -> Iterator[Measurement]:
-    experiment = store(client, service, made_curves(200, 10_000), [MAIN, "upper_bound"])
-    with chromium() as browser:
-
-        def draw() -> float:
-            with browser.new_context(viewport={"width": 1280, "height": 900}) as context:
-                page = context.new_page()
-                page.goto(f"{server.url}/#/experiments/{experiment}", wait_until="commit")
-                page.wait_for_function(f"() => {DRAWN}", timeout=120_000)
-                return page.evaluate("performance.now()") / 1000
-
-        first, *later = (draw() for _ in range(4))
-    case = "The page of 1,000 runs of 10,000 points"
-    yield Measurement(
-        case, sorted(later)[1], note="three charts and the table; empty browser cache"
-    )
-    yield Measurement(f"{case}, as a server's first visit", first)
-    for format in ("csv", "parquet"):
-        seconds, _ = timed(lambda f=format: client.export(experiment, "curves", f, metric=MAIN), 3)
-        yield Measurement(f"Exporting their mean curves, every point, as {format}", seconds)
+def our_page(
+    browser: Browser, ftml: Ftml, experiment: str, curves: Curves, charts: int
+) -> tuple[float, float]:
+    url = f"{ftml.server.url}/#/experiments/{experiment}"
+    empty, full, ranking = visit(browser, url, OUR_RANKING, charts)
+    means = [curves[label][:, -1].mean() for label in LABELS]
+    np.testing.assert_allclose([dict(ranking)[label] for label in LABELS], means, atol=1e-3)
+    return empty, full
 
 
-def start_up(folder: Path, server: Server) -> Iterator[Measurement]:
-    local = environment(server.home)
-    for case, env, arguments in [
-        ("`ftml --help`", local, ["--help"]),
-        ("`ftml status` with FTML_URL", server.env, ["status"]),
-        ("`ftml status` without FTML_URL", local, ["status"]),
-        ("`ftml results` without FTML_URL", local, ["results"]),
-        ("`ftml plot` to PDF with FTML_URL", server.env, ["plot", "-o", "figure.pdf"]),
-    ]:
-        options = {"env": env, "cwd": folder, "check": True, "capture_output": True}
-        seconds, _ = timed(lambda a=arguments, o=options: subprocess.run([FTML, *a], **o), 5)
-        yield Measurement(case, seconds)
+def beside_mlflow(browser: Browser, ftml: Ftml, mlflow: Mlflow) -> Iterator[Measurement]:
+    curves, warm_up = made_curves(32, 300), made_curves(2, 300)
+    ftml.client.curves(ftml.store(warm_up))
+    mlflow.store(warm_up, "warm-up")
+    ours, our_id = timed(lambda: ftml.store(curves), 5)
+    theirs, their_id = timed(lambda: mlflow.store(curves, "timed"))
+    yield Measurement("Storing 160 runs of 300 points", ours, theirs, NAME)
+
+    ours, found = timed(lambda: ftml.client.curves(our_id, MAIN), 5)
+    ways = [timed(partial(mlflow.mean_curves, their_id, bulk), 3) for bulk in (False, True)]
+    theirs, means = min(ways, key=lambda way: way[0])
+    np.testing.assert_allclose([c.mean for c in found], [means[c.method] for c in found])
+    yield Measurement("Reading their mean curves over HTTP", ours, theirs, NAME)
+
+    url = f"{mlflow.url}/#/experiments/{their_id}/runs?compareRunsMode=CHART"
+    *their_page, drawn = visit(browser, url, THEIR_CURVES, 300)
+    assert all(np.isclose(curves[label][:, -1], last).any() for label, last in drawn)
+    times = zip(our_page(browser, ftml, our_id, curves, 2), their_page, strict=True)
+    note = "two charts and the table of all runs; MLflow's chart, which shows ten"
+    for cache, (ours, theirs) in zip(("an empty", "a full"), times, strict=True):
+        yield Measurement(f"Their page, with {cache} browser cache", ours, theirs, NAME, note=note)
+
+
+def exports(
+    folder: Path, ftml: Ftml, case: str, id: str, content: str, *source: object
+) -> Iterator[Measurement]:
+    """ftml answers over HTTP. pandas writes fewer columns, to a file, from `source`."""
+    filters = {"metric": MAIN} if content == "curves" else {}
+    for format, read in (("csv", pl.read_csv), ("parquet", pl.read_parquet)):
+        ours, body = timed(partial(ftml.client.export, id, content, format, **filters), 5)
+        file = folder / f"export.{format}"
+        peer = [mlflow_peer.python(), "-m", "benchmarks.pandas_peer", "pyarrow", "export"]
+        theirs = float(subprocess.check_output([*peer, file, content, *source]))
+        expected = read(file).drop("error", strict=False)
+        found = read(io.BytesIO(body))[expected.columns]
+        assert_frame_equal(found, expected, rel_tol=1e-9)
+        yield Measurement(f"Exporting {case} as {format}", ours, theirs, "pandas with pyarrow")
+
+
+def large(folder: Path, browser: Browser, ftml: Ftml) -> Iterator[Measurement]:
+    curves = made_curves(200, 10_000)
+    experiment = ftml.store(curves, (MAIN, "upper_bound"))
+    empty, _ = our_page(browser, ftml, experiment, curves, 3)
+    note = "three charts and the table; too many points to store in MLflow"
+    yield Measurement("The page of 1,000 runs of 10,000 points, empty cache", empty, note=note)
+    for label, values in curves.items():
+        np.save(folder / label, values)
+    yield from exports(folder, ftml, "their mean curves", experiment, "curves", folder)
+    experiment, database = ftml.store(made_curves(2000, 1)), ftml.server.home / "ftml.sqlite"
+    yield from exports(folder, ftml, "10,000 runs", experiment, "runs", database, experiment)
 
 
 def cases() -> Iterator[Measurement]:
-    with tempfile.TemporaryDirectory() as name, start_server(name, workers=0) as server:
-        service = open_service(Settings(home=server.home))
-        with Client(server.url, token="") as client:
-            yield from beside_mlflow(Path(name), client, service)
-            yield from start_up(Path(name), server)
-            yield from large(server, client, service)
+    with both_servers() as (folder, ftml, mlflow), chromium() as browser:
+        yield from beside_mlflow(browser, ftml, mlflow)
+        yield from large(folder, browser, ftml)
 
 
 if __name__ == "__main__":

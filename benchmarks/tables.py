@@ -1,23 +1,31 @@
-"""Reading, storing and encoding tables, beside pandas and NumPy doing the same.
+"""Reading, storing and encoding tables beside pandas, in a program, by command and over HTTP.
 
-Each side runs in a fresh process, so that its peak memory is its own, and first warms up on a
-tiny table. Both read, store and hash the table; then load it, group its rows by task and encode
-them as standardised float32. pandas checks no cell and clips no outlier. Linux only.
+Both sides read, store and hash the table; then load it, group its rows by task and encode them as
+standardised float32. pandas checks no cell, clips no outlier and flushes nothing to the disk. In a
+program, each side has a fresh process, so that its peak memory is its own, and first warms up on a
+tiny table. Linux only.
 """
 
-import hashlib
 import json
+import os
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
+import httpx
 import numpy as np
 import polars as pl
 import psutil
 
+from benchmarks import mlflow_peer
 from benchmarks.harness import Measurement, real_data, report, timed
+from ftml.client import Client
+from tests.servers import FTML, Process, environment, free_port, start_server
 
 SLAB_ROWS = 100_000
 
@@ -48,111 +56,125 @@ def write_table(path: Path, rows: int, tasks: int, columns: int = 50, **style: o
             frame.write_csv(file, include_header=start == 0, **style)
 
 
-def _ours(source: Path, stored: Path, task: str, target: str, _: str) -> dict[str, float]:
-    from ftml.data.datasets import ingest
-    from ftml.data.encoding import Encoding
-    from ftml.data.tasks import load_task_table
-    from ftml.specs.regret import RegretData
-
-    def encode() -> np.ndarray:
-        data = RegretData(dataset="table", task_column=task, target_column=target)
-        table = load_task_table(stored, data, classify=target == "label")
-        return Encoding.fit(table, None, "auto").features(table.features)
-
-    store_seconds, info = timed(lambda: ingest([source], stored))
-    encode_seconds, x = timed(encode)
-    return {"store": store_seconds, "encode": encode_seconds, "rows": info.rows, "x": len(x)}
+class Table(NamedTuple):
+    case: str
+    path: Path
+    target: str = "y"
+    style: str = "plain"
+    repeats: int = 3
 
 
-def _pandas(source: Path, stored: Path, task: str, target: str, style: str) -> dict[str, float]:
-    import pandas as pd
-
-    def store() -> int:
-        dialect = {"sep": ";", "decimal": ","} if style == "european" else {}
-        frame = pd.read_csv(source, **dialect)
-        if "day" in frame:
-            frame["day"] = pd.to_datetime(frame["day"], format="%Y-%m-%d")
-        frame.to_pickle(stored)
-        with stored.open("rb") as content:
-            hashlib.file_digest(content, "sha256")
-        return len(frame)
-
-    def encode() -> np.ndarray:
-        frame = pd.read_pickle(stored)
-        order = np.argsort(pd.factorize(frame[task])[0], kind="stable")
-        frame = frame.drop(columns=[task, target]).iloc[order]
-        if "day" in frame:
-            frame["day"] = frame["day"].astype("int64")
-        x = pd.get_dummies(frame).to_numpy(np.float32, copy=True)
-        x -= np.nanmean(x, axis=0)
-        np.nan_to_num(x, copy=False)
-        x /= np.sqrt(np.einsum("ij,ij->j", x, x, dtype=np.float64) / len(x)).astype(np.float32)
-        return np.ascontiguousarray(x)
-
-    store_seconds, rows = timed(store)
-    encode_seconds, x = timed(encode)
-    return {"store": store_seconds, "encode": encode_seconds, "rows": rows, "x": len(x)}
+def peers() -> dict[str, list[str]]:
+    return {
+        "pandas": [sys.executable, "-m", "benchmarks.pandas_peer", "c"],
+        "pandas with pyarrow": [mlflow_peer.python(), "-m", "benchmarks.pandas_peer", "pyarrow"],
+    }
 
 
-def _peak_megabytes(pid: int | str = "self") -> float:
-    status = Path(f"/proc/{pid}/status").read_text()
-    return int(status.split("VmHWM:")[1].split()[0]) / 1024
+def output(*command: object, **options: Any) -> Any:
+    done = subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE, **options)
+    return json.loads(done.stdout)
 
 
-def _compared(case: str, source: Path, *columns: str) -> Iterator[Measurement]:
-    def measure(side: str) -> dict[str, float]:
-        command = [sys.executable, "-m", "benchmarks.tables", side, str(source), *columns]
-        return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+def in_a_program(table: Table, folder: Path) -> Iterator[Measurement]:
+    write_table(small := folder / "small.csv", 100, 5)
+    arguments = table.path, table.target, table.style, table.repeats, small, folder
 
-    ours, peer = measure("ours"), measure("pandas")
-    assert ours["rows"] == ours["x"] == peer["rows"] == peer["x"]
-    yield Measurement(f"{case}: read, store and hash", ours["store"], peer["store"], "pandas")
-    yield Measurement(f"{case}: group and encode", ours["encode"], peer["encode"], "pandas")
-    yield Measurement(f"{case}: peak memory", ours["peak"], peer["peak"], "pandas", "MB")
+    def measure(side: str, python: str) -> Any:
+        return output(python, "-m", "benchmarks.tables_process", side, *arguments)
+
+    ours = measure("ftml", sys.executable)
+    for name, (python, *_, engine) in peers().items():
+        theirs = measure(engine, python)
+        assert ours["rows"] == theirs["rows"]
+        for column, values in theirs["sample"].items():
+            # The sides scale a column differently, and a category by its other levels too.
+            one, other = np.array(ours["sample"][column]), np.array(values)
+            one, other = ((v - v.mean()) / v.std() for v in (one, other))
+            np.testing.assert_allclose(one, other, atol=1e-3, err_msg=column)
+        for key, what, unit in [
+            ("store", "read, store and hash", "s"),
+            ("encode", "group and encode", "s"),
+            ("peak", "peak memory", "MB"),
+        ]:
+            yield Measurement(f"{table.case}: {what}", ours[key], theirs[key], name, unit)
 
 
-def _served(source: Path, home: Path) -> tuple[float, float]:
-    """Seconds from upload to results on a warm server, and its largest process's peak in MB."""
-    from tests.servers import start_server
+def uploads(tables: list[Table], folder: Path) -> Iterator[Measurement]:
+    """The peer's command is its script, and its server takes the file as a request's whole body."""
+    with ExitStack() as stack:
+        server = stack.enter_context(start_server(folder, workers=0))
+        client = stack.enter_context(Client(server.url, token=""))
+        http = stack.enter_context(httpx.Client(timeout=120, trust_env=False))
+        urls = {}
+        for name, command in peers().items():
+            port = free_port()
+            urls[name] = url = f"http://127.0.0.1:{port}/"
+            peer = Process([*command, "serve", str(port), folder], os.environ, folder / "log")
+            stack.enter_context(peer).await_start(partial(http.get, url))
 
+        def post(url: str, table: Table) -> Any:
+            with table.path.open("rb") as file:
+                return http.post(url + table.style, content=file).raise_for_status().json()
+
+        local = environment(folder / "local")
+        output(FTML, "data", "list", "--json", env=local)
+        for table in tables:
+            add = FTML, "data", "add", "table", table.path, "--json"
+            ours, added = timed(partial(output, *add, env=local), table.repeats)
+            sent, posted = timed(partial(client.add_dataset, "table", [table.path]), table.repeats)
+            assert added["hash"] == posted.hash
+            stored = pl.read_parquet(server.home / "store/datasets" / posted.hash)
+            for name, command in peers().items():
+                store = partial(output, *command, "store", table.path, table.style, folder / "x")
+                for case, seconds, peer in [
+                    ("`ftml data add`, from cold", ours, store),
+                    ("upload over HTTP", sent, partial(post, urls[name], table)),
+                ]:
+                    theirs, last_row = timed(peer, table.repeats)
+                    np.testing.assert_allclose(stored[list(last_row)].row(-1), [*last_row.values()])
+                    yield Measurement(f"{table.case}: {case}", seconds, theirs, name)
+
+
+def to_results(source: Path, folder: Path) -> tuple[float, float, float]:
+    """Seconds from upload to results; in MB, the largest peak and what the API then holds."""
     spec = {"kind": "regret", "loss": "squared", "methods": ["auto"]}
     table = {"dataset": "table", "task_column": "task", "target_column": "y"}
-    home.mkdir()
-    with start_server(home, workers=1) as server:
+    with start_server(folder, workers=1) as server:
         server.run({**spec, "data": {"synthetic": {"tasks": 2}}})
         seconds, _ = timed(
             lambda: (server.upload("table", source), server.run({**spec, "data": table}))
         )
-        processes = psutil.Process().children(recursive=True)
-        return seconds, max(_peak_megabytes(process.pid) for process in processes)
+        api = psutil.Process(server.pid)
+        statuses = (Path(f"/proc/{p.pid}/status").read_text() for p in (api, *server.descendants()))
+        peak = max(int(status.split("VmHWM:")[1].split()[0]) for status in statuses)
+        return seconds, peak / 2**10, api.memory_info().rss / 2**20
 
 
 def cases() -> Iterator[Measurement]:
-    yield from _compared("wiki4.csv.gz", real_data() / "wiki4/wiki4.csv.gz", "task", "label", "")
     with tempfile.TemporaryDirectory() as name:
-        tenth, whole, other = (Path(name) / f"{stem}.csv" for stem in ("tenth", "whole", "other"))
-        write_table(other, 100_000, 1_000, separator=";", decimal_comma=True)
-        yield from _compared("100,000 × 50, decimal commas", other, "task", "y", "european")
-        write_table(other, 5_000, 50, columns=1_000)
-        yield from _compared("5,000 × 1,000", other, "task", "y", "")
-        write_table(tenth, 100_000, 1_000)
-        write_table(whole, 1_000_000, 10_000)
-        yield from _compared("1,000,000 × 50", whole, "task", "y", "")
-        short, _ = _served(tenth, Path(name) / "home-tenth")
-        long, peak = _served(whole, Path(name) / "home-whole")
+        folder = Path(name)
+        wiki = Table("wiki4.csv.gz", real_data() / "wiki4/wiki4.csv.gz", "label")
+        commas = Table("100,000 × 50, decimal commas", folder / "commas.csv", style="european")
+        wide = Table("5,000 × 1,000", folder / "wide.csv")
+        rounded = Table("100,000 × 50, rounded and positive", folder / "rounded.csv")
+        whole = Table("1,000,000 × 50", folder / "whole.csv", repeats=1)
+        write_table(commas.path, 100_000, 1_000, separator=";", decimal_comma=True)
+        write_table(wide.path, 5_000, 50, columns=1_000)
+        measures = np.random.default_rng(0).gamma(2, 5, (100_000, 50)).round(2)
+        pl.DataFrame(measures).with_columns(task=pl.row_index() % 1000, y=1).write_csv(rounded.path)
+        write_table(whole.path, 1_000_000, 10_000)
+        write_table(tenth := folder / "tenth.csv", 100_000, 1_000)
+        for table in (wiki, commas, rounded, wide, whole):
+            yield from in_a_program(table, folder)
+        yield from uploads([wiki, whole], folder / "uploads")
+        short, _, _ = to_results(tenth, folder / "short")
+        long, peak, kept = to_results(whole.path, folder / "long")
         note = f"{long / short:.1f} times the {short:.3g} s of a tenth"
-        yield Measurement("1,000,000 × 50 over HTTP: upload and run `auto`", long, note=note)
-        yield Measurement("1,000,000 × 50 over HTTP: largest process", peak, unit="MB")
+        yield Measurement(f"{whole.case} over HTTP: upload and run `auto`", long, note=note)
+        yield Measurement(f"{whole.case} over HTTP: largest process", peak, unit="MB")
+        yield Measurement(f"{whole.case} over HTTP: the API afterwards", kept, unit="MB")
 
 
 if __name__ == "__main__":
-    if len(sys.argv) == 1:
-        report(cases())
-    else:
-        side, source, *columns = sys.argv[1:]
-        with tempfile.TemporaryDirectory() as folder:
-            work = _ours if side == "ours" else _pandas
-            write_table(small := Path(folder) / "small.csv", 100, 5)
-            work(small, Path(folder) / "warm", "task", "y", "")
-            figures = work(Path(source), Path(folder) / "stored", *columns)
-        print(json.dumps({**figures, "peak": _peak_megabytes()}))
+    report(cases())
