@@ -49,7 +49,7 @@ def state_bytes(methods: Sequence[Method], outputs: int, features: int) -> int:
 
 
 def steps_per_row(methods: Sequence[Method]) -> int:
-    """`pooled` and `aruba` take rows in turn. One step is about ten tensor operations."""
+    """With many seeds, `pooled` and `aruba` take rows in turn. A step is about ten operations."""
     return sum({"pooled": 1, "aruba": 3}.get(method.type, 0) for method in methods)
 
 

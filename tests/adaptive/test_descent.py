@@ -10,9 +10,20 @@ from scipy.optimize import brentq
 from scipy.special import logsumexp, softmax
 
 import ftml
-from ftml.convex.adaptive import aruba
+from ftml.convex.adaptive import aruba, pooled
 from ftml.specs.adaptive import Aruba, Pooled
-from tests.adaptive.runs import LOSS_NAMES, RATES, curve, draw, played, run, span_of, table
+from tests.adaptive.runs import (
+    LABELS,
+    LOSS_NAMES,
+    METHODS,
+    RATES,
+    curve,
+    draw,
+    played,
+    run,
+    span_of,
+    table,
+)
 
 SIZES = [5, 1, 9, 3, 12, 7]
 
@@ -33,8 +44,11 @@ def logistic(theta, x, y):
     return logsumexp(scores) - scores[y], np.outer(softmax(scores) - np.eye(3)[y], x)
 
 
+@pytest.mark.parametrize("in_turn", [False, True])
 @pytest.mark.parametrize("rate", RATES)
-def test_aruba_follows_its_formulas(rate):
+def test_aruba_follows_its_formulas(rate, in_turn, monkeypatch):
+    if in_turn:
+        monkeypatch.setattr(aruba, "SWEEP_BYTES", 0)
     x, y, task = draw("logistic", SIZES)
     optima = np.random.default_rng(1).uniform(-0.2, 0.2, (len(SIZES), 3, 3))
     method = Aruba(type="aruba", rate=rate, epsilon=0.3, zeta=0.2)
@@ -66,17 +80,40 @@ def test_aruba_follows_its_formulas(rate):
         phi = np.average(optima[: t + 1], 0, np.sqrt(SIZES[: t + 1]))
 
 
-def test_pooled_is_one_adagrad_learner():
-    x, y, task = draw("logistic", SIZES)
+@pytest.mark.parametrize(
+    ("radius", "units", "numbers"),
+    [(0.7, 1, 2**15), (50, 1, 2**15), (0.7, 1e-30, 2**15), (0.7, 1, 0)],
+    ids=["on the surface", "inside", "windows overflow", "a row at a time"],
+)
+def test_pooled_is_one_adagrad_learner(radius, units, numbers, monkeypatch):
+    """The last column is zero until well into a window."""
+    monkeypatch.setattr(pooled, "WINDOW_NUMBERS", numbers)
+    x, y, task = draw("logistic", sizes := SIZES * 8)
+    x[:, 2] *= units * (task >= 20)
     method = Pooled(type="pooled", step=0.4)
-    _, curves = played(method, *span_of("logistic", x, y, SIZES, 0.7), cuts=[3])
-    theta, squares, losses = np.zeros(9), np.zeros(9), []
+    _, curves = played(method, *span_of("logistic", x, y, sizes, radius), cuts=[3])
+    theta, squares, losses = np.zeros(9), np.full(9, 1e-200), []
     for row, label in zip(x, y, strict=True):
         value, gradient = logistic(theta, row, label)
         losses.append(value)
         squares += gradient.ravel() ** 2
-        theta = nearest(theta - 0.4 * gradient.ravel() / squares**0.5, np.diag(squares**0.5), 0.7)
-    np.testing.assert_allclose(curves["loss"], np.bincount(task, losses), rtol=1e-5)
+        root = squares**0.5
+        theta = nearest(theta - 0.4 * gradient.ravel() / root, np.diag(root), radius)
+    np.testing.assert_allclose(curves["loss"], np.bincount(task, losses), rtol=1e-7)
+
+
+@pytest.mark.parametrize("method", ["maml", *METHODS[1:]], ids=["maml", *LABELS[1:]])
+@pytest.mark.parametrize("sizes", [[1] * 30, SIZES * 20], ids=["one row", "unequal"])
+def test_the_default_precision_keeps_four_digits(method, sizes):
+    x, y, task = draw("logistic", sizes)
+    columns = table(x / np.linalg.norm(x, axis=1, keepdims=True), y, task)
+    reports = (
+        run(columns, "logistic", [method], {"scale": "none"}, seeds=2, precision=precision)
+        for precision in ("auto", "float64")
+    )
+    single, double = (curve(report, report.groups[0].method) for report in reports)
+    assert (single != double).any()
+    np.testing.assert_allclose(single, double, rtol=1e-4, atol=1e-5)
 
 
 @given(

@@ -7,16 +7,21 @@ a positive definite H, a task plays θ ← Π(θ − H g), where Π projects in 
 
 A full H acts on the features. It is diagonal along its own axes, and so is played as a rate per
 entry on turned rows; the ball is the same along any axes.
+
+A task's H depends on the gradients played before it, but only weakly. So a stretch of tasks is
+played side by side from a guess at those gradients, and again until the guess is what was played.
 """
 
 from dataclasses import replace
+from itertools import count
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ftml.convex.adaptive.metric import balance, project, spectrum
-from ftml.convex.geometry import POINT, each
+from ftml.convex.adaptive.metric import TOLERANCES, balance, project, spectrum
+from ftml.convex.geometry import POINT
+from ftml.convex.layout import at_once, lanes_last
 from ftml.convex.learners import adapted, play
 from ftml.convex.problem import Curves, Problem, State, join
 from ftml.convex.tasks import Span, Tasks
@@ -24,7 +29,35 @@ from ftml.rules import aruba_increments, aruba_rate, running_mean
 from ftml.specs.adaptive import Aruba
 from ftml.specs.regret import Adaptation
 
-TOLERANCE = 1e-10
+# A sweep of parameters of this size fills the processor. A run in float64 takes twice the sweeps.
+SWEEP_BYTES = 2**18
+# A stretch of fewer tasks saves less than its repeated sweeps cost.
+NARROWEST = 12
+
+
+class Rate(NamedTuple):
+    """H for each of N tasks."""
+
+    diagonal: Tensor
+    """[N], [N, K, d] or, if H is full, [N, 1, d]."""
+    axes: Tensor | None
+    """Those along which a full H is diagonal, [N, d, d]."""
+
+    def of(self, lanes: Tensor) -> "Rate":
+        return Rate(self.diagonal[lanes], None if self.axes is None else self.axes[lanes])
+
+    def turn(self, rows: Tensor) -> Tensor:
+        return rows if self.axes is None else rows @ self.axes
+
+
+class Group(NamedTuple):
+    """Tasks of like size, in float64, with what every sweep needs to know of them."""
+
+    lanes: Tensor
+    tasks: Tasks
+    phi: Tensor
+    move: Tensor
+    """θ* − φ, or for a scalar rate the distance between them."""
 
 
 class Played(NamedTuple):
@@ -32,8 +65,6 @@ class Played(NamedTuple):
     gradients: Tensor
     """Σ g² in the shape of the state's sums."""
     bound: Tensor
-    step_size: Tensor
-    """The mean of H's eigenvalues."""
 
 
 def start(problem: Problem, method: Aruba, whole: Span) -> State:
@@ -44,42 +75,74 @@ def start(problem: Problem, method: Aruba, whole: Span) -> State:
 
 
 def advance(problem: Problem, method: Aruba, state: State, span: Span) -> tuple[State, Curves]:
-    """A rate depends on the gradients played before it, so the tasks take turns."""
-    geometry, optima, weights = problem.geometry, span.optimum.double(), span.sizes.double().sqrt()
-    means = running_mean(state["phi"], state["weight"], geometry.interior(optima), weights)
-    state, unit, pieces = dict(state), _unit(method, state["phi"]), []
-    for index, tasks in enumerate(map(_in_double, span.in_turn())):
-        optimum = optima[:, index]
-        distance, move = geometry.distance(optimum, state["phi"]), optimum - state["phi"]
-        if method.rate == "scalar":
-            played, moved = _play_scalar(problem, state, tasks, distance), distance.square() / 2
-        else:
-            played = _play_matrix(problem, method, state, tasks, move)
-            moved = move.mT @ move if method.rate == "full" else move.square() / 2
-        nothing = torch.zeros_like(distance[0])
-        floors = aruba_increments(
-            nothing, nothing, span.first + index + 1, method.epsilon, method.zeta
-        )
-        state["moves"] = state["moves"] + moved + floors[0] * unit
-        state["gradients"] = state["gradients"] + played.gradients + floors[1] * unit
-        state["phi"] = means[:, index].clone()
-        values = played.loss, played.bound, played.step_size, distance
-        names = "loss", "regret_bound", "step_size", "distance"
-        pieces.append({name: value[:, None] for name, value in zip(names, values, strict=True)})
-    return state | {"weight": state["weight"] + weights.sum(1)}, join(pieces)
+    (seeds, outputs, features), tasks = state["phi"].shape, span.sizes.shape[1]
+    numbers = outputs * features
+    if method.rate == "full":
+        # Every sweep decomposes each task's matrices, a cost that its rows share.
+        numbers += features**3 * seeds * tasks // (2 * int(span.sizes.sum()))
+    width = at_once(SWEEP_BYTES, span.sizes) // (seeds * numbers * span.optimum.element_size())
+    width, pieces = width if width >= NARROWEST else 1, []
+    for first in range(0, tasks, width):
+        state, piece = _settle(problem, method, state, span.cut(first, first + width))
+        pieces.append(piece)
+    return state, join(pieces)
 
 
 def adapt(problem: Problem, method: Aruba, state: State, tasks: Tasks, how: Adaptation) -> Tensor:
     tasks, phi = _in_double(tasks), state["phi"][tasks.seed]
-    rate, axes = _rate(method, state)
-    rate = rate[tasks.seed]
+    rate = _rate(method, state["moves"], state["gradients"]).of(tasks.seed)
     if method.rate == "scalar":
-        return adapted(problem, "ogd", tasks, phi, rate, how)
-    if axes is None:
-        return _descend(problem, tasks, phi, rate, how == "mean")[1]
-    axes = axes[tasks.seed]
-    turned = replace(tasks, x=tasks.x @ axes)
-    return _descend(problem, turned, phi @ axes, rate, how == "mean")[1] @ axes.mT
+        return adapted(problem, "ogd", tasks, phi, rate.diagonal, how)
+    turned, tolerance = replace(tasks, x=rate.turn(tasks.x)), TOLERANCES[torch.float64]
+    theta = _descend(problem, turned, rate.turn(phi), rate.diagonal, tolerance, how == "mean")[1]
+    return theta if rate.axes is None else theta @ rate.axes.mT
+
+
+def _settle(problem: Problem, method: Aruba, state: State, span: Span) -> tuple[State, Curves]:
+    """The first sweep gives every task the first one's rate. Sweep k makes k tasks exact."""
+    geometry, optimum, weights = problem.geometry, span.optimum.double(), span.sizes.double().sqrt()
+    means = running_mean(state["phi"], state["weight"], geometry.interior(optimum), weights)
+    phi = torch.cat([state["phi"][:, None], means[:, :-1]], 1).flatten(0, 1)
+    distance = geometry.distance(optimum.flatten(0, 1), phi)
+    move = distance if method.rate == "scalar" else optimum.flatten(0, 1) - phi
+    groups = [Group(at, _in_double(tasks), phi[at], move[at]) for at, tasks in span.buckets]
+
+    width, unit = weights.shape[1], _unit(method, phi[:1])[0]
+    numbers, nothing = span.first + torch.ones_like(weights[0]).cumsum(0), 0 * weights[0]
+    floors = aruba_increments(nothing, nothing, numbers, method.epsilon, method.zeta)
+    move_floors, gradient_floors = (torch.tensordot(floor, unit, 0) for floor in floors)
+    moved = move.mT @ move if method.rate == "full" else move.square() / 2
+    moves = _running(state["moves"], moved, move_floors)
+
+    seed = torch.arange(len(phi), device=phi.device) // width
+    rate = _rate(method, state["moves"], state["gradients"]).of(seed)
+    guess, tolerance = None, TOLERANCES[span.optimum.dtype]
+    for sweep in count(1):
+        played = _sweep(problem, method, groups, rate, tolerance)
+        gradients = _running(state["gradients"], played.gradients, gradient_floors)
+        if sweep == width or (guess is not None and _agree(method, guess, gradients, tolerance)):
+            break
+        guess = gradients
+        rate = _rate(method, moves[:, :-1].flatten(0, 1), guess[:, :-1].flatten(0, 1))
+
+    paths = {"phi": means, "moves": moves, "gradients": gradients}
+    after = {name: path[:, -1].clone() for name, path in paths.items()}
+    after["weight"] = state["weight"] + weights.sum(1)
+    curves = {"loss": played.loss, "regret_bound": played.bound, "distance": distance}
+    curves["step_size"] = rate.diagonal.reshape(len(phi), -1).mean(1)
+    return after, {name: values.view_as(weights) for name, values in curves.items()}
+
+
+def _running(total: Tensor, parts: Tensor, floors: Tensor) -> Tensor:
+    """A sum before each task and after the last, [S, W + 1, ...], from `parts` [S · W, ...]."""
+    return torch.cat([total[:, None], parts.unflatten(0, (len(total), -1)) + floors], 1).cumsum_(1)
+
+
+def _agree(method: Aruba, guess: Tensor, gradients: Tensor, tolerance: float) -> bool:
+    """Whether the sums that gave the rates were right. A seed that overflowed is not waited for."""
+    ratio = guess[:, :-1] / gradients[:, :-1]
+    ratio = ratio.diagonal(dim1=2, dim2=3) if method.rate == "full" else ratio
+    return not ((ratio - 1).abs() > tolerance).any()
 
 
 def _unit(method: Aruba, phi: Tensor) -> Tensor:
@@ -96,49 +159,48 @@ def _in_double(tasks: Tasks) -> Tasks:
     return Tasks(tasks.x.double(), tasks.y.double(), tasks.mask.double(), tasks.seed)
 
 
-def _rate(method: Aruba, state: State) -> tuple[Tensor, Tensor | None]:
-    """H's diagonal and, if it is full, the axes along which it is diagonal."""
+def _rate(method: Aruba, moves: Tensor, gradients: Tensor) -> Rate:
     if method.rate != "full":
-        return aruba_rate(state["moves"], state["gradients"]), None
-    values, axes = spectrum(balance(state["moves"], state["gradients"]))
-    return values[:, None], axes
+        return Rate(aruba_rate(moves, gradients), None)
+    values, axes = spectrum(balance(moves, gradients))
+    return Rate(values[:, None], axes)
 
 
-def _play_scalar(problem: Problem, state: State, tasks: Tasks, distance: Tensor) -> Played:
-    rate = aruba_rate(state["moves"], state["gradients"])
-    played = play(problem, "ogd", tasks, state["phi"][:, None], rate[:, None], mean=False)
-    gradients = played.gradients[:, 0]
-    return Played(
-        played.loss[:, 0], gradients, (distance.square() / rate + rate * gradients) / 2, rate
-    )
-
-
-def _play_matrix(
-    problem: Problem, method: Aruba, state: State, tasks: Tasks, move: Tensor
+def _sweep(
+    problem: Problem, method: Aruba, groups: list[Group], rate: Rate, tolerance: float
 ) -> Played:
-    phi, turned, (rate, axes) = state["phi"], tasks, _rate(method, state)
-    if axes is not None:
-        phi, move, turned = phi @ axes, move @ axes, replace(tasks, x=tasks.x @ axes)
-    scores, _ = _descend(problem, turned, phi, rate, mean=False)
+    parts = [_play(problem, method, group, rate.of(group.lanes), tolerance) for group in groups]
+    order = torch.cat([group.lanes for group in groups]).argsort()
+    return Played(*(torch.cat(values)[order] for values in zip(*parts, strict=True)))
+
+
+def _play(problem: Problem, method: Aruba, group: Group, rate: Rate, tolerance: float) -> Played:
+    (_, tasks, phi, move), h = group, rate.diagonal
+    if method.rate == "scalar":
+        played = play(problem, "ogd", tasks, phi[:, None], h[:, None], mean=False)
+        gradients = played.gradients[:, 0]
+        return Played(played.loss[:, 0], gradients, (move.square() / h + h * gradients) / 2)
+    turned = replace(tasks, x=rate.turn(tasks.x))
+    scores, _ = _descend(problem, turned, rate.turn(phi), h, tolerance, mean=False)
     slopes = problem.loss.slope(scores, tasks.y).square()
     gradients = slopes @ turned.x.square()
-    bound = (move.square() / rate + rate * gradients).sum(POINT) / 2
-    if axes is not None:
+    bound = (rate.turn(move).square() / h + h * gradients).sum(POINT) / 2
+    if method.rate == "full":
         gradients = tasks.x.mT * slopes.sum(1, keepdim=True) @ tasks.x
-    loss = (problem.loss.value(scores, tasks.y) * tasks.mask).sum(1)
-    return Played(loss, gradients, bound, rate.mean(POINT))
+    return Played((problem.loss.value(scores, tasks.y) * tasks.mask).sum(1), gradients, bound)
 
 
 def _descend(
-    problem: Problem, tasks: Tasks, theta: Tensor, rate: Tensor, mean: bool
+    problem: Problem, tasks: Tasks, phi: Tensor, rate: Tensor, tolerance: float, mean: bool
 ) -> tuple[Tensor, Tensor]:
-    """The scores played [N, K, m], and θ_{m+1} or the mean of θ_1, …, θ_m."""
+    """The scores played [N, K, m], and θ_{m+1} or the mean of θ_1, …, θ_m. Inside, N is last."""
+    theta, rate = lanes_last(phi), lanes_last(rate)
     scores, total, metric = [], torch.zeros_like(theta), 1 / rate
-    rows = tasks.x.split(1, 1), tasks.y.split(1, 2), tasks.mask.unbind(1)
-    for x, y, mask in zip(*rows, strict=True):
-        scores.append((theta * x).sum(-1, keepdim=True))
+    for x, y, mask in zip(*map(lanes_last, (tasks.x, tasks.y.mT, tasks.mask)), strict=True):
+        scores.append((theta * x).sum(1))
         if mean:
-            total.addcmul_(theta, each(mask))
-        stepped = theta.addcmul(problem.loss.slope(scores[-1], y) * x, rate, value=-1)
-        theta = project(problem.geometry, stepped, metric, TOLERANCE)
-    return torch.cat(scores, -1), total / each(tasks.mask.sum(1)) if mean else theta
+            total.addcmul_(theta, mask)
+        stepped = theta.addcmul(problem.loss.slope(scores[-1], y)[:, None] * x, rate, value=-1)
+        theta = project(problem.geometry, stepped, metric, tolerance, (0, 1))
+    theta = total / tasks.mask.sum(1) if mean else theta
+    return torch.stack(scores).permute(2, 1, 0), theta.permute(2, 0, 1)

@@ -28,7 +28,7 @@ from ftml.convex.adaptive.prior import (
     refit_to_tasks,
     weigh,
 )
-from ftml.convex.adaptive.tiles import Chunk, Tile, tiles
+from ftml.convex.adaptive.tiles import SUMMED, Chunk, Tile, tiles
 from ftml.convex.geometry import AMPLE, Ball, each
 from ftml.convex.problem import Curves, Problem, State
 from ftml.convex.tasks import Span, Tasks
@@ -207,8 +207,7 @@ def _refit(problem: Problem, memory: Memory, tasks: int, steps: int) -> None:
     rows, squared_norms, pressed, lead, swing = memory.tally
     setting = _setting(problem, squared_norms / rows, rows, tasks)
     if memory.kept.x.shape[2]:
-        for _ in range(steps):
-            memory.prior, memory.evidence = refit_to_tasks(memory.kept, memory.prior, setting)
+        memory.prior, memory.evidence = refit_to_tasks(memory.kept, memory.prior, setting, steps)
     else:
         memory.prior = refit(memory.evidence, memory.prior, setting)
 
@@ -240,7 +239,7 @@ def _play(problem: Problem, memory: Memory, span: Span) -> Tensor:
         noise = belief.noise
         if not (likelihood.exact or noise.all()):
             noise = torch.where(noise > 0, noise, kalman.mean_error(tile, theta))
-        sketch = kalman.sketch(likelihood, tile.chunks(), longest, theta, origin, noise)
+        sketch = kalman.sketch(likelihood, tile.chunks(SUMMED), longest, theta, origin, noise)
         if keep:
             memory.kept.put(seed, task, *sketch)
         else:
@@ -250,7 +249,9 @@ def _play(problem: Problem, memory: Memory, span: Span) -> Tensor:
         wanted = (belief.share > 0) | (span.first < FIRST_TASKS)
         if wanted.any():
             some = Tile(tile.stream, tile.lanes[wanted], tile.sizes[wanted])
-            moments = credibility.measure(likelihood, some.chunks(), some.sizes, theta[wanted])
+            moments = credibility.measure(
+                likelihood, some.chunks(SUMMED), some.sizes, theta[wanted]
+            )
             _add(memory.moments, seed[wanted], moments)
     return losses
 

@@ -109,7 +109,10 @@ def _divisors(belief: Credibility, b: Tensor, seen: Tensor, radius: float) -> Te
     """From the mean b plus k Σ b over `seen` rows [N, n, K, d], what divides it to give θ."""
     weights = 1 + seen[..., None] * belief.ratio[:, None]
     squares = b.square().sum(2) / weights.square()
-    return ball_divisors(squares, belief.curvature[:, None], radius, TOLERANCE) * weights
+    curvature = belief.curvature[:, None]
+    # No one entry may be longer than the radius, which gives Newton's steps a start.
+    least = (squares.sqrt() / radius - curvature).amax(-1, keepdim=True).clamp_min(0)
+    return ball_divisors(squares, curvature + least, radius, TOLERANCE, -1) * weights
 
 
 def _floored(values: Tensor) -> Tensor:

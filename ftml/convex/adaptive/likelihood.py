@@ -43,7 +43,8 @@ def _absolute(scores: Tensor, y: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]
 
 def _softmax(scores: Tensor, y: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
     """The Hessian's diagonal, scaled as in LogitBoost to be exact where the classes are even."""
-    p, classes = scores.softmax(-1), scores.shape[-1]
+    # Along a short last axis, torch's softmax is ten times slower.
+    p, classes = scores.mT.softmax(-2).mT, scores.shape[-1]
     return _newton(scores, p - y, p * (1 - p) * (classes / (classes - 1)))
 
 

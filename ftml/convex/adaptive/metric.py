@@ -3,15 +3,24 @@
 import torch
 from torch import Tensor
 
-from ftml.convex.geometry import Ball, Geometry
+from ftml.convex.geometry import POINT, Ball, Geometry
+
+Axes = int | tuple[int, ...]
 
 SECULAR_STEPS = 60
+# How closely `pooled` and `aruba` solve for their plays, by the precision that the run asks for.
+TOLERANCES = {torch.float32: 1e-5, torch.float64: 1e-9}
 
 
 def factor(matrix: Tensor) -> Tensor:
     """Cholesky's factor. One seed's overflow must not raise for the others."""
     lower: Tensor = torch.linalg.cholesky_ex(matrix, upper=True).L.mT
     return lower
+
+
+def inverse(matrix: Tensor) -> Tensor:
+    """Of a positive definite matrix."""
+    return torch.cholesky_inverse(factor(matrix))
 
 
 def whiten(lower: Tensor, values: Tensor) -> Tensor:
@@ -36,34 +45,38 @@ def balance(moves: Tensor, gradients: Tensor) -> Tensor:
     return balanced
 
 
-def ball_divisors(squares: Tensor, metric: Tensor, radius: float, tolerance: float) -> Tensor:
+def ball_divisors(
+    squares: Tensor, divisors: Tensor, radius: float, tolerance: float, entries: Axes
+) -> Tensor:
     """The w + λ for which θ = c / (w + λ) minimises ½ Σ w θ² − Σ c θ over the ball.
 
-    `squares` holds c² and `metric` w, along the last axis. 1/‖θ‖ is concave in λ, so Newton's steps
-    rise to the root from below (Moré and Sorensen, 1983). The result is then scaled into the ball.
+    `squares` holds c² along the axes `entries`, and `divisors` w + λ for a λ that is not too great.
+    1/‖θ‖ is concave in λ, so Newton's steps rise to the root from below (Moré and Sorensen, 1983).
+    The result is then scaled into the ball.
     """
-    lowest = (squares.sqrt() / radius - metric).amax(-1, keepdim=True).clamp_min(0)
-    divisors = metric + lowest
     for _ in range(SECULAR_STEPS):
         terms = squares / divisors.square()
-        total = terms.sum(-1, keepdim=True)
-        excess = (total.sqrt() / radius - 1).clamp_min(0)
-        outside = excess > tolerance
+        total = terms.sum(entries, keepdim=True)
+        length = total.sqrt().div_(radius).clamp_min_(1)
+        outside = length > 1 + tolerance
         if not outside.any():
             break
-        step = excess * total / terms.div_(divisors).sum(-1, keepdim=True)
-        divisors += torch.where(outside, step, 0)
-    return divisors.mul_(1 + excess)
+        step = (length - 1).mul_(total).div_(terms.div_(divisors).sum(entries, keepdim=True))
+        divisors = divisors + torch.where(outside, step, 0)
+    return divisors * length
 
 
-def project(geometry: Geometry, point: Tensor, metric: Tensor, tolerance: float) -> Tensor:
-    """The nearest point in the norm Σ w θ², where w = `metric` is [N, K or 1, d].
+def project(
+    geometry: Geometry, point: Tensor, metric: Tensor, tolerance: float, entries: Axes = POINT
+) -> Tensor:
+    """The nearest point in the norm Σ w θ², where w = `metric` may be shared by the outputs.
 
     A box is a product of intervals, so every such norm gives its usual projection.
     """
     if not isinstance(geometry, Ball):
         return geometry.project(point)
+    if not (point.square().sum(entries) > geometry.radius**2).any():
+        return point
     pulled = point * metric
-    squares = pulled.square().sum_to_size(metric.shape).flatten(1)
-    divisors = ball_divisors(squares, metric.flatten(1), geometry.radius, tolerance)
-    return pulled / divisors.view_as(metric)
+    squares = pulled.square().sum_to_size(metric.shape)
+    return pulled.div_(ball_divisors(squares, metric, geometry.radius, tolerance, entries))

@@ -8,6 +8,7 @@ the sampling error of so few tasks, so a finer part grows only where the tasks s
 """
 
 import math
+from functools import reduce
 from typing import NamedTuple
 
 import torch
@@ -15,11 +16,14 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ftml.convex.adaptive.likelihood import Likelihood
-from ftml.convex.adaptive.metric import balance, factor, spectrum, whiten
+from ftml.convex.adaptive.metric import balance, factor, inverse, spectrum, whiten
+from ftml.convex.geometry import each
+from ftml.convex.layout import at_once
 
 FULL_MATRIX_FEATURES = 256
 VAGUE = 1e4
 WIDEST = 1e8
+CACHED_NUMBERS = 2**17
 
 
 class Sketch(NamedTuple):
@@ -39,6 +43,12 @@ class Sketch(NamedTuple):
         self.x[seed, :, task, : x.shape[2]] = x
         self.z[seed, :, task, : z.shape[2]] = z
         self.rest[seed, :, task] = rest
+
+    def pieces(self) -> list["Sketch"]:
+        """Its tasks in groups that are small enough to stay in cache."""
+        count = 1 + at_once(CACHED_NUMBERS, self.x) // self.x[:, :, 0].numel()
+        groups = zip(*(part.split(count, 2) for part in self), strict=True)
+        return [Sketch(*(part.contiguous() for part in group)) for group in groups]
 
 
 class Evidence(NamedTuple):
@@ -107,32 +117,42 @@ def initial_prior(setting: Setting, outputs: int, features: int) -> Prior:
 
 def weigh(sketch: Sketch, prior: Prior) -> Evidence:
     """The evidence of tasks that `prior` has not seen."""
-    x, z, sums = _whitened(sketch, prior)
-    pulls, doubted = _residuals(x, z, prior)
+    whitened = [_whitened(sketch, prior)]
+    sums, (pulls, doubted) = _sums(whitened), _residuals(whitened, prior)
     return _evidence(sums, pulls, sums[0].sum(1) + doubted, prior)
 
 
-def refit_to_tasks(sketch: Sketch, prior: Prior, setting: Setting) -> tuple[Prior, Evidence]:
-    """One step on all the tasks so far, discounting the freedom that φ takes from them (REML)."""
-    x, z, sums = _whitened(sketch, prior)
-    pulls, doubted = _residuals(x, z, _fit_phi(*sums, prior, setting))
-    evidence = _evidence(sums, pulls, sums[0].sum(1) - doubted, prior)
-    after = refit(evidence, prior, setting)
-
-    # That step barely turns a full part of low rank. Parameter expansion does (Liu, Rubin and Wu,
-    # 1998): a Gauss-Newton step for a matrix A in θ_t = φ + A (θ_t − φ).
-    weight = _free_share(prior, setting) * (1 + _sampling_error(prior, setting))
-    gradient = pulls.mT @ pulls / _unit_variance(after)[:, None, None] - weight * evidence.curvature
+def refit_to_tasks(
+    sketch: Sketch, prior: Prior, setting: Setting, steps: int
+) -> tuple[Prior, Evidence]:
+    """Steps on all the tasks so far, discounting the freedom that φ takes from them (REML)."""
     rows = sketch.x.flatten(1, 3)
-    hessian = weight * rows.mT @ rows + torch.diag_embed(1 / prior.diagonals.sum(1))
-    turn = torch.cholesky_solve(gradient, factor(hessian))
-    turn.diagonal(dim1=1, dim2=2).add_(1)
-    return after._replace(full=turn @ after.full @ turn.mT), evidence
+    weight, gram, pieces = _caution(prior, setting), rows.mT @ rows, sketch.pieces()
+    for _ in range(steps):
+        whitened = [_whitened(piece, prior) for piece in pieces]
+        sums = _sums(whitened)
+        fitted = _fit_phi(*sums, prior, setting)
+        pulls, doubted = _residuals(whitened, fitted)
+        evidence = _evidence(sums, pulls, sums[0].sum(1) - doubted, prior)
+        after = _fit_spread(evidence, fitted, setting)
+
+        # That step barely turns a full part of low rank. Parameter expansion does (Liu, Rubin and
+        # Wu, 1998): a Gauss-Newton step for a matrix A in θ_t = φ + A (θ_t − φ).
+        gradient = pulls.mT @ pulls / each(_unit_variance(after)) - weight * evidence.curvature
+        hessian = weight * gram + torch.diag_embed(1 / prior.diagonals.sum(1))
+        turn = torch.cholesky_solve(gradient, factor(hessian))
+        turn.diagonal(dim1=1, dim2=2).add_(1)
+        prior = after._replace(full=turn @ after.full @ turn.mT)
+    return prior, evidence
 
 
 def refit(evidence: Evidence, prior: Prior, setting: Setting) -> Prior:
-    """φ and σ² given the evidence, then one step for τ and Λ, if the targets have varied yet."""
-    prior = _fit_phi(*evidence[:3], prior, setting)
+    """φ and σ² given the evidence, then one step for τ and Λ."""
+    return _fit_spread(evidence, _fit_phi(*evidence[:3], prior, setting), setting)
+
+
+def _fit_spread(evidence: Evidence, prior: Prior, setting: Setting) -> Prior:
+    """One step for τ and Λ, if the targets have varied yet."""
     known = prior.variance > 0
     spent = (
         1 - prior.doubt.diagonal(dim1=2, dim2=3).mean(1)[:, setting.slopes] / prior.reach[:, None]
@@ -142,27 +162,40 @@ def refit(evidence: Evidence, prior: Prior, setting: Setting) -> Prior:
     diagonals, full = _fit_diagonals(evidence, prior, setting), _fit_full(evidence, prior, setting)
     return prior._replace(
         reach=torch.where(known, reach.minimum(WIDEST / setting.unit), prior.reach),
-        diagonals=torch.where(known[:, None, None], diagonals, prior.diagonals),
-        full=torch.where(known[:, None, None], full, prior.full),
+        diagonals=torch.where(each(known), diagonals, prior.diagonals),
+        full=torch.where(each(known), full, prior.full),
     )
 
 
-def _whitened(sketch: Sketch, prior: Prior) -> tuple[Tensor, Tensor, tuple[Tensor, Tensor, Tensor]]:
-    """V^-½ X and V^-½ z of each task, and the first three sums of the evidence."""
+def _whitened(sketch: Sketch, prior: Prior) -> Sketch:
+    """V^-½ X and V^-½ z of each task."""
     marginal = (sketch.x.flatten(1, 3) @ prior.spread).view_as(sketch.x) @ sketch.x.mT
     marginal.diagonal(dim1=3, dim2=4).add_(1)
     lower = factor(marginal)
-    x, z = whiten(lower, sketch.x).contiguous(), whiten(lower, sketch.z).contiguous()
-    rows, square = x.flatten(2, 3), z.square().flatten(1).sum(1) + sketch.rest.sum((1, 2))
-    return x, z, (rows.mT @ rows, rows.mT @ z.flatten(2, 3), square)
+    x, z = whiten(lower, sketch.x), whiten(lower, sketch.z)
+    return Sketch(x.contiguous(), z.contiguous(), sketch.rest)
 
 
-def _residuals(x: Tensor, z: Tensor, prior: Prior) -> tuple[Tensor, Tensor]:
+def _sums(whitened: list[Sketch]) -> tuple[Tensor, Tensor, Tensor]:
+    """The first three sums of the evidence."""
+    terms = []
+    for x, z, rest in whitened:
+        rows, square = x.flatten(2, 3), z.square().flatten(1).sum(1) + rest.sum((1, 2))
+        terms.append((rows.mT @ rows, z.flatten(2, 3).mT @ rows, square))
+    information, cross, square = (reduce(torch.add, column) for column in zip(*terms, strict=True))
+    return information, cross.mT, square
+
+
+def _residuals(whitened: list[Sketch], prior: Prior) -> tuple[Tensor, Tensor]:
     """Each r = XᵀV⁻¹(z − Xφ), and the share of E Σ r rᵀ that is due to doubt about φ."""
-    rows = x.flatten(2, 3)
-    pulls = ((z - (rows @ prior.shift[..., None]).view_as(z)).mT @ x).flatten(1, 3)
-    overlap = (rows @ prior.doubt).view_as(x) @ x.mT
-    return pulls, x.flatten(1, 3).mT @ (overlap @ x).flatten(1, 3)
+    pulls, doubted = [], torch.zeros_like(prior.full)
+    for x, z, _ in whitened:
+        rows = x.flatten(2, 3)
+        errors = z - (prior.shift[:, :, None] @ rows.mT).view_as(z)
+        pulls.append((errors.mT @ x).flatten(1, 3))
+        overlap = (rows @ prior.doubt).view_as(x) @ x.mT
+        doubted.baddbmm_(x.flatten(1, 3).mT, (overlap @ x).flatten(1, 3))
+    return torch.cat(pulls, 1), doubted
 
 
 def _evidence(
@@ -187,10 +220,10 @@ def _free_share(prior: Prior, setting: Setting) -> float:
     return _copies(prior, setting) / prior.shift.shape[1]
 
 
-def _sampling_error(prior: Prior, setting: Setting) -> float:
-    """Most of the way to the edge of Marchenko and Pastur's law for a sample covariance."""
+def _caution(prior: Prior, setting: Setting) -> float:
+    """The weight of C, raised most of the way to the edge of Marchenko and Pastur's law."""
     ratio = prior.shift.shape[2] / (setting.tasks * _copies(prior, setting))
-    return 0.7 * (2 * math.sqrt(ratio) + ratio)
+    return _free_share(prior, setting) * (1 + 0.7 * (2 * math.sqrt(ratio) + ratio))
 
 
 def _unit_variance(prior: Prior) -> Tensor:
@@ -208,7 +241,7 @@ def _fit_phi(
     information: Tensor, cross: Tensor, square: Tensor, prior: Prior, setting: Setting
 ) -> Prior:
     variances = _phi_variances(setting, prior.reach, information.shape[-1])
-    doubt = torch.cholesky_inverse(factor(information + torch.diag_embed(1 / variances)))
+    doubt = inverse(information + torch.diag_embed(1 / variances))
     shift, variance = doubt @ cross, prior.variance
     if setting.likelihood.regression:
         residual = (square - (shift * cross).sum((1, 2, 3))).maximum(square * 1e-10)
@@ -220,7 +253,7 @@ def _fit_diagonals(evidence: Evidence, prior: Prior, setting: Setting) -> Tensor
     """Fellner and Schall's step. A fraction of an imagined task keeps each part off zero."""
     copies, unit = _copies(prior, setting), setting.unit[:, None]
     moves, freedom = (
-        evidence.moves / _unit_variance(prior)[:, None, None],
+        evidence.moves / each(_unit_variance(prior)),
         evidence.freedom * _free_share(prior, setting),
     )
     for sums in (moves, freedom):
@@ -239,12 +272,11 @@ def _fit_full(evidence: Evidence, prior: Prior, setting: Setting) -> Tensor:
     root = prior.diagonals.sum(1).sqrt()
     scale = root[:, :, None] * root[:, None]
     present = prior.spread / scale
-    weight = _free_share(prior, setting) * (1 + _sampling_error(prior, setting))
     whole = balance(
-        evidence.whole_moves / _unit_variance(prior)[:, None, None] / scale + present,
-        weight * evidence.curvature * scale + torch.cholesky_inverse(factor(present)),
+        evidence.whole_moves / each(_unit_variance(prior)) / scale + present,
+        _caution(prior, setting) * evidence.curvature * scale + inverse(present),
     )
     values, vectors = spectrum(whole)
     full = scale * ((vectors * (values - 1).clamp_min(0)[:, None]) @ vectors.mT)
     largest = full.diagonal(dim1=1, dim2=2).amax(1) * setting.unit
-    return full / (largest / WIDEST).clamp_min(1)[:, None, None]
+    return full / each((largest / WIDEST).clamp_min(1))

@@ -7,10 +7,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ftml.convex.layout import at_once
 from ftml.convex.tasks import Stream, Tasks
 
 CHUNK = 32
-TILE_NUMBERS = {"cpu": 2**20, "cuda": 2**26}
+# The rows of a chunk that is only summed, which costs nothing in the square of its length.
+SUMMED = 256
+TILE_NUMBERS = 2**20
 
 
 class Chunk(NamedTuple):
@@ -34,13 +37,15 @@ class Tile:
     lanes: Tensor
     sizes: Tensor
 
-    def chunks(self) -> Iterator[Chunk]:
-        """Where a task is cut does not depend on the other tasks."""
-        sizes = self.sizes.tolist()
-        for start in range(0, sizes[0], CHUNK):
+    def chunks(self, most: int = CHUNK) -> Iterator[Chunk]:
+        """They double in length up to `most`. Where a task is cut does not depend on the others."""
+        sizes, start = self.sizes.tolist(), 0
+        while start < sizes[0]:
             while sizes[-1] <= start:
                 sizes.pop()
-            yield Chunk.of(self.stream.gather(self.lanes[: len(sizes)], start, CHUNK), start)
+            count = min(max(CHUNK, start), most)
+            yield Chunk.of(self.stream.gather(self.lanes[: len(sizes)], start, count), start)
+            start += count
 
 
 def tiles(stream: Stream) -> Iterator[Tile]:
@@ -48,7 +53,7 @@ def tiles(stream: Stream) -> Iterator[Tile]:
     sizes, lanes = stream.sizes.flatten().sort(descending=True, stable=True)
     features, rows = stream.x.shape[1], min(CHUNK, int(sizes[0]))
     numbers = stream.outputs * (features**2 + rows * (features + rows))
-    count = max(1, TILE_NUMBERS.get(lanes.device.type, 2**20) // numbers)
+    count = max(1, at_once(TILE_NUMBERS, lanes) // numbers)
     for group in zip(lanes.split(count), sizes.split(count), strict=True):
         yield Tile(stream, *group)
 
