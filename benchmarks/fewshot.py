@@ -1,177 +1,265 @@
-"""Meta-training on Omniglot beside plain PyTorch: time for a seed-iteration, accuracy and memory.
+"""Few-shot training and evaluation on Omniglot, beside PyTorch, `higher` and warm JAX.
 
-Each peer starts from the same weights and learns from the same episodes, whose drawing is left out
-of its time. One evaluator scores every result on the same test episodes.
+A time is of a whole run, divided by its seeds and by its meta-iterations or test episodes.
+Every side has one core, or the GPU. A peer starts from ftml's weights, and is handed the pictures
+of ftml's episodes, whose drawing only ftml pays for. Their losses are checked to agree.
 """
 
 import functools
+import operator
+import os
 import tempfile
-import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
-import higher
+import jax
 import numpy as np
 import psutil
 import torch
 from safetensors.torch import load_file
-from torch.nn.functional import cross_entropy
 
-from benchmarks.harness import Measurement, real_data, report
-from ftml import tensorfile
-from ftml.data.datasets import ReadOptions, ingest
+from benchmarks import fewshot_jax, fewshot_torch
+from benchmarks.harness import DEVICE, Measurement, real_data, report, timed
+from ftml.data.datasets import ingest
 from ftml.data.images_index import read_index
 from ftml.engine import execute
-from ftml.fewshot.adaptation import Learner, finish
 from ftml.fewshot.convnet import ConvNet
 from ftml.fewshot.episodes import Bank, Source, Stream
-from ftml.fewshot.evaluation import score
-from ftml.fewshot.plan import Protocol, make_plan
+from ftml.fewshot.plan import make_plan
 from ftml.specs import parse_spec
+from tests.servers import start_server
 
-REPTILE = {"type": "reptile", "meta_iterations": 150, "meta_lr_final": 1.0}
-MAML = {"type": "maml", "meta_iterations": 60}
-TEST_EPISODES = 200
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+jax.config.update("jax_platforms", DEVICE)
 
-
-def plain_reptile(module, tasks, tuned=False):
-    """Gives Adam's second moment. Tuned: channels-last, fused Adam and bfloat16."""
-    if tuned:
-        module.to(memory_format=torch.channels_last)
-    parameters = list(module.parameters())
-    optimiser = torch.optim.Adam(parameters, 0.001, betas=(0.0, 0.999), fused=tuned or None)
-    for batches, _, _ in tasks:
-        before = [parameter.detach().clone() for parameter in parameters]
-        total = [torch.zeros_like(parameter) for parameter in parameters]
-        for task in batches:
-            for x, y in task:
-                optimiser.zero_grad()
-                with torch.autocast(x.device.type, torch.bfloat16, enabled=tuned):
-                    loss = cross_entropy(module(x), y, reduction="sum")
-                loss.backward()
-                optimiser.step()
-            with torch.no_grad():
-                for parameter, old, summed in zip(parameters, before, total, strict=True):
-                    summed += parameter
-                    parameter.copy_(old)
-        with torch.no_grad():
-            for parameter, summed in zip(parameters, total, strict=True):
-                parameter.copy_(summed / len(batches))
-    return {name: optimiser.state[p]["exp_avg_sq"] for name, p in module.named_parameters()}
+GPU = DEVICE != "cpu"
+TOLERANCE = 0.05
+# PyTorch takes seeds and tasks in turn, at a steady pace. So it runs one seed, and at most so far.
+TORCH_COUNT = 8 if GPU else 1000
 
 
-def higher_maml(module, tasks):
-    outer = torch.optim.Adam(module.parameters(), 0.001)
-    inner = torch.optim.SGD(module.parameters(), 0.4)
-    for _, supports, queries in tasks:
-        outer.zero_grad()
-        for (x, y), (query_x, query_y) in zip(supports, queries, strict=True):
-            with higher.innerloop_ctx(module, inner, copy_initial_weights=False) as (net, descent):
-                descent.step(cross_entropy(net(x), y))
-                (cross_entropy(net(query_x), query_y) / len(supports)).backward()
-        outer.step()
+@dataclass(frozen=True)
+class Case:
+    """`counts` are meta-iterations, or for `scratch` test episodes, on a CPU and on a GPU."""
+
+    name: str
+    method: dict
+    counts: tuple[int, int]
+    seeds: int = 1
+    data: dict = field(default_factory=dict)
+    network: dict = field(default_factory=dict)
+    in_float32: bool = False
+
+    @property
+    def count(self):
+        return self.counts[GPU]
+
+    @property
+    def torch_products(self):
+        return [None, "float32", "bfloat16"] if self.in_float32 else ["float32", "bfloat16"]
+
+
+REPTILE, MAML = {"type": "reptile", "meta_lr_final": 1.0}, {"type": "maml"}
+SCRATCH, FIVE_SHOT = {"type": "scratch"}, {"shots": 5}
+CASES = [
+    Case("Reptile", REPTILE, (80, 1000), in_float32=True),
+    Case("MAML", MAML, (16, 1000), in_float32=True),
+    Case("Evaluation, 5-shot", SCRATCH, (20, 300), data=FIVE_SHOT),
+    Case("First-order MAML", MAML | {"first_order": True}, (16, 1000)),
+    Case("`aruba`", {"type": "aruba", "meta_lr_final": 1.0}, (40, 1000)),
+    Case("`fmrl`", {"type": "fmrl"}, (40, 1000)),
+    Case("Reptile, 20-way, `pooled`", REPTILE, (16, 1000), 1, {"ways": 20}, {"type": "pooled"}),
+]
+if GPU:
+    CASES += [
+        Case("Reptile, 16 seeds", REPTILE, (0, 300), 16),
+        Case("MAML, 16 seeds", MAML, (0, 200), 16),
+        Case("Evaluation, 5-shot, 16 seeds", SCRATCH, (0, 50), 16, FIVE_SHOT),
+    ]
+
+
+class Timing(NamedTuple):
+    """Seconds for one seed's iteration or episode, and the losses, `[seeds, count]`."""
+
+    seconds: float
+    losses: np.ndarray
+    note: str = ""
 
 
 class Contest:
-    """One method at its default settings, 5-way 1-shot."""
-
-    def __init__(self, method, dataset, device):
-        self.dataset, self.device, self.method = dataset, device, method
+    def __init__(self, case, dataset):
+        self.case, self.dataset = case, dataset
+        self.trains = case.method["type"] != "scratch"
+        self.first_order = "first_order" in case.method
         index = read_index(dataset)
-        plan = make_plan(self.spec(), index)
+        plan = make_plan(parse_spec(self.document()), index)
         (self.course,) = plan.courses
-        self.network = ConvNet(plan.architecture, torch.float32)
-        pictures = load_file(dataset)["pictures"].to(device)
+        self.network = ConvNet(plan.architecture, torch.float32, torch.device("cpu"))
+        pictures = load_file(dataset)["pictures"].to(DEVICE)
         self.bank = Bank(pictures, np.array(index.counts), torch.float32)
 
-    def spec(self, **settings):
-        evaluate = {"episodes": 1, "steps": 0, "validation_episodes": 0}
-        data = {"dataset": "omniglot"}
-        document = {"kind": "fewshot", "data": data, "methods": [self.method], "evaluate": evaluate}
-        return parse_spec(document | settings)
+    def document(self, count=None, **settings):
+        case, count = self.case, count or self.case.count
+        method = case.method | ({"meta_iterations": count} if self.trains else {})
+        test = {"episodes": 1, "steps": 0} if self.trains else {"episodes": count, "batch": 10}
+        return settings | {
+            "kind": "fewshot",
+            "data": {"dataset": "omniglot"} | case.data,
+            "network": case.network,
+            "methods": [method],
+            "seeds": case.seeds,
+            "evaluate": test | {"validation_episodes": 0},
+            "device": DEVICE,
+        }
 
-    def ours(self, **settings):
-        """Seconds for a seed-iteration, seed 0's accuracy, and MB gained after the first fifth."""
-        spec, resident, outcomes = self.spec(**settings), [], []
-        start = time.perf_counter()
-        for progress in execute(spec, self.dataset, self.device):
-            if progress.fraction >= 0.2:
-                resident.append(psutil.Process().memory_info().rss)
-            outcomes += progress.outcomes
-        seconds = (time.perf_counter() - start) / self.course.iterations / len(spec.seeds)
-        arrays = tensorfile.unpack(outcomes[0].model)[1]
-        weights = {name: torch.tensor(array, device=self.device) for name, array in arrays.items()}
-        moment = {k.removeprefix("moment/"): v for k, v in weights.items() if "moment/" in k}
-        return seconds, self.accuracy(weights, moment), (resident[-1] - resident[0]) / 1e6
+    def ours(self, count=None, **settings):
+        """A whole run. An evaluation reports only its mean loss, so each episode has that."""
+        spec = parse_spec(self.document(count, **settings))
+        losses, resident = [[] for _ in spec.seeds], []
 
-    def peer(self, train):
-        module = self.network.module().to(self.device)
-        module.load_state_dict(self.network.export(self.network.initial(0).float()))
-        tasks = [self.tasks(iteration) for iteration in range(self.course.iterations)]
-        start = time.perf_counter()
-        moment = train(module, tasks)
-        next(module.parameters()).sum().item()
-        seconds = (time.perf_counter() - start) / len(tasks)
-        return seconds, self.accuracy(module.state_dict(), moment)
+        def run():
+            for progress in execute(spec, self.dataset, DEVICE):
+                if progress.fraction >= 0.2:
+                    resident.append(psutil.Process().memory_info().rss)
+                for chunk in progress.curves:
+                    if chunk.metric == "train_loss":
+                        losses[chunk.seeds[0]] += chunk.values[0].tolist()
+                for end in [] if self.trains else progress.outcomes:
+                    losses[end.seed] += [end.metrics["test_loss"]] * spec.evaluate.episodes
 
-    def tasks(self, iteration):
-        """Each task's batches, support set and queries, as pairs of pictures and labels."""
-        classes = np.array(self.course.classes["train"])
-        source = Source(self.bank, classes, self.course.training, Stream.TRAIN, rotations=True)
-        drawn, count = source.draw([0], [iteration], self.course.meta_batch), self.course.meta_batch
+        seconds, _ = timed(run)
+        note = f"memory {(resident[-1] - resident[0]) / 1e6:+.0f} MB after the first fifth"
+        return Timing(seconds / np.size(losses), np.array(losses), note)
 
-        def pairs(examples):
-            return list(zip(source.fetch(examples), examples.labels, strict=True))
+    def over_http(self, server):
+        server.run(self.document(2))
+        seconds, experiment = timed(lambda: server.run(self.document()))
+        (curve,) = server.items(f"/v1/experiments/{experiment}/curves", metric="train_loss")
+        return Timing(seconds / self.case.count, np.array([curve["mean"]]), "submit to results")
 
-        if self.method["type"] == "maml":
-            return None, pairs(drawn.support[0, :]), pairs(drawn.queries[0, :])
-        return [pairs(drawn.batches[0, task]) for task in range(count)], None, None
+    def batches(self, seed, count):
+        """What a peer's method reads: pairs of pictures and labels, `[count, ...]`."""
+        course, tasks = self.course, self.course.meta_batch or 1
+        split, stream = ("train", Stream.TRAIN) if self.trains else ("test", Stream.TEST)
+        shape, classes = course.training or course.testing, np.array(course.classes[split])
+        source = Source(self.bank, classes, shape, stream, rotations=self.trains)
+        drawn = source.draw([seed], range(count), tasks)
 
-    def accuracy(self, weights, moment):
-        phi = self.network.flatten(weights)[None]
-        learner, steps = Learner(phi, 0.4, averaged=True), 3
-        if moment:
-            age = self.course.iterations * self.course.meta_batch * self.course.training.steps
-            learner, steps = Learner(phi, 0.001, self.network.flatten(moment)[None], age), 15
-        classes = np.array(self.course.classes["test"])
-        source = Source(self.bank, classes, Protocol(5, 1, 3, steps, 5), Stream.TEST)
-        right = sum(
-            finish(score(self.network, learner, source, [0], range(first, first + 10), True))[0, 0]
-            for first in range(0, TEST_EPISODES, 10)
-        )
-        return float(right) / TEST_EPISODES
+        def pair(examples):
+            axes = (count, tasks) if self.trains else (count,)
+            labels = examples.labels.reshape(*axes, *examples.shape[2:])
+            return source.fetch(examples).view(*labels.shape, *self.bank.inputs.shape[1:]), labels
+
+        if not self.trains:
+            return pair(drawn.batches), pair(drawn.support), pair(drawn.queries)
+        return (pair(drawn.support), pair(drawn.queries)) if shape.queries else pair(drawn.batches)
+
+    def weights(self, seed):
+        return self.network.export(self.network.initial(seed).float())
+
+    def method_of(self, peer):
+        method = getattr(peer, self.case.method["type"])
+        return functools.partial(method, first_order=True) if self.first_order else method
+
+    def in_torch(self, products):
+        count = min(self.case.count, TORCH_COUNT)
+        data = self.batches(0, count)
+        steps = [jax.tree.map(operator.itemgetter(step), data) for step in range(count)]
+
+        def run(steps):
+            module = self.network.module().to(DEVICE)
+            module.load_state_dict(self.weights(0))
+            if products:
+                module.to(memory_format=torch.channels_last)
+            return torch.stack([*self.method_of(fewshot_torch)(module, steps, products)]).cpu()
+
+        run(steps[:1])
+        seconds, losses = timed(lambda: run(steps))
+        return Timing(seconds / count, losses.numpy()[None])
+
+    def in_jax(self, pool):
+        """Programs by name, which compile in the pool."""
+
+        def stacked(*tensors):
+            return jax.device_put(torch.stack(tensors).cpu().numpy())
+
+        def small(tensor):
+            return tensor.mul(255).round().byte() if tensor.is_floating_point() else tensor.int()
+
+        seeds, count = range(self.case.seeds), self.case.count
+        phi = jax.tree.map(stacked, *map(self.weights, seeds))
+        data = jax.tree.map(stacked, *(jax.tree.map(small, self.batches(s, count)) for s in seeds))
+        pooled = self.network.architecture.type == "pooled"
+        # XLA emulates bfloat16 on a CPU, and there a grouped convolution is ten times as slow.
+        tunings = {"JAX, float32": ("float32", True)}
+        if GPU:
+            tunings = {"JAX, TF32": ("float32", True), "JAX, bfloat16": ("bfloat16", True)}
+            tunings |= {"JAX, cuDNN, bfloat16": ("bfloat16", False)} if pooled else {}
+        build = functools.partial(pool.submit, fewshot_jax.compiled, self.method_of(fewshot_jax))
+        return {
+            name: build(fewshot_jax.Network(pooled, *tuning), phi, data)
+            for name, tuning in tunings.items()
+        }
+
+    def peers(self, programs):
+        timings = {}
+        for name, program in programs.items():
+            # On a GPU, the first call also loads kernels and records graphs.
+            runs = [timed(program.result()) for _ in range(1 + GPU)]
+            seconds, losses = runs[-1]
+            timings[name] = Timing(seconds / losses.size, losses)
+        library = "`higher`" if self.case.method["type"] == "maml" else "PyTorch"
+        for products in self.case.torch_products:
+            name = f"tuned {library}, {products}" if products else f"plain {library}, float32"
+            timings[name] = self.in_torch(products)
+        return timings
+
+    def measurement(self, label, ours, peers):
+        """Beside the fastest peer. Each is checked on the later half of the losses that it has."""
+        gaps = []
+        for name, peer in peers.items():
+            seeds, count = peer.losses.shape
+            whole = self.trains or count == self.case.count
+            own = (ours if whole else self.ours(count)).losses[:seeds, :count]
+            start = count // 2 if self.trains else 0
+            gaps.append(abs(peer.losses[:, start:].mean() / own[:, start:].mean() - 1))
+            assert gaps[-1] < TOLERANCE, f"{label}: {name}'s loss differs by {gaps[-1]:.1%}"
+        best, *others = sorted(peers, key=lambda name: peers[name].seconds)
+        notes = [f"{name}: {peers[name].seconds * 1e3:.3g} ms" for name in others]
+        notes += [f"losses agree to {max(gaps):.1%}", ours.note]
+        times = ours.seconds * 1e3, peers[best].seconds * 1e3
+        return Measurement(label, *times, best, "ms", "; ".join(notes))
 
 
 def cases() -> Iterator[Measurement]:
     torch.set_num_threads(1)
-    tuned = functools.partial(plain_reptile, tuned=True)
-    peers = {
-        "Reptile": (REPTILE, {"plain PyTorch": plain_reptile, "tuned PyTorch": tuned}),
-        "MAML": (MAML, {"higher": higher_maml}),
-    }
-    setups = {"cpu": {"1 core": {}, "1 core, float32": {"precision": "float32"}}}
-    if torch.cuda.is_available():
-        setups["cuda"] = {
-            "GPU, 16 seeds": {"seeds": 16},
-            "GPU, 16 seeds, CUDA graphs": {"seeds": 16, "cuda_graphs": True},
-        }
+    if not GPU:
+        # JAX and the server's processes would use any core that they find.
+        psutil.Process().cpu_affinity(psutil.Process().cpu_affinity()[-1:])
+    archives = sorted((real_data() / "omniglot").glob("*.zip"))
     with tempfile.TemporaryDirectory() as folder:
         dataset = Path(folder) / "omniglot.safetensors"
-        ingest(sorted((real_data() / "omniglot").glob("*.zip")), dataset, ReadOptions())
-        for device, variants in setups.items():
-            for name, (method, trainers) in peers.items():
-                contest = Contest(method, dataset, device)
-                ours = {label: contest.ours(**settings) for label, settings in variants.items()}
-                theirs = {peer: contest.peer(train) for peer, train in trainers.items()}
-                for label, (seconds, accuracy, growth) in ours.items():
-                    for peer, (peer_seconds, peer_accuracy) in theirs.items():
-                        note = (
-                            f"{1 / seconds:.1f} and {1 / peer_seconds:.1f} seed-iterations/s; "
-                            f"accuracy {accuracy:.1%} and {peer_accuracy:.1%} after "
-                            f"{contest.course.iterations}; memory {growth:+.0f} MB on the way"
-                        )
-                        case = f"{name} meta-iteration, Omniglot 5-way 1-shot, {label}"
-                        yield Measurement(case, seconds * 1e3, peer_seconds * 1e3, peer, "ms", note)
+        ingest(archives, dataset)
+        contests = [Contest(case, dataset) for case in CASES]
+        with ThreadPoolExecutor() as pool:
+            programs = [contest.in_jax(pool) for contest in contests]
+        peers = {}
+        for contest, own in zip(contests, programs, strict=True):
+            name = contest.case.name
+            peers[name] = contest.peers(own)
+            contest.ours(2)
+            yield contest.measurement(name, contest.ours(), peers[name])
+            if contest.case.in_float32:
+                alike = {peer: t for peer, t in peers[name].items() if "bfloat16" not in peer}
+                ours = contest.ours(precision="float32")
+                yield contest.measurement(f"{name}, float32", ours, alike)
+        with start_server(folder) as server:
+            server.upload("omniglot", *archives)
+            name, ours = CASES[0].name, contests[0].over_http(server)
+        yield contests[0].measurement(f"{name}, over HTTP", ours, peers[name])
 
 
 if __name__ == "__main__":
