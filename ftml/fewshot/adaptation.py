@@ -12,7 +12,7 @@ from ftml.fewshot.steps import Steps
 
 Fetch = Callable[[Examples], Tensor]
 Tally = Callable[[Tensor | None, Tensor], Tensor]
-"""From what is known of a task's gradients so far, at first None, and the next one."""
+"""Adds the next gradient to what is known of those before, which is None at first."""
 
 BETA2 = 0.999
 ADAM_EPSILON = 1e-8
@@ -22,7 +22,8 @@ class Learner(NamedTuple):
     """Where and how each seed starts a task. Tensors are `[seeds, parameters]`.
 
     With a `moment`, the learner is Adam with β₁ = 0, `age` steps old. Without, it is plain descent,
-    and `rate` may differ by seed and parameter. The loss is summed over a batch, or averaged.
+    and `rate` may differ by seed and parameter. The loss is summed over a batch, unless descent
+    has it `averaged`.
     """
 
     phi: Tensor
@@ -72,16 +73,18 @@ def _descend(
     tally: Tally | None,
 ) -> Steps[Adapted]:
     def own(tensor: Tensor) -> Tensor:
-        return tensor.expand(*loss.shape, -1).clone(memory_format=torch.contiguous_format)
+        return tensor.expand(*start.loss.shape, -1).clone(memory_format=torch.contiguous_format)
 
-    _, moment, loss, tallied = start
-    theta, moment = own(start.theta), None if moment is None else own(moment)
+    loss, theta = start.loss, own(start.theta)
+    moment, tallied = (
+        None if kept is None else own(kept) for kept in (start.moment, start.tallied)
+    )
+    # An averaged loss is descended as the sum, at a smaller rate, which spares a pass.
+    count = labels.shape[2] if learner.averaged else 1
     for losses, flat in network.gradients(theta.flatten(0, 1), inputs, labels, noise):
         loss, gradient = loss + losses.view_as(loss), flat.view_as(theta)
-        if learner.averaged:
-            gradient /= labels.shape[2]
         if learner.penalty_eta is not None:
-            gradient.add_(theta - learner.phi[:, None], alpha=1 / learner.penalty_eta)
+            gradient.add_(theta - learner.phi[:, None], alpha=count / learner.penalty_eta)
         if tally is not None:
             tallied = tally(tallied, gradient)
         if moment is not None:
@@ -89,9 +92,9 @@ def _descend(
             # With β₁ = 0 the first moment is the gradient itself.
             adam_step(theta, gradient, gradient, moment, age, float(learner.rate), beta1=0.0)
         elif isinstance(learner.rate, Tensor):
-            theta.addcmul_(learner.rate[:, None], gradient, value=-1)
+            theta.addcmul_(learner.rate[:, None], gradient, value=-1 / count)
         else:
-            theta.sub_(gradient, alpha=learner.rate)
+            theta.sub_(gradient, alpha=learner.rate / count)
         yield
     return Adapted(theta, moment, loss, tallied)
 

@@ -6,7 +6,7 @@ from ftml.data.images_index import read_index
 from ftml.errors import InputError
 from ftml.fewshot.plan import Architecture, Course, make_plan
 from ftml.progress import Cost
-from ftml.specs.fewshot import DeepMaml, FewshotSpec
+from ftml.specs.fewshot import FewshotSpec
 
 MAX_TASK_BYTES = 8 * 2**30
 MULTIPLICATIONS_PER_SECOND = 6e10
@@ -38,12 +38,11 @@ def admit_fewshot(spec: FewshotSpec, dataset: Path | None) -> Cost:
 def _task_bytes(spec: FewshotSpec, course: Course, network: Architecture) -> int:
     test, train = course.testing, course.training
     predicted = test.ways * test.queries if spec.evaluate.transductive else test.ways * test.shots
-    pictures, copies, indices = max(test.batch, predicted), 12, test.steps * test.batch
+    pictures, copies, indices = course.pictures_held, 12, test.steps * test.batch
     if train is not None:
-        kept = 1
-        if isinstance(course.method, DeepMaml) and not course.method.first_order:
-            kept, copies = 2 * train.steps, copies + 3 * train.steps
-        pictures = max(pictures, kept * train.batch + train.ways * train.queries)
+        if course.second_order:
+            pictures, copies = 2 * pictures, copies + 3 * train.steps
         drawn = train.steps * train.batch + train.ways * (train.shots + train.queries)
         indices = max(indices, course.meta_batch * drawn)
+    pictures = max(pictures, predicted)
     return 4 * (pictures * network.floats_per_picture + copies * network.parameters) + 32 * indices

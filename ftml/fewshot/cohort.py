@@ -153,6 +153,8 @@ class Cohort:
         source = Source(self.bank, self._classes(split), shape, stream)
         inputs = max(shape.batch, shape.ways * shape.queries)
         width = max(1, self.network.width(inputs) // len(self.seeds))
+        # Parts of one size, as far as they can be, so that a GPU replays one recording.
+        width = math.ceil(episodes / math.ceil(episodes / width))
         if not at.scored:
             at.scores = [[0.0, 0.0] for _ in self.seeds]
         while at.scored < episodes and not all(at.errors):

@@ -67,6 +67,7 @@ class ConvNet(Network):
         return max(1, budget * 4 // self.products.itemsize // floats)
 
     def span(self, inputs: int) -> int:
+        """The same on a GPU, where it bounds the time that a recording takes."""
         return max(1, min(MAX_SPAN, CPU_FLOATS // (inputs * self.architecture.floats_per_picture)))
 
     def run(
@@ -86,8 +87,8 @@ class ConvNet(Network):
         prepared = (part.split(len(theta)) for part in self._columns(inputs.flatten(0, 1)))
         for values, covariance, batch in zip(*prepared, labels, strict=True):
             losses, tape = self._loss(Columns(values, covariance), batch, weights)
-            # Popped, each layer frees its memory for the next while that is still in the cache.
             flowing = losses
+            # Popped, each layer frees its memory for the next while that is still in the cache.
             for views in reversed(d_weights):
                 flowing = tape.pop().send((flowing, *views))
             yield losses, gradient
@@ -108,6 +109,35 @@ class ConvNet(Network):
             return sweep(torch.empty_like(vector), -1)
 
         return sweep(torch.empty_like(theta), -1), hessian
+
+    def export(self, theta: Tensor) -> dict[str, Tensor]:
+        named = self.unflatten(theta)
+        return {name: w.permute(0, 3, 1, 2) if w.dim() == 4 else w for name, w in named.items()}
+
+    def flatten(self, parameters: Mapping[str, Tensor]) -> Tensor:
+        return super().flatten(
+            {name: w.permute(0, 2, 3, 1) if w.dim() == 4 else w for name, w in parameters.items()}
+        )
+
+    def module(self) -> nn.Sequential:
+        """The same network in plain PyTorch, whose state dict is what `export` gives."""
+        shape, inputs = self.architecture, self.architecture.channels
+        parts: OrderedDict[str, nn.Module] = OrderedDict()
+        parts["border"] = nn.ConstantPad2d(1, self.border)
+        for block in range(4):
+            padding = 1 if block else 0
+            parts[f"conv{block}"] = nn.Conv2d(
+                inputs, shape.filters, 3, self.stride, padding, bias=False
+            )
+            parts[f"norm{block}"] = nn.BatchNorm2d(
+                shape.filters, NORM_EPSILON, track_running_stats=False
+            )
+            if self.stride == 1:
+                parts[f"pool{block}"] = nn.MaxPool2d(2, ceil_mode=True)
+            parts[f"relu{block}"], inputs = nn.ReLU(), shape.filters
+        parts["flatten"] = nn.Flatten()
+        parts["head"] = nn.Linear(self.shapes["head.weight"][1], shape.ways)
+        return nn.Sequential(parts)
 
     def _convolution(self, area: int) -> Product:
         """A GPU loops over a convolution's groups. A CPU is faster with them than with patches,
@@ -137,32 +167,3 @@ class ConvNet(Network):
         product, tape = self._forward(columns, weights)
         tape.append(layers.cross_entropy(labels, product, *weights[-1]))
         return next(tape[-1]), tape
-
-    def export(self, theta: Tensor) -> dict[str, Tensor]:
-        named = self.unflatten(theta)
-        return {name: w.permute(0, 3, 1, 2) if w.dim() == 4 else w for name, w in named.items()}
-
-    def flatten(self, parameters: Mapping[str, Tensor]) -> Tensor:
-        return super().flatten(
-            {name: w.permute(0, 2, 3, 1) if w.dim() == 4 else w for name, w in parameters.items()}
-        )
-
-    def module(self) -> nn.Sequential:
-        """The same network in plain PyTorch, whose state dict is what `export` gives."""
-        shape, inputs = self.architecture, self.architecture.channels
-        layers: OrderedDict[str, nn.Module] = OrderedDict()
-        layers["border"] = nn.ConstantPad2d(1, self.border)
-        for block in range(4):
-            padding = 1 if block else 0
-            layers[f"conv{block}"] = nn.Conv2d(
-                inputs, shape.filters, 3, self.stride, padding, bias=False
-            )
-            layers[f"norm{block}"] = nn.BatchNorm2d(
-                shape.filters, NORM_EPSILON, track_running_stats=False
-            )
-            if self.stride == 1:
-                layers[f"pool{block}"] = nn.MaxPool2d(2, ceil_mode=True)
-            layers[f"relu{block}"], inputs = nn.ReLU(), shape.filters
-        layers["flatten"] = nn.Flatten()
-        layers["head"] = nn.Linear(self.shapes["head.weight"][1], shape.ways)
-        return nn.Sequential(layers)

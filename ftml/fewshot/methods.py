@@ -135,11 +135,11 @@ class Aruba(MetaLearner[specs.Aruba]):
 
 
 def _sum_of_squares(total: Tensor | None, gradient: Tensor) -> Tensor:
-    return gradient.square() if total is None else total.addcmul(gradient, gradient)
+    return gradient.square() if total is None else total.addcmul_(gradient, gradient)
 
 
 def _largest_norm(largest: Tensor | None, gradient: Tensor) -> Tensor:
-    norm = torch.linalg.vector_norm(gradient, dim=2)
+    norm = torch.linalg.vector_norm(gradient, dim=2, keepdim=True)
     return norm if largest is None else largest.maximum(norm)
 
 
@@ -156,10 +156,10 @@ class Fmrl(MetaLearner[specs.DeepFmrl]):
         return {"phi": phi, "guess": ones * self.settings.guess, "lipschitz": lipschitz}
 
     def learner(self, state: State, done: int) -> Learner:
-        spec, known = self.settings, state["lipschitz"] > 0
-        rate = rules.step_size(state["guess"], state["lipschitz"], spec.inner_steps)
+        spec, guess, lipschitz = self.settings, state["guess"], state["lipschitz"]
+        rate = rules.step_size(guess, lipschitz, torch.full_like(guess, spec.inner_steps))
         # Until a gradient has been seen there is no G, and the learner only measures it.
-        rate = torch.where(known, rate, 0)[:, None]
+        rate = torch.where(lipschitz > 0, rate, 0)[:, None]
         return Learner(state["phi"], rate, penalty_eta=spec.penalty_eta)
 
     def step(
@@ -171,7 +171,7 @@ class Fmrl(MetaLearner[specs.DeepFmrl]):
         def descend(state: State, chunk: Episodes) -> Steps[Adapted]:
             adapted = yield from adapt(self.network, self.learner(state, done), chunk, fetch, tally)
             if adapted.tallied is not None:
-                norms.append(adapted.tallied.amax(1))
+                norms.append(adapted.tallied.amax((1, 2)))
             return adapted
 
         if done == 0 and spec.lipschitz is None:
@@ -184,8 +184,8 @@ class Fmrl(MetaLearner[specs.DeepFmrl]):
             total += adapted.theta.sum(1)
             distances.append(torch.linalg.vector_norm(adapted.theta - phi[:, None], dim=2))
             losses.append(adapted.loss)
-        farthest = torch.cat(distances, 1).amax(1, keepdim=True)
-        guess = rules.doubled_guess(state["guess"], farthest, spec.growth)[:, 0]
+        guess, farthest = state["guess"], torch.cat(distances, 1).amax(1)
+        guess = torch.where(rules.exceeds(farthest, guess), guess * spec.growth, guess)
         # Every task has the same number of steps, so the same weight.
         ones = torch.ones_like(guess)
         past = ones * min(done * spec.meta_batch, spec.memory or math.inf)

@@ -79,10 +79,10 @@ def pack_model(network: Network, learner: Learner, row: int, course: Course) -> 
         averaged=learner.averaged,
     )
     arrays = {
-        prefix + name: value.cpu().numpy()
+        prefix + name: value.numpy()
         for prefix, vector in vectors.items()
         if vector is not None
-        for name, value in network.export(vector[row]).items()
+        for name, value in network.export(vector[row].cpu()).items()
     }
     return tensorfile.pack(header.model_dump(), arrays)
 

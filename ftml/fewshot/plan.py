@@ -100,13 +100,17 @@ class Course:
         return 0 if isinstance(self.method, Scratch) else self.method.meta_batch
 
     @property
+    def second_order(self) -> bool:
+        return isinstance(self.method, DeepMaml) and not self.method.first_order
+
+    @property
     def pictures_held(self) -> int:
         """The most pictures whose activations one task keeps at a time, in training or at test."""
         train, held = self.training, self.testing.batch
         if train is None:
             return held
         queries = train.ways * train.queries
-        if isinstance(self.method, DeepMaml) and not self.method.first_order:
+        if self.second_order:
             return max(held, train.steps * train.batch + queries)
         return max(held, train.batch, queries)
 
@@ -121,9 +125,10 @@ class Course:
         queries = test.ways * test.queries
         predicted = queries if evaluate.transductive else queries * (test.ways * test.shots + 1)
         episode = test.steps * test.batch + predicted / 3
-        task = 0.0 if train is None else train.steps * train.batch
-        if isinstance(self.method, DeepMaml) and train is not None:
-            task = task * (1 if self.method.first_order else 4) + train.ways * train.queries
+        task = 0
+        if train is not None:
+            passes = 4 if self.second_order else 1
+            task = passes * train.steps * train.batch + train.ways * train.queries
         period = self.validation_period(evaluate)
         episodes = period and -(-self.iterations // period) * evaluate.validation_episodes
         iteration = task * self.meta_batch

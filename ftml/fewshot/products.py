@@ -69,7 +69,9 @@ class Patches(Product):
         return y
 
     def to_weight(self, dy: Tensor, spread: Tensor, weight: Tensor) -> Tensor:
-        return torch.bmm(dy.flatten(1, 3).mT, spread.flatten(1, 3)).view(weight.shape)
+        # A CPU gains more by this copy than it costs.
+        rows = (dy.contiguous() if dy.is_cpu else dy).flatten(1, 3)
+        return torch.bmm(rows.mT, spread.flatten(1, 3)).view(weight.shape)
 
     def to_input(self, dy: Tensor, x: Tensor, weight: Tensor) -> Tensor:
         if self.stride == 1:
