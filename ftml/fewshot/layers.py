@@ -10,7 +10,7 @@ an activation and one tensor for each weight in between:
     backward tangent   dy_, dw_         dx_, and fills in dw_
 
 A leading d is the loss's gradient. A trailing _ is the rate of change as the weights move along
-w_, so dw_ is the Hessian times w_ (Pearlmutter, Fast Exact Multiplication by the Hessian, 1994).
+w_, so dw_ is the Hessian times w_: Pearlmutter's method.
 Autograd would take several times the operations. A layer may overwrite the activation it is sent.
 """
 
@@ -31,8 +31,10 @@ aten = torch.ops.aten
 
 
 class Columns(NamedTuple):
-    """The pictures' centred patches and a row of ones, `[..., taps + 1, n, row, column]`, and the
-    patches' covariance, `[..., taps, taps]`.
+    """What the first block needs of its pictures, which no weight changes.
+
+    `values` is `[learners, taps + 1, n, row, column]`: the centred patches, and a row of ones.
+    `covariance` is the patches', `[learners, taps, taps]`.
     """
 
     values: Tensor
@@ -58,7 +60,8 @@ def first_block(columns: Columns, kernel: Tensor, scale: Tensor, shift: Tensor) 
 
     With the patches centred and of covariance Σ, filter w's output has mean 0 and variance wᵀΣw.
     So batch norm only multiplies w by a gain, and adds its shift through the row of ones.
-    Filters are columns here: `[learners, taps, out]`.
+    Here w and u = Σw are `[learners, taps, out]`, `inverse` is 1/σ, and g is the gradient in
+    gain · w. Stretching w changes nothing, so `along` · u is taken out of g.
     """
     values = columns.values.flatten(2)
 
@@ -118,7 +121,10 @@ def multiply(product: Product, x: Tensor, weight: Tensor) -> Layer:
 
 
 def normalise(x: Tensor, scale: Tensor, shift: Tensor) -> Layer:
-    """One batch norm whose channels are those of all learners: y = scale · z + shift."""
+    """One batch norm whose channels are those of all learners.
+
+    y = scale · z + shift, with z = (x − mean) / σ and `inverse` = 1/σ.
+    """
     shape = x.movedim(0, 3).shape
 
     def rows(x: Tensor) -> Tensor:
@@ -135,7 +141,8 @@ def normalise(x: Tensor, scale: Tensor, shift: Tensor) -> Layer:
         settings = None, None, mean, inverse, True, NORM_EPSILON, [True] * 3
         return list(aten.native_batch_norm_backward(v, x, scale, *settings))
 
-    x, scale = rows(x), scale.flatten()
+    # With one filter the scale stays a strided view, which torch's backward kernel would misread.
+    x, scale = rows(x), scale.flatten().contiguous()
     y, mean, inverse = norm(scale, shift.flatten())
     dy, d_scale, d_shift = yield pictures(y)
 

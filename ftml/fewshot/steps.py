@@ -1,6 +1,4 @@
-"""Long computations are generators that yield after every step, so that whoever drives them can
-report progress or stop.
-"""
+"""Long computations as generators that yield after each step, so that a caller can stop them."""
 
 from collections.abc import Generator
 from typing import TypeVar

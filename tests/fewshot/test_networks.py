@@ -21,7 +21,13 @@ def learners(network, count=3, inputs=6):
 @pytest.mark.parametrize("convolution", [Grouped, Patches])
 @pytest.mark.parametrize(
     ("kind", "filters", "channels", "size"),
-    [("strided", 8, 1, 28), ("strided", 7, 3, 9), ("pooled", 8, 3, 42), ("pooled", 5, 1, 11)],
+    [
+        ("strided", 8, 1, 28),
+        ("strided", 7, 3, 9),
+        ("strided", 1, 1, 16),
+        ("pooled", 8, 3, 42),
+        ("pooled", 5, 1, 11),
+    ],
 )
 @pytest.mark.parametrize(
     ("products", "tolerance"), [(torch.float64, 1e-9), (torch.float32, 1e-2), (torch.bfloat16, 0.5)]
