@@ -9,11 +9,10 @@ from torch import Tensor
 
 from ftml.convex.cohorts import Cohort
 from ftml.convex.families import FAMILIES
+from ftml.convex.layout import CACHED_NUMBERS
 from ftml.convex.ledger import Account
 from ftml.convex.problem import Curves, State
 from ftml.specs.regret import RegretMethod, RegretSpec
-
-BUDGET = 2**20
 
 
 def remember_drawn(cohort: Cohort, account: Account, curves: Curves) -> None:
@@ -40,7 +39,9 @@ class Scores:
         theta = yield from self._adapt(method, state, account)
         loss, query = self.cohort.problem.loss, self.cohort.query
         totals = theta.new_zeros(3, len(theta), dtype=torch.float64)
-        for lanes, tasks in query.buckets(torch.arange(len(theta), device=theta.device), BUDGET):
+        for lanes, tasks in query.buckets(
+            torch.arange(len(theta), device=theta.device), CACHED_NUMBERS
+        ):
             z = theta[lanes] @ tasks.x.mT
             if self.spec.classifies:
                 # A tie among k classes is right one time in k.
@@ -77,7 +78,7 @@ class Scores:
             }
             problem, owner = replace(problem, lipschitz=problem.lipschitz[owner]), everyone
         theta, adapt = state["phi"][owner].to(support.x.dtype), FAMILIES[method.type].adapt
-        for lanes, tasks in support.buckets(everyone, BUDGET) if self.spec.shots else ():
+        for lanes, tasks in support.buckets(everyone, CACHED_NUMBERS) if self.spec.shots else ():
             tasks = replace(tasks, seed=owner[lanes])
             theta[lanes] = adapt(problem, method, state, tasks, evaluate.adapt).to(theta.dtype)
             yield

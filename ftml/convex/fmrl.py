@@ -14,6 +14,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ftml.convex.layout import CACHED_NUMBERS, at_once, even_slices
 from ftml.convex.learners import Play, adapted, play_window
 from ftml.convex.problem import Curves, Problem, State
 from ftml.convex.tasks import Span, Tasks
@@ -44,9 +45,8 @@ def start(problem: Problem, method: Fmrl | Baseline, whole: Span) -> State:
     geometry, weights = problem.geometry, whole.sizes.to(whole.optimum.dtype).sqrt()
     mean = torch.einsum("st,stkd->skd", weights / weights.sum(1, keepdim=True), whole.optimum)
     phi = geometry.interior(mean)
-    guess = torch.stack(
-        [geometry.distance(*seed).max() for seed in zip(whole.optimum, phi, strict=True)]
-    )
+    seeds = even_slices(len(phi), at_once(CACHED_NUMBERS, phi) // whole.optimum[0].numel())
+    guess = torch.cat([geometry.distance(whole.optimum[s], phi[s, None]).amax(1) for s in seeds])
     # Identical optima would give η = 0, and a bound of 0/0.
     return blank(problem, method) | {"phi": phi, "guess": guess.clamp(min=1e-12 * geometry.reach)}
 

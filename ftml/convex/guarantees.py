@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ftml.convex.cohorts import Cohort
 from ftml.convex.geometry import inner, norm
-from ftml.convex.layout import at_once, even_slices
+from ftml.convex.layout import CACHED_NUMBERS, at_once, even_slices
 from ftml.convex.ledger import Account
 from ftml.convex.optima import objective_of
 from ftml.convex.problem import Problem
@@ -16,7 +16,6 @@ from ftml.convex.tasks import Span
 from ftml.specs.regret import Fmrl, RegretMethod, RegretSpec
 
 EXACT_DIAMETER_TASKS = 1024
-CACHED_NUMBERS = 2**18
 
 
 class Spread(NamedTuple):

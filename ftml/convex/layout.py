@@ -4,14 +4,36 @@ Matrix products want the lanes on the first axis. Everything else is vectorised 
 """
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
+CACHED_NUMBERS = 2**20
+
 
 def at_once(numbers: int, like: Tensor) -> int:
-    """So many numbers stay in a processor's cache. A GPU gains more from fewer operations."""
+    """`numbers` is what stays in a CPU's cache. A GPU gains more from fewer, wider operations."""
     return numbers if like.is_cpu else 64 * numbers
+
+
+def replayed(work: Callable[..., None]) -> Callable[..., None]:
+    """For work on a GPU that is repeated on tensors of the same shapes, and writes its results to
+    the same memory. It is recorded as a CUDA graph, which is launched as one operation.
+    """
+    graph, slots = torch.cuda.CUDAGraph(), list[Tensor]()
+
+    def replay(*inputs: Tensor) -> None:
+        with torch.cuda.device(inputs[0].device):
+            if not slots:
+                slots.extend(tensor.clone() for tensor in inputs)
+                with torch.cuda.graph(graph, stream=torch.cuda.Stream()):
+                    work(*slots)
+            for slot, tensor in zip(slots, inputs, strict=True):
+                slot.copy_(tensor)
+            graph.replay()
+
+    return replay
 
 
 def even_slices(count: int, most: int) -> list[slice]:

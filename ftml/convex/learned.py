@@ -10,9 +10,9 @@ from pydantic import TypeAdapter
 
 from ftml import tensorfile
 from ftml.convex.cohorts import Cohort
-from ftml.convex.evaluation import BUDGET
 from ftml.convex.families import FAMILIES
 from ftml.convex.geometry import GEOMETRIES
+from ftml.convex.layout import CACHED_NUMBERS
 from ftml.convex.losses import LOSSES
 from ftml.convex.problem import Problem, State
 from ftml.convex.tasks import Stream
@@ -71,7 +71,7 @@ class Learned:
         shape, rows = self.problem.geometry.shape, (torch.tensor(x).double(), torch.tensor(y))
         stream = Stream(*rows, shape[0], torch.from_numpy(order), sizes.cumsum(1) - sizes, sizes)
         theta, adapt = rows[0].new_empty(sizes.shape[1], *shape), FAMILIES[self.method.type].adapt
-        for lanes, tasks in stream.buckets(torch.arange(len(theta)), BUDGET):
+        for lanes, tasks in stream.buckets(torch.arange(len(theta)), CACHED_NUMBERS):
             theta[lanes] = adapt(
                 self.problem, self.method, self.state, tasks, how or self.adaptation
             )

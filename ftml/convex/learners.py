@@ -11,13 +11,12 @@ from torch import Tensor
 
 from ftml.convex import gram
 from ftml.convex.geometry import each
-from ftml.convex.layout import at_once, even_slices
+from ftml.convex.layout import CACHED_NUMBERS, at_once, even_slices
 from ftml.convex.problem import Problem
 from ftml.convex.solvers import Objective, minimise
 from ftml.convex.tasks import Span, Tasks
 from ftml.specs.regret import Adaptation, LearnerName
 
-CACHED_NUMBERS = 2**20
 MIN_LANES = 128
 
 

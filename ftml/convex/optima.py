@@ -5,11 +5,10 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from ftml.convex.layout import CACHED_NUMBERS
 from ftml.convex.problem import Problem
 from ftml.convex.solvers import Objective, minimise
 from ftml.convex.tasks import Stream, Tasks
-
-CACHED_NUMBERS = 2**20
 
 
 def objective_of(problem: Problem, tasks: Tasks) -> Objective:

@@ -168,11 +168,6 @@ class Span:
             found.append((tasks, turns, torch.searchsorted(turns, edges).tolist()))
         return found
 
-    def in_turn(self) -> Iterator[Tasks]:
-        """Each of the W tasks in order, with a lane for each seed."""
-        lanes = torch.arange(self.sizes.numel(), device=self.sizes.device)
-        return map(self.stream.gather, lanes.view_as(self.sizes).t())
-
     def cut(self, start: int, stop: int) -> "Span":
         if start == 0 and stop >= self.sizes.shape[1]:
             return self

@@ -212,3 +212,13 @@ def test_gpu_agrees_with_cpu(loss, domain):
     cpu, gpu = ftml.run(spec, device="cpu"), ftml.run(spec, device="cuda")
     for ours, theirs in zip(cpu.groups, gpu.groups, strict=True):
         assert curve(theirs, "regret") == pytest.approx(curve(ours, "regret"), rel=1e-3, abs=1e-4)
+
+
+@pytest.mark.cuda
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+@pytest.mark.parametrize("loss", ["logistic", "squared"])
+def test_long_tasks_replayed_on_a_gpu_agree_with_the_cpu(loss):
+    spec = synthetic_spec(every_method(["ogd", "omd"]), rows=300, tasks=4, loss=loss, seeds=2)
+    cpu, gpu = ftml.run(spec, device="cpu"), ftml.run(spec, device="cuda")
+    for ours, theirs in zip(cpu.groups, gpu.groups, strict=True):
+        assert curve(theirs, "regret") == pytest.approx(curve(ours, "regret"), rel=1e-3, abs=3e-4)
