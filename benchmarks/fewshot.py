@@ -38,7 +38,7 @@ jax.config.update("jax_platforms", DEVICE)
 GPU = DEVICE != "cpu"
 TOLERANCE = 0.05
 # PyTorch takes seeds and tasks in turn, at a steady pace. So it runs one seed, and at most so far.
-TORCH_COUNT = 8 if GPU else 1000
+TORCH_COUNT = 6 if GPU else 1000
 
 
 @dataclass(frozen=True)
