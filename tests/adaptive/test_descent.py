@@ -82,7 +82,7 @@ def test_aruba_follows_its_formulas(rate, in_turn, monkeypatch):
 
 @pytest.mark.parametrize(
     ("radius", "units", "numbers"),
-    [(0.7, 1, 2**15), (50, 1, 2**15), (0.7, 1e-30, 2**15), (0.7, 1, 0)],
+    [(0.7, 1, 2**15), (1e9, 1, 2**15), (0.7, 1e-30, 2**15), (0.7, 1, 0)],
     ids=["on the surface", "inside", "windows overflow", "a row at a time"],
 )
 def test_pooled_is_one_adagrad_learner(radius, units, numbers, monkeypatch):

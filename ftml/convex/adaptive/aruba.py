@@ -29,7 +29,7 @@ from ftml.rules import aruba_increments, aruba_rate, running_mean
 from ftml.specs.adaptive import Aruba
 from ftml.specs.regret import Adaptation
 
-# A sweep of parameters of this size fills the processor. A run in float64 takes twice the sweeps.
+# Parameters of this size fill the processor. Bytes, since a run in float64 takes twice the sweeps.
 SWEEP_BYTES = 2**18
 # A stretch of fewer tasks saves less than its repeated sweeps cost.
 NARROWEST = 12
@@ -108,8 +108,8 @@ def _settle(problem: Problem, method: Aruba, state: State, span: Span) -> tuple[
     groups = [Group(at, _in_double(tasks), phi[at], move[at]) for at, tasks in span.buckets]
 
     width, unit = weights.shape[1], _unit(method, phi[:1])[0]
-    numbers, nothing = span.first + torch.ones_like(weights[0]).cumsum(0), 0 * weights[0]
-    floors = aruba_increments(nothing, nothing, numbers, method.epsilon, method.zeta)
+    ordinals, nothing = span.first + torch.ones_like(weights[0]).cumsum(0), 0 * weights[0]
+    floors = aruba_increments(nothing, nothing, ordinals, method.epsilon, method.zeta)
     move_floors, gradient_floors = (torch.tensordot(floor, unit, 0) for floor in floors)
     moved = move.mT @ move if method.rate == "full" else move.square() / 2
     moves = _running(state["moves"], moved, move_floors)

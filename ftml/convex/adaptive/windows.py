@@ -18,27 +18,29 @@ from ftml.convex.problem import Problem
 from ftml.convex.tasks import Tasks
 
 MAX_SWEEPS = 24
+# The axes of θ's entries in [N, K, d, W].
 ENTRIES = (1, 2)
 
 
 class Played(NamedTuple):
+    """θ and Σ g² after the last row, and the scores played [N, K, W]."""
+
     theta: Tensor
     squares: Tensor
-    """Σ g², like θ after the last row."""
     scores: Tensor
-    """[N, K, W]"""
     sweeps: int = 0
 
 
 def settle(
     problem: Problem, rows: Tasks, theta: Tensor, squares: Tensor, step: float, tolerance: float
 ) -> Played | None:
-    """Sweep until no point moves by more than `tolerance` radii. None if that takes too long."""
-    radius, x, y = (
-        problem.geometry.radius,
-        rows.x.mT[:, None].double().contiguous(),
-        rows.y.double(),
-    )
+    """Sweep until the path stands still. None if that takes too long.
+
+    `tolerance` is a share of the radius or, in a ball with room to spare, of the longest move.
+    """
+    x, y = rows.x.mT[:, None].double().contiguous(), rows.y.double()
+    radius = problem.geometry.radius
+    still = tolerance**2 * min(radius**2, step**2 * theta[0].numel())
     first, room = theta[..., None], radius**2 - theta.square().sum(ENTRIES)[:, None]
     before = after = first
     for sweep in range(1, MAX_SWEEPS + 1):
@@ -51,7 +53,8 @@ def settle(
         path = _path(first, before + after, after, moves, rates, room)
         change = (path[..., 1:] - after).square_().sum(ENTRIES).max()
         before, after = path[..., :-1], path[..., 1:]
-        if float(change) <= (tolerance * radius) ** 2:
+        if float(change) <= still:
+            # What is left of the error must not put a play outside the ball.
             path /= path.square().sum(ENTRIES, keepdim=True).sqrt_().div_(radius).clamp_(min=1)
             return Played(after[..., -1].clone(), sums[..., -1].clone(), (before * x).sum(2), sweep)
     return None
