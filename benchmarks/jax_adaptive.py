@@ -133,14 +133,16 @@ def pooled(seed):
     if mask is None:
         z = lax.scan(row, start, index)[1]
     else:
-        places = jnp.nonzero(mask.ravel(), size=mask.size)[0]
+        places = jnp.nonzero(mask.ravel(), size=mask.size, fill_value=mask.size)[0]
 
         def visit(place, state):
             carry, z = row(state[0], index[places[place]])
             return carry, state[1].at[places[place]].set(z)
 
         blank = jnp.zeros((len(index), y.shape[1]))
-        z = lax.fori_loop(0, mask.sum().astype(int), visit, (start, blank))[1]
+        # With a count of its own for each seed, `vmap` would copy all the scores at every step.
+        count = lax.pmax(mask.sum().astype(int), "seeds")
+        z = lax.fori_loop(0, count, visit, (start, blank))[1]
     return value(loss, z.T, y[index].T).reshape(rows.shape).sum(1)
 
 
@@ -217,4 +219,4 @@ def regrets(x, y, rows, mask, tasks, radius, lipschitz, steps, *, loss, play):
     def paid(rows, mask, best):
         return play(Seed(x, y, rows, mask, longest, best, radius, lipschitz, loss))
 
-    return (jax.vmap(paid)(rows, mask, best) - best_loss)[:, None]
+    return (jax.vmap(paid, axis_name="seeds")(rows, mask, best) - best_loss)[:, None]
