@@ -37,6 +37,8 @@ jax.config.update("jax_platforms", DEVICE)
 
 GPU = DEVICE != "cpu"
 TOLERANCE = 0.05
+# Training amplifies rounding: by 1,000 iterations, JAX's own two types give MAML losses 7% apart.
+COMPARED_ITERATIONS = 100
 # PyTorch takes seeds and tasks in turn, at a steady pace. So it runs one seed, and at most so far.
 TORCH_COUNT = 6 if GPU else 1000
 
@@ -218,14 +220,17 @@ class Contest:
         return timings
 
     def measurement(self, label, ours, peers):
-        """Beside the fastest peer. Each is checked on the later half of the losses that it has."""
+        """Beside the fastest peer. In training, the later half of the compared losses counts."""
         gaps = []
         for name, peer in peers.items():
             seeds, count = peer.losses.shape
-            whole = self.trains or count == self.case.count
-            own = (ours if whole else self.ours(count)).losses[:seeds, :count]
-            start = count // 2 if self.trains else 0
-            gaps.append(abs(peer.losses[:, start:].mean() / own[:, start:].mean() - 1))
+            if self.trains:
+                end = min(count, COMPARED_ITERATIONS)
+                own, theirs = (side.losses[:seeds, end // 2 : end] for side in (ours, peer))
+            else:
+                own = (ours if count == self.case.count else self.ours(count)).losses[:seeds]
+                theirs = peer.losses
+            gaps.append(abs(theirs.mean() / own.mean() - 1))
             assert gaps[-1] < TOLERANCE, f"{label}: {name}'s loss differs by {gaps[-1]:.1%}"
         best, *others = sorted(peers, key=lambda name: peers[name].seconds)
         notes = [f"{name}: {peers[name].seconds * 1e3:.3g} ms" for name in others]
