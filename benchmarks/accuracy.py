@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from statsmodels.regression.mixed_linear_model import MixedLM
 
 from benchmarks.harness import Measurement, real_data, report
-from ftml.convex.sampling import Layout, Rows, Sample, sample
+from ftml.convex.sampling import Rows, Sample, TaskBounds, sample
 from ftml.data.datasets import ingest, ingest_frame
 from ftml.data.tasks import TaskTable, load_task_table
 from ftml.engine import execute
@@ -135,7 +135,7 @@ def best_linear_errors(y: Array, z: Array, spread: Array, noise: float, split: S
 def splits(spec: RegretSpec, dataset: Path) -> tuple[TaskTable, list[Sample]]:
     """The very rows that the engine trains on, adapts on and scores on."""
     table = load_task_table(dataset, spec.data, classify=False)
-    return table, [sample(Layout.of(table), spec, seed) for seed in spec.seeds]
+    return table, [sample(TaskBounds.of(table), spec, seed) for seed in spec.seeds]
 
 
 def real_tables(folder: Path, seeds: int = 16) -> Iterator[Measurement]:

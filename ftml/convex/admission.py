@@ -5,13 +5,13 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ftml.convex.sampling import Layout, hold_out, synthetic_copies
+from ftml.convex.sampling import TaskBounds, hold_out, synthetic_copies
 from ftml.data.encoding import Encoding
 from ftml.data.tasks import TaskTable, load_task_table
 from ftml.errors import InputError
 from ftml.progress import Cost
 from ftml.specs import adaptive
-from ftml.specs.regret import MAX_FEATURES, MAX_NEWTON_UNKNOWNS, RegretSpec
+from ftml.specs.regret import KINKED_LOSSES, MAX_FEATURES, MAX_NEWTON_UNKNOWNS, RegretSpec
 
 MAX_NUMBERS = 2**29
 MAX_TASK_NUMBERS = 2**27
@@ -38,13 +38,13 @@ def admit_regret(spec: RegretSpec, dataset: Path | None) -> Cost:
     else:
         assert dataset
         table = load_task_table(dataset, data, spec.classifies)
-        layout = Layout.of(table)
-        hold_out(layout, spec, np.arange(len(table.names)))
+        bounds = TaskBounds.of(table)
+        hold_out(bounds, spec, np.arange(len(table.names)))
         outputs, features = len(table.classes or [0]), _width(table, spec.scaled)
-        sizes, stored = (layout.scored - layout.starts).clip(0, rows), len(table.targets)
+        sizes, stored = (bounds.scored - bounds.starts).clip(0, rows), len(table.targets)
 
     longest, ball = int(sizes.max()), spec.domain.type == "ball"
-    newton = spec.loss in ("hinge", "absolute") or not (ball or spec.loss == "linear")
+    newton = spec.loss in KINKED_LOSSES or not (ball or spec.loss == "linear")
     unknowns = outputs * (min(features, longest) if ball else features)
     leaders = sum(getattr(method, "learner", None) == "ftrl" for method in spec.methods)
     matrices = max(adaptive.matrix_numbers(method, outputs, features) for method in spec.methods)

@@ -17,7 +17,7 @@ from ftml.convex import synthetic
 from ftml.convex.geometry import AMPLE, GEOMETRIES, Geometry
 from ftml.convex.losses import LOSSES
 from ftml.convex.problem import Problem
-from ftml.convex.sampling import Indices, Layout, Rows, Sample, ranges, sample, synthetic_copies
+from ftml.convex.sampling import Indices, Rows, Sample, TaskBounds, ranges, sample, synthetic_copies
 from ftml.convex.tasks import Stream
 from ftml.data.encoding import Encoding
 from ftml.data.tasks import TaskTable, load_task_table
@@ -92,10 +92,10 @@ def first_cohort(
 
 
 def _draw_table(spec: RegretSpec, table: TaskTable, pool: Pool | None, seed: int) -> Draw:
-    layout = Layout.of(table)
-    chosen = sample(layout, spec, seed)
-    sizes = (layout.scored - layout.starts)[chosen.tasks]
-    known = np.sort(ranges(layout.starts[chosen.tasks], sizes)) if spec.evaluate else None
+    task_bounds = TaskBounds.of(table)
+    chosen = sample(task_bounds, spec, seed)
+    sizes = (task_bounds.scored - task_bounds.starts)[chosen.tasks]
+    known = np.sort(ranges(task_bounds.starts[chosen.tasks], sizes)) if spec.evaluate else None
     if pool is None:
         encoding = Encoding.fit(table, known, "auto")
         pool = _table_pool(spec, table, encoding, encoding.features(table.features, np.float64))
@@ -148,7 +148,7 @@ def _draw_synthetic(spec: RegretSpec, seed: int) -> Draw:
     x, y = x.flatten(0, 2), y.flatten()
     pool = Pool(x, y, geometry, None, _extent(geometry, x, y))
     starts = np.arange(settings.tasks) * copies * rows
-    chosen = sample(Layout(starts, starts + copies * rows, starts + copies * rows), spec, seed)
+    chosen = sample(TaskBounds(starts, starts + copies * rows, starts + copies * rows), spec, seed)
     # Only a whole copy has the planted optimum, so training shuffles within the first.
     places = starts[chosen.tasks, None] + np.arange(rows)
     if copies > 1:

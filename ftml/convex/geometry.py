@@ -6,6 +6,7 @@ Points are [..., K, d], and norms are over those last two axes. Every learner's 
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -71,6 +72,10 @@ class Geometry(ABC):
         """The point of least norm at which that value is reached."""
 
     @abstractmethod
+    def greatest_score(self, x: Tensor) -> Tensor:
+        """For each row of x [rows, d], the most that |θx| can be on Θ."""
+
+    @abstractmethod
     def barrier(self, theta: Tensor) -> Barrier: ...
 
     def centre(self, like: Tensor) -> Tensor:
@@ -100,10 +105,6 @@ class Geometry(ABC):
         length: Tensor = torch.linalg.vector_norm(vectors, dim=dim)
         return length
 
-    def greatest_score(self, x: Tensor) -> Tensor:
-        """For each row of x [rows, d], the most that |θx| can be on Θ."""
-        return self.radius * self.dual_norm(x, 1)
-
 
 class Ball(Geometry):
     @property
@@ -120,6 +121,9 @@ class Ball(Geometry):
     def extreme(self, gradient: Tensor) -> Tensor:
         length = each(norm(gradient))
         return gradient * torch.where(length > 0, -self.radius / length, 0)
+
+    def greatest_score(self, x: Tensor) -> Tensor:
+        return self.radius * self.dual_norm(x, 1)
 
     def barrier(self, theta: Tensor) -> Barrier:
         slack = self.radius**2 - inner(theta, theta)
@@ -143,13 +147,13 @@ class Box(Geometry):
     def extreme(self, gradient: Tensor) -> Tensor:
         return -self.radius * gradient.sign()
 
+    def greatest_score(self, x: Tensor) -> Tensor:
+        return self.radius * x.abs().sum(1)
+
     def barrier(self, theta: Tensor) -> Barrier:
         below, above = self.radius + theta, self.radius - theta
         value = -(below.log() + above.log()).sum(POINT)
         return Barrier(value, 1 / above - 1 / below, below**-2 + above**-2, 0 * theta)
-
-    def greatest_score(self, x: Tensor) -> Tensor:
-        return self.radius * x.abs().sum(1)
 
 
 class Simplex(Geometry):
@@ -174,6 +178,9 @@ class Simplex(Geometry):
         best = (gradient == each(self.lowest(gradient))).to(gradient.dtype)
         return best / best.sum(-1, keepdim=True)
 
+    def greatest_score(self, x: Tensor) -> Tensor:
+        return self.dual_norm(x, 1)
+
     def barrier(self, theta: Tensor) -> Barrier:
         return Barrier(-theta.log().sum(POINT), -1 / theta, theta**-2, 0 * theta)
 
@@ -197,4 +204,4 @@ class Simplex(Geometry):
         return vectors.abs().amax(dim)
 
 
-GEOMETRIES: dict[str, type[Ball | Box | Simplex]] = {"ball": Ball, "box": Box, "simplex": Simplex}
+GEOMETRIES: dict[str, Callable[..., Geometry]] = {"ball": Ball, "box": Box, "simplex": Simplex}

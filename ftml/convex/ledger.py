@@ -17,7 +17,7 @@ from ftml.progress import CurveChunk, Outcome, Progress
 AVERAGED = ("regret_bound", "target_error", "quadratic_growth")
 DIVERGED = "the run diverged, or a step could not be solved to a certified gap: `{}` is not finite"
 
-Rows = NDArray[np.floating]
+Array = NDArray[np.floating]
 
 
 @dataclass
@@ -71,7 +71,7 @@ class Account:
             {metric: rows}, 0, np.isfinite(rows[:, -1]) & ~np.isin(self.seeds, self.failed)
         )
 
-    def _report(self, curves: Mapping[str, Rows], first: int, kept: ArrayLike) -> None:
+    def _report(self, curves: Mapping[str, Array], first: int, kept: ArrayLike) -> None:
         positions = np.flatnonzero(kept)
         seeds = [self.seeds[position] for position in positions.tolist()]
         for metric, rows in curves.items() if seeds else ():
@@ -82,7 +82,7 @@ class Account:
         self._require_finite(_on_host(metrics, torch.float64))
         self.final |= metrics
 
-    def _require_finite(self, metrics: Mapping[str, Rows]) -> None:
+    def _require_finite(self, metrics: Mapping[str, Array]) -> None:
         for name, values in metrics.items():
             if not (finite := np.isfinite(values)).all():
                 for position in np.flatnonzero(~finite.reshape(len(values), -1).all(1)).tolist():
@@ -111,7 +111,7 @@ class Account:
                 self.outcomes.append(Outcome(self.label, seed, metrics, notes[seed], model))
 
 
-def _on_host(tensors: Mapping[str, Tensor], dtype: torch.dtype) -> dict[str, Rows]:
+def _on_host(tensors: Mapping[str, Tensor], dtype: torch.dtype) -> dict[str, Array]:
     """In one transfer, since each one waits for the device."""
     stacked = torch.stack([values.to(dtype) for values in tensors.values()])
     return dict(zip(tensors, stacked.numpy(force=True), strict=True))

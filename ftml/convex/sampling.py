@@ -20,7 +20,7 @@ class Rows(NamedTuple):
     sizes: Indices
 
 
-class Layout(NamedTuple):
+class TaskBounds(NamedTuple):
     """Task t is the rows from `starts[t]` to `ends[t]`; those from `scored[t]` are never played."""
 
     starts: Indices
@@ -29,7 +29,7 @@ class Layout(NamedTuple):
     splits: NDArray[np.str_] | None = None
 
     @classmethod
-    def of(cls, table: TaskTable) -> "Layout":
+    def of(cls, table: TaskTable) -> "TaskBounds":
         starts, ends = table.offsets[:-1], table.offsets[1:]
         if table.held_out is None:
             return cls(starts, ends, ends)
@@ -47,36 +47,36 @@ class Sample(NamedTuple):
     """Its other rows, to score on."""
 
 
-def sample(layout: Layout, spec: RegretSpec, seed: int) -> Sample:
+def sample(bounds: TaskBounds, spec: RegretSpec, seed: int) -> Sample:
     """A seed's order does not depend on `samples_per_task`: smaller tasks are cut from larger."""
-    sizes = layout.scored - layout.starts
-    tasks, rows = np.arange(len(sizes)), np.arange(layout.ends[-1])
+    sizes = bounds.scored - bounds.starts
+    tasks, rows = np.arange(len(sizes)), np.arange(bounds.ends[-1])
     if spec.data.shuffle:
         random = np.random.default_rng(seed)
         tasks = random.permutation(tasks)
         for size in np.unique(sizes):
-            places = layout.starts[sizes == size, None] + np.arange(size)
+            places = bounds.starts[sizes == size, None] + np.arange(size)
             rows[places] = random.permuted(places, axis=1)
-    tasks, held = hold_out(layout, spec, tasks)
+    tasks, held = hold_out(bounds, spec, tasks)
     shots = np.full(len(held), spec.shots)
-    scored = layout.starts[held] + shots if layout.splits is None else layout.scored[held]
+    scored = bounds.starts[held] + shots if bounds.splits is None else bounds.scored[held]
     played = sizes[tasks].clip(0, spec.data.samples_per_task)
     return Sample(
         tasks,
-        Rows(rows[ranges(layout.starts[tasks], played)], played),
-        Rows(rows[ranges(layout.starts[held], shots)], shots),
-        Rows(rows[ranges(scored, layout.ends[held] - scored)], layout.ends[held] - scored),
+        Rows(rows[ranges(bounds.starts[tasks], played)], played),
+        Rows(rows[ranges(bounds.starts[held], shots)], shots),
+        Rows(rows[ranges(scored, bounds.ends[held] - scored)], bounds.ends[held] - scored),
     )
 
 
-def hold_out(layout: Layout, spec: RegretSpec, tasks: Indices) -> tuple[Indices, Indices]:
+def hold_out(bounds: TaskBounds, spec: RegretSpec, tasks: Indices) -> tuple[Indices, Indices]:
     """The tasks to train on and to test on: the data set's own splits, or the last in order."""
     if (evaluate := spec.evaluate) is None:
         return tasks, tasks[:0]
-    sizes = (layout.scored - layout.starts)[tasks]
-    if layout.splits is not None:
-        train = layout.splits[tasks] == "train"
-        held = (layout.splits == evaluate.split)[tasks] & (layout.scored < layout.ends)[tasks]
+    sizes = (bounds.scored - bounds.starts)[tasks]
+    if bounds.splits is not None:
+        train = bounds.splits[tasks] == "train"
+        held = (bounds.splits == evaluate.split)[tasks] & (bounds.scored < bounds.ends)[tasks]
         if not (train.any() and held.any()):
             raise InputError("evaluate.split", f"needs both train and {evaluate.split} tasks")
         if spec.shots > (fewest := sizes[held].min()):

@@ -111,7 +111,7 @@ class Stream:
             x *= mask[..., None]
         return Tasks(x, y, mask, lanes // self.sizes.shape[1])
 
-    def buckets(self, lanes: Tensor, budget: int) -> Iterator[tuple[Tensor, Tasks]]:
+    def buckets(self, lanes: Tensor, budget: int | None = None) -> Iterator[tuple[Tensor, Tasks]]:
         """These tasks in groups of like size, each of about `budget` numbers at most on a CPU.
 
         Sizes in a group are within a factor of two, which bounds the cost of padding.
@@ -121,7 +121,8 @@ class Stream:
         for value in octave.unique():
             members = octave == value
             numbers = (int(sizes[members].max()) + self.outputs) * self.x.shape[1]
-            for part in lanes[members].split(max(1, at_once(budget, self.x) // numbers)):
+            most = max(1, at_once(budget, self.x) // numbers) if budget else len(lanes)
+            for part in lanes[members].split(most):
                 yield part, self.gather(part)
 
 
@@ -146,7 +147,7 @@ class Span:
         Within a group, every seed's first task comes before any second task, and so on.
         """
         lanes = torch.arange(self.sizes.numel(), device=self.sizes.device)
-        return list(self.stream.buckets(lanes.view_as(self.sizes).t().flatten(), budget=2**50))
+        return list(self.stream.buckets(lanes.view_as(self.sizes).t().flatten()))
 
     def window(self, start: int, stop: int) -> list[tuple[Tensor, Tasks]]:
         """The parts of its `buckets` that hold the tasks from `start` to `stop`, each with its flat

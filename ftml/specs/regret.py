@@ -19,6 +19,7 @@ LossName = Literal["logistic", "ova_logistic", "squared", "hinge", "absolute", "
 LearnerName = Literal["ogd", "omd", "ftrl"]
 Adaptation = Literal["mean", "last", "regularised"]
 CLASSIFICATION_LOSSES = ("logistic", "ova_logistic", "hinge")
+KINKED_LOSSES = ("hinge", "absolute")
 
 
 class Synthetic(Section):

@@ -18,6 +18,7 @@ def loss_and_slope(loss, z, y):
     sign = 2 * np.eye(len(z))[int(y)] - 1
     if loss == "hinge":
         return np.maximum(0, 1 - sign * z).sum(), -sign * (sign * z < 1)
+    assert loss == "ova_logistic", f"no oracle for {loss}"
     return np.logaddexp(0, -sign * z).sum(), -sign * np.exp(-np.logaddexp(0, sign * z))
 
 
@@ -39,13 +40,13 @@ def expression(loss, theta, x, y):
     if loss == "logistic":
         return cp.sum(cp.log_sum_exp(z, axis=1)) - cp.sum(cp.multiply(hot, z))
     margin = cp.multiply(2 * hot - 1, z)
-    return cp.sum(cp.pos(1 - margin) if loss == "hinge" else cp.logistic(-margin))
+    return cp.sum({"hinge": cp.pos(1 - margin), "ova_logistic": cp.logistic(-margin)}[loss])
 
 
 def constraints(domain, radius, theta):
     if domain == "simplex":
         return [theta >= 0, cp.sum(theta) == 1]
-    return [cp.norm(theta, "fro") <= radius if domain == "ball" else cp.abs(theta) <= radius]
+    return [{"ball": cp.norm(theta, "fro"), "box": cp.abs(theta)}[domain] <= radius]
 
 
 def solve(loss, domain, radius, outputs, x, y, phi=None, eta=None):
@@ -72,6 +73,7 @@ def step(domain, radius, theta, move):
         return softmax(np.log(theta) - move)
     if domain == "box":
         return np.clip(theta - move, -radius, radius)
+    assert domain == "ball", f"no oracle for {domain}"
     return (theta - move) / max(1, np.linalg.norm(theta - move) / radius)
 
 

@@ -6,6 +6,7 @@ import torch
 
 import ftml
 from ftml.convex import engine, fli, learners, optima
+from ftml.convex.families import FAMILIES
 from ftml.engine import execute
 from ftml.specs import parse_spec
 from tests.convex import oracles
@@ -82,6 +83,14 @@ def test_a_window_that_slides_over_unequal_tasks_changes_nothing(loss, domain, w
         expected = oracles.regrets(tasks, best, loss, domain, 1, 2, method)
         for ours in curve(report.runs(method["type"]), "regret"):
             assert ours == pytest.approx(expected, rel=1e-5, abs=1e-5), method
+
+
+@pytest.mark.parametrize("kind", ["fli_last", "fli_average"])
+def test_a_vast_ball_does_not_loosen_the_sweeps(kind):
+    data = table(unequal_tasks("squared", [6] * 60))
+    specs = (table_spec("squared", "ball", r, [kind], lipschitz=5) for r in (1e3, 1e12))
+    wide, vast = (curve(ftml.run(spec, data).runs(kind), "regret") for spec in specs)
+    assert vast == pytest.approx(wide, abs=1e-8)
 
 
 def test_a_failure_from_a_wrong_start_is_forgotten(monkeypatch):
@@ -168,7 +177,7 @@ def test_every_checkpoint_resumes_to_the_same_curves(source, monkeypatch):
     monkeypatch.setattr(engine, "MAX_SEEDS", 2)
     document = synthetic_spec(["fal", "fli_last", "omniscient"], tasks=14, seeds=3)
     if source == "synthetic":
-        document["methods"] += ["maml", "auto", "aruba", "pooled"]
+        document["methods"] = list(FAMILIES)
     if source == "adversary":
         document["data"] = {"adversary": {"tasks": 5}, "samples_per_task": 250}
         document["methods"] = ["fal", "fli_last"]

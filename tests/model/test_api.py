@@ -7,7 +7,7 @@ import pytest
 
 import ftml
 from ftml import tensorfile
-from ftml.convex.sampling import Layout, sample
+from ftml.convex.sampling import TaskBounds, sample
 from ftml.data.datasets import ingest_frame
 from ftml.data.tasks import load_task_table
 from ftml.errors import InputError
@@ -109,7 +109,7 @@ def test_the_file_predicts_as_the_runs_evaluation_did(sales, tmp_path):
     }
     ingest_frame(sales, path := tmp_path / "sales")
     spec = parse_spec(document)
-    split = sample(Layout.of(load_task_table(path, spec.data, False)), spec, 0)
+    split = sample(TaskBounds.of(load_task_table(path, spec.data, False)), spec, 0)
     examples, rows = sales[split.support.order], sales[split.query.order]
     for group in ftml.run(document, sales).groups:
         predictions = ftml.load(group.outcomes[0].model).adapt(examples).predict(rows)

@@ -23,43 +23,47 @@ __all__ = ["Objective", "minimise"]
 
 # Setting up the dual costs the square of the rows, and a Newton step only their number.
 MAX_DUAL_ROWS = 2048
+# The steps that a first-order solver gets before the next is tried. A guess in float32 and least
+# squares have a cheap solver behind them, and a box often has ties, which no steps would break.
+SINGLE_STEPS, SQUARED_STEPS, BOX_STEPS, BALL_STEPS, LEADER_STEPS = 25, 30, 200, 300, 1000
+
+Solver = Callable[[Objective], Tensor]
 
 
 def minimise(objective: Objective) -> Tensor:
     """The minimisers [N, P, K, d], of least norm where there are many."""
-    loss, hindsight = objective.loss, objective.phi is None
-    if isinstance(loss, Linear):
+    if isinstance(objective.loss, Linear):
         return objective.linearised(objective.gradient(objective.start()))
-
-    on_ball, newton = isinstance(objective.geometry, Ball), partial(_in_parts, barrier_method)
-    first_order = spectral_descent if loss.smooth else dual_ascent
-    # The more unknowns, the more first-order steps one Newton step is worth.
-    patience = 5 * math.prod(objective.geometry.shape)
-    solvers: list[Callable[[Objective], Tensor]]
-    if hindsight and on_ball and isinstance(loss, Squared):
-        solvers = [partial(spectral_descent, limit=30), ball_least_squares]
-    elif not hindsight:
-        solvers = [partial(first_order, limit=max(1000, patience)), newton]
-    elif on_ball and (loss.smooth or objective.x.shape[1] <= MAX_DUAL_ROWS):
-        solvers = [partial(first_order, limit=max(300, patience)), newton]
-    elif isinstance(objective.geometry, Box) and loss.smooth:
-        solvers = [partial(_in_parts, partial(box_descent, limit=200)), newton]
-    else:
-        solvers = [newton]
-
-    if on_ball and loss.smooth and objective.x.dtype == torch.float32:
-        solution = spectral_descent(objective, limit=25, guess=guess_from_slopes(objective))
+    if objective.x.dtype == torch.float32:  # Chosen only for smooth losses on a ball.
+        solution = spectral_descent(objective, SINGLE_STEPS, guess_from_slopes(objective))
     else:
         solution = objective.start().fill_(math.nan)
-    solvable = hindsight or objective.start().sum((1, 2, 3)).isfinite()
-    for solver in solvers:
+    solvable = objective.phi is None or objective.phi.sum((1, 2, 3)).isfinite()
+    for solver in _chain(objective):
         left = (solution[:, :, 0, 0].isnan().any(1) & solvable).nonzero()[:, 0]
         if len(left):
             solution[left] = solver(objective.select(left, torch.float64)).to(solution.dtype)
     return solution
 
 
-def _in_parts(solver: Callable[[Objective], Tensor], objective: Objective) -> Tensor:
+def _chain(objective: Objective) -> list[Solver]:
+    """The solvers in float64."""
+    loss, geometry, newton = objective.loss, objective.geometry, partial(_in_parts, barrier_method)
+    first_order = spectral_descent if loss.smooth else dual_ascent
+    # The more unknowns, the more first-order steps one Newton step is worth.
+    patience = 5 * math.prod(geometry.shape)
+    if objective.phi is not None:
+        return [partial(first_order, limit=max(LEADER_STEPS, patience)), newton]
+    if isinstance(geometry, Ball) and isinstance(loss, Squared):
+        return [partial(spectral_descent, limit=SQUARED_STEPS), ball_least_squares]
+    if isinstance(geometry, Ball) and (loss.smooth or objective.x.shape[1] <= MAX_DUAL_ROWS):
+        return [partial(first_order, limit=max(BALL_STEPS, patience)), newton]
+    if isinstance(geometry, Box) and loss.smooth:
+        return [partial(_in_parts, partial(box_descent, limit=BOX_STEPS)), newton]
+    return [newton]
+
+
+def _in_parts(solver: Solver, objective: Objective) -> Tensor:
     """A solver that forms Hessians, on as many tasks at a time as keep those small."""
     problems, rows = objective.weights.shape[1:]
     outputs, features = objective.geometry.shape
