@@ -12,13 +12,11 @@ import torch
 from torch import Tensor
 
 from ftml.convex.geometry import each
-from ftml.convex.layout import at_once
+from ftml.convex.layout import CACHED_NUMBERS, at_once
 from ftml.convex.learners import play_span
 from ftml.convex.problem import Curves, Problem, State
 from ftml.convex.tasks import Span, Stream, Tasks
 from ftml.specs.regret import Adaptation, ConvexMaml
-
-GATHERED_NUMBERS = 2**20
 
 
 class Batch(NamedTuple):
@@ -66,7 +64,7 @@ def _in_turn(stream: Stream, rate: float) -> Iterator[Batch]:
     """Each task in order, with a lane for each seed. Many tasks are gathered at once."""
     seeds, longest = len(stream.sizes), int(stream.sizes.max())
     lanes = torch.arange(stream.sizes.numel(), device=stream.sizes.device).view(seeds, -1).t()
-    count = 1 + at_once(GATHERED_NUMBERS, lanes) // (seeds * (1 + longest) * stream.x.shape[1])
+    count = 1 + at_once(CACHED_NUMBERS, lanes) // (seeds * (1 + longest) * stream.x.shape[1])
     for some in lanes.split(count):
         batch = Batch.of(stream.gather(some.flatten()), rate)
         yield from map(Batch, *(part.split(seeds) for part in batch))

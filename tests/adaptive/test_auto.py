@@ -12,6 +12,7 @@ from ftml.convex.adaptive import auto, credibility, kalman
 from ftml.convex.adaptive.likelihood import LIKELIHOODS
 from ftml.convex.adaptive.tiles import Chunk
 from ftml.convex.losses import Logistic, Squared
+from ftml.errors import InputError
 from ftml.specs.adaptive import Auto
 from tests.adaptive.runs import LOSS_NAMES, curve, draw, played, run, span_of, table
 
@@ -113,6 +114,18 @@ def test_many_classes_with_one_parameter_cost_no_more_than_pooling():
     y = (x @ random.normal(0, 2, (4, 8)) + random.gumbel(size=(3000, 8))).argmax(1)
     report = run(table(x, y, np.arange(150).repeat(20)), "logistic", ["auto", "pooled"])
     assert curve(report, "auto").mean() < 1.02 * curve(report, "pooled").mean()
+
+
+def test_training_may_see_only_one_class():
+    x, _, task = draw("logistic", [4] * 5)
+    columns, data = table(x, np.where(np.arange(20) == 19, "v", "u"), task), {"shuffle": False}
+    report = run(columns, "logistic", ["auto"], data, evaluate={"shots": 1})
+    assert (curve(report, "auto") == 0).all()
+
+
+def test_a_loss_without_a_likelihood_is_refused_by_name():
+    with pytest.raises(InputError, match="no likelihood for the loss Linear"):
+        played(AUTO, *span_of("linear", np.ones((2, 2)), np.zeros(2), [2], 1.0))
 
 
 AWKWARD = {

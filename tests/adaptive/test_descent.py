@@ -47,8 +47,7 @@ def logistic(theta, x, y):
 @pytest.mark.parametrize("in_turn", [False, True])
 @pytest.mark.parametrize("rate", RATES)
 def test_aruba_follows_its_formulas(rate, in_turn, monkeypatch):
-    if in_turn:
-        monkeypatch.setattr(aruba, "SWEEP_BYTES", 0)
+    monkeypatch.setattr(aruba, "MIN_WIDTH", 99 if in_turn else 1)
     x, y, task = draw("logistic", SIZES)
     optima = np.random.default_rng(1).uniform(-0.2, 0.2, (len(SIZES), 3, 3))
     method = Aruba(type="aruba", rate=rate, epsilon=0.3, zeta=0.2)

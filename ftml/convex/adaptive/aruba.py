@@ -8,10 +8,11 @@ a positive definite H, a task plays θ ← Π(θ − H g), where Π projects in 
 A full H acts on the features. It is diagonal along its own axes, and so is played as a rate per
 entry on turned rows; the ball is the same along any axes.
 
-A task's H depends on the gradients played before it, but only weakly. So a stretch of tasks is
+A task's H depends on the gradients played before it, but only weakly. So a window of tasks is
 played side by side from a guess at those gradients, and again until the guess is what was played.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
@@ -31,8 +32,10 @@ from ftml.specs.regret import Adaptation
 
 # Parameters of this size fill the processor. Bytes, since a run in float64 takes twice the sweeps.
 SWEEP_BYTES = 2**18
-# A stretch of fewer tasks saves less than its repeated sweeps cost.
-NARROWEST = 12
+# A window of fewer tasks saves less than its repeated sweeps cost.
+MIN_WIDTH = 12
+# Setting a task up takes about as long as playing this many rows.
+TASK_ROWS = 8
 
 
 class Rate(NamedTuple):
@@ -81,10 +84,11 @@ def advance(problem: Problem, method: Aruba, state: State, span: Span) -> tuple[
         # Every sweep decomposes each task's matrices, a cost that its rows share.
         numbers += features**3 * seeds * tasks // (2 * int(span.sizes.sum()))
     width = at_once(SWEEP_BYTES, span.sizes) // (seeds * numbers * span.optimum.element_size())
-    width, pieces = width if width >= NARROWEST else 1, []
+    width, costs, pieces = max(width, 1), (span.sizes.amax(0) + TASK_ROWS).tolist(), []
     for first in range(0, tasks, width):
-        state, piece = _settle(problem, method, state, span.cut(first, first + width))
-        pieces.append(piece)
+        for window in _windows(costs, first, min(first + width, tasks)):
+            state, piece = _settle(problem, method, state, span.cut(*window))
+            pieces.append(piece)
     return state, join(pieces)
 
 
@@ -96,6 +100,18 @@ def adapt(problem: Problem, method: Aruba, state: State, tasks: Tasks, how: Adap
     turned, tolerance = replace(tasks, x=rate.turn(tasks.x)), TOLERANCES[torch.float64]
     theta = _descend(problem, turned, rate.turn(phi), rate.diagonal, tolerance, how == "mean")[1]
     return theta if rate.axes is None else theta @ rate.axes.mT
+
+
+def _windows(costs: list[int], first: int, stop: int) -> Iterator[tuple[int, int]]:
+    """These tasks as one window, unless the longest, which every sweep replays, is better alone."""
+    own = costs[first:stop]
+    if own and sum(own) >= MIN_WIDTH * max(own):
+        yield first, stop
+    elif own:
+        longest = first + own.index(max(own))
+        yield from _windows(costs, first, longest)
+        yield longest, longest + 1
+        yield from _windows(costs, longest + 1, stop)
 
 
 def _settle(problem: Problem, method: Aruba, state: State, span: Span) -> tuple[State, Curves]:

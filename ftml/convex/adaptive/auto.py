@@ -17,7 +17,7 @@ from torch import Tensor
 
 from ftml.convex.adaptive import credibility, kalman
 from ftml.convex.adaptive.credibility import Credibility, Moments
-from ftml.convex.adaptive.likelihood import LIKELIHOODS
+from ftml.convex.adaptive.likelihood import likelihood_of
 from ftml.convex.adaptive.prior import (
     Evidence,
     Prior,
@@ -127,7 +127,7 @@ def start(problem: Problem, method: Auto, whole: Span) -> State:
     def zeros(*shapes: tuple[int, ...]) -> list[Tensor]:
         return [x.new_zeros(seeds, *shape) for shape in shapes]
 
-    origin, likelihood = x.new_zeros(seeds, k, d), LIKELIHOODS[type(problem.loss)]
+    origin, likelihood = x.new_zeros(seeds, k, d), likelihood_of(problem.loss)
     if problem.intercept and likelihood.regression:
         origin[:, :, -1] = y[:, 0] / x[:, :, -1]
     tally = Tally(*zeros((), (), (), (), ()))
@@ -176,7 +176,7 @@ def adapt(problem: Problem, method: Auto, state: State, tasks: Tasks, how: Adapt
 
     An ample domain is there to define regret. It must not cap a task far larger than those seen.
     """
-    likelihood, geometry, rows = LIKELIHOODS[type(problem.loss)], problem.geometry, Chunk.of(tasks)
+    likelihood, geometry, rows = likelihood_of(problem.loss), problem.geometry, Chunk.of(tasks)
     ample = geometry.radius >= AMPLE * math.sqrt(geometry.shape[1]) * (1 - 1e-9)
     free = ample and problem.intercept and likelihood.regression
     count, thetas = max(1, 2**22 // state["belief.covariance"][0].numel()), []
@@ -195,7 +195,7 @@ def adapt(problem: Problem, method: Auto, state: State, tasks: Tasks, how: Adapt
 def _setting(problem: Problem, unit: Tensor, rows: Tensor, tasks: int) -> Setting:
     """Scaled columns, which come with an intercept, have a mean squared row norm of 1."""
     unit = torch.where((unit > 0) & (not problem.intercept), unit, 1.0)
-    return Setting(LIKELIHOODS[type(problem.loss)], problem.intercept, unit, rows, tasks)
+    return Setting(likelihood_of(problem.loss), problem.intercept, unit, rows, tasks)
 
 
 def _belief(origin: Tensor, prior: Prior, share: Tensor) -> Belief:
@@ -223,7 +223,7 @@ def _refit(problem: Problem, memory: Memory, tasks: int, steps: int) -> None:
 
 def _play(problem: Problem, memory: Memory, span: Span) -> Tensor:
     """Each task's total loss [S, W]. The tasks are added to the memory."""
-    likelihood, width = LIKELIHOODS[type(problem.loss)], span.sizes.shape[1]
+    likelihood, width = likelihood_of(problem.loss), span.sizes.shape[1]
     losses = memory.tally.rows.new_zeros(span.sizes.shape)
     if keep := span.first < _kept_tasks(*problem.geometry.shape):
         memory.kept = memory.kept.widened(width, int(span.sizes.max()))
@@ -260,7 +260,7 @@ def _play_tile(
     problem: Problem, tile: Tile, belief: Belief, second: Credibility | None, opening: Tensor
 ) -> tuple[Tensor, Tensor, Tally]:
     """Each task's total loss, its last posterior mean, and its tally. `belief` is used up."""
-    likelihood, geometry = LIKELIHOODS[type(problem.loss)], problem.geometry
+    likelihood, geometry = likelihood_of(problem.loss), problem.geometry
     mean, covariance, noise, share = belief
     total = torch.zeros_like(mean)
     losses, squared_norms, pressed, lead = mean.new_zeros(4, len(mean))

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ftml.convex import losses
+from ftml.errors import InputError
 
 # No row asks for scores further than this from the present ones, however wrong they are.
 REACH = 6.0
@@ -45,7 +46,7 @@ def _softmax(scores: Tensor, y: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
     """The Hessian's diagonal, scaled as in LogitBoost to be exact where the classes are even."""
     # Along a short last axis, torch's softmax is ten times slower.
     p, classes = scores.mT.softmax(-2).mT, scores.shape[-1]
-    return _newton(scores, p - y, p * (1 - p) * (classes / (classes - 1)))
+    return _newton(scores, p - y, p * (1 - p) * (classes / max(classes - 1, 1)))
 
 
 def _sigmoids(scores: Tensor, y: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
@@ -73,3 +74,9 @@ LIKELIHOODS: dict[type[losses.Loss], Likelihood] = {
     losses.OneVersusAllLogistic: Likelihood(_sigmoids),
     losses.Hinge: Likelihood(_hinge),
 }
+
+
+def likelihood_of(loss: losses.Loss) -> Likelihood:
+    if type(loss) not in LIKELIHOODS:
+        raise InputError("methods", f"`auto` has no likelihood for the loss {type(loss).__name__}")
+    return LIKELIHOODS[type(loss)]

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ftml.convex.adaptive.metric import TOLERANCES, project
-from ftml.convex.adaptive.windows import MAX_SWEEPS, Played, settle
+from ftml.convex.adaptive.pooled_windows import MAX_SWEEPS, Descent, settle
 from ftml.convex.geometry import POINT, Ball, each
 from ftml.convex.layout import at_once
 from ftml.convex.problem import Curves, Problem, State
@@ -23,7 +23,7 @@ from ftml.specs.regret import Adaptation
 ROWS_AT_ONCE = 1024
 # A window of this many parameters fills the processor, and one of fewer rows saves nothing.
 WINDOW_NUMBERS = 2**15
-NARROWEST = 8
+MIN_WIDTH = 8
 # Stands for Σ g² where an entry has had no gradient, so that its step is not 0/0.
 UNSEEN = 1e-200
 
@@ -60,15 +60,15 @@ def _play(problem: Problem, state: State, whole: Stream, step: float) -> tuple[S
     """Each row's loss [S, m] in one long task. Windows grow while they settle easily."""
     theta, squares, tolerance = state["phi"], state["squares"], TOLERANCES[whole.x.dtype]
     widest = at_once(WINDOW_NUMBERS, theta) // theta.numel()
-    windowed = isinstance(problem.geometry, Ball) and widest >= NARROWEST
+    windowed = isinstance(problem.geometry, Ball) and widest >= MIN_WIDTH
     seeds, losses = torch.arange(len(theta), device=theta.device), []
-    first, last, width = 0, int(whole.sizes.max()), NARROWEST if windowed else ROWS_AT_ONCE
+    first, last, width = 0, int(whole.sizes.max()), MIN_WIDTH if windowed else ROWS_AT_ONCE
     while first < last:
         rows, first = whole.gather(seeds, first, width), first + width
         played = settle(problem, rows, theta, squares, step, tolerance) if windowed else None
         if played is None:
             played = _descend(problem, rows, theta, squares, step)
-            width = max(width // 2, NARROWEST) if windowed else width
+            width = max(width // 2, MIN_WIDTH) if windowed else width
         elif played.sweeps <= MAX_SWEEPS // 2:
             width = min(2 * width, widest)
         theta, squares = played.theta, played.squares
@@ -76,7 +76,7 @@ def _play(problem: Problem, state: State, whole: Stream, step: float) -> tuple[S
     return {"phi": theta, "squares": squares}, torch.cat(losses, 1)
 
 
-def _descend(problem: Problem, rows: Tasks, theta: Tensor, squares: Tensor, step: float) -> Played:
+def _descend(problem: Problem, rows: Tasks, theta: Tensor, squares: Tensor, step: float) -> Descent:
     """A row at a time."""
     geometry, squares, scores = problem.geometry, squares + UNSEEN, []
     for x, y in zip(rows.x.double().split(1, 1), rows.y.double().split(1, 2), strict=True):
@@ -86,4 +86,4 @@ def _descend(problem: Problem, rows: Tasks, theta: Tensor, squares: Tensor, step
         metric = squares.addcmul_(size, size).sqrt()
         stepped = geometry.mirror(theta).addcdiv(gradient, metric, value=-step)
         theta = project(geometry, stepped, metric, TOLERANCES[rows.x.dtype])
-    return Played(theta, squares - UNSEEN, torch.cat(scores, -1))
+    return Descent(theta, squares - UNSEEN, torch.cat(scores, -1))

@@ -18,12 +18,11 @@ from torch.nn.functional import pad
 from ftml.convex.adaptive.likelihood import Likelihood
 from ftml.convex.adaptive.metric import balance, factor, inverse, spectrum, whiten
 from ftml.convex.geometry import each
-from ftml.convex.layout import at_once
+from ftml.convex.layout import CACHED_NUMBERS, at_once
 
 FULL_MATRIX_FEATURES = 256
 VAGUE = 1e4
 WIDEST = 1e8
-CACHED_NUMBERS = 2**17
 
 
 class Sketch(NamedTuple):
@@ -45,8 +44,8 @@ class Sketch(NamedTuple):
         self.rest[seed, :, task] = rest
 
     def pieces(self) -> list["Sketch"]:
-        """Its tasks in groups that are small enough to stay in cache."""
-        count = 1 + at_once(CACHED_NUMBERS, self.x) // self.x[:, :, 0].numel()
+        """Its tasks in groups that are small enough for all their products to stay in cache."""
+        count = 1 + at_once(CACHED_NUMBERS // 8, self.x) // self.x[:, :, 0].numel()
         groups = zip(*(part.split(count, 2) for part in self), strict=True)
         return [Sketch(*(part.contiguous() for part in group)) for group in groups]
 
@@ -212,8 +211,8 @@ def _evidence(
 
 
 def _copies(prior: Prior, setting: Setting) -> int:
-    """How many independent draws from Λ a task holds."""
-    return prior.shift.shape[1] - setting.likelihood.redundant_scores
+    """How many independent draws from Λ a task holds. Training may have seen only one class."""
+    return max(1, prior.shift.shape[1] - setting.likelihood.redundant_scores)
 
 
 def _free_share(prior: Prior, setting: Setting) -> float:

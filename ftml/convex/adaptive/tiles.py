@@ -7,13 +7,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ftml.convex.layout import at_once
+from ftml.convex.layout import CACHED_NUMBERS, at_once
 from ftml.convex.tasks import Stream, Tasks
 
 CHUNK = 32
 # The rows of a chunk that is only summed, which costs nothing in the square of its length.
 SUMMED = 256
-TILE_NUMBERS = 2**20
 
 
 class Chunk(NamedTuple):
@@ -53,7 +52,7 @@ def tiles(stream: Stream) -> Iterator[Tile]:
     sizes, lanes = stream.sizes.flatten().sort(descending=True, stable=True)
     features, rows = stream.x.shape[1], min(CHUNK, int(sizes[0]))
     numbers = stream.outputs * (features**2 + rows * (features + rows))
-    count = max(1, at_once(TILE_NUMBERS, lanes) // numbers)
+    count = max(1, at_once(CACHED_NUMBERS, lanes) // numbers)
     for group in zip(lanes.split(count), sizes.split(count), strict=True):
         yield Tile(stream, *group)
 

@@ -1,4 +1,4 @@
-"""AdaGrad on a ball over a window of W rows at once, by Picard's iteration.
+"""`pooled` on a ball over a window of W rows at once, by Picard's iteration.
 
 With the rate h_t = (Σ_{j≤t} g_j²)^-½ and the move a_t = −step · h_t g_t, a projected step is
 
@@ -22,7 +22,7 @@ MAX_SWEEPS = 24
 ENTRIES = (1, 2)
 
 
-class Played(NamedTuple):
+class Descent(NamedTuple):
     """θ and Σ g² after the last row, and the scores played [N, K, W]."""
 
     theta: Tensor
@@ -33,7 +33,7 @@ class Played(NamedTuple):
 
 def settle(
     problem: Problem, rows: Tasks, theta: Tensor, squares: Tensor, step: float, tolerance: float
-) -> Played | None:
+) -> Descent | None:
     """Sweep until the path stands still. None if that takes too long.
 
     `tolerance` is a share of the radius or, in a ball with room to spare, of the longest move.
@@ -56,7 +56,8 @@ def settle(
         if float(change) <= still:
             # What is left of the error must not put a play outside the ball.
             path /= path.square().sum(ENTRIES, keepdim=True).sqrt_().div_(radius).clamp_(min=1)
-            return Played(after[..., -1].clone(), sums[..., -1].clone(), (before * x).sum(2), sweep)
+            scores = (before * x).sum(2)
+            return Descent(after[..., -1].clone(), sums[..., -1].clone(), scores, sweep)
     return None
 
 
