@@ -143,7 +143,7 @@ class ConvNet(Network):
         """A GPU loops over a convolution's groups. A CPU is faster with them than with patches,
         except on the smallest pictures, or with a stride in a type other than float32.
         """
-        pays = area > 16 and (self.stride == 1 or self.products == torch.float32)
+        pays = area > 4 and (self.stride == 1 or self.products == torch.float32)
         return (Grouped if pays and self.device.type == "cpu" else Patches)(self.stride)
 
     def _columns(self, inputs: Tensor) -> Columns:
