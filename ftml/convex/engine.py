@@ -97,7 +97,8 @@ def _run_cohort(spec: RegretSpec, cohort: Cohort, accounts: list[Account]) -> It
     for method, account, state, score in zip(spec.methods, accounts, learned, scores, strict=True):
         for note in cohort.notes:
             account.note(note)
-        account.add_metrics({"diameter": spread.diameter} | score.metrics)
+        account.add_metrics({"diameter": spread.diameter})
+        score.enter(account)
         if spec.evaluate and isinstance(method, Fmrl | Baseline):
             guarantees.theorem_3(spec, cohort, method, account)
         guarantees.theorem_1(problem, method, account, whole.sizes, spread.radius)

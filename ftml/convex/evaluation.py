@@ -33,15 +33,15 @@ class Scores:
     spec: RegretSpec
     cohort: Cohort
     metrics: dict[str, Tensor] = field(default_factory=dict)
+    unscored: Tensor | None = None
 
     def measure(self, method: RegretMethod, state: State, account: Account) -> Iterator[None]:
         """Fill `metrics`, pausing between pieces of work."""
         theta = yield from self._adapt(method, state, account)
         loss, query = self.cohort.problem.loss, self.cohort.query
         totals = theta.new_zeros(3, len(theta), dtype=torch.float64)
-        for lanes, tasks in query.buckets(
-            torch.arange(len(theta), device=theta.device), CACHED_NUMBERS
-        ):
+        everyone = torch.arange(len(theta), device=theta.device)
+        for lanes, tasks in query.buckets(everyone, CACHED_NUMBERS):
             z = theta[lanes] @ tasks.x.mT
             if self.spec.classifies:
                 # A tie among k classes is right one time in k.
@@ -56,6 +56,7 @@ class Scores:
             yield
         losses, scored, merits = totals.view(3, *query.sizes.shape)
         merit = merits.sum(1) / query.sizes.sum(1)
+        self.unscored = scored.sum(1) == 0
         self.metrics["test_loss"] = losses.sum(1) / scored.sum(1)
         self.metrics["test_risk"] = (losses / scored).nanmean(1)
         if self.spec.classifies:
@@ -63,6 +64,14 @@ class Scores:
         elif self.spec.loss != "linear":
             units = merit.new_tensor([e.target_scale if e else 1 for e in self.cohort.encodings])
             self.metrics["test_rmse"] = merit.sqrt() * units
+
+    def enter(self, account: Account) -> None:
+        """Where no row could be given a loss, the run has none, and has not failed."""
+        if self.unscored is None:
+            return
+        account.add_metrics({n: v.masked_fill(self.unscored, 0) for n, v in self.metrics.items()})
+        account.final |= self.metrics
+        account.note("No held-out row has a class that training saw: no test loss.", self.unscored)
 
     def _adapt(
         self, method: RegretMethod, state: State, account: Account

@@ -155,3 +155,14 @@ def test_a_class_that_only_held_out_tasks_have_changes_no_training_and_counts_as
 def test_holding_out_keeps_the_best_experts_few():
     spec = synthetic_spec(["fal"], 16, 40, 50, 0.02, domain={"type": "simplex"}, evaluate={})
     assert final(ftml.run(spec).runs("fal"), "diameter") == pytest.approx(0, abs=1e-6)
+
+
+def test_held_out_rows_of_unseen_classes_alone_give_no_loss_and_no_failure():
+    tasks = [random_task(np.random.default_rng(t), "logistic", 12, 4) for t in range(5)]
+    tasks[4] = tasks[4][0], np.full(12, 7)
+    spec = table_spec("logistic", "ball", 1, ["fal"], evaluate={}, data={"shuffle": False})
+    (outcome,) = ftml.run(spec, table(tasks)).runs("fal").outcomes.values()
+    assert outcome.error is None
+    assert outcome.metrics["test_accuracy"] == 0
+    assert "test_loss" not in outcome.metrics
+    assert any("no test loss" in note for note in outcome.notes)
