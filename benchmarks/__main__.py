@@ -5,7 +5,7 @@ import sys
 
 from benchmarks.harness import DEVICE
 
-ON_ANY_DEVICE = ("convex", "adaptive", "fewshot")
+ON_ANY_DEVICE = ("convex", "adaptive", "adaptive_auto", "fewshot")
 ON_THE_CPU = ("service", "startup", "queries", "reports", "tables", "prediction", "accuracy")
 
 failed = []

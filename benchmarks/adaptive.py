@@ -23,11 +23,11 @@ METHODS = {
 SHAPES = {
     "the usual case": {},
     "1 seed": {"seeds": 1},
-    "200 seeds of 20 tasks": {"seeds": 200, "tasks": 20},
+    "1,000 seeds of 10 tasks": {"seeds": 1000, "tasks": 10},
     "5 features": {"features": 5},
     "300 features, 30 tasks, 2 seeds": {"features": 300, "tasks": 30, "seeds": 2},
-    "m = 500, 40 tasks, 2 seeds": {"rows": 500, "tasks": 40, "seeds": 2},
-    "10,000 tasks of 6 rows, 1 seed": {"tasks": 10_000, "rows": 6, "seeds": 1},
+    "m = 2,000, 20 tasks, 2 seeds": {"rows": 2000, "tasks": 20, "seeds": 2},
+    "50,000 tasks of 6 rows, 1 seed": {"tasks": 50_000, "rows": 6, "seeds": 1},
     "tasks of 1 to 1,000 rows, 2 seeds": {"rows": None, "seeds": 2},
 }
 

@@ -35,7 +35,10 @@ def minimise(objective: Objective) -> Tensor:
     if isinstance(objective.loss, Linear):
         return objective.linearised(objective.gradient(objective.start()))
     if objective.x.dtype == torch.float32:  # Chosen only for smooth losses on a ball.
-        solution = spectral_descent(objective, SINGLE_STEPS, guess_from_slopes(objective))
+        # Leaders are well conditioned, so the guess pays only while they have few slopes.
+        guessed = objective.phi is None or objective.x.shape[1] < 2 * objective.x.shape[2]
+        guess = guess_from_slopes(objective) if guessed else None
+        solution = spectral_descent(objective, SINGLE_STEPS, guess)
     else:
         solution = objective.start().fill_(math.nan)
     solvable = objective.phi is None or objective.phi.sum((1, 2, 3)).isfinite()
