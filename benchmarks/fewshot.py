@@ -37,8 +37,9 @@ jax.config.update("jax_platforms", DEVICE)
 
 GPU = DEVICE != "cpu"
 TOLERANCE = 0.05
-# Training amplifies rounding: by 1,000 iterations, JAX's own two types give MAML losses 7% apart.
-COMPARED_ITERATIONS = 100
+# Training amplifies rounding: in one seed's 1,000 iterations, JAX's own two types give MAML losses
+# 7% apart. So such a run's late gap is printed, and only its early one must be in tolerance.
+EARLY, DRIFTED = 100, 1000
 # PyTorch takes seeds and tasks in turn, at a steady pace. So it runs one seed, and at most so far.
 TORCH_COUNT = 6 if GPU else 1000
 
@@ -220,21 +221,19 @@ class Contest:
         return timings
 
     def measurement(self, label, ours, peers):
-        """Beside the fastest peer. In training, the later half of the compared losses counts."""
-        gaps = []
+        """Beside the fastest peer. Training losses are compared early, and over the later half."""
+        early, late = [], []
         for name, peer in peers.items():
             seeds, count = peer.losses.shape
-            if self.trains:
-                end = min(count, COMPARED_ITERATIONS)
-                own, theirs = (side.losses[:seeds, end // 2 : end] for side in (ours, peer))
-            else:
-                own = (ours if count == self.case.count else self.ours(count)).losses[:seeds]
-                theirs = peer.losses
-            gaps.append(abs(theirs.mean() / own.mean() - 1))
-            assert gaps[-1] < TOLERANCE, f"{label}: {name}'s loss differs by {gaps[-1]:.1%}"
+            same = ours if self.trains or count == self.case.count else self.ours(count)
+            for gaps, end in ((early, min(count, EARLY)), (late, count)):
+                part = slice(end // 2, end) if self.trains else slice(count)
+                gaps.append(abs(peer.losses[:, part].mean() / same.losses[:seeds, part].mean() - 1))
+            gap = early[-1] if seeds == 1 and count >= DRIFTED else max(early[-1], late[-1])
+            assert gap < TOLERANCE, f"{label}: {name}'s loss differs by {gap:.1%}"
         best, *others = sorted(peers, key=lambda name: peers[name].seconds)
         notes = [f"{name}: {peers[name].seconds * 1e3:.3g} ms" for name in others]
-        notes += [f"losses agree to {max(gaps):.1%}", ours.note]
+        notes += [f"losses differ by {max(early):.1%} early and {max(late):.1%} late", ours.note]
         times = ours.seconds * 1e3, peers[best].seconds * 1e3
         return Measurement(label, *times, best, "ms", "; ".join(notes))
 
