@@ -24,7 +24,7 @@ from ftml.data.tasks import TaskTable, load_task_table
 from ftml.specs.adaptive import state_bytes
 from ftml.specs.regret import RegretSpec
 
-COHORT_BYTES = {"cpu": 2**27, "cuda": 2**31}
+COHORT_BYTES = {"cpu": 2**26, "cuda": 2**31}
 
 
 class Pool(NamedTuple):
