@@ -7,7 +7,8 @@ def test_a_worker_on_another_host_needs_only_the_three_urls(tmp_path, postgres):
     rows = (f"t{i % 5},{i % 11},{i * i % 13}" for i in range(60))
     (tmp_path / "rows.csv").write_text("\n".join(["task,x,y", *rows]))
     data = {"dataset": "rows", "task_column": "task", "target_column": "y"}
-    document = {"kind": "regret", "data": data, "loss": "squared", "methods": ["fal"], "seeds": 2}
+    # Unlike `fal`, this method ends where the order of the tasks leads it, so its models differ.
+    document = {"kind": "regret", "data": data, "loss": "squared", "methods": ["fli_last"]}
     with (
         S3(tmp_path) as s3,
         Redis(tmp_path) as redis,
@@ -18,7 +19,7 @@ def test_a_worker_on_another_host_needs_only_the_three_urls(tmp_path, postgres):
         assert api.get("/readyz")["ready"]
         content_hash = api.upload("rows", tmp_path / "rows.csv")["hash"]
         assert f"datasets/{content_hash}" in s3.files()
-        table = api.run(document)
+        table = api.run(document | {"seeds": 2})
         models = [
             api.http.get(f"/v1/runs/{run['id']}/model").content
             for run in api.items(f"/v1/experiments/{table}/runs")
