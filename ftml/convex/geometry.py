@@ -61,7 +61,11 @@ class Geometry(ABC):
 
     @abstractmethod
     def project(self, dual: Tensor) -> Tensor:
-        """The point of Θ nearest in divergence to the one whose mirror image is `dual`."""
+        """The point of Θ nearest in divergence to the one whose mirror image is `dual`.
+
+        Where Θ is Euclidean, a point inside comes back to the bit: `auto` tells by that whether
+        its play was projected.
+        """
 
     @abstractmethod
     def lowest(self, gradient: Tensor) -> Tensor:

@@ -24,6 +24,9 @@ _NEWEST_FIRST = datasets.select().order_by(datasets.c.name, datasets.c.created_a
 
 def add(service: Service, name: str, files: Sequence[Path], options: ReadOptions) -> Dataset:
     _check_name(name)
+    most = service.settings.upload_megabytes
+    if sum(file.stat().st_size for file in files) > most * 10**6:
+        raise InputError("file", f"is larger than the limit of {most:,} MB (FTML_UPLOAD_MEGABYTES)")
     with tempfile.TemporaryDirectory(prefix="ftml-") as folder:
         canonical = Path(folder, "dataset")
         info = ingest(files, canonical, options)

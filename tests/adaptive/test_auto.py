@@ -11,6 +11,7 @@ from ftml import tensorfile
 from ftml.convex.adaptive import auto, credibility, kalman
 from ftml.convex.adaptive.likelihood import LIKELIHOODS
 from ftml.convex.adaptive.tiles import Chunk
+from ftml.convex.geometry import AMPLE, Ball
 from ftml.convex.losses import Logistic, Squared
 from ftml.errors import InputError
 from ftml.specs.adaptive import Auto
@@ -161,3 +162,10 @@ def test_a_model_file_holds_none_of_the_training_rows(loss):
         return {name: array.shape for name, array in arrays.items()}
 
     assert shapes(5) == shapes(11)
+
+
+def test_a_ball_leaves_a_point_inside_it_as_it_is_at_every_default_radius():
+    """`auto` takes any change for a sign that the ball is too tight for its mean."""
+    for width in range(1, 101):
+        point = torch.full((1, 1, width), 0.3, dtype=torch.float64)
+        assert torch.equal(Ball((1, width), AMPLE * width**0.5).project(point), point), width

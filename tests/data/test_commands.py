@@ -107,12 +107,14 @@ def test_a_bad_download_leaves_nothing(name, md5, cause, mirror, tmp_path):
 def test_a_table_is_added_alike_with_no_server(server, saved, tmp_path):
     path = saved("task,y\na,1.5\nb,2.5\n")
 
-    def add(name):
-        env = {"FTML_HOME": str(tmp_path / "home"), "FTML_URL": None}
+    def add(name, **settings):
+        env = {"FTML_HOME": str(tmp_path / "home"), "FTML_URL": None} | settings
         return CliRunner().invoke(main, ["data", "add", name, str(path), "--json"], env=env)
 
     added = json.loads(add("local").stdout)
     assert added["info"] == server.upload("local", path)["info"]
     assert (tmp_path / "home/store/datasets" / added["hash"]).exists()
     assert "name: must be 1 to 200 characters" in add("a\nb").stderr
+    path.write_text("task,y\n" + "a,1\n" * 300_000)
+    assert "limit of 1 MB" in add("large", FTML_UPLOAD_MEGABYTES="1").stderr
     server.http.delete("/v1/datasets/local").raise_for_status()
