@@ -4,7 +4,6 @@ Seeds run in cohorts. A cohort's optima are solved first and shared by every met
 then played a span at a time, with a report and a possible checkpoint after each.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,6 +16,7 @@ from ftml.convex import evaluation, guarantees, ledger
 from ftml.convex.adversary import Adversary
 from ftml.convex.cohorts import Cohort, first_cohort
 from ftml.convex.families import FAMILIES
+from ftml.convex.layout import even_slices
 from ftml.convex.learned import model_files
 from ftml.convex.ledger import Account
 from ftml.convex.optima import Hindsight
@@ -128,9 +128,7 @@ def _span_width(spec: RegretSpec, whole: Span, first: int) -> int:
     if any(getattr(method, "learner", None) == "ftrl" for method in spec.methods):
         sizes = sizes * (1 + sizes // 8)
     width = max(1, int((sizes.sum(0).cumsum(0) * (features + 16) <= SPAN_NUMBERS[device]).sum()))
-    # The tasks that are left are cut evenly, so that the last span is not a narrow one.
-    left = whole.sizes.shape[1] - first
-    return math.ceil(left / math.ceil(left / width))
+    return int(even_slices(whole.sizes.shape[1] - first, width)[0].stop)
 
 
 def _face_adversary(

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 
 import numpy as np
 import torch
@@ -34,7 +35,8 @@ class Account:
     """What the evaluator keeps from task to task."""
     final: dict[str, Tensor] = field(default_factory=dict)
     """Final metrics. NaN stands for one that a seed does not have."""
-    notes: list[tuple[int, str]] = field(default_factory=list)
+    notes: defaultdict[int, list[str]] = field(default_factory=lambda: defaultdict(list))
+    """By seed."""
     chunks: list[CurveChunk] = field(default_factory=list)
     outcomes: list[Outcome] = field(default_factory=list)
 
@@ -95,20 +97,18 @@ class Account:
 
     def note(self, text: str, applies: Tensor | bool = True) -> None:
         flags = torch.as_tensor(applies).expand(len(self.seeds)).tolist()
-        self.notes += [(seed, text) for seed, flag in zip(self.seeds, flags, strict=True) if flag]
+        for seed in compress(self.seeds, flags):
+            self.notes[seed].append(text)
 
     def close(self, models: Sequence[bytes] = ()) -> None:
         """End the runs that are still going."""
         names = sorted(self.final)
         rows = torch.stack([self.final[name].double() for name in names], 1).tolist()
-        notes = defaultdict(list)
-        for seed, text in self.notes:
-            notes[seed].append(text)
         for index, (seed, row) in enumerate(zip(self.seeds, rows, strict=True)):
             if seed not in self.failed:
                 metrics = {name: v for name, v in zip(names, row, strict=True) if math.isfinite(v)}
                 model = models[index] if models else None
-                self.outcomes.append(Outcome(self.label, seed, metrics, notes[seed], model))
+                self.outcomes.append(Outcome(self.label, seed, metrics, self.notes[seed], model))
 
 
 def _on_host(tensors: Mapping[str, Tensor], dtype: torch.dtype) -> dict[str, Array]:

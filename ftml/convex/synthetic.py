@@ -18,7 +18,8 @@ from ftml.convex.losses import LOSSES
 from ftml.convex.solvers import Objective, minimise
 from ftml.specs.regret import RegretSpec
 
-CACHED_NUMBERS = 2**19
+# Tasks are drawn this many numbers at a time. Changing it changes the tasks that a seed gets.
+DRAWN_NUMBERS = 2**19
 
 
 def generate(spec: RegretSpec, seed: int, copies: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
@@ -37,7 +38,7 @@ def generate(spec: RegretSpec, seed: int, copies: int, dtype: torch.dtype) -> tu
     u, s, _ = torch.linalg.svd(slopes.mT, full_matrices=False)
     spanned, template = u[:, s > 1e-9 * s[0]].to(dtype), template.to(dtype)
     room = (1 - template.square().sum(1)).sqrt()
-    for index, part in enumerate(x.split(2 + CACHED_NUMBERS // x[0].numel())):
+    for index, part in enumerate(x.split(2 + DRAWN_NUMBERS // x[0].numel())):
         lean = _normal(random, len(part), rank, features)
         if index == 0 and len(part) > 1:
             lean[1] = -lean[0]  # Two opposite tasks make the diameter exact.
