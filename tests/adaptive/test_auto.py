@@ -90,10 +90,10 @@ def test_the_credibility_play_is_a_point_of_the_ball_chosen_before_the_row():
 
 @pytest.mark.parametrize("domain", ["ball", "box"])
 def test_it_cannot_gain_by_leaving_the_domain(domain):
-    """One point of the edge is best for every row, so regret is 0 to the solver's gap."""
+    """One point of the edge is best for every row, so no regret can be negative."""
     columns = table(np.ones((200, 2)), np.full(200, 9.0), np.arange(20).repeat(10))
     report = run(columns, "squared", ["auto"], {"scale": "none"}, domain={"type": domain})
-    assert curve(report, "auto").min() > -1e-6
+    assert curve(report, "auto").min() > -1e-9
     assert curve(report, "auto")[0, -1] < 1e-6
 
 

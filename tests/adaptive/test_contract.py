@@ -35,9 +35,8 @@ def changed(y, rows):
 
 @pytest.mark.parametrize(
     ("loss", "scale", "radius"),
-    [(loss, "none", 0.5) for loss in LOSS_NAMES]
-    + [(loss, "auto", None) for loss in LOSS_NAMES[:3]]
-    + [(loss, "none", 30) for loss in LOSS_NAMES[3:]],
+    [(loss, "none", radius) for loss in LOSS_NAMES for radius in (0.5, 30)]
+    + [(loss, "auto", None) for loss in LOSS_NAMES[:3]],
 )
 def test_later_tasks_targets_change_no_earlier_task(loss, scale, radius):
     """Tasks 13 to 15 are one block of `auto`, so the change begins inside a block."""

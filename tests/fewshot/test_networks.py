@@ -25,7 +25,7 @@ def learners(network, count=3, inputs=6):
         ("strided", 8, 1, 28),
         ("strided", 7, 3, 9),
         ("strided", 1, 1, 16),
-        ("pooled", 8, 3, 42),
+        ("pooled", 8, 3, 84),
         ("pooled", 5, 1, 11),
     ],
 )

@@ -8,7 +8,13 @@ from tests.servers import free_port
 
 @pytest.mark.parametrize(
     ("name", "text"),
-    [("LEASE_SECONDS", "0"), ("LEASE_SECONDS", "nan"), ("BROKER_URL", "x"), ("TOKEN", "two words")],
+    [
+        ("LEASE_SECONDS", "0"),
+        ("LEASE_SECONDS", "nan"),
+        ("THREADS", "x"),
+        ("BROKER_URL", "x"),
+        ("TOKEN", "two words"),
+    ],
 )
 def test_a_bad_setting_is_named(monkeypatch, name, text):
     monkeypatch.setenv(f"FTML_{name}", text)
