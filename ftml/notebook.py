@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-import torch
 from numpy.typing import NDArray
 from rich.console import Console
 from rich.progress import Progress as ProgressBar
@@ -20,6 +19,7 @@ from ftml import export, metrics, ranking
 from ftml.admission import admit
 from ftml.convex.threads import one_thread
 from ftml.data.datasets import ReadOptions, ingest, ingest_frame
+from ftml.devices import choose_device
 from ftml.engine import execute
 from ftml.errors import InputError
 from ftml.progress import CurveChunk, Outcome
@@ -137,11 +137,7 @@ def run(
     if (data is None) != (parsed.data.dataset is None):
         cause = "pass the file or frame that `data.dataset` names, and nothing for generated tasks"
         raise InputError("data", cause)
-    device = device or parsed.device
-    if device == "auto":
-        device = "cuda" if torch.cuda.is_available() else "cpu"
-    if device.startswith("cuda") and not torch.cuda.is_available():
-        raise InputError("device", "torch finds no CUDA device")
+    device = choose_device(str(device or parsed.device))
     points: Sequence[tuple[Point, Spec]] = parsed.points()
     console = Console(stderr=True)
     quiet = not (console.is_terminal or console.is_jupyter)

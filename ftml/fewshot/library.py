@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from ftml.data import archives
 from ftml.data.images import store_pictures
 from ftml.data.images_index import PictureIndex, Split, read_index
+from ftml.devices import choose_device
 from ftml.errors import InputError
 from ftml.fewshot.engine import run_cohorts, run_standard
 from ftml.fewshot.model import FewshotModel
@@ -104,10 +105,7 @@ def meta_train(
     parsed = FewshotSpec.parse({"kind": "fewshot", **spec, "data": data})
     if parsed.sweep:
         raise InputError("sweep", "meta_train runs one point; call it in a loop")
-    gpu = parsed.device == "cuda" or (parsed.device == "auto" and torch.cuda.is_available())
-    if gpu and not torch.cuda.is_available():
-        raise InputError("device", "torch finds no CUDA device")
-    device = torch.device("cuda" if gpu else "cpu")
+    device = torch.device(choose_device(parsed.device))
     inputs, index = classes.inputs.to(device), classes.index
     if inputs.dim() != 4 or inputs.shape[2] != inputs.shape[3]:
         square = "square pictures, [example, channel, row, column]"
