@@ -1,8 +1,11 @@
 """A typed client of the HTTP API."""
 
+import http.client
 import itertools
 import json
 import os
+import socket
+import ssl
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -27,6 +30,7 @@ from ftml.schemas import (
     State,
     Workers,
 )
+from ftml.service import tokens
 
 if TYPE_CHECKING:
     import polars as pl
@@ -37,6 +41,7 @@ Content = Literal["results", "curves", "runs"]
 
 PATIENCE_SECONDS = 60
 STREAM_SECONDS = 30
+_NO_SERVER = "is not set, and no `ftml serve` is running with the token of FTML_HOME"
 
 
 class ApiError(InputError):
@@ -47,26 +52,34 @@ class ApiError(InputError):
         self.status, self.args = status, (status, first, *more)
 
 
+class _AnotherServer(ConnectionError):
+    """What answered does not hold the home's token."""
+
+
 class Client:
     """Talks to the server at `url` with the bearer `token`. Default: FTML_URL and FTML_TOKEN.
+
+    With no address, it finds the `ftml serve` of FTML_HOME. With no token, it sends the home's,
+    but only to a server that proves to hold it already.
 
     A refusal raises `ApiError`, and a server that cannot be reached raises `ConnectionError`.
     """
 
     def __init__(self, url: str | None = None, token: str | None = None) -> None:
-        address = _address(url or os.environ.get("FTML_URL", ""))
-        token = os.environ.get("FTML_TOKEN") if token is None else token
-        if token and not (token.isascii() and token.isprintable() and " " not in token):
+        url = url or os.environ.get("FTML_URL")
+        if token is None:
+            token = os.environ.get("FTML_TOKEN") or None
+        if token and not tokens.is_token(token):
             raise InputError("FTML_TOKEN", "must be ASCII, with no spaces or line ends")
-        self.url = str(address.copy_with(userinfo=b"")).rstrip("/")
-        self._http = httpx.Client(
-            base_url=address,
-            headers={"Authorization": f"Bearer {token}"} if token else {},
-            timeout=httpx.Timeout(600, connect=10),
-            # Loading certificates slows every command, and plain HTTP has no use for them.
-            verify=address.scheme == "https",
-            trust_env=address.host not in ("127.0.0.1", "localhost", "::1"),
-        )
+        self._address = _address(url or tokens.served_at(_home()))
+        self.url = str(self._address.copy_with(userinfo=b"")).rstrip("/")
+        # Once the home's server is meant, whoever takes its port gets no request at all.
+        self._home_is_meant = not url
+        may_be_home = not url or (token is None and self._address.scheme == "http")
+        kept = tokens.kept_token(_home()) if may_be_home else ""
+        if not (url or kept):
+            raise InputError("FTML_URL", _NO_SERVER)
+        self._http = self._connect(kept or token, kept=bool(kept))
 
     def __enter__(self) -> Self:
         return self
@@ -251,10 +264,47 @@ class Client:
         with self._open(method, path, **request) as response:
             return response.read()
 
+    def _connect(self, token: str | None, kept: bool = False) -> httpx.Client:
+        def check_connection(event: str, details: dict[str, Any]) -> None:
+            if token and event.endswith(".connect_tcp.complete"):
+                self._require_proof(details["return_value"].get_extra_info("socket"), token)
+
+        def check_connections(request: httpx.Request) -> None:
+            request.extensions["trace"] = check_connection
+
+        return httpx.Client(
+            base_url=self._address,
+            headers={"Authorization": f"Bearer {token}"} if token else {},
+            event_hooks={"request": [check_connections] if kept else []},
+            timeout=httpx.Timeout(600, connect=10),
+            verify=_trusted(self._address),
+            trust_env=not tokens.is_loopback(self._address.host),
+        )
+
+    def _require_proof(self, connection: socket.socket, token: str) -> None:
+        with ExitStack() as on_failure:
+            on_failure.callback(connection.close)
+            connection.settimeout(PATIENCE_SECONDS)
+            try:
+                proved = tokens.holds_token(connection, token)
+            except (OSError, http.client.HTTPException) as error:
+                raise httpx.ConnectError(str(error)[:200]) from None
+            if not proved:
+                raise _AnotherServer(f"what answers at {self.url} is not the server of FTML_HOME")
+            on_failure.pop_all()
+        self._home_is_meant = True
+
     @contextmanager
     def _open(self, method: str, path: str, **request: Any) -> Iterator[httpx.Response]:
         try:
-            with self._http.stream(method, path, **request) as response:
+            with ExitStack() as stack:
+                try:
+                    response = stack.enter_context(self._http.stream(method, path, **request))
+                except _AnotherServer:
+                    if self._home_is_meant:
+                        raise
+                    self._http = self._connect(None)
+                    response = stack.enter_context(self._http.stream(method, path, **request))
                 if not response.is_success:
                     raise self._refusal(response)
                 if "html" in response.headers.get("Content-Type", ""):
@@ -276,7 +326,15 @@ class Client:
         return ApiError(status, *(faults or [Fault("", problem.detail)]))
 
 
+def _home() -> Path:
+    from ftml.service.settings import Settings
+
+    return Settings.from_environment().home
+
+
 def _address(url: str) -> httpx.URL:
+    if not url:
+        raise InputError("FTML_URL", _NO_SERVER)
     try:
         address = httpx.URL(url)
     except httpx.InvalidURL:
@@ -284,6 +342,15 @@ def _address(url: str) -> httpx.URL:
     if address.scheme not in ("http", "https") or not address.host:
         raise InputError("FTML_URL", "must be a server's address, such as http://127.0.0.1:8000")
     return address
+
+
+def _trusted(address: httpx.URL) -> ssl.SSLContext:
+    """The usual authorities and this machine's. Plain HTTP skips them, as loading them is slow."""
+    if address.scheme != "https":
+        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context = httpx.create_ssl_context()
+    context.load_default_certs()
+    return context
 
 
 def _segment(name: str) -> str:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -11,6 +12,8 @@ from pathlib import Path
 import httpx
 import psutil
 import pytest
+
+from ftml.service.tokens import home_token
 
 FTML = str(Path(sys.executable).with_name("ftml"))
 FINISHED = ("succeeded", "failed", "cancelled")
@@ -99,9 +102,14 @@ class Api:
     """Short ways to talk to a server over plain HTTP."""
 
     def __init__(self, url, token=None):
-        self.url = url
+        self.url, self.token = url, token
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         self.http = httpx.Client(base_url=url, headers=headers, timeout=120, trust_env=False)
+
+    @classmethod
+    def of(cls, service, url):
+        """The owner's, for a server in this process."""
+        return Api(url, service.settings.token or home_token(service.settings.home))
 
     def get(self, path, **params):
         response = self.http.get(path, params=params)
@@ -153,14 +161,27 @@ class Server(Process, Api):
         command = command or [FTML, "serve", "--port", str(port), "--workers", str(workers)]
         self.home = Path(env["FTML_HOME"])
         Process.__init__(self, command, env, self.home.parent / f"server-{port}.log")
-        Api.__init__(self, f"http://127.0.0.1:{port}", env.get("FTML_TOKEN"))
+        Api.__init__(self, f"http://127.0.0.1:{port}")
         self.env = env | {"FTML_URL": self.url}
         try:
             self.await_start(lambda: self.http.get("/healthz"))
+            self.token = env.get("FTML_TOKEN") or home_token(self.home)
+            self.http.headers["Authorization"] = f"Bearer {self.token}"
             self.await_workers(workers)
         except BaseException:
             self.stop()
             raise
+
+    def links(self):
+        """The dashboard's and the API reference's, as printed."""
+
+        def printed():
+            found = re.findall(
+                r"^(?:ftml is serving|Its API .*) at (\S+)$", self.log.read_text(), re.M
+            )
+            return len(found) >= 2 and found[-2:]
+
+        return until(printed)
 
     def await_workers(self, count):
         def warm():
@@ -180,6 +201,6 @@ def start_server(folder, workers=1, **variables):
 
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
-    """The default stack on SQLite with one warm worker and no token, shared by all tests."""
+    """The default stack on SQLite with one warm worker, shared by all tests."""
     with start_server(tmp_path_factory.mktemp("server")) as started:
         yield started

@@ -1,7 +1,8 @@
 """Every example in the README and docs/ runs as written, in order, against a live server.
 
 A page runs in a folder of its own that holds a copy of examples/. Its `sh` blocks share their
-variables, and so do its `python` blocks. A comment on the line before a block changes that:
+variables and functions, and so do its `python` blocks. A comment on the line before a block
+changes that:
 
     <!-- needs: real data -->      it names files of FTML_TEST_DATA, and is skipped without them
     <!-- not run: REASON -->       it needs the network, Docker, a GPU or minutes
@@ -80,7 +81,8 @@ def run_shell(block, folder):
             assert "<title>ftml</title>" in served.http.get("/").text
     variables = shlex.quote(str(folder / ".variables"))
     code = MAKE.sub(recipe, SERVE.sub("", block.code))
-    script = f"touch {variables}; . {variables}; set -aeo pipefail\n{code}\nexport -p > {variables}"
+    keep = f"{{ export -p; declare -f; }} > {variables}"
+    script = f"touch {variables}; . {variables}; set -aeo pipefail\n{code}\n{keep}"
     done = subprocess.run(
         ["bash", "-c", script], stdin=subprocess.DEVNULL, capture_output=True, text=True
     )

@@ -1,43 +1,62 @@
 """Who may ask, and how much they may send. Both are settled before a body is read."""
 
 import logging
-import secrets
+import re
 import time
 
-from fastapi import Response
+from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi.responses import JSONResponse
 from starlette.datastructures import Headers, MutableHeaders
-from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from ftml.service import tokens
 from ftml.service.settings import Settings
 from ftml.specs.files import MAX_SPEC_BYTES
-from ftml_api.exposure import is_loopback
+from ftml_api.credentials import Credentials
 from ftml_api.problems import problem
 
 log = logging.getLogger(__name__)
 
-GUARDED = ("/v1", "/metrics")
+# These hold no data. Every other path needs the token, so a new route is guarded from the start.
+PUBLIC = re.compile(r"/(|docs|openapi\.json|healthz|readyz|session|(static|swagger)/.*)")
+_PREFIX = re.compile(r"(/[\w~@+-][\w.~@+-]*)*", re.ASCII)
+_FORWARDED = ("forwarded", "x-forwarded-for", "x-real-ip")
+_NEEDS_TOKEN = "send the token as `Authorization: Bearer TOKEN`; `ftml token` prints it"
+_BEARER = {"WWW-Authenticate": "Bearer"}
+
+router = APIRouter(include_in_schema=False)
+
+
+@router.post("/session")
+def open_session(request: Request) -> Response:
+    """What a browser's tab sends from now on, in exchange for a link's key or the token."""
+    ends = (tuple(request.scope[end]) for end in ("client", "server"))
+    session = request.app.state.credentials.open_session(_bearer(request.headers), *ends)
+    if session is None:
+        raise HTTPException(401, _NEEDS_TOKEN, _BEARER)
+    return JSONResponse({"session": session}, headers={"Cache-Control": "no-store"})
 
 
 class Gate:
-    """With a token, data needs it. Without one, only this machine's own programs and pages get in.
+    """Data needs the token. If there is none, only this machine's programs and pages get in.
 
     A browser never adds a bearer token by itself, so with one no other site can act for a user.
     """
 
-    def __init__(self, app: ASGIApp, settings: Settings) -> None:
+    def __init__(self, app: ASGIApp, settings: Settings, credentials: Credentials) -> None:
         self._app = app
-        self._token = settings.token.encode()
+        self._credentials = credentials
         self._upload_bytes = settings.upload_megabytes * 10**6
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        headers = Headers(scope=scope)
-        path = scope["path"].removeprefix(scope.get("root_path", ""))
+        headers, path = Headers(scope=scope), scope["path"]
         limit = self._upload_bytes if path == "/v1/datasets" else MAX_SPEC_BYTES
         too_large = f"the body is larger than the limit of {limit:,} bytes"
-        refusal = self._check_token(path, headers) if self._token else _check_local(scope, headers)
+        refusal = (
+            self._check_token(path, headers) if self._credentials.token else _check_local(headers)
+        )
         if refusal is None and int(headers.get("content-length", 0)) > limit:
             refusal = problem(413, too_large)
         received, started = 0, time.monotonic()
@@ -53,19 +72,37 @@ class Gate:
         async def send_and_log(message: Message) -> None:
             if message["type"] == "http.response.start":
                 _log_request(scope, message["status"], time.monotonic() - started)
-                MutableHeaders(scope=message)["X-Content-Type-Options"] = "nosniff"
+                MutableHeaders(scope=message).update(self._added_headers(scope, headers))
             await send(message)
 
-        return await (refusal or self._app)(scope, receive_within_limit, send_and_log)
+        handler = refusal or self._app
+        return await handler(_under_prefix(scope, headers), receive_within_limit, send_and_log)
 
     def _check_token(self, path: str, headers: Headers) -> Response | None:
-        scheme, _, given = headers.get("authorization", "").partition(" ")
-        if not path.startswith(GUARDED) or (
-            scheme.lower() == "bearer" and secrets.compare_digest(given.encode(), self._token)
-        ):
+        if PUBLIC.fullmatch(path) or self._credentials.accepts(_bearer(headers)):
             return None
-        detail = "send the server's token as `Authorization: Bearer TOKEN`, or set FTML_TOKEN"
-        return problem(401, detail, headers={"WWW-Authenticate": "Bearer"})
+        return problem(401, _NEEDS_TOKEN, headers=_BEARER)
+
+    def _added_headers(self, scope: Scope, headers: Headers) -> dict[str, str]:
+        added = {"X-Content-Type-Options": "nosniff", "Referrer-Policy": "no-referrer"}
+        # Only the home's token signs. One that a person chose might be guessed from a signature.
+        if self._credentials.kept and (challenge := headers.get(tokens.CHALLENGE_HEADER)):
+            ends = scope["client"], scope["server"]
+            added[tokens.PROOF_HEADER] = tokens.proof(self._credentials.token, challenge, *ends)
+        return added
+
+
+def _bearer(headers: Headers) -> str:
+    scheme, _, given = headers.get("authorization", "").partition(" ")
+    return given if scheme.lower() == "bearer" else ""
+
+
+def _under_prefix(scope: Scope, headers: Headers) -> Scope:
+    """Put back the start of the path that a proxy took off. It shapes only this request's links."""
+    prefix = headers.get("x-forwarded-prefix", "").rstrip("/")
+    if not _PREFIX.fullmatch(prefix):
+        return scope
+    return {**scope, "root_path": prefix, "path": prefix + scope["path"]}
 
 
 def _log_request(scope: Scope, status: int, seconds: float) -> None:
@@ -75,13 +112,13 @@ def _log_request(scope: Scope, status: int, seconds: float) -> None:
     log.log(level, "request", extra=fields | {"seconds": round(seconds, 3)})
 
 
-def _check_local(scope: Scope, headers: Headers) -> Response | None:
+def _check_local(headers: Headers) -> Response | None:
     host = headers.get("host", "")
     name, _, port = host.rpartition(":")
-    advice = "a server without FTML_TOKEN answers only its own machine"
-    if scope.get("client") and not is_loopback(scope["client"][0]):
-        return problem(403, f"the request comes from another machine: {advice}")
-    if not is_loopback(name if port.isdigit() else host):
+    advice = "a server with --no-token answers only its own machine"
+    if any(header in headers for header in _FORWARDED):
+        return problem(403, f"the request was forwarded: {advice}")
+    if not tokens.is_loopback(name if port.isdigit() else host):
         return problem(403, f"the Host header is not a loopback address: {advice}")
     if headers.get("origin", f"http://{host}") != f"http://{host}":
         return problem(403, "the Origin header names another site")

@@ -10,6 +10,7 @@ from ftml.schemas import Problem
 from ftml.service.context import Service
 from ftml.specs import KINDS, Spec
 from ftml_api import (
+    access,
     dashboard,
     datasets,
     events,
@@ -20,7 +21,7 @@ from ftml_api import (
     reports,
     results,
 )
-from ftml_api.access import GUARDED, Gate
+from ftml_api.credentials import Credentials
 from ftml_api.probes import Probes
 
 
@@ -38,10 +39,10 @@ class Application(FastAPI):
             schema = TypeAdapter(kind).json_schema(ref_template="#/components/schemas/{model}")
             components["schemas"] |= schema.pop("$defs") | {name: schema}
         _allow_short_methods(components["schemas"])
-        if self.state.service.settings.token:
+        if self.state.credentials.token:
             components["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
             for path, operations in document["paths"].items():
-                for description in operations.values() if path.startswith(GUARDED) else ():
+                for description in () if access.PUBLIC.fullmatch(path) else operations.values():
                     description["security"] = [{"token": []}]
         self.openapi_schema = document
         return document
@@ -57,7 +58,7 @@ def _allow_short_methods(schemas: dict[str, Any]) -> None:
             schemas[target.rpartition("/")[2]]["properties"]["label"].pop("default", None)
 
 
-def create_app(service: Service) -> FastAPI:
+def create_app(service: Service, credentials: Credentials) -> FastAPI:
     service.store.attach(service.database)
     app = Application(
         title="ftml",
@@ -67,12 +68,15 @@ def create_app(service: Service) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
         docs_url=None,
         redoc_url=None,
+        # A redirect would name the host and scheme that a proxy used, and not the caller's.
+        redirect_slashes=False,
     )
     app.state.service = service
     app.state.probes = Probes(service)
-    app.add_middleware(Gate, settings=service.settings)
+    app.state.credentials = credentials
+    app.add_middleware(access.Gate, settings=service.settings, credentials=credentials)
     problems.install(app)
     reference.install(app)
-    for module in (experiments, results, reports, events, datasets, operation, dashboard):
+    for module in (experiments, results, reports, events, datasets, operation, access, dashboard):
         app.include_router(module.router)
     return app

@@ -18,6 +18,8 @@ router = APIRouter(prefix="/v1/experiments", tags=["experiments"])
 
 # A page on another site cannot send these types without the server's consent.
 SPEC_TYPES = ("application/json", "application/yaml", "application/x-yaml", "text/yaml")
+# Proxies commonly give up on an answer after 60 s.
+LONGEST_WAIT_SECONDS = 55
 
 _SPEC = {"schema": {"$ref": "#/components/schemas/Spec"}, "examples": SPECS}
 _BODY = {"requestBody": {"required": True, "content": dict.fromkeys(SPEC_TYPES[:2], _SPEC)}}
@@ -35,7 +37,7 @@ async def submit_experiment(
     if request.headers.get("content-type", "").partition(";")[0].strip().lower() not in SPEC_TYPES:
         raise HTTPException(415, "send a spec as Content-Type application/json or application/yaml")
     experiment = await run_in_threadpool(_submit, service, await request.body(), idempotency_key)
-    response.headers["Location"] = f"{router.prefix}/{experiment.id}"
+    response.headers["Location"] = f"{request.scope['root_path']}{router.prefix}/{experiment.id}"
     afterwards.add_task(placement.wake_workers, service)
     return experiment
 
@@ -63,10 +65,10 @@ async def get_experiment(
     service: ServiceDep,
     experiment_id: ExperimentId,
     wait: Annotated[
-        float, Query(ge=0, le=60, description="Seconds to wait for the experiment to end.")
+        float, Query(ge=0, le=60, description="The most seconds to wait for the experiment's end.")
     ] = 0,
 ) -> Experiment:
-    return await wait_for_end(service, experiment_id, wait)
+    return await wait_for_end(service, experiment_id, min(wait, LONGEST_WAIT_SECONDS))
 
 
 @router.post("/{experiment_id}/cancel")

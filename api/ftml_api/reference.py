@@ -1,8 +1,21 @@
 """Swagger UI at /docs. Its files come from this server, so the page needs no other."""
 
 from fastapi import FastAPI, Response
-from fastapi.openapi.docs import get_swagger_ui_html
+from fastapi.responses import HTMLResponse
 from fastapi.staticfiles import StaticFiles
+
+PAGE = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>ftml API</title>
+<link rel="icon" href="static/icon.svg">
+<link rel="stylesheet" href="swagger/swagger-ui.css">
+<div id="reference"></div>
+<script src="swagger/swagger-ui-bundle.js"></script>
+<script type="module" src="static/reference.js"></script>
+</html>
+"""
 
 
 def install(app: FastAPI) -> None:
@@ -11,10 +24,4 @@ def install(app: FastAPI) -> None:
 
 
 def _page() -> Response:
-    return get_swagger_ui_html(
-        openapi_url="openapi.json",
-        title="ftml API",
-        swagger_js_url="swagger/swagger-ui-bundle.js",
-        swagger_css_url="swagger/swagger-ui.css",
-        swagger_favicon_url="static/icon.svg",
-    )
+    return HTMLResponse(PAGE, headers={"Content-Security-Policy": "frame-ancestors 'none'"})

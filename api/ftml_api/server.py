@@ -12,19 +12,27 @@ import uvicorn
 from ftml.service.context import Service
 from ftml.service.reconciler import reconciling
 from ftml_api.app import create_app
-from ftml_api.exposure import check_exposure
+from ftml_api.credentials import Credentials
 
 
 @contextmanager
-def serving(service: Service, host: str, port: int) -> Iterator[str]:
-    """Serve from a background thread for as long as the block runs, and give the URL."""
-    check_exposure(service.settings, host)
+def serving(
+    service: Service, host: str, port: int, credentials: Credentials | None = None
+) -> Iterator[str]:
+    """Serve from a background thread for as long as the block runs, and give the URL.
+
+    By default the token is that of the settings, or else the home's.
+    """
+    credentials = credentials or Credentials.of(service.settings)
+    credentials.check_exposure(host)
     config = uvicorn.Config(
-        create_app(service),
+        create_app(service, credentials),
         log_config=None,
         access_log=False,
         lifespan="off",
         ws="none",
+        # The credentials rest on the true ends of a connection, which no header may replace.
+        proxy_headers=False,
         timeout_keep_alive=75,
         timeout_graceful_shutdown=2,
     )
@@ -32,8 +40,7 @@ def serving(service: Service, host: str, port: int) -> Iterator[str]:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     with socket.create_server((host, port), family=family, backlog=2048) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        address = f"[{host}]" if ":" in host else host
-        url = f"http://{address}:{listener.getsockname()[1]}"
+        url = _url(*listener.getsockname()[:2])
         thread = threading.Thread(target=server.run, args=([listener],), name="api", daemon=True)
         thread.start()
         while not server.started:
@@ -50,3 +57,9 @@ def serving(service: Service, host: str, port: int) -> Iterator[str]:
             server.should_exit = True
             thread.join()
             service.stopping.clear()
+
+
+def _url(host: str, port: int) -> str:
+    """An address that means every interface is none to connect to, so loopback stands for it."""
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

@@ -28,14 +28,14 @@ def is_remote() -> bool:
 def connect(workers: int | None = 0) -> Iterator["Client"]:
     """A client of FTML_URL, or of an embedded stack with so many workers (None: one per core)."""
     with ExitStack() as stack:
-        url = None
+        url = token = None
         if not is_remote():
             from ftml.cli.stack import embedded_stack
 
-            url = stack.enter_context(embedded_stack(workers=workers))
+            url, token = stack.enter_context(embedded_stack(workers=workers))
         from ftml.client import Client
 
-        yield stack.enter_context(Client(url))
+        yield stack.enter_context(Client(url, token))
 
 
 def list_experiments(

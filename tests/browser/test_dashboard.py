@@ -47,7 +47,8 @@ def test_from_a_table_to_a_comparison_with_a_real_worker(page, server, tmp_path)
     sales = 3 * x + random.normal(size=20)[shop] + random.normal(size=240)
     pl.DataFrame({"shop": shop, "<b>x</b>": x, "sales": sales}).write_csv(tmp_path / "shops.csv")
 
-    page.goto(f"{server.url}/#/data")
+    page.goto(server.links()[0])
+    page.get_by_role("link", name="Data", exact=True).click()
     page.get_by_label("File").set_input_files(tmp_path / "shops.csv")
     press(page, "Upload")
     dataset = page.locator("details[open]", has_text="240 rows, 3 columns")
@@ -86,7 +87,7 @@ def test_watch_cancel_retry_and_delete_by_keyboard(page, stage):
         tab_to(page, page.get_by_role(role, name=name, exact=True))
         page.keyboard.press("Enter")
 
-    page.goto(stage.url)
+    page.goto(stage.link)
     key_press("Start from an example", "link")
     key_press("Run experiment")
     expect(page.get_by_text("no worker")).to_be_visible()
@@ -113,6 +114,7 @@ def test_a_refusal_is_shown_beside_its_field(page, stage, tmp_path):
     page.refusals += [status(422), status(400)]
     methods = [{"type": "fal", "guess": 1}, {"type": "strawman", "guess": -7}]
     start = "kind: regret\ndata:\n  synthetic: {}\n"
+    page.goto(stage.link)
     page.goto(f"{stage.url}/#/new")
     for text, culprit in [
         (
@@ -148,7 +150,7 @@ def test_names_stay_text_and_a_phone_needs_no_sideways_scrolling(page, stage):
     stage.play(labelled(*AWKWARD, name=name, sweep={"data.samples_per_task": [4, 8]}))
     stage.client.submit(labelled("a", name="other"))
     page.set_viewport_size({"width": 360, "height": 700})
-    page.goto(stage.url)
+    page.goto(stage.link)
     names = page.locator("a.name")
     expect(names).to_have_text(["other", name])
     assert fits()
@@ -193,9 +195,10 @@ def test_the_token_is_asked_for_and_never_enters_an_address(page, tmp_path):
 
 
 def test_the_page_outlasts_a_restart_and_a_deletion(page, stage):
-    page.refusals += ["net::ERR_", status(404)]
+    page.refusals += ["net::ERR_", status(401), status(404)]
     experiment, port = stage.client.submit(labelled("a")).id, free_port()
     with serving(stage.service, "127.0.0.1", port) as url:
+        page.goto(stage.link.replace(stage.url, url))
         page.goto(f"{url}/#/experiments/{experiment}")
         expect(region(page, "Curves")).to_contain_text("Nothing to draw yet")
     expect(page.get_by_text("The server cannot be reached")).to_be_visible()
@@ -213,7 +216,20 @@ def test_the_page_forbids_inline_code_and_is_revalidated(stage):
     assert stage.http.get("/static/..%2F__init__.py").status_code == 404
 
 
-def test_the_api_reference_needs_no_other_host(page, stage):
-    page.goto(stage.url)
-    page.goto(f"{stage.url}/docs")
-    expect(page.get_by_text("Submit Experiment")).to_be_visible()
+def test_the_api_reference_needs_no_other_host_and_no_typed_token(page, server):
+    dashboard, reference = server.links()
+    page.goto(server.url)
+    expect(page.get_by_label("Token", exact=True)).to_be_visible()
+    page.goto(dashboard)
+    expect(page.get_by_label("Token", exact=True)).to_be_hidden()
+    page.get_by_role("link", name="Workers").click()
+    expect(region(page, "Live workers").get_by_role("cell", name="cpu")).to_be_visible()
+    assert server.token not in page.evaluate("JSON.stringify(sessionStorage)")
+    page.evaluate("sessionStorage.clear()")
+    page.goto(reference)
+    page.get_by_text("List Workers").click()
+    assert "key=" not in page.url
+    press(page, "Try it out")
+    with page.expect_response("**/v1/workers*") as answered:
+        press(page, "Execute")
+    assert answered.value.status == 200

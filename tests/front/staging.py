@@ -12,6 +12,7 @@ from ftml.service import claims, saving
 from ftml.service.context import open_service
 from ftml.service.instalment import Instalment
 from ftml.service.settings import Settings
+from ftml_api.credentials import Credentials
 from ftml_api.server import serving
 from tests.servers import Api, environment
 from tests.service.scenes import PROVENANCE, spec
@@ -64,10 +65,13 @@ def instalment(batch, failing=(), length=30, fraction=1.0):
 class Stage:
     def __init__(self, service, url):
         self.service, self.url = service, url
-        token = service.settings.token
-        self.client = Client(url, token)
-        self.http = Api(url, token).http
-        self.env = environment(service.settings.home, FTML_URL=url, FTML_TOKEN=token)
+        api = Api.of(service, url)
+        self.token, self.http = api.token, api.http
+        self.client = Client(url, self.token)
+        self.env = environment(
+            service.settings.home, FTML_URL=url, FTML_TOKEN=service.settings.token
+        )
+        self.link = f"{url}/#key={Credentials.of(service.settings).link_key(private=False)}"
 
     def advance(self, **options):
         """Store an instalment of the next batch. False if none is queued."""

@@ -39,11 +39,13 @@ def test_a_server_that_stops_ends_its_streams_cleanly(tmp_path):
     with ExitStack() as streams:
         with staged(tmp_path) as own:
             url = f"{own.url}/v1/experiments/{own.client.submit(labelled('a')).id}/events"
-            response = streams.enter_context(httpx.stream("GET", url, timeout=60, trust_env=False))
+            options = {"headers": own.http.headers, "timeout": 60, "trust_env": False}
+            response = streams.enter_context(httpx.stream("GET", url, **options))
         assert response.read().startswith(b"event: progress")  # A cut stream would raise.
 
 
-def test_waiting_outlasts_a_restart_of_the_server(stage):
+def test_waiting_outlasts_a_restart_of_the_server(stage, monkeypatch):
+    monkeypatch.setenv("FTML_HOME", stage.env["FTML_HOME"])
     experiment, port = stage.client.submit(labelled("a")).id, free_port()
     connected = threading.Event()
 

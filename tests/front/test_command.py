@@ -27,7 +27,7 @@ def ftml(stage, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments, status=0, **options):
-        env = {"FTML_URL": stage.url, "FTML_TOKEN": None}
+        env = {"FTML_URL": stage.url, "FTML_TOKEN": None, "FTML_HOME": stage.env["FTML_HOME"]}
         result = CliRunner().invoke(main, arguments, env=env, catch_exceptions=False, **options)
         assert result.exit_code == status, result.output
         return result

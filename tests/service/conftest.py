@@ -37,7 +37,7 @@ def idle(request, tmp_path_factory):
     )
     opened = open_service(settings)
     with serving(opened, "127.0.0.1", 0) as url:
-        api = Api(url)
+        api = Api.of(opened, url)
         api.service = opened
         yield api
         api.http.close()

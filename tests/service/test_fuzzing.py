@@ -1,10 +1,11 @@
 import subprocess
-from pathlib import Path
+import sys
 
-from tests.servers import FTML
 from tests.service.scenes import drain, spec
 
 CONFIG = """
+headers = {{ Authorization = "Bearer {token}" }}
+
 [checks]
 enabled = false
 not_a_server_error.enabled = true
@@ -26,10 +27,14 @@ def test_schemathesis_finds_no_server_error(api, tmp_path):
     """Against a real experiment, so that requests get further than a 404."""
     experiment = api.submit(spec(sweep={"data.samples_per_task": [2, 3]}))
     drain(api.service, failing={("fal", 1)})
-    config = CONFIG.format(experiment=experiment, run=api.items("/v1/runs")[0]["id"])
+    config = CONFIG.format(
+        token=api.token, experiment=experiment, run=api.items("/v1/runs")[0]["id"]
+    )
     (tmp_path / "schemathesis.toml").write_text(config)
     command = [
-        Path(FTML).with_name("schemathesis"),
+        sys.executable,
+        "-m",
+        "schemathesis.cli",
         "run",
         f"{api.url}/openapi.json",
         "--phases=examples,fuzzing",
@@ -41,3 +46,4 @@ def test_schemathesis_finds_no_server_error(api, tmp_path):
     ]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-6000:] + done.stderr
+    assert len(api.items("/v1/experiments")) > 1, "no request got past the token"

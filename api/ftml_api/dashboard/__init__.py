@@ -15,7 +15,6 @@ from fastapi import APIRouter, Request, Response
 from ftml.service.errors import NotFound
 from ftml.statistics import summarise
 from ftml_api.dashboard import bundle
-from ftml_api.dependencies import ServiceDep
 from ftml_api.examples import SPECS
 
 FILES = {path.name: path for path in (Path(__file__).parent / "static").iterdir()}
@@ -47,16 +46,16 @@ def warm_up() -> None:
 
 
 @router.api_route("/", methods=["GET", "HEAD"])
-def dashboard(service: ServiceDep, request: Request) -> Response:
-    return static_file(service, request, "index.html")
+def dashboard(request: Request) -> Response:
+    return static_file(request, "index.html")
 
 
 @router.get("/static/{name}")
-def static_file(service: ServiceDep, request: Request, name: str) -> Response:
+def static_file(request: Request, name: str) -> Response:
     if name == "vega.js":
         return _answer(request, name, bundle.version(), bundle.script)
     if name == "setup.json":
-        setup = {"needs_token": bool(service.settings.token), "examples": _examples()}
+        setup = {"needs_token": bool(request.app.state.credentials.token), "examples": _examples()}
         content = json.dumps(setup).encode()
     elif name in FILES:
         content = FILES[name].read_bytes()
@@ -70,9 +69,9 @@ def _answer(request: Request, name: str, version: str, content: Callable[[], byt
         "ETag": f'"{version}"',
         "Cache-Control": "no-cache",
         "Content-Security-Policy": POLICY,
-        "Referrer-Policy": "no-referrer",
     }
-    if request.headers.get("If-None-Match") == headers["ETag"]:
+    # The header is a list, and a proxy that compresses a file marks its tag as weak, with W/.
+    if headers["ETag"] in request.headers.get("If-None-Match", ""):
         return Response(status_code=304, headers=headers)
     return Response(content(), headers=headers, media_type=MEDIA_TYPES[Path(name).suffix])
 

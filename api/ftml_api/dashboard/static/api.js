@@ -1,5 +1,7 @@
 // Requests to the API. The token travels only in the Authorization header.
 
+import { session, signIn } from "./session.js";
+
 export class Refusal extends Error {
   /** `status` is 0 where no answer came. */
   constructor(status, problem) {
@@ -16,37 +18,44 @@ const unreachable = (error) => Promise.reject(error.name === "AbortError" ? erro
 
 export const setup = fetch("static/setup.json").then((response) => response.json(), unreachable);
 
-let asking = null;
-
+/** The token as typed, or nothing if a link's key has come meanwhile. */
 function askForToken(message) {
   const dialog = document.getElementById("token");
   const input = dialog.querySelector("input");
-  return (asking ??= new Promise((resolve) => {
-    dialog.querySelector(".error").textContent = message;
+  dialog.querySelector(".error").textContent = message;
+  dialog.showModal();
+  return new Promise((resolve) => {
     dialog.onclose = () => {
-      if (!input.value || !input.validity.valid) return dialog.showModal();
-      sessionStorage.setItem("token", input.value.trim());
-      input.value = "";
-      asking = null;
-      resolve();
+      const linked = dialog.returnValue === "linked";
+      if (!linked && !(input.value && input.validity.valid)) return dialog.showModal();
+      resolve(linked ? undefined : input.value.trim());
+      input.value = dialog.returnValue = "";
     };
-    dialog.showModal();
-  }));
+  });
 }
 
-/** Call `send(headers)` with the token, asking for it until the server accepts it. */
+addEventListener("key", () => document.getElementById("token").close("linked"));
+
+async function getSession() {
+  let typed;
+  while (!(await signIn(typed).catch(unreachable)))
+    typed = await askForToken(typed ? "That is not the token." : "");
+}
+
+let signingIn = null;
+
+const renewSession = () => (signingIn ??= getSession().finally(() => (signingIn = null)));
+
+/** Call `send(headers)` with the tab's session, renewing it until the server accepts it. */
 async function authorised(send) {
-  if ((await setup).needs_token && !sessionStorage.getItem("token")) await askForToken("");
+  if ((await setup).needs_token && !session()) await renewSession();
   for (;;) {
-    const token = sessionStorage.getItem("token");
-    const response = await send(token ? { Authorization: `Bearer ${token}` } : {}).catch(
-      unreachable,
-    );
+    const sent = session();
+    const response = await send(sent ? { Authorization: `Bearer ${sent}` } : {}).catch(unreachable);
     if (response.ok) return response;
     if (response.status !== 401)
       throw new Refusal(response.status, await response.json().catch(() => null));
-    if (token === sessionStorage.getItem("token"))
-      await askForToken(token ? "That is not the token." : "");
+    if (sent === session()) await renewSession();
   }
 }
 
