@@ -1,14 +1,14 @@
 """Results as data frames, CSV, Parquet, Markdown and LaTeX. A user's text stays text in each."""
 
-import io
+import itertools
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import pairwise
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import IO, Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+from polars.io.plugins import register_io_source
 
 from ftml.metrics import setting_text
 from ftml.ranking import BLANK, Table
@@ -16,6 +16,8 @@ from ftml.schemas import Result
 from ftml.statistics import SeedCurves, summarise
 
 Point = Mapping[str, Any]
+
+FRAME_ROWS = 250_000
 
 _ABOUT = {"method": pl.String(), "metric": pl.String(), "n": pl.Int64(), "failed": pl.Int64()}
 _ESTIMATES = dict.fromkeys(("mean", "ci_low", "ci_high"), pl.Float64())
@@ -57,18 +59,34 @@ def results_frame(results: Iterable[Result]) -> pl.DataFrame:
     return _with_settings(frame, [item.point for item in items], np.arange(len(items)))
 
 
-def curves_frame(curves: Iterable[SeedCurves]) -> pl.DataFrame:
-    """A row for each x of each mean curve."""
-    about, points, series = [], [], [pl.DataFrame(schema={"x": pl.Int64()} | _ESTIMATES)]
+def curve_frames(curves: Iterable[SeedCurves], points: Sequence[Point]) -> Iterator[pl.DataFrame]:
+    """A row for each x of each mean curve, in one or more frames of bounded size."""
+    numbers = {repr(point): number for number, point in enumerate(points)}
+    empty = pl.DataFrame(schema={"x": pl.Int64()} | _ESTIMATES)
+    about: list[tuple[Any, ...]] = []
+    series: list[pl.DataFrame] = []
+
+    def frame() -> pl.DataFrame:
+        owners = np.repeat(np.arange(len(about)), [len(part) for part in series])
+        schema = {"point": pl.Int64()} | _ABOUT | {"partial": pl.Boolean()}
+        rows = pl.DataFrame(about, schema, orient="row")[owners]
+        rows = rows.hstack(pl.concat([empty, *series]).fill_nan(None))
+        return _with_settings(rows.drop("point"), points, rows["point"].to_numpy())
+
+    size = 0
     for curve in curves:
-        about.append((curve.method, curve.metric, len(curve.seeds), curve.failed, curve.partial))
-        points.append(curve.point)
         _, *estimates = summarise(curve.values)
         finite = (np.where(np.isfinite(values), values, np.nan) for values in estimates)
-        series.append(pl.DataFrame([curve.x, *finite], series[0].schema, orient="col"))
-    owners = np.repeat(np.arange(len(about)), [len(part) for part in series[1:]])
-    frame = pl.DataFrame(about, _ABOUT | {"partial": pl.Boolean()}, orient="row")[owners]
-    return _with_settings(frame.hstack(pl.concat(series).fill_nan(None)), points, owners)
+        whole = pl.DataFrame([curve.x, *finite], empty.schema, orient="col")
+        own = curve.method, curve.metric, len(curve.seeds), curve.failed, curve.partial
+        for part in whole.iter_slices(FRAME_ROWS):
+            if size + len(part) > FRAME_ROWS:
+                yield frame()
+                about, series, size = [], [], 0
+            about.append((numbers[repr(curve.point)], *own))
+            series.append(part)
+            size += len(part)
+    yield frame()
 
 
 def runs_frame(
@@ -112,19 +130,19 @@ def _settings(path: str, values: list[Any]) -> pl.Series:
     return pl.Series(path, [None if v is None else setting_text(v) for v in values], pl.String)
 
 
-def csv(frame: pl.DataFrame) -> bytes:
+def write_csv(frames: Iterable[pl.DataFrame], file: IO[bytes]) -> None:
     """A text cell that a spreadsheet would run as a formula gets a leading apostrophe."""
-    file = io.BytesIO()
-    frame.with_columns(pl.col(pl.String).str.replace(r"^(\s*[=+\-@])", "'$1")).write_csv(
-        file, quote_style="non_numeric"
-    )
-    return file.getvalue()
+    for number, frame in enumerate(frames):
+        inert = frame.with_columns(pl.col(pl.String).str.replace(r"^(\s*[=+\-@])", "'$1"))
+        inert.write_csv(file, include_header=not number, quote_style="non_numeric")
 
 
-def parquet(frame: pl.DataFrame) -> bytes:
-    file = io.BytesIO()
-    frame.write_parquet(file)
-    return file.getvalue()
+def write_parquet(frames: Iterable[pl.DataFrame], file: IO[bytes]) -> None:
+    """Each frame is written before the next is made. There must be at least one."""
+    rest = iter(frames)
+    first = next(rest)
+    source = register_io_source(lambda *_: itertools.chain([first], rest), schema=first.schema)
+    source.sink_parquet(file)
 
 
 def _emphasised(table: Table, cells: Iterable[str], pattern: str) -> list[str]:
@@ -164,7 +182,7 @@ def latex(table: Table) -> str:
 
     columns = "".join("r" if i in table.numeric else "l" for i in range(len(table.headers)))
     body = [line(row.cells, row.best) for row in table.rows[:1]]
-    for before, row in pairwise(table.rows):
+    for before, row in itertools.pairwise(table.rows):
         if row.point != before.point:
             body.append(r"\midrule")
         body.append(line(row.cells, row.best))

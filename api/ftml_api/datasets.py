@@ -1,62 +1,52 @@
 """Routes for data sets."""
 
-import re
-import shutil
+import os
 import tempfile
-import threading
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Annotated
 from urllib.parse import quote
 
+import anyio
 import fastapi
-from fastapi import APIRouter, File, Query, Response, UploadFile
-from pydantic import ConfigDict, Field
+from fastapi import APIRouter, Query, Request, Response
 
 from ftml.data.datasets import ReadOptions
 from ftml.schemas import Dataset, Page
 from ftml.service import datasets
+from ftml.service.context import Service
 from ftml.service.queries import Name, PageQuery
+from ftml_api import heavy
 from ftml_api.dependencies import ServiceDep
+from ftml_api.upload_form import Upload, read_form
 
 router = APIRouter(prefix="/v1/datasets", tags=["data sets"])
 
 DatasetName = Annotated[Name, fastapi.Path()]
 
-_reading = threading.Semaphore(2)
+_FORM = {"multipart/form-data": {"schema": Upload.model_json_schema()}}
 
 
-class Upload(ReadOptions):
-    model_config = ConfigDict(defer_build=False)
-
-    name: Name
-    """What specs will call the data set."""
-    file: Annotated[list[UploadFile], Field(min_length=1)]
-    """Repeat the field to send several files."""
-
-
-@router.post("", status_code=201)
-def add_dataset(
-    service: ServiceDep, upload: Annotated[Upload, File()], response: Response
-) -> Dataset:
+@router.post(
+    "", status_code=201, openapi_extra={"requestBody": {"required": True, "content": _FORM}}
+)
+async def add_dataset(request: Request, response: Response) -> Dataset:
     """Read and store a data set. A name that exists gets a new version, and keeps the old ones."""
-    options = ReadOptions.parse(
-        upload.model_dump(include=set(ReadOptions.model_fields), exclude_defaults=True)
-    )
-    with _reading, tempfile.TemporaryDirectory(prefix="ftml-") as folder:
-        paths = [_keep(part, Path(folder, str(index))) for index, part in enumerate(upload.file)]
-        dataset = datasets.add(service, upload.name, paths, options)
+    async with anyio.NamedTemporaryFile(prefix="ftml-") as body:
+        async for piece in request.stream():
+            await body.write(piece)
+        await body.flush()
+        form = Path(str(body.name)), request.headers.get("content-type", "")
+        dataset = await heavy.run(request, heavy.UPLOADS, _add, *form)
     response.headers["Location"] = f"{router.prefix}/{quote(dataset.name, safe='')}"
     return dataset
 
 
-def _keep(part: UploadFile, folder: Path) -> Path:
-    """Write a part to `folder`, under a harmless form of its name that keeps the suffix."""
-    name = PurePosixPath((part.filename or "").replace("\\", "/")).name
-    name = re.sub(r"[^\w.() +-]", "_", name)[-60:].strip(". ") or "upload"
-    folder.mkdir()
-    with (folder / name).open("wb") as copy, part.file:
-        shutil.copyfileobj(part.file, copy, 2**20)
-    return folder / name
+def _add(service: Service, body: Path, content_type: str) -> Dataset:
+    with tempfile.TemporaryDirectory(prefix="ftml-") as folder:
+        upload = read_form(body, content_type, Path(folder))
+        os.truncate(body, 0)
+        options = ReadOptions.parse(upload.model_dump(exclude={"name", "file"}))
+        return datasets.add(service, upload.name, upload.file, options)
 
 
 @router.get("")

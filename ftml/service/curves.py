@@ -5,8 +5,8 @@ seed has reached, so that no mean changes its seeds part of the way along.
 """
 
 import itertools
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,14 +16,16 @@ from numpy.typing import NDArray
 from ftml.errors import InputError
 from ftml.schemas import Curve, Page
 from ftml.service.context import Service
+from ftml.service.errors import Conflict
 from ftml.service.experiments import layout
 from ftml.service.queries import CurveQuery, Serial, read_cursor, write_cursor
-from ftml.service.tables import Row, batches, curves, runs
-from ftml.statistics import SeedCurves, summarise, thin
+from ftml.service.tables import batches, curves, runs
+from ftml.statistics import SeedCurves, Summary, summarise, thin
 
 MAX_PAGE_POINTS = 2_000_000
 MAX_CELLS = 100_000_000
-READ_BYTES = 32_000_000
+STRETCH_CELLS = 8_000_000
+READ_BYTES = 16_000_000
 
 _VALUES = sa.select(*curves.c["id", "y"]).where(curves.c.id.in_(sa.bindparam("ids")))
 
@@ -33,7 +35,7 @@ class _Chunk(NamedTuple):
 
     id: int
     dtype: str
-    x: NDArray[np.int64]
+    x: bytes
     height: int
     rows: NDArray[np.intp]
     seeds: NDArray[np.int32]
@@ -44,20 +46,22 @@ def page(service: Service, experiment_id: str, query: CurveQuery) -> Page[Curve]
     start = read_cursor(query.cursor, Serial, Serial, str) if query.cursor else ()
     items: list[Curve] = []
     size = 0
-    for place, found in _placed(service, experiment_id, query, start):
+    for place, stretches in _placed(service, experiment_id, query, start):
         if len(items) == query.limit or size >= MAX_PAGE_POINTS:
             return Page(items=items, next_cursor=write_cursor(*place))
-        items.append(_mean(found))
-        size += len(found.x)
+        items.append(_mean(stretches))
+        size += len(items[-1].x)
     return Page(items=items)
 
 
 def mean_curves(service: Service, experiment_id: str, query: CurveQuery) -> Iterator[Curve]:
-    return map(_mean, seed_curves(service, experiment_id, query))
+    return (_mean(stretches) for _, stretches in _placed(service, experiment_id, query, ()))
 
 
 def seed_curves(service: Service, experiment_id: str, query: CurveQuery) -> Iterator[SeedCurves]:
-    return (found for _, found in _placed(service, experiment_id, query, ()))
+    """A curve of many values comes as several stretches of x, one after the other."""
+    for _, stretches in _placed(service, experiment_id, query, ()):
+        yield from stretches
 
 
 def curve_metrics(service: Service, experiment_id: str) -> list[str]:
@@ -67,21 +71,25 @@ def curve_metrics(service: Service, experiment_id: str) -> list[str]:
         return sorted(connection.scalars(query.distinct()))
 
 
-def _mean(found: SeedCurves) -> Curve:
+def _mean(stretches: Iterable[SeedCurves]) -> Curve:
+    parts = []
+    for found in stretches:
+        parts.append((found.x, *summarise(found.values)))
+    x, *summary = map(np.concatenate, zip(*parts, strict=True))
     return Curve(
         method=found.method,
         point=found.point,
         metric=found.metric,
         failed=found.failed,
         partial=found.partial,
-        x=found.x.tolist(),
-        **summarise(found.values).plain() | {"n": len(found.seeds)},
+        x=x.tolist(),
+        **Summary(*summary).plain() | {"n": len(found.seeds)},
     )
 
 
 def _placed(
     service: Service, experiment_id: str, query: CurveQuery, start: tuple[Any, ...]
-) -> Iterator[tuple[tuple[Any, ...], SeedCurves]]:
+) -> Iterator[tuple[tuple[Any, ...], Iterator[SeedCurves]]]:
     members = sa.select(*runs.c["point", "method", "seed", "state", "batch_id"]).filter_by(
         experiment_id=experiment_id,
         **query.model_dump(include={"point", "method", "seed"}, exclude_none=True),
@@ -99,70 +107,92 @@ def _placed(
         lambda: defaultdict(lambda: defaultdict(list))
     )
     stored = defaultdict(list)
+    # Most chunks have the same x as many others, and one copy is kept.
+    axes: dict[bytes, bytes] = {}
     with service.database.read() as connection:
         experiment = layout(connection, experiment_id)
         experiment.require_method("method", query.method)
         for point, method, seed, state, batch_id in connection.execute(members).all():
             stage = state if state in ("succeeded", "failed") else "unfinished"
             seeds[point, method][stage][batch_id].append(seed)
-        for header in connection.execute(headers):
-            stored[header.point, header.method, header.metric].append(header)
+        for header in connection.execute(headers.execution_options(yield_per=16)):
+            stages = seeds[header.point, header.method]
+            counted = stages["succeeded" if "succeeded" in stages else "unfinished"]
+            own = np.frombuffer(header.seeds, "<i4")
+            rows = np.flatnonzero(np.isin(own, counted.get(header.batch_id, [])))
+            if len(rows) and header.x:
+                x = axes.setdefault(header.x, header.x)
+                chunk = _Chunk(header.id, header.dtype, x, len(own), rows, own[rows])
+                stored[header.point, header.method, header.metric].append(chunk)
     for place, (point, method, metric) in sorted((experiment.order(*key), key) for key in stored):
         if place < start:
             continue
-        stages = seeds[point, method]
-        partial = "succeeded" not in stages
-        chunks = _chunks(
-            stored.pop((point, method, metric)), stages["unfinished" if partial else "succeeded"]
+        stages, settings = seeds[point, method], experiment.points[point]
+        failed, partial = sum(map(len, stages["failed"].values())), "succeeded" not in stages
+        stretches = (
+            SeedCurves(method, settings, metric, *matrix, failed, partial)
+            for matrix in _matrices(service, stored.pop((point, method, metric)), query.max_points)
         )
-        if chunks and (matrix := _assemble(service, chunks, query.max_points)):
-            failed = sum(map(len, stages["failed"].values()))
-            settings = experiment.points[point]
-            yield place, SeedCurves(method, settings, metric, *matrix, failed, partial)
+        if first := next(stretches, None):
+            yield place, itertools.chain([first], stretches)
 
 
-def _chunks(headers: Sequence[Row], seeds_by_batch: dict[int, list[int]]) -> list[_Chunk]:
-    chunks = []
-    for header in headers:
-        seeds = np.frombuffer(header.seeds, "<i4")
-        rows = np.flatnonzero(np.isin(seeds, seeds_by_batch.get(header.batch_id, [])))
-        if len(rows) and header.x:
-            x = np.frombuffer(header.x, "<i8")
-            chunks.append(_Chunk(header.id, header.dtype, x, len(seeds), rows, seeds[rows]))
-    return chunks
-
-
-def _assemble(
+def _matrices(
     service: Service, chunks: Sequence[_Chunk], max_points: int | None
-) -> tuple[list[int], NDArray[np.int64], NDArray[np.float64]] | None:
-    """The seeds, the thinned x that all of them have, and the values there."""
+) -> Iterator[tuple[list[int], NDArray[np.int64], NDArray[np.float64]]]:
+    """The seeds, a stretch of the thinned x that all of them have, and the values there."""
     seeds = np.unique(np.concatenate([chunk.seeds for chunk in chunks]))
-    x, place = np.unique(np.concatenate([chunk.x for chunk in chunks]), return_inverse=True)
-    cover = np.repeat([len(chunk.rows) for chunk in chunks], [len(chunk.x) for chunk in chunks])
-    x = x[np.bincount(place, cover) == len(seeds)]
+    x = _common_x(chunks, len(seeds))
     x = x[thin(len(x), max_points)]
     if len(seeds) * len(x) > MAX_CELLS:
         most = MAX_CELLS // len(seeds)
         raise InputError("max_points", f"must be at most {most:,} for {len(seeds):,} seeds")
+    count = -(-len(seeds) * len(x) // STRETCH_CELLS)
+    for number, stretch in enumerate(np.array_split(x, count) if count else ()):
+        if (values := _values(service, chunks, seeds, stretch)) is not None:
+            yield seeds.tolist(), stretch, values
+        elif number:
+            raise Conflict("", "the curves were removed while they were being read")
+        else:
+            return
+
+
+def _common_x(chunks: Sequence[_Chunk], seeds: int) -> NDArray[np.int64]:
+    heights: Counter[bytes] = Counter()
+    for chunk in chunks:
+        heights[chunk.x] += len(chunk.rows)
+    axes = [np.frombuffer(x, "<i8") for x in heights]
+    x, place = np.unique(np.concatenate(axes), return_inverse=True)
+    cover = np.repeat(list(heights.values()), list(map(len, axes)))
+    common: NDArray[np.int64] = x[np.bincount(place, cover) == seeds]
+    return common
+
+
+def _values(
+    service: Service, chunks: Sequence[_Chunk], seeds: NDArray[np.int32], x: NDArray[np.int64]
+) -> NDArray[np.float64] | None:
+    """None if the chunks were deleted after their headers were read."""
     values = np.empty((len(seeds), len(x)))
-    for group in _reads(chunks):
+    axes = {chunk.id: np.frombuffer(chunk.x, "<i8") for chunk in chunks}
+    for group in _reads([c for c in chunks if axes[c.id][0] <= x[-1] and x[0] <= axes[c.id][-1]]):
         with service.database.read() as connection:
             found = connection.execute(_VALUES, {"ids": [chunk.id for chunk in group]})
             blobs: dict[int, bytes] = dict(found.all())
         if len(blobs) < len(group):
-            return None  # They were deleted after their headers were read.
+            return None
         for chunk in group:
+            own = axes[chunk.id]
             matrix = np.frombuffer(blobs[chunk.id], chunk.dtype).reshape(chunk.height, -1)
-            first, stop = np.searchsorted(x, [chunk.x[0], chunk.x[-1] + 1])
-            if stop - first < len(chunk.x):
-                matrix = matrix.take(np.searchsorted(chunk.x, x[first:stop]), axis=1)
+            first, stop = np.searchsorted(x, [own[0], own[-1] + 1])
+            if stop - first < len(own):
+                matrix = matrix.take(np.searchsorted(own, x[first:stop]), axis=1)
             values[np.searchsorted(seeds, chunk.seeds), first:stop] = matrix[chunk.rows]
-    return (seeds.tolist(), x, values) if len(x) else None
+    return values
 
 
 def _reads(chunks: Sequence[_Chunk]) -> Iterator[list[_Chunk]]:
     """The chunks in groups small enough to fetch with one query."""
-    ends = itertools.accumulate(max(8 * c.height * len(c.x), 10_000) for c in chunks)
+    ends = itertools.accumulate(max(c.height * len(c.x), 10_000) for c in chunks)
     pairs = zip(ends, chunks, strict=True)
     for _, group in itertools.groupby(pairs, key=lambda pair: pair[0] // READ_BYTES):
         yield [chunk for _, chunk in group]

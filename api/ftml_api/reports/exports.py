@@ -1,8 +1,9 @@
 """Results, curves, runs, the table and the spec as files."""
 
 import json
-from collections.abc import Iterator
-from typing import Annotated, Literal
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Response
 
@@ -13,9 +14,11 @@ from ftml.service import curves, experiments, reports, results, runs
 from ftml.service.context import Service
 from ftml.service.queries import CurveQuery, MaxPoints, Name
 from ftml.statistics import SeedCurves
+from ftml_api import heavy
 from ftml_api.dependencies import ExperimentId, ServiceDep
-from ftml_api.reports.files import answers, download
-from ftml_api.reports.tables import TableQuery
+from ftml_api.heavy.answers import Spooled
+from ftml_api.reports.files import answers, download_headers
+from ftml_api.reports.tables import TableQuery, layout_of
 
 MAX_EXPORT_ROWS = 10_000_000
 FORMATS = {"table": ("md", "tex"), "spec": ("json",)}
@@ -41,6 +44,7 @@ class ExportQuery(TableQuery):
 @router.get(
     "/export", response_class=Response, responses=answers("csv", "parquet", "md", "tex", "json")
 )
+@heavy.route(heavy.FILES)
 def get_export(
     service: ServiceDep, experiment_id: ExperimentId, query: Annotated[ExportQuery, Query()]
 ) -> Response:
@@ -54,21 +58,24 @@ def get_export(
     for name in query.model_dump(exclude={"content", "format"}, exclude_none=True):
         if name not in FILTERS[query.content]:
             raise InputError(name, f"does not apply to the {query.content}")
+    headers = download_headers(service, experiment_id, query.content, format)
     if query.content == "spec":
         spec = experiments.get(service, experiment_id).spec
-        body = f"{json.dumps(spec, indent=2, ensure_ascii=False)}\n".encode()
-    elif query.content == "table":
+        return Response(f"{json.dumps(spec, indent=2, ensure_ascii=False)}\n", headers=headers)
+    if query.content == "table":
         table = reports.table(service, experiment_id, query.metric, query.baseline)
-        body = (export.markdown(table) if format == "md" else export.latex(table)).encode()
+        text = export.markdown(table) if format == "md" else export.latex(table)
+        return Response(text, headers=headers)
+    frames: Iterable[Any]
+    if query.content == "curves":
+        points = layout_of(service, experiment_id).points
+        frames = export.curve_frames(_curves(service, experiment_id, query), points)
+    elif query.content == "runs":
+        frames = [export.runs_frame(*runs.listing(service, experiment_id, query.method))]
     else:
-        if query.content == "curves":
-            frame = export.curves_frame(_curves(service, experiment_id, query))
-        elif query.content == "runs":
-            frame = export.runs_frame(*runs.listing(service, experiment_id, query.method))
-        else:
-            frame = export.results_frame(_results(service, experiment_id, query))
-        body = export.csv(frame) if format == "csv" else export.parquet(frame)
-    return download(service, experiment_id, query.content, format, body)
+        frames = [export.results_frame(_results(service, experiment_id, query))]
+    write = export.write_csv if format == "csv" else export.write_parquet
+    return Spooled(partial(write, frames), headers)
 
 
 def _results(service: Service, experiment_id: str, query: ExportQuery) -> list[Result]:

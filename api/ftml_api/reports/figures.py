@@ -10,13 +10,14 @@ from pydantic import Field
 from ftml import charts, metrics
 from ftml.charts.style import columns
 from ftml.errors import InputError
-from ftml.figure import NothingToDraw, convert_apart
+from ftml.figure import NothingToDraw
 from ftml.schemas import Curve, Results
 from ftml.service import curves, experiments, results
 from ftml.service.context import Service
 from ftml.service.queries import CurveQuery, Int32, Name
+from ftml_api import heavy
 from ftml_api.dependencies import ExperimentId, ServiceDep
-from ftml_api.reports.files import MEDIA_TYPES, answers, download
+from ftml_api.reports.files import MEDIA_TYPES, answers, download_headers
 from ftml_api.reports.tables import ReportQuery, layout_of
 
 FIGURE_POINTS = 400
@@ -48,6 +49,7 @@ class FigureQuery(ReportQuery):
     response_class=Response,
     responses=answers("json", "png", "svg", "pdf") | {204: {"description": "Nothing to draw yet"}},
 )
+@heavy.route(lambda query, **_: heavy.READS if query.format == "json" else heavy.FILES)
 def get_figure(
     service: ServiceDep, experiment_id: ExperimentId, query: Annotated[FigureQuery, Query()]
 ) -> Response:
@@ -82,10 +84,10 @@ def get_figure(
         if query.format == "json":
             return Response(status_code=204)
         raise
-    spec = pydantic_core.to_json(figure.spec)
     if query.format == "json":
-        return Response(spec, media_type=MEDIA_TYPES["json"])
-    return download(service, experiment_id, kind, query.format, convert_apart(query.format, spec))
+        return Response(pydantic_core.to_json(figure.spec), media_type=MEDIA_TYPES["json"])
+    body = figure.render(query.format)
+    return Response(body, headers=download_headers(service, experiment_id, kind, query.format))
 
 
 def _usual_kind(query: FigureQuery, points: int, drawn: Sequence[str]) -> str:

@@ -11,6 +11,7 @@ from ftml.schemas import Resource
 from ftml.service import curves, experiments, reports, results
 from ftml.service.context import Service
 from ftml.service.queries import Name
+from ftml_api import heavy
 from ftml_api.dependencies import ExperimentId, ServiceDep
 
 router = APIRouter()
@@ -46,6 +47,7 @@ class Contents(Resource):
 
 
 @router.get("/contents")
+@heavy.route(heavy.READS)
 def get_contents(service: ServiceDep, experiment_id: ExperimentId) -> Contents:
     """The sweep points and metrics that the table and the figures can show."""
     drawn = curves.curve_metrics(service, experiment_id)
@@ -63,6 +65,7 @@ def get_contents(service: ServiceDep, experiment_id: ExperimentId) -> Contents:
 
 
 @router.get("/table")
+@heavy.route(heavy.READS)
 def get_table(
     service: ServiceDep, experiment_id: ExperimentId, query: Annotated[TableQuery, Query()]
 ) -> Table:

@@ -1,0 +1,10 @@
+"""Requests whose cost grows with the data. They wait in queues, and run in child processes.
+
+So no such request can hold the API's interpreter lock, use up its memory or crash it, and one
+whose client has gone can be stopped wherever it is.
+"""
+
+from ftml_api.heavy.queues import FILES, READS, SUBMISSIONS, UPLOADS, Queue, processes, run
+from ftml_api.heavy.routes import route
+
+__all__ = ["FILES", "READS", "SUBMISSIONS", "UPLOADS", "Queue", "processes", "route", "run"]

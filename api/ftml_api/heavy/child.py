@@ -1,0 +1,84 @@
+"""A process that runs the API's heavy requests, one at a time."""
+
+import copyreg
+import importlib
+import io
+import os
+import pickle
+import resource
+import shutil
+import signal
+import sys
+import tempfile
+import threading
+import traceback
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from starlette.exceptions import HTTPException
+
+from ftml.errors import InputError
+from ftml.service.context import Service
+from ftml.service.database import OUTAGES
+from ftml.service.logs import configure_logs
+
+PRELOADED = ("ftml_api.app", "ftml.export", "ftml.data.uploads", "scipy.special")
+ANSWERED = (InputError, HTTPException, OSError, MemoryError, *OUTAGES)
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        """A refusal is copied as it stands, since its `args` need not fit its constructor."""
+        if isinstance(value, InputError | HTTPException):
+            return copyreg.__newobj__, (type(value), *value.args), vars(value)  # type: ignore[attr-defined]
+        return NotImplemented
+
+
+def main(connection: Connection) -> None:
+    settings, tempfile.tempdir = connection.recv(), sys.argv[2]
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    # When the machine runs out of memory, the kernel is to pick this process and not the API.
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    configure_logs(settings)
+    service = Service(settings)
+    for module in PRELOADED:
+        if not connection.poll():
+            importlib.import_module(module)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    while True:
+        connection.send_bytes(_outcome(service, *connection.recv()))
+
+
+def _outcome(service: Service, function: Any, arguments: tuple[Any, ...]) -> bytes:
+    result = None
+    error: Exception | None = None
+    try:
+        result = function(service, *arguments)
+    except ANSWERED as answered:
+        error = answered
+    except KeyboardInterrupt:
+        raise
+    except BaseException:  # A panic in Rust is no `Exception`.
+        error = RuntimeError(traceback.format_exc())
+    _Pickler(file := io.BytesIO()).dump((result, error))
+    return file.getvalue()
+
+
+def _end_with_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    _end()
+
+
+def _end() -> None:
+    shutil.rmtree(sys.argv[2], ignore_errors=True)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    with suppress(KeyboardInterrupt, EOFError, ConnectionError):
+        main(Connection(int(sys.argv[1])))
+    _end()

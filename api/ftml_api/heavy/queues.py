@@ -1,0 +1,115 @@
+"""Where heavy requests wait their turn. Each kind has a queue, so that none holds up another."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, NamedTuple, TypeVar, cast
+from weakref import WeakKeyDictionary, WeakSet
+
+from fastapi import HTTPException, Request
+from starlette.requests import ClientDisconnect
+
+from ftml.service.context import Service
+from ftml_api.heavy.answers import Spooled, hang_up
+from ftml_api.heavy.pool import Pool
+
+Result = TypeVar("Result")
+
+MAX_OUTSTANDING = 128
+MAX_UNSENT_BYTES = 2_000_000_000
+RETRY_SECONDS = 5
+
+
+class Queue(NamedTuple):
+    holds: str
+    at_once: int
+    advice: str
+    """What to try when one of its requests takes too much memory."""
+
+
+READS = Queue("requests for results", 2, "ask for one metric or method, or for fewer points")
+FILES = Queue("figures and exports", 2, READS.advice)
+UPLOADS = Queue("uploads", 2, "send fewer rows or columns")
+SUBMISSIONS = Queue("submissions", 2, "use fewer of the table's rows or columns")
+
+
+class _Line:
+    """One server's state of a queue."""
+
+    def __init__(self, queue: Queue) -> None:
+        self.threads = ThreadPoolExecutor(queue.at_once, "heavy")
+        self.outstanding = 0
+        self.answers: WeakSet[Spooled] = WeakSet()
+        self.lock = threading.Lock()
+
+
+_lines: WeakKeyDictionary[Service, dict[Queue, _Line]] = WeakKeyDictionary()
+_pools: dict[Service, Pool] = {}
+
+
+@contextmanager
+def processes(service: Service) -> Iterator[None]:
+    """Run heavy requests in child processes for as long as the block runs.
+
+    Outside it they run in threads, which suits the API that one command starts for itself.
+    """
+    _pools[service] = Pool(service.settings)
+    try:
+        yield
+    finally:
+        _pools.pop(service).close()
+
+
+async def run(
+    request: Request, queue: Queue, function: Callable[..., Result], *arguments: Any
+) -> Result:
+    """`function(service, *arguments)` in its turn. The request's body must have been read."""
+    service: Service = request.app.state.service
+    lines = _lines.setdefault(service, {})
+    line = lines.get(queue) or lines.setdefault(queue, _Line(queue))
+    if line.outstanding >= MAX_OUTSTANDING:
+        raise _later(429, f"the server has {MAX_OUTSTANDING} {queue.holds} in hand")
+    abandoned = threading.Event()
+
+    def check() -> None:
+        if abandoned.is_set():
+            raise ClientDisconnect
+        if service.stopping.is_set():
+            raise _later(503, "the server is stopping")
+
+    def work() -> Result:
+        check()
+        with line.lock:
+            if sum(answer.unsent for answer in line.answers) > MAX_UNSENT_BYTES:
+                raise _later(429, "the server is still sending other large answers")
+        if pool := _pools.get(service):
+            result = pool.call(function, arguments, check, queue.advice)
+        else:
+            result = function(service, *arguments)
+            if isinstance(result, Spooled):
+                result.take_over()
+        if isinstance(result, Spooled):
+            with line.lock:
+                line.answers.add(result)
+        return cast(Result, result)
+
+    line.outstanding += 1
+    working = asyncio.get_running_loop().run_in_executor(line.threads, work)
+    listening = asyncio.ensure_future(hang_up(request.receive))
+    try:
+        either: list[asyncio.Future[Any]] = [working, listening]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        if not working.done():
+            raise ClientDisconnect
+        return working.result()
+    finally:
+        line.outstanding -= 1
+        abandoned.set()
+        working.cancel()
+        listening.cancel()
+
+
+def _later(status: int, cause: str) -> HTTPException:
+    return HTTPException(status, f"{cause}; try again soon", {"Retry-After": str(RETRY_SECONDS)})
