@@ -110,13 +110,19 @@ class Client:
         pages = self._pages(Page[Experiment], "/v1/experiments", state=state, name=name, limit=size)
         return list(itertools.islice((item for page in pages for item in page.items), limit))
 
-    def watch(self, id: str, timeout: float | None = None) -> Iterator[Experiment]:
-        """The experiment at each change, until it ends. A server's restart is waited out."""
+    def watch(
+        self, id: str, timeout: float | None = None, every: float | None = None
+    ) -> Iterator[Experiment]:
+        """The experiment at each change, until it ends. A server's restart is waited out.
+
+        With `every`, it is given again after so many seconds even if nothing has changed.
+        """
         heard = start = time.monotonic()
+        longest = min(every or STREAM_SECONDS, STREAM_SECONDS)
         while True:
-            left = STREAM_SECONDS if timeout is None else start + timeout - time.monotonic()
+            left = longest if timeout is None else start + timeout - time.monotonic()
             try:
-                for experiment in self._events(id, max(0, min(left, STREAM_SECONDS))):
+                for experiment in self._events(id, max(0, min(left, longest))):
                     yield experiment
                     if experiment.state in FINISHED:
                         return

@@ -19,11 +19,11 @@ def why_unusable(device: str) -> str | None:
     """
     import torch
 
-    if not torch.backends.cuda.is_built():
-        return f"torch {torch.__version__} is built without CUDA"
     with warnings.catch_warnings(action="ignore"):
         try:
             count = torch.cuda.device_count()
+            if not (count or torch.backends.cuda.is_built()):
+                return f"torch {torch.__version__} is built without CUDA"
             if (torch.device(device).index or 0) >= count:
                 return f"torch finds {count} CUDA device{'' if count == 1 else 's'} here"
             torch.ones(1, device=device).add_(1).item()
@@ -45,3 +45,15 @@ def choose_device(device: str) -> str:
         raise InputError("device", f"no CUDA device is usable as {device}: {cause}")
     warnings.warn(f"computing on the CPU, since the GPU is unusable: {cause}", stacklevel=3)
     return "cpu"
+
+
+def _list_cards() -> None:
+    """A line for each card: its name, then its fault if it has one."""
+    import torch
+
+    for index in range(max(1, torch.cuda.device_count())):
+        print(f"cuda:{index}", why_unusable(f"cuda:{index}") or "", flush=True)
+
+
+if __name__ == "__main__":
+    _list_cards()

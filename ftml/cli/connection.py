@@ -13,6 +13,7 @@ from ftml.cli.terminal import Update
 from ftml.errors import InputError
 
 if TYPE_CHECKING:
+    from ftml.cli.stack import Stack
     from ftml.client import Client
     from ftml.ranking import Table
     from ftml.schemas import Dataset, Experiment, State
@@ -25,17 +26,25 @@ def is_remote() -> bool:
 
 
 @contextmanager
-def connect(workers: int | None = 0) -> Iterator["Client"]:
-    """A client of FTML_URL, or of an embedded stack with so many workers (None: one per core)."""
-    with ExitStack() as stack:
-        url = token = None
+def connect() -> Iterator["Client"]:
+    """A client of FTML_URL, or of an embedded API with no workers."""
+    with connect_with_workers(0) as (client, _):
+        yield client
+
+
+@contextmanager
+def connect_with_workers(workers: int | None) -> Iterator[tuple["Client", "Stack | None"]]:
+    """A client of FTML_URL, or else of a new stack with so many workers (None: as many as fit)."""
+    with ExitStack() as exits:
+        stack = url = token = None
         if not is_remote():
             from ftml.cli.stack import embedded_stack
 
-            url, token = stack.enter_context(embedded_stack(workers=workers))
+            stack = exits.enter_context(embedded_stack(workers))
+            url, token = stack.url, stack.credentials.token
         from ftml.client import Client
 
-        yield stack.enter_context(Client(url, token))
+        yield exits.enter_context(Client(url, token)), stack
 
 
 def list_experiments(

@@ -1,17 +1,24 @@
 """The commands that start, follow, stop and remove experiments."""
 
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from ftml.cli.connection import connect, find, is_remote, list_experiments
+from ftml.cli.connection import connect, connect_with_workers, find, is_remote, list_experiments
+from ftml.cli.interruptions import interruptible, postponed
 from ftml.cli.reports import FigurePath, json_option, optional_experiment
 from ftml.cli.terminal import duration, plain, print_results, print_table, progress_bar
+from ftml.errors import InputError
 
 if TYPE_CHECKING:
+    from ftml.cli.stack import Stack
     from ftml.client import Client
     from ftml.schemas import Experiment, State
+
+Start = Callable[["Client"], "Experiment"]
 
 INTERRUPTED = 130
 STATES = ("queued", "running", "succeeded", "failed", "cancelled")
@@ -43,12 +50,10 @@ def run(spec: Path, as_json: bool, plot: Path | None, detach: bool, workers: int
     if detach and plot:
         raise click.UsageError("--plot needs the results, which --detach does not wait for.")
     document = read_spec(spec)
-    with connect(0 if detach else workers) as client:
-        experiment = client.submit(document)
-        if detach:
-            _leave(experiment, as_json)
-        else:
-            _see_through(client, experiment, as_json, plot)
+    if detach:
+        _leave(lambda client: client.submit(document), as_json)
+    else:
+        _see_through(lambda client: client.submit(document), workers, as_json, plot)
 
 
 @click.command("list")
@@ -79,8 +84,8 @@ def status(experiment: str | None, wait: bool, as_json: bool) -> None:
     """
     if wait:
         found = find(experiment)
-        with connect(0 if found.finished_at else None) as client:
-            _see_through(client, found, as_json, started_here=False)
+        workers = 0 if found.finished_at else None
+        _see_through(lambda _: found, workers, as_json, started_here=False)
         return
     newest = [find(experiment)] if experiment is not None or as_json else list_experiments(1)
     if not newest:
@@ -106,12 +111,11 @@ def cancel(experiment: str) -> None:
 def retry(experiment: str, as_json: bool, detach: bool, workers: int | None) -> None:
     """Go on with the runs that failed or were cancelled."""
     found = find(experiment, unique=True)
-    with connect(0 if detach or found.state == "succeeded" else workers) as client:
-        resumed = client.retry(found.id)
-        if detach:
-            _leave(resumed, as_json)
-        else:
-            _see_through(client, resumed, as_json)
+    if detach:
+        _leave(lambda client: client.retry(found.id), as_json)
+    else:
+        workers = 0 if found.state == "succeeded" else workers
+        _see_through(lambda client: client.retry(found.id), workers, as_json)
 
 
 @click.command()
@@ -127,25 +131,45 @@ def delete(experiment: str, yes: bool) -> None:
     click.echo(f"Deleted {_title(found)}.")
 
 
-def _leave(experiment: "Experiment", as_json: bool) -> None:
+def _leave(start: Start, as_json: bool) -> None:
+    with connect() as client:
+        experiment = start(client)
     click.echo(experiment.model_dump_json() if as_json else experiment.id)
     if not is_remote():
         click.echo("It runs under `ftml serve` or `ftml status --wait`.", err=True)
 
 
 def _see_through(
-    client: "Client",
-    experiment: "Experiment",
+    start: Start,
+    workers: int | None,
     as_json: bool,
     plot: Path | None = None,
     started_here: bool = True,
 ) -> None:
-    try:
-        click.echo(f"Experiment {_title(experiment)}", err=True)
-        experiment = _follow(client, experiment)
-    except KeyboardInterrupt:
-        _interrupt(client, experiment.id, cancelling=started_here and not is_remote())
-        raise click.exceptions.Exit(INTERRUPTED) from None
+    with interruptible(), connect_with_workers(workers) as (client, stack):
+        # Local work that this command began must end with it, or the next one would take it up.
+        owned = started_here and stack is not None
+        experiment = None
+        try:
+            with postponed() if owned else nullcontext():
+                experiment = start(client)
+            click.echo(f"Experiment {_title(experiment)}", err=True)
+            experiment = _follow(client, experiment, stack)
+        except BaseException as error:
+            if experiment is None:
+                raise
+            if owned:
+                _cancel(client, experiment.id)
+            # Drawing on a terminal that has closed fails, and would hide the interruption.
+            if KeyboardInterrupt not in (type(error), type(error.__context__)):
+                raise
+            if not owned:
+                _advise(experiment.id)
+            raise click.exceptions.Exit(INTERRUPTED) from None
+        _report(client, experiment, as_json, plot)
+
+
+def _report(client: "Client", experiment: "Experiment", as_json: bool, plot: Path | None) -> None:
     took = f" in {duration(seconds)}" if (seconds := _seconds(experiment)) else ""
     click.echo(f"{experiment.state.capitalize()}{took}: {_runs(experiment)}\n", err=True)
     if as_json:
@@ -159,28 +183,33 @@ def _see_through(
         raise click.exceptions.Exit(1)
 
 
-def _follow(client: "Client", experiment: "Experiment") -> "Experiment":
+def _follow(client: "Client", experiment: "Experiment", stack: "Stack | None") -> "Experiment":
     with progress_bar(experiment.name or experiment.kind) as update:
-        for latest in client.watch(experiment.id):
+        for latest in client.watch(experiment.id, every=1 if stack else None):
+            if stack and (obstacle := stack.obstacle(latest)):
+                raise InputError("", plain(obstacle))
             progress = latest.progress
             update(progress.fraction, progress.seconds_left, latest.waiting or _runs(latest))
     return latest
 
 
-def _interrupt(client: "Client", id: str, cancelling: bool) -> None:
-    """Local work that this command started is cancelled, or the next one would take it up."""
-    from ftml.client import ApiError
-
-    if not cancelling:
-        advice = f"Follow it with `ftml status {id} --wait`, or stop it with `ftml cancel {id}`."
-        click.echo(f"\nThe experiment is not cancelled. {advice}", err=True)
-        return
+def _cancel(client: "Client", id: str) -> None:
+    outcome = f"Cancelled. What finished is kept, and `ftml retry {id}` goes on."
     try:
         client.cancel(id)
-    except ApiError as error:
-        click.echo(f"\n{error}", err=True)
-    else:
-        click.echo(f"\nCancelled. What finished is kept, and `ftml retry {id}` goes on.", err=True)
+    except (InputError, ConnectionError) as error:
+        outcome = f"The experiment could not be cancelled: {error}"
+    _last_word(outcome)
+
+
+def _advise(id: str) -> None:
+    advice = f"Follow it with `ftml status {id} --wait`, or stop it with `ftml cancel {id}`."
+    _last_word(f"The experiment is not cancelled. {advice}")
+
+
+def _last_word(text: str) -> None:
+    with suppress(OSError):
+        click.echo(f"\n{text}", err=True)
 
 
 def _describe(experiment: "Experiment") -> str:

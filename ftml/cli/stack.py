@@ -1,49 +1,80 @@
 """Running the service: `serve`, `worker`, `migrate`, and the embedded stack of other commands."""
 
-import re
 import secrets
-import signal
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import click
 
+from ftml.cli.interruptions import interruptible
+from ftml.cli.terminal import plain
+from ftml.errors import InputError
+
 if TYPE_CHECKING:
+    from ftml.schemas import Experiment
+    from ftml.service.context import Service
     from ftml.service.settings import Settings
+    from ftml.service.supervisor import LocalWorker
     from ftml_api.credentials import Credentials
 
 REGISTRATION_SECONDS = 60
 
 
-@contextmanager
-def embedded_stack(workers: int | None = None) -> Iterator[tuple[str, str]]:
-    """The API on a free loopback port, and local workers, for as long as the block runs.
+@dataclass(frozen=True)
+class Stack:
+    """An API and its local workers."""
 
-    It gives the URL, and a token that lives only in this process.
-    """
+    url: str
+    credentials: "Credentials"
+    service: "Service"
+    workers: "list[LocalWorker]"
+
+    def obstacle(self, experiment: "Experiment") -> str | None:
+        """Why no worker, of this stack or any other, is going to take the experiment."""
+        from ftml.service.placement import device_kind, live_kinds, takers
+
+        def suffice(kinds: set[str]) -> bool:
+            return not takers(experiment.kind, experiment.spec["device"], kinds).isdisjoint(kinds)
+
+        hopeful = {device_kind(worker.device) for worker in self.workers if not worker.is_hopeless}
+        if experiment.finished_at or suffice(hopeful):
+            return None
+        with self.service.database.read() as connection:
+            if suffice(live_kinds(connection)):
+                return None
+        for worker in self.workers:
+            if suffice({device_kind(worker.device)}):
+                return f"no worker can start: {worker.cause.removeprefix('--device: ')}"
+        return "the spec has `device: cuda`, and no worker here has a usable GPU"
+
+
+@contextmanager
+def embedded_stack(workers: int | None = None) -> Iterator[Stack]:
+    """A stack on a free loopback port while the block runs. Its token is this process's alone."""
     from ftml.service.settings import Settings
     from ftml_api.credentials import Credentials
 
     settings = Settings.from_environment(log_level="error")
     credentials = Credentials(secrets.token_hex(24))
-    with _stack(settings, credentials, "127.0.0.1", 0, workers) as url:
-        yield url, credentials.token
+    with _stack(settings, credentials, "127.0.0.1", 0, workers) as stack:
+        yield stack
 
 
 @contextmanager
 def _stack(
     settings: "Settings", credentials: "Credentials", host: str, port: int, workers: int | None
-) -> Iterator[str]:
+) -> Iterator[Stack]:
     from ftml.service.logs import configure_logs
     from ftml.service.supervisor import local_workers
 
     credentials.check_exposure(host)
     configure_logs(settings.model_copy(update={"token": credentials.token}))
     # The workers start first, so that torch loads while this process imports the API.
-    with local_workers(settings, workers) as supervisor:
+    with local_workers(settings, _devices(settings, workers)) as started:
         from ftml.service.context import open_service
         from ftml.service.placement import live_workers
         from ftml_api.server import serving
@@ -55,10 +86,19 @@ def _stack(
             while time.monotonic() < deadline:
                 with service.database.read() as connection:
                     known = {worker.pid for worker in live_workers(connection)}
-                if all(p.pid in known or p.poll() is not None for p in supervisor.processes):
+                if all(worker.process.pid in known or worker.failed_starts for worker in started):
                     break
                 time.sleep(0.02)
-            yield url
+            yield Stack(url, credentials, service, started)
+
+
+def _devices(settings: "Settings", count: int | None) -> list[str]:
+    from ftml.service.supervisor import local_devices
+
+    devices = local_devices(settings, count)
+    if devices.note:
+        click.echo(plain(devices.note), err=True)
+    return devices.names
 
 
 @click.command()
@@ -79,20 +119,20 @@ def serve(host: str, port: int, workers: int | None, no_token: bool) -> None:
     from ftml.service.tokens import announcing
     from ftml_api.credentials import Credentials
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     settings = Settings.from_environment()
     credentials = Credentials("") if no_token else Credentials.of(settings)
     with (
         suppress(KeyboardInterrupt),
-        _stack(settings, credentials, host, port, workers) as url,
-        announcing(settings.home, url) if credentials.kept else nullcontext(),
+        interruptible(),
+        _stack(settings, credentials, host, port, workers) as stack,
+        announcing(settings.home, stack.url) if credentials.kept else nullcontext(),
     ):
         from ftml_api.dashboard import warm_up
 
         warm_up()
         key = "" if no_token else f"#key={credentials.link_key(private=sys.stdout.isatty())}"
-        click.echo(f"ftml is serving at {url}/{key}")
-        click.echo(f"Its API reference is at {url}/docs{key}")
+        click.echo(f"ftml is serving at {stack.url}/{key}")
+        click.echo(f"Its API reference is at {stack.url}/docs{key}")
         while True:
             time.sleep(1)
 
@@ -101,14 +141,16 @@ def serve(host: str, port: int, workers: int | None, no_token: bool) -> None:
 @click.option("--device", default="auto", help="cpu, cuda or cuda:N.  [default: a GPU if any]")
 def worker(device: str) -> None:
     """Run one worker slot."""
+    from ftml.devices import check_name
     from ftml.service.settings import Settings
-    from ftml.service.supervisor import local_devices
     from ftml_worker.startup import run_worker
 
-    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
-        raise click.BadParameter("must be cpu, cuda or cuda:N", param_hint="--device")
+    try:
+        check_name(device)
+    except InputError as error:
+        raise click.BadParameter(error.faults[0].cause, param_hint="--device") from None
     settings = Settings.from_environment()
-    run_worker(settings, local_devices(settings, 1)[0] if device == "auto" else device)
+    run_worker(settings, _devices(settings, 1)[0] if device == "auto" else device)
 
 
 @click.command()

@@ -20,6 +20,7 @@ from ftml.errors import InputError
 MIN_LENGTH = 16
 CHALLENGE_HEADER = "Ftml-Challenge"
 PROOF_HEADER = "Ftml-Proof"
+_ADDRESS_FILE = "token.url"
 
 
 def kept_token(home: Path) -> str:
@@ -49,19 +50,19 @@ def is_token(text: str) -> bool:
 
 def served_at(home: Path) -> str:
     """Where the home's server last said that it listens, or nothing."""
-    return _first_line(home / "address")
+    return _first_line(home / _ADDRESS_FILE)
 
 
 @contextmanager
 def announcing(home: Path, url: str) -> Iterator[None]:
     """Let `Client()` find this server. On a full disk it still serves, so that room can be made."""
-    with suppress(OSError), open(home / "address", "w", opener=_private) as file:
+    with suppress(OSError), open(home / _ADDRESS_FILE, "w", opener=_private) as file:
         file.write(url + "\n")
     try:
         yield
     finally:
         if served_at(home) == url:
-            (home / "address").unlink(missing_ok=True)
+            (home / _ADDRESS_FILE).unlink(missing_ok=True)
 
 
 def sign(token: str, *parts: object) -> str:

@@ -15,6 +15,7 @@ from multiprocessing.connection import Connection
 
 import numpy as np
 
+from ftml.devices import why_unusable
 from ftml.engine import execute
 from ftml.errors import InputError
 from ftml.progress import CurveChunk, Outcome, Progress
@@ -111,9 +112,9 @@ def _warm_up(device: str) -> Ready:
     }
     if device == "cpu":
         return Ready(versions, None)
+    if cause := why_unusable(device):
+        raise InputError("", cause)
     index = torch.device(device).index or 0
-    if index >= torch.cuda.device_count():
-        raise InputError("", f"torch finds {torch.cuda.device_count()} CUDA devices here")
     torch.cuda.set_device(index)
     return Ready(versions, torch.cuda.get_device_properties(index).total_memory)
 
@@ -130,8 +131,8 @@ def _follow_parent() -> None:
 
 def main(parent: Connection, device: str) -> None:
     # A service manager signals every process at once. The parent decides how this one stops.
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_follow_parent, daemon=True).start()
     gc.disable()
     try:

@@ -1,15 +1,17 @@
 """The worker's handle on its child."""
 
+import functools
 import logging
 import os
-import signal
 import socket
 import subprocess
 import sys
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any
 
 from ftml.service.settings import Settings
+from ftml.service.supervisor import FAILED_STARTS, describe_exit
 from ftml_worker.messages import Failure, Job, Ready, Stop
 
 log = logging.getLogger(__name__)
@@ -31,10 +33,12 @@ class ChildDied(Exception):
 class ChildProcess:
     """A new interpreter, since CUDA does not survive a fork. It ends when its stdin closes."""
 
-    def __init__(self, settings: Settings, device: str) -> None:
+    def __init__(self, settings: Settings, device: str, on_ready: Callable[[], object]) -> None:
         self.device = device
         self.ready: Ready | None = None
         self.refusal: str | None = None
+        self._on_ready = functools.cache(on_ready)  # Only the first time.
+        self._failed_starts = 0
         threads = dict.fromkeys(THREAD_VARIABLES, str(settings.threads))
         self._environment = KEEP_FREED_MEMORY | os.environ | threads
         self._start()
@@ -63,10 +67,15 @@ class ChildProcess:
                 if isinstance(message, Failure):
                     self.refusal = message.cause
                 else:
-                    self.ready = message
+                    self.ready, self._failed_starts = message, 0
+                    self._on_ready()
         except ChildDied as error:
-            log.error("the computing process died with no batch", extra={"cause": error})
-            self._replace()
+            log.warning("the computing process died with no batch", extra={"cause": error})
+            self._failed_starts += self.ready is None
+            if self._failed_starts < FAILED_STARTS:
+                self._replace()
+            else:
+                self.refusal = f"at each of {FAILED_STARTS} starts, {error}"
         return self.ready is not None
 
     def send(self, message: Job | Stop) -> None:
@@ -79,7 +88,9 @@ class ChildProcess:
         try:
             return self._connection.recv()
         except (EOFError, OSError):
-            raise ChildDied(self._cause_of_death()) from None
+            raise ChildDied(
+                f"the computing process {describe_exit(self._process.wait())}"
+            ) from None
 
     def kill(self) -> None:
         self._killed = True
@@ -92,10 +103,3 @@ class ChildProcess:
         self._process.communicate()
         self._connection.close()
         self._start()
-
-    def _cause_of_death(self) -> str:
-        status = self._process.wait()
-        if status >= 0:
-            return f"the computing process exited with status {status}"
-        hint = ", perhaps for lack of memory" if status == -signal.SIGKILL else ""
-        return f"the computing process died of signal {-status} ({signal.strsignal(-status)}){hint}"

@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+from collections.abc import Callable
 from typing import NoReturn
 
 from ftml.service.logs import configure_logs
@@ -10,10 +11,12 @@ from ftml.service.settings import Settings
 from ftml_worker.child_process import ChildProcess
 
 
-def run_worker(settings: Settings, device: str) -> NoReturn:
-    """Work until SIGTERM or SIGINT, then save, hand the batch back and end the process."""
+def run_worker(
+    settings: Settings, device: str, on_ready: Callable[[], object] = lambda: None
+) -> NoReturn:
+    """Work until SIGTERM, SIGINT or SIGHUP, then save, hand the batch back and end the process."""
     configure_logs(settings)
-    child = ChildProcess(settings, device)
+    child = ChildProcess(settings, device, on_ready)
     try:
         from ftml.service.context import open_service
         from ftml_worker.consumer import consume
@@ -22,7 +25,8 @@ def run_worker(settings: Settings, device: str) -> NoReturn:
         service = open_service(settings)
         service.store.attach(service.database)
         stop = threading.Event()
-        for number in (signal.SIGTERM, signal.SIGINT):
+        hang_up = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
+        for number in (signal.SIGTERM, signal.SIGINT, *hang_up):
             # From a thread, since the handler may have interrupted a holder of the event's lock.
             signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
         slot = Slot(service, child, stop)
