@@ -8,6 +8,7 @@ import polars as pl
 
 from ftml.data.datasets import ColumnType, ReadOptions
 from ftml.data.dates import as_dates
+from ftml.data.periods import from_extension
 from ftml.errors import InputError
 
 MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N")
@@ -19,6 +20,7 @@ PLACEHOLDERS = (
 LARGEST_EXACT = 2**53
 PROBE_ROWS = 64
 REPEAT_ROWS = 30_000
+MAX_NOTES = 10
 
 ZERO_PADDED = r"^\s*0\d+\s*$"
 _GROUPED = r"^[+-]?[1-9]\d{{0,2}}(?:(?:{group}\d{{3}})+|(?:,\d\d)+,\d{{3}})(?:{mark}\d*)?$"
@@ -67,6 +69,7 @@ def typed(
     undecided: dict[str, dict[str, pl.Series]] = {}
     spellings: dict[str, pl.Series] = {}
     marks: set[str] = set()
+    blanked_words: list[tuple[str, str]] = []
     for name, column in columns.items():
         if column.dtype != pl.String:
             columns[name] = canonical(column)
@@ -75,7 +78,8 @@ def typed(
         distinct = spellings[name] = _distinct(column)
         text = stripped(distinct, options)
         values = blanked(text, PLACEHOLDERS) if options.missing is None else text
-        readings = _number_readings(values, options)
+        if readings := _number_readings(values, options):
+            refuse_some_percentages(values)
         if len(readings) > 1:
             undecided[name] = readings
         elif readings:
@@ -85,6 +89,9 @@ def typed(
             other = _as_booleans(values)
             other = as_dates(values, options.date_order) if other is None else other
             columns[name] = canonical(tidied(text) if other is None else other)
+            if other is None and options.missing is None and text.has_nulls() and text.count():
+                words = distinct.filter(text.is_null()).str.strip_chars()
+                blanked_words += ((name, word) for word in words.filter(words != "").head(1))
     marks.discard("")
     for name, readings in undecided.items():
         mark = _settle(columns[name], marks, options)
@@ -95,7 +102,23 @@ def typed(
         columns = {name: _without_sentinels(column, options) for name, column in columns.items()}
     if "comma" in marks:
         notes.append("Commas in numbers were read as decimal marks.")
+    notes += (
+        f"{word!r} in the text column {name!r} was read as missing. If it is a value, give "
+        "--missing with the spellings that do mean no value, or `--missing ,` if there is none."
+        for name, word in blanked_words[:MAX_NOTES]
+    )
     return pl.DataFrame(columns)
+
+
+def refuse_some_percentages(numbers: pl.Series) -> None:
+    """Among percentages, a bare 50 may be 50% or fifty times the whole. Only 0 is both."""
+    marked = numbers.str.contains("[%％]")
+    if marked.any() and len(bare := numbers.filter(~marked & numbers.str.contains("[1-9]"))):
+        raise InputError(
+            "",
+            f"the column {numbers.name!r} has {numbers.filter(marked)[0][:40]!r}, but also "
+            f"{bare[0][:40]!r} with no % sign; write the sign in all its cells, or in none",
+        )
 
 
 def untyped(frame: pl.DataFrame) -> pl.DataFrame:
@@ -136,6 +159,8 @@ def canonical(column: pl.Series) -> pl.Series:
     Equal values get equal types, so a table has one content hash however it was saved.
     """
     dtype = column.dtype
+    if isinstance(dtype, pl.BaseExtension):
+        return canonical(from_extension(column))
     if column.null_count() == len(column):
         return pl.Series(column.name, dtype=pl.Float64).extend_constant(None, len(column))
     refuse_nested(column.name, dtype)

@@ -4,6 +4,7 @@ Polars parses the blocks. A file that it cannot take as it stands (stray quotes,
 lines) first goes through the `csv` module, which tidies it or names the line at fault.
 """
 
+import codecs
 import csv
 import io
 import itertools
@@ -27,16 +28,25 @@ UNCOUNTED_BLOCKS = 6
 HEAD_CHARACTERS = 1 << 18
 # In order of preference: a comma is the likeliest to be inside a cell.
 SEPARATORS = {"tab": "\t", ";": ";", "|": "|", ",": ",", "space": " "}
-_NOT_A_TABLE = "is not a table in text, Parquet or .xlsx"
+NOT_A_TABLE = "is not a table in text, Parquet or .xlsx"
+_DOCUMENTS = {
+    "JSON": rb"""\{\s*"|\[\s*(?:\{\s*"|\[\s*[-"\d]|"[^"]*"\s*[,\]])""",
+    "HTML or XML": rb"(?i)<(?:!doctype|\?xml|html|table)\b",
+    "a PDF": rb"%PDF-",
+    "rich text": rb"\{\\rtf",
+}
+_CONTROL = re.compile(rb"[\x01-\x08\x0e-\x1a]")
+_MEASURE = re.compile(r"\W{0,2}\d[\d.,]* ?[^\d,;|\t]{0,4}")
 
 
 def read_delimited(
     opener: Opener, options: ReadOptions, notes: list[str], as_text: bool
 ) -> cells.Reading:
+    _refuse_other_kinds(opener, options)
     with _text(opener, options) as text:
         head = _lines(text, HEAD_CHARACTERS).split("\n")[:HEAD_ROWS]
     if "\0" in head[0]:
-        raise InputError("", f"{_NOT_A_TABLE}; for UTF-16 give --encoding")
+        raise InputError("", f"{NOT_A_TABLE}; for UTF-16 give --encoding")
     separator = options.separator or _likeliest_separator(head)
     options = options.model_copy(update={"separator": separator})
     header = find_header(_head_rows(head, separator), options.header_row, notes)
@@ -50,7 +60,19 @@ def read_delimited(
                 return cells.Reading(written, written)
             table = cells.typed(parser.with_numbers(written), options, notes, parser.mark)
             return cells.Reading(table, written)
-    raise InputError("", _NOT_A_TABLE)
+    raise InputError("", NOT_A_TABLE)
+
+
+def _refuse_other_kinds(opener: Opener, options: ReadOptions) -> None:
+    with opener() as stream:
+        start = stream.read(4096).removeprefix(codecs.BOM_UTF8).lstrip()
+    for kind, pattern in _DOCUMENTS.items():
+        if re.match(pattern, start):
+            raise InputError("", f"{NOT_A_TABLE}, but {kind}")
+    marked = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    wide = marked or options.encoding.startswith(("utf-16", "utf-32"))
+    if not wide and len(_CONTROL.findall(start)) > 2 + len(start) // 100:
+        raise InputError("", NOT_A_TABLE)
 
 
 @contextmanager
@@ -90,7 +112,7 @@ def _head_rows(head: list[str], separator: str) -> list[list[str]]:
 
 
 def _likeliest_separator(head: list[str]) -> Any:
-    """The one that splits the most lines into the same number of cells."""
+    """The one that splits the most lines into the same number of cells, and then most numbers."""
 
     def agreement(separator: str) -> int:
         if not any(SEPARATORS[separator] in line for line in head):
@@ -100,7 +122,20 @@ def _likeliest_separator(head: list[str]) -> Any:
         return sum(len(row) == width for row in rows) if width > 1 else 0
 
     scores = {separator: agreement(separator) for separator in SEPARATORS if separator != "space"}
-    return max(scores, key=scores.__getitem__) if any(scores.values()) else ","
+    if not (most := max(scores.values())):
+        return ","
+    best = [separator for separator, score in scores.items() if score == most]
+    if len(best) == 1:
+        return best[0]
+
+    def numbers(separator: str) -> int:
+        rows = _head_rows(head[:200], separator)
+        return sum(bool(_MEASURE.fullmatch(cell.strip())) for row in rows for cell in row)
+
+    if not numbers(likeliest := max(best, key=numbers)):
+        choices = " or ".join(map(repr, best))
+        raise InputError("separator", f"may have {choices} between its cells; give --separator")
+    return likeliest
 
 
 @dataclass(frozen=True)

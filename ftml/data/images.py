@@ -3,18 +3,18 @@
 import dataclasses
 import hashlib
 import json
+import math
+import tempfile
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
-import safetensors.numpy
-from numpy.typing import NDArray
 from PIL import Image
 
 from ftml.data.images_decoding import decode, squared
-from ftml.data.images_index import METADATA_KEY, PICTURE_SUFFIXES, PictureIndex
+from ftml.data.images_index import FULL_WHITE, METADATA_KEY, PICTURE_SUFFIXES, PictureIndex
 from ftml.data.images_layout import OMNIGLOT_PATH, Arrangement, Label, arrange, is_split_list
 from ftml.errors import InputError
 
@@ -26,9 +26,19 @@ PICKLE_SUFFIXES = (".pkl", ".pickle", ".pt", ".pth")
 
 
 class _Picture(NamedTuple):
+    """Its shrunk pixels wait in a temporary file, so memory does not grow with their number."""
+
     path: str
     digest: bytes
-    pixels: Image.Image
+    mode: str
+    size: tuple[int, int]
+    white: int | None
+    offset: int
+
+    def pixels(self, spool: IO[bytes]) -> Image.Image:
+        spool.seek(self.offset)
+        content = spool.read(len(self.mode) * math.prod(self.size))
+        return Image.frombytes(self.mode, self.size, content)
 
 
 def store_pictures(
@@ -40,10 +50,16 @@ def store_pictures(
     """
     if size is not None and not MIN_SIZE <= size <= MAX_SIZE:
         raise InputError("image_size", f"must be from {MIN_SIZE} to {MAX_SIZE}")
-    pictures, lists, files = _read(members, size)
+    with tempfile.TemporaryFile(prefix="ftml-") as spool:
+        return _store(members, destination, size, spool)
+
+
+def _store(
+    members: Iterable[tuple[str, bytes]], destination: Path, size: int | None, spool: IO[bytes]
+) -> PictureIndex:
+    pictures, lists, files = _read(members, size, spool)
     arrangement = arrange(sorted({picture.path for picture in pictures}), lists)
     classes = _classes(pictures, arrangement)
-    del pictures
     counts = {label: len(members) for label, members in classes.items()}
     if len(counts) < 2:
         raise InputError(
@@ -52,29 +68,27 @@ def store_pictures(
             "with train.csv, val.csv and test.csv",
         )
     _refuse_copied_classes(classes)
-    kept = [picture.pixels for label in counts for picture in classes.pop(label)]
-    size = size or max(MIN_SIZE, *(max(pixels.size) for pixels in kept))
-    tensor = _stack(kept, size)
+    kept = [picture for members in classes.values() for picture in members]
+    size = size or max(MIN_SIZE, *(max(picture.size) for picture in kept))
+    colour = any(p.mode == "RGB" and len(squared(p.pixels(spool), size)) == 3 for p in kept)
     index = PictureIndex(
         layout=arrangement.layout,
         size=size,
-        channels=tensor.shape[1],
+        channels=3 if colour else 1,
         classes=[label.name for label in counts],
         counts=list(counts.values()),
         splits=[label.split for label in counts],
+        white=max((picture.white for picture in kept if picture.white), default=FULL_WHITE),
     )
-    header = json.dumps(dataclasses.asdict(index))
-    if len(header) > MAX_INDEX_BYTES:
-        raise InputError("files", f"the list of classes is over {MAX_INDEX_BYTES:,} bytes long")
-    safetensors.numpy.save_file({"pictures": tensor}, destination, {METADATA_KEY: header})
-    return dataclasses.replace(index, ignored=files - len(lists) - len(tensor))
+    _write(destination, index, kept, spool)
+    return dataclasses.replace(index, ignored=files - len(lists) - len(kept))
 
 
 def _read(
-    members: Iterable[tuple[str, bytes]], size: int | None
+    members: Iterable[tuple[str, bytes]], size: int | None, spool: IO[bytes]
 ) -> tuple[list[_Picture], dict[str, bytes], int]:
     """The pictures, shrunk as they come; the split lists; and the number of files."""
-    pictures, lists, files, decoded, pickles = [], {}, 0, 0, False
+    pictures, lists, files, pickles = [], {}, 0, False
     for name, content in members:
         files += 1
         # A name that is not UTF-8 must still be hashed, stored and shown.
@@ -87,12 +101,13 @@ def _read(
             lists[name] = content
         elif suffix in PICTURE_SUFFIXES:
             side = size or (OMNIGLOT_SIZE if OMNIGLOT_PATH.search(name) else USUAL_SIZE)
-            pixels = decode(name, content, side)
+            pixels, white = decode(name, content, side)
             if max(pixels.size) > side:
                 pixels = pixels.resize((side, side), Image.Resampling.BILINEAR)
-            pictures.append(_Picture(name, hashlib.sha256(content).digest(), pixels))
-            decoded += pixels.width * pixels.height * len(pixels.mode)
-            _check_decoded(decoded)
+            digest = hashlib.sha256(content).digest()
+            pictures.append(_Picture(name, digest, pixels.mode, pixels.size, white, spool.tell()))
+            spool.write(pixels.tobytes())
+            _check_decoded(spool.tell())
     if not pictures:
         advice = "; pickles are never loaded, so upload the picture files" if pickles else ""
         raise InputError("files", f"the upload holds no pictures{advice}")
@@ -124,15 +139,29 @@ def _refuse_copied_classes(classes: Mapping[Label, list[_Picture]]) -> None:
                 raise InputError("files", f"{cause}; if one is a copy, remove it")
 
 
-def _stack(pictures: list[Image.Image], size: int) -> NDArray[np.uint8]:
-    """Empties `pictures` on the way, to free their memory."""
-    colour = any(p.mode == "RGB" and len(squared(p, size)) == 3 for p in pictures)
-    shape = (len(pictures), 3 if colour else 1, size, size)
-    _check_decoded(int(np.prod(shape)))
-    tensor = np.empty(shape, np.uint8)
-    for row in reversed(tensor):
-        row[:] = squared(pictures.pop(), size)
-    return tensor
+def _write(
+    destination: Path, index: PictureIndex, pictures: list[_Picture], spool: IO[bytes]
+) -> None:
+    """The safetensors library would need the whole tensor in memory."""
+    shape = (len(pictures), index.channels, index.size, index.size)
+    _check_decoded(math.prod(shape))
+    fields = dataclasses.asdict(index)
+    if index.white == FULL_WHITE:
+        del fields["white"]  # A default must not change the content hash.
+    if len(description := json.dumps(fields)) > MAX_INDEX_BYTES:
+        raise InputError("files", f"the list of classes is over {MAX_INDEX_BYTES:,} bytes long")
+    tensor = {"dtype": "U8", "shape": shape, "data_offsets": [0, math.prod(shape)]}
+    parts = {"__metadata__": {METADATA_KEY: description}, "pictures": tensor}
+    header = json.dumps(parts, separators=(",", ":")).encode()
+    header += b" " * (-len(header) % 8)
+    with destination.open("wb") as file:
+        file.write(len(header).to_bytes(8, "little") + header)
+        for picture in pictures:
+            planes = squared(picture.pixels(spool), index.size)
+            if picture.white and picture.white != index.white:
+                # One scale for the whole set, so that a dark picture stays dark.
+                planes = np.rint(planes * (picture.white / index.white)).astype(np.uint8)
+            file.write(np.broadcast_to(planes, shape[1:]).tobytes())
 
 
 def _check_decoded(count: int) -> None:

@@ -17,6 +17,7 @@ PICTURE_SUFFIXES = frozenset(
     {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 )
 METADATA_KEY = "ftml-pictures"
+FULL_WHITE = 65_535
 
 Layout = Literal["omniglot", "mini-imagenet", "folders"]
 Split = Literal["train", "validation", "test"]
@@ -36,6 +37,8 @@ class PictureIndex:
     counts: list[int]
     splits: list[Split]
     ignored: int = 0
+    white: int = FULL_WHITE
+    """The value of a 16-bit pixel that was taken for white."""
 
 
 def read_index(path: Path) -> PictureIndex:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ftml.data import mini_imagenet
 from ftml.data.images_index import Layout, Split, in_fixed_shuffle
 from ftml.errors import InputError
 
@@ -21,6 +22,9 @@ SPLIT_NAMES: dict[str, Split] = {
     "test": "test",
     "testing": "test",
 }
+BASE_AND_NOVEL: dict[str, Split] = {"base": "train", "novel": "test"}
+# Further pictures of the training classes, which Gidaris and Komodakis's layout holds back.
+HELD_BACK = re.compile(r"(?i)train[\W_]+(?:phase[\W_]+)?(?:val|test)$")
 OMNIGLOT_PATH = re.compile(r"(?:^|/)([^/]+/character\d\d)/\d{4}_\d\d\.png$")
 OMNIGLOT_SPLITS: dict[Split, int] = {"test": 423, "validation": 100}
 OMNIGLOT_CHARACTERS = 1_623
@@ -50,8 +54,7 @@ def arrange(paths: Sequence[str], lists: Mapping[str, bytes]) -> Arrangement:
     """`lists` holds the content of each file for which `is_split_list` is true."""
     if all(OMNIGLOT_PATH.search(path) for path in paths):
         return Arrangement("omniglot", _omniglot(paths))
-    listed = _listed(paths, lists)
-    labels = listed or _folders(paths)
+    labels = _listed(paths, lists) or _folders(paths)
     splits: dict[str, Split] = {}
     for name, split in labels.values():
         if splits.setdefault(name, split) != split:
@@ -60,8 +63,7 @@ def arrange(paths: Sequence[str], lists: Mapping[str, bytes]) -> Arrangement:
                 f"the class {name!r} is in both {splits[name]} and {split}; few-shot splits must "
                 "hold different classes. Upload one folder per class, and they are split for you",
             )
-    synsets = all(re.fullmatch(r"n\d{8}", name) for name in splits)
-    return Arrangement("mini-imagenet" if synsets and splits else "folders", labels)
+    return Arrangement("mini-imagenet" if splits == mini_imagenet.SPLITS else "folders", labels)
 
 
 def _omniglot(paths: Sequence[str]) -> dict[str, Label]:
@@ -84,19 +86,36 @@ def _listed(paths: Sequence[str], lists: Mapping[str, bytes]) -> dict[str, Label
     by_file_name = defaultdict(list)
     for path in paths:
         by_file_name[path.rpartition("/")[2]].append(path)
+    rows = [
+        (f"{source!r}, line {line}: {file!r}", file, Label(name, _split_of_list(source)))
+        for source, content in sorted(lists.items())
+        for line, file, name in _rows(source, content)
+    ]
+    classes = {label.name: label for _, _, label in rows}
+    renamed = not any(file.rpartition("/")[2] in by_file_name for _, file, _ in rows)
+    if renamed and classes.keys() <= set(map(_folder_name, paths)):
+        # The published lists number the pictures, while most copies keep ImageNet's file names.
+        if twice := next((where for where, _, label in rows if classes[label.name] != label), None):
+            raise InputError("files", f"{twice} is of a class that is also in another split")
+        return {path: classes[name] for path in paths if (name := _folder_name(path)) in classes}
     labels: dict[str, Label] = {}
-    for source, content in sorted(lists.items()):
-        split = SPLIT_NAMES[source.rpartition("/")[2].lower().removesuffix(".csv")]
-        for line, file, name in _rows(source, content):
-            candidates = by_file_name.get(file.rpartition("/")[2], [])
-            found = [path for path in candidates if f"/{path}".endswith(f"/{file}")]
-            where = f"{source!r}, line {line}: {file!r}"
-            if len(found) != 1:
-                problem = "matches several pictures" if found else "is not among the pictures"
-                raise InputError("files", f"{where} {problem}")
-            if labels.setdefault(found[0], Label(name, split)) != (name, split):
-                raise InputError("files", f"{where} is already listed in another class or split")
+    for where, file, label in rows:
+        candidates = by_file_name.get(file.rpartition("/")[2], [])
+        found = [path for path in candidates if f"/{path}".endswith(f"/{file}")]
+        if len(found) != 1:
+            problem = "matches several pictures" if found else "is not among the pictures"
+            raise InputError("files", f"{where} {problem}")
+        if labels.setdefault(found[0], label) != label:
+            raise InputError("files", f"{where} is already listed in another class or split")
     return labels
+
+
+def _split_of_list(source: str) -> Split:
+    return SPLIT_NAMES[source.rpartition("/")[2].lower().removesuffix(".csv")]
+
+
+def _folder_name(path: str) -> str:
+    return path.rpartition("/")[0].rpartition("/")[2]
 
 
 def _rows(source: str, content: bytes) -> list[tuple[int, str, str]]:
@@ -122,10 +141,12 @@ def _rows(source: str, content: bytes) -> list[tuple[int, str, str]]:
 
 def _split_names(siblings: Iterable[str]) -> dict[str, Split]:
     """Folders such as `training_set` and `test_set` name splits too, where they lie together."""
+    words = {name: re.findall("[a-z]+", name) for name in map(str.lower, siblings)}
+    paired = BASE_AND_NOVEL.keys() <= {word for own in words.values() for word in own}
+    known = SPLIT_NAMES | (BASE_AND_NOVEL if paired else {})
     found = {}
-    for name in map(str.lower, siblings):
-        splits = {SPLIT_NAMES[word] for word in re.findall("[a-z]+", name) if word in SPLIT_NAMES}
-        if len(splits) == 1:
+    for name, own in words.items():
+        if len(splits := {known[word] for word in own if word in known}) == 1:
             found[name] = splits.pop()
     return SPLIT_NAMES | (found if len(set(found.values())) > 1 else {})
 
@@ -164,12 +185,27 @@ def _labels(classes: Sequence[Folder], splits: Mapping[str, Split]) -> dict[Fold
         for at, name in enumerate(folder[:-1]):
             if name.lower() in splits:
                 labels[folder] = Label("/".join(folder[at + 1 :]), splits[name.lower()])
-    if labels:
+    trained = {label.name for label in labels.values() if label.split == "train"}
+    unplaced = [
+        folder
+        for folder in classes
+        if folder not in labels
         # Pictures straight under `test`, beside `train/CLASS`, have no labels.
-        classes = [folder for folder in classes if "/".join(folder).lower() not in splits]
-    else:
-        _refuse_repeated_groups(classes)
-    return {folder: labels.get(folder, Label("/".join(folder), "train")) for folder in classes}
+        and "/".join(folder).lower() not in splits
+        and not ("/".join(folder[1:]) in trained and HELD_BACK.search(folder[0]))
+    ]
+    if labels and not unplaced:
+        return labels
+    if mini_imagenet.has_whole_splits({folder[-1] for folder in classes if folder}):
+        return {f: Label(f[-1], mini_imagenet.SPLITS[f[-1]]) for f in classes}
+    if labels:
+        raise InputError(
+            "files",
+            f"{'/'.join(unplaced[0])!r} lies beside the folders of the splits, but in none of "
+            "them; move it into train, val or test, or remove it",
+        )
+    _refuse_repeated_groups(classes)
+    return {folder: Label("/".join(folder), "train") for folder in classes}
 
 
 def _refuse_repeated_groups(classes: Iterable[Folder]) -> None:

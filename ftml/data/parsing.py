@@ -6,7 +6,7 @@ Polars reads a column as numbers only where that loses nothing. The others stay 
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
@@ -48,7 +48,8 @@ class Parser:
             for block in filter(None, stream):
                 if not rows and not as_text:
                     self._sample(block)
-                parts.append(self._parse_numbers(block))
+                part = self._parse_numbers(block)
+                parts.append(part if as_text else self._with_missing_words(part, block))
                 rows += parts[-1].height
                 limits.check_shape(rows, len(self.columns))
         parts = parts or [self._parse(b"", {})]
@@ -101,6 +102,16 @@ class Parser:
             self._forget(name for name in whole if cells.is_code(text[name]))
             part = part.with_columns(text[name] for name in whole if name not in self.native)
         return part
+
+    def _with_missing_words(self, part: pl.DataFrame, block: bytes) -> pl.DataFrame:
+        """In a column of text NA may be a value, so it is kept for `cells` to tell the user of."""
+        gaps = [c.name for c in part if c.name not in self.plain and c.has_nulls()]
+        if not gaps or self.options.missing is not None:
+            return part
+        if not pl.Series([block]).cast(pl.String).str.contains_any(list(cells.MISSING)).any():
+            return part
+        literal = replace(self, options=self.options.model_copy(update={"missing": ""}))
+        return part.with_columns(literal._parse(block, {})[gaps])
 
     def _has_padded_digits(self, block: bytes) -> bool:
         edge, text = f'[\n "{self.separator}]', pl.Series([b"\n" + block]).cast(pl.String)

@@ -1,6 +1,11 @@
 """Reading a table from text, Parquet or a workbook, with the same result from each."""
 
+import os
+import re
 import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path, PurePosixPath
 from shutil import copyfileobj
@@ -14,6 +19,9 @@ from ftml.data.headers import UNNAMED, column_names
 from ftml.errors import InputError
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".data", ".parquet", ".xlsx")
+PANDAS_INDEX = re.compile(r"__index_level_\d+__")
+_IGNORE_ZONES = "POLARS_IGNORE_TIMEZONE_PARSE_ERROR"
+_ZONES = threading.Lock()
 
 
 def read_table(
@@ -60,21 +68,47 @@ def _read(path: Path, options: ReadOptions, notes: list[str], as_text: bool) -> 
 
 def _read_parquet(path: Path) -> pl.DataFrame:
     try:
-        table = pl.scan_parquet(path, glob=False, hive_partitioning=False)
-        schema = table.collect_schema()
-        names = column_names(schema.names())
-        limits.check_shape(table.select(pl.len()).collect().item(), len(names))
-        for name, dtype in schema.items():
-            cells.refuse_nested(name, dtype)
-        frame = table.collect()
+        with _any_time_zone():
+            table = pl.scan_parquet(path, glob=False, hive_partitioning=False)
+            schema = table.collect_schema()
+            names = column_names(schema.names())
+            limits.check_shape(table.select(pl.len()).collect().item(), len(names))
+            for name, dtype in schema.items():
+                cells.refuse_nested(name, dtype)
+            frame = pl.DataFrame(list(map(_in_utc, table.collect())))
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise InputError("", f"is not a readable Parquet file ({str(error)[:200]})") from None
     frame.columns = names
     # A dictionary lets a small file repeat one long text without end.
-    text = frame.select(pl.selectors.string().str.len_bytes().cast(pl.Int64).sum())
-    limits.check(sum(column[0] for column in text), limits.MAX_TEXT_BYTES, "bytes of text")
-    # pandas saves its index under this name.
-    return frame.drop("__index_level_0__", strict=False)
+    limits.check(sum(map(_text_bytes, frame)), limits.MAX_TEXT_BYTES, "bytes of text")
+    return frame.drop(name for name in names if PANDAS_INDEX.fullmatch(name))
+
+
+@contextmanager
+def _any_time_zone() -> Iterator[None]:
+    """Polars has no other way to open a file with a zone such as +05:30, or one unknown to it."""
+    with _ZONES:
+        ours = _IGNORE_ZONES not in os.environ
+        os.environ.setdefault(_IGNORE_ZONES, "1")
+        try:
+            yield
+        finally:
+            if ours:
+                del os.environ[_IGNORE_ZONES]
+
+
+def _in_utc(column: pl.Series) -> pl.Series:
+    """Parquet stores a moment in UTC, so its zone is only a label."""
+    if isinstance(dtype := column.dtype, pl.Datetime) and dtype.time_zone:
+        return column.to_physical().cast(pl.Datetime(dtype.time_unit))
+    return column
+
+
+def _text_bytes(column: pl.Series) -> int:
+    if column.dtype not in (pl.String, pl.Categorical, pl.Enum):
+        return 0
+    lengths = column.str.len_bytes() if column.dtype == pl.String else column.cat.len_bytes()
+    return int(lengths.cast(pl.Int64).sum())
 
 
 def _only_table(archive: Path, destination: Path) -> Path:

@@ -10,11 +10,11 @@ from typing import Any, Literal
 import polars as pl
 
 from ftml.data import archives, limits, miniwiki, names, suitability, workbooks
-from ftml.data.cells import column_type, typed
+from ftml.data.cells import column_type, refuse_some_percentages, stripped, typed
 from ftml.data.conversion import as_frame
 from ftml.data.datasets import ColumnInfo, DatasetInfo, ReadOptions
 from ftml.data.headers import column_names
-from ftml.data.images_index import PICTURE_SUFFIXES
+from ftml.data.images_index import FULL_WHITE, PICTURE_SUFFIXES
 from ftml.data.tables import TABLE_SUFFIXES, read_file, read_table
 from ftml.errors import InputError
 
@@ -70,17 +70,26 @@ def _read_tables(
     """The table, and the spellings of its names."""
     if len(files) == 1:
         frame, written = read_file(files[0], options, notes)
-        _require_rows(frame, files[0])
+        _require_table(frame, files[0])
         return frame, names.spellings(frame, [written], notes)
     frame = _stacked(files, options, notes)
     # A name may repeat only across the files, so no one of them knows which text to keep.
     parts = [read_table(path, options, as_text=True) for path in files]
+    for name in (column.name for column in frame if column.dtype.is_numeric()):
+        if texts := [part[name] for part in parts if part[name].dtype == pl.String]:
+            refuse_some_percentages(stripped(pl.concat(texts), options))
     return frame, names.spellings(frame, parts, notes)
 
 
-def _require_rows(table: pl.DataFrame, path: Path) -> None:
+def _require_table(table: pl.DataFrame, path: Path) -> None:
     if table.is_empty():
         raise InputError("file", f"{path.name}: has no rows below its header")
+    if table.width < 2:
+        raise InputError(
+            "file",
+            f"{path.name}: is not a table of tasks and targets, as it has only one column; if its "
+            "cells are separated by spaces, give --separator space",
+        )
 
 
 def _stacked(files: Sequence[Path], options: ReadOptions, notes: list[str]) -> pl.DataFrame:
@@ -89,7 +98,7 @@ def _stacked(files: Sequence[Path], options: ReadOptions, notes: list[str]) -> p
     types: dict[str, str] = {}
     for path in files:
         part = read_table(path, options, notes)
-        _require_rows(part, path)
+        _require_table(part, path)
         with archives.blaming(path):
             if parts and (odd := sorted(set(part.columns) ^ set(parts[0].columns))):
                 raise InputError("", f"differs from {files[0].name} in the column {odd[0]!r}")
@@ -147,6 +156,10 @@ def _store_pictures(files: Sequence[Path], destination: Path, size: int | None) 
     splits = ", ".join(f"{count:,} {split}" for split, count in Counter(index.splits).items())
     colour = "grey" if index.channels == 1 else "colour"
     notes = [f"Layout {index.layout}, {index.size}×{index.size} {colour}. Classes: {splits}."]
+    if index.white != FULL_WHITE:
+        notes.append(
+            f"The 16-bit pictures use {index.white.bit_length()} bits, and were scaled so."
+        )
     if index.ignored:
         notes.append(f"Other files left out: {index.ignored:,}.")
     return _info(destination, "images", sum(index.counts), [], notes)

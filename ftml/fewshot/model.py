@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 from ftml import tensorfile
 from ftml.data.images_decoding import decode, flatten, squared
+from ftml.data.images_index import FULL_WHITE
 from ftml.errors import InputError
 from ftml.fewshot.adaptation import Learner, adapt
 from ftml.fewshot.convnet import ConvNet
@@ -57,6 +58,7 @@ class _Header(Section):
     age: Annotated[int, Field(ge=0, le=2**63)]
     penalty_eta: Positive | None
     averaged: bool
+    white: Annotated[int, Field(ge=1, le=FULL_WHITE)] = FULL_WHITE
 
 
 def pack_model(network: Network, learner: Learner, row: int, course: Course) -> bytes:
@@ -77,6 +79,7 @@ def pack_model(network: Network, learner: Learner, row: int, course: Course) -> 
         age=learner.age,
         penalty_eta=learner.penalty_eta,
         averaged=learner.averaged,
+        white=course.white,
     )
     arrays = {
         prefix + name: value.numpy()
@@ -84,7 +87,7 @@ def pack_model(network: Network, learner: Learner, row: int, course: Course) -> 
         if vector is not None
         for name, value in network.export(vector[row].cpu()).items()
     }
-    return tensorfile.pack(header.model_dump(), arrays)
+    return tensorfile.pack(header.model_dump(exclude_defaults=True), arrays)
 
 
 class FewshotModel:
@@ -168,7 +171,8 @@ class FewshotModel:
         if not isinstance(pictures, Tensor):
             if shape is None:
                 raise InputError("pictures", "a custom network takes a tensor of its inputs")
-            pictures = torch.from_numpy(np.stack([_pixels(p, shape) for p in pictures]))
+            white = self.header.white
+            pictures = torch.from_numpy(np.stack([_pixels(p, shape, white) for p in pictures]))
         if shape and pictures.shape[1:] != (expected := (shape.channels, shape.size, shape.size)):
             raise InputError("pictures", f"a tensor must hold pictures of shape {list(expected)}")
         return scaled(pictures.cpu(), torch.float32)
@@ -220,7 +224,7 @@ def _count(pictures: Inputs) -> int:
     return len(pictures)
 
 
-def _pixels(picture: Picture, shape: _Shape) -> NDArray[np.uint8]:
+def _pixels(picture: Picture, shape: _Shape, white: int) -> NDArray[np.uint8]:
     if isinstance(picture, np.ndarray):
         if picture.dtype != np.uint8 or picture.shape[2:] not in ((), (3,), (4,)):
             raise InputError(
@@ -228,8 +232,8 @@ def _pixels(picture: Picture, shape: _Shape) -> NDArray[np.uint8]:
             )
         picture = Image.fromarray(picture)
     if isinstance(picture, Image.Image):
-        flat = flatten(picture)
+        flat = flatten(picture, white).pixels
     else:
-        flat = decode(str(picture), Path(picture).read_bytes(), shape.size)
+        flat = decode(str(picture), Path(picture).read_bytes(), shape.size, white).pixels
     planes = squared(flat.convert("L") if shape.channels == 1 else flat, shape.size)
     return np.broadcast_to(planes, (shape.channels, shape.size, shape.size))

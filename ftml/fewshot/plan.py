@@ -90,6 +90,8 @@ class Course:
     testing: Protocol
     classes: dict[Split, list[int]]
     notes: list[str]
+    white: int
+    """As in the index. The model prepares new pictures of 16 bits by it."""
 
     @property
     def iterations(self) -> int:
@@ -176,7 +178,7 @@ def make_plan(spec: FewshotSpec, index: PictureIndex) -> Plan:
     courses = []
     for position, method in enumerate(spec.methods):
         training, testing = _protocols(spec, method, min(sizes, default=0))
-        course = Course(method, training, testing, {"test": test}, list(notes))
+        course = Course(method, training, testing, {"test": test}, list(notes), index.white)
         courses.append(course)
         if training is None:
             continue

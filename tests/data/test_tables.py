@@ -1,3 +1,4 @@
+import base64
 import bz2
 import csv
 import gzip
@@ -10,10 +11,12 @@ import sys
 from datetime import date, datetime
 
 import openpyxl
+import pandas as pd
 import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from polars.testing import assert_frame_equal
 
 from ftml.data import delimited, limits
@@ -50,6 +53,11 @@ def parquet(frame):
     return buffer.getvalue()
 
 
+def picture(kind):
+    Image.new("RGB", (8, 8), "teal").save(buffer := io.BytesIO(), kind)
+    return buffer.getvalue()
+
+
 SAME_TABLE = {
     "tabs": CLEAN.replace(",", "\t"),
     "pipes": CLEAN.replace(",", "|"),
@@ -82,6 +90,9 @@ SAME_TABLE = {
     "bzip2": bz2.compress(CLEAN.encode(), 1),
     "parquet": parquet(EXPECTED.cast({"units": pl.Int16, "shop": pl.Categorical})),
     "parquet with NaN": parquet(EXPECTED.with_columns(pl.col("amount").fill_null(float("nan")))),
+    "parquet with pandas's index": parquet(
+        EXPECTED.with_columns(__index_level_0__=0, __index_level_1__=pl.row_index())
+    ),
     "xlsx": workbook(sales=[HEADER, *ROWS], notes=[["Made by hand"]]),
     "xlsx with margins": workbook(
         sales=[[], [None, "Sales"], [], *([None, *row] for row in [HEADER, ROWS[0], [], *ROWS[1:]])]
@@ -131,7 +142,7 @@ def test_parts_and_archives_give_the_whole_table(saved, packed, tmp_path):
     ("cells", "values"),
     [
         (["$1,200.50", "($3)", "−4", "5-", "１２"], [1200.5, -3, -4, -5, 12]),
-        (["12.3%", "7 %"], [0.123, 0.07]),
+        (["12.3%", "7 %", "0"], [0.123, 0.07, 0]),
         (["1\u00a0234,5", "2"], [1234.5, 2]),
         (["1.234", "2.5e3"], [1.234, 2500]),
         (["$1", "€2"], ["$1", "€2"]),
@@ -178,6 +189,53 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(content, option, cho
     assert read_table(path, ReadOptions.parse({option: str(choice)}))[0, 1] == value
 
 
+def test_percentages_in_one_file_and_bare_numbers_in_another_are_refused(saved, tmp_path):
+    with pytest.raises(InputError, match="'x' has '5%', but also '5'"):
+        ingest([saved("a,x\nb,5%\n"), saved("a,x\nb,5\n")], tmp_path / "stored")
+
+
+@pytest.mark.parametrize("write", [pl.DataFrame.write_csv, parquet])
+def test_a_word_that_was_taken_for_a_missing_text_is_named(write, saved):
+    frame = pl.DataFrame({"region": ["EU", "NA", "APAC"], "x": ["1", "2", "NA"]})
+    path, notes = saved(write(frame)), []
+    assert read_table(path, notes=notes).rows() == [("EU", 1), (None, 2), ("APAC", None)]
+    [note] = notes
+    assert note.startswith("'NA' in the text column 'region' was read as missing")
+    assert read_table(path, ReadOptions(missing=","), notes)["region"][1] == "NA"
+    assert notes == [note]
+
+
+@pytest.mark.parametrize(
+    "frequency",
+    ["Y", "Y-JUN", "Q", "Q-MAR", "M", "2M", "W", "W-MON", "W-SAT", "D", "h", "min", "s"],
+)
+def test_a_period_is_the_date_on_which_it_starts(frequency, saved):
+    periods = pd.PeriodIndex(["1969-03-05 10:11:12", "2024-07-31 23:59:59"], freq=frequency)
+    kind = pl.Extension("pandas.period", pl.Int64, f'{{"freq": "{periods.freqstr}"}}')
+    column = pl.Series("x", [*periods.asi8, None], pl.Int64).ext.to(kind)
+    read = read_table(saved(parquet(column.to_frame())))["x"].cast(pl.Datetime)
+    assert read.to_list() == [*periods.start_time, None]
+
+
+def test_a_zone_that_is_an_offset_gives_the_moment_in_utc(saved):
+    moments = pl.Series("x", [datetime(2024, 1, 1, 3, 30)]).dt.replace_time_zone("UTC")
+    named = parquet(moments.dt.convert_time_zone("Israel").to_frame())
+    # Polars cannot write such a zone, so it takes the place of a name of the same length.
+    schema = pl.read_parquet_metadata(io.BytesIO(named))["ARROW:schema"].encode()
+    offset = base64.b64encode(base64.b64decode(schema).replace(b"Israel", b"+05:30"))
+    assert offset != schema and schema in named
+    assert read_table(saved(named.replace(schema, offset))).item() == datetime(2024, 1, 1, 3, 30)
+
+
+@pytest.mark.parametrize("kind", [pl.String, pl.Categorical, pl.Enum(["a" * 1000])])
+def test_text_in_a_dictionary_counts_each_time_it_is_used(kind, saved, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_TEXT_BYTES", 100_000)
+    frame = pl.DataFrame({"x": ["a" * 1000] * 101}, {"x": kind})
+    assert read_table(saved(parquet(frame.head(100)))).height == 100
+    with pytest.raises(InputError, match="limit of 100,000 bytes of text"):
+        read_table(saved(parquet(frame)))
+
+
 def test_missing_spellings_and_spaces_are_options(saved):
     options = ReadOptions(missing="-999", separator="space")
     frame = read_table(saved("country   x\n  NA  -999\nNO 2\n"), options)
@@ -194,6 +252,10 @@ def test_missing_spellings_and_spaces_are_options(saved):
         ('a,b\n5" disk,1\n3" disk,2\nnone,3\n', [('5" disk', 1), ('3" disk', 2), ("none", 3)]),
         ('a,b\n"one\n\ntwo",1\n\nc,2\n', [("one\n\ntwo", 1), ("c", 2)]),
         ("a,b\nx;y,1\nz;w,2\n", [("x;y", 1), ("z;w", 2)]),
+        ("a,b|c,y\nx,u|v,1.5\nz,u|w,2\n", [("x", "u|v", 1.5), ("z", "u|w", 2)]),
+        ("a,b;c,y\nx,u;v,1.5\nz,u;w,2\n", [("x", "u;v", 1.5), ("z", "u;w", 2)]),
+        ("a;b;mass, kg\nx;u;1,5\nz;w;2,5\n", [("x", "u", 1.5), ("z", "w", 2.5)]),
+        ("[mm],{id}\n1,2\n", [(1, 2)]),
         (",x\n0,1.5\n1,2.5\n", [(0, 1.5), (1, 2.5)]),
         ("task,0,1,2\na,5,6,7\n", [("a", 5, 6, 7)]),
         ("a,b\nNA,NA\nc,1\n", [(None, None), ("c", 1)]),
@@ -215,6 +277,16 @@ def test_no_row_is_lost_or_shifted(content, rows, saved):
         ("a,b\n1,2\n3,4\n5,6,7\n", "line 4 .* has 3 cells"),
         ('a,b\n1,x\n2,"y\n3,z\n4,w\n', "quote .* line 3"),
         (b"\0" * 100, "not a table"),
+        (EXPECTED.write_json(), "not a table.*JSON"),
+        (EXPECTED.write_ndjson(), "not a table.*JSON"),
+        ('[\n  {\n    "task":"a",\n    "y":14.1\n  }\n]', "not a table.*JSON"),
+        ("<!DOCTYPE html>\n<p>Sorry, try\nagain, later\n", "not a table.*HTML"),
+        (b"%PDF-1.7\n%\xe2\xe3\xcf\xd3\n1 0 obj\n", "not a table.*PDF"),
+        (picture("PNG"), "not a table in text, Parquet or .xlsx$"),
+        (picture("JPEG"), "not a table in text, Parquet or .xlsx$"),
+        ("Dear Ann\nThe rows follow by post.\nYours\nBob\n", "not a table.*one column"),
+        ("a,b|c\nx,u|v\nz,u|w\n", "give --separator"),
+        ("a,share\nx,50%\ny,50\n", "'share' has '50%', but also '50' with no % sign"),
         (gzip.compress(CLEAN.encode())[:-12], "cut short"),
         (parquet(EXPECTED)[:-20], "not a readable Parquet"),
         (parquet(pl.DataFrame({"x": [[1]]})), "'x' holds List"),

@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 import pickle
 import struct
 import tarfile
@@ -9,14 +10,15 @@ from collections import Counter
 import numpy as np
 import pytest
 from PIL import Image
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save
 
-from ftml.data import images
+from ftml.data import images, mini_imagenet
 from ftml.data.datasets import ReadOptions, ingest
 from ftml.data.images import store_pictures
 from ftml.data.images_index import read_index
 from ftml.engine import execute
 from ftml.errors import InputError
+from ftml.fewshot.model import FewshotModel
 from ftml.fewshot.plan import make_plan
 from tests.fewshot.samples import METHODS, drawings, encoded, folders, gathered, small_spec, zipped
 
@@ -71,6 +73,57 @@ def test_pictures_saved_by_a_browser_or_as_netpbm_are_read(target):
     assert load_file(target)["pictures"].mean((1, 2, 3)).tolist() == [100, 200, 100, 200]
 
 
+def deep_colour_png(values):
+    """Pillow cannot write 16-bit colour."""
+
+    def chunk(content):
+        return (
+            struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
+        )
+
+    header = b"IHDR" + struct.pack(">IIBBBBB", *values.shape[::-1], 16, 2, 0, 0, 0)
+    rows = b"".join(b"\0" + row.repeat(3).astype(">u2").tobytes() for row in values)
+    return GREY[:8] + chunk(header) + chunk(b"IDAT" + zlib.compress(rows)) + chunk(b"IEND")
+
+
+@pytest.mark.parametrize("write", [encoded, deep_colour_png])
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+def test_sixteen_bit_files_are_scaled_together_by_the_bits_that_they_use(target, bits, write):
+    ramp = np.arange(256).reshape(16, 16)
+    bright = np.rint(ramp / 255 * (2**bits - 1)).astype(np.uint16)
+    index = store_pictures([("a/1.png", write(bright)), ("b/1.png", write(bright // 5))], target)
+    first, second = load_file(target)["pictures"][:, 0]
+    assert index.white == read_index(target).white == 2**bits - 1
+    assert (first == ramp).all()
+    assert np.abs(second - ramp / 5).max() <= 1
+
+
+def test_a_model_scales_new_pictures_as_its_data_set_was_scaled(target):
+    deep = drawings(classes=8, each=4).astype(np.uint16) * 16
+    store_pictures(folders(deep), target)
+    spec = small_spec({"type": "scratch"}, evaluate={"episodes": 1})
+    [outcome] = gathered(execute(spec, target))[1].values()
+    dark = deep[0, 0] // 8
+    given = FewshotModel.load(outcome.model).inputs([Image.fromarray(dark)])
+    np.testing.assert_allclose(given[0, 0], dark / 4095, atol=1 / 255)
+
+
+@pytest.mark.parametrize(("ink", "paper"), [(0, 255), (200, 255), (250, 0), (255, 0)])
+def test_ink_on_transparency_shows(target, ink, paper):
+    stroke = np.eye(10, dtype=bool)
+    drawing = np.dstack([np.full((10, 10, 3), ink), 255 * stroke]).astype(np.uint8)
+    store_pictures([("a/1.png", encoded(drawing)), TWO_CLASSES[1]], target)
+    assert (load_file(target)["pictures"][0, 0] == np.where(stroke, ink, paper)).all()
+
+
+def test_the_file_is_what_safetensors_would_write(target):
+    store_pictures([('猫 "a"/1.png', GREY), ("b/1.png", GREY)], target)
+    about = {"layout": "folders", "size": 10, "channels": 1, "classes": ["b", '猫 "a"']}
+    about |= {"counts": [1, 1], "splits": ["train", "train"], "ignored": 0}
+    pictures = np.full((2, 1, 10, 10), 100, np.uint8)
+    assert target.read_bytes() == save({"pictures": pictures}, {"ftml-pictures": json.dumps(about)})
+
+
 def test_a_photograph_is_turned_upright(target):
     sideways, exif = np.zeros((32, 32), np.uint8), Image.Exif()
     sideways[:, :16], exif[0x0112] = 255, 6
@@ -110,6 +163,9 @@ def test_order_strays_and_repeats_do_not_change_the_file(tmp_path):
         (["x/images_train/a", "x/Test set/b"], {"a": "train", "b": "test"}),
         (["train_cars/a", "boats/b"], {"train_cars/a": "train", "boats/b": "train"}),
         (["x/train/a", "x/train/b", "x/test"], {"a": "train", "b": "train"}),
+        (["base/a", "val/b", "novel/c"], {"a": "train", "b": "validation", "c": "test"}),
+        (["novel/a", "poem/b"], {"novel/a": "train", "poem/b": "train"}),
+        (["train_train/a", "train_val/a", "train_test/a", "test/b"], {"a": "train", "b": "test"}),
         (["猫", "caf\udce9"], {"猫": "train", "caf\\udce9": "train"}),
     ],
 )
@@ -144,6 +200,8 @@ def huge_png():
         ([("train/a/1.png", GREY), ("test/a/2.png", GREY)], "'a' is in both test and train"),
         (filled("training_set/a", "test_set/a"), "'a' is in both test and train"),
         (filled("a/train", "a/test", "b/train", "b/test"), "'a' is in both test and train"),
+        (filled("train/a", "holdout/b"), "'holdout/b' lies beside the folders of the splits"),
+        ([*TWO_CLASSES, ("a/2.tif", encoded(Image.new("F", (9, 9), 7), "TIFF"))], "from 0 to 1"),
         (filled("1/a", "1/b", "2/a", "2/b"), "'1' and '2' hold folders of the same names"),
         ([*PAIR, *((f"copy/{n[-6:]}", c) for n, c in PAIR)], "'copy' and 'top/class00' share 2"),
         ([*TWO_CLASSES, ("a/small/1.png", GREY)], "'a' holds both pictures and folders"),
@@ -155,7 +213,7 @@ def huge_png():
         ([("1.png", GREY), ("train.csv", b"filename,label\n1.png\n")], "line 2: needs a filename"),
         ([("1.png", GREY), ("val.csv", b"filename,label\n1.png,a\n1.png,b")], "already listed"),
     ],
-    ids=range(16),
+    ids=range(18),
 )
 def test_bad_uploads_are_refused_with_the_cause(target, members, message):
     with pytest.raises(InputError, match=message):
@@ -204,6 +262,48 @@ def test_omniglot_is_read_whole(omniglot):
     assert make_plan(small_spec(METHODS["reptile"]), index).rotations
 
 
+def mini_imagenet_as(train, validation, test):
+    """A picture for each class, below the folder that is given for its split."""
+    tops = {"train": train, "validation": validation, "test": test}
+    return [(f"{tops[split]}/{id}/{id}_7.JPEG", GREY) for id, split in mini_imagenet.SPLITS.items()]
+
+
+def mini_imagenet_lists():
+    rows = {file: ["filename,label"] for file in ("train", "validation", "test")}
+    for id, split in mini_imagenet.SPLITS.items():
+        rows[split].append(f"{id}00000005.jpg,{id}")
+    return [(f"{file}.csv", "\n".join(lines).encode()) for file, lines in rows.items()]
+
+
+@pytest.mark.parametrize(
+    "members",
+    [
+        mini_imagenet_as("base", "val", "novel"),
+        mini_imagenet_as("images", "images", "images"),
+        mini_imagenet_as("seen", "val", "unseen"),
+        mini_imagenet_as("images", "images", "images") + mini_imagenet_lists(),
+        mini_imagenet_as("x/train_train", "x/val", "x/test")
+        + [
+            (name, encoded(Image.new("L", (10, 10), 7)))
+            for held in ("x/train_val", "x/train_test")
+            for name, _ in mini_imagenet_as(held, "", "")[:64]
+        ],
+    ],
+    ids=range(5),
+)
+def test_every_layout_of_mini_imagenet_gives_the_standard_split(members, tmp_path, target):
+    index = store_pictures(members, target)
+    assert index.layout == "mini-imagenet"
+    assert Counter(index.splits) == {"train": 64, "validation": 16, "test": 20}
+    store_pictures(mini_imagenet_as("train", "val", "test"), tmp_path / "usual")
+    assert target.read_bytes() == (tmp_path / "usual").read_bytes()
+
+
+def test_another_split_of_the_same_classes_is_kept_and_not_called_mini_imagenet(target):
+    index = store_pictures(mini_imagenet_as("train", "train", "test"), target)
+    assert (index.layout, Counter(index.splits)) == ("folders", {"train": 80, "test": 20})
+
+
 def test_both_layouts_of_mini_imagenet_give_one_data_set(real_data, tmp_path):
     listed, by_folder, lists, expected = [], [], [], {}
     rng = np.random.default_rng(0)
@@ -227,7 +327,7 @@ def test_both_layouts_of_mini_imagenet_give_one_data_set(real_data, tmp_path):
     assert first.hash == second.hash
     index = read_index(tmp_path / "stored")
     assert (index.layout, index.size, index.channels) == ("mini-imagenet", 84, 3)
-    assert dict(zip(index.classes, index.splits, strict=True)) == expected
+    assert dict(zip(index.classes, index.splits, strict=True)) == expected == mini_imagenet.SPLITS
     assert Counter(index.splits) == {"train": 64, "validation": 16, "test": 20}
 
     methods = [METHODS[name] | {"meta_batch": 1, "inner_steps": 1} for name in ("reptile", "maml")]
