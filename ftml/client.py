@@ -8,9 +8,10 @@ import socket
 import ssl
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal, Self, TypeVar
 from urllib.parse import quote
 
 import httpx
@@ -41,6 +42,7 @@ Content = Literal["results", "curves", "runs"]
 
 PATIENCE_SECONDS = 60
 STREAM_SECONDS = 30
+BUSY_SECONDS = 600
 _NO_SERVER = "is not set, and no `ftml serve` is running with the token of FTML_HOME"
 
 
@@ -188,6 +190,15 @@ class Client:
         """
         return self._get(f"{_experiment(id)}/export", content=content, format=format, **filters)
 
+    def export_to(
+        self, file: BinaryIO, id: str, content: str, format: str, **filters: str | int | None
+    ) -> None:
+        """Write what `export` gives into an open file, without holding it in memory."""
+        query = _given(filters | {"content": content, "format": format})
+        with self._open("GET", f"{_experiment(id)}/export", params=query) as response:
+            for chunk in response.iter_bytes():
+                file.write(chunk)
+
     def frame(self, id: str, content: Content = "results", **filters: str | int) -> "pl.DataFrame":
         """A Polars data frame. `filters` are `metric`, `method`, `baseline` and `max_points`."""
         import polars as pl
@@ -218,7 +229,7 @@ class Client:
             answer = self._send(
                 "POST",
                 "/v1/datasets",
-                content=_reported(form, on_progress),
+                content=_Upload(form, on_progress),
                 headers=form.headers,
                 timeout=httpx.Timeout(600, connect=10, read=None),
             )
@@ -264,7 +275,7 @@ class Client:
             query["cursor"] = page.next_cursor
 
     def _get(self, path: str, **query: Any) -> bytes:
-        return self._send("GET", path, params={k: v for k, v in query.items() if v is not None})
+        return self._send("GET", path, params=_given(query))
 
     def _send(self, method: str, path: str, **request: Any) -> bytes:
         with self._open(method, path, **request) as response:
@@ -303,14 +314,7 @@ class Client:
     @contextmanager
     def _open(self, method: str, path: str, **request: Any) -> Iterator[httpx.Response]:
         try:
-            with ExitStack() as stack:
-                try:
-                    response = stack.enter_context(self._http.stream(method, path, **request))
-                except _AnotherServer:
-                    if self._home_is_meant:
-                        raise
-                    self._http = self._connect(None)
-                    response = stack.enter_context(self._http.stream(method, path, **request))
+            with closing(self._request(method, path, **request)) as response:
                 if not response.is_success:
                     raise self._refusal(response)
                 if "html" in response.headers.get("Content-Type", ""):
@@ -319,10 +323,30 @@ class Client:
         except httpx.TransportError as error:
             raise ConnectionError(f"cannot reach {self.url}: {error}") from None
 
+    def _request(self, method: str, path: str, **request: Any) -> httpx.Response:
+        """The answer, still unread. A busy server has done nothing, so it is asked again."""
+        deadline = time.monotonic() + BUSY_SECONDS
+        while True:
+            sender = self._http
+            try:
+                response = sender.send(sender.build_request(method, path, **request), stream=True)
+            except _AnotherServer:
+                if self._home_is_meant:
+                    raise
+                self._http = self._connect(None)
+                continue
+            pause = response.headers.get("Retry-After", "")
+            busy = response.status_code == httpx.codes.TOO_MANY_REQUESTS and pause.isdecimal()
+            if not busy or time.monotonic() + int(pause) > deadline:
+                return response
+            response.close()
+            time.sleep(int(pause))
+
     def _refusal(self, response: httpx.Response) -> ApiError:
         status = response.status_code
         if status == httpx.codes.UNAUTHORIZED:
-            return ApiError(status, Fault("FTML_TOKEN", f"must hold the token of {self.url}"))
+            cause = f"must hold the token of {self.url}, which `ftml token` prints beside it"
+            return ApiError(status, Fault("FTML_TOKEN", cause))
         try:
             problem = Problem.model_validate_json(response.read())
         except ValueError:
@@ -368,11 +392,22 @@ def _experiment(id: str) -> str:
     return f"/v1/experiments/{_segment(id)}"
 
 
-def _reported(form: httpx.Request, report: Callable[[int, int], None] | None) -> Iterator[bytes]:
-    assert isinstance(form.stream, httpx.SyncByteStream)
-    sent, total = 0, int(form.headers["Content-Length"])
-    for chunk in form.stream:
-        yield chunk
-        sent += len(chunk)
-        if report:
-            report(sent, total)
+def _given(query: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in query.items() if value is not None}
+
+
+@dataclass
+class _Upload:
+    """A form's body, which reports its progress, and starts again each time that it is sent."""
+
+    form: httpx.Request
+    report: Callable[[int, int], None] | None
+
+    def __iter__(self) -> Iterator[bytes]:
+        assert isinstance(self.form.stream, httpx.SyncByteStream)
+        sent, total = 0, int(self.form.headers["Content-Length"])
+        for chunk in self.form.stream:
+            yield chunk
+            sent += len(chunk)
+            if self.report:
+                self.report(sent, total)

@@ -3,13 +3,13 @@
 from typing import Annotated
 
 from fastapi import APIRouter, BackgroundTasks, Header, HTTPException, Query, Request, Response
-from starlette.concurrency import run_in_threadpool
 
 from ftml.schemas import Experiment, Page
 from ftml.service import control, experiments, placement, submission
 from ftml.service.context import Service
 from ftml.service.queries import ExperimentQuery, Name
 from ftml.specs.files import parse_spec_text
+from ftml_api import heavy
 from ftml_api.dependencies import ExperimentId, ServiceDep
 from ftml_api.examples import SPECS
 from ftml_api.waiting import wait_for_end
@@ -36,7 +36,8 @@ async def submit_experiment(
     """Check a spec and queue its runs. A repeated `Idempotency-Key` gives the same experiment."""
     if request.headers.get("content-type", "").partition(";")[0].strip().lower() not in SPEC_TYPES:
         raise HTTPException(415, "send a spec as Content-Type application/json or application/yaml")
-    experiment = await run_in_threadpool(_submit, service, await request.body(), idempotency_key)
+    body = await request.body()
+    experiment = await heavy.run(request, heavy.SUBMISSIONS, _submit, body, idempotency_key)
     response.headers["Location"] = f"{request.scope['root_path']}{router.prefix}/{experiment.id}"
     afterwards.add_task(placement.wake_workers, service)
     return experiment

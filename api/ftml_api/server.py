@@ -5,23 +5,29 @@ import socket
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import uvicorn
 
 from ftml.service.context import Service
 from ftml.service.reconciler import reconciling
+from ftml_api import heavy
 from ftml_api.app import create_app
 from ftml_api.credentials import Credentials
 
 
 @contextmanager
 def serving(
-    service: Service, host: str, port: int, credentials: Credentials | None = None
+    service: Service,
+    host: str,
+    port: int,
+    credentials: Credentials | None = None,
+    apart: bool = False,
 ) -> Iterator[str]:
     """Serve from a background thread for as long as the block runs, and give the URL.
 
-    By default the token is that of the settings, or else the home's.
+    By default the token is that of the settings, or else the home's. With `apart`, heavy requests
+    run in child processes.
     """
     credentials = credentials or Credentials.of(service.settings)
     credentials.check_exposure(host)
@@ -38,7 +44,10 @@ def serving(
     )
     server = uvicorn.Server(config)
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    with socket.create_server((host, port), family=family, backlog=2048) as listener:
+    with (
+        socket.create_server((host, port), family=family, backlog=2048) as listener,
+        heavy.processes(service) if apart else nullcontext(),
+    ):
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         url = _url(*listener.getsockname()[:2])
         thread = threading.Thread(target=server.run, args=([listener],), name="api", daemon=True)

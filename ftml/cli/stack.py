@@ -60,13 +60,19 @@ def embedded_stack(workers: int | None = None) -> Iterator[Stack]:
 
     settings = Settings.from_environment(log_level="error")
     credentials = Credentials(secrets.token_hex(24))
-    with _stack(settings, credentials, "127.0.0.1", 0, workers) as stack:
+    # One command has nobody to keep waiting, and a child process would only slow it.
+    with _stack(settings, credentials, "127.0.0.1", 0, workers, apart=False) as stack:
         yield stack
 
 
 @contextmanager
 def _stack(
-    settings: "Settings", credentials: "Credentials", host: str, port: int, workers: int | None
+    settings: "Settings",
+    credentials: "Credentials",
+    host: str,
+    port: int,
+    workers: int | None,
+    apart: bool,
 ) -> Iterator[Stack]:
     from ftml.service.logs import configure_logs
     from ftml.service.supervisor import local_workers
@@ -80,7 +86,7 @@ def _stack(
         from ftml_api.server import serving
 
         service = open_service(settings)
-        with serving(service, host, port, credentials) as url:
+        with serving(service, host, port, credentials, apart) as url:
             # Batches are planned for the workers that are known, so wait until all are.
             deadline = time.monotonic() + REGISTRATION_SECONDS
             while time.monotonic() < deadline:
@@ -124,7 +130,7 @@ def serve(host: str, port: int, workers: int | None, no_token: bool) -> None:
     with (
         suppress(KeyboardInterrupt),
         interruptible(),
-        _stack(settings, credentials, host, port, workers) as stack,
+        _stack(settings, credentials, host, port, workers, apart=True) as stack,
         announcing(settings.home, stack.url) if credentials.kept else nullcontext(),
     ):
         from ftml_api.dashboard import warm_up

@@ -97,9 +97,9 @@ class Stage:
 
 
 @contextmanager
-def staged(folder, **settings):
+def staged(folder, apart=False, **settings):
     service = open_service(Settings(home=folder / "home", lease_seconds=600, **settings))
-    with serving(service, "127.0.0.1", 0) as url:
+    with serving(service, "127.0.0.1", 0, apart=apart) as url:
         stage = Stage(service, url)
         with stage.client, stage.http:
             yield stage

@@ -1,3 +1,4 @@
+import io
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -5,9 +6,11 @@ from contextlib import ExitStack
 
 import httpx
 import pytest
+from fastapi import HTTPException
 
 from ftml.client import ApiError, Client
 from ftml.errors import InputError
+from ftml_api import heavy
 from ftml_api.server import serving
 from tests.front.staging import MAIN, labelled, staged
 from tests.servers import free_port
@@ -110,13 +113,34 @@ def test_an_upload_reports_its_progress(stage, tmp_path):
     assert stage.client.dataset("t.1") == added == stage.client.datasets()[0]
 
 
+def test_a_busy_server_is_asked_again(stage, monkeypatch):
+    refusals, run = [HTTPException(429, "busy", {"Retry-After": "0"})] * 2, heavy.run
+
+    async def busy_at_first(*arguments):
+        if refusals:
+            raise refusals.pop()
+        return await run(*arguments)
+
+    monkeypatch.setattr(heavy, "run", busy_at_first)
+    experiment = stage.play(labelled("a"))
+    assert (refusals, [found.id for found in stage.client.experiments()]) == ([], [experiment])
+
+
+def test_an_export_is_streamed_into_a_file(stage):
+    experiment, file = stage.play(labelled("a")), io.BytesIO()
+    stage.client.export_to(file, experiment, "curves", "csv", metric=None)
+    assert file.getvalue() == stage.client.export(experiment, "curves", "csv") != b""
+
+
 def test_the_token_is_sent_and_never_shown(tmp_path):
     with staged(tmp_path, token="the-right-token") as guarded:
         experiment = guarded.play(labelled("a"))
         assert guarded.client.wait(experiment).state == "succeeded"
         with Client(guarded.url, "a-wrong-token") as client:
             for read in (client.wait, client.table, client.frame, client.figure):
-                with pytest.raises(ApiError, match=r"^FTML_TOKEN: must hold the token of \S+$"):
+                with pytest.raises(
+                    ApiError, match=r"^FTML_TOKEN: must hold the token of \S+, which"
+                ):
                     read(experiment)
 
 

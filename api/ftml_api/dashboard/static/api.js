@@ -2,6 +2,9 @@
 
 import { session, signIn } from "./session.js";
 
+const BUSY_PAUSE = 5_000;
+const BUSY_PATIENCE = 600_000;
+
 export class Refusal extends Error {
   /** `status` is 0 where no answer came. */
   constructor(status, problem) {
@@ -46,16 +49,18 @@ let signingIn = null;
 
 const renewSession = () => (signingIn ??= getSession().finally(() => (signingIn = null)));
 
-/** Call `send(headers)` with the tab's session, renewing it until the server accepts it. */
+/** Call `send(headers)` with the tab's session, until the server accepts it and has room. */
 async function authorised(send) {
   if ((await setup).needs_token && !session()) await renewSession();
-  for (;;) {
+  for (const deadline = Date.now() + BUSY_PATIENCE; ; ) {
     const sent = session();
     const response = await send(sent ? { Authorization: `Bearer ${sent}` } : {}).catch(unreachable);
     if (response.ok) return response;
-    if (response.status !== 401)
+    if (response.status === 429 && Date.now() < deadline)
+      await new Promise((resolve) => setTimeout(resolve, BUSY_PAUSE));
+    else if (response.status !== 401)
       throw new Refusal(response.status, await response.json().catch(() => null));
-    if (sent === session()) await renewSession();
+    else if (sent === session()) await renewSession();
   }
 }
 
