@@ -1,14 +1,19 @@
-# Set POSTGRES_PASSWORD, REDIS_PASSWORD and FTML_TOKEN in .env first: see docs/cluster.md.
+# Set POSTGRES_PASSWORD, REDIS_PASSWORD and FTML_TOKEN in .env first: see docs/deployment.md.
 name: ftml
 
 x-ftml: &ftml
   build: .
   init: true
   restart: unless-stopped
+  env_file:
+    - path: .env
+      required: false
   environment: &connections
-    FTML_DATABASE_URL: postgresql://ftml:${POSTGRES_PASSWORD:?set it in .env}@postgres:5432/ftml
-    FTML_BROKER_URL: redis://:${REDIS_PASSWORD:?set it in .env}@redis:6379/0
-    FTML_STORE_URL: /var/lib/ftml/store
+    FTML_HOME: /var/lib/ftml
+    FTML_DATABASE_URL: ${FTML_DATABASE_URL:-postgresql://ftml:${POSTGRES_PASSWORD:?set it in .env}@postgres:5432/ftml}
+    FTML_BROKER_URL: ${FTML_BROKER_URL:-redis://:${REDIS_PASSWORD:?set it in .env}@redis:6379/0}
+    FTML_STORE_URL: ${FTML_STORE_URL:-/var/lib/ftml/store}
+    FTML_TOKEN: ""
   volumes:
     - store:/var/lib/ftml/store
   depends_on:
@@ -84,6 +89,10 @@ services:
   gpu-worker:
     <<: *worker
     profiles: [gpu]
+    build:
+      context: .
+      args:
+        DEVICE: cuda
     command: [ftml, worker, --device, "cuda:0"]
     deploy:
       resources:

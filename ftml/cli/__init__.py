@@ -49,8 +49,8 @@ class Commands(click.Group):
 def main(context: click.Context) -> None:
     """Run meta-learning experiments and read their results.
 
-    Commands talk to the server at FTML_URL, with the token in FTML_TOKEN. Without FTML_URL they
-    work on the experiments in FTML_HOME, and need no server.
+    Commands talk to the server at FTML_URL, which needs FTML_TOKEN unless it is your own. Without
+    FTML_URL they work on the experiments in FTML_HOME, and need no server.
     """
     if context.invoked_subcommand not in MODULES["stack"]:
         # A short command is mostly imports. Collecting among them costs a fifth of its time.

@@ -25,7 +25,8 @@ def page(browser):
 
     Chromium logs each refused request itself. A test lists those that it expects in `refusals`.
     """
-    with browser.new_context(viewport={"width": 1280, "height": 900}) as context:
+    viewport = {"width": 1280, "height": 900}
+    with browser.new_context(viewport=viewport, ignore_https_errors=True) as context:
         tab = context.new_page()
         tab.set_default_timeout(PATIENCE_MILLISECONDS)
         tab.refusals, tab.addresses, messages = [], [], []

@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 from ftml_api.examples import SPECS
 from ftml_api.server import serving
+from tests.front.nginx import example_proxy
 from tests.front.staging import AWKWARD, ERROR, labelled, staged
 from tests.servers import free_port
 
@@ -216,20 +217,38 @@ def test_the_page_forbids_inline_code_and_is_revalidated(stage):
     assert stage.http.get("/static/..%2F__init__.py").status_code == 404
 
 
-def test_the_api_reference_needs_no_other_host_and_no_typed_token(page, server):
-    dashboard, reference = server.links()
-    page.goto(server.url)
+def test_a_link_signs_in_a_tab_that_was_asking_for_the_token(page, stage):
+    page.goto(stage.url)
     expect(page.get_by_label("Token", exact=True)).to_be_visible()
-    page.goto(dashboard)
+    page.goto(stage.link)
+    expect(page.get_by_text("No experiments yet")).to_be_visible()
     expect(page.get_by_label("Token", exact=True)).to_be_hidden()
-    page.get_by_role("link", name="Workers").click()
-    expect(region(page, "Live workers").get_by_role("cell", name="cpu")).to_be_visible()
-    assert server.token not in page.evaluate("JSON.stringify(sessionStorage)")
-    page.evaluate("sessionStorage.clear()")
-    page.goto(reference)
-    page.get_by_text("List Workers").click()
     assert "key=" not in page.url
+    assert stage.token not in page.evaluate("JSON.stringify(sessionStorage)")
+
+
+def try_a_route(page):
+    page.get_by_text("List Workers").click()
     press(page, "Try it out")
     with page.expect_response("**/v1/workers*") as answered:
         press(page, "Execute")
-    assert answered.value.status == 200
+    return answered.value
+
+
+def test_the_api_reference_needs_no_other_host_and_no_typed_token(page, server):
+    page.goto(f"{server.url}/")
+    page.goto(server.links()[1])
+    assert try_a_route(page).status == 200
+
+
+def test_the_pages_work_under_a_proxys_prefix(page, stage, tmp_path):
+    experiment = stage.play(labelled("a"))
+    with example_proxy(tmp_path, stage.url) as proxy:
+        page.goto(f"{proxy.url}/#/experiments/{experiment}")
+        page.get_by_label("Token", exact=True).fill(stage.token)
+        page.keyboard.press("Enter")
+        expect(region(page, "Curves").locator("svg")).to_be_visible()
+        assert stage.token not in page.evaluate("JSON.stringify(sessionStorage)")
+        page.goto(f"{proxy.url}/docs")
+        answer = try_a_route(page)
+        assert (answer.status, answer.url.startswith(f"{proxy.url}/v1/")) == (200, True)

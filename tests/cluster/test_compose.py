@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import pytest
 from tests.backends import Postgres, Redis, program
 from tests.cluster.rig import SHORT
 from tests.servers import FTML, Process, Server, environment, free_port
+from tests.test_docs import blocks
 
 FILE = Path(__file__).parents[2] / "docker-compose.yml"
 SECRETS = {
@@ -21,10 +23,14 @@ SECRETS = {
 }
 
 
-def compose_config(folder, secrets):
+def compose():
     plugins = [f"usr/{place}/docker/cli-plugins/docker-compose" for place in ("lib", "libexec")]
+    return program("docker-compose", *plugins)
+
+
+def compose_config(folder, secrets):
     shutil.copy(FILE, folder)
-    command = [program("docker-compose", *plugins), "--profile", "gpu", "config", "--format=json"]
+    command = [compose(), "--profile", "gpu", "config", "--format=json"]
     env = {"HOME": str(folder)} | secrets
     return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
 
@@ -49,6 +55,41 @@ def test_only_the_api_is_published_and_only_on_loopback(services):
     ]
     assert [name for name, s in services.items() if "healthcheck" not in s] == ["migrate"]
     assert services["gpu-worker"]["profiles"] == ["gpu"]
+
+
+def test_each_step_in_the_docs_keeps_the_last(tmp_path):
+    """As written, but each `docker compose up` only shows what it would run."""
+    shutil.copy(FILE, tmp_path)
+    steps = next(blocks(FILE.parent / "docs" / "deployment.md")).code
+    show = f'docker() {{ "{compose()}" config --format=json | tr -d "\\n"; echo; }}'
+    env = {"HOME": str(tmp_path), "PATH": os.environ["PATH"]}
+    shown = subprocess.check_output(["bash", "-ec", f"{show}\n{steps}"], cwd=tmp_path, env=env)
+    states = [json.loads(line)["services"] for line in shown.splitlines()]
+    counts = [(state["worker"]["deploy"]["replicas"], "gpu-worker" in state) for state in states]
+    assert counts == [(2, False), (16, False), (16, True)]
+    assert (tmp_path / ".env").stat().st_mode & 0o777 == 0o600
+
+
+def test_settings_in_the_env_file_reach_every_ftml_container(tmp_path):
+    settings = {
+        "FTML_THREADS": "4",
+        "FTML_STORE_URL": "s3://bucket/ftml",
+        "AWS_REGION": "eu-west-1",
+    }
+    lines = (f"{name}={value}\n" for name, value in (SECRETS | settings).items())
+    (tmp_path / ".env").write_text("".join(lines) + "FTML_HOME=/home/me/ftml\n")
+    services = json.loads(compose_config(tmp_path, {}).stdout)["services"]
+    for name in ("migrate", "api", "worker", "gpu-worker"):
+        given = services[name]["environment"]
+        assert given.items() >= (settings | {"FTML_HOME": "/var/lib/ftml"}).items()
+        assert given["FTML_TOKEN"] == (SECRETS["FTML_TOKEN"] if name == "api" else "")
+
+
+def test_only_the_gpu_worker_is_built_with_cuda(services):
+    built = {name: s["build"].get("args") for name, s in services.items() if "build" in s}
+    assert {name: args for name, args in built.items() if args} == {
+        "gpu-worker": {"DEVICE": "cuda"}
+    }
 
 
 def test_its_own_commands_and_settings_run_an_experiment(services, tmp_path):
