@@ -6,7 +6,16 @@ import sys
 from benchmarks.harness import DEVICE
 
 ON_ANY_DEVICE = ("convex", "adaptive", "adaptive_auto", "fewshot")
-ON_THE_CPU = ("service", "startup", "queries", "reports", "tables", "prediction", "accuracy")
+ON_THE_CPU = (
+    "service",
+    "startup",
+    "queries",
+    "reports",
+    "load",
+    "tables",
+    "prediction",
+    "accuracy",
+)
 
 failed = []
 for name in sys.argv[1:] or ON_ANY_DEVICE + (ON_THE_CPU if DEVICE == "cpu" else ()):

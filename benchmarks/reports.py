@@ -70,17 +70,20 @@ def both_servers() -> Iterator[tuple[Path, Ftml, Mlflow]]:
     with (
         tempfile.TemporaryDirectory() as name,
         start_server(name, workers=0) as server,
-        Client(server.url, token="") as client,
+        Client(server.url, server.token) as client,
         mlflow_peer.serving(Path(name)) as mlflow,
     ):
         yield Path(name), Ftml(server, client, open_service(Settings(home=server.home))), mlflow
 
 
-def visit(browser: Browser, url: str, script: str, argument: int) -> tuple[float, float, Any]:
+def visit(
+    browser: Browser, url: str, script: str, argument: int, token: str = ""
+) -> tuple[float, float, Any]:
     """Seconds to draw the page with an empty cache and with a full one, and what it shows."""
     seconds = []
     for _ in range(3):
         with browser.new_context(viewport={"width": 1280, "height": 900}) as context:
+            context.add_init_script(f"sessionStorage.setItem('session', {token!r})")
             for _ in range(2):
                 with context.new_page() as page:
                     page.goto(url, wait_until="commit")
@@ -94,7 +97,7 @@ def our_page(
     browser: Browser, ftml: Ftml, experiment: str, curves: Curves, charts: int
 ) -> tuple[float, float]:
     url = f"{ftml.server.url}/#/experiments/{experiment}"
-    empty, full, ranking = visit(browser, url, OUR_RANKING, charts)
+    empty, full, ranking = visit(browser, url, OUR_RANKING, charts, ftml.server.token)
     means = [curves[label][:, -1].mean() for label in LABELS]
     np.testing.assert_allclose([dict(ranking)[label] for label in LABELS], means, atol=1e-3)
     return empty, full

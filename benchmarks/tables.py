@@ -104,7 +104,7 @@ def uploads(tables: list[Table], folder: Path) -> Iterator[Measurement]:
     """The peer's command is its script, and its server takes the file as a request's whole body."""
     with ExitStack() as stack:
         server = stack.enter_context(start_server(folder, workers=0))
-        client = stack.enter_context(Client(server.url, token=""))
+        client = stack.enter_context(Client(server.url, server.token))
         http = stack.enter_context(httpx.Client(timeout=120, trust_env=False))
         urls = {}
         for name, command in peers().items():

@@ -16,12 +16,14 @@ from typing import Any
 import psutil
 
 from ftml.errors import InputError
+from ftml.service.resources import memory_bytes
 from ftml.service.settings import Settings
 from ftml_api.heavy.answers import Spooled
 
 log = logging.getLogger(__name__)
 
 MEMORY_SHARE = 0.75
+SPARE_BYTES = 500_000_000
 WATCH_SECONDS = 0.02
 GRACE_SECONDS = 1
 # Memory that a process has freed is seldom returned, so a large one is replaced.
@@ -71,7 +73,7 @@ class Pool:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._budget = int(MEMORY_SHARE * psutil.virtual_memory().total)
+        self._budget = int(MEMORY_SHARE * memory_bytes())
         self._lock = threading.Lock()
         self._idle = [_Child(settings)]
         self._busy: set[_Child] = set()
@@ -132,15 +134,17 @@ class Pool:
 
     def _check_memory(self, child: _Child, advice: str) -> None:
         """The busy processes share the budget, and the largest one gives way."""
-        child.measure()
+        own = child.measure()
         with self._lock:
             sizes = [other.memory for other in self._busy]
-        if sum(sizes) > self._budget and child.memory == max(sizes):
+        if own < max(sizes):
+            return
+        # Workers and other programs may have left the machine less than the budget.
+        crowding = own > SPARE_BYTES and psutil.virtual_memory().available < SPARE_BYTES
+        if crowding or sum(sizes) > self._budget:
             child.process.kill()
-            left = (self._budget - sum(sizes) + child.memory) // 10**6
-            cause = (
-                f"the request needs more than the {left:,} MB of memory that the server has free"
-            )
+            free = min(own, self._budget - sum(sizes) + own) // 10**6
+            cause = f"the request needs more memory than the {free:,} MB that the server can spare"
             raise InputError("", f"{cause}; {advice}")
 
 
