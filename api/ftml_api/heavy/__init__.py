@@ -4,7 +4,8 @@ So no such request can hold the API's interpreter lock, use up its memory or cra
 whose client has gone can be stopped wherever it is.
 """
 
-from ftml_api.heavy.queues import FILES, READS, SUBMISSIONS, UPLOADS, Queue, processes, run
+from ftml_api.heavy.kinds import FILES, READS, SUBMISSIONS, UPLOADS
+from ftml_api.heavy.queues import processes, run
 from ftml_api.heavy.routes import route
 
-__all__ = ["FILES", "READS", "SUBMISSIONS", "UPLOADS", "Queue", "processes", "route", "run"]
+__all__ = ["FILES", "READS", "SUBMISSIONS", "UPLOADS", "processes", "route", "run"]

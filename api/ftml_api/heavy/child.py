@@ -24,6 +24,8 @@ from ftml.service.context import Service
 from ftml.service.database import OUTAGES
 from ftml.service.logs import configure_logs
 
+# Enough that the API is scheduled first, and not so much that busy workers starve a figure.
+NICENESS = 4
 PRELOADED = ("ftml_api.app", "ftml.export", "ftml.data.uploads", "scipy.special")
 ANSWERED = (InputError, HTTPException, OSError, MemoryError, *OUTAGES)
 
@@ -43,6 +45,7 @@ def main(connection: Connection) -> None:
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    os.nice(NICENESS)
     configure_logs(settings)
     service = Service(settings)
     for module in PRELOADED:

@@ -19,6 +19,7 @@ from ftml.errors import InputError
 from ftml.service.resources import memory_bytes
 from ftml.service.settings import Settings
 from ftml_api.heavy.answers import Spooled
+from ftml_api.heavy.kinds import Queue
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +49,7 @@ class _Child:
         self.connection = Connection(ours.detach())
         self.connection.send(settings)
         self.memory = 0
+        self.last_queue: Queue | None = None
 
     def measure(self) -> int:
         """The bytes that only this process holds. Mapped files do not count."""
@@ -84,10 +86,10 @@ class Pool:
         function: Callable[..., Any],
         arguments: tuple[Any, ...],
         check: Callable[[], None],
-        advice: str,
+        queue: Queue,
     ) -> Any:
         """`function(service, *arguments)` in a child, which is ended if ever `check` raises."""
-        child, reusable = self._take(), False
+        child, reusable, advice = self._take(queue), False, queue.advice
         try:
             try:
                 child.connection.send((function, arguments))
@@ -114,11 +116,14 @@ class Pool:
         for child in idle:
             child.end()
 
-    def _take(self) -> _Child:
+    def _take(self, queue: Queue) -> _Child:
+        """Best is one that has done the same work, so that only one loads the chart library."""
         with self._lock:
+            self._idle.sort(key=lambda child: child.last_queue == queue)
             while self._idle and self._idle[-1].process.poll() is not None:
                 self._idle.pop().end()
             child = self._idle.pop() if self._idle else _Child(self._settings)
+            child.last_queue = queue
             self._busy.add(child)
         return child
 

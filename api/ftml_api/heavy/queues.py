@@ -1,11 +1,11 @@
-"""Where heavy requests wait their turn. Each kind has a queue, so that none holds up another."""
+"""Where heavy requests wait their turn."""
 
 import asyncio
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, TypeVar, cast
 from weakref import WeakKeyDictionary, WeakSet
 
 from fastapi import HTTPException, Request
@@ -13,6 +13,7 @@ from starlette.requests import ClientDisconnect
 
 from ftml.service.context import Service
 from ftml_api.heavy.answers import Spooled, hang_up
+from ftml_api.heavy.kinds import Queue
 from ftml_api.heavy.pool import Pool
 
 Result = TypeVar("Result")
@@ -20,19 +21,6 @@ Result = TypeVar("Result")
 MAX_OUTSTANDING = 128
 MAX_UNSENT_BYTES = 2_000_000_000
 RETRY_SECONDS = 5
-
-
-class Queue(NamedTuple):
-    holds: str
-    at_once: int
-    advice: str
-    """What to try when one of its requests takes too much memory."""
-
-
-READS = Queue("requests for results", 2, "ask for one metric or method, or for fewer points")
-FILES = Queue("figures and exports", 2, READS.advice)
-UPLOADS = Queue("uploads", 2, "send fewer rows or columns")
-SUBMISSIONS = Queue("submissions", 2, "use fewer of the table's rows or columns")
 
 
 class _Line:
@@ -85,7 +73,7 @@ async def run(
             if sum(answer.unsent for answer in line.answers) > MAX_UNSENT_BYTES:
                 raise _later(429, "the server is still sending other large answers")
         if pool := _pools.get(service):
-            result = pool.call(function, arguments, check, queue.advice)
+            result = pool.call(function, arguments, check, queue)
         else:
             result = function(service, *arguments)
             if isinstance(result, Spooled):

@@ -11,7 +11,8 @@ from pydantic import BaseModel
 
 from ftml.service.context import Service
 from ftml_api.heavy.answers import PIECE_BYTES, Spooled
-from ftml_api.heavy.queues import Queue, run
+from ftml_api.heavy.kinds import Queue
+from ftml_api.heavy.queues import run
 
 Route = Callable[..., BaseModel | Response]
 
