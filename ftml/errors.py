@@ -1,4 +1,4 @@
-"""The error that a user can fix by changing what they sent."""
+"""The errors that the library and the service have in common."""
 
 from typing import NamedTuple
 
@@ -22,3 +22,7 @@ class InputError(ValueError):
 
     def __str__(self) -> str:
         return "; ".join(map(str, self.faults))
+
+
+class BadCheckpoint(Exception):
+    """A checkpoint is lost, damaged or of a form that cannot be resumed. Its runs start again."""

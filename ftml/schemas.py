@@ -47,7 +47,7 @@ class Experiment(Resource):
     """With every default filled in and the data pinned. It can be submitted again as it is."""
     progress: ExperimentProgress
     waiting: str | None = None
-    """Why no worker can take the queued runs."""
+    """What holds the runs up: no fitting worker, or a store, broker or database out of use."""
     error: str | None = None
     """The error of the first run that failed."""
     created_at: datetime
@@ -141,6 +141,8 @@ class Worker(Resource):
     device: str
     state: Literal["starting", "idle", "busy"]
     experiment_id: str | None
+    trouble: str | None = None
+    """What the worker is waiting out, such as a store that is full."""
     versions: dict[str, str]
     started_at: datetime
     seen_at: datetime

@@ -14,7 +14,7 @@ from ftml.schemas import FINISHED
 from ftml.service import workers
 from ftml.service.context import Service
 from ftml.service.placement import ACTIVE, device_kind
-from ftml.service.tables import batches, counters, experiments
+from ftml.service.tables import KEPT, batches, counters, experiments
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -24,11 +24,17 @@ EVENTS = {
     "retries": "Failed attempts after which the batch was queued again.",
     "splits": "Failed attempts after which the batch was split.",
     "abandoned": "Failed attempts after which the run was given up.",
+    "restarts": "Batches that started again because their checkpoint was lost or damaged.",
 }
 
-_RUNS = sa.select(
-    batches.c.state, *(sa.func.sum(batches.c[name]) for name in ("runs", "succeeded", "failed"))
-).group_by(batches.c.state)
+_RUNS = (
+    sa.select(
+        batches.c.state, *(sa.func.sum(batches.c[name]) for name in ("runs", "succeeded", "failed"))
+    )
+    .join(experiments)
+    .where(KEPT)
+    .group_by(batches.c.state)
+)
 _EXPERIMENTS = sa.select(experiments.c.state, sa.func.count()).group_by(experiments.c.state)
 
 

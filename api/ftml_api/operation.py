@@ -30,7 +30,7 @@ async def get_health() -> Health:
 
 @router.get("/readyz", responses={503: {"model": Readiness}})
 def get_readiness(request: Request, response: Response) -> Readiness:
-    """503 unless the database, the broker and the store all answer."""
+    """503 unless the database, the broker and the store can all be written to."""
     readiness: Readiness = request.app.state.probes.readiness()
     response.status_code = 200 if readiness.ready else 503
     return readiness

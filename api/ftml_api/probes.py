@@ -7,9 +7,10 @@ from concurrent.futures import Future, wait
 
 import sqlalchemy as sa
 
-from ftml.schemas import Readiness
-from ftml.service import placement, tables
+from ftml.schemas import Readiness, Worker
+from ftml.service import tables, workers
 from ftml.service.context import Service
+from ftml.service.troubles import FULL, READ_ONLY, Trouble, condition
 
 log = logging.getLogger(__name__)
 
@@ -25,8 +26,7 @@ class Probes:
         self._latest: dict[str, Future[str]] = {}
         self._lock = threading.Lock()
         self._workers = 0
-        with service.database.read() as connection:
-            self._mark = connection.scalar(sa.select(tables.stores.c.id))
+        self._reported: list[Trouble] = []
 
     def readiness(self) -> Readiness:
         with self._lock:
@@ -36,21 +36,42 @@ class Probes:
             begun = dict(self._latest)
         wait(begun.values(), TIMEOUT_SECONDS)
         checks = {name: f.result() if f.done() else "does not answer" for name, f in begun.items()}
-        workers = self._workers if checks["database"] == "ok" else 0
-        return Readiness(ready=set(checks.values()) == {"ok"}, checks=checks, workers=workers)
+        for part, state in self._reported if checks["database"] == "ok" else ():
+            checks[part] = state if checks[part] == "ok" else checks[part]
+        live = self._workers if checks["database"] == "ok" else 0
+        return Readiness(ready=set(checks.values()) == {"ok"}, checks=checks, workers=live)
 
     def _database(self) -> str:
-        with self._service.database.read() as connection:
+        database = self._service.database
+        with database.read() as connection:
             revision = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
-            self._workers = len(placement.live_workers(connection))
-        return "ok" if revision == tables.REVISION else "has another version's schema"
+            if revision != tables.REVISION:
+                return "has another version's schema"
+            live = workers.describe(connection)
+            self._workers, self._reported = len(live), self._reports(live)
+            if database.file:
+                return FULL if database.file.is_full() else "ok"
+            is_read_only = connection.scalar(sa.text("SHOW transaction_read_only")) == "on"
+        return READ_ONLY if is_read_only else "ok"
+
+    def _reports(self, live: list[Worker]) -> list[Trouble]:
+        """What a small probe can miss: a store with room for it, and none for real work.
+
+        One host's broken mount is no reason to take the API out of service, so every busy worker
+        must agree.
+        """
+        own = [t for t in self._service.troubles.current() if t == Trouble("database", FULL)]
+        busy = {worker.trouble for worker in live if worker.state == "busy"}
+        shared = [Trouble.parse(text) for text in busy if text] if None not in busy else []
+        return own + [trouble for trouble in shared if trouble.part == "store"]
 
     def _broker(self) -> str:
         self._service.broker.check()
         return "ok"
 
     def _store(self) -> str:
-        return "ok" if self._service.store.exists(f"stores/{self._mark}") else "is not there"
+        self._service.store.check()
+        return "ok"
 
 
 def _begin(name: str, check: Callable[[], str]) -> Future[str]:
@@ -61,7 +82,7 @@ def _begin(name: str, check: Callable[[], str]) -> Future[str]:
             future.set_result(check())
         except Exception as error:
             log.warning("not ready", extra={"part": name, "cause": error})
-            future.set_result("cannot be reached")
+            future.set_result(condition(error))
 
     threading.Thread(target=run, daemon=True).start()
     return future

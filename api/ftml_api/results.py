@@ -20,6 +20,7 @@ from ftml.service.queries import (
     read_cursor,
     write_cursor,
 )
+from ftml_api import heavy
 from ftml_api.dependencies import ExperimentId, ServiceDep
 
 router = APIRouter(prefix="/v1", tags=["results"])
@@ -28,6 +29,7 @@ RunId = Annotated[Serial, Path()]
 
 
 @router.get("/experiments/{experiment_id}/results")
+@heavy.route(heavy.READS)
 def get_results(
     service: ServiceDep, experiment_id: ExperimentId, query: Annotated[ResultQuery, Query()]
 ) -> Results:
@@ -39,6 +41,7 @@ def get_results(
 
 
 @router.get("/experiments/{experiment_id}/compare")
+@heavy.route(heavy.READS)
 def compare_methods(
     service: ServiceDep, experiment_id: ExperimentId, query: Annotated[ComparisonQuery, Query()]
 ) -> Results:
@@ -73,6 +76,7 @@ def _page(whole: Results, query: ResultQuery) -> Results:
 
 
 @router.get("/experiments/{experiment_id}/curves")
+@heavy.route(heavy.READS)
 def get_curves(
     service: ServiceDep, experiment_id: ExperimentId, query: Annotated[CurveQuery, Query()]
 ) -> Page[Curve]:
@@ -84,6 +88,7 @@ def get_curves(
 
 
 @router.get("/experiments/{experiment_id}/runs")
+@heavy.route(heavy.READS)
 def list_runs_of_experiment(
     service: ServiceDep, experiment_id: ExperimentId, query: Annotated[ExperimentRunQuery, Query()]
 ) -> Page[Run]:
@@ -91,6 +96,7 @@ def list_runs_of_experiment(
 
 
 @router.get("/runs")
+@heavy.route(heavy.READS)
 def list_runs(service: ServiceDep, query: Annotated[RunQuery, Query()]) -> Page[Run]:
     """Runs across experiments."""
     return runs.page(service, query)
@@ -106,6 +112,7 @@ def get_run(service: ServiceDep, run_id: RunId) -> Run:
     response_class=Response,
     responses={200: {"content": {"application/octet-stream": {}}}},
 )
+@heavy.route(heavy.READS)
 def get_model(service: ServiceDep, run_id: RunId) -> Response:
     """The learned model, as one safetensors file."""
     headers = {"Content-Disposition": f'attachment; filename="run-{run_id}.safetensors"'}

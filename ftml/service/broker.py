@@ -5,10 +5,14 @@ none is left for it. So a lost message costs only time, and a repeated one costs
 """
 
 import threading
+from pathlib import Path
 from typing import Any
+from urllib.parse import parse_qsl, urlencode
 
 from celery import Celery
 
+from ftml.service import private
+from ftml.service.hosts import take_lease
 from ftml.service.settings import Settings
 
 TASK = "ftml.work"
@@ -21,9 +25,13 @@ def queue_name(device_kind: str) -> str:
 
 class Broker:
     def __init__(self, settings: Settings) -> None:
+        transport = _transport(settings)
+        if path := transport["broker_transport_options"].get("path"):
+            # Taken now, since Celery's thread would report a refusal to nobody.
+            self._lease = take_lease(Path(path).resolve(), settings.lease_seconds)
         self.celery = Celery("ftml", set_as_current=False, fixups=[])
         self.celery.conf.update(
-            **_transport(settings),
+            **transport,
             task_serializer="json",
             accept_content=["json"],
             task_ignore_result=True,
@@ -63,7 +71,10 @@ class Broker:
             self._lock.release()
 
     def check(self) -> None:
-        self._connect().release()
+        """Send a message and drop it, since a broker that is full or read-only still answers."""
+        with self._connect() as connection, connection.SimpleQueue("ftml.probe") as queue:
+            queue.put({}, retry=False)
+            queue.clear()
 
     def _connect(self) -> Any:
         connection = self.celery.connection_for_write(transport_options={"max_retries": 0})
@@ -76,16 +87,26 @@ def _transport(settings: Settings) -> dict[str, Any]:
     scheme, _, path = url.removeprefix("sqla+").partition(":///")
     # The read and write URLs outrank another project's CELERY_BROKER_URL; `broker_url` does not.
     if scheme == "sqlite":
-        settings.home.mkdir(parents=True, exist_ok=True, mode=0o700)
+        private.make_home(settings.home)
         return {
             "broker_read_url": "embedded",
             "broker_write_url": "embedded",
             "broker_transport": "ftml.service.sqlite_transport:Transport",
-            "broker_transport_options": {"path": path},
+            "broker_transport_options": {"path": path, "lease_seconds": settings.lease_seconds},
         }
+    if url.startswith("rediss://"):
+        url = _verifying(url)
     timeouts = {"socket_timeout": TIMEOUT_SECONDS, "socket_connect_timeout": TIMEOUT_SECONDS}
     return {
         "broker_read_url": url,
         "broker_write_url": url,
         "broker_transport_options": timeouts | {"socket_keepalive": True},
     }
+
+
+def _verifying(url: str) -> str:
+    """kombu accepts any certificate unless the URL says otherwise."""
+    address, _, query = url.partition("?")
+    options = {"ssl_cert_reqs": "required"} | dict(parse_qsl(query))
+    verified = not options["ssl_cert_reqs"].lower().endswith("none")
+    return f"{address}?{urlencode({'ssl_check_hostname': verified} | options)}"

@@ -34,6 +34,7 @@ class Claim:
     attempt: int
     spec: dict[str, Any]
     checkpoint: str | None
+    checkpoint_crc: int | None
     saves: int
     seconds: float
 
@@ -90,6 +91,7 @@ def _claim(service: Service, connection: sa.Connection, batch: Row, worker_id: s
         attempt,
         batch.spec,
         batch.checkpoint,
+        batch.checkpoint_crc,
         batch.saves,
         batch.seconds,
     )
@@ -140,6 +142,26 @@ def give_up(service: Service, claim: Claim, error: str, resumable: bool = False)
         transitions.fail(connection, batch, storable(service, error), resumable)
 
 
+def start_again(service: Service, claim: Claim, cause: str) -> None:
+    """The checkpoint is of no use, so the unfinished runs start afresh. This is no failure."""
+    with holding(service, claim) as (connection, batch):
+        members = transitions.members(connection, transitions.unfinished(batch.id))
+        _replace(connection, batch, transitions.rectangles(members), failures=0)
+        transitions.settle(connection, batch.experiment_id)
+        transitions.count_event(connection, "restarts")
+    log.warning("starting again without the checkpoint", extra=claim.fields | {"cause": cause})
+
+
+def report_outage(service: Service, claim: Claim, error: str) -> None:
+    """The store or the database stayed out of use. No run is to blame, so the checkpoint stays."""
+    with holding(service, claim) as (connection, batch):
+        if batch.failures + 1 < service.settings.max_attempts:
+            set_back(service, connection, batch, storable(service, error))
+        else:
+            error = storable(service, f"{error}; a retry goes on from here")
+            transitions.fail(connection, batch, error, resumable=True)
+
+
 def report_failure(service: Service, claim: Claim, error: str, raised: bool) -> None:
     """The attempt ended early: the engine `raised` an exception, or else its process died."""
     with holding(service, claim) as (connection, batch):
@@ -158,9 +180,7 @@ def set_back(
     exhausted = failures >= attempts
     if len(members) > 1 and (exhausted or (raised and batch.checkpoint is None)):
         event = "splits"
-        transitions.set_batch(connection, batch.id, state="done", fraction=1.0, checkpoint=None)
-        transitions.discard(connection, batch.checkpoint)
-        transitions.start_afresh(connection, batch, _split(members), 0 if raised else attempts - 1)
+        _replace(connection, batch, _split(members), 0 if raised else attempts - 1)
     elif exhausted:
         event = "abandoned"
         transitions.fail(connection, batch, f"{error} (attempt {failures} of {attempts})")
@@ -170,6 +190,13 @@ def set_back(
     transitions.count_event(connection, event)
     fields = {"experiment": batch.experiment_id, "batch": batch.id, "attempt": batch.attempt}
     log.warning("attempt failed", extra=fields | {"cause": error, "counted_as": event})
+
+
+def _replace(connection: sa.Connection, batch: Row, groups: list[list[Row]], failures: int) -> None:
+    """End a batch, and give each group of its unfinished runs a new one."""
+    transitions.set_batch(connection, batch.id, state="done", fraction=1.0, checkpoint=None)
+    transitions.discard(connection, batch.checkpoint)
+    transitions.start_afresh(connection, batch, groups, failures)
 
 
 def _split(members: list[Row]) -> list[list[Row]]:

@@ -9,6 +9,7 @@ from sqlalchemy.exc import DBAPIError
 from ftml.service.database import Database
 from ftml.service.migration import require_schema
 from ftml.service.settings import Settings
+from ftml.service.troubles import Troubles
 
 if TYPE_CHECKING:
     from ftml.service.broker import Broker
@@ -21,6 +22,7 @@ class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.database = Database(settings)
+        self.troubles = Troubles()
         # Set as the API shuts down, so that requests which wait are answered and not cut off.
         self.stopping = threading.Event()
 
@@ -28,7 +30,7 @@ class Service:
     def store(self) -> "Store":
         from ftml.service.store import Store
 
-        return Store(self.settings)
+        return Store(self.settings, self.database)
 
     @cached_property
     def broker(self) -> "Broker":
@@ -45,4 +47,6 @@ def open_service(settings: Settings | None = None, upgrade: bool = False) -> Ser
     except DBAPIError as error:
         cause = service.settings.redact(str(error.orig)).splitlines()[0]
         raise ConnectionError(f"cannot use the database: {cause}") from None
+    if service.database.file:
+        service.database.file.keep_reserve()
     return service

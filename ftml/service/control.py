@@ -10,8 +10,9 @@ from ftml.service.context import Service
 from ftml.service.database import now
 from ftml.service.errors import Conflict, NotFound, StoreOutage
 from ftml.service.placement import ACTIVE
+from ftml.service.purging import purge
 from ftml.service.store import experiment_key
-from ftml.service.tables import Row, batches, experiments, garbage, metrics, runs
+from ftml.service.tables import DELETING, Row, batches, experiments, garbage, runs
 
 
 def cancel(service: Service, experiment_id: str) -> None:
@@ -61,22 +62,30 @@ def _retry_batch(connection: sa.Connection, batch: Row) -> None:
 
 
 def delete(service: Service, experiment_id: str) -> None:
+    """The experiment is gone at once. Its files and then its rows follow, in short steps."""
     key = experiment_key(experiment_id)
-    with service.database.large_write() as connection:
-        _lock(connection, experiment_id)
-        # One statement is quicker than a cascade from each run.
-        owned = sa.select(runs.c.id).filter_by(experiment_id=experiment_id)
-        connection.execute(metrics.delete().where(metrics.c.run_id.in_(owned)))
-        connection.execute(experiments.delete().filter_by(id=experiment_id))
-        # The reconciler looks again later, in case this process dies or a worker was mid-write.
-        due_at = now(connection) + timedelta(seconds=service.settings.lease_seconds)
-        connection.execute(garbage.insert(), {"key": key, "due_at": due_at})
+
+    def hide() -> None:
+        with service.database.write() as connection:
+            _lock(connection, experiment_id)
+            active = (batches.c.experiment_id == experiment_id) & batches.c.state.in_(ACTIVE)
+            connection.execute(batches.update().where(active), {"state": "cancelled"})
+            connection.execute(
+                experiments.update().filter_by(id=experiment_id),
+                {"state": DELETING, "dataset_id": None, "idempotency_key": None},
+            )
+            # The reconciler looks again later, in case this process dies or a worker was mid-write.
+            due_at = now(connection) + timedelta(seconds=service.settings.lease_seconds)
+            connection.execute(garbage.insert(), {"key": key, "due_at": due_at})
+
+    service.database.making_room(hide)
     with contextlib.suppress(StoreOutage):
         service.store.remove(key)
+    purge(service.database, experiment_id)
 
 
 def _lock(connection: sa.Connection, experiment_id: str) -> str:
     state = transitions.lock_experiment(connection, experiment_id)
-    if state is None:
+    if state is None or state == DELETING:
         raise NotFound("experiment", experiment_id)
     return state

@@ -1,29 +1,37 @@
 """Transactions, the clock and bulk inserts, alike on SQLite and Postgres."""
 
 import secrets
-import sqlite3
-import time
-from collections.abc import Iterator, Sequence
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from typing import Any
+from os import environ
+from pathlib import Path
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy.exc import ArgumentError, InterfaceError, InternalError, OperationalError
 
 from ftml.errors import InputError
+from ftml.service import private
 from ftml.service.settings import Settings
+from ftml.service.sqlite_file import BUSY_SECONDS, SqliteFile
 
-BUSY_SECONDS = 60
-_USUAL_CACHE = "PRAGMA cache_size = -16000"
+Result = TypeVar("Result")
+
 OUTAGES = (OperationalError, InterfaceError, InternalError, sa.exc.TimeoutError)
 _ADVISORY_LOCK = 0x66746D6C
-# A database host that vanishes sends no reset, and TCP alone would wait hours for it.
-_POSTGRES_TIMEOUTS = {
+_POSTGRES_OPTIONS = {
+    # A database host that vanishes sends no reset, and TCP alone would wait hours for it.
     "connect_timeout": 5,
     "keepalives_idle": 20,
     "keepalives_interval": 10,
     "tcp_user_timeout": 60_000,
+    # Behind a pooler, the next transaction runs in another session.
+    "prepare_threshold": None,
+    # A SQL_ASCII database would otherwise answer in bytes.
+    "client_encoding": "utf8",
 }
 _EVICT = sa.text(
     "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
@@ -33,46 +41,66 @@ _EVICT = sa.text(
 
 class Database:
     def __init__(self, settings: Settings) -> None:
-        url = _url(settings)
-        self.is_sqlite = url.drivername == "sqlite"
-        # A frozen client must not hold its locks for long past its lease.
-        self._idle_milliseconds = int(1000 * min(max(settings.lease_seconds, 10), 3600))
+        self._url = _url(settings)
         self.client = secrets.token_hex(4)
-        postgres = _POSTGRES_TIMEOUTS | {"application_name": f"ftml {self.client}"}
-        self.engine = sa.create_engine(
-            url,
-            connect_args={"timeout": BUSY_SECONDS} if self.is_sqlite else postgres,
-            pool_pre_ping=not self.is_sqlite,
+        self.file: SqliteFile | None = None
+        if self._url.drivername == "sqlite":
+            self.file = SqliteFile(Path(str(self._url.database)), settings.lease_seconds)
+        self.is_sqlite = self.file is not None
+        self._writing = threading.Lock()
+        # A frozen client must not hold its locks for long past its lease. And a table can grow a
+        # hundredfold in one commit; until it is next analysed, the planner would scan all of it for
+        # what an index finds at once. These last one transaction, so no pooler passes them on.
+        idle_milliseconds = int(1000 * min(max(settings.lease_seconds, 10), 3600))
+        self._postgres_preamble = (
+            f"SET LOCAL idle_in_transaction_session_timeout = {idle_milliseconds};"
+            "SET LOCAL enable_seqscan = off; SET LOCAL jit = off"
+        )
+        self.engine = self._engine(idle_connections=5)
+
+    def _engine(self, idle_connections: int) -> sa.Engine:
+        options: dict[str, Any] = {
+            "connect_args": _POSTGRES_OPTIONS | {"application_name": f"ftml {self.client}"}
+        }
+        engine = sa.create_engine(
+            self._url,
+            pool_size=idle_connections,
             pool_use_lifo=True,
             hide_parameters=True,
+            **({"creator": self.file.connect} if self.file else options),
         )
-        sa.event.listen(self.engine, "connect", self._configure)
+        # Closing a SQLite file writes to it, so that must come before its lease ends.
+        weakref.finalize(self, engine.dispose)
+        return engine
 
-    def _configure(self, connection: Any, _record: object) -> None:
-        if self.is_sqlite:
-            connection.isolation_level = None
-            use_write_ahead_log(connection)
-            connection.execute("PRAGMA foreign_keys = ON")
-            connection.execute(_USUAL_CACHE)
-            connection.execute("PRAGMA secure_delete = FAST")
-        else:
-            connection.execute(
-                f"SET idle_in_transaction_session_timeout = {self._idle_milliseconds}"
-            )
-            # A table can grow a hundredfold in one commit, and until it is next analysed the
-            # planner would scan all of it for what an index finds at once.
-            connection.execute("SET enable_seqscan = off; SET jit = off")
-            connection.commit()
+    def keep_one_connection(self) -> None:
+        """For a worker, of which there may be hundreds. Any more are closed after use."""
+        if not self.is_sqlite:
+            self.engine.dispose()
+            self.engine = self._engine(idle_connections=1)
 
-    @contextmanager
-    def read(self) -> Iterator[sa.Connection]:
-        """A transaction whose queries all see one state of the database."""
-        with self.engine.connect() as connection:
-            if self.is_sqlite:
-                connection.exec_driver_sql("BEGIN")
+    def _begin(self, on_sqlite: str, **on_postgres: Any) -> sa.Connection:
+        """A connection in a new transaction. One that died in the pool is replaced."""
+        if self.file:
+            self.file.lease.check()
+        retried = False
+        while True:
+            connection = self.engine.connect()
+            try:
+                if on_postgres and not self.file:
+                    connection.execution_options(**on_postgres)
+                connection.exec_driver_sql(on_sqlite if self.file else self._postgres_preamble)
+            except BaseException as error:
+                connection.close()
+                if retried or not getattr(error, "connection_invalidated", False):
+                    raise
+                retried = True
             else:
-                connection.execution_options(isolation_level="REPEATABLE READ")
-            yield connection
+                return connection
+
+    def read(self) -> sa.Connection:
+        """For a `with` block: a transaction whose queries all see one state of the database."""
+        return self._begin("BEGIN", isolation_level="REPEATABLE READ")
 
     @contextmanager
     def write(self, alone: bool = False) -> Iterator[sa.Connection]:
@@ -80,47 +108,41 @@ class Database:
 
         SQLite's writers always do: one that read before taking the lock could lose an update.
         """
-        with self.engine.begin() as connection:
-            if self.is_sqlite:
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
-            elif alone:
+        with self._turn_to_write(), self._begin("BEGIN IMMEDIATE") as connection:
+            if alone and not self.file:
                 connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
             yield connection
+            if self.file:
+                self.file.lease.check()
+            connection.commit()
 
     @contextmanager
-    def large_write(self) -> Iterator[sa.Connection]:
-        """A write all over an index. With room for its pages, SQLite lets others in sooner."""
-        with self.write() as connection:
-            if self.is_sqlite:
-                connection.exec_driver_sql("PRAGMA cache_size = -128000")
+    def _turn_to_write(self) -> Iterator[None]:
+        """SQLite's writers wait here, where they hold none of the connections that readers need."""
+        if not self.file:
+            yield
+            return
+        if not self._writing.acquire(timeout=BUSY_SECONDS):
+            raise sa.exc.TimeoutError("the database is locked")
+        try:
+            yield
+        finally:
+            self._writing.release()
+
+    def making_room(self, step: Callable[[], Result]) -> Result:
+        """Take a step towards freeing space. On a full disk, it may draw on SQLite's reserve."""
+        while True:
             try:
-                yield connection
-            finally:
-                if self.is_sqlite:
-                    connection.exec_driver_sql(_USUAL_CACHE)
+                return step()
+            except OperationalError as error:
+                if not (self.file and self.file.give_room(error.orig)):
+                    raise
 
     def evict(self, client: str) -> None:
         """End another client's transactions. No timeout ends one that stalls inside a COPY."""
         if not self.is_sqlite:
             with self.write() as connection:
                 connection.execute(_EVICT, {"name": f"ftml {client}"})
-
-
-def use_write_ahead_log(connection: sqlite3.Connection) -> None:
-    """Let readers go on beside a writer, in a file that shrinks when rows are deleted."""
-    deadline = time.monotonic() + BUSY_SECONDS
-    while connection.execute("PRAGMA journal_mode").fetchone()[0] != "wal":
-        try:
-            connection.execute("PRAGMA page_size = 16384")
-            connection.execute("PRAGMA auto_vacuum = FULL")
-            if connection.execute("PRAGMA journal_mode = WAL").fetchone()[0] != "wal":
-                raise InputError("FTML_HOME", "SQLite needs a folder on a local disk")
-        except sqlite3.OperationalError as error:
-            # SQLite does not wait for this lock, which two first starts contend for.
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                raise
-            time.sleep(0.02)
-    connection.execute("PRAGMA journal_size_limit = 33554432")
 
 
 def now(connection: sa.Connection) -> datetime:
@@ -158,14 +180,32 @@ def insert_many(
 
 def _url(settings: Settings) -> sa.URL:
     if not settings.database_url:
-        settings.home.mkdir(parents=True, exist_ok=True, mode=0o700)
+        private.make_home(settings.home)
         return sa.URL.create("sqlite", database=str(settings.home / "ftml.sqlite"))
     try:
         url = sa.make_url(settings.database_url)
     except (ArgumentError, ValueError):
         raise InputError("FTML_DATABASE_URL", "is not a URL") from None
     if url.get_backend_name() in ("postgres", "postgresql"):
-        return url.set(drivername="postgresql+psycopg")
+        return _verifying(url.set(drivername="postgresql+psycopg"))
     if url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:"):
         return url.set(drivername="sqlite")
     raise InputError("FTML_DATABASE_URL", "must be postgresql://... or sqlite:///PATH")
+
+
+def _verifying(url: sa.URL) -> sa.URL:
+    """Naming an authority asks for verified TLS, and verified TLS trusts the system's by default.
+
+    Left to itself, libpq would fall back to plain text in the first case, and fail in the second.
+    """
+    mode = url.query.get("sslmode", environ.get("PGSSLMODE"))
+    authority = url.query.get("sslrootcert", environ.get("PGSSLROOTCERT"))
+    if authority and not mode:
+        return url.update_query_dict({"sslmode": "verify-full"})
+    if mode == "verify-full" and not authority:
+        import ssl
+
+        system = ssl.get_default_verify_paths().cafile
+        if system and not Path("~/.postgresql/root.crt").expanduser().exists():
+            return url.update_query_dict({"sslrootcert": system})
+    return url

@@ -17,9 +17,9 @@ from ftml.service.database import now
 from ftml.service.errors import Conflict, NotFound
 from ftml.service.queries import Name, PageQuery, cut_page, read_cursor
 from ftml.service.store import dataset_key
-from ftml.service.tables import Row, datasets, experiments
+from ftml.service.tables import Row, datasets, experiments, next_number
 
-_NEWEST_FIRST = datasets.select().order_by(datasets.c.name, datasets.c.created_at.desc())
+_NEWEST_FIRST = datasets.select().order_by(datasets.c.name, datasets.c.number.desc())
 
 
 def add(service: Service, name: str, files: Sequence[Path], options: ReadOptions) -> Dataset:
@@ -41,6 +41,7 @@ def add(service: Service, name: str, files: Sequence[Path], options: ReadOptions
                 "size": info.size_bytes,
                 "info": info.model_dump(mode="json"),
                 "created_at": now(connection),
+                "number": connection.scalar(sa.select(next_number(datasets))),
             }
             if not connection.execute(datasets.update().filter_by(**identity), values).rowcount:
                 connection.execute(datasets.insert(), identity | values)
@@ -80,10 +81,16 @@ def page(service: Service, query: PageQuery) -> Page[Dataset]:
 
 def delete(service: Service, name: str) -> None:
     """Remove every version of a name, unless an experiment has pinned one."""
-    removal = datasets.delete().filter_by(name=name).returning(datasets.c.hash)
-    try:
+    store = service.store
+
+    def forget() -> Sequence[str]:
         with service.database.write(alone=True) as connection:
-            hashes = connection.scalars(removal).all()
+            hashes = connection.scalars(sa.select(datasets.c.hash).filter_by(name=name)).all()
+            connection.execute(datasets.delete().filter_by(name=name))
+        return hashes
+
+    try:
+        hashes = service.database.making_room(forget)
     except IntegrityError:
         users = sa.select(experiments.c.id).join(datasets).where(datasets.c.name == name)
         with service.database.read() as connection:
@@ -96,7 +103,7 @@ def delete(service: Service, name: str) -> None:
     for content_hash in hashes:
         with service.database.write(alone=True) as connection:
             if not connection.scalar(sa.select(sa.exists().where(datasets.c.hash == content_hash))):
-                service.store.remove(dataset_key(content_hash))
+                store.remove_dataset(content_hash)
 
 
 def _check_name(name: str) -> None:

@@ -2,25 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import UTC, datetime
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
-from pydantic import AwareDatetime, Field
 
 from ftml.errors import InputError
 from ftml.schemas import Experiment, ExperimentProgress, Page
 from ftml.service import placement
 from ftml.service.context import Service
 from ftml.service.errors import NotFound
-from ftml.service.queries import ExperimentQuery, Name, cut_page, read_cursor
-from ftml.service.tables import Row, batches, experiments, points
+from ftml.service.queries import ExperimentQuery, Name, Serial, cut_page, read_cursor
+from ftml.service.tables import KEPT, Row, batches, experiments, points
+from ftml.service.troubles import FULL, Trouble
 
-_Instant = Annotated[
-    AwareDatetime, Field(gt=datetime(1970, 1, 1, tzinfo=UTC), lt=datetime(9000, 1, 1, tzinfo=UTC))
-]
-
-_STATE = sa.select(experiments.c.state).where(experiments.c.id == sa.bindparam("id"))
+_STATE = sa.select(experiments.c.state).where(experiments.c.id == sa.bindparam("id"), KEPT)
+_ONE = experiments.select().where(experiments.c.id == sa.bindparam("id"), KEPT)
 _PROGRESS = (
     sa.select(
         batches.c.experiment_id,
@@ -54,7 +50,7 @@ class Layout(NamedTuple):
 
 def layout(connection: sa.Connection, experiment_id: str) -> Layout:
     methods = connection.scalar(
-        sa.select(experiments.c.methods).where(experiments.c.id == experiment_id)
+        sa.select(experiments.c.methods).where(experiments.c.id == experiment_id, KEPT)
     )
     if methods is None:
         raise NotFound("experiment", experiment_id)
@@ -73,8 +69,8 @@ def state(service: Service, experiment_id: str) -> str:
 
 def get(service: Service, experiment_id: str) -> Experiment:
     with service.database.read() as connection:
-        rows = connection.execute(experiments.select().where(experiments.c.id == experiment_id))
-        found = _describe(connection, rows.all())
+        rows = connection.execute(_ONE, {"id": experiment_id}).all()
+        found = _describe(service, connection, rows)
     if not found:
         raise NotFound("experiment", experiment_id)
     return found[0]
@@ -83,7 +79,7 @@ def get(service: Service, experiment_id: str) -> Experiment:
 def page(service: Service, query: ExperimentQuery) -> Page[Experiment]:
     """Newest first."""
     column = experiments.c
-    statement = experiments.select().order_by(column.created_at.desc(), column.id.desc())
+    statement = experiments.select().where(KEPT).order_by(column.number.desc(), column.id.desc())
     if query.state:
         statement = statement.where(column.state == query.state)
     if query.kind:
@@ -92,27 +88,48 @@ def page(service: Service, query: ExperimentQuery) -> Page[Experiment]:
         named = column.name.icontains(query.name, autoescape=True)
         statement = statement.where(named | column.id.startswith(query.name, autoescape=True))
     if query.cursor:
-        created_at, last_id = read_cursor(query.cursor, _Instant, Name)
-        position = (created_at.astimezone(UTC), last_id)
-        statement = statement.where(sa.tuple_(column.created_at, column.id) < position)
+        position = read_cursor(query.cursor, Serial, Name)
+        statement = statement.where(sa.tuple_(column.number, column.id) < position)
     with service.database.read() as connection:
         rows = connection.execute(statement.limit(query.limit + 1)).all()
-        rows, cursor = cut_page(rows, query.limit, lambda row: (row.created_at, row.id))
-        return Page(items=_describe(connection, rows), next_cursor=cursor)
+        rows, cursor = cut_page(rows, query.limit, lambda row: (row.number, row.id))
+        return Page(items=_describe(service, connection, rows), next_cursor=cursor)
 
 
-def _describe(connection: sa.Connection, rows: Sequence[Row]) -> list[Experiment]:
+def _describe(service: Service, connection: sa.Connection, rows: Sequence[Row]) -> list[Experiment]:
     sums = defaultdict(list)
     for part in connection.execute(_PROGRESS, {"ids": [row.id for row in rows]}):
         sums[part.experiment_id].append(part)
     active = any(row.state in placement.ACTIVE for row in rows)
-    live = placement.live_kinds(connection) if active else set()
+    live = placement.live_workers(connection) if active else []
     described = []
     for row in rows:
         progress = _progress(sums[row.id])
-        waiting = placement.why_waiting(row.kind, row.device, live) if progress.queued else None
+        waiting = None
+        if row.state in placement.ACTIVE:
+            waiting = _why_waiting(service, connection, row, progress.queued > 0, live)
         described.append(Experiment(**row._asdict(), progress=progress, waiting=waiting))
     return described
+
+
+def _why_waiting(
+    service: Service, connection: sa.Connection, row: Row, is_queued: bool, live: Sequence[Row]
+) -> str | None:
+    """What holds an experiment up, other than its turn."""
+    if service.database.file and service.database.file.is_full():
+        return str(Trouble("database", FULL))
+    troubles = [(None, trouble) for trouble in service.troubles.current()]
+    troubles += [(w.id, Trouble.parse(w.trouble)) for w in live if w.trouble]
+    for worker_id, trouble in troubles:
+        if trouble.part == "database" or (trouble.part == "broker" and is_queued):
+            return str(trouble)
+        if trouble.part == "store" and worker_id:
+            held = sa.select(batches.c.worker_id).filter_by(experiment_id=row.id, state="running")
+            holders = set(connection.scalars(held))
+            if worker_id in holders or not holders:
+                return str(trouble)
+    kinds = {placement.device_kind(worker.device) for worker in live}
+    return placement.why_waiting(row.kind, row.device, kinds) if is_queued else None
 
 
 def _progress(parts: Sequence[Row]) -> ExperimentProgress:

@@ -57,7 +57,7 @@ _RUNNING = sa.select(sa.func.count()).where(_in_state("running")).scalar_subquer
 _WAITING = (
     sa.select(experiments.c.id, experiments.c.kind, experiments.c.device, _RUNNING)
     .where(experiments.c.state.in_(ACTIVE), sa.exists().where(_in_state("queued")))
-    .order_by(_RUNNING, experiments.c.served_at.nulls_first(), experiments.c.created_at)
+    .order_by(_RUNNING, experiments.c.served_at.nulls_first(), experiments.c.number)
 )
 
 
@@ -84,17 +84,21 @@ def wake_workers(service: Service) -> None:
     A failure is only logged: the work is in the database, and the reconciler rings again.
     """
     try:
-        with service.database.read() as connection:
-            queued = connection.execute(_QUEUED).all()
-            if not queued:
-                return
-            busy = set(connection.scalars(_BUSY))
-            live = {worker.id: device_kind(worker.device) for worker in live_workers(connection)}
-        kinds = set(live.values())
-        idle = Counter(kind for worker, kind in live.items() if worker not in busy)
-        for taker, count in idle.items():
-            work = sum(n for kind, device, n in queued if taker in takers(kind, device, kinds))
-            if work:
-                service.broker.ring(taker, min(count, work))
+        with service.troubles.watching("waking"):
+            _ring(service)
     except (ConnectionError, *OUTAGES) as error:
         log.warning("could not wake workers", extra={"cause": error})
+
+
+def _ring(service: Service) -> None:
+    with service.database.read() as connection:
+        queued = connection.execute(_QUEUED).all()
+        if not queued:
+            return
+        busy = set(connection.scalars(_BUSY))
+        live = {worker.id: device_kind(worker.device) for worker in live_workers(connection)}
+    kinds = set(live.values())
+    idle = Counter(kind for worker, kind in live.items() if worker not in busy)
+    for taker, count in idle.items():
+        if work := sum(n for kind, device, n in queued if taker in takers(kind, device, kinds)):
+            service.broker.ring(taker, min(count, work))

@@ -1,9 +1,10 @@
 """Repairing what failures leave behind. Every API and worker process does this on its own."""
 
 import logging
+import random
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import psutil
@@ -13,12 +14,16 @@ from ftml.service import claims, placement, transitions
 from ftml.service.context import Service
 from ftml.service.database import OUTAGES, now
 from ftml.service.errors import StoreOutage
-from ftml.service.tables import Row, batches, garbage, workers
+from ftml.service.purging import purge
+from ftml.service.store import experiment_key
+from ftml.service.tables import DELETING, Row, batches, experiments, garbage, workers
 from ftml.service.workers import database_client
 
 log = logging.getLogger(__name__)
 
 INTERVAL_SECONDS = 2.0
+# Beyond this many workers, each looks less often, so that together they look as often as these.
+WATCHFUL_WORKERS = 8
 
 _NOW = sa.bindparam("now", type_=batches.c.lease_until.type)
 _RUNNING = sa.select(
@@ -28,8 +33,11 @@ _WORKERS = sa.select(*workers.c["id", "host", "pid", "lease_until"])
 _DUE = garbage.select().where(garbage.c.due_at <= _NOW).limit(100)
 
 
-def reconcile(service: Service) -> None:
-    """Take back the batches of dead or silent workers, ring for what waits, and free files."""
+def reconcile(service: Service) -> int:
+    """Take back the batches of dead or silent workers, ring for what waits, and free room.
+
+    Gives the number of workers.
+    """
     with service.database.read() as connection:
         instant = now(connection)
         registered = connection.execute(_WORKERS).all()
@@ -45,10 +53,24 @@ def reconcile(service: Service) -> None:
             connection.execute(workers.delete().where(gone))
     placement.wake_workers(service)
     if due:
-        for item in due:
-            service.store.remove(item.key)
-        with service.database.write() as connection:
-            connection.execute(garbage.delete().where(garbage.c.id.in_([i.id for i in due])))
+        _collect(service, due)
+    if service.database.file:
+        service.database.file.keep_reserve()
+    return len(registered)
+
+
+def _collect(service: Service, due: Sequence[Row]) -> None:
+    """Remove discarded files, and finish the deletions that were cut short."""
+    with service.database.read() as connection:
+        deleted = connection.scalars(sa.select(experiments.c.id).filter_by(state=DELETING)).all()
+    keys = {item.key for item in due}
+    for experiment_id in deleted:
+        if experiment_key(experiment_id) in keys:
+            purge(service.database, experiment_id)
+    for key in keys:
+        service.store.remove(key)
+    with service.database.write() as connection:
+        connection.execute(garbage.delete().where(garbage.c.id.in_([item.id for item in due])))
 
 
 def _has_died(service: Service, worker: Row) -> bool:
@@ -70,20 +92,22 @@ def _take_back(service: Service, seen: Row, died: bool) -> None:
 
 
 @contextmanager
-def reconciling(service: Service) -> Iterator[None]:
+def reconciling(service: Service, as_worker: bool = False) -> Iterator[None]:
     """Reconcile in the background for as long as the block runs."""
     stop = threading.Event()
     interval = min(INTERVAL_SECONDS, service.settings.lease_seconds / 4)
 
     def repeat() -> None:
+        crowd = 0.0
         while not stop.is_set():
             try:
-                reconcile(service)
+                with service.troubles.watching("reconciling"):
+                    crowd = reconcile(service) / WATCHFUL_WORKERS if as_worker else 0
             except (*OUTAGES, StoreOutage) as error:
                 log.warning("the database or the store does not answer", extra={"cause": error})
             except Exception:
                 log.exception("could not reconcile")
-            stop.wait(interval)
+            stop.wait(interval * (crowd * random.uniform(0.5, 1.5) if crowd > 1 else 1))
 
     thread = threading.Thread(target=repeat, name="reconciler", daemon=True)
     thread.start()

@@ -12,14 +12,16 @@ from ftml.service.context import Service
 from ftml.service.errors import NotFound, StoreError
 from ftml.service.experiments import layout
 from ftml.service.queries import Finite, Name, RunQuery, Serial, cut_page, read_cursor
-from ftml.service.tables import Row, datasets, experiments, metrics, points, runs
+from ftml.service.store import is_intact
+from ftml.service.tables import DELETING, KEPT, Row, datasets, experiments, metrics, points, runs
 
 _AT_POINT = (points.c.experiment_id == runs.c.experiment_id) & (points.c.point == runs.c.point)
 _DESCRIBE = (
     sa.select(runs, points.c.settings, datasets.c.hash.label("data_hash"))
     .select_from(runs.join(experiments).join(points, _AT_POINT).outerjoin(datasets))
-    .where(runs.c.id.in_(sa.bindparam("ids")))
+    .where(runs.c.id.in_(sa.bindparam("ids")), KEPT)
 )
+_DELETED = sa.select(experiments.c.id).filter_by(state=DELETING)
 _METRICS = metrics.select().where(metrics.c.run_id.in_(sa.bindparam("ids")))
 
 
@@ -57,14 +59,17 @@ def listing(
 
 def model(service: Service, run_id: int) -> bytes:
     with service.database.read() as connection:
-        run = connection.execute(runs.select().filter_by(id=run_id)).first()
+        run = connection.execute(
+            runs.select().filter_by(id=run_id).join(experiments).where(KEPT)
+        ).first()
     if run is None:
         raise NotFound("run", run_id)
     if run.model_file is None:
         raise NotFound(f"model for the {run.state} run", run_id)
     content = service.store.read(run.model_file, run.model_start, run.model_start + run.model_size)
-    if len(content) != run.model_size:
-        raise StoreError(f"the stored file {run.model_file} is damaged")
+    if len(content) != run.model_size or not is_intact(content, run.model_crc):
+        cause = f"the model of run {run_id} is damaged in the stored file {run.model_file}"
+        raise StoreError(f"{cause}; restore that file, or run the spec again")
     return content
 
 
@@ -75,6 +80,8 @@ def _filtered(query: RunQuery) -> sa.Select[*tuple[Any, ...]]:
     statement = sa.select(runs.c.id).where(
         *(runs.c[name] == value for name, value in equal.items() if value is not None)
     )
+    if query.experiment is None:
+        statement = statement.where(runs.c.experiment_id.not_in(_DELETED))
     if query.metric is None:
         if query.min is not None or query.max is not None:
             raise InputError("metric", "is required with `min` or `max`")

@@ -2,20 +2,23 @@
 
 import dataclasses
 import math
+import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import sqlalchemy as sa
 
+from ftml.errors import BadCheckpoint
 from ftml.progress import CurveChunk, Outcome
 from ftml.service import claims, transitions
 from ftml.service.claims import Claim, LostClaim
 from ftml.service.context import Service
 from ftml.service.database import insert_many, now
+from ftml.service.errors import StoreError
 from ftml.service.instalment import Instalment
-from ftml.service.store import experiment_key
-from ftml.service.tables import Row, batches, curves, experiments, metrics, runs
+from ftml.service.store import experiment_key, is_intact
+from ftml.service.tables import KEPT, Row, batches, curves, experiments, metrics, runs
 
 _END_RUN = runs.update().where(runs.c.id == sa.bindparam("run_id"))
 
@@ -30,6 +33,7 @@ def save(
     """
     stem = f"{experiment_key(claim.experiment_id)}/{claim.batch_id}-{claim.attempt}-{claim.saves}"
     checkpoint = None if instalment.checkpoint is None else f"{stem}.checkpoint"
+    crc = None if instalment.checkpoint is None else zlib.crc32(instalment.checkpoint)
     outcomes = [_checked(outcome) for outcome in instalment.outcomes]
     if checkpoint and instalment.checkpoint is not None:
         service.store.put(checkpoint, instalment.checkpoint)
@@ -43,11 +47,26 @@ def save(
                     connection, curves, "batch_id, method, metric, dtype, seeds, x, y", chunks
                 )
                 _end_runs(service, connection, claim, outcomes, f"{stem}.models", provenance)
-                _advance(connection, batch, instalment.fraction, checkpoint)
+                _advance(connection, batch, instalment.fraction, checkpoint, crc)
     except LostClaim:
         _remove_unused(service, claim, checkpoint)
         raise
-    return dataclasses.replace(claim, checkpoint=checkpoint, saves=claim.saves + 1)
+    return dataclasses.replace(
+        claim, checkpoint=checkpoint, checkpoint_crc=crc, saves=claim.saves + 1
+    )
+
+
+def load_checkpoint(service: Service, claim: Claim) -> bytes | None:
+    """The claim's checkpoint, if it has one. Those of schema 0001 have no checksum."""
+    if claim.checkpoint is None:
+        return None
+    try:
+        content = service.store.read(claim.checkpoint)
+    except StoreError as error:
+        raise BadCheckpoint(str(error)) from None
+    if not is_intact(content, claim.checkpoint_crc):
+        raise BadCheckpoint(f"the stored file {claim.checkpoint} is damaged")
+    return content
 
 
 def _checked(outcome: Outcome) -> Outcome:
@@ -92,6 +111,7 @@ def _end_runs(
             "model_file": model_file if size else None,
             "model_start": start if size else None,
             "model_size": size or None,
+            "model_crc": zlib.crc32(outcome.model) if outcome.model else None,
         }
         rows.append(row | common)
         values += ((run_id, name, float(value)) for name, value in outcome.metrics.items())
@@ -104,10 +124,15 @@ def _end_runs(
 
 
 def _advance(
-    connection: sa.Connection, batch: Row, fraction: float, checkpoint: str | None
+    connection: sa.Connection, batch: Row, fraction: float, checkpoint: str | None, crc: int | None
 ) -> None:
     # Progress clears the failures, so a long batch outlives any number of pre-emptions.
-    values = {"checkpoint": checkpoint, "saves": batch.saves + 1, "failures": 0}
+    values = {
+        "checkpoint": checkpoint,
+        "checkpoint_crc": crc,
+        "saves": batch.saves + 1,
+        "failures": 0,
+    }
     transitions.discard(connection, batch.checkpoint)
     if checkpoint is not None:
         transitions.set_batch(connection, batch.id, fraction=fraction, **values)
@@ -121,7 +146,9 @@ def _advance(
 
 def _remove_unused(service: Service, claim: Claim, checkpoint: str | None) -> None:
     with service.database.read() as connection:
-        exists = connection.scalar(sa.select(experiments.c.id).filter_by(id=claim.experiment_id))
+        exists = connection.scalar(
+            sa.select(experiments.c.id).filter_by(id=claim.experiment_id).where(KEPT)
+        )
         current = connection.scalar(sa.select(batches.c.checkpoint).filter_by(id=claim.batch_id))
     if not exists:
         service.store.remove(experiment_key(claim.experiment_id))

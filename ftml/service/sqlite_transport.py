@@ -6,34 +6,35 @@ dear to repeat often enough for a quick start. Here an idle poll is one read of 
 
 import json
 import sqlite3
+from pathlib import Path
 from queue import Empty
 from typing import Any
 
 from kombu.transport import virtual
 
-from ftml.service.database import BUSY_SECONDS, use_write_ahead_log
+from ftml.service.sqlite_file import SqliteFile
 
 
 class Channel(virtual.Channel):
     def __init__(self, connection: Any, **options: Any) -> None:
         super().__init__(connection, **options)
-        path = connection.client.transport_options["path"]
-        self._file = sqlite3.connect(
-            path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
-        )
-        use_write_ahead_log(self._file)
+        given = connection.client.transport_options
+        file = SqliteFile(Path(given["path"]), given["lease_seconds"])
+        self._lease, self._file = file.lease, file.connect()
         self._file.execute("PRAGMA synchronous = NORMAL")
         self._file.execute("CREATE TABLE IF NOT EXISTS messages (queue TEXT, body TEXT)")
 
     def _put(self, queue: str, message: Any, **_: Any) -> None:
+        self._lease.check()
         self._file.execute("INSERT INTO messages VALUES (?, ?)", (queue, json.dumps(message)))
 
     def _get(self, queue: str, timeout: float | None = None) -> Any:
-        oldest = "SELECT rowid FROM messages WHERE queue = ? LIMIT 1"
-        while self._file.execute(oldest, (queue,)).fetchall():
-            take = f"DELETE FROM messages WHERE rowid = ({oldest}) RETURNING body"
-            for (body,) in self._file.execute(take, (queue,)).fetchall():
-                return json.loads(body)
+        self._lease.check()
+        oldest = "SELECT rowid, body FROM messages WHERE queue = ? LIMIT 1"
+        while found := self._file.execute(oldest, (queue,)).fetchall():
+            take = "DELETE FROM messages WHERE rowid = ? AND body = ?"
+            if self._file.execute(take, found[0]).rowcount:
+                return json.loads(found[0][1])
         raise Empty
 
     def _size(self, queue: str) -> int:

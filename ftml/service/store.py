@@ -3,6 +3,7 @@
 datasets/HASH                  one file for each distinct content
 experiments/ID/BATCH-...       checkpoints, and the models of many runs end to end
 stores/ID                      an empty mark that ties the store to its database
+databases/ID/...               the same three, for each database that came after the first
 """
 
 import contextlib
@@ -10,21 +11,26 @@ import hashlib
 import os
 import secrets
 import shutil
+import stat
 import time
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
 import fsspec
 import sqlalchemy as sa
+from fsspec.implementations.cached import CachingFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
 from ftml.errors import InputError
-from ftml.service import tables
+from ftml.service import private, tables
 from ftml.service.database import Database
 from ftml.service.errors import StoreError, StoreOutage
 from ftml.service.settings import Settings
 
 CACHE_SECONDS = 7 * 24 * 3600
+# These have no folders, and asking for one would create a bucket.
+_OBJECT_STORES = ("s3://", "gs://", "abfs://")
 
 
 def dataset_key(content_hash: str) -> str:
@@ -40,48 +46,151 @@ def hash_file(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def is_intact(content: bytes, crc: int | None) -> bool:
+    """Schema 0001 kept no checksums, so of its files only the structure can be checked."""
+    if crc is not None:
+        return zlib.crc32(content) == crc
+    from ftml import tensorfile
+
+    try:
+        tensorfile.unpack(content)
+    except InputError:
+        return False
+    return True
+
+
 @contextlib.contextmanager
 def _reaching() -> Iterator[None]:
     """Each fsspec back end has errors of its own, with no base class in common."""
     try:
         yield
-    except StoreError:
+    except (StoreError, StoreOutage):
         raise
     except Exception as error:
         raise StoreOutage(f"cannot use the store: {type(error).__name__}: {error}") from error
 
 
 class Store:
-    def __init__(self, settings: Settings) -> None:
+    """One database's files. It refuses a store that the database was not set up with."""
+
+    def __init__(self, settings: Settings, database: Database) -> None:
         url = settings.store_url or str(settings.home / "store")
         try:
             self._files, root = fsspec.url_to_fs(url, use_listings_cache=False)
         except (ImportError, ValueError) as error:
             raise InputError("FTML_STORE_URL", settings.redact(str(error))) from None
+        # Such a layer would keep stale copies of deleted files, and data sets have a cache here.
+        while isinstance(self._files, CachingFileSystem):
+            self._files = self._files.fs
         self._root = root.rstrip("/")
         self._is_local = isinstance(self._files, LocalFileSystem)
         self._cache = settings.home / "cache"
         self._verified: set[tuple[Path, int, int]] = set()
+        self._mode = 0o700
+        self._protect(settings)
+        self._mark = self._own_mark(database)
+        self._find_root()
+
+    def attach(self, database: Database) -> None:
+        """Nothing is left to do once the store is open."""
+
+    @_reaching()
+    def _protect(self, settings: Settings) -> None:
+        """Close the folders, unless the operator has made the store's a group's to write to."""
+        root = Path(self._root)
+        if not (settings.store_url and self._is_local):
+            private.make_home(settings.home)
+            private.make_folder(root if self._is_local else self._cache)
+        elif root.exists():
+            group = stat.S_ISGID | stat.S_IWGRP
+            if root.stat().st_mode & group == group:
+                self._mode = 0o770
+                return
+            for name in ("datasets", "experiments", "stores", "databases"):
+                if (root / name).is_dir():
+                    private.make_folder(root / name)
+
+    def _own_mark(self, database: Database) -> str:
+        with database.read() as connection:
+            mark: str | None = connection.scalar(sa.select(tables.stores.c.id))
+        if mark is not None:
+            return mark
+        with database.write(alone=True) as connection:
+            mark = connection.scalar(sa.select(tables.stores.c.id))
+            if mark is None:
+                mark = secrets.token_hex(8)
+                self._place(mark)
+                connection.execute(tables.stores.insert().values(id=mark))
+        return mark
+
+    def _place(self, mark: str) -> None:
+        """Take the top of an unused store, or else a folder apart. Two may be trying at once."""
+        if not self._marks():
+            self.put(f"stores/{mark}", b"")
+            if self._marks() == {mark}:
+                return
+            self.remove(f"stores/{mark}")
+        self.put(f"databases/{mark}/stores/{mark}", b"")
+
+    def _find_root(self) -> None:
+        if self.is_there():
+            return
+        self._root += f"/databases/{self._mark}"
+        if not self.is_there():
+            raise InputError(
+                "FTML_STORE_URL",
+                "this is not the store that the database was set up with. Give every process the "
+                f"same one, or adopt this one by creating the empty file stores/{self._mark} in it",
+            )
+
+    @_reaching()
+    def _marks(self) -> set[str]:
+        try:
+            paths = self._files.ls(self._path("stores"), detail=False)
+        except FileNotFoundError:
+            return set()
+        names = (path.rpartition("/")[2] for path in paths)
+        return {name for name in names if name.isalnum() and name != "stores"}
+
+    def is_there(self) -> bool:
+        return self.exists(f"stores/{self._mark}")
+
+    def check(self) -> None:
+        """Write a file and remove it, since a store that is full or read-only still answers."""
+        self.require_there()
+        key = f"stores/.probe-{secrets.token_hex(8)}"
+        self.put(key, bytes(8192))
+        self.remove(key)
+
+    def require_there(self) -> None:
+        """A disk that is not mounted has lost no file."""
+        if not self.is_there():
+            raise StoreOutage("cannot use the store: it is not there")
 
     @_reaching()
     def put(self, key: str, content: bytes | Path) -> None:
         """Write a whole file durably. Readers never see a part of it."""
+        path = self._path(key)
         if self._is_local:
-            with _replacing(Path(self._path(key))) as draft:
+            with _replacing(Path(path), self._mode) as draft:
                 if isinstance(content, Path):
                     shutil.copyfile(content, draft)
                 else:
                     draft.write_bytes(content)
-        elif isinstance(content, Path):
-            self._files.put_file(str(content), self._path(key))
+            return
+        if not self._files.unstrip_protocol("").startswith(_OBJECT_STORES):
+            self._files.makedirs(path.rpartition("/")[0], exist_ok=True)
+        if isinstance(content, Path):
+            self._files.put_file(str(content), path)
         else:
-            self._files.pipe_file(self._path(key), content)
+            self._files.pipe_file(path, content)
 
     @_reaching()
     def read(self, key: str, start: int | None = None, end: int | None = None) -> bytes:
         try:
             return bytes(self._files.cat_file(self._path(key), start=start, end=end))
         except FileNotFoundError:
+            self.require_there()
             raise StoreError(f"the store has lost the file {key}") from None
 
     @_reaching()
@@ -103,6 +212,7 @@ class Store:
             path = Path(self._path(key)) if self._is_local else self._download(content_hash)
             status = path.stat()
         except FileNotFoundError:
+            self.require_there()
             raise StoreError(f"the store has lost the file {key}; upload it again") from None
         stamp = (path, status.st_mtime_ns, status.st_size)
         if verify and stamp not in self._verified:
@@ -112,20 +222,11 @@ class Store:
             self._verified.add(stamp)
         return path
 
-    def attach(self, database: Database) -> None:
-        """Refuse a store other than the database's own, where files would be out of reach."""
-        with database.write(alone=True) as connection:
-            mark = connection.scalar(sa.select(tables.stores.c.id))
-            if mark is None:
-                mark = secrets.token_hex(8)
-                self.put(f"stores/{mark}", b"")
-                connection.execute(tables.stores.insert().values(id=mark))
-        if not self.exists(f"stores/{mark}"):
-            raise InputError(
-                "FTML_STORE_URL",
-                "this is not the store that the database was set up with. Give every process the "
-                f"same one, or adopt this one by creating the empty file stores/{mark} in it",
-            )
+    def remove_dataset(self, content_hash: str) -> None:
+        """Under schema 0001, several databases could use one folder. Another may need the file."""
+        if self._marks() <= {self._mark}:
+            self.remove(dataset_key(content_hash))
+        (self._cache / content_hash).unlink(missing_ok=True)
 
     def _download(self, content_hash: str) -> Path:
         path = self._cache / content_hash
@@ -134,7 +235,7 @@ class Store:
                 with contextlib.suppress(FileNotFoundError):
                     if old.stat().st_atime < time.time() - CACHE_SECONDS:
                         old.unlink()
-            with _replacing(path) as draft:
+            with _replacing(path, 0o700) as draft:
                 self._files.get_file(self._path(dataset_key(content_hash)), str(draft))
         return path
 
@@ -143,17 +244,28 @@ class Store:
 
 
 @contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
+def _replacing(path: Path, mode: int) -> Iterator[Path]:
     """A draft to write, which then takes the place of `path` on the disk."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    _make_folders(path.parent, mode)
     draft = path.with_name(f".{secrets.token_hex(8)}")
     try:
+        draft.touch(0o600)
+        if mode != 0o700:
+            draft.chmod(mode & 0o666)
         yield draft
         _flush(draft)
         draft.replace(path)
         _flush(path.parent)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _make_folders(path: Path, mode: int) -> None:
+    if not path.is_dir():
+        _make_folders(path.parent, mode)
+        path.mkdir(0o700, exist_ok=True)
+        if mode != 0o700 and path.stat().st_uid == os.geteuid():
+            path.chmod(mode | stat.S_ISGID)
 
 
 def _flush(path: Path) -> None:

@@ -17,10 +17,13 @@ from ftml.service.context import Service
 from ftml.service.database import insert_many, now
 from ftml.service.errors import Conflict
 from ftml.service.planner import Plan, plan
-from ftml.service.tables import batches, experiments, points, runs
+from ftml.service.tables import batches, experiments, next_number, points, runs
 from ftml.specs import Spec, parse_spec
 
 log = logging.getLogger(__name__)
+
+_INSERT = experiments.insert().values(number=next_number(experiments))
+_BATCH_IDS = sa.select(batches.c.id).where(batches.c.experiment_id == sa.bindparam("experiment_id"))
 
 
 def submit(service: Service, document: Any, idempotency_key: str | None = None) -> str:
@@ -117,16 +120,14 @@ def _insert(
     ]
     with service.database.write() as connection:
         instant = now(connection)
-        connection.execute(experiments.insert(), experiment | {"created_at": instant})
+        connection.execute(_INSERT, experiment | {"created_at": instant})
         connection.execute(
             points.insert(),
             [owner | {"point": i, "settings": point} for i, (point, _) in enumerate(sweep)],
         )
         queued = owner | {"state": "queued", "queued_at": instant}
-        batch_ids = connection.scalars(
-            batches.insert().returning(batches.c.id, sort_by_parameter_order=True),
-            [row | queued for row in batch_rows],
-        ).all()
+        connection.execute(batches.insert(), [row | queued for row in batch_rows])
+        batch_ids = sorted(connection.scalars(_BATCH_IDS, owner))
         order = {label: index for index, label in enumerate(experiment["methods"])}
         run_rows = [
             (experiment["id"], batch_id, batch.point, method, seed, "queued")

@@ -22,7 +22,9 @@ from sqlalchemy import (
     UniqueConstraint,
 )
 
-REVISION = "0001"
+REVISION = "0002"
+# The state of an experiment that is gone for every reader, while its rows are removed.
+DELETING = "deleting"
 
 Row = sqlalchemy.Row[*tuple[Any, ...]]
 
@@ -51,6 +53,12 @@ def _required(name: str, kind: Any, **options: Any) -> Column[Any]:
     return Column(name, kind, nullable=False, **options)
 
 
+def next_number(table: Table) -> sqlalchemy.ScalarSelect[int]:
+    """What puts a new row after all others. A time would not, since clocks get set back."""
+    latest = sqlalchemy.func.max(table.alias().c.number)
+    return sqlalchemy.select(sqlalchemy.func.coalesce(latest, 0) + 1).scalar_subquery()
+
+
 metadata = MetaData(
     naming_convention={
         "pk": "pk_%(table_name)s",
@@ -69,6 +77,7 @@ datasets = Table(
     _required("size", BigInteger),
     _required("info", JSON),
     _required("created_at", Instant),
+    _required("number", BigInteger, server_default="0"),
     UniqueConstraint("name", "hash"),
     sqlite_autoincrement=True,
 )
@@ -91,9 +100,11 @@ experiments = Table(
     Column("finished_at", Instant),
     _required("methods", JSON),
     _required("spec", JSON),
-    Index(None, "created_at", "id"),
-    Index(None, "state", "created_at"),
+    _required("number", BigInteger, server_default="0"),
+    Index(None, "number", "id"),
+    Index(None, "state", "number"),
 )
+KEPT = experiments.c.state != DELETING
 
 points = Table(
     "points",
@@ -125,6 +136,7 @@ batches = Table(
     Column("error", Text),
     _required("queued_at", Instant),
     _required("spec", JSON),
+    Column("checkpoint_crc", BigInteger),
     Index(None, "experiment_id", "state", "cost"),
     Index(None, "state"),
     sqlite_autoincrement=True,
@@ -149,6 +161,7 @@ runs = Table(
     Column("model_file", Text),
     Column("model_start", BigInteger),
     Column("model_size", BigInteger),
+    Column("model_crc", BigInteger),
     Index(None, "experiment_id", "id"),
     Index(None, "batch_id"),
     Index(None, "state", "id"),
@@ -193,6 +206,7 @@ workers = Table(
     _required("started_at", Instant),
     _required("seen_at", Instant),
     _required("lease_until", Instant),
+    Column("trouble", Text),
 )
 
 counters = Table(

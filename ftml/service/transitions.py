@@ -134,7 +134,7 @@ def start_afresh(
             "queued_at": now(connection),
             "spec": batch.spec | {"methods": methods, "seeds": seeds},
         }
-        new_id = connection.scalar(batches.insert().returning(batches.c.id), row)
+        new_id = connection.execute(batches.insert(), row).inserted_primary_key[0]  # type: ignore[index]
         blank = dict.fromkeys(("error", "notes", "device", "versions", "started_at", "finished_at"))
         connection.execute(
             runs.update().where(runs.c.id.in_([run.id for run in group])),

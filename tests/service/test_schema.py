@@ -28,7 +28,7 @@ def test_many_processes_may_start_at_once(settings):
     with ThreadPoolExecutor(4) as pool:
         services = list(pool.map(open_service, [settings] * 4))
     with services[0].database.read() as connection:
-        assert len(connection.execute(tables.counters.select()).all()) == 3
+        assert len(connection.execute(tables.counters.select()).all()) == 4
     for service in services:
         service.database.engine.dispose()
 
@@ -43,10 +43,10 @@ def test_the_schema_of_a_newer_version_is_left_alone(service):
 
 
 def test_a_store_that_is_not_the_databases_own_is_refused(service, tmp_path):
-    service.store.attach(service.database)
+    assert service.store.is_there()
     stray = Service(service.settings.model_copy(update={"store_url": str(tmp_path / "other")}))
     with pytest.raises(InputError, match="FTML_STORE_URL"):
-        stray.store.attach(service.database)
+        stray.store.is_there()
 
 
 def test_the_docs_name_every_column_and_setting():

@@ -127,7 +127,7 @@ def test_a_server_that_stops_answers_those_who_wait(service, monkeypatch):
     monkeypatch.setattr(experiments, "state", lambda *args: polled.set() or state(*args))
     with ThreadPoolExecutor(1) as pool:
         with serving(service, "127.0.0.1", 0) as url:
-            api = Api(url)
+            api = Api.of(service, url)
             answer = pool.submit(api.status, api.submit(spec()), wait=60)
             assert polled.wait(60)
         assert answer.result()["state"] == "queued"

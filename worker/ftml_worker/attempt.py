@@ -8,12 +8,14 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
+from ftml.errors import BadCheckpoint
 from ftml.service import claims, saving
 from ftml.service.claims import Claim, LostClaim
 from ftml.service.context import Service
 from ftml.service.database import OUTAGES
 from ftml.service.errors import StoreError, StoreOutage
 from ftml.service.instalment import Instalment
+from ftml.service.troubles import Trouble
 from ftml_worker.child_process import ChildDied, ChildProcess
 from ftml_worker.messages import Failure, Job, Stop, Tick
 
@@ -58,6 +60,8 @@ class Attempt:
             self._run()
         except LostClaim:
             log.info("batch cancelled or taken over", extra=self._claim.fields)
+        finally:
+            self._service.troubles.forget("saving")
 
     def keep_up(self) -> None:
         """Renew the lease, and interrupt the child if there is cause."""
@@ -95,6 +99,11 @@ class Attempt:
             ending = self._compute(self._persist(_job, self._child.device))
         except LostClaim:
             raise
+        except BadCheckpoint as error:
+            return self._persist(claims.start_again, str(error))
+        except (*OUTAGES, StoreOutage) as error:
+            cause = f"{Trouble.of(error)}, and stayed so for {PATIENCE_SECONDS} s"
+            return self._persist(claims.report_outage, cause)
         except StoreError as error:
             return self._persist(claims.give_up, str(error))
         except ChildDied as error:
@@ -108,6 +117,8 @@ class Attempt:
         if isinstance(ending, Instalment):
             seconds = round(time.monotonic() - self._started, 3)
             return log.info("batch finished", extra=self._claim.fields | {"seconds": seconds})
+        if isinstance(ending, Failure) and ending.bad_checkpoint and self._claim.checkpoint:
+            return self._persist(claims.start_again, ending.cause)
         if isinstance(ending, Failure):
             log.error("engine failed", extra=self._claim.fields | {"traceback": ending.traceback})
             if self._child.device != "cpu":
@@ -170,7 +181,8 @@ class Attempt:
         pause = 0.1
         while True:
             try:
-                return step(self._service, self._claim, *arguments)
+                with self._service.troubles.watching("saving"):
+                    return step(self._service, self._claim, *arguments)
             except (*OUTAGES, StoreOutage) as error:
                 if self._lost:
                     raise LostClaim from None
@@ -186,6 +198,6 @@ def _job(service: Service, claim: Claim, slot_device: str) -> Job:
         claim.spec,
         service.store.dataset(content_hash, verify=True) if content_hash else None,
         "cpu" if claim.spec["device"] == "cpu" else slot_device,
-        service.store.read(claim.checkpoint) if claim.checkpoint else None,
+        saving.load_checkpoint(service, claim),
         service.settings.checkpoint_seconds,
     )

@@ -34,3 +34,4 @@ class Stopped(NamedTuple):
 class Failure(NamedTuple):
     cause: str
     traceback: str
+    bad_checkpoint: bool = False

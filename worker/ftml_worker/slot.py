@@ -28,7 +28,8 @@ class Slot:
         self._stop = stop
         self._working = threading.Lock()
         self._attempt: Attempt | None = None
-        self._announced: tuple[float, bool] | None = None
+        self._announced: tuple[float, object] | None = None
+        service.database.keep_one_connection()
 
     def work(self) -> None:
         """Compute batches until none is left for this slot."""
@@ -55,7 +56,7 @@ class Slot:
         log.info("worker started", extra={"worker": self.id, "device": self._child.device})
         beat = min(BEAT_SECONDS, self._service.settings.lease_seconds / 4)
         try:
-            with reconciling(self._service):
+            with reconciling(self._service, as_worker=True):
                 while consumer.is_alive() and not self._stop.wait(beat):
                     self._beat()
             self._finish()
@@ -88,9 +89,11 @@ class Slot:
 
     def _announce(self) -> None:
         settings, ready = self._service.settings, self._child.ready
+        trouble = next(map(str, self._service.troubles.current()), None)
+        news = bool(ready), trouble
         if self._announced:
-            at, was_ready = self._announced
-            if was_ready == bool(ready) and time.monotonic() < at + settings.lease_seconds / 4:
+            at, told = self._announced
+            if told == news and time.monotonic() < at + settings.lease_seconds / 4:
                 return
         batch_bytes = None
         if ready:
@@ -104,5 +107,6 @@ class Slot:
             device=self._child.device,
             batch_bytes=batch_bytes,
             versions=ready.versions if ready else {},
+            trouble=trouble,
         )
-        self._announced = time.monotonic(), bool(ready)
+        self._announced = time.monotonic(), news
