@@ -34,9 +34,11 @@ def why_unusable(device: str) -> str | None:
 
 def choose_device(device: str) -> str:
     """`auto` is the GPU if it is usable, and else the CPU. A device that is named must work."""
+    if check_name(device) == "cpu":
+        return "cpu"
     import torch
 
-    if check_name(device) == "cpu" or (device == "auto" and not torch.cuda.device_count()):
+    if device == "auto" and not torch.cuda.device_count():
         return "cpu"
     card = "cuda" if device == "auto" else device
     if (cause := why_unusable(card)) is None:

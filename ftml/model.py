@@ -9,20 +9,17 @@ from typing import TYPE_CHECKING, Any, Self, get_args
 
 import numpy as np
 import polars as pl
-import torch
 from numpy.typing import NDArray
-from torch.nn.functional import logsigmoid
 
 from ftml import tensorfile
 from ftml.convex.learned import Learned
+from ftml.convex.problem import Adaptation
 from ftml.data import cells, conversion
 from ftml.data.datasets import ReadOptions
 from ftml.data.encoding import Encoding, Number
 from ftml.data.tables import read_table
 from ftml.data.tasks import Label
 from ftml.errors import InputError
-from ftml.specs.adaptive import conflicts
-from ftml.specs.regret import CLASSIFICATION_LOSSES, Adaptation
 
 if TYPE_CHECKING:
     from ftml.fewshot.model import FewshotModel
@@ -65,21 +62,20 @@ class TableModel:
         if not all(array.size for array in arrays.values()):
             raise InputError("", DAMAGED)
         try:
-            learned, loss = Learned(header, arrays), header["loss"]
+            learned = Learned(header, arrays)
+            loss = learned.problem.loss
             outputs, width = arrays["phi"].shape
-            classes = list(range(outputs)) if loss in CLASSIFICATION_LOSSES else None
+            classes = list(range(outputs)) if loss.classifies else None
             encoding = Encoding.model_validate(header["encoding"] or _generated(width, classes))
-            # Adapting once touches every array, so one that is absent or misshapen shows now.
-            y = np.zeros(2, int if classes else float)
-            trial = learned.adapt_tasks(np.zeros((2, width)), y, np.arange(2), None)
+            start = learned.adapt_tasks(np.zeros((0, width)), np.zeros(0), np.zeros(0, int), None)
         except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
             raise InputError("", DAMAGED) from error
         fits = (outputs, width) == (len(encoding.classes or [0]), encoding.width)
         fits &= (classes is None) == (encoding.classes is None)
-        fits &= learned.problem.geometry.radius > 0 and learned.adaptation in get_args(Adaptation)
-        if not fits or not all(np.isfinite(array).all() for array in (trial, *arrays.values())):
+        fits &= learned.adaptation in get_args(Adaptation)
+        if not fits or not all(np.isfinite(array).all() for array in (start, *arrays.values())):
             raise InputError("", DAMAGED)
-        return cls(loss, encoding, learned, arrays["phi"][None].astype(np.float64))
+        return cls(loss.type, encoding, learned, start)
 
     @property
     def columns(self) -> list[str]:
@@ -106,9 +102,9 @@ class TableModel:
         frame = self._frame(examples)
         if how not in (None, *get_args(Adaptation)):
             raise InputError("how", "must be 'mean', 'last' or 'regularised'")
-        for refused, _, cause in conflicts([self.learned.method], self.loss, "ball", how):
-            if refused:
-                raise InputError("how", cause)
+        if how == "regularised" and not (method := self.learned.method).regularises:
+            cause = f"`regularised` needs a scalar rate, which {method.label!r} does not have"
+            raise InputError("how", cause)
         if targets is None and not frame.height:
             return replace(self, theta=self.theta[:1], tasks=None)
         if targets is None:
@@ -135,11 +131,11 @@ class TableModel:
 
     def probabilities(self, rows: Rows) -> NDArray[np.float64]:
         """[rows, classes], each row summing to 1."""
-        if self.loss not in ("logistic", "ova_logistic"):
+        found = self.learned.problem.loss.probabilities(self._scores(self._frame(rows)).T)
+        if found is None:
             cause = f"a model trained with `{self.loss}` has no class probabilities"
             raise InputError("", f"{cause}; `logistic` and `ova_logistic` give them")
-        scores = torch.from_numpy(self._scores(self._frame(rows)).T)
-        return (scores if self.loss == "logistic" else logsigmoid(scores)).softmax(1).numpy()
+        return found
 
     def has_examples(self, rows: Rows) -> NDArray[np.bool_]:
         """For each row, whether its task was adapted to. The others are predicted from φ."""

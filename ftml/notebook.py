@@ -4,7 +4,6 @@ import os
 import tempfile
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,6 @@ from rich.progress import Progress as ProgressBar
 
 from ftml import export, metrics, ranking
 from ftml.admission import admit
-from ftml.convex.threads import one_thread
 from ftml.data.datasets import ReadOptions, ingest, ingest_frame
 from ftml.devices import choose_device
 from ftml.engine import execute
@@ -126,23 +124,28 @@ def run(
     data: Any = None,
     *,
     device: str | None = None,
+    compiled: bool = True,
     **options: str | int,
 ) -> Report:
     """Compute a spec, given as a mapping or a file, and return its results.
 
     `data` stands in for the data set that the spec names: a file, a list of files, or a Polars or
-    pandas frame. `options` are those of `ftml data add`, such as `separator=";"`.
+    pandas frame. `options` are those of `ftml data add`, such as `separator=";"`. Unless `compiled`,
+    your own convex code runs as plain Python, where a debugger can follow it.
     """
     parsed = parse_spec(dict(spec) if isinstance(spec, Mapping) else read_spec(Path(spec)))
     if (data is None) != (parsed.data.dataset is None):
         cause = "pass the file or frame that `data.dataset` names, and nothing for generated tasks"
         raise InputError("data", cause)
-    device = choose_device(str(device or parsed.device))
+    device = str(device or parsed.device)
+    # A convex experiment is seldom wide enough to gain from a GPU.
+    device = choose_device("cpu" if (device, parsed.kind) == ("auto", "regret") else device)
+    if not compiled and parsed.kind == "regret":
+        device = "python"
     points: Sequence[tuple[Point, Spec]] = parsed.points()
     console = Console(stderr=True)
     quiet = not (console.is_terminal or console.is_jupyter)
-    threads = one_thread() if parsed.kind == "regret" else nullcontext()
-    with tempfile.TemporaryDirectory() as folder, threads:
+    with tempfile.TemporaryDirectory() as folder:
         stored = None if data is None else _store(data, Path(folder) / "data", options)
         for _, at in points:
             admit(at, stored)

@@ -50,7 +50,7 @@ class Application(FastAPI):
 
 def _allow_short_methods(schemas: dict[str, Any]) -> None:
     """A method may be only its type, which is also its label. Pydantic cannot see either rule."""
-    for kind in KINDS.values():
+    for kind in [KINDS["fewshot"]]:
         methods = schemas[kind.__name__]["properties"]["methods"]
         by_type = methods["items"]["discriminator"]["mapping"]
         methods["items"] = {"anyOf": [{"type": "string", "enum": [*by_type]}, methods["items"]]}

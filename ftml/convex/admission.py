@@ -5,27 +5,20 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ftml.convex.sampling import TaskBounds, hold_out, synthetic_copies
+from ftml.convex.geometries import Ball
+from ftml.convex.losses import Kinked, Linear
+from ftml.convex.solvers.barrier import MAX_UNKNOWNS
+from ftml.convex.tasks.generators import MAX_FEATURES
+from ftml.convex.tasks.sampling import TaskBounds, hold_out, synthetic_copies
 from ftml.data.encoding import Encoding
 from ftml.data.tasks import TaskTable, load_task_table
 from ftml.errors import InputError
 from ftml.progress import Cost
-from ftml.specs import adaptive
-from ftml.specs.regret import KINKED_LOSSES, MAX_FEATURES, MAX_NEWTON_UNKNOWNS, RegretSpec
+from ftml.specs.regret import RegretSpec
 
 MAX_NUMBERS = 2**29
 MAX_TASK_NUMBERS = 2**27
-MAX_LEADER_ROWS = 20_000
-
-# For one row of one seed at 200 parameters, and for one sequential step of a whole cohort.
-SECONDS_PER_ROW = {
-    "fli_last": 3e-7,
-    "fli_average": 3e-7,
-    "auto": 1e-5,
-    "aruba": 4e-6,
-    "pooled": 1e-6,
-}
-SECONDS_PER_STEP = 2e-5
+SECONDS_PER_WORK = 1e-10
 
 
 def admit_regret(spec: RegretSpec, dataset: Path | None) -> Cost:
@@ -41,38 +34,34 @@ def admit_regret(spec: RegretSpec, dataset: Path | None) -> Cost:
         bounds = TaskBounds.of(table)
         hold_out(bounds, spec, np.arange(len(table.names)))
         outputs, features = len(table.classes or [0]), _width(table, spec.scaled)
-        sizes, stored = (bounds.scored - bounds.starts).clip(0, rows), len(table.targets)
+        sizes, stored = bounds.sizes.clip(0, rows), len(table.targets)
 
-    longest, ball = int(sizes.max()), spec.domain.type == "ball"
-    newton = spec.loss in KINKED_LOSSES or not (ball or spec.loss == "linear")
+    longest, ball = int(sizes.max()), isinstance(spec.domain, Ball)
+    newton = isinstance(spec.loss, Kinked) or not (ball or isinstance(spec.loss, Linear))
     unknowns = outputs * (min(features, longest) if ball else features)
-    leaders = sum(getattr(method, "learner", None) == "ftrl" for method in spec.methods)
-    matrices = max(adaptive.matrix_numbers(method, outputs, features) for method in spec.methods)
     limits = [
-        ("methods", matrices, adaptive.MAX_MATRIX_NUMBERS, "numbers in its learned matrices"),
+        *(("methods", *own) for m in spec.methods for own in m.limits(outputs, features, longest)),
         ("data", features, MAX_FEATURES, "features after encoding"),
         ("data", stored * features, MAX_NUMBERS, "numbers in its rows (rows × features)"),
         ("data", longest * (features + outputs), MAX_TASK_NUMBERS, "numbers in one task"),
         ("data", len(sizes) * outputs * features, MAX_NUMBERS, "numbers in its tasks' optima"),
-        ("methods", longest * bool(leaders), MAX_LEADER_ROWS, "rows in one task for `ftrl`"),
         ("loss", longest * outputs**2 * newton, MAX_TASK_NUMBERS, "rows × classes² in one task"),
-        ("loss", unknowns * newton, MAX_NEWTON_UNKNOWNS, "parameters for this loss and domain"),
+        ("loss", unknowns * newton, MAX_UNKNOWNS, "parameters for this loss and domain"),
     ]
     for field, count, limit, what in limits:
         if count > limit:
             raise InputError(field, f"the problem has {count:,} {what}; the limit is {limit:,}")
     if features == 0:
         raise InputError("data.drop_columns", "no column is left to be a feature")
+    spec.domain.sized(outputs, features)
 
-    per_row = 3e-7 + sum(SECONDS_PER_ROW.get(method.type, 6e-8) for method in spec.methods)
-    per_row += leaders * 1e-6 * longest
-    seconds = (sizes.sum() + 8 * len(sizes)) * per_row * (0.25 + 0.75 * outputs * features / 200)
-    seconds += newton * len(sizes) * 2e-9 * unknowns**2 * (longest + unknowns / 4)
-    steps = sizes.sum() * 3 if data.adversary else longest * 5
-    steps += sizes.sum() * adaptive.steps_per_row(spec.methods) / len(spec.methods)
+    work = sum(method.work(outputs, features, sizes).sum() for method in spec.methods)
+    work += (sizes + 4.0).sum() * (16 * outputs * features + 800)
+    work += 200 * stored * features * bool(generated) + 2e6 * (1 + len(spec.methods) / 4)
+    work += newton * len(sizes) * 10.0 * unknowns**2 * (longest + unknowns / 4)
     return Cost(
-        fixed_seconds=0.01 + float(steps) * SECONDS_PER_STEP * len(spec.methods),
-        seconds_per_seed=float(seconds),
+        fixed_seconds=0.001 * (1 + len(spec.methods)),
+        seconds_per_seed=float(work) * SECONDS_PER_WORK,
         # Seeds run in cohorts of bounded size, so a further seed adds only its curves.
         bytes_per_seed=64 * len(sizes) * len(spec.methods),
         methods_share_work=True,

@@ -9,127 +9,177 @@ No play has a loss below 0, while θ* = c − (D*/2) Σv/‖Σv‖ has a total o
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import partial
+from typing import cast
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from ftml.convex import fmrl
-from ftml.convex.geometry import Ball, each, inner, norm
-from ftml.convex.learners import Play
+from ftml.convex import bounds, spans
+from ftml.convex.arithmetic import Array, add, copy, distance, dot, fill, norm, scale
+from ftml.convex.compile.lanes import fetch
+from ftml.convex.evaluate import Evaluator
+from ftml.convex.learners import Learner
 from ftml.convex.losses import Linear
-from ftml.convex.problem import Curves, Problem, State
-from ftml.specs.regret import Baseline, Fmrl, LearnerName, RegretSpec
+from ftml.convex.method import MetaLearner, Method
+from ftml.convex.parts import scratch
+from ftml.convex.players import Player
+from ftml.convex.problem import Problem
+from ftml.convex.records import Record
+from ftml.convex.tasks import Optima, Tasks
+from ftml.specs.regret import RegretSpec
+
+NOISE_NUMBERS = 2**21
 
 
-@dataclass(frozen=True)
-class Adversary:
-    problem: Problem
-    seeds: list[int]
-    centre: Tensor
-    """c, [S, 1, d]"""
-    diameter: float
-    tasks: int
-    rows: int
+class Adversary(Evaluator):
+    """A row of the table is the noise from which v is made, and its y says which row holds c.
 
-    @classmethod
-    def of(cls, spec: RegretSpec, seeds: list[int], device: torch.device) -> "Adversary":
-        settings, radius, rows = spec.data.adversary, spec.domain.radius, spec.data.samples_per_task
-        assert settings and radius and rows and spec.lipschitz
-        centre = next(_noise(seeds, 0, settings.features, 1, device))
-        centre *= each((radius - settings.diameter / 2) / 2 / norm(centre))
-        ball = Ball((1, settings.features), radius)
-        lipschitz = centre.new_full((len(seeds),), spec.lipschitz)
-        problem = Problem(Linear(), ball, lipschitz, spec.lipschitz)
-        return cls(problem, seeds, centre, settings.diameter, settings.tasks, rows)
+    The method is shown nothing before it plays, and afterwards the gradient as x.
+    """
 
-    @property
-    def lower_bound(self) -> float:
-        return self.problem.steepest * self.diameter * math.sqrt(self.rows) / 4
+    def __init__(self, method: Method, diameter: float, lipschitz: float) -> None:
+        super().__init__(method)
+        self.radius, self.half = diameter / 2, lipschitz / 2
+        self.centre, self.pushed, self.v, self.outward, self.along, self.across = (
+            scratch(method.features) for _ in range(6)
+        )
 
-    def start(self, method: Fmrl | Baseline) -> State:
-        """`omniscient` knows c and D*/2."""
-        if method.type != "omniscient":
-            return fmrl.blank(self.problem, method)
-        guess = torch.full_like(self.problem.lipschitz, self.diameter / 2)
-        return fmrl.blank(self.problem, method) | {"phi": self.centre, "guess": guess}
+    def show(self, tasks: Tasks, place: int) -> int:
+        fetch(self.centre, tasks.x, int(tasks.y[place]))
+        fetch(self.v, tasks.x, place)
+        fill(self.x, 0)
+        if place % self.method.longest == 0:
+            fill(self.pushed, 0)
+        return place
 
-    def advance(self, method: Fmrl | Baseline, state: State, task: int) -> tuple[State, Curves]:
-        """One task. Its losses depend on the play, so tasks cannot run side by side."""
-        sizes = torch.full_like(state["guess"], self.rows)[:, None]
-        eta = fmrl.rates(self.problem, state["guess"][:, None], sizes)
-        played, last, optimum = self._play(method.learner, state["phi"], eta[:, :, None], task)
-        target = {"fli_last": last, "fli_average": played.iterate}.get(method.type, optimum)
-        plan = fmrl.follow(self.problem, method, state, target[:, None], sizes)
-        curves = fmrl.curves(plan, eta, played, norm(optimum - state["phi"])[:, None])
-        if method.type.startswith("fli_"):
-            curves["target_error"] = norm(target - optimum)[:, None]
-        curves["regret"] = curves.pop("loss") - self._loss_at(optimum)[:, None]
-        return plan.after, curves | {"lower_bound": torch.full_like(eta, self.lower_bound)}
+    def charge(self, theta: Array, y: float) -> float:
+        v, outward, along, across = self.v, self.outward, self.along, self.across
+        outside = distance(theta, self.centre) - self.radius
+        copy(outward, theta)
+        add(outward, -1, self.centre)
+        copy(along, self.pushed)
+        _resize(outward, 1)
+        _resize(along, 1)
+        copy(across, outward)
+        add(across, -dot(outward, along), along)
+        _resize(across, norm(across) > 1e-8)
+        add(v, -dot(v, along), along)
+        add(v, -dot(v, across), across)
+        _resize(v, self.half)
+        add(self.pushed, 1, v)
+        # On the sphere itself, where `ftrl` often lands, 0 is a subgradient of the second term.
+        copy(self.x, v)
+        add(self.x, self.half * (outside > 1e-12 * self.method.domain.size), outward)
+        self.slope[0] = 1
+        self.inform()
+        return dot(v, outward) * (outside + self.radius) + self.half * max(outside, 0)
 
-    def _loss_at(self, optimum: Tensor) -> Tensor:
+    def inform(self) -> None:
+        """Tell the learner whatever it needs of the loss besides its gradient."""
+
+    def reveal(self, optima: Optima, task: int) -> float:
         """Σv has norm G√m/2, because each v is orthogonal to the sum before it."""
-        return -norm(optimum - self.centre) * self.problem.steepest * math.sqrt(self.rows) / 2
+        copy(self.optimum, self.pushed)
+        _resize(self.optimum, -self.radius)
+        add(self.optimum, 1, self.centre)
+        return -self.radius * self.half * math.sqrt(self.method.longest)
 
-    def _play(
-        self, learner: LearnerName, phi: Tensor, eta: Tensor, task: int
-    ) -> tuple[Play, Tensor, Tensor]:
-        """The play with its mean iterate, the last iterate, and the optimum."""
-        half, ball = self.problem.steepest / 2, self.problem.geometry
-        theta, dual, total, pushed = phi, phi, 0 * phi, 0 * phi
-        loss, gradients = torch.zeros_like(eta[:, 0]), torch.zeros_like(eta[:, 0])
-        noise = _noise(self.seeds, task + 1, ball.shape[1], self.rows, phi.device)
-        for seen, v in enumerate(noise, 1):
-            offset = theta - self.centre
-            outward, along = _unit(offset), _unit(pushed)
-            across = outward - along * each(inner(outward, along))
-            across = _unit(across) * each(norm(across) > 1e-8)
-            v = half * _unit(v - along * each(inner(v, along)) - across * each(inner(v, across)))
-            outside = norm(offset) - self.diameter / 2
-            # On the sphere itself, where `ftrl` often lands, 0 is a subgradient of the second term.
-            gradient = v + half * outward * each(outside > 1e-12 * ball.radius)
-            loss += (inner(v, offset) + half * outside.clamp(min=0))[:, None]
-            gradients += inner(gradient, gradient)[:, None]
-            total, pushed = total + theta, pushed + v
-            if learner == "ftrl":
-                theta = self._leader(phi - eta * pushed, eta * seen * half)
-            else:
-                dual = (dual if learner == "omd" else theta) - eta * gradient
-                theta = ball.project(dual)
-        optimum = self.centre - self.diameter / 2 * _unit(pushed)
-        return Play(loss, gradients, total / self.rows), theta, optimum
 
-    def _leader(self, point: Tensor, pull: Tensor) -> Tensor:
-        """argmin over Θ of ½‖θ − point‖² + pull · max(0, ‖θ − c‖ − D*/2).
+class AgainstLeaders(Adversary):
+    """`ftrl` minimises the losses themselves, so it is told c and Σv."""
 
-        With the ball's multiplier λ, it is `point`/(1 + λ) drawn towards c by `pull`/(1 + λ).
-        """
+    def __init__(self, method: Method, diameter: float, lipschitz: float) -> None:
+        super().__init__(method, diameter, lipschitz)
+        player, leader = cast(MetaLearner, method), Leader(method.problem, self.radius, self.half)
+        leader.averages, player.within = player.within.averages, leader
 
-        def drawn(share: Tensor) -> Tensor:
-            offset = share * point - self.centre
-            excess = (each(norm(offset)) - self.diameter / 2).clamp(min=0)
-            return share * point - _unit(offset) * excess.minimum(share * pull)
+    def inform(self) -> None:
+        copy(self.method.within.centre, self.centre)  # type: ignore[attr-defined]
+        copy(self.method.within.pushed, self.pushed)  # type: ignore[attr-defined]
 
-        radius, high = self.problem.geometry.radius, torch.ones_like(pull)
-        low = torch.where(each(norm(drawn(high))) <= radius, high, 0)
-        while (high - low).max() > 1e-15:
+
+class Leader(Learner):
+    """argmin over Θ of ½‖θ − point‖² + pull · max(0, ‖θ − c‖ − D*/2), for point = φ − ηΣv.
+
+    With the ball's multiplier λ, it is `point`/(1 + λ) drawn towards c by `pull`/(1 + λ).
+    """
+
+    def __init__(self, problem: Problem, radius: float, half: float) -> None:
+        super().__init__(problem)
+        self.radius, self.half = radius, half
+        self.centre, self.pushed = scratch(*problem.domain.shape), scratch(*problem.domain.shape)
+
+    def step(self, x: Array, y: float, slope: Array) -> None:
+        low, high = 1.0 if self.drawn(1.0) else 0.0, 1.0
+        while high - low > 1e-15:
             middle = (low + high) / 2
-            inside = each(norm(drawn(middle))) <= radius
-            low, high = torch.where(inside, middle, low), torch.where(inside, high, middle)
-        return drawn(low)
+            low, high = (middle, high) if self.drawn(middle) else (low, middle)
+        self.drawn(low)
+
+    def drawn(self, share: float) -> bool:
+        """Set θ for this 1/(1 + λ), and say whether it is in the ball."""
+        theta = self.theta
+        copy(theta, self.phi)
+        add(theta, -self.eta, self.pushed)
+        scale(theta, share)
+        add(theta, -1, self.centre)
+        excess = max(norm(theta) - self.radius, 0)
+        _resize(theta, norm(theta) - min(excess, share * self.eta * self.seen * self.half))
+        add(theta, 1, self.centre)
+        return norm(theta) <= self.domain.size
 
 
-def _unit(vectors: Tensor) -> Tensor:
-    return vectors / each(norm(vectors).clamp(min=1e-300))
+def _resize(vector: Array, length: float) -> None:
+    scale(vector, length / max(norm(vector), 1e-300) if dot(vector, vector) else 0)
 
 
-def _noise(
-    seeds: list[int], stream: int, features: int, count: int, device: torch.device
-) -> Iterator[Tensor]:
-    """`count` normal vectors [S, 1, d], each seed's from a generator of its own."""
-    generators = [np.random.default_rng([seed, stream]) for seed in seeds]
-    block = 1 + 2**12 // features
-    for start in range(0, count, block):
-        draws = [g.standard_normal((min(block, count - start), features)) for g in generators]
-        yield from torch.from_numpy(np.stack(draws)).to(device).split(1, 1)
+def room(spec: RegretSpec) -> int:
+    """How many seeds may face it together."""
+    assert spec.data.adversary and spec.data.samples_per_task
+    return 1 + NOISE_NUMBERS // (spec.data.adversary.features * spec.data.samples_per_task)
+
+
+def face(spec: RegretSpec, seeds: list[int], device: str, records: list[Record]) -> Iterator[float]:
+    """Yields the share done, ending at 1."""
+    settings, rows, lipschitz = spec.data.adversary, spec.data.samples_per_task, spec.lipschitz
+    assert settings and rows and lipschitz
+    features, diameter = settings.features, settings.diameter
+    problem = Problem(Linear(type="linear"), spec.domain.sized(1, features), rows, device=device)
+    centres = _noise(seeds, [0], 1, features)
+    centres *= (problem.domain.size - diameter / 2) / 2 / np.linalg.norm(centres, axis=1)[:, None]
+    players = []
+    for method in spec.methods:
+        kind = AgainstLeaders if cast(MetaLearner, method).learner == "ftrl" else Adversary
+        evaluator = partial(kind, diameter=diameter, lipschitz=lipschitz)
+        players.append(
+            Player(method, problem, seeds, np.full(len(seeds), lipschitz), False, evaluator)
+        )
+        if method.foresees:  # It knows c and D*/2.
+            ends = centres[:, None] + np.outer([-diameter / 2, diameter / 2], np.eye(1, features))
+            players[-1].foresee(ends[:, :, None].copy(), np.ones((len(seeds), 2), int))
+    spans.open_records(players, seeds, records)
+
+    nothing = Optima(np.empty((0, 0)), np.empty(0), np.empty(0, int))
+    while (first := records[0].tasks) < settings.tasks:
+        most = min(spans.WORK // 2**19, NOISE_NUMBERS // features) // (len(seeds) * rows)
+        streams = range(first + 1, min(first + max(most, 1), settings.tasks) + 1)
+        x = np.concatenate([_noise(seeds, streams, rows, features), centres])
+        places = np.arange(len(x) - len(seeds))
+        owners = len(places) + places // (len(streams) * rows)
+        sizes = np.full(len(seeds) * len(streams), rows)
+        tasks = Tasks(x, owners.astype(float), places, places[::rows].copy(), sizes)
+        least = {"lower_bound": lipschitz * diameter * np.sqrt(sizes) / 4}
+        spans.play(players, records, tasks, nothing, least)
+        yield 0.95 * streams[-1] / settings.tasks
+    # The optima lie in a ball of diameter D*, so on average within D*/2 of their mean.
+    sizes, radius = np.full((len(seeds), settings.tasks), rows), np.full(len(seeds), diameter / 2)
+    for player, record in zip(players, records, strict=True):
+        bounds.conclude(player, record, sizes, radius)
+        record.close()
+    yield 1
+
+
+def _noise(seeds: list[int], streams: range | list[int], rows: int, features: int) -> Array:
+    """Normal vectors, from a generator of its own for each seed and task."""
+    generators = (np.random.default_rng([seed, stream]) for seed in seeds for stream in streams)
+    return np.concatenate([random.standard_normal((rows, features)) for random in generators])

@@ -1,156 +1,182 @@
-"""The evaluator: it draws tasks, lets each method play them, and only then counts the regret.
+"""From a spec to results. Seeds run in cohorts, whose optima are solved once for all methods.
 
-Seeds run in cohorts. A cohort's optima are solved first and shared by every method; its stream is
-then played a span at a time, with a report and a possible checkpoint after each.
+A cohort's tasks are then played a span at a time, with a report and a possible checkpoint after each.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import torch
+import numpy as np
 
-from ftml.convex import evaluation, guarantees, ledger
-from ftml.convex.adversary import Adversary
-from ftml.convex.cohorts import Cohort, first_cohort
-from ftml.convex.families import FAMILIES
-from ftml.convex.layout import even_slices
+from ftml.convex import adversary, bounds, records, spans
+from ftml.convex.arithmetic import Array
+from ftml.convex.compile.kernels import Kernel, pieces
+from ftml.convex.held_out import Scorer
 from ftml.convex.learned import model_files
-from ftml.convex.ledger import Account
-from ftml.convex.optima import Hindsight
-from ftml.convex.problem import Curves, Problem, State, join
-from ftml.convex.tasks import Span
+from ftml.convex.losses import Linear
+from ftml.convex.method import MetaLearner
+from ftml.convex.parts import State
+from ftml.convex.players import Player, gains_from_packs, player_of
+from ftml.convex.records import Record
+from ftml.convex.solvers.hindsight import Hindsight
+from ftml.convex.tasks import Optima
+from ftml.convex.tasks.cohorts import Cohort, first_cohort
 from ftml.progress import Progress
-from ftml.specs.regret import Baseline, Fmrl, RegretSpec
+from ftml.specs.regret import RegretSpec
 
-MAX_SEEDS = 256
-SPAN_NUMBERS = {"cpu": 2**24, "cuda": 2**28}
-SPAN_PARAMETERS = {"cpu": 2**20, "cuda": 2**25}
+MAX_SEEDS = {"cpu": 256, "cuda": 4096}
 # The shares of a cohort's progress at which its optima are solved and its tasks are played.
 SOLVED, PLAYED = 0.3, 0.95
 UNCERTIFIED = "the best parameters in hindsight for task {} could not be solved to a certified gap"
 
 
-@torch.inference_mode()
 def run_regret(
     spec: RegretSpec, dataset: Path | None, device: str, checkpoint: bytes | None
 ) -> Iterator[Progress]:
-    where = torch.device(device)
-    done, accounts = ledger.load(checkpoint, where) if checkpoint else (0, [])
+    done, begun = records.load(checkpoint) if checkpoint else (0, [])
+    most = MAX_SEEDS["cuda" if device.startswith("cuda") else "cpu"]
     while done < len(spec.seeds):
-        seeds = list(accounts[0].seeds) if accounts else spec.seeds[done : done + MAX_SEEDS]
+        # A cohort that was begun keeps its seeds, whatever room this device has.
+        seeds = list(begun[0].seeds) if begun else spec.seeds[done : done + most]
         if spec.data.adversary:
-            steps = _face_adversary(spec, Adversary.of(spec, seeds, where), accounts)
+            seeds = seeds if begun else seeds[: adversary.room(spec)]
+            steps = adversary.face(spec, seeds, device, begun)
         else:
-            # A cohort that was begun keeps its seeds, whatever room this device has.
-            cohort = first_cohort(spec, dataset, seeds, where, whole=bool(accounts))
-            seeds, steps = cohort.seeds, _run_cohort(spec, cohort, accounts)
+            cohort = first_cohort(spec, dataset, seeds, device, whole=bool(begun))
+            seeds, steps = cohort.seeds, _run_cohort(spec, cohort, begun)
             del cohort
-        for share in steps:
+        while (share := _quietly(steps)) is not None:
             fraction = (done + share * len(seeds)) / len(spec.seeds)
-            position = (done + len(seeds), []) if share == 1 else (done, accounts)
-            progress = ledger.report(fraction, accounts)
-            yield replace(progress, checkpoint=partial(ledger.save, *position))
-        done, accounts = done + len(seeds), []
+            position = (done + len(seeds), []) if share == 1 else (done, begun)
+            progress = records.report(fraction, begun)
+            yield replace(progress, checkpoint=partial(records.save, *position))
+        done, begun = done + len(seeds), []
 
 
-def _run_cohort(spec: RegretSpec, cohort: Cohort, accounts: list[Account]) -> Iterator[float]:
-    """Opens `accounts`, unless they come from a checkpoint. Yields the share done, ending at 1."""
-    problem, tasks = cohort.problem, cohort.train.sizes.shape[1]
+@np.errstate(all="ignore")
+def _quietly(steps: Iterator[float]) -> float | None:
+    """A run that diverges fails with its cause, so NumPy need not warn of it."""
+    return next(steps, None)
 
-    def played() -> float:
-        return SOLVED + (PLAYED - SOLVED) * accounts[0].tasks / tasks
 
-    hindsight = Hindsight(problem, cohort.train, cohort.identity)
-    for share in hindsight.solve():
-        yield played() if accounts else SOLVED * share
-    optimum, best = hindsight.optima()
-    whole = Span(cohort.train, optimum)
-    for method in spec.methods[len(accounts) :]:
-        state = FAMILIES[method.type].start(problem, method, whole)
-        accounts.append(Account(method.label, cohort.seeds, state))
-        for seed, task in best.isnan().nonzero().tolist():
-            accounts[-1].fail(cohort.seeds[seed], UNCERTIFIED.format(task + 1))
-
-    while (first := accounts[0].tasks) < tasks:
-        stop = first + _span_width(spec, whole, first)
-        span, shared = whole.cut(first, stop), {}
-        if spec.quadratic_growth:
-            shared["quadratic_growth"] = guarantees.quadratic_growth(problem, span)
-        for account, state, curves in _advance(spec, problem, accounts, span):
-            curves |= shared | {"regret": curves["loss"] - best[:, first:stop]}
-            if spec.evaluate and spec.evaluate.state == "drawn":
-                evaluation.remember_drawn(cohort, account, curves)
-            account.enter(problem, state, curves, span.sizes)
-        yield played()
-
+def _run_cohort(spec: RegretSpec, cohort: Cohort, results: list[Record]) -> Iterator[float]:
+    """Opens the records, unless they come from a checkpoint. Yields the share done, ending at 1."""
+    players, optima = yield from play(spec, cohort, results)
     # Nothing is entered until the last pause, so that a checkpoint at any of them repeats nothing.
-    learned, scores = [], []
-    for method, account in zip(spec.methods, accounts, strict=True):
-        learned.append(FAMILIES[method.type].conclude(problem, method, account.state))
-        scores.append(evaluation.Scores(spec, cohort))
-        for _ in scores[-1].measure(method, learned[-1], account) if spec.evaluate else ():
-            yield PLAYED
-    spread = guarantees.spread(optimum)
-    for method, account, state, score in zip(spec.methods, accounts, learned, scores, strict=True):
+    learned, tested = [], []
+    for player, record in zip(players, results, strict=True):
+        learned.append(player.learned())
+        tested.append((yield from _test(spec, cohort, player, record)))
+    spread = bounds.spread(optima, len(cohort.seeds))
+    for player, record, state, metrics in zip(players, results, learned, tested, strict=True):
         for note in cohort.notes:
-            account.note(note)
-        account.add_metrics({"diameter": spread.diameter})
-        score.enter(account)
-        if spec.evaluate and isinstance(method, Fmrl | Baseline):
-            guarantees.theorem_3(spec, cohort, method, account)
-        guarantees.theorem_1(problem, method, account, whole.sizes, spread.radius)
-        account.close(model_files(spec, cohort, method, state))
+            record.note(note)
+        record.add_metrics({"diameter": spread.diameter})
+        if metrics:
+            # Where no row could be given a loss, the run has none, and has not failed.
+            unscored = metrics.pop("scored") == 0
+            record.add_metrics({name: np.where(unscored, 0, v) for name, v in metrics.items()})
+            record.final |= metrics
+            record.note("No held-out row has a class that training saw: no test loss.", unscored)
+            if isinstance(player.method, MetaLearner):
+                bounds.theorem_3(spec, cohort, player.method, record)
+        bounds.conclude(player, record, cohort.sizes, spread.radius)
+        record.close(model_files(spec, cohort, player.settings, state))
     yield 1
 
 
-def _advance(
-    spec: RegretSpec, problem: Problem, accounts: list[Account], span: Span
-) -> Iterator[tuple[Account, State, Curves]]:
-    """Each family plays the span once for all its methods."""
-    families = defaultdict(list)
-    for method, account in zip(spec.methods, accounts, strict=True):
-        families[FAMILIES[method.type]].append((method, account))
-    for family, members in families.items():
-        methods, owners = zip(*members, strict=True)
-        results = family.advance(problem, methods, [owner.state for owner in owners], span)
-        for owner, (state, curves) in zip(owners, results, strict=True):
-            yield owner, state, curves
+def play(
+    spec: RegretSpec, cohort: Cohort, results: list[Record]
+) -> Generator[float, None, tuple[list[Player], Optima]]:
+    """Solve the cohort's optima, and let every method play all its tasks."""
+    problem, sizes, (seeds, count) = cohort.problem, cohort.sizes, cohort.sizes.shape
+    hindsight, shown = Hindsight(problem, cohort.distinct), 0.0
+    for share in hindsight.solve():
+        shown = max(shown, SOLVED * share)
+        yield SOLVED + (PLAYED - SOLVED) * results[0].tasks / count if results else shown
+    optima = Optima(hindsight.theta, hindsight.loss, cohort.identity)
+    abreast = gains_from_packs(seeds, optima.theta.shape[1]) and bool((sizes == sizes[0]).all())
+    players = [
+        player_of(method)(method, problem, cohort.seeds, cohort.lipschitz, abreast)
+        for method in spec.methods
+    ]
+    for player in players:
+        if player.method.foresees:
+            player.foresee(
+                optima.theta[optima.index].reshape(seeds, count, *problem.domain.shape), sizes
+            )
+    spans.open_records(players, cohort.seeds, results)
+    for place in np.flatnonzero(np.isnan(optima.loss)[optima.index]).tolist():
+        for record in results:
+            record.fail(cohort.seeds[place // count], UNCERTIFIED.format(place % count + 1))
+
+    growth = bounds.quadratic_growth(hindsight) if spec.quadratic_growth else None
+    drawn = _drawn(cohort) if spec.evaluate and spec.evaluate.state == "drawn" else None
+    work = sum(player.method.work(*problem.domain.shape, sizes[0]) for player in players)
+    while (first := results[0].tasks) < count:
+        most = min(player.most_tasks(first) or count for player in players)
+        width = next(pieces(seeds * work[first : first + most], spans.WORK * problem.breadth)).stop
+        span = (count * np.arange(seeds)[:, None] + np.arange(first, first + width)).ravel()
+        tasks, some = cohort.train.take(span), optima._replace(index=optima.index[span])
+        shared = {} if growth is None else {"quadratic_growth": growth[some.index]}
+        played = spans.play(players, results, tasks, some, shared, drawn is not None)
+        for record, own in zip(results, played, strict=True) if drawn is not None else ():
+            _remember(record, own.history, drawn - first, width)
+        yield SOLVED + (PLAYED - SOLVED) * (first + width) / count
+    return players, optima
 
 
-def _span_width(spec: RegretSpec, whole: Span, first: int) -> int:
-    """As many tasks as keep a span's rows in memory and its parameters near the processor."""
-    device, features = "cpu" if whole.optimum.is_cpu else "cuda", whole.optimum.shape[-1]
-    most = max(1, SPAN_PARAMETERS[device] // whole.optimum[:, 0].numel())
-    sizes = whole.sizes[:, first : first + most]
-    if any(getattr(method, "learner", None) == "ftrl" for method in spec.methods):
-        sizes = sizes * (1 + sizes // 8)
-    width = max(1, int((sizes.sum(0).cumsum(0) * (features + 16) <= SPAN_NUMBERS[device]).sum()))
-    return int(even_slices(whole.sizes.shape[1] - first, width)[0].stop)
+def _drawn(cohort: Cohort) -> Array:
+    """Theorem 3 starts each new task from the state at a uniformly drawn training task."""
+    tasks, held = cohort.sizes.shape[1], len(cohort.query.sizes) // len(cohort.seeds)
+    return np.array(
+        [np.random.default_rng([s, 1]).integers(tasks, size=held) for s in cohort.seeds]
+    )
 
 
-def _face_adversary(
-    spec: RegretSpec, adversary: Adversary, accounts: list[Account]
-) -> Iterator[float]:
-    problem, tasks = adversary.problem, adversary.tasks
-    methods = [method for method in spec.methods if isinstance(method, Fmrl | Baseline)]
-    for method in methods[len(accounts) :]:
-        accounts.append(Account(method.label, adversary.seeds, adversary.start(method)))
-    sizes = torch.full_like(problem.lipschitz, adversary.rows)[:, None].expand(-1, tasks)
-    while (first := accounts[0].tasks) < tasks:
-        stop = min(tasks, first + 1 + 2000 // (adversary.rows * len(methods)))
-        for method, account in zip(methods, accounts, strict=True):
-            state, pieces = account.state, []
-            for task in range(first, stop):
-                state, piece = adversary.advance(method, state, task)
-                pieces.append(piece)
-            account.enter(problem, state, join(pieces), sizes[:, first:stop])
-        yield PLAYED * stop / tasks
-    # The optima lie in a ball of diameter D*, so on average within D*/2 of their mean.
-    radius = torch.full_like(problem.lipschitz, adversary.diameter / 2)
-    for method, account in zip(methods, accounts, strict=True):
-        guarantees.theorem_1(problem, method, account, sizes, radius)
-        account.close()
-    yield 1
+def _remember(record: Record, history: State, drawn: Array, width: int) -> None:
+    seed, held = np.nonzero((drawn >= 0) & (drawn < width))
+    for name, rows in history._asdict().items():
+        kept = record.totals.setdefault(f"drawn_{name}", np.zeros((*drawn.shape, rows.shape[1])))
+        kept[seed, held] = rows[seed * width + drawn[seed, held]]
+
+
+def _test(
+    spec: RegretSpec, cohort: Cohort, player: Player, record: Record
+) -> Generator[float, None, dict[str, Array]]:
+    """Means over the query rows of each seed's held-out tasks."""
+    if spec.evaluate is None:
+        return {}
+    problem, support, query = (
+        replace(cohort.problem, dtype=np.float64),
+        cohort.support,
+        cohort.query,
+    )
+    seeds, held, state = len(cohort.seeds), len(query.sizes), None
+    owners, sums = np.arange(seeds).repeat(held // seeds), np.empty((3, held))
+    if spec.evaluate.state == "drawn":
+        owners = np.arange(held)
+        state = State(*(record.totals[f"drawn_{name}"].reshape(held, -1) for name in State._fields))
+    scorer = Kernel(Scorer, problem, "single")
+    work = (
+        player.method.work(*problem.domain.shape, support.sizes)
+        + query.sizes * player.method.phi.size
+    )
+    for piece in pieces(work, spans.WORK):
+        theta = player.adapt(support.take(piece), owners[piece], spec.evaluate.adapt, state)
+        scorer(len(theta), query.take(piece), theta, own := np.empty((3, len(theta))))
+        sums[:, piece] = own
+        yield PLAYED
+    losses, scored, merits = sums.reshape(3, seeds, -1)
+    merit = merits.sum(1) / query.sizes.reshape(seeds, -1).sum(1)
+    metrics = {"scored": scored.sum(1), "test_loss": losses.sum(1) / scored.sum(1)}
+    metrics["test_risk"] = (losses / scored.clip(1)).sum(1) / (scored > 0).sum(1)
+    if problem.loss.classifies:
+        metrics["test_accuracy"] = merit
+    elif not isinstance(problem.loss, Linear):
+        metrics["test_rmse"] = np.sqrt(merit) * [
+            e.target_scale if e else 1 for e in cohort.encodings
+        ]
+    return metrics

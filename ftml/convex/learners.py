@@ -1,166 +1,109 @@
-"""Within-task learners: from φ and η, play θ_1, …, θ_m, seeing each loss only after playing.
+"""Within-task learners: from φ and η, play θ_1, …, θ_m, seeing each loss only after playing."""
 
-Starts are [N, M, K, d] and step sizes [N, M]: M methods on each of N tasks.
-"""
+import math
+from typing import Literal
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import numpy as np
 
-import torch
-from torch import Tensor
-
-from ftml.convex import gram
-from ftml.convex.geometry import each
-from ftml.convex.layout import CACHED_NUMBERS, at_once, even_slices
+from ftml.convex.arithmetic import Array, add_outer, blend, copy, scale, where
+from ftml.convex.losses import Linear
+from ftml.convex.parts import Part, scratch
 from ftml.convex.problem import Problem
-from ftml.convex.solvers import Objective, minimise
-from ftml.convex.tasks import Span, Tasks
-from ftml.specs.regret import Adaptation, LearnerName
+from ftml.convex.solvers.barrier import barrier_method
+from ftml.convex.solvers.first_order import SpectralDescent, first_order
+from ftml.convex.solvers.objective import Chain, Linearised, Objective, Solver
 
-MIN_LANES = 128
+LearnerName = Literal["ogd", "omd", "ftrl"]
 
-
-class Play(NamedTuple):
-    loss: Tensor
-    """Σ_i ℓ_i(θ_i), in float64."""
-    gradients: Tensor
-    """Σ_i ‖g_i‖² in the dual norm."""
-    iterate: Tensor
-    """θ_{m+1}, or on request the mean of θ_1, …, θ_m."""
+SINGLE_STEPS, LEADER_STEPS = 40, 1000
 
 
-def play(
-    problem: Problem, learner: LearnerName, tasks: Tasks, phi: Tensor, eta: Tensor, mean: bool
-) -> Play:
-    own = phi.clone(memory_format=torch.contiguous_format)
-    return _play(problem, learner, tasks, own, eta, "mean" if mean else "last")
+class Learner(Part):
+    """`theta` is its next play. If it `averages`, `mean` is that of its plays so far."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.domain, self.averages = problem.domain, False
+        self.phi, self.theta, self.mean = (scratch(*problem.domain.shape) for _ in range(3))
+        self.eta, self.gradients, self.seen, self.rows = 1.0, 0.0, 0, 0
+
+    def restart(self, phi: Array, eta: float, rows: int) -> None:
+        copy(self.phi, phi)
+        copy(self.theta, phi)
+        if self.averages:
+            copy(self.mean, phi)
+        self.eta, self.gradients, self.seen, self.rows = eta, 0.0, 0, rows
+
+    def learn(self, x: Array, y: float, slope: Array) -> None:
+        self.gradients += (self.domain.dual_norm(slope) * self.domain.dual_norm(x)) ** 2
+        self.seen += 1
+        if self.averages:
+            blend(self.mean, 1 / self.seen, self.theta)
+        self.step(x, y, slope)
+
+    def bound(self, optimum: Array) -> float:
+        """The regret so far is at most B(θ*‖φ)/η + (η/2) Σ‖g‖², for every learner."""
+        divergence = self.domain.distance(optimum, self.phi) ** 2 / 2
+        return divergence / self.eta + self.eta / 2 * self.gradients
+
+    def step(self, x: Array, y: float, slope: Array) -> None:
+        raise NotImplementedError
 
 
-def play_span(
-    problem: Problem, learner: LearnerName, span: Span, phi: Tensor, eta: Tensor, mean: bool
-) -> Play:
-    """`play` on all of a span's tasks, with [S, W] in place of N."""
-    window = span.window(0, phi.shape[1])
-    return play_window(problem, learner, window, phi.unbind(2), eta, "mean" if mean else "last")
+class Ogd(Learner):
+    """θ ← Π(θ − η g)"""
+
+    def step(self, x: Array, y: float, slope: Array) -> None:
+        self.domain.mirror(self.theta)
+        add_outer(self.theta, -self.eta, slope, x)
+        self.domain.project(self.theta)
 
 
-def play_window(
-    problem: Problem,
-    learner: LearnerName,
-    window: list[tuple[Tensor, Tasks]],
-    starts: Sequence[Tensor],
-    eta: Tensor,
-    keep: gram.Keep,
-) -> Play:
-    """`play_span` on a `Span.window`, with each method's φ [S, W, K, d] in a tensor of its own."""
-    shape = eta.shape[1::-1]
-    phi = torch.stack([start.transpose(0, 1) for start in starts], 2).flatten(0, 1)
-    eta = eta.transpose(0, 1).flatten(0, 1)
-    if len(window) == 1:
-        played = _play(problem, learner, window[0][1], phi, eta, keep)
-    else:
-        played = Play(torch.empty_like(eta, dtype=torch.float64), torch.empty_like(eta), phi)
-        for lanes, tasks in window:
-            parts = _play(problem, learner, tasks, phi[lanes], eta[lanes], keep)
-            for whole, part in zip(played, parts, strict=True):
-                whole[lanes] = part
-    return Play(*(values.unflatten(0, shape).transpose(0, 1) for values in played))
+class Omd(Learner):
+    """θ ← Π(φ − η Σ g): lazy mirror descent."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        self.dual = scratch(*problem.domain.shape)
+
+    def step(self, x: Array, y: float, slope: Array) -> None:
+        if self.seen == 1:
+            copy(self.dual, self.phi)
+            self.domain.mirror(self.dual)
+        add_outer(self.dual, -self.eta, slope, x)
+        copy(self.theta, self.dual)
+        self.domain.project(self.theta)
 
 
-def _play(
-    problem: Problem, learner: LearnerName, tasks: Tasks, phi: Tensor, eta: Tensor, keep: gram.Keep
-) -> Play:
-    """May write over `phi`."""
-    lazy, mean = learner == "omd", keep == "mean"
-    if learner == "ftrl":
-        return _follow_the_leader(problem, tasks, phi, eta, mean)
-    if not gram.applies(problem, eta):
-        return _mirror_descent(problem, tasks, phi, eta, lazy, mean)
-    parts = even_slices(len(phi), max(MIN_LANES, at_once(CACHED_NUMBERS, phi) // phi[0].numel()))
-    if len(parts) == 1:
-        return Play(*gram.descend(problem, tasks, phi, eta, lazy, keep), phi)
-    totals = [gram.descend(problem, tasks.part(n), phi[n], eta[n], lazy, keep) for n in parts]
-    losses, gradients = zip(*totals, strict=True)
-    return Play(torch.cat(losses), torch.cat(gradients), phi)
+class Ftrl(Learner):
+    """θ ← argmin of B(θ‖φ)/η + the losses so far, or NaN where that cannot be certified.
 
-
-def adapted(
-    problem: Problem, learner: LearnerName, tasks: Tasks, phi: Tensor, eta: Tensor, how: Adaptation
-) -> Tensor:
-    """θ [N, K, d] for new tasks, from one φ [N, K, d] and η [N] each."""
-    phi, eta = phi[:, None], eta[:, None]
-    if how == "regularised":
-        every_row = tasks.seed.new_tensor([tasks.x.shape[1]])
-        return _leaders(problem, tasks, phi, eta, every_row)[:, 0, 0]
-    return play(problem, learner, tasks, phi, eta, mean=how == "mean").iterate[:, 0]
-
-
-def _leaders(problem: Problem, tasks: Tasks, phi: Tensor, eta: Tensor, seen: Tensor) -> Tensor:
-    """argmin of B_R(θ‖φ)/η + the losses of the first `seen` [P] rows, as [N, M, P, K, d].
-
-    With every row seen, this is the biased regularisation of Evgeniou and Pontil (2004).
+    To adapt by the biased regularisation of Evgeniou and Pontil (2004), only the last is solved.
     """
-    rows, methods = int(seen.max()), phi.shape[1]
-    before = torch.arange(rows, device=seen.device) < seen[:, None]
-    numbers = len(seen) * phi.shape[2] * (rows + phi.shape[3]) + rows * phi.shape[3]
-    solved = []
-    everyone = torch.arange(eta.numel(), device=seen.device)
-    for part in everyone.split(1 + at_once(CACHED_NUMBERS, phi) // numbers):
-        lanes, method = part // methods, part % methods
-        objective = Objective(
-            problem.loss,
-            problem.geometry,
-            tasks.x[lanes, :rows],
-            tasks.y[lanes, None, :, :rows],
-            tasks.mask[lanes, None, :rows] * before,
-            phi[lanes, method, None],
-            eta[lanes, method, None],
-        )
-        solved.append(minimise(objective))
-    return torch.unflatten(torch.cat(solved), 0, eta.shape)
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        self.objective, self.solver = Objective(problem, regularised=True), _leader_solver(problem)
+        self.waits = problem.adaptation == "regularised"
+
+    def step(self, x: Array, y: float, slope: Array) -> None:
+        objective = self.objective
+        if self.seen == 1:
+            objective.restart(self.phi, self.eta)
+        objective.add(x, y, 1.0, True)
+        self.solver.admit(objective, x)
+        if self.seen == self.rows or not self.waits:
+            scale(objective.theta, where(self.solver.solve(objective), 1.0, math.nan))
+            copy(self.theta, objective.theta)
 
 
-def _follow_the_leader(
-    problem: Problem, tasks: Tasks, phi: Tensor, eta: Tensor, mean: bool
-) -> Play:
-    """`ftrl`. No leader depends on an earlier play, so many are solved at once."""
-    rows = tasks.x.shape[1]
-    # Early leaders need few rows, so they go in groups, as small as still fill the processor.
-    group = max(8, at_once(CACHED_NUMBERS, phi) // (phi[..., 0].numel() * (rows + phi.shape[3])))
-    scores, total = [phi @ tasks.x[:, None, :1].mT], phi.clone()
-    for first in range(1, rows + 1, group):
-        seen = torch.arange(first, min(first + group, rows + 1), device=phi.device)
-        theta, played = _leaders(problem, tasks, phi, eta, seen), slice(first, first + group)
-        x, mask = tasks.x[:, None, played, None], tasks.mask[:, None, played]
-        scores.append((theta[:, :, : x.shape[2]] * x).sum(-1).mT)
-        if mean:
-            total += (theta[:, :, : x.shape[2]] * each(mask)).sum(2)
-    return _tally(problem, tasks, torch.cat(scores, -1), total if mean else theta[:, :, -1], mean)
+def _leader_solver(problem: Problem) -> Solver:
+    if isinstance(problem.loss, Linear):
+        return Linearised()
+    if problem.dtype == np.float32:
+        return SpectralDescent(problem, SINGLE_STEPS)
+    first = first_order(problem, LEADER_STEPS)
+    last = barrier_method(problem) if problem.thorough else None
+    return Chain(first, last) if last else first
 
 
-def _mirror_descent(
-    problem: Problem, tasks: Tasks, phi: Tensor, eta: Tensor, lazy: bool, mean: bool
-) -> Play:
-    """`ogd` steps from the point that it played, and the lazy `omd` from the unprojected one."""
-    geometry, scores, rate = problem.geometry, [], each(-eta)
-    theta, dual, total = phi, geometry.mirror(phi), torch.zeros_like(phi)
-    rows = tasks.x[:, None].split(1, 2), tasks.y[:, None].split(1, 3), tasks.mask.split(1, 1)
-    for x, y, mask in zip(*rows, strict=True):
-        z = (theta * x).sum(-1, keepdim=True)
-        scores.append(z)
-        if mean:
-            total.addcmul_(theta, each(mask))
-        dual = dual if lazy else geometry.mirror(theta)
-        dual = dual.addcmul(problem.loss.slope(z, y).mul_(rate), x)
-        theta = geometry.project(dual)
-    return _tally(problem, tasks, torch.cat(scores, -1), total if mean else theta, mean)
-
-
-def _tally(problem: Problem, tasks: Tasks, z: Tensor, iterate: Tensor, mean: bool) -> Play:
-    y, mask, dual_norm = tasks.y[:, None], tasks.mask[:, None], problem.geometry.dual_norm
-    loss = (problem.loss.value(z, y) * mask).sum(-1, dtype=torch.float64)
-    # torch takes a norm along the last axis many times faster than along another.
-    gradients = (
-        dual_norm(problem.loss.slope(z, y).mT.contiguous(), -1) * dual_norm(tasks.x, -1)[:, None]
-    )
-    return Play(loss, gradients.square().sum(-1), iterate / each(mask.sum(-1)) if mean else iterate)
+LEARNERS: dict[LearnerName, type[Learner]] = {"ogd": Ogd, "omd": Omd, "ftrl": Ftrl}

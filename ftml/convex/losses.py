@@ -1,123 +1,155 @@
-"""Losses as functions of the scores z = θx, so that a gradient is slope ⊗ x.
+"""Losses, as functions of one row's scores z = θx. The row's gradient is then slope ⊗ x.
 
-Scores are [..., K, n]: K outputs for each of n rows or lanes. Targets y broadcast against them,
-and are one-hot for classification.
+The target y is a number, which for a loss that `classifies` is the index of the class.
 """
 
 import math
-from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import ClassVar, Literal
 
-import torch
-from torch import Tensor
-from torch.nn.functional import softplus
+import numpy as np
 
-OUTPUTS = -2
+from ftml.components import Component
+from ftml.convex.arithmetic import Array, exp, like, log, where
+from ftml.convex.parts import Part
 
 
-class Loss(ABC):
-    smooth: ClassVar[bool] = True
-    floor: ClassVar[float] = 0
+class Loss(Part, Component):
+    """A convex loss. One that is not differentiable everywhere derives from `Kinked`."""
+
+    role = "loss"
+    classifies: ClassVar[bool] = False
+    floor: ClassVar[float] = -math.inf
     """No value is lower."""
     shifts: ClassVar[bool] = False
     """Whether adding one number to all of a row's scores changes nothing."""
+    gentle: ClassVar[bool] = False
+    """Whether float32 is enough for it where the scores are small."""
 
-    @abstractmethod
-    def value(self, z: Tensor, y: Tensor) -> Tensor:
-        """[..., n]."""
+    def evaluate(self, z: Array, y: float, slope: Array) -> float:
+        """Write a subgradient in z to `slope`, and return the loss."""
+        raise NotImplementedError
 
-    @abstractmethod
-    def slope(self, z: Tensor, y: Tensor) -> Tensor:
-        """A subgradient in z, [..., K, n]."""
-
-    @abstractmethod
     def bounds(self, score: float, target: float, outputs: int) -> tuple[float, float]:
         """The greatest ‖slope‖ and the greatest value, where |z| ≤ score and |y| ≤ target."""
+        raise NotImplementedError
 
-    def curvature(self, z: Tensor, y: Tensor) -> Tensor:
-        """The Hessian in z, [..., n, K, K]."""
-        return torch.diag_embed(torch.zeros_like(z).mT)
+    def curvature(self, z: Array, y: float, hessian: Array) -> None:
+        """Write the Hessian in z. By default it is taken from differences of the slope."""
+        moved, below = z.copy(), z.copy()
+        for k in range(len(z)):
+            step = 1e-5 * (1 + abs(z[k]))
+            moved[k] = z[k] + step
+            self.evaluate(moved, y, hessian[k])
+            moved[k] = z[k] - step
+            self.evaluate(moved, y, below)
+            moved[k] = z[k]
+            for other in range(len(z)):
+                hessian[k, other] = (hessian[k, other] - below[other]) / (2 * step)
 
-    def least_curvature(self, score: Tensor) -> Tensor:
-        """No eigenvalue of that Hessian is lower where |z| ≤ score."""
-        return torch.zeros_like(score)
+    def least_curvature(self, score: Array) -> Array | None:
+        """No eigenvalue of that Hessian is lower where |z| ≤ score. None if that is unknown."""
+        return None
 
-    def smoothed(self, mu: Tensor, slopes: Tensor) -> "Loss":
-        """A twice differentiable loss within about `mu` of this one, given the slopes expected."""
-        return self
-
-    def slack(self, z: Tensor, y: Tensor, slope: Tensor) -> Tensor:
-        """ℓ(z) + ℓ*(slope) − ⟨slope, z⟩, for a slope of the smoothed loss at z. [..., n]."""
-        return torch.zeros_like(z[..., 0, :])
+    def probabilities(self, z: Array) -> Array | None:
+        """Each class's probability from scores [rows, classes], if the loss gives any."""
+        return None
 
 
 class Logistic(Loss):
     """−log softmax(z)_y."""
 
-    shifts = True
+    type: Literal["logistic"]
+    classifies, floor, shifts, gentle = True, 0, True, True
 
-    def value(self, z: Tensor, y: Tensor) -> Tensor:
-        return z.log_softmax(OUTPUTS).mul_(y).sum(OUTPUTS).neg_()
+    def evaluate(self, z: Array, y: float, slope: Array) -> float:
+        top, total, right = z[0], like(z, 0), like(z, 0)
+        for k in range(1, len(z)):
+            top = max(top, z[k])
+        for k in range(len(z)):
+            slope[k] = exp(z[k] - top)
+            total += slope[k]
+            right = where(y == k, z[k], right)
+        share = like(z, 1) / total
+        for k in range(len(z)):
+            slope[k] = slope[k] * share - like(z, y == k)
+        return log(total) + (top - right)
 
-    def slope(self, z: Tensor, y: Tensor) -> Tensor:
-        return z.softmax(OUTPUTS).sub_(y)
-
-    def curvature(self, z: Tensor, y: Tensor) -> Tensor:
-        p = z.softmax(OUTPUTS).mT
-        return torch.diag_embed(p) - p[..., :, None] * p[..., None, :]
+    def curvature(self, z: Array, y: float, hessian: Array) -> None:
+        p = z.copy()
+        self.evaluate(z, -1.0, p)
+        for k in range(len(z)):
+            for other in range(len(z)):
+                hessian[k, other] = p[k] * ((k == other) - p[other])
 
     def bounds(self, score: float, target: float, outputs: int) -> tuple[float, float]:
         return math.sqrt(2), math.log(outputs) + 2 * score
+
+    def least_curvature(self, score: Array) -> Array:
+        return 0 * score
+
+    def probabilities(self, z: Array) -> Array:
+        return _normalised(z)
 
 
 class OneVersusAllLogistic(Loss):
     """Σ_k log(1 + exp(−s_k z_k)), with s_k = +1 for the true class and −1 for the others."""
 
-    def value(self, z: Tensor, y: Tensor) -> Tensor:
-        return softplus(z * (1 - 2 * y), threshold=40).sum(OUTPUTS)
+    type: Literal["ova_logistic"]
+    classifies, floor, gentle = True, 0, True
 
-    def slope(self, z: Tensor, y: Tensor) -> Tensor:
-        return z.sigmoid().sub_(y)
+    def evaluate(self, z: Array, y: float, slope: Array) -> float:
+        total, one = like(z, 0), like(z, 1)
+        for k in range(len(z)):
+            sign = where(y == k, -one, one)
+            wrong, odds = sign * z[k], exp(-abs(z[k]))
+            slope[k] = sign * where(wrong > 0, one, odds) / (one + odds)
+            total += max(wrong, like(z, 0)) + log(one + odds)
+        return total
 
-    def curvature(self, z: Tensor, y: Tensor) -> Tensor:
-        return torch.diag_embed((z.sigmoid() * (-z).sigmoid()).mT)
-
-    def least_curvature(self, score: Tensor) -> Tensor:
-        return score.sigmoid() * (-score).sigmoid()
+    def curvature(self, z: Array, y: float, hessian: Array) -> None:
+        for k in range(len(z)):
+            for other in range(len(z)):
+                hessian[k, other] = (k == other) / (2 + exp(z[k]) + exp(-z[k]))
 
     def bounds(self, score: float, target: float, outputs: int) -> tuple[float, float]:
         return math.sqrt(outputs), outputs * (math.log(2) + score)
+
+    def least_curvature(self, score: Array) -> Array:
+        return np.asarray(np.exp(-score) / (1 + np.exp(-score)) ** 2)
+
+    def probabilities(self, z: Array) -> Array:
+        return _normalised(-np.logaddexp(0, -z))
 
 
 class Squared(Loss):
     """½ (z − y)²."""
 
-    def value(self, z: Tensor, y: Tensor) -> Tensor:
-        return (z - y).square_().squeeze(OUTPUTS) / 2
+    type: Literal["squared"]
+    floor = 0
 
-    def slope(self, z: Tensor, y: Tensor) -> Tensor:
-        return z - y
+    def evaluate(self, z: Array, y: float, slope: Array) -> float:
+        error: float = z[0] - y
+        slope[0] = error
+        return error * error / 2
 
-    def curvature(self, z: Tensor, y: Tensor) -> Tensor:
-        return torch.diag_embed(torch.ones_like(z).mT)
-
-    def least_curvature(self, score: Tensor) -> Tensor:
-        return torch.ones_like(score)
+    def curvature(self, z: Array, y: float, hessian: Array) -> None:
+        hessian[0, 0] = 1
 
     def bounds(self, score: float, target: float, outputs: int) -> tuple[float, float]:
         return score + target, (score + target) * (score + target) / 2
+
+    def least_curvature(self, score: Array) -> Array:
+        return np.ones_like(score)
 
 
 class Linear(Loss):
     """z itself: a row holds the cost of each coordinate."""
 
-    floor = -math.inf
+    type: Literal["linear"]
 
-    def value(self, z: Tensor, y: Tensor) -> Tensor:
-        return z.sum(OUTPUTS)
-
-    def slope(self, z: Tensor, y: Tensor) -> Tensor:
-        return torch.ones_like(z)
+    def evaluate(self, z: Array, y: float, slope: Array) -> float:
+        slope[0] = 1
+        return like(z, z[0])
 
     def bounds(self, score: float, target: float, outputs: int) -> tuple[float, float]:
         return 1, score
@@ -126,32 +158,30 @@ class Linear(Loss):
 class Kinked(Loss):
     """Σ_k max(low · (z_k − kink), high · (z_k − kink)), with low ≤ 0 ≤ high."""
 
-    smooth = False
+    floor = 0
 
-    @abstractmethod
-    def pieces(self, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The kink, and the slopes below and above it."""
+    def pieces(self, y: float, k: int) -> tuple[float, float, float]:
+        """For output k: the kink, and the slopes below and above it."""
+        raise NotImplementedError
 
-    def value(self, z: Tensor, y: Tensor) -> Tensor:
-        kink, low, high = self.pieces(y)
-        return torch.maximum(low * (z - kink), high * (z - kink)).sum(OUTPUTS)
-
-    def slope(self, z: Tensor, y: Tensor) -> Tensor:
-        kink, low, high = self.pieces(y)
-        return (z - kink).sign_().clamp_(low, high)
-
-    def smoothed(self, mu: Tensor, slopes: Tensor) -> Loss:
-        return _Rounded(self, mu, slopes)
-
-    def slack(self, z: Tensor, y: Tensor, slope: Tensor) -> Tensor:
-        return self.value(z, y) - (slope * (z - self.pieces(y)[0])).sum(OUTPUTS)
+    def evaluate(self, z: Array, y: float, slope: Array) -> float:
+        total = like(z, 0)
+        for k in range(len(z)):
+            kink, low, high = self.pieces(y, k)
+            slope[k] = where(z[k] > kink, high, where(z[k] < kink, low, 0))
+            total += slope[k] * (z[k] - kink)
+        return total
 
 
 class Hinge(Kinked):
     """Σ_k max(0, 1 − s_k z_k), with s_k = +1 for the true class and −1 for the others."""
 
-    def pieces(self, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        return 2 * y - 1, -y, 1 - y
+    type: Literal["hinge"]
+    classifies = True
+
+    def pieces(self, y: float, k: int) -> tuple[float, float, float]:
+        true = where(y == k, 1.0, 0.0)
+        return 2 * true - 1, -true, 1 - true
 
     def bounds(self, score: float, target: float, outputs: int) -> tuple[float, float]:
         return math.sqrt(outputs), outputs * (1 + score)
@@ -160,50 +190,15 @@ class Hinge(Kinked):
 class Absolute(Kinked):
     """|z − y|."""
 
-    def pieces(self, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        return y, -torch.ones_like(y), torch.ones_like(y)
+    type: Literal["absolute"]
+
+    def pieces(self, y: float, k: int) -> tuple[float, float, float]:
+        return y, -1.0, 1.0
 
     def bounds(self, score: float, target: float, outputs: int) -> tuple[float, float]:
         return 1, score + target
 
 
-class _Rounded(Loss):
-    """A kinked loss is linear plus |u|. This puts min over t of t − μ log(t² − u²) for |u|.
-
-    That is the epigraph's barrier with t eliminated: the best t is μ + √(μ² + u²). Its curvature is
-    the primal–dual one, from the slopes expected at the solution, so Newton steps stop at kinks.
-    """
-
-    def __init__(self, loss: Kinked, mu: Tensor, slopes: Tensor) -> None:
-        self.loss, self.mu, self.slopes = loss, mu, slopes
-
-    def _parts(self, z: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        kink, low, high = self.loss.pieces(y)
-        half = (high - low) / 2
-        return z - kink, low + half, half, self.mu + torch.hypot(self.mu, half * (z - kink))
-
-    def value(self, z: Tensor, y: Tensor) -> Tensor:
-        offset, middle, _, t = self._parts(z, y)
-        return (middle * offset + t - self.mu * t.log()).sum(OUTPUTS)
-
-    def slope(self, z: Tensor, y: Tensor) -> Tensor:
-        offset, middle, half, t = self._parts(z, y)
-        return middle + half**2 * offset / t
-
-    def curvature(self, z: Tensor, y: Tensor) -> Tensor:
-        offset, middle, half, t = self._parts(z, y)
-        agreement = (self.slopes - middle) * offset / (t - self.mu)
-        return torch.diag_embed((half**2 * (1 - agreement).clamp(min=0) / t).mT)
-
-    def bounds(self, score: float, target: float, outputs: int) -> tuple[float, float]:
-        return self.loss.bounds(score, target, outputs)
-
-
-LOSSES: dict[str, Loss] = {
-    "logistic": Logistic(),
-    "ova_logistic": OneVersusAllLogistic(),
-    "squared": Squared(),
-    "hinge": Hinge(),
-    "absolute": Absolute(),
-    "linear": Linear(),
-}
+def _normalised(logarithms: Array) -> Array:
+    odds = np.exp(logarithms - logarithms.max(1, keepdims=True))
+    return np.asarray(odds / odds.sum(1, keepdims=True))

@@ -1,37 +1,36 @@
-"""What a method is told in advance: the loss, the geometry and the Lipschitz constant."""
+"""What a method or a solver is told in advance."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from ftml.convex.geometry import Geometry
+from ftml.convex.geometries import Geometry
 from ftml.convex.losses import Loss
 
-State = dict[str, Tensor]
-"""All that a method has learned. Every tensor has the seeds on its first axis."""
-
-Curves = dict[str, Tensor]
-"""Values by metric, [seeds, tasks]."""
-
-
-def join(pieces: list[Curves]) -> Curves:
-    if len(pieces) == 1:
-        return pieces[0]
-    return {name: torch.cat([piece[name] for piece in pieces], 1) for name in pieces[0]}
+Adaptation = Literal["mean", "last", "regularised"]
 
 
 @dataclass(frozen=True)
 class Problem:
     loss: Loss
-    geometry: Geometry
-    lipschitz: Tensor
-    """G for each seed, in the dtype and on the device of the whole computation."""
-    steepest: float
-    """A true bound on every gradient's norm, which a user's G need not be."""
+    domain: Geometry
+    longest: int
+    """No task has more rows."""
+    dtype: type[np.floating[Any]] = np.float64
+    device: str = "cpu"
+    """Or `cuda:N`, or `python` to run a user's code uncompiled."""
     intercept: bool = False
     """Whether the last feature is constant."""
+    adaptation: Adaptation | None = None
+    """How to adapt, where the tasks are held-out ones."""
+    thorough: bool = False
+    """Whether quicker ways have failed, so that every solver is to be tried, in float64."""
+    rehearsals: list[Callable[[], object]] | None = field(default_factory=list, compare=False)
+    """Calls that compile the kernels of the run, should one be missing. None within such a call."""
 
-    def centres(self) -> Tensor:
-        """The centre of Θ for each seed, [seeds, K, d]."""
-        return self.geometry.centre(self.lipschitz).repeat(len(self.lipschitz), 1, 1)
+    @property
+    def breadth(self) -> int:
+        """A GPU needs many times as much work at once."""
+        return 64 if self.device.startswith("cuda") else 1

@@ -10,12 +10,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from ftml.convex.tasks.generators import MAX_CLASSES, MAX_TASKS
 from ftml.data import conversion, miniwiki, suitability
 from ftml.data.archives import first_bytes
 from ftml.data.names import WRITTEN
 from ftml.errors import Fault, InputError
 from ftml.specs.faults import MAX_FAULTS
-from ftml.specs.regret import MAX_CLASSES, MAX_TASKS, RegretData
+from ftml.specs.regret import RegretData
 
 Label = bool | int | float | str
 

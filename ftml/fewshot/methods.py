@@ -13,7 +13,7 @@ from typing import Generic, TypeVar
 import torch
 from torch import Tensor
 
-from ftml import rules
+from ftml.fewshot import rules
 from ftml.fewshot.adaptation import BETA2, Adapted, Fetch, Learner, adapt
 from ftml.fewshot.episodes import Episodes
 from ftml.fewshot.network import Network

@@ -16,6 +16,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from ftml import tensorfile
+from ftml.components import Positive, Section
 from ftml.data.images_decoding import decode, flatten, squared
 from ftml.data.images_index import FULL_WHITE
 from ftml.errors import InputError
@@ -27,7 +28,6 @@ from ftml.fewshot.modules import ModuleNetwork, seeded
 from ftml.fewshot.network import Network
 from ftml.fewshot.plan import Architecture, Course
 from ftml.fewshot.steps import finish
-from ftml.specs.base import Positive, Section
 from ftml.specs.fewshot import Batch, NetworkName, TestSteps
 
 Picture = str | os.PathLike[str] | Image.Image | NDArray[np.uint8]

@@ -7,17 +7,14 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
-    AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     JsonValue,
     ValidationError,
     field_validator,
-    model_validator,
 )
 
+from ftml.components import Labelled, Section, Text
 from ftml.errors import Fault, InputError
 from ftml.specs.faults import refusal
 from ftml.specs.sweep import Point, assign
@@ -26,12 +23,6 @@ MAX_RUNS = 100_000
 MAX_POINTS = 1_000
 MAX_METHODS = 100
 MAX_SEED = 2**31 - 1
-
-
-def _printable(text: str) -> str:
-    if any(ord(character) < 32 or ord(character) == 127 for character in text):
-        raise ValueError("must not hold control characters")
-    return text
 
 
 def _count_seeds(value: Any) -> Any:
@@ -52,35 +43,7 @@ def _refuse_repeats(noun: str, values: Iterable[Hashable], advice: str = "") -> 
             raise ValueError(f"the {noun} {value!r} is repeated{advice}")
 
 
-Text = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_printable)]
-Positive = Annotated[float, Field(ge=1e-12, le=1e12)]
 Seed = Annotated[int, Field(ge=0, le=MAX_SEED)]
-
-
-class Section(BaseModel):
-    """A part of a spec. Unknown keys, NaN and loose types such as `true` for 1 are refused."""
-
-    model_config = ConfigDict(
-        extra="forbid",
-        strict=True,
-        frozen=True,
-        allow_inf_nan=False,
-        use_attribute_docstrings=True,
-        defer_build=True,
-    )
-
-
-class Method(Section):
-    type: str
-    label: Text = ""
-    """The method's name in results. Default: its type."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _default_label(cls, value: Any) -> Any:
-        if isinstance(value, dict) and isinstance(value.get("type"), str):
-            return {"label": value["type"], **value}
-        return value
 
 
 AnyMethod = TypeVar("AnyMethod")
@@ -101,7 +64,7 @@ class BaseSpec(Section):
     name: Text | None = None
     kind: str
     data: DataSource
-    methods: Sequence[Method]
+    methods: Sequence[Labelled]
     seeds: Annotated[
         list[Seed],
         Field(min_length=1, max_length=MAX_RUNS),
@@ -120,7 +83,7 @@ class BaseSpec(Section):
 
     @field_validator("methods")
     @classmethod
-    def _distinct_labels(cls, methods: Sequence[Method]) -> Sequence[Method]:
+    def _distinct_labels(cls, methods: Sequence[Labelled]) -> Sequence[Labelled]:
         _refuse_repeats("label", (m.label for m in methods), "; give each method its own `label`")
         return methods
 

@@ -4,7 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from ftml.specs.base import BaseSpec, DataSource, Method, Methods, Positive, Section, Text
+from ftml.components import Labelled, Positive, Section, Text
+from ftml.specs.base import BaseSpec, DataSource, Methods
 
 Shots = Annotated[int, Field(ge=1, le=1_000)]
 Steps = Annotated[int, Field(ge=1, le=10_000)]
@@ -35,7 +36,7 @@ class Network(Section):
     """Default: 64 if `strided`, 32 if `pooled`."""
 
 
-class DeepMethod(Method):
+class DeepMethod(Labelled):
     penalty_eta: Positive | None = None
     """η: add ‖θ − φ‖²/2η to the inner loss, in training and at test."""
     test_steps: TestSteps | None = None

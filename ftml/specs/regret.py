@@ -1,34 +1,22 @@
 """`kind: regret`: online convex meta-learning on a table or on generated tasks."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import Field, model_validator
 
+from ftml.components import OneOf, Positive, Section, Text
+from ftml.convex import Generator, Geometry, Kinked, Loss, MetaLearner, Method
+from ftml.convex.geometries import Ball, Simplex
+from ftml.convex.losses import Linear
+from ftml.convex.problem import Adaptation
+from ftml.convex.tasks.generators import MAX_FEATURES, MAX_TASKS
 from ftml.errors import InputError
-from ftml.specs import adaptive
-from ftml.specs.base import BaseSpec, DataSource, Method, Methods, Positive, Section, Text
+from ftml.specs.base import MAX_METHODS, BaseSpec, DataSource
 
-MAX_TASKS = 1_000_000
-MAX_FEATURES = 10_000
-MAX_CLASSES = 1_000
 MAX_SAMPLES = 1_000_000
-MAX_NEWTON_UNKNOWNS = 4096
-
-LossName = Literal["logistic", "ova_logistic", "squared", "hinge", "absolute", "linear"]
-LearnerName = Literal["ogd", "omd", "ftrl"]
-Adaptation = Literal["mean", "last", "regularised"]
-CLASSIFICATION_LOSSES = ("logistic", "ova_logistic", "hinge")
-KINKED_LOSSES = ("hinge", "absolute")
-
-
-class Synthetic(Section):
-    tasks: Annotated[int, Field(ge=1, le=MAX_TASKS)] = 500
-    features: Annotated[int, Field(ge=2, le=MAX_FEATURES)] = 50
-    classes: Annotated[int, Field(ge=2, le=MAX_CLASSES)] = 4
-    """Read by the classification losses only."""
-    diameter: Annotated[float, Field(ge=0, le=1e12)] = 0.2
-    """D*, the diameter of the tasks' optima. On the simplex: the share of experts ever best."""
 
 
 class Adversary(Section):
@@ -45,7 +33,7 @@ class RegretData(DataSource):
     drop_columns: Annotated[list[Text], Field(max_length=MAX_FEATURES)] = []
     """Every other column is a feature."""
     missing_targets: Literal["refuse", "drop"] = "refuse"
-    synthetic: Synthetic | None = None
+    synthetic: Annotated[Generator, OneOf("generator", default="planted")] | None = None
     adversary: Adversary | None = None
     samples_per_task: Annotated[int, Field(ge=1, le=MAX_SAMPLES)] | None = None
     """At most this many rows of each task. Default: all of a table's, 16 for generated tasks."""
@@ -74,41 +62,6 @@ class RegretData(DataSource):
         return self
 
 
-class Domain(Section):
-    type: Literal["ball", "box", "simplex"] = "ball"
-    radius: Positive | None = None
-    """A ball's radius, or a box's half-width. Default: 1, or under `scale: auto` ample room."""
-
-
-class Fmrl(Method):
-    """Follow-the-Meta-Regularized-Leader: the type names the target that φ follows."""
-
-    type: Literal["fal", "fli_last", "fli_average", "strawman"]
-    learner: LearnerName = "ogd"
-    guess: Positive = 0.1
-    """D_1, the first guess at how far a task's target lies from φ."""
-    growth: Annotated[float, Field(ge=1, le=1e3)] = 2.0
-    """The guess is multiplied by this whenever it proves too small."""
-
-
-class Baseline(Method):
-    """A fixed φ and guess: the domain's centre, or the best in hindsight."""
-
-    type: Literal["single_task", "omniscient"]
-    learner: LearnerName = "ogd"
-
-
-class ConvexMaml(Method):
-    """First-order MAML: one step on half of a task's rows, and a meta-step on the other half."""
-
-    type: Literal["maml"]
-    inner_lr: Positive = 1.0
-    meta_lr: Positive = 0.1
-
-
-RegretMethod = Fmrl | Baseline | ConvexMaml | adaptive.AdaptiveMethod
-
-
 class Evaluate(Section):
     """Hold tasks out, adapt on `shots` rows of each, and score on the rest."""
 
@@ -129,10 +82,12 @@ class Evaluate(Section):
 class RegretSpec(BaseSpec):
     kind: Literal["regret"]
     data: RegretData
-    methods: Methods[RegretMethod]
-    loss: LossName | None = None
+    methods: Annotated[
+        list[Annotated[Method, OneOf("method")]], Field(min_length=1, max_length=MAX_METHODS)
+    ]
+    loss: Annotated[Loss, OneOf("loss", brief=True)] | None = None
     """Required for a table. Default for synthetic tasks: `logistic`."""
-    domain: Domain = Domain()
+    domain: Annotated[Geometry, OneOf("geometry", default="ball")] = Ball(type="ball")
     lipschitz: Positive | None = None
     """G. Default: derived from the data, the loss and the domain."""
     evaluate: Evaluate | None = None
@@ -147,7 +102,7 @@ class RegretSpec(BaseSpec):
         if not isinstance(value, dict) or not isinstance(data := value.get("data"), dict):
             return value
         value, domain = dict(value), value.get("domain", {})
-        if not isinstance(domain, dict):
+        if not isinstance(domain := {"type": domain} if isinstance(domain, str) else domain, dict):
             return value
         # A default waits for the sweep where that changes what it depends on.
         swept = value["sweep"].keys() if isinstance(value.get("sweep"), dict) else set()
@@ -166,35 +121,45 @@ class RegretSpec(BaseSpec):
         for refused, field, cause in self._conflicts():
             if refused:
                 raise InputError(field, cause)
+        adapt = self.evaluate.adapt if self.evaluate else None
+        if self.data.synthetic and self.loss:
+            with _within("data.synthetic"):
+                self.data.synthetic.check(self.loss, self.domain)
+        for index, method in enumerate(self.methods):
+            with _within(f"methods.{index}"):
+                method.check(self.loss, self.domain)
+            if adapt == "regularised" and not method.regularises:
+                cause = f"`regularised` needs a scalar rate, which {method.label!r} does not have"
+                raise InputError("evaluate.adapt", cause)
         return self
 
     def _conflicts(self) -> Iterator[tuple[object, str, str]]:
         """Each way in which settings can contradict one another: whether they do, where and why."""
         data, loss, domain, evaluate = self.data, self.loss, self.domain, self.evaluate
-        ball, simplex = domain.type == "ball", domain.type == "simplex"
-        others = [m.type for m in self.methods if not isinstance(m, Fmrl | Baseline)]
+        ball, simplex = isinstance(domain, Ball), isinstance(domain, Simplex)
+        others = [method.type for method in self.methods if not isinstance(method, MetaLearner)]
         yield data.dataset and loss is None, "loss", "is required for a table"
-        yield data.dataset and loss == "linear", "loss", "`linear` needs synthetic tasks"
-        yield simplex and self.classifies, "domain", f"a simplex cannot hold `{loss}`'s classes"
+        yield data.dataset and isinstance(loss, Linear), "loss", "`linear` needs synthetic tasks"
+        cause = f"a simplex cannot hold `{loss and loss.type}`'s classes"
+        yield simplex and self.classifies, "domain", cause
         yield simplex and self.scaled, "data.scale", "must be `none`: a simplex mixes raw columns"
         yield simplex and domain.radius not in (1, None), "domain.radius", "a simplex has none"
+        cause = f"a loss with kinks needs a geometry with a `barrier`, which `{domain.type}` lacks"
+        yield isinstance(loss, Kinked) and type(domain).barrier is Geometry.barrier, "domain", cause
         yield (
             self.quadratic_growth
-            and not (ball and loss in ("logistic", "ova_logistic", "squared")),
+            and not (ball and loss and loss.least_curvature(np.ones(1)) is not None),
             "quadratic_growth",
             "is measured on a ball, for `logistic`, `ova_logistic` and `squared`",
         )
-        for name, tasks in (("synthetic", data.synthetic), ("adversary", data.adversary)):
-            widest = 1 if simplex else 2 * (domain.radius or 1)
-            cause = f"must be at most {widest:g}, to fit in the domain"
-            yield tasks and tasks.diameter > widest, f"data.{name}.diameter", cause
         if data.adversary:
+            widest = 2 * (domain.radius or 1)
+            cause = f"must be at most {widest:g}, to fit in the domain"
+            yield data.adversary.diameter > widest, "data.adversary.diameter", cause
             yield loss, "loss", "the adversary brings its own loss; leave this out"
             yield not ball, "domain.type", "the adversary plays on a ball"
             yield evaluate, "evaluate", "the adversary's tasks have no rows to hold out"
             yield others, "methods", f"the adversary plays the paper's methods, not {others}"
-        adapt = evaluate.adapt if evaluate else None
-        yield from adaptive.conflicts(self.methods, loss, domain.type, adapt)
         if evaluate:
             unknown = evaluate.shots is None and data.samples_per_task is None
             yield unknown, "evaluate.shots", "can be null only where `data.samples_per_task` is set"
@@ -213,8 +178,22 @@ class RegretSpec(BaseSpec):
 
     @property
     def classifies(self) -> bool:
-        return self.loss in CLASSIFICATION_LOSSES
+        return bool(self.loss and self.loss.classifies)
+
+    @property
+    def shuffles_tasks(self) -> bool:
+        return self.data.shuffle and not (self.data.synthetic and self.data.synthetic.ordered)
 
     @property
     def scaled(self) -> bool:
         return self.data.dataset is not None and self.data.scale == "auto"
+
+
+@contextmanager
+def _within(path: str) -> Iterator[None]:
+    """A component names its own fields. This says where in the spec the component is."""
+    try:
+        yield
+    except InputError as error:
+        field, cause = error.faults[0]
+        raise InputError(f"{path}.{field}".rstrip("."), cause) from None

@@ -1,17 +1,27 @@
 """Random problems of every kind that the engine accepts."""
 
 import numpy as np
-import torch
 
-from ftml.convex.geometry import GEOMETRIES
-from ftml.convex.losses import LOSSES
-from ftml.convex.solvers import Objective, minimise
-from ftml.specs.regret import CLASSIFICATION_LOSSES
+from ftml.components import KNOWN, OneOf
+from ftml.convex import MetaLearner
+from ftml.convex.arithmetic import copy
+from ftml.convex.compile.functions import is_built_in
+from ftml.convex.compile.kernels import run_all
+from ftml.convex.players import Player
+from ftml.convex.problem import Problem
+from ftml.convex.solvers.hindsight import Hindsight
+from ftml.convex.tasks import Optima, Tasks
 
+
+def built_in(role):
+    return {name: cls for name, cls in KNOWN[role].items() if is_built_in(cls)}
+
+
+CLASSIFICATION_LOSSES = [name for name, loss in built_in("loss").items() if loss.classifies]
 SETTINGS = [
     (loss, domain)
-    for loss in LOSSES
-    for domain in GEOMETRIES
+    for loss in built_in("loss")
+    for domain in built_in("geometry")
     if domain != "simplex" or loss not in CLASSIFICATION_LOSSES
 ]
 METHODS = ["fal", "fli_last", "fli_average", "strawman", "single_task", "omniscient"]
@@ -27,14 +37,40 @@ def random_task(random, loss, rows, features):
     return x, random.integers(3, size=rows) if outputs_of(loss) > 1 else random.normal(size=rows)
 
 
-def solved(loss, domain, radius, x, y, phi=None, eta=None, dtype=torch.float64):
-    outputs = outputs_of(loss)
-    targets = np.eye(outputs)[y].T if outputs > 1 else y[None]
-    parts = [x[None], targets[None, None], np.ones((1, 1, len(x)))]
-    parts += [] if phi is None else [phi[None, None], np.full((1, 1), eta)]
-    geometry = GEOMETRIES[domain]((outputs, x.shape[1]), radius)
-    objective = Objective(LOSSES[loss], geometry, *(torch.tensor(p, dtype=dtype) for p in parts))
-    return minimise(objective)[0, 0].double().numpy()
+def problem_of(loss, domain, radius, outputs, features, longest, dtype=np.float64):
+    geometry = OneOf("geometry").parse({"type": domain, "radius": float(radius)})
+    return Problem(OneOf("loss").parse(loss), geometry.sized(outputs, features), longest, dtype)
+
+
+class Leading(MetaLearner):
+    """Keeps its learner's last iterate as φ."""
+
+    eta: float
+
+    def begin_task(self, rows):
+        self.within.restart(self.phi, self.eta, rows)
+
+    def end_task(self, rows, optimum):
+        copy(self.phi, self.within.theta)
+
+
+def solved(loss, domain, radius, x, y, phi=None, eta=None, dtype=np.float64):
+    """The hindsight optimum, or with φ and η the leader."""
+    problem = problem_of(loss, domain, radius, outputs_of(loss), x.shape[1], len(x), dtype)
+    tasks = Tasks.of(x[None].astype(dtype), y[None])
+    if phi is None:
+        hindsight = Hindsight(problem, tasks)
+        list(hindsight.solve())
+        assert np.isfinite(hindsight.loss).all()
+        return hindsight.theta.reshape(problem.domain.shape).astype(float)
+    method = Leading(type="leading", learner="ftrl", eta=float(eta))
+    player = Player(method, problem, [0], np.ones(1))
+    player.named()["phi"][0] = phi
+    optima = Optima(np.zeros((1, phi.size), dtype), np.zeros(1), np.zeros(1, int))
+    results, jobs = player.play(tasks, optima, False)
+    run_all(jobs)
+    player.review(tasks, optima, results)
+    return player.named()["phi"][0]
 
 
 def table(tasks):

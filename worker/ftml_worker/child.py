@@ -100,18 +100,16 @@ def _interval(job: Job, age: float, last_took: float) -> float:
 
 
 def _warm_up(device: str) -> Ready:
-    import torch
-
+    """torch takes seconds to load, so on a CPU it waits for the first batch that needs it."""
+    import ftml.convex.compile.targets
     import ftml.convex.engine  # noqa: F401
 
-    versions = {
-        "ftml": version("ftml-meta"),
-        "python": platform.python_version(),
-        "torch": str(torch.__version__),
-        "numpy": np.__version__,
-    }
+    versions = {"ftml": version("ftml-meta"), "python": platform.python_version()}
+    versions |= {name: version(name) for name in ("torch", "numpy", "numba")}
     if device == "cpu":
         return Ready(versions, None)
+    import torch
+
     if cause := why_unusable(device):
         raise InputError("", cause)
     index = torch.device(device).index or 0

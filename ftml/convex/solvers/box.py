@@ -1,41 +1,52 @@
-"""Optima of smooth losses on a box, where no hard tie is left to break.
+"""Whether an optimum of a smooth loss on a box leaves no hard tie to break.
 
 Every optimum has the same gradient, so an entry with a gradient is on the same face in all of them.
 The optimum is unique if the loss curves in every direction of the other, free, entries.
 """
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from ftml.convex.geometry import each
-from ftml.convex.solvers.first_order import spectral_descent
-from ftml.convex.solvers.objective import Objective
+from ftml.convex.arithmetic import dot
+from ftml.convex.solvers.barrier import factor
+from ftml.convex.solvers.objective import Objective, Solver
 
 # The least curvature that counts, as a share of the mean.
 MARGIN = 1e-5
 
 
-def box_descent(objective: Objective, limit: int) -> Tensor:
-    """`spectral_descent`, or NaN where there may be a tie."""
-    theta, loss, geometry = spectral_descent(objective, limit), objective.loss, objective.geometry
-    free = objective.gradient(theta).flatten(1).abs() * geometry.radius <= 1e-7 * objective.scale
-    hessian = objective.hessian(loss.curvature(objective.scores(theta), objective.y))
-    mean = hessian.diagonal(dim1=1, dim2=2).mean(1, keepdim=True)
+class Untied(Solver):
+    def solve(self, o: Objective) -> bool:
+        theta, radius, (outputs, features) = o.theta, o.domain.size, o.theta.shape
+        free, slides = [], [o.loss.shifts] * features
+        for k in range(outputs):
+            for j in range(features):
+                if abs(o.gradient[k, j]) * radius <= 1e-7 * o.scale:
+                    free.append((k, j))
+                else:
+                    slides[j] = False
+        if not free:
+            return True
 
-    # The free entries are few, so they are taken out, padded with others to the same number.
-    entries = free.to(theta.dtype).topk(max(1, int(free.sum(1).max()))).indices
-    hessian = hessian.take_along_dim(entries[:, :, None], 1).take_along_dim(entries[:, None], 2)
-    if loss.shifts:
-        # A free column of θ can slide. That tie is broken below, so here it is given a curvature.
-        column = entries % theta.shape[3]
-        slides = free.view_as(theta).all(2)[:, 0].take_along_dim(column, 1)
-        hessian += mean[:, None] * ((column[:, None] == column[:, :, None]) & slides[:, None])
-    free = free.take_along_dim(entries, 1)
-    hessian *= free[:, None] & free[:, :, None]
-    hessian.diagonal(dim1=1, dim2=2).add_(torch.where(free, -MARGIN * mean, 1))
-    flat = torch.linalg.cholesky_ex(hessian).info > 0
+        matrix, curvature = np.zeros((len(free), len(free))), np.empty((outputs, outputs))
+        mean = 0.0
+        for i in range(o.rows):
+            x = o.x[i]
+            o.evaluate(theta, i)
+            o.loss.curvature(o.block_work[0, 0], o.y[i], curvature)
+            mean += np.trace(curvature) * dot(x, x) / theta.size
+            for a, (k, j) in enumerate(free):
+                for b in range(a + 1):
+                    matrix[a, b] += curvature[k, free[b][0]] * x[j] * x[free[b][1]]
+        for a, (_, j) in enumerate(free):
+            # A free column of θ can slide. That tie is broken below, so it is given a curvature.
+            for b in range(a + 1):
+                matrix[a, b] += mean * (slides[j] and j == free[b][1]) - MARGIN * mean * (a == b)
+                matrix[b, a] = matrix[a, b]
 
-    if loss.shifts:
-        low, high = theta.aminmax(dim=2, keepdim=True)
-        theta -= theta.mean(2, keepdim=True).clamp(high - geometry.radius, low + geometry.radius)
-    return theta.masked_fill(each(flat[:, None]), torch.nan)
+        for j in range(features):
+            if slides[j]:
+                column = theta[:, j]
+                shift = min(max(column.mean(), column.max() - radius), column.min() + radius)
+                for k in range(outputs):
+                    theta[k, j] -= shift
+        return bool(factor(matrix)[0, 0] > 0)

@@ -1,12 +1,29 @@
-"""First-order solvers: a few matrix products a step, and enough for well-conditioned problems."""
+"""First-order solvers: a pass over the rows a step, and enough for well-conditioned problems.
 
-import torch
-from torch import Tensor
+A lane that is certified stands still while its neighbours go on, so they do not change its answer.
+"""
 
-from ftml.convex.geometry import each, inner, norm
+import math
+from typing import cast
+
+from ftml.convex import arithmetic
+from ftml.convex.arithmetic import (
+    Array,
+    add,
+    blend,
+    copy,
+    dot,
+    everywhere,
+    flat,
+    like,
+    norm,
+    where,
+)
+from ftml.convex.compile.lanes import across_rows, block_size, dot_rows, set_row
 from ftml.convex.losses import Kinked
-from ftml.convex.solvers.iteration import until_certified
-from ftml.convex.solvers.objective import Objective
+from ftml.convex.parts import scratch
+from ftml.convex.problem import Problem
+from ftml.convex.solvers.objective import Objective, Solver
 
 HINDSIGHT_GAP = 1e-10
 # A leader is played, so its error reaches the regret at first order: as the root of the gap.
@@ -16,84 +33,126 @@ LEADER_GAP = 1e-13
 HINDSIGHT_ERROR, LEADER_ERROR = 1e-4, 3e-6
 
 
-def spectral_descent(objective: Objective, limit: int, guess: Tensor | None = None) -> Tensor:
+def first_order(problem: Problem, steps: int) -> Solver:
+    """The more unknowns, the more of these steps one Newton step is worth."""
+    solver = DualAscent if isinstance(problem.loss, Kinked) else SpectralDescent
+    return solver(problem, max(steps, 5 * math.prod(problem.domain.shape)))
+
+
+class SpectralDescent(Solver):
     """Projected mirror descent with Barzilai–Borwein steps, for smooth losses.
 
-    From the centre of a ball, or a guess in the span of the rows, θ stays in that span, so ties go
-    to the least norm.
+    From the centre of a ball θ stays in the span of the rows, so ties go to the least norm.
     """
-    theta = objective.start() if guess is None else guess
-    gradient = objective.gradient(theta)
-    # The first step runs to the edge of Θ, or at once to the linearised leader.
-    stiffness = norm(gradient) / objective.geometry.reach * (objective.phi is None)
-    state = [theta, gradient, stiffness.clamp(min=torch.finfo(theta.dtype).tiny ** 0.5)]
-    if guess is None:
-        return until_certified(objective, _descend, state, limit)
-    left = (~_certified(objective, theta, gradient)).nonzero()[:, 0]
-    if len(left):
-        state = [values.index_select(0, left) for values in state]
-        theta[left] = until_certified(objective.select(left), _descend, state, limit)
-    return theta
+
+    def __init__(self, problem: Problem, limit: int) -> None:
+        self.limit, self.stiffness = limit, 0.0
+        self.before, self.turn = scratch(*problem.domain.shape), scratch(*problem.domain.shape)
+
+    def admit(self, o: Objective, x: Array) -> None:
+        """The first step runs at once to the linearised leader, or else to the edge of Θ."""
+        if o.rows == 1:
+            self.stiffness = 0.0
+
+    def solve(self, o: Objective) -> bool:
+        theta, before, turn = flat(o.theta), flat(self.before), flat(self.turn)
+        if not o.regularised:
+            self.stiffness = max(norm(o.gradient) / o.domain.reach, 1e-30)
+        for step in range(self.limit + 1):
+            done = self.certified(o)
+            if step == self.limit or everywhere(done | (o.value != o.value)):
+                break
+            copy(before, theta)
+            copy(turn, o.gradient)
+            o.domain.mirror(o.theta)
+            rate = 1 / (self.stiffness + o.regularised / o.eta)
+            if o.regularised:
+                blend(theta, rate / o.eta, o.anchor)
+            add(theta, -rate, turn)
+            o.domain.project(o.theta)
+            for j in range(len(theta)):
+                theta[j] = where(done, before[j], theta[j])
+            o.measure()
+            moved, bend = o.domain.distance(o.theta, self.before) ** 2, like(theta, 0)
+            for j, gradient in enumerate(flat(o.gradient)):
+                bend += (theta[j] - before[j]) * (gradient - turn[j])
+            self.stiffness = where(
+                moved > 0, max(bend / moved, self.stiffness / 100), self.stiffness
+            )
+        return done
+
+    def certified(self, o: Objective) -> bool:
+        o.linearise()
+        if o.single:
+            share = LEADER_ERROR if o.regularised else HINDSIGHT_ERROR
+            return arithmetic.distance(o.best, o.theta) <= share * o.domain.reach
+        return o.gap() <= (LEADER_GAP if o.regularised else HINDSIGHT_GAP) * o.scale
 
 
-def _certified(objective: Objective, theta: Tensor, gradient: Tensor) -> Tensor:
-    if theta.dtype == torch.float32:
-        share = HINDSIGHT_ERROR if objective.phi is None else LEADER_ERROR
-        error = norm(objective.linearised(gradient).sub_(theta))
-        return (error <= share * objective.geometry.radius).all(1)
-    tolerance = HINDSIGHT_GAP if objective.phi is None else LEADER_GAP
-    return (objective.gap(theta, gradient) <= tolerance * objective.scale).all(1)
-
-
-def _descend(objective: Objective, state: list[Tensor]) -> tuple[Tensor, Tensor, list[Tensor]]:
-    before, gradient_before, stiffness = state
-    geometry, phi, eta = objective.geometry, objective.phi, objective.eta
-    if phi is None or eta is None:
-        dual = geometry.mirror(before).addcmul(gradient_before, each(-1 / stiffness))
-    else:
-        leader = geometry.mirror(phi).addcmul(gradient_before, each(-eta))
-        dual = geometry.mirror(before).lerp(leader, each(1 / (1 + eta * stiffness)))
-    theta = geometry.project(dual)
-    gradient = objective.gradient(theta)
-
-    move = theta - before
-    moved = geometry.distance(theta, before) if geometry.fixed_sum else norm(move)
-    measured = inner(move, gradient - gradient_before) / moved.square()
-    stiffness = torch.where(moved > 0, measured.maximum(stiffness / 100), stiffness)
-    return theta, _certified(objective, theta, gradient), [theta, gradient, stiffness]
-
-
-def dual_ascent(objective: Objective, limit: int) -> Tensor:
-    """Accelerated projected ascent on the slopes of a kinked loss: for leaders, and for optima on
-    a ball's surface.
+class DualAscent(Solver):
+    """Accelerated projected ascent on the slopes of a kinked loss: for leaders, and for optima on a
+    ball's surface.
 
     The slopes α lie in a box, θ(α) is the linearised minimiser, and the gradient is z − kink.
     """
-    # Gershgorin's bound on the Gram matrix of each problem's own rows, row by row.
-    bounds = [objective.weights @ (objective.x @ x.mT).abs_() for x in objective.x.split(64, 1)]
-    rate = (objective.weights / torch.cat(bounds, 2).clamp(min=1e-100))[:, :, None]
-    slopes = objective.loss.slope(objective.scores(objective.start()), objective.y)
-    return until_certified(objective, _ascend, [slopes, slopes, 0 * objective.scale, rate], limit)
 
+    def __init__(self, problem: Problem, limit: int) -> None:
+        shape = problem.longest, problem.domain.shape[0]
+        self.limit, self.loss = limit, cast(Kinked, problem.loss)
+        self.slopes, self.ahead, self.after = (scratch(*shape, by_rows=True) for _ in range(3))
+        self.bounds = scratch(problem.longest, by_rows=True)
 
-def _ascend(objective: Objective, state: list[Tensor]) -> tuple[Tensor, Tensor, list[Tensor]]:
-    slopes, ahead, streak, rate = state
-    loss, scale = objective.loss, objective.scale
-    assert isinstance(loss, Kinked)
-    kink, low, high = loss.pieces(objective.y)
-    gradient = objective.combine(ahead)
-    theta = objective.linearised(gradient)
-    z = objective.scores(theta)
-    gap = objective.total(loss.slack(z, objective.y, ahead))
-    if objective.eta is None:
-        # The surface acts as a penalty would. Where it hardly does, the optimum may lie inside.
-        pressure = -objective.geometry.lowest(gradient)
-        eta = objective.geometry.radius**2 / pressure
-        certified = (gap <= HINDSIGHT_GAP * scale) & (pressure > 1e-3 * scale)
-    else:
-        eta, certified = objective.eta, gap <= LEADER_GAP * scale
+    def admit(self, o: Objective, x: Array) -> None:
+        """Keep Gershgorin's bound on the Gram matrix, row by row."""
+        last, row = o.blocks() - 1, (o.rows - 1) % block_size(o.x)
+        if row == 0:
+            self.bounds[last] = 0
+            arithmetic.fill(self.ahead[last], 0)
+        # Rows with no weight come last, and must not add to the bounds of the others.
+        own, real = like(o.x, 0), min(across_rows(x, o.weights[last]), 1)
+        for block in range(last + 1):
+            overlap = abs(dot_rows(o.x[block], x)) * real
+            self.bounds[block] += overlap
+            own += overlap
+        set_row(self.bounds, last, row, across_rows(x, own))
+        for k, slope in enumerate(o.row_work[1]):
+            set_row(self.ahead[last], k, row, slope)
 
-    after = ahead.addcmul(z - kink, rate / each(eta)).clamp_(low, high)
-    streak = (streak + 1) * (inner(z - kink, after - slopes) > 0)
-    ahead = after.lerp(slopes, each(-streak / (streak + 3))).clamp_(low, high)
-    return theta, certified.all(1), [after, ahead, streak, rate]
+    def solve(self, o: Objective) -> bool:
+        blocks, z, streak = o.blocks(), o.block_work[0, 0], 0 * o.eta
+        slopes, ahead, after = self.slopes[:blocks], self.ahead[:blocks], self.after[:blocks]
+        copy(slopes, ahead)
+        for _ in range(self.limit):
+            for block in range(blocks):
+                o.include(block, ahead[block])
+            o.collect()
+            o.linearise()
+            copy(o.theta, o.best)
+            # The surface acts as a penalty would. Where it hardly does, the optimum may lie inside.
+            pressure = -dot(o.gradient, o.theta)
+            eta = o.eta if o.regularised else o.domain.reach**2 / pressure
+            value = gap = agreement = like(o.x, 0)
+            for block in range(blocks):
+                loss, weight = o.evaluate(o.theta, block), o.weights[block]
+                value, gap = value + loss, gap + loss
+                rate = weight / (eta * max(self.bounds[block], 1e-100))
+                for k in range(len(z)):
+                    kink, low, high = self.loss.pieces(o.y[block], k)
+                    gap -= weight * ahead[block, k] * (z[k] - kink)
+                    after[block, k] = min(max(ahead[block, k] + rate * (z[k] - kink), low), high)
+                    agreement += (z[k] - kink) * (after[block, k] - slopes[block, k])
+            o.value, gap_left = across_rows(o.theta, value), across_rows(o.theta, gap)
+            done = gap_left <= (LEADER_GAP if o.regularised else HINDSIGHT_GAP) * o.scale
+            done &= (pressure > 1e-3 * o.scale) | o.regularised
+            if everywhere(done | (o.value != o.value)):
+                break
+            streak = where(across_rows(o.theta, agreement) > 0, streak + 1, 0)
+            for block in range(blocks):
+                for k in range(len(z)):
+                    _, low, high = self.loss.pieces(o.y[block], k)
+                    new = after[block, k] + streak / (streak + 3) * (
+                        after[block, k] - slopes[block, k]
+                    )
+                    ahead[block, k] = where(done, ahead[block, k], min(max(new, low), high))
+            copy(slopes, after)
+        return done

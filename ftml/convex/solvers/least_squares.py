@@ -1,31 +1,27 @@
 """Least squares on a ball, in closed form up to one scalar root."""
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from ftml.convex.solvers.objective import Objective
+from ftml.convex.arithmetic import Array
 
 
-def ball_least_squares(objective: Objective) -> Tensor:
-    """With X = U S Vᵀ, θ = V S (S² + λ)⁻¹ Uᵀy for the least λ ≥ 0 that puts it in the ball.
+@np.errstate(all="ignore")
+def ball_least_squares(x: Array, y: Array, radius: float) -> Array:
+    """For tasks x [N, m, d] and y [N, m]: with X = U S Vᵀ, θ = V S (S² + λ)⁻¹ Uᵀy for the least
+    λ ≥ 0 that puts it in the ball.
 
     1/‖θ(λ)‖ is concave and nearly linear, so Newton's method on it rises to the root from λ = 0
     (Moré and Sorensen, 1983). Directions that are zero to rounding are left out: the least norm.
     """
-    radius = objective.geometry.radius
-    u, s, vh = torch.linalg.svd(objective.x, full_matrices=False)
-    rows = objective.weights.sum(-1).clamp(min=objective.x.shape[-1])
-    kept = s > s[:, :1] * rows * torch.finfo(s.dtype).eps
-    pull = torch.where(kept, s * (objective.y[:, 0] @ u)[:, 0], 0)
-    curvature = torch.where(kept, s.square(), 1)
+    u, s, vh = np.linalg.svd(x, full_matrices=False)
+    kept = s > s[:, :1] * max(x.shape[1:]) * np.finfo(float).eps
+    pull, curvature = np.where(kept, s * (y[:, None] @ u)[:, 0], 0), np.where(kept, s**2, 1)
     for _ in range(100):
         theta = pull / curvature
-        squared = theta.square().sum(1, keepdim=True)
-        excess = squared.sqrt() / radius - 1
-        outside = excess > 1e-14
-        if not outside.any():
+        squared = (theta**2).sum(1, keepdims=True)
+        excess = np.sqrt(squared) / radius - 1
+        if not (outside := excess > 1e-14).any():
             break
-        step = excess * squared / (theta.square() / curvature).sum(1, keepdim=True)
-        curvature = curvature + torch.where(outside, step, 0)
-    solution: Tensor = theta.masked_fill(outside, torch.nan)[:, None] @ vh
-    return solution[:, None]
+        step = excess * squared / (theta**2 / curvature).sum(1, keepdims=True)
+        curvature += np.where(outside, step, 0)
+    return np.asarray(np.where(outside, np.nan, theta)[:, None] @ vh)[:, 0]

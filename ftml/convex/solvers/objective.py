@@ -1,105 +1,145 @@
 """The problem that every solver here solves, and the certificate that it has."""
 
-import math
-from dataclasses import dataclass, replace
-from functools import cached_property
+import numpy as np
 
-import torch
-from torch import Tensor
-
-from ftml.convex.geometry import Geometry, each, inner
-from ftml.convex.losses import Loss
+from ftml.convex.arithmetic import Array, add, add_outer, copy, dot, double, fill, flat, scores
+from ftml.convex.compile.lanes import across_rows, block_size, dot_rows, set_row
+from ftml.convex.parts import Part, scratch
+from ftml.convex.problem import Problem
 
 
-@dataclass(frozen=True)
-class Objective:
-    """Minimise Σ_i w_i ℓ(θ x_i, y_i) + B_R(θ‖φ)/η over Θ; without φ, the first term alone.
+class Objective(Part):
+    """Minimise Σ_i w_i ℓ(θ x_i, y_i) over Θ, plus B(θ‖φ)/η if it is `regularised`.
 
-    There are P problems on the rows of each of N tasks, and θ is [N, P, K, d].
+    It holds the present `theta`, with the `value` and `gradient` that the losses have there.
     """
 
-    loss: Loss
-    geometry: Geometry
-    x: Tensor
-    """[N, m, d], zero where padded."""
-    y: Tensor
-    """[N, 1, K, m]"""
-    weights: Tensor
-    """[N, P, m], each 0 or 1."""
-    phi: Tensor | None = None
-    """[N, 1, K, d]"""
-    eta: Tensor | None = None
-    """[N, 1]"""
+    def __init__(self, problem: Problem, regularised: bool) -> None:
+        self.loss, self.domain, self.regularised = problem.loss, problem.domain, regularised
+        self.single = problem.dtype == np.float32
+        shape = outputs, features = problem.domain.shape
+        self.x = scratch(problem.longest, features, by_rows=True)
+        self.y, self.weights = (scratch(problem.longest, by_rows=True) for _ in range(2))
+        self.row_work, self.block_work = scratch(2, outputs), scratch(1, 2, outputs, by_rows=True)
+        self.partial = scratch(1, *shape, by_rows=True)
+        self.theta, self.gradient, self.phi = scratch(*shape), scratch(*shape), scratch(*shape)
+        self.anchor, self.best = scratch(*shape), scratch(*shape)
+        self.rows, self.eta, self.value, self.scale = 0, 1.0, 0.0, 0.0
 
-    def start(self) -> Tensor:
-        point = self.geometry.centre(self.x) if self.phi is None else self.phi
-        return point.expand(*self.weights.shape[:2], *self.geometry.shape).clone()
+    def restart(self, phi: Array, eta: float) -> None:
+        """Forget the rows. Gaps are measured against `scale`, the size of the losses at φ."""
+        copy(self.phi, phi)
+        copy(self.theta, phi)
+        copy(self.anchor, phi)
+        self.domain.mirror(self.anchor)
+        fill(self.gradient, 0)
+        self.rows, self.eta, self.value = 0, eta, 0.0
+        # The penalty is known no better than rounding in θ allows.
+        self.scale = 1e-100 + self.regularised * 1e-3 * self.domain.reach**2 / eta
 
-    def scores(self, theta: Tensor) -> Tensor:
-        return torch.bmm(theta.flatten(1, 2), self.x.mT).view(*theta.shape[:3], -1)
+    def add(self, x: Array, y: float, weight: float, moved: bool) -> None:
+        """Take in a row, and leave its slope in `row_work[1]`. `moved` says that θ may not be φ."""
+        size, z, slope = block_size(self.x), self.row_work[0], self.row_work[1]
+        block, row = self.rows // size, self.rows % size
+        if size > 1 and row == 0:
+            fill(self.x[block], 0)
+            self.y[block] = self.weights[block] = 0
+        for j in range(len(x)):
+            set_row(self.x[block], j, row, x[j])
+        set_row(self.y, block, row, y)
+        set_row(self.weights, block, row, weight)
+        self.rows += 1
+        for turn in range(1 + moved):
+            scores(z, self.theta if turn else self.phi, x)
+            value = double(weight * self.loss.evaluate(z, y, slope))
+            self.scale += (turn == 0) * abs(value)
+        self.value += value
+        add_outer(self.gradient, weight, slope, x)
 
-    def total(self, per_row: Tensor) -> Tensor:
-        return (per_row * self.weights).sum(-1, dtype=torch.float64)
+    def blocks(self) -> int:
+        return -(-self.rows // block_size(self.x))
 
-    def combine(self, slopes: Tensor) -> Tensor:
-        """Σ_i w_i slope_i ⊗ x_i. Without φ, only padding has no weight, and its x is zero."""
-        if self.phi is not None:
-            slopes = slopes * self.weights[:, :, None]
-        return torch.bmm(slopes.flatten(1, 2), self.x).view(*slopes.shape[:3], -1)
+    def evaluate(self, theta: Array, block: int) -> float:
+        """A block's weighted losses. Its scores and slopes are left in `block_work[0]`."""
+        z, slope = self.block_work[0, 0], self.block_work[0, 1]
+        for k in range(len(z)):
+            z[k] = dot_rows(self.x[block], theta[k])
+        return double(self.weights[block] * self.loss.evaluate(z, self.y[block], slope))
 
-    def gradient(self, theta: Tensor) -> Tensor:
-        """Of the losses alone."""
-        return self.combine(self.loss.slope(self.scores(theta), self.y))
+    def include(self, block: int, slope: Array) -> None:
+        if block == 0:
+            fill(self.partial, 0)
+        add_outer(self.partial[0], self.weights[block], slope, self.x[block])
 
-    def hessian(self, curvature: Tensor) -> Tensor:
-        """Σ_i w_i curvature_i ⊗ x_i x_iᵀ as [N, Kd, Kd], for one problem to a lane."""
-        lanes, (outputs, features) = len(self.x), self.geometry.shape
-        blocks = self.x.new_zeros(lanes, outputs**2 * features, features)
-        rows = 1 + 2**22 // (outputs**2 * features)
-        curvature = (curvature * each(self.weights))[:, 0].flatten(2)
-        for part, x in zip(curvature.split(rows, 1), self.x.split(rows, 1), strict=True):
-            blocks.baddbmm_((part[..., None] * x[:, :, None]).flatten(2).mT, x)
-        blocks = blocks.view(lanes, outputs, outputs, features, features)
-        return blocks.transpose(2, 3).reshape(lanes, outputs * features, -1)
+    def collect(self) -> None:
+        """Set `gradient` to Σ w slope ⊗ x over the blocks that were included."""
+        gradient, partial = flat(self.gradient), flat(self.partial)
+        for j in range(len(gradient)):
+            gradient[j] = across_rows(gradient, partial[j])
 
-    def linearised(self, gradient: Tensor) -> Tensor:
-        """The minimiser when the losses are replaced by ⟨gradient, θ⟩."""
-        if self.phi is None or self.eta is None:
-            return self.geometry.extreme(gradient)
-        return self.geometry.project(self.geometry.mirror(self.phi) - each(self.eta) * gradient)
+    def measure(self) -> None:
+        """Bring `value` and `gradient` up to date with `theta`."""
+        value = double(self.weights[0] * 0)
+        for block in range(self.blocks()):
+            value += self.evaluate(self.theta, block)
+            self.include(block, self.block_work[0, 1])
+        self.collect()
+        self.value = across_rows(self.theta, value)
 
-    def gap(self, theta: Tensor, gradient: Tensor) -> Tensor:
-        """How far θ is from minimising the linearised problem: by convexity, a bound on its error.
+    def linearise(self) -> None:
+        """Set `best` to the minimiser when the losses are replaced by ⟨gradient, θ⟩."""
+        if self.regularised:
+            copy(self.best, self.anchor)
+            add(self.best, -self.eta, self.gradient)
+            self.domain.project(self.best)
+        else:
+            self.domain.extreme(self.gradient, self.best)
 
-        For slopes that are not the losses' own at θ, add their `Loss.slack`.
-        """
-        if self.phi is None or self.eta is None:
-            return inner(gradient, theta) - self.geometry.lowest(gradient)
-        best, divergence = self.linearised(gradient), self.geometry.divergence
-        penalty = (divergence(theta, self.phi) - divergence(best, self.phi)) / self.eta
-        return inner(gradient, theta - best) + penalty
+    def penalty(self, theta: Array) -> float:
+        if self.regularised:
+            return self.domain.distance(theta, self.phi) ** 2 / (2 * self.eta)
+        return double(0 * self.eta)
 
-    @cached_property
-    def scale(self) -> Tensor:
-        """What gaps are measured against, [N, P]: the size of the losses at the start."""
-        z = self.scores(self.start())
-        size = self.total(self.loss.value(z, self.y).abs())
-        if self.eta is not None:
-            # The penalty is known no better than rounding in θ allows.
-            size = size + 1e-3 * self.geometry.reach**2 / self.eta
-        if self.loss.floor == -math.inf:
-            size = size - self.geometry.lowest(self.combine(self.loss.slope(z, self.y)))
-        return size.abs().clamp(min=1e-100)
+    def gap(self) -> float:
+        """How far θ is from `best` in the linearised problem: by convexity, a bound on its error."""
+        theta, best, gradient = flat(self.theta), flat(self.best), flat(self.gradient)
+        gap = self.penalty(self.theta) - self.penalty(self.best)
+        for j in range(len(theta)):
+            gap += gradient[j] * (theta[j] - best[j])
+        return gap
 
-    def select(self, lanes: Tensor, dtype: torch.dtype | None = None) -> "Objective":
-        tensors = {name: getattr(self, name) for name in ("x", "y", "weights", "phi", "eta")}
-        chosen = {
-            k: v.index_select(0, lanes).to(dtype) for k, v in tensors.items() if v is not None
-        }
-        return replace(self, **chosen)
+    def pressure(self) -> float:
+        """How hard the losses push θ outwards."""
+        return -dot(self.gradient, self.theta)
 
-    def apart(self) -> "Objective":
-        """The same problems, each in a lane of its own."""
-        lanes = torch.arange(len(self.x), device=self.x.device)
-        spread = self.select(lanes.repeat_interleave(self.weights.shape[1]))
-        return replace(spread, weights=self.weights.flatten(0, 1)[:, None])
+
+class Solver(Part):
+    """This one trusts the θ that it is given."""
+
+    def admit(self, objective: Objective, x: Array) -> None:
+        """Hear of the row that the objective has just taken in."""
+
+    def solve(self, objective: Objective) -> bool:
+        """Move the objective's θ to its minimiser, and say whether that is proved."""
+        return True
+
+
+class Linearised(Solver):
+    """The closed form for linear losses."""
+
+    def solve(self, objective: Objective) -> bool:
+        objective.linearise()
+        copy(objective.theta, objective.best)
+        objective.value = -objective.pressure()
+        return True
+
+
+class Chain(Solver):
+    def __init__(self, first: Solver, second: Solver) -> None:
+        self.first, self.second = first, second
+
+    def admit(self, objective: Objective, x: Array) -> None:
+        self.first.admit(objective, x)
+
+    def solve(self, objective: Objective) -> bool:
+        return self.first.solve(objective) or self.second.solve(objective)

@@ -1,0 +1,127 @@
+"""The parts of a spec that are chosen by `type`: methods, losses, geometries and the like.
+
+A class becomes available under the names in its `type` as soon as it is defined. The built-in ones
+and plug-ins come through this same door.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, get_args
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    GetCoreSchemaHandler,
+    GetJsonSchemaHandler,
+    model_validator,
+)
+from pydantic_core import CoreSchema, core_schema
+
+from ftml.errors import InputError
+
+
+def _printable(text: str) -> str:
+    if any(ord(character) < 32 or ord(character) == 127 for character in text):
+        raise ValueError("must not hold control characters")
+    return text
+
+
+Text = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_printable)]
+Positive = Annotated[float, Field(ge=1e-12, le=1e12)]
+
+KNOWN: dict[str, dict[str, type["Component"]]] = defaultdict(dict)
+"""Every class that has been defined, by its role and then by its name."""
+
+
+class Section(BaseModel):
+    """A part of a spec. Unknown keys, NaN and loose types such as `true` for 1 are refused."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        strict=True,
+        frozen=True,
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        defer_build=True,
+    )
+
+
+class Component(Section):
+    """A class whose fields are its settings, and whose `type` is a `Literal` of its names."""
+
+    role: ClassVar[str]
+    type: str
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        for name in cls.names():
+            taken = KNOWN[cls.role].get(name, cls)
+            # A notebook's cell may be run again.
+            if (taken.__module__, taken.__name__) != (cls.__module__, cls.__name__):
+                owner = f"{taken.__module__}.{taken.__name__}"
+                raise TypeError(f"the {cls.role} {name!r} is already defined by {owner}")
+            KNOWN[cls.role][name] = cls
+
+    @classmethod
+    def names(cls) -> tuple[str, ...]:
+        """Those that it declares itself. A subclass that declares none is only a base."""
+        return get_args(cls.model_fields["type"].annotation) * ("type" in cls.__annotations__)
+
+
+class Labelled(Section):
+    """A method of any kind of experiment."""
+
+    type: str
+    label: Text = ""
+    """The method's name in results. Default: its type."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_label(cls, value: Any) -> Any:
+        if isinstance(value, dict) and isinstance(value.get("type"), str):
+            return {"label": value["type"], **value}
+        return value
+
+
+@dataclass(frozen=True)
+class OneOf:
+    """Marks a field as any known component of its role: a name, or `type` with settings."""
+
+    role: str
+    default: str | None = None
+    brief: bool = False
+    """Whether one that has no settings is stored as its name alone."""
+
+    def parse(self, value: Any) -> Any:
+        if isinstance(value, Component) and value.role == self.role:
+            return value
+        value = {"type": value} if isinstance(value, str) else value
+        if not isinstance(value, dict):
+            raise ValueError("must be a name, or a mapping of keys to values")
+        name, known = value.get("type", self.default), KNOWN[self.role]
+        if name is None:
+            raise InputError("type", "is required")
+        if not isinstance(name, str) or name not in known:
+            raise InputError("type", f"{name!r:.80} is not one of {', '.join(map(repr, known))}")
+        return known[name].model_validate(value | {"type": name})
+
+    def _dump(self, component: Component, info: core_schema.SerializationInfo) -> Any:
+        settings = component.model_dump(mode=info.mode)
+        return component.type if self.brief and len(settings) == 1 else settings
+
+    def __get_pydantic_core_schema__(self, _: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        dump = core_schema.plain_serializer_function_ser_schema(self._dump, info_arg=True)
+        return core_schema.no_info_plain_validator_function(self.parse, serialization=dump)
+
+    def __get_pydantic_json_schema__(self, _: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        known, forms = KNOWN[self.role], []
+        for cls in dict.fromkeys(known.values()):
+            cls.model_rebuild()
+            forms.append(handler(cls.__pydantic_core_schema__))
+            described = handler.resolve_ref_schema(forms[-1])
+            described["properties"].get("label", {}).pop("default", None)
+            if self.default in cls.names():
+                described["required"] = [key for key in described["required"] if key != "type"]
+        return {"anyOf": [{"type": "string", "enum": [*known]}, *forms]}

@@ -1,1 +1,0 @@
-"""The methods that learn more than φ: `pooled`, `aruba` and `auto`."""

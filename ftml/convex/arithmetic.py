@@ -1,0 +1,115 @@
+"""The arithmetic that methods are written in. Nothing here allocates memory.
+
+Code that keeps to these functions, `math` and plain loops, and that chooses by `where` in place of
+`if`, runs on several seeds at once and on a GPU. Arrays are contiguous, and changed in place.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+# The compiler has its own form of each function in this first group.
+
+
+def where(condition: bool, chosen: float, otherwise: float) -> float:
+    return chosen if condition else otherwise
+
+
+def everywhere(condition: bool) -> bool:
+    """Whether it holds for all the seeds that run together. Use it only to skip needless work."""
+    return condition
+
+
+def flat(array: Array) -> Array:
+    return array.reshape(-1)
+
+
+def like(array: Array, value: float) -> float:
+    """The value in the array's precision."""
+    return np.float64(value)
+
+
+def double(value: float) -> float:
+    """The value in float64, for a long sum."""
+    return np.float64(value)
+
+
+def sqrt(value: float) -> float:
+    """Unlike those of `math`, this and the next two give NaN or infinity and never raise."""
+    return np.float64(np.sqrt(value))
+
+
+def exp(value: float) -> float:
+    return np.float64(np.exp(value))
+
+
+def log(value: float) -> float:
+    return np.float64(np.log(value))
+
+
+def dot(a: Array, b: Array) -> float:
+    """The sum of the products of all entries."""
+    a, b, total = flat(a), flat(b), like(a, 0)
+    for j in range(len(a)):
+        total += a[j] * b[j]
+    return total
+
+
+def norm(a: Array) -> float:
+    return sqrt(dot(a, a))
+
+
+def distance(a: Array, b: Array) -> float:
+    a, b, total = flat(a), flat(b), like(a, 0)
+    for j in range(len(a)):
+        total += (a[j] - b[j]) * (a[j] - b[j])
+    return sqrt(total)
+
+
+def fill(a: Array, value: float) -> None:
+    a, value = flat(a), like(a, value)
+    for j in range(len(a)):
+        a[j] = value
+
+
+def copy(a: Array, b: Array) -> None:
+    """a ← b"""
+    a, b = flat(a), flat(b)
+    for j in range(len(a)):
+        a[j] = b[j]
+
+
+def scale(a: Array, factor: float) -> None:
+    """a ← factor · a"""
+    a, factor = flat(a), like(a, factor)
+    for j in range(len(a)):
+        a[j] *= factor
+
+
+def add(a: Array, factor: float, b: Array) -> None:
+    """a ← a + factor · b"""
+    a, b, factor = flat(a), flat(b), like(a, factor)
+    for j in range(len(a)):
+        a[j] += factor * b[j]
+
+
+def blend(a: Array, share: float, b: Array) -> None:
+    """a ← a + share · (b − a)"""
+    a, b, share = flat(a), flat(b), like(a, share)
+    for j in range(len(a)):
+        a[j] += share * (b[j] - a[j])
+
+
+def scores(z: Array, theta: Array, x: Array) -> None:
+    """z ← θx"""
+    for k in range(len(z)):
+        z[k] = dot(x, theta[k])
+
+
+def add_outer(theta: Array, factor: float, slope: Array, x: Array) -> None:
+    """θ ← θ + factor · slope ⊗ x, where slope ⊗ x is a row's gradient."""
+    for k in range(len(slope)):
+        add(theta[k], like(x, factor) * slope[k], x)

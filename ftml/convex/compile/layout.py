@@ -1,0 +1,118 @@
+"""Where a part's attributes lie in a lane's memory. Shapes are data, so a new one compiles nothing.
+
+A lane has a row of float64 `numbers` and a row of `arrays` in its own precision. A table of `shapes`
+says where each array starts and how long its axes are.
+"""
+
+import math
+import zlib
+from functools import cache
+from types import FunctionType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ftml.convex.arithmetic import Array
+from ftml.convex.compile.functions import digest, is_built_in
+from ftml.convex.parts import Part, kept
+
+SCALARS = {float: "float", int: "int", bool: "int", str: "choice"}
+
+
+class Slot(NamedTuple):
+    name: str
+    kind: str
+    """float, int, choice, array, rows or part."""
+    number: int
+    """Its place, or its first, among the part's numbers."""
+    shape: int
+    """The same among the part's shapes."""
+    detail: Any
+    """An array's number of axes, or a part's layout."""
+
+
+class Layout(NamedTuple):
+    """All that compiled code depends on. A part's state comes first among its numbers and arrays."""
+
+    code: str
+    slots: tuple[Slot, ...]
+    kept: int
+
+
+class Memory:
+    """The first contents of a lane, where a block of an array that is `by_rows` has so many rows."""
+
+    def __init__(self, part: Part, block: int) -> None:
+        self.numbers: list[float] = []
+        self.shapes: list[int] = []
+        self.contents: list[tuple[int, Array]] = []
+        self.size, self._block = 0, block
+        self.layout = self._place(part)
+
+    def rows(self, lanes: int, dtype: str) -> tuple[Array, Array, Array]:
+        """The numbers and arrays of so many lanes, interleaved, and their shapes."""
+        space = np.zeros(self.size * lanes + 16, dtype)
+        skip = -space.__array_interface__["data"][0] % 64 // space.itemsize
+        arrays = space[skip : skip + self.size * lanes].reshape(self.size, lanes)
+        for start, array in self.contents:
+            arrays[start : start + array.size] = array.reshape(-1, 1)
+        numbers = np.array(self.numbers, float)[:, None].repeat(lanes, 1)
+        return numbers, arrays, np.array(self.shapes)
+
+    def _place(self, part: Part) -> Layout:
+        number, shape, slots = len(self.numbers), len(self.shapes), []
+        (numbers, arrays), own = kept(part), vars(part)
+        self.shapes += [self.size, sum(own[name].size for name in arrays)]
+        for name in dict.fromkeys([*numbers, *arrays, *own]):
+            value, detail = own[name], None
+            place = len(self.numbers) - number, len(self.shapes) - shape
+            if kind := SCALARS.get(type(value.item() if isinstance(value, np.generic) else value)):
+                self.numbers.append(choice(value) if kind == "choice" else value)
+            elif isinstance(value, np.ndarray):
+                kind, detail = self._place_array(value), value.ndim
+            elif isinstance(value, Part):
+                kind, detail = "part", self._place(value)
+            else:
+                continue
+            slots.append(Slot(name, kind, *place, detail))
+        return Layout(code_of(type(part)), tuple(slots), len(numbers))
+
+    def _place_array(self, array: Array) -> str:
+        shape, block = array.shape, self._block if getattr(array, "by_rows", False) else 1
+        if type(array) is np.ndarray:
+            self.contents.append((self.size, array))
+        else:
+            self.size += -self.size % 8
+            shape = (-(-shape[0] // block), *shape[1:])
+        self.shapes += [self.size, *shape]
+        self.size += math.prod(shape) * block
+        return "rows" if block > 1 else "array"
+
+
+def choice(text: str) -> int:
+    """A string is held as a number, which compiled code can compare with that of a literal."""
+    return zlib.crc32(text.encode())
+
+
+MEMBERS: dict[str, dict[str, Any]] = {}
+"""The functions and constants of each class that has been laid out, by their hash."""
+
+
+def code_of(cls: type) -> str:
+    return _built_in_code(cls) if is_built_in(cls) else _code(cls)
+
+
+def _code(cls: type) -> str:
+    members = {
+        name: value
+        for base in reversed(cls.__mro__)
+        if issubclass(base, Part) and base is not Part
+        for name, value in vars(base).items()
+        if name[:2] != "__" and isinstance(value, FunctionType | int | float)
+    }
+    code = f"{cls.__name__}_{digest(*members.items())}"
+    MEMBERS[code] = members
+    return code
+
+
+_built_in_code = cache(_code)

@@ -1,0 +1,263 @@
+"""The compiler's own forms of the few functions in `arithmetic` and `lanes` that need one."""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import intrinsic, lower_builtin
+
+from ftml.convex import arithmetic
+from ftml.convex.arithmetic import flat, like
+from ftml.convex.compile import lanes
+from ftml.convex.compile.lanes import fetch, put
+from ftml.convex.compile.packs import ELEMENTS, INDEX, MASK, WIDTH, Pack
+
+INT = ir.IntType(32)
+
+
+def view(context: Any, builder: Any, kind: Any, data: Any, shape: list[Any]) -> Any:
+    """A contiguous array that borrows its memory."""
+    array, element = context.make_array(kind)(context, builder), context.get_data_type(kind.dtype)
+    strides = [context.get_constant(types.intp, context.get_abi_sizeof(element))]
+    for length in reversed(shape[1:]):
+        strides.insert(0, builder.mul(strides[0], length))
+    data = builder.bitcast(data, element.as_pointer())
+    parts = {"data": data, "shape": shape, "strides": strides, "itemsize": strides[-1]}
+    context.populate_array(array, **parts, meminfo=None)
+    return array._getvalue()
+
+
+def _same(_: Any, __: Any, ___: Any, values: list[Any]) -> Any:
+    return values[-1]
+
+
+def _each(builder: Any, pack: Any) -> list[Any]:
+    return [builder.extract_element(pack, INT(lane)) for lane in range(WIDTH)]
+
+
+@intrinsic
+def _flat(_: Any, array: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, values: list[Any]) -> Any:
+        source = context.make_array(array)(context, builder, values[0])
+        return view(context, builder, signature.return_type, source.data, [source.nitems])
+
+    return (array.copy(ndim=1)(array), build) if getattr(array, "layout", "") == "C" else None
+
+
+@intrinsic
+def _like(_: Any, array: Any, value: Any) -> Any:
+    return array.dtype(array, array.dtype), _same
+
+
+@intrinsic
+def _double(_: Any, value: Any) -> Any:
+    kind = Pack(types.float64) if isinstance(value, Pack) else types.float64
+    return kind(kind), _same
+
+
+@intrinsic
+def _where(typing: Any, condition: Any, chosen: Any, otherwise: Any) -> Any:
+    kind = typing.unify_types(types.unliteral(chosen), types.unliteral(otherwise))
+    truth = MASK if isinstance(condition, Pack) else types.boolean
+    if truth == MASK:
+        kind = kind.unify(typing, MASK) if isinstance(kind, Pack) else MASK.unify(typing, kind)
+    return kind(truth, kind, kind), lambda _, builder, __, values: builder.select(*values)
+
+
+@intrinsic
+def _everywhere(_: Any, condition: Any) -> Any:
+    def build(_: Any, builder: Any, __: Any, values: list[Any]) -> Any:
+        bits = builder.bitcast(values[0], ir.IntType(WIDTH))
+        return builder.icmp_unsigned("==", bits, bits.type(-1))
+
+    return types.boolean(condition), build if condition == MASK else _same
+
+
+@intrinsic
+def _greatest(_: Any, count: Any) -> Any:
+    def build(_: Any, b: Any, __: Any, values: list[Any]) -> Any:
+        return reduce(lambda x, y: b.select(b.icmp_signed(">", x, y), x, y), _each(b, values[0]))
+
+    return types.int64(count), build if count == INDEX else _same
+
+
+@intrinsic
+def lanes_from(_: Any, first: Any) -> Any:
+    """A pack of `first` and the indices that follow it."""
+    return INDEX(INDEX), lambda _, b, __, values: b.add(values[0], INDEX.vector([*range(WIDTH)]))
+
+
+def _places(context: Any, builder: Any, kind: Any, array: Any, indices: Any) -> list[Any]:
+    data = context.make_array(kind)(context, builder, array).data
+    return [builder.gep(data, [index]) for index in _each(builder, indices)]
+
+
+@infer_global(operator.getitem)
+@infer_global(operator.setitem)
+class _Indexing(AbstractTemplate):
+    """`cells[indices]` has a cell for each lane."""
+
+    def generic(self, arguments: Any, keywords: Any) -> Any:
+        cells, indices, *value = arguments
+        if indices != INDEX or getattr(cells, "ndim", 0) != 1 or cells.layout != "C":
+            return None
+        pack = Pack(cells.dtype)
+        return types.none(cells, indices, pack) if value else pack(cells, indices)
+
+
+@lower_builtin(operator.getitem, types.Array, Pack)
+def _gather(context: Any, builder: Any, signature: Any, values: list[Any]) -> Any:
+    pack = signature.return_type.vector(None)
+    for lane, place in enumerate(_places(context, builder, signature.args[0], *values)):
+        pack = builder.insert_element(pack, builder.load(place), INT(lane))
+    return pack
+
+
+@lower_builtin(operator.setitem, types.Array, Pack, Pack)
+def _scatter(context: Any, builder: Any, signature: Any, values: list[Any]) -> None:
+    places = _places(context, builder, signature.args[0], *values[:2])
+    for value, place in zip(_each(builder, values[2]), places, strict=True):
+        builder.store(value, place)
+
+
+@intrinsic
+def _transpose(_: Any, array: Any, column: Any, cells: Any, starts: Any) -> Any:
+    """Eight cells from each lane's start become eight packs, from `column` on."""
+
+    def build(context: Any, builder: Any, signature: Any, values: list[Any]) -> Any:
+        stored, places = Pack(cells.dtype), _places(context, builder, cells, *values[2:])
+        pointer = stored.vector.as_pointer()
+        rows = [builder.load(builder.bitcast(place, pointer), align=1) for place in places]
+        for bit in (1, 2, 4):
+            for i in (i for i in range(WIDTH) if not i & bit):
+                low = [WIDTH + j - bit if j & bit else j for j in range(WIDTH)]
+                masks = (ir.VectorType(INT, WIDTH)([j + by for j in low]) for by in (0, bit))
+                pair = rows[i], rows[i + bit]
+                rows[i], rows[i + bit] = (builder.shuffle_vector(*pair, mask) for mask in masks)
+        first = builder.gep(
+            context.make_array(array)(context, builder, values[0]).data, values[1:2]
+        )
+        for j, pack in enumerate(rows):
+            pack = context.cast(builder, pack, stored, array.dtype)
+            builder.store(pack, builder.gep(first, [INT(j)]), align=1)
+
+    return types.none(array, types.int64, cells, starts), build
+
+
+@intrinsic
+def _prefetch(_: Any, cells: Any, index: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, values: list[Any]) -> Any:
+        data = context.make_array(cells)(context, builder, values[0]).data
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, INT, INT, INT])
+        prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for each in _each(builder, values[1]) if index == INDEX else values[1:]:
+            place = builder.bitcast(builder.gep(data, [each]), cgutils.voidptr_t)
+            builder.call(prefetch, [place, INT(0), INT(3), INT(1)])
+
+    return types.none(cells, index), build
+
+
+def _expect(table: Any, row: Any) -> None:
+    cells, start = flat(table), row * table.shape[1]
+    for j in range(0, min(table.shape[1] + 8, 64), 64 // table.itemsize):
+        _prefetch(cells, start + j)
+
+
+def _fetch_packs(array: Any, table: Any, row: Any) -> None:
+    array, cells, start = flat(array), flat(table), row * table.shape[1]
+    if len(array) < WIDTH:
+        for j in range(len(array)):
+            array[j] = cells[start + j]
+    else:
+        for j in range(0, len(array), WIDTH):
+            column = min(j, len(array) - WIDTH)
+            _transpose(array, column, cells, start + column)
+
+
+def _put_packs(table: Any, row: Any, array: Any) -> None:
+    array, cells, start = flat(array), flat(table), row * table.shape[1]
+    for j in range(len(array)):
+        cells[j:][start] = array[j]
+
+
+def _dot_packs(a: Any, b: Any) -> Any:
+    """LLVM splits a sum of plain numbers by itself, so that no product waits for the one before."""
+    a, b, most = flat(a), flat(b), a.size // 4
+    one = two = three = four = like(a, 0)
+    for j in range(most):
+        one += a[4 * j] * b[4 * j]
+        two += a[4 * j + 1] * b[4 * j + 1]
+        three += a[4 * j + 2] * b[4 * j + 2]
+        four += a[4 * j + 3] * b[4 * j + 3]
+    for j in range(4 * most, len(a)):
+        one += a[j] * b[j]
+    return (one + two) + (three + four)
+
+
+def _restore(part: Any, state: Any, row: Any) -> None:
+    fetch(part._numbers, state.numbers, row)
+    fetch(part._arrays, state.arrays, row)
+
+
+def _save(state: Any, row: Any, part: Any) -> None:
+    put(state.numbers, row, part._numbers)
+    put(state.arrays, row, part._arrays)
+
+
+@intrinsic
+def _block_size(_: Any, array: Any) -> Any:
+    size = WIDTH if isinstance(array.dtype, Pack) else 1
+    return types.int64(array), lambda context, *_: context.get_constant(types.int64, size)
+
+
+@intrinsic
+def _set_row(_: Any, array: Any, index: Any, row: Any, value: Any) -> Any:
+    element = array.dtype.element
+
+    def build(context: Any, builder: Any, signature: Any, values: list[Any]) -> Any:
+        block = builder.gep(
+            context.make_array(array)(context, builder, values[0]).data, values[1:2]
+        )
+        cells = builder.bitcast(block, ELEMENTS[element].as_pointer())
+        builder.store(values[3], builder.gep(cells, values[2:3]))
+
+    return types.none(array, types.int64, types.int64, element), build
+
+
+@intrinsic
+def _across_rows(_: Any, array: Any, block: Any) -> Any:
+    def build(_: Any, builder: Any, __: Any, values: list[Any]) -> Any:
+        return reduce(builder.fadd, _each(builder, values[1]))
+
+    return block.element(array, block), build
+
+
+Forms = dict[Callable[..., Any], Any]
+
+ANYWHERE: Forms = {
+    arithmetic.where: _where,
+    arithmetic.everywhere: _everywhere,
+    arithmetic.flat: _flat,
+    arithmetic.like: _like,
+    arithmetic.double: _double,
+    arithmetic.sqrt: math.sqrt,
+    arithmetic.exp: math.exp,
+    arithmetic.log: math.log,
+    lanes.greatest: _greatest,
+    lanes.restore: _restore,
+    lanes.save: _save,
+}
+ON_A_CPU: Forms = ANYWHERE | {lanes.expect: _expect}
+IN_PACKS: Forms = ON_A_CPU | {fetch: _fetch_packs, put: _put_packs, arithmetic.dot: _dot_packs}
+ROWS_IN_PACKS: Forms = ON_A_CPU | {
+    lanes.block_size: _block_size,
+    lanes.set_row: _set_row,
+    lanes.across_rows: _across_rows,
+    lanes.dot_rows: _dot_packs,
+}

@@ -1,0 +1,171 @@
+"""What code is compiled for, and the cache of what has been."""
+
+import contextlib
+import fcntl
+import gc
+import linecache
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from types import FunctionType
+from typing import IO, Any, cast
+
+import numba
+import platformdirs
+from numba.core.errors import NumbaError, UnsupportedBytecodeError
+
+from ftml.convex.compile import primitives
+from ftml.convex.compile.functions import digest, names, rebound
+from ftml.convex.compile.inlining import Inner
+from ftml.convex.compile.kernels import Entry, Uncompilable
+from ftml.convex.compile.layout import Layout
+from ftml.convex.compile.objects import Instance, binder, lane_types
+from ftml.convex.compile.packs import WIDTH, Pack
+from ftml.convex.compile.primitives import lanes_from
+from ftml.convex.problem import Problem
+
+MARKER = "ftml-kernel.py"
+PACKAGE = Path(__file__).resolve().parents[2]
+COMPILER = digest(
+    numba.__version__, *map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))
+)
+FORMS = {
+    "packs": primitives.IN_PACKS,
+    "single": primitives.ROWS_IN_PACKS,
+    "numpy": primitives.ON_A_CPU,
+    "cuda": primitives.ANYWHERE,
+}
+
+
+class Target:
+    """`packs` runs eight lanes together, and `single` one. `numpy` may allocate memory as well."""
+
+    def __init__(self, kind: str, dtype: str) -> None:
+        self.kind, self.name, self.packed = kind, f"{kind}-{dtype}", kind == "packs"
+        self.lane, self.double = lane_types(dtype, self.packed)
+        self.block = Pack(self.lane) if kind == "single" else self.lane
+        self._forms, self._compiled = FORMS[kind], dict[str, Any]()
+        # NaN and infinity keep their meaning, so that a run that diverges is seen to.
+        fastmath = {"contract"} if self.packed else {"contract", "reassoc", "nsz"}
+        self._options = {"error_model": "numpy", "fastmath": fastmath, "_nrt": kind == "numpy"}
+
+    def compiled(self, function: Any) -> Any:
+        form = self._forms.get(function, function)
+        if not hasattr(form, "__code__"):
+            return form
+        if (key := digest(form)) not in self._compiled:
+            self._compiled[key] = self._jit(rebound(form, self.compiled))
+        return self._compiled[key]
+
+    def _jit(self, function: Any) -> Any:
+        if "print" in names(function):  # It needs objects that only a whole compilation sets up.
+            return numba.njit(function, **self._options)
+        return Inner(function, forceinline=self.kind != "numpy", **self._options)
+
+    def entry(self, layout: Layout, arguments: tuple[Any, ...], problem: Problem) -> Entry:
+        """The part's `run` for each of a range of lanes, from the cache if it is there.
+
+        The cache has a folder for each hash of the code, and whoever compiles holds its lock. A
+        worker that finds one kernel missing compiles all of the run's that no other has begun.
+        """
+        instance, kinds = Instance(layout, self), tuple(map(numba.typeof, arguments))
+        key = digest(COMPILER, layout, self.name, str(kinds))
+        marker, loop = _marker(f"{self.name}-{key}"), _in_packs if self.packed else _in_turn
+        scope = globals() | {"bind": binder(instance)}
+        function = FunctionType(loop.__code__.replace(co_filename=str(marker)), scope)
+        function.__qualname__ = f"kernel_{key}"
+        entry = numba.njit(function, cache=True, nogil=True, no_cfunc_wrapper=True, **self._options)
+        if problem.rehearsals and not marker.with_name("done").exists():
+            for rehearse in [problem.rehearsals.pop(0) for _ in problem.rehearsals[:]]:
+                with contextlib.suppress(BlockingIOError):
+                    rehearse()
+        with marker.open("a") as lock:
+            _take(lock, wait=problem.rehearsals is not None)
+            if (refused := marker.with_name("refused")).exists() and self.kind != "numpy":
+                raise Uncompilable(refused.read_text())
+            try:
+                with explained():
+                    entry.compile(kinds)
+            except Uncompilable as error:
+                refused.write_text(str(error))
+                raise
+        marker.with_name("done").touch()
+        entry.disable_compile()
+        return cast(Entry, entry)
+
+
+def _take(lock: IO[str], wait: bool) -> None:
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+    except BlockingIOError:
+        raise
+    except OSError:
+        pass  # Some network disks have no locks. Then each worker compiles for itself.
+
+
+@contextlib.contextmanager
+def explained() -> Iterator[None]:
+    """Numba's report, cut to its cause and the line of the user's own code that it points to."""
+    collecting = gc.isenabled()
+    gc.disable()  # Compiling makes millions of objects, and little garbage.
+    try:
+        yield
+    except (NumbaError, UnsupportedBytecodeError, NotImplementedError) as error:
+        report = re.sub(r"\x1b\[\d*m", "", str(error))
+        lines = [line for line in report.splitlines() if line and not line.startswith("Failed in")]
+        cause = " ".join(map(str.strip, lines[: 2 if lines[0].endswith(":") else 1]))
+        places = re.findall(r'File "(.+?)", line (\d+)|(?: at|During:) (\S+) \((\d+)\)', report)
+        for file, line in (filter(None, place) for place in places):
+            path = Path(file).resolve()
+            if not (path.is_relative_to(PACKAGE) or {"numba", MARKER} & {*path.parts}):
+                cause = (
+                    f"{file}, line {line}: `{linecache.getline(file, int(line)).strip()}`: {cause}"
+                )
+                break
+        raise Uncompilable(f"this does not compile: {cause}") from error
+    finally:
+        if collecting:
+            gc.enable()
+
+
+bind: Any = None
+
+
+def _in_turn(numbers: Any, arrays: Any, shapes: Any, first: int, stop: int, data: Any) -> None:
+    part = bind(numbers, arrays, shapes)
+    for lane in range(first, stop):
+        part.run(lane, *data)
+
+
+def _in_packs(numbers: Any, arrays: Any, shapes: Any, first: int, stop: int, data: Any) -> None:
+    """Spare lanes repeat the last one, and so write what it writes."""
+    part = bind(numbers, arrays, shapes)
+    for lane in range(first, stop, WIDTH):
+        part.run(min(lanes_from(lane), stop - 1), *data)
+
+
+target = cache(Target)
+
+
+def _marker(name: str) -> Path:
+    """An empty file that stands for a kernel's source, beside which Numba keeps its code."""
+    folder = Path(os.environ.get("FTML_CACHE") or platformdirs.user_cache_path("ftml"), "kernels")
+    try:
+        return _touched(folder, name)
+    except OSError:
+        return _touched(Path(_temporary().name), name)
+
+
+def _touched(folder: Path, name: str) -> Path:
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    (folder / name).mkdir(0o700, exist_ok=True)
+    (marker := folder / name / MARKER).open("a").close()
+    return marker
+
+
+@cache
+def _temporary() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="ftml-")

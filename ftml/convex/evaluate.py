@@ -1,0 +1,83 @@
+"""The evaluator, which owns the loop and counts every loss.
+
+It shows a row's features, takes the method's play, and counts the loss. Only then does it show the
+target, and only after a task's last row, its optimum. A method holds no table, and no score.
+"""
+
+from typing import NamedTuple
+
+from ftml.convex.arithmetic import Array, double, like, scores
+from ftml.convex.compile.lanes import expect, fetch, greatest, restore, save
+from ftml.convex.method import Method
+from ftml.convex.parts import Part, State, scratch
+from ftml.convex.tasks import Optima, Tasks
+
+
+class Results(NamedTuple):
+    """Each has a row for each task."""
+
+    loss: Array
+    regret: Array
+    curves: State
+    history: State
+    """The method's state before the task. It has no rows unless that is wanted."""
+
+
+class Evaluator(Part):
+    def __init__(self, method: Method) -> None:
+        self.method, self.loss = method, method.problem.loss
+        self.x, self.optimum = scratch(method.features), scratch(method.outputs, method.features)
+        self.z, self.slope = scratch(method.outputs), scratch(method.outputs)
+
+    def run(
+        self, lane: int, seeds: Array, tasks: Tasks, optima: Optima, state: State, results: Results
+    ) -> None:
+        """Play one seed's tasks, going on from its `state`."""
+        method, seed, count = self.method, seeds[lane], len(tasks.sizes) // len(state.numbers)
+        restore(method, state, seed)
+        for t in range(count):
+            task = seed * count + t
+            if len(results.history.numbers):
+                save(results.history, task, method)
+            start, rows, paid = tasks.starts[task], greatest(tasks.sizes[task]), 0.0
+            method.begin_task(rows)
+            for i in range(rows):
+                row = self.show(tasks, start + i)
+                theta = method.play(self.x)
+                y = like(self.x, tasks.y[row])
+                paid += double(self.charge(theta, y))
+                method.learn(self.x, y, self.slope)
+            results.loss[task] = paid
+            results.regret[task] = paid - self.reveal(optima, task)
+            method.end_task(rows, self.optimum)
+            save(results.curves, task, method.curves)
+        save(state, seed, method)
+
+    def show(self, tasks: Tasks, place: int) -> int:
+        expect(tasks.x, tasks.order[min(place + 2, len(tasks.order) - 1)])
+        row: int = tasks.order[place]
+        fetch(self.x, tasks.x, row)
+        return row
+
+    def charge(self, theta: Array, y: float) -> float:
+        if theta.size != self.optimum.size or len(theta) != len(self.z):
+            raise ValueError("`play` must return an array of shape [outputs, features]")
+        scores(self.z, theta, self.x)
+        return self.loss.evaluate(self.z, y, self.slope)
+
+    def reveal(self, optima: Optima, task: int) -> float:
+        """Set the task's optimum, and return its total loss."""
+        fetch(self.optimum, optima.theta, optima.index[task])
+        return double(optima.loss[optima.index[task]])
+
+
+class Foresight(Part):
+    """Tells a method that asks for them, as `omniscient` does, the optima of all its tasks."""
+
+    def __init__(self, method: Method) -> None:
+        self.method = method
+
+    def run(self, seed: int, optima: Array, sizes: Array, state: State) -> None:
+        restore(self.method, state, seed)
+        self.method.foresee(optima[seed], sizes[seed])
+        save(state, seed, self.method)

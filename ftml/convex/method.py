@@ -1,0 +1,143 @@
+"""What a convex method is. The evaluator calls these functions, and nothing else of it."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, ClassVar, Self
+
+import numpy as np
+
+from ftml.components import Component, Labelled
+from ftml.convex.arithmetic import Array
+from ftml.convex.geometries import Geometry
+from ftml.convex.learners import LEARNERS, Learner, LearnerName
+from ftml.convex.losses import Loss
+from ftml.convex.parts import Curves, Part
+from ftml.convex.problem import Problem
+
+MAX_LEADER_ROWS = 20_000
+
+Limit = tuple[int, int, str]
+"""A count, the most that it may be, and what it counts."""
+
+
+class Method(Part, Labelled, Component):
+    """An online learner of many tasks, written for one seed.
+
+    Its fields are its settings. `start` runs once, as plain Python, and whatever numbers and arrays
+    it sets are the method's state. The functions that follow it are compiled. They can use `loss`,
+    `domain`, `lipschitz`, `outputs`, `features`, and `longest`, the most rows that a task has.
+    """
+
+    role = "method"
+    given: ClassVar[tuple[str, ...]] = ("outputs", "features", "longest")
+    finals: ClassVar[tuple[str, ...]] = ()
+    """Numbers of its state to report as final metrics."""
+    double: ClassVar[bool] = False
+    """Whether it needs float64 even where the losses do not."""
+
+    def start(self) -> None:
+        """Set the state before the first task. `phi` is already the centre of the domain."""
+
+    def begin_task(self, rows: int) -> None:
+        """A task of so many rows begins."""
+
+    def play(self, x: Array) -> Array:
+        """θ [outputs, features] for this row, whose target is still unknown."""
+        raise NotImplementedError
+
+    def learn(self, x: Array, y: float, slope: Array) -> None:
+        """The row's target, and the loss's slope at the play. The gradient is slope ⊗ x."""
+
+    def end_task(self, rows: int, optimum: Array) -> None:
+        """The task is over, and these were its best parameters in hindsight."""
+
+    if TYPE_CHECKING:
+        # A method need not have these two.
+
+        def adapt(self, x: Array, y: Array, theta: Array) -> None:
+            """Write θ for a held-out task from all its examples, in place of playing them."""
+
+        def foresee(self, optima: Array, sizes: Array) -> None:
+            """Be told every task's optimum before the first. Its results say that it was."""
+
+    def check(self, loss: Loss | None, domain: Geometry) -> None:
+        """Raise an `InputError`, naming the setting at fault, if it cannot run with these."""
+
+    def limits(self, outputs: int, features: int, longest: int) -> Iterator[Limit]:
+        """What a problem of this size would need, for it to be refused before it runs."""
+        yield from ()
+
+    def work(self, outputs: int, features: int, rows: Array) -> Array:
+        """Roughly the multiply-adds for tasks of these sizes. Batches are planned from it."""
+        return (rows + 2.0) * (4 * outputs * features + 200)
+
+    def memory(self, outputs: int, features: int) -> int:
+        """Roughly the bytes that one seed takes, where that is more than a few θ."""
+        return 0
+
+    @property
+    def regularises(self) -> bool:
+        """Whether it can adapt to a held-out task as `adapt: regularised` asks."""
+        return hasattr(self, "adapt")
+
+    @property
+    def foresees(self) -> bool:
+        return hasattr(self, "foresee")
+
+    @cached_property
+    def random(self) -> np.random.Generator:
+        """A generator that the seed fixes, for use in `start`."""
+        self.consulted.add("seed")
+        return np.random.default_rng([*self.seed, 2])
+
+    @property
+    def lipschitz(self) -> float:
+        """G, a bound on the norm of every gradient."""
+        self.consulted.add("lipschitz")
+        return float(vars(self)["lipschitz"])
+
+    def started(self, problem: Problem, lipschitz: float, seed: int = 0) -> Self:
+        """A copy that is ready for its first task."""
+        method = self.model_copy()
+        method.prepare(problem, lipschitz, seed)
+        method.start()
+        return method
+
+    def prepare(self, problem: Problem, lipschitz: float, seed: int) -> None:
+        self.problem, self.seed, self.consulted = problem, (seed,), set[str]()
+        vars(self)["lipschitz"] = float(lipschitz)
+        self.loss, self.domain = problem.loss.model_copy(), problem.domain.model_copy()
+        (self.outputs, self.features), self.longest = problem.domain.shape, problem.longest
+        self.adaptation, self.curves = problem.adaptation or "mean", Curves()
+        self.phi = problem.domain.centre()
+
+
+class MetaLearner(Method):
+    """A method that only chooses where a within-task learner starts, and with what step size.
+
+    Its `begin_task` calls `self.within.restart(phi, eta, rows)`, and the learner plays the rows.
+    """
+
+    learner: LearnerName = "ogd"
+
+    @property
+    def regularises(self) -> bool:
+        return True
+
+    def play(self, x: Array) -> Array:
+        return self.within.theta
+
+    def learn(self, x: Array, y: float, slope: Array) -> None:
+        self.within.learn(x, y, slope)
+
+    def limits(self, outputs: int, features: int, longest: int) -> Iterator[Limit]:
+        if self.learner == "ftrl":
+            yield longest, MAX_LEADER_ROWS, "rows in one task for `ftrl`"
+
+    def work(self, outputs: int, features: int, rows: Array) -> Array:
+        return super().work(outputs, features, rows) * (1 + (self.learner == "ftrl") * (rows + 16))
+
+    def prepare(self, problem: Problem, lipschitz: float, seed: int) -> None:
+        super().prepare(problem, lipschitz, seed)
+        name = "ftrl" if problem.adaptation == "regularised" else self.learner
+        self.within: Learner = LEARNERS[name](problem)

@@ -1,0 +1,61 @@
+"""Follow-the-Meta-Regularized-Leader.
+
+Khodak, Balcan and Talwalkar, Provable Guarantees for Gradient-Based Meta-Learning (ICML 2019).
+"""
+
+from math import sqrt
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from ftml.components import Positive
+from ftml.convex.arithmetic import Array, blend, distance, where
+from ftml.convex.method import MetaLearner
+from ftml.convex.parts import Curves
+
+# A target on the edge of the guess has not exceeded it. Rounding must not decide otherwise.
+TIE = 1 + 1e-6
+CURVES = "guess", "step_size", "distance", "regret_bound", "target_error", "gradients"
+
+
+class Fmrl(MetaLearner):
+    """Follow-the-Meta-Regularized-Leader: the type names the target that φ follows."""
+
+    type: Literal["fal", "fli_last", "fli_average", "strawman"]
+    guess: Positive = 0.1
+    """D_1, the first guess at how far a task's target lies from φ."""
+    growth: Annotated[float, Field(ge=1, le=1e3)] = 2.0
+    """The guess is multiplied by this whenever it proves too small."""
+
+    finals = ("doublings",)
+
+    def start(self) -> None:
+        self.weight = self.doublings = 0.0
+        self.within.averages = self.type == "fli_average"
+        self.curves = Curves(*CURVES)
+        self.curves.hidden = ("gradients",) if "fli" in self.type else ("gradients", "target_error")
+
+    def begin_task(self, rows: int) -> None:
+        """1. Run the learner from φ_t, with η_t = D_t / (G √m_t)."""
+        self.within.restart(self.phi, self.guess / (self.lipschitz * sqrt(rows)), rows)
+        self.curves.guess, self.curves.step_size = self.guess, self.within.eta
+
+    def end_task(self, rows: int, optimum: Array) -> None:
+        # 2. The target u_t is the task's optimum, or the learner's last or mean iterate.
+        target = optimum
+        if self.type == "fli_last" or self.type == "fli_average":
+            target = self.within.mean if self.within.averages else self.within.theta
+            self.curves.target_error = distance(target, optimum)
+        self.curves.regret_bound = self.within.bound(optimum)
+        self.curves.gradients = self.within.gradients
+        self.curves.distance = self.domain.distance(target, self.phi)
+
+        # 3. If u_t lies further than D_t from φ_t, the guess grows.
+        growth = where(self.curves.distance > self.guess * TIE, self.growth, 1)
+        self.guess *= growth
+        self.doublings += growth > 1
+
+        # 4. φ moves to the mean of the targets so far, weighted by √m; the strawman's, to the last.
+        self.weight += sqrt(rows)
+        self.domain.interior(target)
+        blend(self.phi, 1 if self.type == "strawman" else sqrt(rows) / self.weight, target)

@@ -1,0 +1,97 @@
+"""Objects whose functions can be compiled, and the state that they keep from task to task."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from ftml.convex.arithmetic import Array
+
+
+class Part:
+    """Compiled code sees its numbers, strings, arrays of floats and other parts.
+
+    An array belongs to its part, so assigning one copies it.
+    """
+
+    given: ClassVar[tuple[str, ...]] = ()
+    """Attributes that come from the problem, and so are not part of what is learned."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if type(value) is np.ndarray and value is not vars(self).get(name):
+            value = value.copy().view(type(vars(self).get(name, value)))
+        vars(self)[name] = value
+
+
+class Scratch(np.ndarray[Any, Any]):
+    by_rows = False
+
+
+def scratch(*shape: int, by_rows: bool = False) -> Array:
+    """An array for working in. What it holds is not kept from one task to the next.
+
+    Where it is `by_rows`, compiled code may hold several entries of its first axis as one.
+    """
+    array = np.zeros(shape).view(Scratch)
+    array.by_rows = by_rows
+    return array
+
+
+class Curves(Part):
+    """The numbers that a method records for each task, as attributes with these names."""
+
+    hidden: tuple[str, ...] = ()
+    """Those that mean nothing under the method's present settings, and are not stored."""
+
+    def __init__(self, *names: str) -> None:
+        vars(self).update(dict.fromkeys(names, 0.0))
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> float: ...
+
+
+def kept(part: Part) -> tuple[list[str], list[str]]:
+    """The names of the numbers and of the arrays that make up its state."""
+    own = {name: value for name, value in vars(part).items() if name not in part.given}
+    return (
+        [name for name, value in own.items() if isinstance(value, int | float | np.number)],
+        [name for name, value in own.items() if type(value) is np.ndarray],
+    )
+
+
+class State(NamedTuple):
+    """What a part keeps, with a row for each seed."""
+
+    numbers: Array
+    arrays: Array
+
+    @classmethod
+    def of(cls, part: Part, seeds: int) -> "State":
+        numbers, arrays = ([getattr(part, name) for name in names] for names in kept(part))
+        rows = np.array(numbers, float), np.concatenate([[], *map(np.ravel, arrays)])
+        return cls(*(row[None].repeat(seeds, 0) for row in rows))
+
+    def take(self, seeds: Any) -> "State":
+        return State(self.numbers[seeds], self.arrays[seeds])
+
+    def assign(self, seeds: Any, other: "State") -> None:
+        self.numbers[seeds], self.arrays[seeds] = other
+
+    def named(self, part: Part) -> dict[str, Array]:
+        """Views [seeds, ...] by the names of the part's attributes."""
+        numbers, arrays = kept(part)
+        views, start = dict(zip(numbers, self.numbers.T, strict=True)), 0
+        for name in arrays:
+            array = getattr(part, name)
+            columns = self.arrays[:, start : (start := start + array.size)]
+            views[name] = columns.reshape(len(columns), *array.shape)
+        return views
+
+
+def within(part: Part) -> Iterator[Part]:
+    """The part, and all those that it holds."""
+    yield part
+    for value in vars(part).values():
+        if isinstance(value, Part):
+            yield from within(value)

@@ -1,0 +1,146 @@
+"""One method over a cohort's seeds: its state, and the kernels that move it."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from ftml.convex.arithmetic import Array
+from ftml.convex.compile.kernels import WIDTH, Job, Kernel
+from ftml.convex.evaluate import Evaluator, Foresight, Results
+from ftml.convex.held_out import Adapter, OwnAdapter
+from ftml.convex.learners import Ftrl
+from ftml.convex.method import Method
+from ftml.convex.parts import Part, State, within
+from ftml.convex.problem import Adaptation, Problem
+from ftml.convex.solvers.hindsight import Hindsight
+from ftml.convex.tasks import Optima, Tasks
+
+# Less work than this takes less time in plain Python than loading the compiler does.
+INTERPRETED_WORK = 1e5
+
+
+class Player:
+    """`abreast` says that the seeds' tasks have the same sizes, so that they can run together."""
+
+    def __init__(
+        self,
+        method: Method,
+        problem: Problem,
+        seeds: Sequence[int],
+        lipschitz: Array,
+        abreast: bool = False,
+        evaluator: Callable[[Method], Evaluator] = Evaluator,
+    ) -> None:
+        self.settings, self._evaluator = method, evaluator
+        self.problem = replace(problem, dtype=np.float64) if method.double else problem
+        self._first = lipschitz[0], seeds[0]
+        self.method = method.started(self.problem, *self._first)
+        self.state = State.of(self.method, len(seeds))
+        for index in range(1, len(seeds)) if self.method.consulted else ():
+            own = method.started(self.problem, lipschitz[index], seeds[index])
+            self.state.assign([index], State.of(own, 1))
+        self.named()["lipschitz"][:] = lipschitz
+        kinds = ("packs", "single") if abreast else ("single",)
+        self.kernel = self._kernel(evaluator, self.problem, *kinds)
+
+    def named(self) -> dict[str, Array]:
+        """All that it keeps, as views [seeds, ...]."""
+        return self.state.named(self.method)
+
+    def load(self, arrays: Mapping[str, Array]) -> None:
+        """Take the state from `named` or `learned`. A setting that is not there stays as it is."""
+        for name, values in self.named().items():
+            if name in arrays or name not in type(self.method).model_fields:
+                if arrays[name].shape != values.shape:
+                    raise ValueError(f"`{name}` has the wrong shape")
+                values[...] = arrays[name]
+
+    def learned(self) -> dict[str, Array]:
+        """What a model file holds after the last task."""
+        dtype = np.float64 if self.kernel.kinds[0] in ("numpy", "python") else self.problem.dtype
+        return {k: v.astype(dtype) if v.ndim > 1 else v for k, v in self.named().items()}
+
+    def foresee(self, optima: Array, sizes: Array) -> None:
+        """The optima [seeds, tasks, outputs, features] and sizes of all tasks."""
+        self._kernel(Foresight, self.problem, "single")(len(sizes), optima, sizes, self.state)
+
+    def most_tasks(self, played: int) -> int | None:
+        """How many more it can play before `review` is due, if there is a limit."""
+        return None
+
+    def play(self, tasks: Tasks, optima: Optima, history: bool) -> tuple[Results, list[Job]]:
+        """The jobs that play the next tasks of every seed. `review` follows them."""
+        count, seeds = len(tasks.sizes), np.arange(len(self.state.numbers))
+        curves, past = State.of(self.method.curves, count), self.state.take([0] * count * history)
+        results = Results(np.empty(count), np.empty(count), curves, past)
+        self._before = self.state.take(seeds) if self._solves(self.method) else None
+        return results, self.kernel.jobs(len(seeds), seeds, tasks, optima, self.state, results)
+
+    def review(self, tasks: Tasks, optima: Optima, results: Results) -> None:
+        """A seed whose leaders could not be certified plays again, with every solver."""
+        if self._before is None:
+            return
+        sums = results.loss.reshape(len(self.state.numbers), -1).sum(1) + self.state.arrays.sum(1)
+        seeds = np.flatnonzero(np.isnan(sums) & np.isfinite(self._before.arrays.sum(1)))
+        if len(seeds):
+            self.state.assign(seeds, self._before.take(seeds))
+            kernel = self._kernel(self._evaluator, replace(self.problem, thorough=True))
+            kernel(len(seeds), seeds, tasks, optima, self.state, results)
+
+    def adapt(
+        self, tasks: Tasks, owners: Array, how: Adaptation, state: State | None = None
+    ) -> Array:
+        """θ [tasks, outputs · features] for held-out tasks, each from its owner's row of the state."""
+        longest, state = max(1, int(tasks.sizes.max())), state or self.state
+        problem = replace(self.problem, longest=longest, adaptation=how, dtype=np.float64)
+        adapter = OwnAdapter if hasattr(self.method, "adapt") else Adapter
+        theta, chosen = np.empty((len(owners), self.method.phi.size)), np.arange(len(owners))
+        started = self.settings.started(problem, *self._first)
+        work = started.work(*problem.domain.shape, tasks.sizes).sum()
+        small = work < INTERPRETED_WORK and problem.device == "cpu" and not self._solves(started)
+        kernel = self._kernel(adapter, problem, "python" if small else "single")
+        kernel(len(chosen), chosen, owners, tasks, state, theta)
+        if self._solves(started) and len(chosen := np.flatnonzero(np.isnan(theta.sum(1)))):
+            kernel = self._kernel(adapter, replace(problem, thorough=True))
+            kernel(len(chosen), chosen, owners, tasks, state, theta)
+        return theta
+
+    def _kernel(self, part: Callable[[Method], Part], problem: Problem, *kinds: str) -> Kernel:
+        def make(at: Problem) -> Part:
+            return part(
+                self.method if at is self.problem else self.settings.started(at, *self._first)
+            )
+
+        return Kernel(make, problem, *kinds)
+
+    @staticmethod
+    def _solves(method: Method) -> bool:
+        return any(isinstance(part, Ftrl) for part in within(method))
+
+
+def gains_from_packs(seeds: int, parameters: int) -> bool:
+    """One lane alone is vectorised along θ, which suits few seeds and a large θ."""
+    return -(-seeds // WIDTH) * (400 + 4.5 * parameters) < seeds * (260 + 0.6 * parameters)
+
+
+def player_of(method: Method) -> type[Player]:
+    return getattr(method, "player", Player)
+
+
+def rehearsals(methods: Sequence[Method], problem: Problem) -> Iterator[Callable[[], object]]:
+    """Calls that compile these methods' kernels, for tasks of any number and shape."""
+    problem = replace(problem, longest=1, rehearsals=None)
+    tasks = Tasks.of(np.zeros((1, 1, problem.domain.shape[1]), problem.dtype), np.zeros((1, 1)))
+    optima = Optima(
+        problem.domain.centre().astype(problem.dtype).reshape(1, -1), tasks.y, tasks.order
+    )
+
+    def rehearse(method: Method, abreast: bool) -> None:
+        player_of(method)(method, problem, [0], np.ones(1), abreast).play(tasks, optima, False)
+
+    yield lambda: list(Hindsight(problem, tasks).solve())
+    yield from (
+        partial(rehearse, method, abreast) for abreast in (True, False) for method in methods
+    )

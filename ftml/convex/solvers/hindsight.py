@@ -1,0 +1,144 @@
+"""The best fixed parameters in hindsight. A task goes down a chain of solvers until one proves it."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from ftml.convex.arithmetic import Array, like, where
+from ftml.convex.compile.kernels import WIDTH, Kernel, pieces, threads
+from ftml.convex.compile.lanes import expect, fetch, greatest, put
+from ftml.convex.geometries import Ball, Box, Simplex
+from ftml.convex.losses import Kinked, Linear, Squared
+from ftml.convex.parts import Part, scratch
+from ftml.convex.problem import Problem
+from ftml.convex.solvers.barrier import barrier_method
+from ftml.convex.solvers.box import Untied
+from ftml.convex.solvers.first_order import SpectralDescent, first_order
+from ftml.convex.solvers.least_squares import ball_least_squares
+from ftml.convex.solvers.objective import Linearised, Objective, Solver
+from ftml.convex.tasks import Tasks
+
+# Setting up the dual costs the square of the rows, and a Newton step only their number.
+MAX_DUAL_ROWS = 2048
+# The steps that a first-order solver gets before the next is tried. float32 and least squares have
+# a cheap solver behind them, and a box often has ties, which no steps would break.
+SINGLE_STEPS, SQUARED_STEPS, BOX_STEPS, BALL_STEPS, OTHER_STEPS = 40, 30, 200, 300, 5000
+# Eight tasks of more numbers would take too much memory.
+PACKED_NUMBERS = 2**20
+# The multiply-adds in one pass over the tasks that are solved between two pauses.
+PIECE = 2**25
+
+
+class Solving(Part):
+    def __init__(self, solver: Callable[[Problem], Solver], warm: bool, problem: Problem) -> None:
+        self.objective, self.solver = Objective(problem, regularised=False), solver(problem)
+        self.centre, self.x = problem.domain.centre(), scratch(problem.domain.shape[1])
+        self.warm = warm
+
+    def run(self, lane: int, chosen: Array, tasks: Tasks, theta: Array, facts: Array) -> None:
+        task, objective, x = chosen[lane], self.objective, self.x
+        start, size = tasks.starts[task], tasks.sizes[task]
+        objective.restart(self.centre, 1.0)
+        if self.warm:
+            fetch(objective.theta, theta, task)
+        for i in range(greatest(size)):
+            expect(tasks.x, tasks.order[start + min(size - 1, i + 1)])
+            row = tasks.order[start + min(size - 1, i)]
+            fetch(x, tasks.x, row)
+            objective.add(x, like(x, tasks.y[row]), like(x, i < size), self.warm)
+            self.solver.admit(objective, x)
+        certified = self.solver.solve(objective)
+        put(theta, task, objective.theta)
+        facts[0][task] = where(certified, objective.value, math.nan)
+        facts[1][task] = objective.pressure()
+
+
+class Hindsight:
+    """Each task's `theta`, its total `loss`, which is NaN where it is not certified, and the
+    `pressure` −⟨∇L(θ), θ⟩.
+    """
+
+    def __init__(self, problem: Problem, tasks: Tasks) -> None:
+        self.problem, self.tasks = problem, tasks
+        self.theta = np.empty((len(tasks.sizes), math.prod(problem.domain.shape)), problem.dtype)
+        self._facts = np.full((2, len(tasks.sizes)), np.nan)
+        self.loss, self.pressure = self._facts
+
+    def solve(self) -> Iterator[float]:
+        """Yields the share done."""
+        for _ in self._stages():
+            yield 1 - float(np.isnan(self.loss).mean())
+        self.theta[np.isnan(self.loss)] = self.problem.domain.centre().ravel()
+
+    def _stages(self) -> Iterator[None]:
+        loss, domain, kinked = (
+            self.problem.loss,
+            self.problem.domain,
+            isinstance(self.problem.loss, Kinked),
+        )
+        if isinstance(loss, Linear):
+            yield from self._try(lambda _: Linearised(), self._left())
+        if self.problem.dtype == np.float32:
+            quick = partial(SpectralDescent, limit=SINGLE_STEPS)
+            yield from self._try(quick, self._left(), single=True)
+        if isinstance(domain, Ball) and isinstance(loss, Squared):
+            yield from self._try(partial(SpectralDescent, limit=SQUARED_STEPS), self._left())
+            for some, x, y in self.tasks.alike(left := self._left()):
+                self.theta[some] = ball_least_squares(x, y, domain.size)
+                yield
+            yield from self._try(lambda _: Solver(), left, warm=True)
+        elif isinstance(domain, Ball):
+            left = self._left()
+            left = left[self.tasks.sizes[left] <= MAX_DUAL_ROWS] if kinked else left
+            yield from self._try(partial(first_order, steps=BALL_STEPS), left)
+        elif isinstance(domain, Box) and not kinked:
+            yield from self._try(partial(SpectralDescent, limit=BOX_STEPS), left := self._left())
+            left = left[np.isfinite(self.loss[left])]
+            yield from self._try(lambda _: Untied(), left, warm=True, lapack=True)
+        elif not (kinked or isinstance(domain, Simplex)):
+            yield from self._try(partial(SpectralDescent, limit=OTHER_STEPS), self._left())
+        yield from self._last_resort()
+
+    def _last_resort(self) -> Iterator[None]:
+        domain, left = self.problem.domain, self._left()
+        short = (self.tasks.sizes[left] < domain.shape[1]) & isinstance(domain, Ball)
+        for some, x, y in self.tasks.alike(left[short]):
+            # The optimum lies in the span of the rows, and a ball looks the same in any basis.
+            basis, rows = np.linalg.qr(x.mT)
+            ball = Ball(type="ball", radius=domain.size).sized(domain.shape[0], x.shape[1])
+            problem = replace(self.problem, domain=ball, longest=x.shape[1], dtype=np.float64)
+            spanned = Hindsight(problem, Tasks.of(rows.mT, y))
+            yield from spanned._last_resort()
+            theta = spanned.theta.reshape(len(some), *ball.shape) @ basis.mT
+            self.theta[some], self._facts[:, some] = theta.reshape(len(some), -1), spanned._facts
+        if len(left[~short]) and (solver := barrier_method(self.problem)):
+            yield from self._try(lambda _: solver, left[~short], lapack=True)
+
+    def _left(self) -> Array:
+        """Longest first, so that tasks which run together are of like size."""
+        left = np.flatnonzero(np.isnan(self.loss))
+        return left[np.argsort(-self.tasks.sizes[left], kind="stable")] if len(left) else left
+
+    def _try(
+        self,
+        solver: Callable[[Problem], Solver],
+        chosen: Array,
+        single: bool = False,
+        warm: bool = False,
+        lapack: bool = False,
+    ) -> Iterator[None]:
+        if not len(chosen):
+            return
+        sizes, numbers = self.tasks.sizes[chosen], self.theta.shape[1]
+        dtype = np.float32 if single else np.float64
+        problem = replace(self.problem, longest=int(sizes[0]), dtype=dtype)
+        packed = problem.longest * problem.domain.shape[1] + numbers <= PACKED_NUMBERS
+        kinds = () if lapack else ("packs", "single") if packed else ("single",)
+        kernel = Kernel(partial(Solving, solver, warm), problem, *kinds)
+        work = (sizes + 8) * (numbers + 30) * (50 if lapack and not warm else 1)
+        for piece in pieces(work, PIECE * problem.breadth, threads() * (1 if lapack else WIDTH)):
+            kernel(piece.stop - piece.start, chosen[piece], self.tasks, self.theta, self._facts)
+            yield

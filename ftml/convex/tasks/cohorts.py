@@ -1,0 +1,262 @@
+"""From a spec to tasks: its seeds in cohorts, each as large as fits a fixed amount of memory."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import compress
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from ftml.convex.arithmetic import Array
+from ftml.convex.compile.kernels import WIDTH
+from ftml.convex.geometries import Ball, Geometry
+from ftml.convex.players import rehearsals
+from ftml.convex.problem import Problem
+from ftml.convex.tasks import Tasks
+from ftml.convex.tasks.generators import Request
+from ftml.convex.tasks.sampling import Rows, Sample, TaskBounds, ranges, sample, synthetic_copies
+from ftml.errors import InputError
+from ftml.specs.regret import RegretSpec
+
+if TYPE_CHECKING:
+    from ftml.data.encoding import Encoding
+    from ftml.data.tasks import TaskTable
+
+COHORT_BYTES = 2**26
+
+
+class Pool(NamedTuple):
+    """Encoded rows, shared by all seeds unless each generates or scales its own."""
+
+    x: Array
+    y: Array
+    domain: Geometry
+    encoding: "Encoding | None"
+    extent: Array
+    """[3, rows]: each row's dual norm, greatest score and absolute target."""
+    greatest: Array
+    """The greatest of each."""
+
+    @classmethod
+    def of(cls, x: Array, y: Array, domain: Geometry, encoding: "Encoding | None") -> "Pool":
+        extent = np.array([*domain.extents(x), np.abs(y)], float)
+        return cls(
+            np.require(x, requirements="CW"),
+            y.astype(float),
+            domain,
+            encoding,
+            extent,
+            extent.max(1),
+        )
+
+
+class Draw(NamedTuple):
+    seed: int
+    pool: Pool
+    sample: Sample
+    whole: Array | None
+    """For each task played: where it starts in the table if it has all its rows, or else −1."""
+    known: Array | None
+    """The rows that training may know of, if not all."""
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """Seeds that are computed together. Their tasks lie end to end."""
+
+    seeds: list[int]
+    problem: Problem
+    lipschitz: Array
+    train: Tasks
+    distinct: Tasks
+    """Tasks that have the same rows in another order are one of these, and are solved once."""
+    identity: Array
+    """For each task of `train`, which that is."""
+    support: Tasks
+    query: Tasks
+    encodings: "list[Encoding | None]"
+    greatest_loss: Array
+    notes: list[str]
+
+    @property
+    def sizes(self) -> Array:
+        return self.train.sizes.reshape(len(self.seeds), -1)
+
+
+def first_cohort(
+    spec: RegretSpec, dataset: Path | None, seeds: Sequence[int], device: str, whole: bool
+) -> Cohort:
+    """The first of these seeds: as many as are alike and, unless `whole`, fit in memory."""
+    source = _Table(spec, dataset) if dataset else _Generated(spec, device)
+    draws: list[Draw] = []
+    room = math.inf if whole else COHORT_BYTES * (32 if device.startswith("cuda") else 1)
+    for seed in seeds:
+        draw = source.draw(seed)
+        x, shape = draw.pool.x, draw.pool.domain.shape
+        if draws and shape != draws[0].pool.domain.shape:
+            break
+        draws.append(draw)
+        numbers = len(draw.sample.tasks) * math.prod(shape) + x.size * (
+            draw.pool is not source.shared
+        )
+        size = numbers * x.itemsize + 8 * len(draw.sample.train.order)
+        size += sum(method.memory(*shape) for method in spec.methods)
+        room -= size
+        # A pack that is not full takes as long as one that is.
+        if room < size * (WIDTH if len(draws) % WIDTH == 0 else 1):
+            break
+    return _join(spec, draws, device, source.dropped)
+
+
+class _Table:
+    _pools: "WeakKeyDictionary[TaskTable, tuple[object, Pool]]" = WeakKeyDictionary()
+    """A table's last pool is kept with it, since a sweep encodes the same rows at every point."""
+
+    def __init__(self, spec: RegretSpec, dataset: Path) -> None:
+        from ftml.data.tasks import load_task_table  # Generated tasks need no Polars.
+
+        self.spec, self.table = spec, load_task_table(dataset, spec.data, spec.classifies)
+        self.bounds, self.dropped = TaskBounds.of(self.table), self.table.dropped_rows
+        # Where each seed holds out other tasks, those must not reach the scaling.
+        self.shared = None
+        if not (spec.scaled and spec.evaluate):
+            key = spec.data.scale, spec.loss, spec.domain, spec.precision
+            if self._pools.get(self.table, [None])[0] != key:
+                self._pools.pop(self.table, None)
+                self._pools[self.table] = key, self._pool(None)
+            self.shared = self._pools[self.table][1]
+
+    def _pool(self, known: Array | None) -> Pool:
+        from ftml.data.encoding import Encoding
+
+        spec, table = self.spec, self.table
+        encoding = Encoding.fit(table, known, spec.data.scale)
+        domain = spec.domain.sized(len(table.classes or [0]), encoding.width, spec.classifies)
+        x = encoding.features(table.features, np.float64)
+        pool = Pool.of(x, encoding.table_targets(table), domain, encoding)
+        single = not spec.scaled and _suits_float32(spec, pool.greatest[1])
+        return pool._replace(x=pool.x.astype(np.float32)) if single else pool
+
+    def draw(self, seed: int) -> Draw:
+        chosen = sample(self.bounds, self.spec, seed)
+        starts, sizes = self.bounds.starts[chosen.tasks], self.bounds.sizes[chosen.tasks]
+        known = np.sort(ranges(starts, sizes)) if self.spec.evaluate else None
+        pool = self.shared or self._pool(known)
+        if known is not None and self.table.classes:
+            pool = self._without_unseen_classes(pool, known)
+        whole = np.where(chosen.train.sizes == sizes, starts, -1) if pool is self.shared else None
+        return Draw(seed, pool, chosen, whole, known)
+
+    def _without_unseen_classes(self, pool: Pool, known: Array) -> Pool:
+        """A class that only held-out tasks have gets no output, and its rows teach nothing."""
+        seen = np.bincount(pool.y[known].astype(int), minlength=pool.domain.shape[0]) > 0
+        if seen.all() or pool.encoding is None:
+            return pool
+        classes = list(compress(self.table.classes or (), seen))
+        y = np.where(seen, seen.cumsum() - 1, -1)[pool.y.astype(int)]
+        domain = self.spec.domain.sized(len(classes), pool.x.shape[1], True)
+        encoding = pool.encoding.model_copy(update={"classes": classes})
+        return Pool.of(pool.x * (y >= 0)[:, None], y, domain, encoding)
+
+
+class _Generated:
+    shared, dropped = None, 0
+
+    def __init__(self, spec: RegretSpec, device: str) -> None:
+        assert spec.data.synthetic and spec.data.samples_per_task
+        self.spec, self.generator = spec, spec.data.synthetic
+        domain = spec.domain.sized(
+            self.generator.classes if spec.classifies else 1, self.generator.features
+        )
+        single = self.generator.gentle and _suits_float32(spec, domain.size)
+        dtype = np.float32 if single else np.float64
+        self.problem = _problem(spec, domain, spec.data.samples_per_task, dtype, device)
+
+    def draw(self, seed: int) -> Draw:
+        spec, generator, rows = self.spec, self.generator, self.problem.longest
+        drawn = synthetic_copies(spec) * rows
+        x, y = map(np.asarray, generator.draw(Request(seed, self.problem, drawn)))
+        if (x.shape, y.shape) != (
+            wanted := (shape := (generator.tasks, drawn, generator.features), shape[:2])
+        ):
+            raise InputError("data.synthetic", f"drew the shapes {x.shape, y.shape}, not {wanted}")
+        x = x.reshape(y.size, -1).astype(self.problem.dtype, copy=False)
+        pool = Pool.of(x, y.ravel(), self.problem.domain, None)
+        if not np.isfinite(pool.greatest).all():
+            raise InputError("data.synthetic", "drew a number that is not finite")
+        if spec.classifies and not np.isin(y, np.arange(generator.classes)).all():
+            raise InputError("data.synthetic", f"drew a class outside 0 to {generator.classes - 1}")
+        starts = np.arange(generator.tasks) * drawn
+        chosen = sample(TaskBounds(starts, starts + drawn, starts + drawn), spec, seed)
+        # Training plays a task's first rows, in the seed's order.
+        places = starts[chosen.tasks, None] + np.arange(rows)
+        if drawn > rows:
+            if spec.data.shuffle:
+                places = np.random.default_rng(seed).permuted(places, axis=1)
+            chosen = chosen._replace(train=Rows(places.ravel(), chosen.train.sizes))
+        return Draw(seed, pool, chosen, None, places.ravel() if spec.evaluate else None)
+
+
+def _suits_float32(spec: RegretSpec, score: float) -> bool:
+    """Where a row's loss is a few units at most, and regret is not a tiny part of it."""
+    gentle = bool(spec.loss and spec.loss.gentle) and isinstance(spec.domain, Ball)
+    modest = 0.25 <= score <= 4 and 1e-3 < (spec.domain.radius or 1) < 1e3
+    return gentle and modest and spec.precision == "auto"
+
+
+def _problem(spec: RegretSpec, domain: Geometry, longest: int, dtype: type, device: str) -> Problem:
+    assert spec.loss
+    problem = Problem(spec.loss, domain, longest, dtype, device, spec.scaled)
+    return replace(problem, rehearsals=list(rehearsals(spec.methods, problem)))
+
+
+def _join(spec: RegretSpec, draws: list[Draw], device: str, dropped: int) -> Cohort:
+    shared, pool = all(draw.pool is draws[0].pool for draw in draws), draws[0].pool
+    x = pool.x if shared else np.concatenate([draw.pool.x for draw in draws])
+    y = pool.y if shared else np.concatenate([draw.pool.y for draw in draws])
+
+    def joined(parts: list[Rows]) -> Tasks:
+        orders = [p.order if shared else p.order + i * len(pool.x) for i, p in enumerate(parts)]
+        sizes = np.concatenate([part.sizes for part in parts])
+        return Tasks(x, y, np.concatenate(orders), sizes.cumsum() - sizes, sizes)
+
+    train = joined([draw.sample.train for draw in draws])
+    problem = _problem(spec, pool.domain, int(train.sizes.max()), x.dtype.type, device)
+    # The greatest gradient norm and loss that the known rows can have anywhere in Θ.
+    lipschitz, greatest_loss = np.empty((2, len(draws)))
+    for index, (_, own, _, _, known) in enumerate(draws):
+        length, score, target = own.greatest if known is None else own.extent[:, known].max(1)
+        slope, greatest_loss[index] = problem.loss.bounds(score, target, pool.domain.shape[0])
+        lipschitz[index] = spec.lipschitz or slope * length or 1.0
+    return Cohort(
+        [draw.seed for draw in draws],
+        problem,
+        lipschitz,
+        train,
+        *_distinct(train, draws, 0 if shared else len(pool.x)),
+        joined([draw.sample.support for draw in draws]),
+        joined([draw.sample.query for draw in draws]),
+        [draw.pool.encoding for draw in draws],
+        greatest_loss,
+        [f"{dropped:,} rows with no target were left out."] if dropped else [],
+    )
+
+
+def _distinct(train: Tasks, draws: list[Draw], stride: int) -> tuple[Tasks, Array]:
+    """A whole task is solved in the table's order, so that no seed's order reaches another's."""
+    whole = np.concatenate(
+        [
+            np.full(len(draw.sample.tasks), -1) if draw.whole is None else draw.whole
+            for draw in draws
+        ]
+    )
+    if (whole < 0).all():
+        return train, np.arange(len(whole))
+    whole += stride * np.arange(len(draws)).repeat(len(whole) // len(draws)) * (whole >= 0)
+    starts = np.where(whole < 0, len(train.x) + train.starts, whole)
+    starts, first, identity = np.unique(starts, return_index=True, return_inverse=True)
+    order = np.concatenate([np.arange(len(train.x)), train.order])
+    return Tasks(train.x, train.y, order, starts, train.sizes[first]), identity

@@ -1,0 +1,48 @@
+"""The random numbers of generated tasks: those that torch's CPU generator gives for a seed.
+
+They are drawn here so that a seed's tasks are the same in every release, and need no torch.
+"""
+
+import math
+
+import numpy as np
+
+from ftml.convex.arithmetic import Array
+
+
+class Twister:
+    def __init__(self, seed: int) -> None:
+        self._random, self._spare = np.random.RandomState(seed), list[float]()
+
+    def words(self, count: int) -> Array:
+        return self._random.randint(0, 2**32, count, np.uint32)
+
+    def uniform(self, *shape: int) -> Array:
+        high, low = self.words(2 * math.prod(shape)).reshape(-1, 2).T
+        return np.asarray((high & 2**21 - 1) * 2.0**-21 + low * 2.0**-53).reshape(shape)
+
+    def normal(self, *shape: int) -> Array:
+        """In float32, by Box and Muller's method: in blocks of 16, unless there are fewer."""
+        count = math.prod(shape)
+        if count < 16:
+            return np.array([self._one() for _ in range(count)], np.float32).reshape(shape)
+        words = self.words(count)
+        if count % 16:
+            return np.r_[
+                _blocks(words[: -(count % 16)])[: count - 16], _blocks(self.words(16))
+            ].reshape(shape)
+        return _blocks(words).reshape(shape)
+
+    def _one(self) -> float:
+        if not self._spare:
+            turn, size = self.uniform(2)
+            radius = math.sqrt(-2 * math.log1p(-size))
+            self._spare = [radius * wave(math.tau * turn) for wave in (math.sin, math.cos)]
+        return self._spare.pop()
+
+
+def _blocks(words: Array) -> Array:
+    size, turn = (words & 2**24 - 1).reshape(-1, 2, 8).swapaxes(0, 1).astype(np.float32, order="C")
+    radius = np.sqrt(-2 * np.log(1 - size * np.float32(2**-24)))
+    turn *= np.float32(math.tau * 2**-24)
+    return np.stack([radius * np.cos(turn), radius * np.sin(turn)], 1).ravel()
