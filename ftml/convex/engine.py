@@ -12,6 +12,7 @@ import numpy as np
 
 from ftml.convex import adversary, bounds, records, spans
 from ftml.convex.arithmetic import Array
+from ftml.convex.cards import why_unfit
 from ftml.convex.compile.kernels import Kernel, pieces
 from ftml.convex.held_out import Scorer
 from ftml.convex.learned import model_files
@@ -23,6 +24,7 @@ from ftml.convex.records import Record
 from ftml.convex.solvers.hindsight import Hindsight
 from ftml.convex.tasks import Optima
 from ftml.convex.tasks.cohorts import Cohort, first_cohort
+from ftml.errors import InputError
 from ftml.progress import Progress
 from ftml.specs.regret import RegretSpec
 
@@ -33,6 +35,23 @@ UNCERTIFIED = "the best parameters in hindsight for task {} could not be solved 
 
 
 def run_regret(
+    spec: RegretSpec, dataset: Path | None, device: str, checkpoint: bytes | None
+) -> Iterator[Progress]:
+    """A card that fails its trial leaves the work to the CPU, unless the spec asks for a card."""
+    note = None
+    if device.startswith("cuda") and (cause := why_unfit(device, _compute)):
+        if spec.device == "cuda":
+            raise InputError("device", f"{device} cannot take convex work: {cause}")
+        device, note = (
+            "cpu",
+            f"Computed on the CPU, since the GPU cannot take convex work: {cause}.",
+        )
+    for progress in _compute(spec, dataset, device, checkpoint):
+        noted = (replace(o, notes=[*o.notes, note]) for o in progress.outcomes) if note else None
+        yield replace(progress, outcomes=list(noted)) if noted else progress
+
+
+def _compute(
     spec: RegretSpec, dataset: Path | None, device: str, checkpoint: bytes | None
 ) -> Iterator[Progress]:
     done, begun = records.load(checkpoint) if checkpoint else (0, [])

@@ -65,7 +65,7 @@ class Kernel:
         kind, problem = self.kinds[0], self._problem
         part = self._make(replace(problem, dtype=np.float64) if kind == "numpy" else problem)
         foreign = problem.device == "python" and not all(is_built_in(type(p)) for p in within(part))
-        if kind == "python" or foreign:
+        if kind == "python" or foreign or os.environ.get("NUMBA_DISABLE_JIT", "0") != "0":
             self.kinds = ["python"]
             return partial(_interpret, part)
         memory = Memory(part, WIDTH if kind == "single" else 1)

@@ -23,6 +23,9 @@ class Tasks(NamedTuple):
     """Where each task starts in `order`."""
     sizes: Array
 
+    constant = True  # type: ignore[misc]
+    """No kernel writes to it."""
+
     @classmethod
     def of(cls, x: Array, y: Array) -> "Tasks":
         """From tasks of one size, x [tasks, rows, features] and y [tasks, rows]."""
@@ -49,3 +52,5 @@ class Optima(NamedTuple):
     theta: Array
     loss: Array
     index: Array
+
+    constant = True  # type: ignore[misc]

@@ -1,0 +1,37 @@
+"""A card takes convex work only after it has matched the CPU on a small experiment."""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+
+import numpy as np
+
+from ftml.convex.arithmetic import Array
+from ftml.progress import Progress
+from ftml.specs.regret import RegretSpec
+
+TRIAL = {
+    "kind": "regret",
+    "data": {"synthetic": {"tasks": 4, "features": 4, "classes": 3}, "samples_per_task": 3},
+    "methods": ["fal", "fli_last"],
+    "seeds": 2,
+}
+
+
+@cache
+def why_unfit(device: str, compute: Callable[..., Iterator[Progress]]) -> str | None:
+    """In one line, what keeps convex work off this card, or None if nothing does."""
+
+    def regrets(where: str) -> Array:
+        reports = compute(RegretSpec.parse(TRIAL), None, where, None)
+        return np.array([c.values for r in reports for c in r.curves if c.metric == "regret"])
+
+    try:
+        import numba_cuda  # noqa: F401
+    except ImportError:
+        return "ftml's `cuda` extra is not installed"
+    try:
+        theirs, ours = regrets(device), regrets("cpu")
+    except Exception as error:
+        return f"{type(error).__name__}: {error}".partition("\n")[0]
+    same = theirs.shape == ours.shape and np.allclose(theirs, ours, rtol=1e-3, atol=1e-4)
+    return None if same else "its results differ from the CPU's"
