@@ -30,7 +30,7 @@ def spread(optima: Optima, seeds: int) -> Spread:
     """The diameter is that of the `EXACT_DIAMETER_TASKS` optima furthest from the mean, joined by
     the optimum furthest from each of the 64 furthest, so that its cost is linear in T.
     """
-    index = optima.index.reshape(seeds, -1)
+    index = optima.which.reshape(seeds, -1)
     if index.shape[1] == len(optima.theta):  # Every seed has the same tasks.
         return Spread(*(values.repeat(seeds) for values in _spread(optima.theta[None])))
     step = 1 + 2**17 // (index.shape[1] * max(optima.theta.shape[1], index.shape[1]))

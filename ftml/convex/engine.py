@@ -124,10 +124,10 @@ def play(
     for player in players:
         if player.method.foresees:
             player.foresee(
-                optima.theta[optima.index].reshape(seeds, count, *problem.domain.shape), sizes
+                optima.theta[optima.which].reshape(seeds, count, *problem.domain.shape), sizes
             )
     spans.open_records(players, cohort.seeds, results)
-    for place in np.flatnonzero(np.isnan(optima.loss)[optima.index]).tolist():
+    for place in np.flatnonzero(np.isnan(optima.loss)[optima.which]).tolist():
         for record in results:
             record.fail(cohort.seeds[place // count], UNCERTIFIED.format(place % count + 1))
 
@@ -138,8 +138,8 @@ def play(
         most = min(player.most_tasks(first) or count for player in players)
         width = next(pieces(seeds * work[first : first + most], spans.WORK * problem.breadth)).stop
         span = (count * np.arange(seeds)[:, None] + np.arange(first, first + width)).ravel()
-        tasks, some = cohort.train.take(span), optima._replace(index=optima.index[span])
-        shared = {} if growth is None else {"quadratic_growth": growth[some.index]}
+        tasks, some = cohort.train.take(span), optima._replace(which=optima.which[span])
+        shared = {} if growth is None else {"quadratic_growth": growth[some.which]}
         played = spans.play(players, results, tasks, some, shared, drawn is not None)
         for record, own in zip(results, played, strict=True) if drawn is not None else ():
             _remember(record, own.history, drawn - first, width)

@@ -67,8 +67,8 @@ class Evaluator(Part):
 
     def reveal(self, optima: Optima, task: int) -> float:
         """Set the task's optimum, and return its total loss."""
-        fetch(self.optimum, optima.theta, optima.index[task])
-        return double(optima.loss[optima.index[task]])
+        fetch(self.optimum, optima.theta, optima.which[task])
+        return double(optima.loss[optima.which[task]])
 
 
 class Foresight(Part):

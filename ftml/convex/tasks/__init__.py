@@ -47,10 +47,10 @@ class Tasks(NamedTuple):
 
 
 class Optima(NamedTuple):
-    """Task t has the optimum `theta[index[t]]`, whose total loss is `loss[index[t]]`."""
+    """Task t has the optimum `theta[which[t]]`, whose total loss is `loss[which[t]]`."""
 
     theta: Array
     loss: Array
-    index: Array
+    which: Array
 
     constant = True  # type: ignore[misc]
