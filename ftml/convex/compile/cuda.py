@@ -27,6 +27,28 @@ class Card(Target):
         return cuda.jit(function, device=True)
 
 
+def _allow_views(infer: Any) -> Any:
+    """Numba refuses, as the last step of typing, to return an array that is not an argument, in
+    case it is local. A part's arrays outlive every call.
+    """
+
+    def run_pass(self: Any, state: Any) -> Any:
+        try:
+            return infer(self, state)
+        except Exception as error:
+            ours = any(isinstance(argument, Instance) for argument in state.args)
+            if not (ours and str(error).startswith("Only accept returning of array")):
+                raise
+            return True
+
+    return run_pass
+
+
+if not config.ENABLE_CUDASIM:
+    from numba.cuda.core.typed_passes import NopythonTypeInference
+
+    NopythonTypeInference.run_pass = _allow_views(NopythonTypeInference.run_pass)
+
 bind: Any = None
 
 
