@@ -34,7 +34,9 @@ SHAPES = {
 
 def peer_call(play, spec, stored):
     arrays = peer_arrays(spec, stored)
-    return lambda steps: np.asarray(jax_adaptive.regrets(*arrays, steps, loss=spec.loss, play=play))
+    return lambda steps: np.asarray(
+        jax_adaptive.regrets(*arrays, steps, loss=spec.loss.type, play=play)
+    )
 
 
 def on_every_shape(methods) -> Iterator[Measurement]:

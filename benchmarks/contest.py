@@ -1,4 +1,4 @@
-"""One regret experiment from submit to results, beside JAX on the same tasks and device."""
+"""One regret experiment, in memory and from submit to results, beside JAX on the same tasks."""
 
 import os
 import tempfile
@@ -7,11 +7,11 @@ from pathlib import Path
 import jax
 import numpy as np
 import polars as pl
-import torch
 
 from benchmarks import jax_peer
 from benchmarks.harness import DEVICE, Measurement, timed
-from ftml.convex.cohorts import first_cohort
+from ftml.convex import engine
+from ftml.convex.tasks.cohorts import first_cohort
 from ftml.data.datasets import ingest
 from ftml.specs import parse_spec
 from tests.servers import start_server
@@ -67,30 +67,60 @@ def to_results(server, spec, device=DEVICE):
     return np.array([item["mean"] for item in server.items(path, metric="task_averaged_regret")])
 
 
+def cohorts_of(spec, stored):
+    """The tasks in memory, in the groups of seeds that a worker would draw."""
+    seeds, cohorts = spec.seeds, []
+    while seeds:
+        cohorts.append(first_cohort(spec, stored, seeds[: engine.MAX_SEEDS[DEVICE]], DEVICE, False))
+        seeds = seeds[len(cohorts[-1].seeds) :]
+    return cohorts
+
+
+def in_memory(spec, cohorts):
+    """Certified optima, every method's play and all its curves. Gives the mean regrets."""
+    finals = []
+    for cohort in cohorts:
+        list(engine.play(spec, cohort, records := []))
+        finals.append([record.final["task_averaged_regret"] for record in records])
+    return np.concatenate(finals, 1).mean(1)
+
+
 def peer_arrays(spec, stored):
     """The very tasks that the engine draws: the leading arguments of `jax_peer.regrets`."""
-    cohort = first_cohort(spec, stored, spec.seeds, torch.device("cpu"), whole=True)
-    stream, places = cohort.train, torch.arange(cohort.train.sizes.max())
-    real = places < stream.sizes[..., None]
-    rows = stream.order[(stream.starts[..., None] + places) * real].int()
-    y = torch.eye(stream.outputs)[stream.y] if spec.classifies else stream.y[:, None].float()
-    tasks = (-1 - cohort.identity).int() if (cohort.identity < 0).all() else None
-    tensors = stream.x.float(), y, rows, None if real.all() else real.float(), tasks
-    arrays = [None if tensor is None else jax.device_put(tensor.numpy()) for tensor in tensors]
-    return *arrays, cohort.problem.geometry.radius, float(cohort.problem.lipschitz[0])
+    cohort = first_cohort(spec, stored, spec.seeds, "cpu", whole=True)
+    train, sizes, domain = cohort.train, cohort.sizes, cohort.problem.domain
+    real = (places := np.arange(sizes.max())) < sizes[..., None]
+    rows = train.order[(train.starts.reshape(sizes.shape)[..., None] + places) * real]
+    y = np.eye(domain.shape[0])[train.y.astype(int)] if spec.classifies else train.y[:, None]
+    shared = stored and np.array_equal(np.sort(rows[0][real[0]]), np.arange(len(y)))
+    tasks = cohort.identity.reshape(sizes.shape).astype("i4") if shared else None
+    mask = None if real.all() else real.astype("f4")
+    arrays = train.x.astype("f4"), y.astype("f4"), rows.astype("i4"), mask, tasks
+    return *jax.device_put(arrays), domain.size, float(cohort.lipschitz[0])
 
 
 def peer_call(spec, stored):
     """JAX's regrets [seeds, methods, T] at one point, as a function of its solver's steps."""
     arrays = peer_arrays(spec, stored)
-    names = {"loss": spec.loss, "domain": spec.domain.type, "learner": spec.methods[0].learner}
+    names = {"loss": spec.loss.type, "domain": spec.domain.type, "learner": spec.methods[0].learner}
     names["methods"] = tuple(method.type for method in spec.methods)
     return lambda steps: np.asarray(jax_peer.regrets(*arrays, steps, **names))
 
 
+def steady(work):
+    """The median of as many calls as take about a second, after one that compiles."""
+    work()
+    seconds, result = timed(work)
+    return timed(work, min(2 * int(0.5 / seconds) + 1, 15)) if seconds < 0.5 else (seconds, result)
+
+
 def beside_jax(case, server, spec, stored, peer_call=peer_call):
-    seconds, ours = timed(lambda: to_results(server, spec), 3)
-    calls = [peer_call(at, stored) for _, at in parse_spec(spec).points()]
+    """ftml with its tasks in memory beside warm JAX, and then from submit to results."""
+    points = [(at, cohorts_of(at, stored)) for _, at in parse_spec(spec).points()]
+    seconds, ours = steady(lambda: np.concatenate([in_memory(*point) for point in points]))
+    served, stored_means = steady(lambda: to_results(server, spec))
+    assert np.allclose(stored_means, ours, rtol=1e-4), f"{case}: the service's results differ"
+    calls = [peer_call(at, stored) for at, _ in points]
 
     def peer(steps):
         return np.concatenate([call(steps).mean((0, 2), dtype=np.float64) for call in calls])
@@ -99,13 +129,11 @@ def beside_jax(case, server, spec, stored, peer_call=peer_call):
         if (difference := np.abs(peer(steps) / ours - 1).max()) < 1e-3:
             break
     assert difference < 1e-3, f"{case}: the results differ by {difference:.1e}"
-    warm, _ = timed(lambda: peer(steps), 3)
-    jax.clear_caches()
-    first, _ = timed(lambda: peer(steps))
-    note = f"warm JAX: {warm:.3g} s, ratio {warm / seconds:.2f}; agree to {difference:.0e}"
+    warm, _ = timed(lambda: peer(steps))
+    warm, _ = steady(lambda: peer(steps)) if warm < 0.5 else (warm, None)
+    note = f"over HTTP: {served:.3g} s, ratio {warm / served:.2f}; agree to {difference:.0e}"
     if DEVICE != "cpu":
-        on_cpu, theirs = timed(lambda: to_results(server, spec, "cpu"))
-        apart = np.abs(theirs / ours - 1).max()
+        apart = np.abs(to_results(server, spec, "cpu") / ours - 1).max()
         assert apart < 1e-4, f"{case}: the CPU's results differ by {apart:.1e}"
-        note += f"; one CPU core: {on_cpu:.3g} s, agrees to {apart:.0e}"
-    return Measurement(case, seconds, first, "JAX, first call", note=note)
+        note += f", and with the CPU to {apart:.0e}"
+    return Measurement(case, seconds, warm, "warm JAX", note=note)

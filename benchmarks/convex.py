@@ -37,6 +37,15 @@ CASES = {
     "Box": {"domain": {"type": "box", "radius": 0.1}},
     "`linear` on the simplex": {"loss": "linear", "domain": {"type": "simplex"}},
 }
+# These were first timed after the engine was finished.
+UNTUNED = {
+    "13 seeds of 77 tasks, 11 rows, 17 features, 7 classes": (13, 77, 11, 17, 7),
+    "3 seeds of 900 tasks, 50 rows, 120 features, 2 classes": (3, 900, 50, 120, 2),
+    "40 seeds of 30 tasks, 300 rows, 8 features, 10 classes": (40, 30, 300, 8, 10),
+    "100 seeds of 400 tasks, 2 rows, 64 features, 5 classes": (100, 400, 2, 64, 5),
+}
+for _case, _shape in UNTUNED.items():
+    CASES[_case] = dict(zip(("seeds", "tasks", "rows", "features", "classes"), _shape, strict=True))
 
 
 def peak_megabytes(server):

@@ -104,12 +104,25 @@ def blend(a: Array, share: float, b: Array) -> None:
 
 
 def scores(z: Array, theta: Array, x: Array) -> None:
-    """z ← θx"""
-    for k in range(len(z)):
+    """z ← θx. Up to four outputs share each pass over x."""
+    for k in range(0, len(z) - 2, 4):
+        last = min(k + 3, len(z) - 1)
+        a, b, c, d = theta[k], theta[k + 1], theta[k + 2], theta[last]
+        one = two = three = four = like(x, 0)
+        for j in range(len(x)):
+            one, two = one + a[j] * x[j], two + b[j] * x[j]
+            three, four = three + c[j] * x[j], four + d[j] * x[j]
+        z[k], z[k + 1], z[k + 2], z[last] = one, two, three, four
+    for k in range((len(z) + 1) // 4 * 4, len(z)):
         z[k] = dot(x, theta[k])
 
 
-def add_outer(theta: Array, factor: float, slope: Array, x: Array) -> None:
-    """θ ← θ + factor · slope ⊗ x, where slope ⊗ x is a row's gradient."""
+def add_outer(theta: Array, factor: float, slope: Array, x: Array) -> float:
+    """θ ← θ + factor · slope ⊗ x, where slope ⊗ x is a row's gradient. Returns the new ‖θ‖²."""
+    squares = like(theta, 0)
     for k in range(len(slope)):
-        add(theta[k], like(x, factor) * slope[k], x)
+        row, step = theta[k], like(x, factor) * slope[k]
+        for j in range(len(x)):
+            row[j] += step * x[j]
+            squares += row[j] * row[j]
+    return squares

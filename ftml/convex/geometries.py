@@ -13,6 +13,7 @@ from ftml.components import Component, Positive
 from ftml.convex import arithmetic
 from ftml.convex.arithmetic import (
     Array,
+    add_outer,
     copy,
     dot,
     everywhere,
@@ -86,6 +87,12 @@ class Geometry(Part, Component):
     def mirror(self, theta: Array) -> None:
         """θ ← ∇R(θ)."""
 
+    def step(self, theta: Array, eta: float, slope: Array, x: Array) -> None:
+        """A step of mirror descent along a row's gradient."""
+        self.mirror(theta)
+        add_outer(theta, -eta, slope, x)
+        self.project(theta)
+
     def curvature(self, entry: float) -> float:
         """An entry of the diagonal of ∇²R."""
         return 1.0
@@ -119,9 +126,16 @@ class Ball(Geometry):
         return self.size
 
     def project(self, theta: Array) -> None:
-        length, radius = norm(theta), like(theta, self.size)
-        if not everywhere(length <= radius):
-            scale(theta, radius / max(length, radius))
+        self.shrink(theta, dot(theta, theta))
+
+    def step(self, theta: Array, eta: float, slope: Array, x: Array) -> None:
+        self.shrink(theta, add_outer(theta, -eta, slope, x))
+
+    def shrink(self, theta: Array, squares: float) -> None:
+        radius = like(theta, self.size)
+        inside = squares <= radius * radius
+        if not everywhere(inside):
+            scale(theta, where(inside, 1, radius / sqrt(squares)))
 
     def extreme(self, gradient: Array, theta: Array) -> None:
         length = norm(gradient)

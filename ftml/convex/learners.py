@@ -53,9 +53,7 @@ class Ogd(Learner):
     """θ ← Π(θ − η g)"""
 
     def step(self, x: Array, y: float, slope: Array) -> None:
-        self.domain.mirror(self.theta)
-        add_outer(self.theta, -self.eta, slope, x)
-        self.domain.project(self.theta)
+        self.domain.step(self.theta, self.eta, slope, x)
 
 
 class Omd(Learner):

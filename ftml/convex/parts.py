@@ -7,6 +7,12 @@ import numpy as np
 
 from ftml.convex.arithmetic import Array
 
+NUMBERS = {
+    **dict.fromkeys([float, np.float64, np.float32], "float"),
+    **dict.fromkeys([int, np.int64, np.int32], "int"),
+    **dict.fromkeys([bool, np.bool_], "bool"),
+}
+
 
 class Part:
     """Compiled code sees its numbers, strings, arrays of floats and other parts.
@@ -18,8 +24,10 @@ class Part:
     """Attributes that come from the problem, and so are not part of what is learned."""
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if type(value) is np.ndarray and value is not vars(self).get(name):
-            value = value.copy().view(type(vars(self).get(name, value)))
+        if isinstance(value, np.ndarray) and value is not (old := vars(self).get(name)):
+            # Only an array fresh from `scratch` makes an attribute one.
+            if not (isinstance(value, Scratch) and "by_rows" in vars(value)):
+                value = np.array(value, float).view(Scratch if type(old) is Scratch else np.ndarray)
         vars(self)[name] = value
 
 
@@ -53,11 +61,13 @@ class Curves(Part):
 
 def kept(part: Part) -> tuple[list[str], list[str]]:
     """The names of the numbers and of the arrays that make up its state."""
-    own = {name: value for name, value in vars(part).items() if name not in part.given}
-    return (
-        [name for name, value in own.items() if isinstance(value, int | float | np.number)],
-        [name for name, value in own.items() if type(value) is np.ndarray],
-    )
+    numbers, arrays, given = [], [], part.given
+    for name, value in vars(part).items():
+        if (kind := type(value)) in NUMBERS and name not in given:
+            numbers.append(name)
+        elif kind is np.ndarray:
+            arrays.append(name)
+    return numbers, arrays
 
 
 class State(NamedTuple):

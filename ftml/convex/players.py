@@ -41,18 +41,19 @@ class Player:
         for index in range(1, len(seeds)) if self.method.consulted else ():
             own = method.started(self.problem, lipschitz[index], seeds[index])
             self.state.assign([index], State.of(own, 1))
-        self.named()["lipschitz"][:] = lipschitz
+        self._named = self.state.named(self.method)
+        self._named["lipschitz"][:] = lipschitz
         kinds = ("packs", "single") if abreast else ("single",)
         self.kernel = self._kernel(evaluator, self.problem, *kinds)
 
     def named(self) -> dict[str, Array]:
         """All that it keeps, as views [seeds, ...]."""
-        return self.state.named(self.method)
+        return dict(self._named)
 
     def load(self, arrays: Mapping[str, Array]) -> None:
-        """Take the state from `named` or `learned`. A setting that is not there stays as it is."""
+        """Take the state from `named` or `learned`. A number that is not there stays as it is."""
         for name, values in self.named().items():
-            if name in arrays or name not in type(self.method).model_fields:
+            if name in arrays or values.ndim > 1:
                 if arrays[name].shape != values.shape:
                     raise ValueError(f"`{name}` has the wrong shape")
                 values[...] = arrays[name]

@@ -6,9 +6,10 @@ again in each of its callers. Here a function is only translated, and the kernel
 
 from typing import Any
 
+from llvmlite import binding as llvm
 from numba import types
 from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import CompilerBase, DefaultPassBuilder
+from numba.core.compiler import Compiler, CompilerBase, DefaultPassBuilder
 from numba.core.compiler_machinery import register_pass
 from numba.core.registry import CPUDispatcher
 from numba.core.typed_passes import NopythonTypeInference
@@ -22,7 +23,34 @@ class _Unoptimised(JITCodeLibrary):
         pass
 
     def _finalize_final_module(self) -> None:
-        self._finalized = True
+        for function in self._final_module.functions:
+            if not function.is_declaration and function.linkage == llvm.Linkage.external:
+                function.linkage = "linkonce_odr"
+        self._finalized, self._shared_module = True, self._final_module
+
+
+class _Optimised(_Unoptimised):
+    """A kernel's loops are short, so unrolling them would gain little and take long to compile."""
+
+    _finalize_final_module = JITCodeLibrary._finalize_final_module
+
+    def _optimize_final_module(self) -> None:
+        tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+        tuning.loop_vectorization, tuning.loop_unrolling = True, False
+        builder = llvm.create_pass_builder(self._codegen._tm, tuning)
+        passes = builder.getModulePassManager()
+        passes.add_refprune_pass()
+        passes.run(self._final_module, builder)
+
+
+class Whole(Compiler):
+    """The pipeline for a kernel itself."""
+
+    def define_pipelines(self) -> Any:
+        state = self.state
+        state.library = _Optimised(state.targetctx.codegen(), state.func_id.func_qualname)
+        state.library.enable_object_caching()
+        return super().define_pipelines()
 
 
 @register_pass(mutates_CFG=True, analysis_only=False)

@@ -92,7 +92,7 @@ class _Rows(threading.local):
 
 
 def _dtypes(data: Any) -> str:
-    return "".join(map(_dtypes, data)) if isinstance(data, tuple) else np.result_type(data).char
+    return "".join(map(_dtypes, data)) if isinstance(data, tuple) else data.dtype.char
 
 
 @np.errstate(all="ignore")

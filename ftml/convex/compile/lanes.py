@@ -4,7 +4,7 @@ A lane is one seed or one task. Where several run together in a vector register,
 value for each, and the compiler has its own form of these functions.
 """
 
-from ftml.convex.arithmetic import Array, dot, flat
+from ftml.convex.arithmetic import Array, flat
 from ftml.convex.parts import Part, State
 
 
@@ -31,8 +31,8 @@ def greatest(count: int) -> int:
 
 def restore(part: Part, state: State, row: int) -> None:
     for name, values in state.named(part).items():
-        whole = isinstance(getattr(part, name), int)
-        setattr(part, name, int(values[row]) if whole else values[row])
+        kind = type(getattr(part, name))
+        setattr(part, name, kind(values[row]) if kind in (int, bool) else values[row])
 
 
 def save(state: State, row: int, part: Part) -> None:
@@ -55,8 +55,3 @@ def set_row(array: Array, index: int, row: int, value: float) -> None:
 def across_rows(array: Array, block: float) -> float:
     """The sum over a block's rows, for a lane that holds this array."""
     return block
-
-
-def dot_rows(block: Array, vector: Array) -> float:
-    """Each of a block's rows times the vector."""
-    return dot(block, vector)

@@ -14,15 +14,15 @@ import numpy as np
 
 from ftml.convex.arithmetic import Array
 from ftml.convex.compile.functions import digest, is_built_in
-from ftml.convex.parts import Part, kept
+from ftml.convex.parts import NUMBERS, Part, kept
 
-SCALARS = {float: "float", int: "int", bool: "int", str: "choice"}
+SCALARS = NUMBERS | {str: "choice"}
 
 
 class Slot(NamedTuple):
     name: str
     kind: str
-    """float, int, choice, array, rows or part."""
+    """float, int, bool, choice, array, rows or part."""
     number: int
     """Its place, or its first, among the part's numbers."""
     shape: int
@@ -35,7 +35,8 @@ class Layout(NamedTuple):
     """All that compiled code depends on. A part's state comes first among its numbers and arrays."""
 
     code: str
-    slots: tuple[Slot, ...]
+    slots: tuple[tuple[Any, ...], ...]
+    """The fields of each `Slot`."""
     kept: int
 
 
@@ -60,21 +61,18 @@ class Memory:
         return numbers, arrays, np.array(self.shapes)
 
     def _place(self, part: Part) -> Layout:
-        number, shape, slots = len(self.numbers), len(self.shapes), []
+        number, shape, slots = len(self.numbers), len(self.shapes), list[Any]()
         (numbers, arrays), own = kept(part), vars(part)
         self.shapes += [self.size, sum(own[name].size for name in arrays)]
         for name in dict.fromkeys([*numbers, *arrays, *own]):
-            value, detail = own[name], None
-            place = len(self.numbers) - number, len(self.shapes) - shape
-            if kind := SCALARS.get(type(value.item() if isinstance(value, np.generic) else value)):
+            value, place = own[name], (len(self.numbers) - number, len(self.shapes) - shape)
+            if kind := SCALARS.get(type(value)):
                 self.numbers.append(choice(value) if kind == "choice" else value)
+                slots.append((name, kind, *place, None))
             elif isinstance(value, np.ndarray):
-                kind, detail = self._place_array(value), value.ndim
+                slots.append((name, self._place_array(value), *place, value.ndim))
             elif isinstance(value, Part):
-                kind, detail = "part", self._place(value)
-            else:
-                continue
-            slots.append(Slot(name, kind, *place, detail))
+                slots.append((name, "part", *place, self._place(value)))
         return Layout(code_of(type(part)), tuple(slots), len(numbers))
 
     def _place_array(self, array: Array) -> str:

@@ -30,7 +30,7 @@ WHOLE = ir.IntType(64)
 class Instance(types.Type):
     def __init__(self, layout: Layout, target: Any) -> None:
         self.layout, self.target, self.members = layout, target, MEMBERS[layout.code]
-        self.slots = {slot.name: slot for slot in layout.slots}
+        self.slots = {slot[0]: Slot(*slot) for slot in layout.slots}
         self.slots["_numbers"] = Slot("_numbers", "numbers", 0, 0, 1)
         self.slots["_arrays"] = Slot("_arrays", "array", 0, 0, 1)
         name = layout.code.rpartition("_")[0]
@@ -88,7 +88,9 @@ def _kind(target: Any, slot: Slot) -> Any:
         )
     if slot.kind == "part":
         return Instance(slot.detail, target)
-    return {"float": target.double, "int": types.int64, "choice": CHOICE}[slot.kind]
+    return {"float": target.double, "int": types.int64, "bool": types.boolean, "choice": CHOICE}[
+        slot.kind
+    ]
 
 
 def _pointers(context: Any, builder: Any, instance: Instance, value: Any, slot: Slot) -> list[Any]:
@@ -126,9 +128,10 @@ def _get(context: Any, builder: Any, instance: Instance, value: Any, name: str) 
         return builder.load(number, align=8)
     if slot.kind == "numbers":
         return view(context, builder, kind, number, [WHOLE(instance.layout.kept)])
-    if slot.kind in ("int", "choice"):
+    if slot.kind in ("int", "bool", "choice"):
         first = builder.bitcast(number, ir.DoubleType().as_pointer())
-        return builder.fptosi(builder.load(first), WHOLE)
+        whole = builder.fptosi(builder.load(first), WHOLE)
+        return builder.trunc(whole, ir.IntType(1)) if slot.kind == "bool" else whole
     start, *axes = (builder.load(builder.gep(shape, [WHOLE(i)])) for i in range(1 + slot.detail))
     return view(context, builder, kind, builder.gep(arrays, [start]), axes)
 
@@ -143,7 +146,7 @@ def _assign(array: Array, value: Array) -> None:
 def _set(context: Any, builder: Any, signature: Any, values: list[Any], name: str) -> None:
     (instance, kind), (this, value) = signature.args, values
     slot = instance.slots.get(name)
-    if slot is None or slot.kind not in ("float", "int", "array"):
+    if slot is None or slot.kind not in ("float", "int", "bool", "array"):
         raise TypingError(f"`{name}` can be set only in `start`")
     if slot.kind == "array":
         array = _get(context, builder, instance, this, name)

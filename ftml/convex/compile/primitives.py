@@ -76,7 +76,8 @@ def _everywhere(_: Any, condition: Any) -> Any:
         bits = builder.bitcast(values[0], ir.IntType(WIDTH))
         return builder.icmp_unsigned("==", bits, bits.type(-1))
 
-    return types.boolean(condition), build if condition == MASK else _same
+    packed = isinstance(condition, Pack)
+    return (types.boolean(MASK), build) if packed else (types.boolean(types.boolean), _same)
 
 
 @intrinsic
@@ -200,6 +201,27 @@ def _dot_packs(a: Any, b: Any) -> Any:
     return (one + two) + (three + four)
 
 
+def _add_outer_packs(theta: Any, factor: Any, slope: Any, x: Any) -> Any:
+    """Two outputs at a time, and two sums of squares for each."""
+    one = two = three = four = like(theta, 0)
+    for k in range(0, len(slope), 2):
+        other = min(k + 1, len(slope) - 1)
+        a, b, p, q = (
+            theta[k],
+            theta[other],
+            like(x, factor) * slope[k],
+            like(x, factor) * slope[other],
+        )
+        for j in range(len(x) if other > k else 0):
+            c, d = a[j] + p * x[j], b[j] + q * x[j]
+            a[j], b[j] = c, d
+            one, two, three, four = three, four, one + c * c, two + d * d
+        for j in range(0 if other > k else len(x)):
+            a[j] += p * x[j]
+            one, two, three, four = two, three, four, one + a[j] * a[j]
+    return (one + two) + (three + four)
+
+
 def _restore(part: Any, state: Any, row: Any) -> None:
     fetch(part._numbers, state.numbers, row)
     fetch(part._arrays, state.arrays, row)
@@ -254,10 +276,14 @@ ANYWHERE: Forms = {
     lanes.save: _save,
 }
 ON_A_CPU: Forms = ANYWHERE | {lanes.expect: _expect}
-IN_PACKS: Forms = ON_A_CPU | {fetch: _fetch_packs, put: _put_packs, arithmetic.dot: _dot_packs}
+IN_PACKS: Forms = ON_A_CPU | {
+    fetch: _fetch_packs,
+    put: _put_packs,
+    arithmetic.dot: _dot_packs,
+    arithmetic.add_outer: _add_outer_packs,
+}
 ROWS_IN_PACKS: Forms = ON_A_CPU | {
     lanes.block_size: _block_size,
     lanes.set_row: _set_row,
     lanes.across_rows: _across_rows,
-    lanes.dot_rows: _dot_packs,
 }

@@ -15,11 +15,10 @@ from typing import IO, Any, cast
 
 import numba
 import platformdirs
-from numba.core.errors import NumbaError, UnsupportedBytecodeError
 
 from ftml.convex.compile import primitives
 from ftml.convex.compile.functions import digest, names, rebound
-from ftml.convex.compile.inlining import Inner
+from ftml.convex.compile.inlining import Inner, Whole
 from ftml.convex.compile.kernels import Entry, Uncompilable
 from ftml.convex.compile.layout import Layout
 from ftml.convex.compile.objects import Instance, binder, lane_types
@@ -77,7 +76,8 @@ class Target:
         scope = globals() | {"bind": binder(instance)}
         function = FunctionType(loop.__code__.replace(co_filename=str(marker)), scope)
         function.__qualname__ = f"kernel_{key}"
-        entry = numba.njit(function, cache=True, nogil=True, no_cfunc_wrapper=True, **self._options)
+        options = self._options | {"cache": True, "nogil": True, "no_cfunc_wrapper": True}
+        entry = numba.njit(function, pipeline_class=Whole, **options)
         if problem.rehearsals and not marker.with_name("done").exists():
             for rehearse in [problem.rehearsals.pop(0) for _ in problem.rehearsals[:]]:
                 with contextlib.suppress(BlockingIOError):
@@ -113,14 +113,18 @@ def explained() -> Iterator[None]:
     gc.disable()  # Compiling makes millions of objects, and little garbage.
     try:
         yield
-    except (NumbaError, UnsupportedBytecodeError, NotImplementedError) as error:
-        report = re.sub(r"\x1b\[\d*m", "", str(error))
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:
+        report = re.sub(r"\x1b\[\d*m", "", str(error) or repr(error))
         lines = [line for line in report.splitlines() if line and not line.startswith("Failed in")]
         cause = " ".join(map(str.strip, lines[: 2 if lines[0].endswith(":") else 1]))
         places = re.findall(r'File "(.+?)", line (\d+)|(?: at|During:) (\S+) \((\d+)\)', report)
         for file, line in (filter(None, place) for place in places):
             path = Path(file).resolve()
-            if not (path.is_relative_to(PACKAGE) or {"numba", MARKER} & {*path.parts}):
+            if int(line) and not (
+                path.is_relative_to(PACKAGE) or {"numba", MARKER} & {*path.parts}
+            ):
                 cause = (
                     f"{file}, line {line}: `{linecache.getline(file, int(line)).strip()}`: {cause}"
                 )

@@ -19,7 +19,7 @@ from ftml.convex.arithmetic import (
     norm,
     where,
 )
-from ftml.convex.compile.lanes import across_rows, block_size, dot_rows, set_row
+from ftml.convex.compile.lanes import across_rows, block_size, set_row
 from ftml.convex.losses import Kinked
 from ftml.convex.parts import scratch
 from ftml.convex.problem import Problem
@@ -70,7 +70,7 @@ class SpectralDescent(Solver):
                 blend(theta, rate / o.eta, o.anchor)
             add(theta, -rate, turn)
             o.domain.project(o.theta)
-            for j in range(len(theta)):
+            for j in range(0 if everywhere(where(done, False, True)) else len(theta)):
                 theta[j] = where(done, before[j], theta[j])
             o.measure()
             moved, bend = o.domain.distance(o.theta, self.before) ** 2, like(theta, 0)
@@ -111,7 +111,7 @@ class DualAscent(Solver):
         # Rows with no weight come last, and must not add to the bounds of the others.
         own, real = like(o.x, 0), min(across_rows(x, o.weights[last]), 1)
         for block in range(last + 1):
-            overlap = abs(dot_rows(o.x[block], x)) * real
+            overlap = abs(dot(o.x[block], x)) * real
             self.bounds[block] += overlap
             own += overlap
         set_row(self.bounds, last, row, across_rows(x, own))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ftml.convex.arithmetic import Array, add, add_outer, copy, dot, double, fill, flat, scores
-from ftml.convex.compile.lanes import across_rows, block_size, dot_rows, set_row
+from ftml.convex.compile.lanes import across_rows, block_size, set_row
 from ftml.convex.parts import Part, scratch
 from ftml.convex.problem import Problem
 
@@ -62,8 +62,7 @@ class Objective(Part):
     def evaluate(self, theta: Array, block: int) -> float:
         """A block's weighted losses. Its scores and slopes are left in `block_work[0]`."""
         z, slope = self.block_work[0, 0], self.block_work[0, 1]
-        for k in range(len(z)):
-            z[k] = dot_rows(self.x[block], theta[k])
+        scores(z, theta, self.x[block])
         return double(self.weights[block] * self.loss.evaluate(z, self.y[block], slope))
 
     def include(self, block: int, slope: Array) -> None:
