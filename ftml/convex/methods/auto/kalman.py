@@ -1,0 +1,64 @@
+"""Within a task: the posterior mean of θ under a Gaussian prior, output by output.
+
+Covariances are over the noise's variance, so the target's units do not change them.
+"""
+
+from ftml.convex.arithmetic import Array, add, copy, dot, scale, scores, sqrt
+from ftml.convex.linalg import combine
+from ftml.convex.methods.auto.likelihood import Likelihood
+from ftml.convex.parts import Part, scratch
+
+CHUNK = 32
+
+
+class Filter(Part):
+    """Kalman's filter over a chunk of rows. Its covariance is P − UᵀU, and each row adds to U."""
+
+    def __init__(self, outputs: int, features: int) -> None:
+        self.mean, self.overlap, self.deviation = scratch(outputs, features), scratch(CHUNK), 0.0
+        self.u, self.ut = scratch(outputs, CHUNK, features), scratch(outputs, features, CHUNK)
+
+    def update(self, row: int, x: Array, px: Array, seen: Likelihood) -> None:
+        """`deviation` becomes that of the row's error, over σ."""
+        for k in range(len(px)):
+            u, ut, overlap = self.u[k, row], self.ut[k], self.overlap[:row]
+            combine(overlap, x, ut)
+            combine(u, overlap, self.u[k])
+            add(u, -1, px[k])
+            self.deviation = sqrt(1 / seen.precision[k] - dot(u, x))
+            scale(u, -1 / self.deviation)
+            add(self.mean[k], (seen.z[k] - dot(self.mean[k], x)) / self.deviation, u)
+            for j in range(len(u)):
+                ut[j, row] = u[j]
+
+
+class Posterior(Part):
+    """A row is observed near some scores, and a first pass over each chunk finds better ones.
+
+    That pass observes every row at the mean with which the chunk began. The second observes it at
+    the scores that the first predicted for it.
+    """
+
+    def __init__(self, likelihood: Likelihood, outputs: int, features: int) -> None:
+        self.first, self.second = Filter(outputs, features), Filter(outputs, features)
+        self.likelihood, self.covariance = likelihood, scratch(outputs, features, features)
+        self.start, self.px = scratch(outputs, features), scratch(outputs, features)
+
+    def update(self, seen: int, x: Array, y: float, noise: float) -> None:
+        likelihood, row, expected = self.likelihood, seen % CHUNK, 0.0
+        for k in range(len(self.px)):
+            for j in range(len(x) if seen and not row else 0):
+                combine(self.px[k], self.second.ut[k, j], self.second.u[k])
+                add(self.covariance[k, j], -1, self.px[k])
+            combine(self.px[k], x, self.covariance[k])
+        if not likelihood.exact:
+            if row == 0:
+                copy(self.start, self.second.mean)
+                copy(self.first.mean, self.start)
+            scores(likelihood.scores, self.start, x)
+            likelihood.observe(y, 0.0)
+            scores(likelihood.scores, self.first.mean, x)
+            self.first.update(row, x, self.px, likelihood)
+            expected = noise * self.first.deviation
+        likelihood.observe(y, expected)
+        self.second.update(row, x, self.px, likelihood)

@@ -1,0 +1,111 @@
+"""Factorising stacks of symmetric matrices. One that is not finite harms no other."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from ftml.convex.arithmetic import Array, dot
+from ftml.convex.compile.kernels import Kernel
+from ftml.convex.compile.lanes import fetch, put
+from ftml.convex.linalg import diagonalise, factor, identity
+from ftml.convex.parts import Part, scratch
+from ftml.convex.problem import Problem
+
+# Up to these sizes, eight matrices in a pack take less time than two or three do in LAPACK.
+PACKED_FACTOR, PACKED_SPECTRUM = 32, 64
+
+
+class InverseFactor(Part):
+    def __init__(self, size: int) -> None:
+        self.lower, self.upper = scratch(size, size), scratch(size, size)
+
+    def run(self, lane: int, matrices: Array, found: Array) -> None:
+        lower, upper = self.lower, self.upper
+        fetch(lower, matrices, lane)
+        factor(lower)
+        for i in range(len(lower)):
+            upper[i, i] = 1 / lower[i, i]
+            for j in range(i):
+                upper[j, i] = -upper[i, i] * dot(lower[i][j:i], upper[j][j:i])
+        put(found, lane, upper)
+
+
+class Spectrum(Part):
+    def __init__(self, size: int) -> None:
+        self.matrix, self.found = scratch(size, size), scratch(1 + size, size)
+        self.work = scratch(2, size)
+
+    def run(self, lane: int, matrices: Array, found: Array) -> None:
+        fetch(self.matrix, matrices, lane)
+        identity(self.found[1:])
+        diagonalise(self.matrix, self.found[0], self.found[1:], self.work)
+        put(found, lane, self.found)
+
+
+class Matrices:
+    """Without a problem to compile kernels for, it uses LAPACK alone."""
+
+    def __init__(self, problem: Problem | None = None) -> None:
+        cpu = problem and replace(problem, device="cpu")
+        self._kernel = cpu and cache(lambda part, n: Kernel(lambda _: part(n), cpu, "packs"))
+
+    def root(self, matrices: Array) -> Array:
+        """R = L⁻ᵀ for Cholesky's L. So R Rᵀ is the inverse, and Rᵀ whitens."""
+        if (size := matrices.shape[-1]) > PACKED_FACTOR:
+            half, root = size // 2, np.zeros(matrices.shape)
+            root[..., :half, :half] = first = self.root(matrices[..., :half, :half])
+            below = matrices[..., half:, :half] @ first
+            root[..., half:, half:] = last = self.root(matrices[..., half:, half:] - gram(below.mT))
+            root[..., :half, half:] = -first @ (below.mT @ last)
+            return root
+        if self._kernel:
+            return self._packed(InverseFactor, matrices, size)
+        return _each(lambda some: np.linalg.inv(np.linalg.cholesky(some).mT), matrices)
+
+    def inverse(self, matrices: Array) -> Array:
+        return gram(self.root(matrices).mT)
+
+    def spectrum(self, matrices: Array) -> tuple[Array, Array]:
+        """Eigenvalues, kept positive, and eigenvectors as columns."""
+        if self._kernel and len(matrices) > 2 and matrices.shape[-1] <= PACKED_SPECTRUM:
+            found = self._packed(Spectrum, matrices, 1 + matrices.shape[-1])
+            values, vectors = found[:, 0], found[:, 1:].mT
+        else:
+            values, vectors = np.linalg.eigh(np.where(np.isfinite(matrices), matrices, 0))
+        return np.maximum(values, values.max(1, keepdims=True) * 1e-14 + 1e-100), vectors
+
+    def _packed(self, part: Any, matrices: Array, rows: int) -> Array:
+        assert self._kernel
+        *stack, size, _ = matrices.shape
+        table = np.ascontiguousarray(matrices).reshape(-1, size * size)
+        found = np.empty((len(table), rows * size))
+        for job in self._kernel(part, size).jobs(len(table), table, found):
+            job()
+        return found.reshape(*stack, rows, size)
+
+
+def _each(function: Callable[[Array], Array], matrices: Array) -> Array:
+    try:
+        return function(matrices)
+    except np.linalg.LinAlgError:
+        if matrices.ndim == 2:
+            return np.full_like(matrices, np.nan)
+        return np.array([_each(function, some) for some in matrices])
+
+
+def gram(rows: Array) -> Array:
+    return np.asarray(rows.mT @ rows)
+
+
+def diagonal(matrices: Array) -> Array:
+    """A view that can be written to."""
+    return np.asarray(np.einsum("...ii->...i", matrices))
+
+
+def plus_diagonal(matrices: Array, entries: Array | float) -> Array:
+    """Changes the matrices in place."""
+    diagonal(matrices)[...] += entries
+    return matrices
