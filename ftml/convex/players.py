@@ -16,9 +16,12 @@ from ftml.convex.parts import Part, State, within
 from ftml.convex.problem import Adaptation, Problem
 from ftml.convex.solvers.hindsight import Hindsight
 from ftml.convex.tasks import Optima, Tasks
+from ftml.errors import InputError
 
 # Less work than this takes less time in plain Python than loading the compiler does.
 INTERPRETED_WORK = 1e5
+COUNTED = {"regret", "task_averaged_regret", "upper_bound", "lower_bound", "diameter", "lipschitz"}
+"""The metrics that only the engine gives."""
 
 
 class Player:
@@ -37,6 +40,9 @@ class Player:
         self.problem = replace(problem, dtype=np.float64) if method.double else problem
         self._first = lipschitz[0], seeds[0]
         self.method = method.started(self.problem, *self._first)
+        for name in {*vars(self.method.curves), *method.finals}:
+            if name in COUNTED or name.startswith("test_") or not name.isidentifier():
+                raise InputError("methods", f"{method.label!r} may not record `{name}` itself")
         self.state = State.of(self.method, len(seeds))
         for index in range(1, len(seeds)) if self.method.consulted else ():
             own = method.started(self.problem, lipschitz[index], seeds[index])

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from scipy.optimize import minimize
 
 import ftml
-from ftml.convex import geometry, gram, learners
+from ftml.convex.geometries import Geometry
+from ftml.convex.learners import Ogd
 from tests.convex import oracles
 from tests.convex.problems import (
     LEARNERS,
@@ -52,13 +53,15 @@ def test_no_task_exceeds_its_regret_bound(loss, domain, seed, sizes, radius, lip
 @pytest.mark.parametrize("domain", ["ball", "box", "simplex"])
 @pytest.mark.parametrize("fault", [None, "step size", "projection"])
 def test_the_bound_catches_a_broken_learner(domain, fault, monkeypatch):
-    play, kind = learners._play, geometry.GEOMETRIES[domain]
-    project = kind.project
-    if fault == "step size":
-        monkeypatch.setattr(learners, "_play", lambda *a: play(*a[:4], a[4] / 50, a[5]))
-    if fault == "projection":
-        monkeypatch.setattr(gram, "applies", lambda *_: False)
-        monkeypatch.setattr(kind, "project", lambda g, p: project(g, p).lerp(g.centre(p), 0.5))
+    def broken(self, x, y, slope):
+        eta = self.eta / 50 if fault == "step size" else self.eta
+        Geometry.step(self.domain, self.theta, eta, slope, x)
+        if fault == "projection":
+            self.theta += (self.domain.centre() - self.theta) / 2
+
+    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
+    if fault:
+        monkeypatch.setattr(Ogd, "step", broken)
     spec = synthetic_spec(["single_task"], 400, 3, 4, loss="linear", domain={"type": domain})
     if domain == "simplex":
         columns = {"task": [0] * 400, "y": [0.0] * 400, "good": [0.0] * 400, "bad": [1.0] * 400}

@@ -1,17 +1,18 @@
-"""The batched engine beside a plain loop, and the independence of runs."""
+"""The engine beside a plain loop, and the independence of runs."""
 
 import numpy as np
 import pytest
 import torch
 
 import ftml
-from ftml.convex import engine, fli, learners, optima
-from ftml.convex.families import FAMILIES
+from ftml.convex import engine, spans
+from ftml.convex.solvers.hindsight import Hindsight
 from ftml.engine import execute
 from ftml.specs import parse_spec
 from tests.convex import oracles
 from tests.convex.problems import (
     SETTINGS,
+    built_in,
     curve,
     every_method,
     final,
@@ -52,7 +53,7 @@ def test_regret_matches_a_plain_loop_on_unequal_tasks(loss, domain, lipschitz):
 
 @pytest.mark.parametrize("guess", [0.05, 30])
 @pytest.mark.parametrize("kind", ["fli_last", "fli_average"])
-def test_sweeps_over_many_tasks_settle_on_the_sequential_result(kind, guess):
+def test_iterates_as_targets_match_a_plain_loop_over_many_tasks(kind, guess):
     tasks = unequal_tasks("logistic", [4] * 120)
     method = {"type": kind, "learner": "ogd", "guess": guess}
     spec = table_spec("logistic", "ball", 3, [method], lipschitz=4, data=IN_ORDER)
@@ -61,50 +62,6 @@ def test_sweeps_over_many_tasks_settle_on_the_sequential_result(kind, guess):
     assert curve(ftml.run(spec, table(tasks)).runs(kind), "regret")[0] == pytest.approx(
         expected, abs=1e-6
     )
-
-
-@pytest.mark.parametrize("width", [1, 7])
-@pytest.mark.parametrize(
-    ("loss", "domain"), [("logistic", "ball"), ("squared", "ball"), ("absolute", "simplex")]
-)
-def test_a_window_that_slides_over_unequal_tasks_changes_nothing(loss, domain, width, monkeypatch):
-    monkeypatch.setattr(fli, "_width", lambda *_: width)
-    monkeypatch.setattr(learners, "MIN_LANES", 3)
-    monkeypatch.setattr(learners, "CACHED_NUMBERS", 1)
-    tasks = unequal_tasks(loss, np.random.default_rng(0).choice([1, 3, 17, 70], 40))
-    methods = [
-        {"type": kind, "learner": "ogd", "guess": 0.02, "growth": 1.3}
-        for kind in ("fli_last", "fli_average", "fal")
-    ]
-    spec = table_spec(loss, domain, 1, methods, lipschitz=2, data=IN_ORDER, precision="float64")
-    report = ftml.run(spec | {"seeds": 2}, table(tasks))
-    best = [solved(loss, domain, 1, *task) for task in tasks]
-    for method in methods:
-        expected = oracles.regrets(tasks, best, loss, domain, 1, 2, method)
-        for ours in curve(report.runs(method["type"]), "regret"):
-            assert ours == pytest.approx(expected, rel=1e-5, abs=1e-5), method
-
-
-@pytest.mark.parametrize("kind", ["fli_last", "fli_average"])
-def test_a_vast_ball_does_not_loosen_the_sweeps(kind):
-    data = table(unequal_tasks("squared", [6] * 60))
-    specs = (table_spec("squared", "ball", r, [kind], lipschitz=5) for r in (1e3, 1e12))
-    wide, vast = (curve(ftml.run(spec, data).runs(kind), "regret") for spec in specs)
-    assert vast == pytest.approx(wide, abs=1e-8)
-
-
-def test_a_failure_from_a_wrong_start_is_forgotten(monkeypatch):
-    spec, play, calls = synthetic_spec(["fli_last"], seeds=2), fli.play_window, []
-    expected = curve(ftml.run(spec).runs("fli_last"), "regret")
-
-    def fails_at_first(*arguments):
-        calls.append(play(*arguments))
-        if len(calls) == 1:
-            calls[0].iterate[0, 9] = torch.nan
-        return calls[-1]
-
-    monkeypatch.setattr(fli, "play_window", fails_at_first)
-    assert curve(ftml.run(spec).runs("fli_last"), "regret") == pytest.approx(expected, abs=2e-5)
 
 
 @pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
@@ -127,6 +84,7 @@ def test_ftrl_plays_the_leader_that_cvxpy_finds(loss, domain):
     assert final(report.runs("fal"), "regret")[0] == pytest.approx(expected, rel=5e-4)
 
 
+@pytest.mark.compiled
 @pytest.mark.parametrize("source", ["table", "synthetic", "adversary"])
 def test_a_seed_does_not_depend_on_its_company(source, monkeypatch):
     methods, data = every_method(["ogd"]), None
@@ -137,7 +95,7 @@ def test_a_seed_does_not_depend_on_its_company(source, monkeypatch):
     if source == "adversary":
         spec["data"] = {"adversary": {"tasks": 6}, "samples_per_task": 4}
     together = ftml.run(spec | {"seeds": [4, 9, 2]}, data)
-    monkeypatch.setitem(engine.SPAN_PARAMETERS, "cpu", 100)
+    monkeypatch.setattr(spans, "WORK", 10_000)
     for method in methods:
         alone = ftml.run(spec | {"seeds": [9], "methods": [method]}, data).runs(method["label"])
         shared = curve(together.runs(method["label"]), "regret")
@@ -145,6 +103,7 @@ def test_a_seed_does_not_depend_on_its_company(source, monkeypatch):
         assert source == "adversary" or not np.allclose(shared[0], shared[2], atol=1e-4)
 
 
+@pytest.mark.compiled
 def test_single_precision_agrees_with_double():
     spec = synthetic_spec(every_method(), rows=40, seeds=2)
     single, double = ftml.run(spec), ftml.run(spec | {"precision": "float64"})
@@ -171,13 +130,14 @@ def events(reports):
     ]
 
 
+@pytest.mark.compiled
 @pytest.mark.parametrize("source", ["synthetic", "drawn", "adversary"])
 def test_every_checkpoint_resumes_to_the_same_curves(source, monkeypatch):
-    monkeypatch.setitem(engine.SPAN_PARAMETERS, "cpu", 300)
-    monkeypatch.setattr(engine, "MAX_SEEDS", 2)
+    monkeypatch.setattr(spans, "WORK", 100_000)
+    monkeypatch.setitem(engine.MAX_SEEDS, "cpu", 2)
     document = synthetic_spec(["fal", "fli_last", "omniscient"], tasks=14, seeds=3)
     if source == "synthetic":
-        document["methods"] = list(FAMILIES)
+        document["methods"] = list(built_in("method"))
     if source == "adversary":
         document["data"] = {"adversary": {"tasks": 5}, "samples_per_task": 250}
         document["methods"] = ["fal", "fli_last"]
@@ -191,14 +151,13 @@ def test_every_checkpoint_resumes_to_the_same_curves(source, monkeypatch):
 
 
 def test_an_optimum_that_is_not_certified_fails_its_own_seed(monkeypatch):
-    solve = optima.minimise
+    solve = Hindsight.solve
 
-    def unlucky(objective):
-        solution = solve(objective)
-        solution[22] = torch.nan
-        return solution
+    def unlucky(self):
+        yield from solve(self)
+        self.loss[22:23] = np.nan
 
-    monkeypatch.setattr(optima, "minimise", unlucky)
+    monkeypatch.setattr(Hindsight, "solve", unlucky)
     runs = ftml.run(synthetic_spec(["fal"], seeds=3)).runs("fal")
     assert runs.succeeded == [0, 2]
     assert "task 3 could not be solved to a certified gap" in runs.outcomes[1].error
@@ -213,6 +172,7 @@ def test_a_run_that_overflows_fails_alone():
     assert report.runs("maml").succeeded == [0]
 
 
+@pytest.mark.compiled
 @pytest.mark.cuda
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 @pytest.mark.parametrize(("loss", "domain"), SETTINGS)
@@ -221,13 +181,3 @@ def test_gpu_agrees_with_cpu(loss, domain):
     cpu, gpu = ftml.run(spec, device="cpu"), ftml.run(spec, device="cuda")
     for ours, theirs in zip(cpu.groups, gpu.groups, strict=True):
         assert curve(theirs, "regret") == pytest.approx(curve(ours, "regret"), rel=1e-3, abs=1e-4)
-
-
-@pytest.mark.cuda
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
-@pytest.mark.parametrize("loss", ["logistic", "squared"])
-def test_long_tasks_replayed_on_a_gpu_agree_with_the_cpu(loss):
-    spec = synthetic_spec(every_method(["ogd", "omd"]), rows=300, tasks=4, loss=loss, seeds=2)
-    cpu, gpu = ftml.run(spec, device="cpu"), ftml.run(spec, device="cuda")
-    for ours, theirs in zip(cpu.groups, gpu.groups, strict=True):
-        assert curve(theirs, "regret") == pytest.approx(curve(ours, "regret"), rel=1e-3, abs=3e-4)

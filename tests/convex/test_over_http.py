@@ -8,6 +8,8 @@ import pytest
 import ftml
 from tests.convex.problems import curve, synthetic_spec
 
+pytestmark = pytest.mark.compiled
+
 WIKI4 = {"dataset": "wiki4", "task_column": "task", "target_column": "label", "scale": "none"}
 FIGURE = {"single_task": 8.06, "strawman": 6.22, "fal": 5.70, "fli_last": 6.61, "omniscient": 5.14}
 

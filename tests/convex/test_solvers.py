@@ -3,7 +3,6 @@
 import numpy as np
 import polars as pl
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -58,12 +57,13 @@ def test_hindsight_optimum_is_the_least_norm_minimiser(loss, domain, shape):
         assert np.linalg.norm(theta) == pytest.approx(norm, rel=2e-3)
 
 
+@pytest.mark.compiled
 @pytest.mark.parametrize("loss", ["logistic", "ova_logistic"])
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_interior_optimum_has_no_part_outside_the_span_of_the_rows(loss, dtype):
     x, y = random_task(np.random.default_rng(0), loss, 80, 3)
     x[:, 2] = x[:, 0] + x[:, 1]
-    x = x.astype(np.float32).astype(float) if dtype == torch.float32 else x
+    x = x.astype(np.float32).astype(float) if dtype == np.float32 else x
     x[:, 2] = 2 * x[:, 0]
     theta = solved(loss, "ball", 20, x, y, dtype=dtype)
     assert np.linalg.norm(theta) < 10
@@ -72,6 +72,7 @@ def test_interior_optimum_has_no_part_outside_the_span_of_the_rows(loss, dtype):
     assert oracles.total_loss(loss, theta, x, y) == pytest.approx(expected, rel=1e-7)
 
 
+@pytest.mark.compiled
 @given(
     seed=st.integers(0, 2**32),
     rows=st.integers(1, 60),
@@ -87,7 +88,7 @@ def test_single_precision_is_as_near_as_it_certifies(seed, rows, features, mean,
     x = (x + mean) / np.linalg.norm(x + mean, axis=1, keepdims=True)
     phi = eta and oracles.step("ball", radius, random.normal(size=(3, features)), 0)
     problem = loss, "ball", radius, x.astype(np.float32).astype(float), y, phi, eta
-    error = solved(*problem, dtype=torch.float32) - solved(*problem)
+    error = solved(*problem, dtype=np.float32) - solved(*problem)
     assert np.linalg.norm(error) <= radius * (5e-6 if eta else 1.5e-4)
 
 
@@ -113,6 +114,7 @@ def test_leader_matches_cvxpy(loss, domain, eta):
     assert solved(loss, domain, radius, x, y, phi, eta) == pytest.approx(expected, abs=5e-4)
 
 
+@pytest.mark.compiled
 @pytest.mark.parametrize("domain", ["ball", "box"])
 @pytest.mark.parametrize(
     ("file", "task", "target", "loss"),
@@ -129,6 +131,7 @@ def test_nearly_collinear_real_columns_are_certified(real_data, file, task, targ
     assert (curve(runs, "regret") <= curve(runs, "regret_bound")).all()
 
 
+@pytest.mark.compiled
 def test_a_problem_too_large_for_newton_steps_is_still_certified():
     random = np.random.default_rng(0)
     task = random.normal(size=(200, 100)), np.arange(200) % 50

@@ -7,7 +7,7 @@ import pytest
 
 import ftml
 from ftml import tensorfile
-from ftml.convex.sampling import TaskBounds, sample
+from ftml.convex.tasks.sampling import TaskBounds, sample
 from ftml.data.datasets import ingest_frame
 from ftml.data.tasks import load_task_table
 from ftml.errors import InputError

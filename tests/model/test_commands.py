@@ -120,6 +120,7 @@ def test_a_few_shot_model_goes_through_the_same_load_and_command(folder):
 
 def test_a_model_is_saved_from_a_server(server, sales, folder, monkeypatch):
     monkeypatch.setenv("FTML_URL", server.url)
+    monkeypatch.setenv("FTML_TOKEN", server.token)
     sales.drop("trade").write_csv("sales.csv")
     server.upload("model-sales", folder / "sales.csv")
     data = {"dataset": "model-sales", "task_column": "shop", "target_column": "sold"}

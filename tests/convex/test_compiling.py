@@ -1,0 +1,231 @@
+"""The machine code beside the plain Python that it is made from, and the cache that keeps it."""
+
+import math
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import ftml
+from ftml.convex import Curves, MetaLearner, engine, scratch
+from ftml.convex.compile import kernels
+from ftml.convex.compile.kernels import Kernel
+from ftml.convex.compile.lanes import fetch, put
+from ftml.convex.parts import Part
+from ftml.convex.tasks.cohorts import first_cohort
+from ftml.errors import InputError
+from ftml.specs import parse_spec
+from tests.convex.problems import curve, problem_of, synthetic_spec
+
+pytestmark = pytest.mark.compiled
+
+
+def learning(kind, learner):
+    return {"type": kind, "learner": learner, "guess": 1}
+
+
+def played(document, abreast, monkeypatch):
+    """The players, and their regrets."""
+    monkeypatch.setattr(engine, "gains_from_packs", lambda *_: abreast)
+    spec, records = parse_spec(document), []
+    steps = engine.play(spec, first_cohort(spec, None, spec.seeds, "cpu", True), records)
+    while True:
+        try:
+            next(steps)
+        except StopIteration as end:
+            chunks = [chunk for record in records for chunk in record.chunks]
+            return end.value[0], np.array([chunk.values for chunk in chunks])
+
+
+@pytest.mark.parametrize(
+    ("loss", "domain", "method", "abreast"),
+    [
+        ("logistic", "ball", learning("fli_average", "ogd"), True),
+        ("logistic", "ball", learning("fal", "ftrl"), True),
+        ("logistic", "ball", "maml", True),
+        ("ova_logistic", "box", learning("fli_last", "omd"), True),
+        ("hinge", "ball", learning("fal", "ftrl"), False),
+        ("absolute", "ball", learning("strawman", "ftrl"), True),
+        ("squared", "simplex", learning("fal", "ogd"), True),
+        ("linear", "simplex", "omniscient", False),
+    ],
+)
+def test_machine_code_agrees_with_plain_python(loss, domain, method, abreast, monkeypatch):
+    """Nine seeds leave a pack nearly empty, and eleven rows a block."""
+    seeds = 9 if loss == "logistic" else 2
+    spec = synthetic_spec([method], 11, 3, 9, loss=loss, domain={"type": domain}, seeds=seeds)
+    (player,), compiled = played(spec, abreast, monkeypatch)
+    assert player.kernel.kinds[0] == ("packs" if abreast else "single")
+    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
+    tolerance = 2e-4 if player.problem.dtype == np.float32 else 1e-5
+    assert compiled == pytest.approx(
+        played(spec, abreast, monkeypatch)[1], tolerance, tolerance / 10
+    )
+
+
+class Functions(Part):
+    def __init__(self, problem):
+        self.x = scratch(problem.longest)
+
+    def run(self, lane, numbers, exps, logs):
+        for table, logarithm in ((exps, False), (logs, True)):
+            fetch(self.x, numbers, lane)
+            for j in range(len(self.x)):
+                self.x[j] = math.log(self.x[j]) if logarithm else math.exp(self.x[j])
+            put(table, lane, self.x)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@given(seed=st.integers(0, 999), lanes=st.integers(1, 20), width=st.integers(1, 30))
+@np.errstate(all="ignore")
+def test_a_packs_exp_and_log_are_right_to_rounding(dtype, seed, lanes, width):
+    random, limits = np.random.default_rng(seed), np.finfo(dtype)
+    edges = [0, np.inf, -np.inf, np.nan, 1, limits.smallest_subnormal, limits.max, 88.7, 709.7]
+    numbers = random.normal(size=(lanes, width)) * 10 ** random.uniform(-4, 3, (lanes, width))
+    numbers = np.where(
+        random.random(numbers.shape) < 0.2, random.choice(edges, numbers.shape), numbers
+    )
+    numbers, exps, logs = np.array([numbers] * 3, dtype)
+    kernel = Kernel(Functions, problem_of("squared", "ball", 1, 1, 1, width, dtype), "packs")
+    kernel(lanes, numbers, exps, logs)
+    assert kernel.kinds[0] == "packs"
+    np.testing.assert_allclose(exps, np.exp(numbers), 4 * limits.eps, 4 * limits.tiny)
+    np.testing.assert_allclose(logs, np.log(numbers), 4 * limits.eps)
+
+
+class Fragile(MetaLearner):
+    """Overflows in the seeds whose first random number is small."""
+
+    type: Literal["fragile"]
+
+    def start(self):
+        self.rate = 0.1 if self.random.random() > 0.3 else math.inf
+
+    def begin_task(self, rows):
+        self.within.restart(self.phi, self.rate, rows)
+
+
+def test_a_lane_that_diverges_fails_alone_and_leaves_no_trace():
+    spec = synthetic_spec(["fragile"], seeds=24)
+    runs = ftml.run(spec).runs("fragile")
+    sound = [seed for seed in range(24) if np.random.default_rng([seed, 2]).random() > 0.3]
+    assert runs.succeeded == sound and len(sound) < 20
+    assert (
+        runs.curve("regret")[1]
+        == curve(ftml.run(spec | {"seeds": sound}).runs("fragile"), "regret")
+    ).all()
+
+
+class Nearest(MetaLearner):
+    """It branches, and allocates."""
+
+    type: Literal["nearest"]
+    count: int = 2
+
+    def start(self):
+        self.centres, self.last = self.random.normal(0, 0.1, (self.count, *self.phi.shape)), 0
+        self.curves = Curves("cluster")
+
+    def begin_task(self, rows):
+        self.within.restart(self.centres[self.last], 0.1, rows)
+
+    def end_task(self, rows, optimum):
+        self.last = np.argmin(np.array([np.linalg.norm(optimum - c) for c in self.centres]))
+        self.centres[self.last] += 0.5 * (optimum - self.centres[self.last])
+        self.phi = self.centres[self.last]
+        self.curves.cluster = self.last
+
+
+def test_code_that_no_pack_can_run_runs_a_lane_at_a_time_as_it_does_uncompiled():
+    spec = synthetic_spec(["nearest"], seeds=8, tasks=6)
+    compiled, plain = (ftml.run(spec, compiled=flag).runs("nearest") for flag in (True, False))
+    for metric in ("regret", "cluster"):
+        assert curve(compiled, metric) == pytest.approx(curve(plain, metric), abs=1e-5)
+    assert len(np.unique(curve(compiled, "cluster"))) == 2
+
+
+class Faulty(MetaLearner):
+    type: Literal["faulty"]
+
+    def start(self):
+        self.total = 0
+
+    def begin_task(self, rows):
+        self.total += math.sqrt(rows)
+
+
+def test_code_that_does_not_compile_is_refused_at_its_own_line():
+    with pytest.raises(InputError, match=r"test_compiling.py, line \d+: `self.total \+=.*at 0.0"):
+        ftml.run(synthetic_spec(["faulty"]))
+
+
+def test_a_new_shape_compiles_nothing(monkeypatch):
+    monkeypatch.undo()
+    ftml.run(synthetic_spec(["fal"], seeds=2))
+    ftml.run(synthetic_spec(["fal"], seeds=8))
+    before = len(kernels._entries)
+    for rows, tasks, features, seeds in [(1, 3, 2, 1), (33, 7, 300, 2), (5, 40, 17, 19)]:
+        spec = synthetic_spec(
+            [{"type": "fli_last", "guess": 3}], rows, tasks, features, seeds=seeds
+        )
+        spec["data"]["synthetic"]["classes"] = 2 + tasks % 5
+        assert np.isfinite(curve(ftml.run(spec).runs("fli_last"), "regret")).all()
+    assert len(kernels._entries) == before
+
+
+PROGRAM = """
+import sys
+import numpy as np
+from numba.core import event
+import helper
+from ftml.convex.compile.kernels import Kernel
+from ftml.convex.parts import Part
+from tests.convex.problems import problem_of
+
+class Doubler(Part):
+    def run(self, lane, out):
+        out[lane] = helper.outer(2.0)
+
+def result():
+    with event.install_recorder("numba:compile") as compilations:
+        Kernel(lambda _: Doubler(), problem_of("squared", "ball", 1, 1, 1, 1), "single")(1, out := np.zeros(1))
+    print(out[0], bool(compilations.buffer))
+
+result()
+if sys.argv[1:]:
+    helper.FACTOR = 7
+    result()
+"""
+HELPER = "FACTOR = {}\ndef inner(x):\n    return FACTOR * x\ndef outer(x):\n    return inner(x)\n"
+
+
+@pytest.fixture
+def start(tmp_path):
+    (tmp_path / "program.py").write_text(PROGRAM)
+    (tmp_path / "helper.py").write_text(HELPER.format(3))
+
+    def begin(*arguments, cache=tmp_path / "cache"):
+        root = str(Path(__file__).parents[2])
+        env = os.environ | {"FTML_CACHE": str(cache), "PYTHONPATH": root}
+        command = [sys.executable, "-B", tmp_path / "program.py", *arguments]
+        return subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True)
+
+    return begin
+
+
+def test_workers_that_start_together_compile_once_and_edited_code_never_runs_stale(start, tmp_path):
+    together = sorted(process.communicate()[0] for process in [start(), start()])
+    assert together == ["6.0 False\n", "6.0 True\n"]
+    (tmp_path / "helper.py").write_text(HELPER.format(5))
+    assert start("edit in memory too").communicate()[0] == "10.0 True\n14.0 True\n"
+    assert not list(tmp_path.glob("__pycache__")) + list(Path(ftml.__file__).parent.rglob("*.nb?"))
+
+
+def test_it_runs_where_nothing_can_be_written(start):
+    assert start(cache="/proc/no/such/folder").communicate()[0] == "6.0 True\n"
