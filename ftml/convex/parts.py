@@ -24,10 +24,12 @@ class Part:
     """Attributes that come from the problem, and so are not part of what is learned."""
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if isinstance(value, np.ndarray) and value is not (old := vars(self).get(name)):
-            # Only an array fresh from `scratch` makes an attribute one.
-            if not (isinstance(value, Scratch) and "by_rows" in vars(value)):
-                value = np.array(value, float).view(Scratch if type(old) is Scratch else np.ndarray)
+        old = vars(self).get(name)
+        # Only an array fresh from `scratch` makes an attribute one.
+        if isinstance(value, np.ndarray) and not (value is old or "by_rows" in getattr(value, "__dict__", ())):
+            value = np.array(value, float).view(Scratch if type(old) is Scratch else np.ndarray)
+        elif isinstance(old, float) and type(value) in NUMBERS:
+            value = np.float64(value)
         vars(self)[name] = value
 
 

@@ -105,6 +105,7 @@ def test_rmse_is_in_the_targets_units():
     assert final(scaled, "test_rmse") == pytest.approx(1000 * final(plain, "test_rmse"))
 
 
+@pytest.mark.compiled
 def test_theorem_3_holds_and_says_when_it_says_nothing():
     random = np.random.default_rng(0)
     xs = random.uniform(-1, 1, (600, 8, 1))

@@ -79,4 +79,4 @@ def test_a_default_follows_the_swept_setting_that_it_depends_on():
     stored = parse_spec(spec).model_dump(mode="json")
     assert [at.domain.radius for _, at in parse_spec(stored).points()] == [1, None]
     spec = synthetic_spec(["fal"], sweep={"domain.type": ["ball", "simplex"]})
-    assert [at.loss for _, at in parse_spec(spec).points()] == ["logistic", "linear"]
+    assert [at.loss.type for _, at in parse_spec(spec).points()] == ["logistic", "linear"]

@@ -5,7 +5,7 @@ value for each, and the compiler has its own form of these functions.
 """
 
 from ftml.convex.arithmetic import Array, flat
-from ftml.convex.parts import Part, State
+from ftml.convex.parts import NUMBERS, Part, State
 
 
 def fetch(array: Array, table: Array, row: int) -> None:
@@ -31,8 +31,8 @@ def greatest(count: int) -> int:
 
 def restore(part: Part, state: State, row: int) -> None:
     for name, values in state.named(part).items():
-        kind = type(getattr(part, name))
-        setattr(part, name, kind(values[row]) if kind in (int, bool) else values[row])
+        whole = NUMBERS.get(type(getattr(part, name)), "float") != "float"
+        setattr(part, name, int(values[row]) if whole else values[row])
 
 
 def save(state: State, row: int, part: Part) -> None:
