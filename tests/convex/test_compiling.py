@@ -11,13 +11,15 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from numba.core import event
 
 import ftml
 from ftml.convex import Curves, MetaLearner, engine, scratch
-from ftml.convex.compile import kernels
 from ftml.convex.compile.kernels import Kernel
 from ftml.convex.compile.lanes import fetch, put
 from ftml.convex.parts import Part
+from ftml.convex.players import rehearsals
+from ftml.convex.tasks import cohorts
 from ftml.convex.tasks.cohorts import first_cohort
 from ftml.errors import InputError
 from ftml.specs import parse_spec
@@ -165,18 +167,25 @@ def test_code_that_does_not_compile_is_refused_at_its_own_line():
         ftml.run(synthetic_spec(["faulty"]))
 
 
-def test_a_new_shape_compiles_nothing(monkeypatch):
-    monkeypatch.undo()
-    ftml.run(synthetic_spec(["fal"], seeds=2))
-    ftml.run(synthetic_spec(["fal"], seeds=8))
-    before = len(kernels._entries)
-    for rows, tasks, features, seeds in [(1, 3, 2, 1), (33, 7, 300, 2), (5, 40, 17, 19)]:
-        spec = synthetic_spec(
-            [{"type": "fli_last", "guess": 3}], rows, tasks, features, seeds=seeds
-        )
-        spec["data"]["synthetic"]["classes"] = 2 + tasks % 5
-        assert np.isfinite(curve(ftml.run(spec).runs("fli_last"), "regret")).all()
-    assert len(kernels._entries) == before
+class Still(MetaLearner):
+    type: Literal["still"]
+    rate: float = 0.1
+
+    def begin_task(self, rows):
+        self.within.restart(self.phi, self.rate, rows)
+
+
+def test_a_new_shape_compiles_nothing(monkeypatch, tmp_path):
+    monkeypatch.setattr(cohorts, "rehearsals", rehearsals)
+    monkeypatch.setenv("FTML_CACHE", str(tmp_path))
+    with event.install_recorder("numba:compile") as compilations:
+        ftml.run(synthetic_spec(["still"], seeds=2))
+        before = len(compilations.buffer)
+        for rows, tasks, features, seeds in [(1, 3, 2, 1), (33, 7, 300, 2), (5, 40, 17, 19)]:
+            spec = synthetic_spec([{"type": "still", "rate": 3}], rows, tasks, features, seeds=seeds)
+            spec["data"]["synthetic"]["classes"] = 2 + tasks % 5
+            assert np.isfinite(curve(ftml.run(spec).runs("still"), "regret")).all()
+    assert len(compilations.buffer) == before > 0
 
 
 PROGRAM = """
