@@ -52,6 +52,7 @@ class Gate:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         headers, path = Headers(scope=scope), scope["path"]
+        prefix = _prefix(headers)
         limit = self._upload_bytes if path == "/v1/datasets" else MAX_SPEC_BYTES
         too_large = f"the body is larger than the limit of {limit:,} bytes"
         refusal = (
@@ -72,11 +73,14 @@ class Gate:
         async def send_and_log(message: Message) -> None:
             if message["type"] == "http.response.start":
                 _log_request(scope, message["status"], time.monotonic() - started)
-                MutableHeaders(scope=message).update(self._added_headers(scope, headers))
+                sent = MutableHeaders(scope=message)
+                sent.update(self._added_headers(scope, headers))
+                if sent.get("location", "").startswith("/"):
+                    sent["location"] = prefix + sent["location"]
             await send(message)
 
-        handler = refusal or self._app
-        return await handler(_under_prefix(scope, headers), receive_within_limit, send_and_log)
+        whole = {**scope, "root_path": prefix, "path": prefix + path}
+        return await (refusal or self._app)(whole, receive_within_limit, send_and_log)
 
     def _check_token(self, path: str, headers: Headers) -> Response | None:
         if PUBLIC.fullmatch(path) or self._credentials.accepts(_bearer(headers)):
@@ -97,12 +101,10 @@ def _bearer(headers: Headers) -> str:
     return given if scheme.lower() == "bearer" else ""
 
 
-def _under_prefix(scope: Scope, headers: Headers) -> Scope:
-    """Put back the start of the path that a proxy took off. It shapes only this request's links."""
+def _prefix(headers: Headers) -> str:
+    """The start of the path that a proxy took off. It shapes only this request's own links."""
     prefix = headers.get("x-forwarded-prefix", "").rstrip("/")
-    if not _PREFIX.fullmatch(prefix):
-        return scope
-    return {**scope, "root_path": prefix, "path": prefix + scope["path"]}
+    return prefix if _PREFIX.fullmatch(prefix) else ""
 
 
 def _log_request(scope: Scope, status: int, seconds: float) -> None:

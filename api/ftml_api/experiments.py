@@ -38,7 +38,7 @@ async def submit_experiment(
         raise HTTPException(415, "send a spec as Content-Type application/json or application/yaml")
     body = await request.body()
     experiment = await heavy.run(request, heavy.SUBMISSIONS, _submit, body, idempotency_key)
-    response.headers["Location"] = f"{request.scope['root_path']}{router.prefix}/{experiment.id}"
+    response.headers["Location"] = f"{router.prefix}/{experiment.id}"
     afterwards.add_task(placement.wake_workers, service)
     return experiment
 

@@ -17,7 +17,7 @@ from ftml.service.context import open_service
 from ftml.service.queries import ExperimentQuery
 from ftml.service.settings import Settings
 from tests.cluster.rig import ENDLESS, SHORT
-from tests.servers import FTML, environment, is_gone, until
+from tests.servers import FTML, Api, environment, is_gone, until
 
 OLD_DRIVER = """
 import torch
@@ -82,11 +82,17 @@ def test_a_run_that_can_never_finish_exits_with_the_cause(service, command, devi
     assert cause in done.stderr.splitlines()[-1]
 
 
-def test_sigterm_acts_as_ctrl_c(service, command):
+def test_a_local_run_is_guarded_and_takes_sigterm_as_ctrl_c(service, command):
     with subprocess.Popen(**command(ENDLESS), stderr=subprocess.PIPE, text=True) as process:
         experiment = process.stderr.readline().split()[1]
-        family = psutil.Process(process.pid).children(recursive=True)
-        process.terminate()
+        try:
+            family = psutil.Process(process.pid).children(recursive=True)
+            sockets = psutil.Process(process.pid).net_connections()
+            (port,) = (found.laddr.port for found in sockets if found.status == "LISTEN")
+            with Api(f"http://127.0.0.1:{port}").http as stranger:
+                assert stranger.get("/v1/experiments").status_code == 401
+        finally:
+            process.terminate()
         assert f"ftml retry {experiment}" in process.communicate()[1]
     assert (process.returncode, newest_state(service)) == (130, "cancelled")
     until(lambda: all(map(is_gone, family)))

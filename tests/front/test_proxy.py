@@ -72,6 +72,8 @@ def test_links_keep_the_prefix(proxy, http, stage):
     location = submitted.url.join(submitted.headers["location"])
     assert str(location) == f"{proxy.url}/v1/experiments/{submitted.json()['id']}"
     assert http.get(location).json()["state"] == "queued"
+    added = http.post("/v1/datasets", data={"name": "t"}, files={"file": b"task,y\na,1\nb,2\n"})
+    assert added.headers["location"] == "/ftml/v1/datasets/t"
     assert http.get("/openapi.json").json()["servers"] == [{"url": "/ftml"}]
     assert "servers" not in stage.http.get("/openapi.json").json()
     assert http.get(proxy.url, follow_redirects=True).url == f"{proxy.url}/"

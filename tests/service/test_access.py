@@ -16,7 +16,7 @@ from ftml.service.settings import Settings
 from ftml_api.credentials import Credentials
 from ftml_api.server import serving
 from tests.backends import program
-from tests.servers import FTML, Api, environment, free_port
+from tests.servers import FTML, Api, Server, environment, free_port
 from tests.service.scenes import refusal, spec
 
 TOKEN = "a-token-that-is-long-enough"
@@ -99,6 +99,14 @@ def test_the_servers_own_pages_get_in(unguarded, host):
 def test_another_address_needs_a_real_token(own, token, field):
     with pytest.raises(InputError, match=field), serving(own, "0.0.0.0", 0, Credentials(token)):
         pytest.fail("the server started")
+
+
+def test_no_token_opts_out(own):
+    port = free_port()
+    command = [FTML, "serve", "--no-token", "--workers=0", f"--port={port}"]
+    with Server(environment(own.settings.home), port=port, command=command) as served:
+        assert served.links() == [f"{served.url}/", f"{served.url}/docs"]
+        assert served.http.get("/v1/runs", headers={"Authorization": ""}).status_code == 200
 
 
 def test_by_default_a_token_guards_every_route_that_has_data(guarded):
