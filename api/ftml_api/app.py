@@ -59,7 +59,7 @@ def _allow_short_methods(schemas: dict[str, Any]) -> None:
 
 
 def create_app(service: Service, credentials: Credentials) -> FastAPI:
-    service.store.attach(service.database)
+    service.store.require_there()
     app = Application(
         title="ftml",
         version=operation.VERSION,

@@ -90,7 +90,7 @@ def add_dataset(
     from ftml.service.context import open_service
 
     service = open_service()
-    service.store.attach(service.database)
+    service.store.require_there()
     return datasets.add(service, name, files, ReadOptions.parse(options))
 
 

@@ -184,10 +184,9 @@ def _report(client: "Client", experiment: "Experiment", as_json: bool, plot: Pat
 
 
 def _follow(client: "Client", experiment: "Experiment", stack: "Stack | None") -> "Experiment":
+    updates = client.watch(experiment.id, every=1 if stack else None)
     with progress_bar(experiment.name or experiment.kind) as update:
-        for latest in client.watch(experiment.id, every=1 if stack else None):
-            if stack and (obstacle := stack.obstacle(latest)):
-                raise InputError("", plain(obstacle))
+        for latest in stack.follow(updates) if stack else updates:
             progress = latest.progress
             update(progress.fraction, progress.seconds_left, latest.waiting or _runs(latest))
     return latest

@@ -1,9 +1,10 @@
 """Running the service: `serve`, `worker`, `migrate`, and the embedded stack of other commands."""
 
+import math
 import secrets
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING
 import click
 
 from ftml.cli.interruptions import interruptible
-from ftml.cli.terminal import plain
+from ftml.cli.terminal import duration, plain
 from ftml.errors import InputError
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from ftml_api.credentials import Credentials
 
 REGISTRATION_SECONDS = 60
+STALL_SECONDS = 300
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,22 @@ class Stack:
     service: "Service"
     workers: "list[LocalWorker]"
 
-    def obstacle(self, experiment: "Experiment") -> str | None:
+    def follow(self, updates: "Iterable[Experiment]") -> "Iterator[Experiment]":
+        """An experiment's updates, which end in an error once it is clear that it cannot finish."""
+        furthest, stalled_at = 0.0, math.inf
+        for latest in updates:
+            if cause := self._lack_of_workers(latest):
+                raise InputError("", plain(cause))
+            if latest.progress.fraction > furthest:
+                furthest, stalled_at = latest.progress.fraction, math.inf
+            if latest.waiting:
+                stalled_at = min(stalled_at, time.monotonic())
+                if time.monotonic() - stalled_at >= STALL_SECONDS:
+                    cause = f"nothing has moved for {duration(STALL_SECONDS)}: {latest.waiting}"
+                    raise InputError("", plain(cause))
+            yield latest
+
+    def _lack_of_workers(self, experiment: "Experiment") -> str | None:
         """Why no worker, of this stack or any other, is going to take the experiment."""
         from ftml.service.placement import device_kind, live_kinds, takers
 

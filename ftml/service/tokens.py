@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from ftml.errors import InputError
+from ftml.service.private import make_home
 
 MIN_LENGTH = 16
 CHALLENGE_HEADER = "Ftml-Challenge"
@@ -32,7 +33,7 @@ def home_token(home: Path) -> str:
     """The home's token, which is made on first use."""
     path = home / "token"
     if not kept_token(home):
-        home.mkdir(parents=True, exist_ok=True, mode=0o700)
+        make_home(home)
         # Appended, so that of two processes which get here at once, the first wins for both.
         with open(path, "a", opener=_private) as file:
             file.write(secrets.token_hex(24) + "\n")

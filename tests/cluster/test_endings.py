@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 import sys
@@ -17,7 +18,7 @@ from ftml.service.context import open_service
 from ftml.service.queries import ExperimentQuery
 from ftml.service.settings import Settings
 from tests.cluster.rig import ENDLESS, SHORT
-from tests.servers import FTML, Api, environment, is_gone, until
+from tests.servers import FTML, Api, environment, free_port, is_gone, until
 
 OLD_DRIVER = """
 import torch
@@ -80,6 +81,14 @@ def test_a_run_that_can_never_finish_exits_with_the_cause(service, command, devi
     done = subprocess.run(**options, capture_output=True, text=True, timeout=200)
     assert (done.returncode, newest_state(service)) == (1, "cancelled"), done.stderr
     assert cause in done.stderr.splitlines()[-1]
+
+
+def test_a_run_that_stays_held_up_exits_with_the_cause(service, command):
+    hasty = "from ftml.cli import stack; stack.STALL_SECONDS = 0"
+    options = command(SHORT, FTML, hasty, FTML_BROKER_URL=f"redis://127.0.0.1:{free_port()}")
+    done = subprocess.run(**options, capture_output=True, text=True, timeout=200)
+    assert (done.returncode, newest_state(service)) == (1, "cancelled"), done.stderr
+    assert re.search("^Error: nothing has moved for .*broker", done.stderr, re.M), done.stderr
 
 
 def test_a_local_run_is_guarded_and_takes_sigterm_as_ctrl_c(service, command):

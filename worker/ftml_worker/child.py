@@ -17,7 +17,7 @@ import numpy as np
 
 from ftml.devices import why_unusable
 from ftml.engine import execute
-from ftml.errors import InputError
+from ftml.errors import BadCheckpoint, InputError
 from ftml.progress import CurveChunk, Outcome, Progress
 from ftml.service.instalment import Instalment
 from ftml.specs import parse_spec
@@ -121,7 +121,7 @@ def _warm_up(device: str) -> Ready:
 
 def _failure(error: Exception) -> Failure:
     cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-    return Failure(cause, traceback.format_exc())
+    return Failure(cause, traceback.format_exc(), isinstance(error, BadCheckpoint))
 
 
 def _follow_parent() -> None:

@@ -23,7 +23,7 @@ def run_worker(
         from ftml_worker.slot import Slot
 
         service = open_service(settings)
-        service.store.attach(service.database)
+        service.store.require_there()
         stop = threading.Event()
         hang_up = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
         for number in (signal.SIGTERM, signal.SIGINT, *hang_up):
