@@ -3,7 +3,8 @@
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -87,6 +88,30 @@ def reading(server: Server, experiment: str) -> dict[str, float]:
     return {name: milliseconds(path) for name, path in paths.items()}
 
 
+def deleting(server: Server, backend: str, experiment: str) -> Measurement:
+    """The longest that any request waits while 100,000 runs go, with 20 clients that submit."""
+    requests = [lambda: server.get("/readyz"), lambda: server.get("/v1/experiments", limit=20)]
+    requests += [lambda: server.submit(TINY)] * 20
+
+    def longest(request: Callable[[], object]) -> float:
+        waits = [timed(request, 1)[0]]
+        while not deletion.done():
+            time.sleep(1)
+            waits.append(timed(request, 1)[0])
+        return max(waits)
+
+    with ThreadPoolExecutor(len(requests) + 1) as pool:
+        url = f"/v1/experiments/{experiment}"
+        deletion = pool.submit(timed, lambda: server.http.delete(url).raise_for_status(), 1)
+        ready, listed, *submitted = pool.map(longest, requests)
+    note = (
+        f"/readyz {ready:.2f} s, a list {listed:.2f} s, a submission {max(submitted):.2f} s; "
+        f"the deletion took {deletion.result()[0]:.1f} s"
+    )
+    case = f"The longest wait while 100,000 runs are deleted, {backend}"
+    return Measurement(case, max(ready, listed, *submitted), note=note)
+
+
 def backend_cases(folder: Path, backend: str, **urls: str) -> Iterator[Measurement]:
     with start_server(folder, 2, **urls) as server:
         few = reading(server, server.run(THOUSAND_RUNS))
@@ -94,10 +119,12 @@ def backend_cases(folder: Path, backend: str, **urls: str) -> Iterator[Measureme
         yield Measurement(f"A tiny experiment from submit to results, {backend}", tiny)
         yield idling(server, backend)
         yield cancelling(server, backend)
-        for name, many in reading(server, server.run(THOUSAND_RUNS | {"seeds": 10_000})).items():
+        large = server.run(THOUSAND_RUNS | {"seeds": 10_000})
+        for name, many in reading(server, large).items():
             yield Measurement(
                 f"{name}, 100,000 runs, {backend}", many, few[name], "1,000 runs", "ms"
             )
+        yield deleting(server, backend, large)
 
 
 def cold_start(folder: Path) -> Measurement:

@@ -1,5 +1,6 @@
-"""Throwaway Postgres, Redis and S3 servers on free loopback ports."""
+"""Throwaway Postgres, PgBouncer, Redis and S3 servers on free loopback ports, and disks."""
 
+import contextlib
 import os
 import secrets
 import shutil
@@ -12,6 +13,8 @@ from pathlib import Path
 
 import psycopg
 import pytest
+import redis
+import sqlalchemy as sa
 
 from tests.servers import Process, environment, free_port, until
 
@@ -71,10 +74,10 @@ class Postgres:
         self._process.popen.send_signal(signal.SIGQUIT)
         self._process.popen.wait()
 
-    def new_database(self, name=None):
+    def new_database(self, name=None, options=""):
         name = name or f"test_{secrets.token_hex(4)}"
         with psycopg.connect(f"{self._base}/postgres", autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} {options}")
         return f"{self._base}/{name}"
 
     def new_schema(self):
@@ -89,6 +92,33 @@ class Postgres:
 
     def __exit__(self, *_):
         self.crash()
+        shutil.rmtree(self._folder)
+
+
+class PgBouncer(Process):
+    """In transaction mode, before one database. `url` leads through it."""
+
+    def __init__(self, database_url, pool_size):
+        binary, port = program("pgbouncer", "usr/sbin/pgbouncer"), free_port()
+        target = sa.make_url(database_url)
+        self._folder = Path(tempfile.mkdtemp(prefix="ftml-pgbouncer-"))
+        (self._folder / "users").write_text(f'"{target.username}" "{target.password}"\n')
+        (self._folder / "ini").write_text(
+            f"[databases]\n* = host={target.host} port={target.port}\n[pgbouncer]\n"
+            f"listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            "auth_type = md5\nauth_file = users\npool_mode = transaction\n"
+            f"max_client_conn = 1000\ndefault_pool_size = {pool_size}\n"
+        )
+        options = {"cwd": self._folder}
+        if os.geteuid() == 0:
+            shutil.chown(self._folder, "postgres")
+            options["user"] = "postgres"
+        super().__init__([binary, "ini"], None, self._folder / "log", **options)
+        self.url = target.set(port=port).render_as_string(hide_password=False)
+        self.await_start(lambda: listens(port))
+
+    def stop(self):
+        self.kill()
         shutil.rmtree(self._folder)
 
 
@@ -107,6 +137,10 @@ class Redis:
         command = [program("redis-server"), *self._arguments, *place]
         self.process = Process(command, None, self._folder / "redis.log")
         self.process.await_start(lambda: listens(self.port))
+
+    def command(self, *words):
+        with redis.Redis.from_url(self.url) as client:
+            return client.execute_command(*words)
 
     def crash(self):
         self.process.kill()
@@ -150,6 +184,46 @@ class S3(Process):
     def files(self):
         listing = self._client.list_objects_v2(Bucket="bucket").get("Contents", [])
         return [item["Key"].removeprefix("ftml/") for item in listing]
+
+
+@contextlib.contextmanager
+def mounted(command, folder):
+    """`folder`, with what the command mounts on it. The test is skipped where that is forbidden."""
+    folder.mkdir(parents=True, exist_ok=True)
+    done = subprocess.run([*command, folder], capture_output=True, text=True)
+    if done.returncode:
+        pytest.skip(f"cannot mount here: {done.stderr.strip()}")
+    try:
+        yield folder
+    finally:
+        leave = ["umount", "-l"] if os.geteuid() == 0 else ["fusermount", "-uz"]
+        subprocess.run([*leave, folder], check=True)
+
+
+def network_mount(source, folder, *options):
+    """Like another host's view of a network disk: it shares neither locks nor memory."""
+    return mounted([program("bindfs"), "--no-allow-other", *options, source], folder)
+
+
+class SmallDisk(contextlib.ExitStack):
+    """A real file system of its own, which can fill up or turn read-only."""
+
+    def __init__(self, folder, megabytes):
+        super().__init__()
+        command = ["mount", "-t", "tmpfs", "-o", f"size={megabytes}m,mode=755", "tmpfs"]
+        self.folder = self.enter_context(mounted(command, folder))
+
+    def fill(self):
+        with contextlib.suppress(OSError), (self.folder / "filler").open("ab", 0) as filler:
+            while True:
+                filler.write(bytes(2**20))
+
+    def make_read_only(self):
+        subprocess.run(["mount", "-o", "remount,ro", self.folder], check=True)
+
+    def mend(self):
+        subprocess.run(["mount", "-o", "remount,rw", self.folder], check=True)
+        (self.folder / "filler").unlink(missing_ok=True)
 
 
 @pytest.fixture(scope="session")

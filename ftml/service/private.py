@@ -5,7 +5,7 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
-_OWN_NAMES = ("ftml.sqlite", "broker.sqlite", "store", "cache", "token", "address")
+_OWN_NAMES = ("ftml.sqlite", "broker.sqlite", "store", "cache", "token")
 
 
 def make_home(home: Path) -> None:

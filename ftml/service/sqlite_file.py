@@ -21,7 +21,7 @@ class SqliteFile:
         self.path = path.resolve()
         self.lease = take_lease(self.path, lease_seconds)
         # SQLite gives its side files the mode of the main one.
-        for suffix in ("", "-wal", "-shm"):
+        for suffix in ("", "-wal", "-shm", "-reserve"):
             private.close(self._beside(suffix))
         self._journal = "wal" if _can_share_memory(self.lease.descriptor) else "delete"
 

@@ -126,11 +126,11 @@ class Store:
     def _place(self, mark: str) -> None:
         """Take the top of an unused store, or else a folder apart. Two may be trying at once."""
         if not self._marks():
-            self.put(f"stores/{mark}", b"")
+            self._write(f"stores/{mark}", b"")
             if self._marks() == {mark}:
                 return
             self.remove(f"stores/{mark}")
-        self.put(f"databases/{mark}/stores/{mark}", b"")
+        self._write(f"databases/{mark}/stores/{mark}", b"")
 
     def _find_root(self) -> None:
         if self.is_there():
@@ -159,17 +159,22 @@ class Store:
         """Write a file and remove it, since a store that is full or read-only still answers."""
         self.require_there()
         key = f"stores/.probe-{secrets.token_hex(8)}"
-        self.put(key, bytes(8192))
+        self._write(key, bytes(8192))
         self.remove(key)
 
     def require_there(self) -> None:
-        """A disk that is not mounted has lost no file."""
+        """A disk that is not mounted has lost no file, and its mount point must be given none."""
         if not self.is_there():
             raise StoreOutage("cannot use the store: it is not there")
 
-    @_reaching()
     def put(self, key: str, content: bytes | Path) -> None:
         """Write a whole file durably. Readers never see a part of it."""
+        if self._is_local:
+            self.require_there()
+        self._write(key, content)
+
+    @_reaching()
+    def _write(self, key: str, content: bytes | Path) -> None:
         path = self._path(key)
         if self._is_local:
             with _replacing(Path(path), self._mode) as draft:

@@ -20,6 +20,7 @@ _CONDITIONS = {
     "has a certificate that cannot be verified": "certificate",
     "has no connection to spare": "too many clients|connection slots|max_client_conn|max number",
     "refuses access": "denied|permission|forbidden|authentication|password",
+    "is locked by another process": "database is locked",
     "is not there": "is not there",
 }
 

@@ -48,6 +48,13 @@ def await_checkpoint(service, experiment):
     return until(saved, pause=0.02)[0]
 
 
+def damage(checkpoint):
+    """Turn over the bits of the second half of a stored file's numbers."""
+    content = checkpoint.read_bytes()
+    start = (8 + int.from_bytes(content[:8], "little") + len(content)) // 2
+    checkpoint.write_bytes(content[:start] + bytes(byte ^ 0xFF for byte in content[start:]))
+
+
 def assert_same(api, experiment, reference):
     """Every run succeeded, with the metrics and each seed's curves of an unbroken experiment."""
     assert api.wait(experiment)["state"] == "succeeded", api.status(experiment)["error"]

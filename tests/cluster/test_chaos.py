@@ -3,11 +3,13 @@
 import contextlib
 import json
 import resource
+import shutil
 import signal
 
 import psutil
 import pytest
 
+from tests.backends import SmallDisk
 from tests.cluster.rig import (
     ENDLESS,
     LONG,
@@ -16,6 +18,7 @@ from tests.cluster.rig import (
     await_checkpoint,
     batches,
     child_of,
+    damage,
 )
 from tests.servers import FINISHED, Server, is_gone, until
 
@@ -130,6 +133,43 @@ def test_the_store_is_out_of_use_for_a_while(cluster):
     assert cluster.events() == before
 
 
+def assert_held_up(cluster, part, state):
+    """Submit an experiment that cannot go on, and see that it and /readyz say why."""
+    experiment = cluster.api.submit(SHORT)
+    until(lambda: cluster.api.status(experiment)["waiting"] == f"the {part} {state}", 30)
+    readiness = cluster.api.http.get("/readyz")
+    assert (readiness.status_code, readiness.json()["checks"][part]) == (503, state)
+    return experiment
+
+
+@pytest.mark.parametrize("state", ["is full", "is read-only"])
+def test_a_store_that_takes_no_more_is_named_and_waited_for(cluster, tmp_path, state):
+    store = cluster.folder / "home/store"
+    shutil.copytree(store / "stores", tmp_path / "stores")
+    with SmallDisk(store, megabytes=4) as disk:
+        shutil.copytree(tmp_path / "stores", store / "stores")
+        disk.fill() if state == "is full" else disk.make_read_only()
+        experiment = assert_held_up(cluster, "store", state)
+        disk.mend()
+        assert_same(cluster.api, experiment, cluster.short)
+        assert cluster.api.get("/readyz")["ready"]
+
+
+@pytest.mark.parametrize("state", ["is full", "is read-only"])
+def test_a_redis_that_takes_no_more_is_named_and_waited_for(cluster, state):
+    if state == "is full":
+        cluster.redis.command("CONFIG", "SET", "maxmemory", 1)
+    else:
+        cluster.redis.command("REPLICAOF", "127.0.0.1", cluster.redis.port)
+    try:
+        experiment = assert_held_up(cluster, "broker", state)
+    finally:
+        cluster.redis.command("CONFIG", "SET", "maxmemory", 0)
+        cluster.redis.command("REPLICAOF", "NO", "ONE")
+    assert_same(cluster.api, experiment, cluster.short)
+    assert cluster.api.get("/readyz")["ready"]
+
+
 def test_the_api_is_killed_between_commit_and_publish(cluster):
     """Redis is frozen and then killed, so nothing that the API tried to send ever arrives."""
     cluster.redis.process.popen.send_signal(signal.SIGSTOP)
@@ -168,11 +208,14 @@ def test_a_batch_that_always_crashes_fails_and_the_rest_finish(cluster):
 
 
 def test_a_damaged_checkpoint_costs_only_time(cluster, busy):
+    """Its header stays whole, so only a checksum can tell."""
     experiment, _ = busy
+    before = cluster.events()
     cluster.api.http.post(f"/v1/experiments/{experiment}/cancel")
-    cluster.service.store.put(batches(cluster.service, experiment)[0].checkpoint, b"rubbish")
+    damage(cluster.folder / "home/store" / batches(cluster.service, experiment)[0].checkpoint)
     cluster.api.http.post(f"/v1/experiments/{experiment}/retry")
     assert_same(cluster.api, experiment, cluster.long)
+    assert cluster.events() == before | {"restarts": before["restarts"] + 1}
 
 
 def test_a_batch_that_runs_out_of_memory_is_split(cluster):

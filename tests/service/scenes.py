@@ -3,8 +3,11 @@
 import numpy as np
 
 from ftml.progress import CurveChunk, Outcome
-from ftml.service import claims, saving
+from ftml.service import claims, curves, experiments, runs, saving, tables
+from ftml.service.database import now
 from ftml.service.instalment import Instalment
+from ftml.service.queries import CurveQuery, RunQuery
+from ftml.service.reconciler import reconcile
 
 PROVENANCE = {"device": "cpu", "versions": {"ftml": "test"}}
 
@@ -62,6 +65,29 @@ def finish(service, held, x=(1, 2, 3), failing=()):
 def drain(service, **options):
     while held := claim(service):
         finish(service, held, **options)
+
+
+def expire_leases(service):
+    with service.database.write() as connection:
+        connection.execute(tables.batches.update(), {"lease_until": now(connection)})
+    reconcile(service)
+
+
+def all_runs(service, experiment):
+    return runs.page(service, RunQuery(experiment=experiment, limit=10_000)).items
+
+
+def assert_whole(service, experiment, x=(1, 2, 3)):
+    assert experiments.get(service, experiment).state == "succeeded"
+    every = all_runs(service, experiment)
+    for run in every:
+        assert run.metrics == {"score": value(run.method, run.seed)}
+        assert runs.model(service, run.id) == f"{run.method}{run.seed}".encode()
+    found = list(curves.seed_curves(service, experiment, CurveQuery()))
+    assert sum(len(curve.seeds) for curve in found) == len(every)
+    for curve in found:
+        expected = [[value(curve.method, seed, at) for at in x] for seed in curve.seeds]
+        assert curve.values.tolist() == expected
 
 
 def refusal(response, status=422):

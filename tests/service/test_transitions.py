@@ -10,44 +10,29 @@ import pytest
 import sqlalchemy as sa
 
 from ftml.progress import Outcome
-from ftml.service import claims, control, curves, experiments, runs, saving, tables, workers
+from ftml.service import claims, control, experiments, saving, tables, workers
 from ftml.service.claims import LostClaim
 from ftml.service.context import Service
-from ftml.service.database import OUTAGES, now
+from ftml.service.database import OUTAGES
 from ftml.service.errors import Conflict
 from ftml.service.instalment import Instalment
-from ftml.service.queries import CurveQuery, RunQuery
 from ftml.service.reconciler import reconcile
 from ftml.service.submission import submit
 from tests.service import scenes
-from tests.service.scenes import advance, claim, drain, finish, spec, value
-
-
-def expire_leases(service):
-    with service.database.write() as connection:
-        connection.execute(tables.batches.update(), {"lease_until": now(connection)})
-    reconcile(service)
-
-
-def all_runs(service, experiment):
-    return runs.page(service, RunQuery(experiment=experiment, limit=10_000)).items
+from tests.service.scenes import (
+    advance,
+    all_runs,
+    assert_whole,
+    claim,
+    drain,
+    expire_leases,
+    finish,
+    spec,
+)
 
 
 def stored_files(service, pattern="*"):
     return list(service.settings.home.glob(f"store/experiments/*/{pattern}"))
-
-
-def assert_whole(service, experiment, x=(1, 2, 3)):
-    assert experiments.get(service, experiment).state == "succeeded"
-    every = all_runs(service, experiment)
-    for run in every:
-        assert run.metrics == {"score": value(run.method, run.seed)}
-        assert runs.model(service, run.id) == f"{run.method}{run.seed}".encode()
-    found = list(curves.seed_curves(service, experiment, CurveQuery()))
-    assert sum(len(curve.seeds) for curve in found) == len(every)
-    for curve in found:
-        expected = [[value(curve.method, seed, at) for at in x] for seed in curve.seeds]
-        assert curve.values.tolist() == expected
 
 
 def test_each_batch_is_claimed_once_under_contention(service):
