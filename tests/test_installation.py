@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-import sysconfig
 from pathlib import Path
 
 import pytest
@@ -31,7 +30,7 @@ def test_ftml_run_works_once_installed(source, tmp_path):
     # The dependencies are borrowed as a plain folder, so the checkout's own .pth file is not read.
     call(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
     (packages,) = tmp_path.glob("venv/lib/*/site-packages")
-    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    (packages / "borrowed.pth").write_text(str(Path(pytest.__file__).parents[1]))
     python = tmp_path / "venv" / "bin" / "python"
     options = ["--no-deps", "--no-build-isolation", "--ignore-installed", "--no-index"]
     call(python, "-m", "pip", "install", *options, package)
