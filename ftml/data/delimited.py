@@ -91,9 +91,12 @@ def _text(opener: Opener, options: ReadOptions) -> Iterator[IO[str]]:
 
 def _lines(text: IO[str], characters: int) -> str:
     """About so many characters, up to the end of a line."""
-    start, rest = text.read(characters), text.readline(limits.MAX_LINE_BYTES + 1)
-    limits.check(len(rest), limits.MAX_LINE_BYTES, "characters in a line")
-    return start + rest
+    most = limits.MAX_LINE_BYTES
+    lines, start = text.read(characters) + text.readline(most + 1), 0
+    while len(lines) - start > most:
+        if not (start := lines.rfind("\n", start, start + most + 1) + 1):
+            limits.check(len(lines), most, "characters in a line")
+    return lines
 
 
 def _records(lines: Iterable[str], separator: str) -> Any:

@@ -136,15 +136,18 @@ def _tasks(stored: pl.LazyFrame, data: RegretData, classify: bool) -> TaskTable:
     kept = _rows_with_targets(task, target, data.missing_targets)
     targets, classes = _coded(target, kept) if classify else (_values(target, kept), None)
 
-    kept_tasks = task.gather(kept)
+    kept_tasks = task if len(kept) == len(task) else task.gather(kept)
     names = kept_tasks.unique(maintain_order=True)
     if len(names) > MAX_TASKS:
         raise InputError(
             "data.task_column", f"gives {len(names):,} tasks; the limit is {MAX_TASKS:,}"
         )
-    codes = conversion.positions(kept_tasks, names)
     # NumPy sorts small integers in linear time.
-    order = np.argsort(codes.astype(np.min_scalar_type(len(names))), kind="stable")
+    codes = np.empty(len(kept), np.min_scalar_type(len(names)))
+    for start in range(0, len(kept), BATCH_CELLS):
+        rows = slice(start, start + BATCH_CELLS)
+        codes[rows] = conversion.positions(kept_tasks[rows], names)
+    order = np.argsort(codes, kind="stable")
     return TaskTable(
         offsets=np.concatenate([[0], np.cumsum(np.bincount(codes))]),
         names=names.cast(pl.String).to_list(),

@@ -347,6 +347,16 @@ def test_a_long_file_is_refused_before_its_rows_are_parsed(saved, monkeypatch):
         read_table(saved("a,b\n" + "x,1\n" * 500 + "ragged\n" + "x,1\n" * 500))
 
 
+@pytest.mark.parametrize("before", [0, 150, 300])
+def test_the_limit_on_a_line_holds_wherever_the_line_is(before, saved, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 1000)
+    monkeypatch.setattr(limits, "MAX_LINE_BYTES", 100)
+    start = "a,b\n" + "x,1\n" * before
+    assert read_table(saved(start + "y" * 98 + ",1\nx,1\n")).height == before + 2
+    with pytest.raises(InputError, match="limit of 100 characters in a line"):
+        read_table(saved(start + "y" * 99 + ",1\nx,1\n"))
+
+
 def test_small_files_cannot_expand_without_limit(saved, packed, monkeypatch):
     with pytest.raises(InputError, match="characters in a line"):
         read_table(saved(gzip.compress(b"a" * 2_000_000)))

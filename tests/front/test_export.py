@@ -17,6 +17,8 @@ from ftml import export
 from ftml.client import ApiError
 from ftml.ranking import Row, Table
 from ftml.schemas import Result
+from ftml.service import curves
+from ftml.service.queries import CurveQuery
 from tests.front.staging import AWKWARD, ERROR, MAIN, labelled, regret
 
 SWEEP = {"data.samples_per_task": [4, 9]}
@@ -61,6 +63,29 @@ def test_csv_has_parquets_numbers_and_runs_no_formula(stage, content):
     assert [cell.removeprefix("'") for cell in cells] == exact["method"].to_list()
     assert not any(cell.strip()[0] in "=+-@" for cell in cells)
     assert pl.read_csv(text, schema=exact.schema).drop("method").equals(exact.drop("method"))
+
+
+@pytest.mark.parametrize("format", ["csv", "parquet"])
+def test_curves_are_the_same_in_pieces_of_any_size(stage, format, monkeypatch):
+    experiment = stage.play(labelled("able", "zed", seeds=5, sweep=SWEEP), failing={("zed", 2)})
+    read = {"csv": pl.read_csv, "parquet": pl.read_parquet}[format]
+    whole = read(stage.client.export(experiment, "curves", format))
+    monkeypatch.setattr(curves, "STRETCH_CELLS", 35)
+    monkeypatch.setattr(export, "FRAME_ROWS", 11)
+    assert curves.page(stage.service, experiment, CurveQuery()).items == stage.client.curves(experiment)
+    pieces = list(curves.seed_curves(stage.service, experiment, CurveQuery()))
+    frames = list(export.curve_frames(pieces, [{path: n} for path in SWEEP for n in SWEEP[path]]))
+    assert max(piece.values.size for piece in pieces) <= 35
+    assert max(map(len, frames)) <= 11
+    getattr(export, f"write_{format}")(frames, file := io.BytesIO())
+    assert read(file.getvalue()).equals(whole)
+
+
+def test_a_long_export_arrives_whole(stage):
+    experiment = stage.play(labelled("a"), length=20_000)
+    response = stage.http.get(f"/v1/experiments/{experiment}/export", params={"content": "curves"})
+    assert int(response.headers["Content-Length"]) == len(response.content) > 2 * 2**20
+    assert pl.read_csv(response.content)["x"].to_list() == [*range(1, 20_001)] * 2
 
 
 def test_an_experiment_with_no_result_exports_empty_frames(stage):

@@ -157,5 +157,5 @@ def _cause_of_death(status: int, advice: str) -> Exception:
     log.warning("a request's process died", extra={"status": status})
     if status >= 0:
         return RuntimeError(f"a request's process exited with status {status}")
-    cause = f"the request ended its process ({signal.strsignal(-status)})"
-    return InputError("", f"{cause}: its data is damaged, or needs too much memory; {advice}")
+    cause = f"the request's process died ({signal.strsignal(-status)})"
+    return InputError("", f"{cause}, of damaged data or for lack of memory; {advice}")
