@@ -31,12 +31,13 @@ _FORM = {"multipart/form-data": {"schema": Upload.model_json_schema()}}
 )
 async def add_dataset(request: Request, response: Response) -> Dataset:
     """Read and store a data set. A name that exists gets a new version, and keeps the old ones."""
-    async with anyio.NamedTemporaryFile(prefix="ftml-") as body:
-        async for piece in request.stream():
-            await body.write(piece)
-        await body.flush()
-        form = Path(str(body.name)), request.headers.get("content-type", "")
-        dataset = await heavy.run(request, heavy.UPLOADS, _add, *form)
+    with heavy.temporary_room():
+        async with anyio.NamedTemporaryFile(prefix="ftml-") as body:
+            async for piece in request.stream():
+                await body.write(piece)
+            await body.flush()
+            form = Path(str(body.name)), request.headers.get("content-type", "")
+            dataset = await heavy.run(request, heavy.UPLOADS, _add, *form)
     response.headers["Location"] = f"{router.prefix}/{quote(dataset.name, safe='')}"
     return dataset
 

@@ -1,6 +1,9 @@
 """The commands that read an experiment's results: tables, files and figures."""
 
+import shutil
 import sys
+import tempfile
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -108,13 +111,15 @@ def export(
     if format == "parquet" and output is None and sys.stdout.isatty():
         raise click.UsageError("Parquet is binary: give --output.")
     found = find(experiment)
-    with connect() as client:
-        content = content or USUAL_CONTENT.get(format, "results")
-        exported = client.export(found.id, content, format, **filters)
-    if output is None:
-        click.echo(exported, nl=False)
-    else:
-        output.write_bytes(exported)
+    content = content or USUAL_CONTENT.get(format, "results")
+    # An earlier file of the same name is kept until the new one has arrived whole.
+    with tempfile.TemporaryFile() as exported:
+        with connect() as client:
+            client.export_to(exported, found.id, content, format, **filters)
+        exported.seek(0)
+        with output.open("wb") if output else nullcontext(sys.stdout.buffer) as file:
+            shutil.copyfileobj(exported, file)
+    if output:
         click.echo(f"Wrote {output}", err=True)
 
 

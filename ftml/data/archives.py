@@ -1,6 +1,7 @@
 """Compressed files and archives, read as bounded streams. Nothing is ever extracted to disk."""
 
 import bz2
+import errno
 import gzip
 import io
 import lzma
@@ -21,6 +22,7 @@ _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
     b"\xfd7zXZ\x00": lzma.open,
     **{b"BZh%d1AY" % level: bz2.open for level in range(1, 10)},
 }
+_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 # zipfile raises RuntimeError for a password and for an unknown compression; bz2 a bare OSError.
 _DAMAGE = (
     EOFError,
@@ -42,7 +44,7 @@ def blaming(path: Path) -> Iterator[None]:
         field, cause = error.faults[0]
         raise InputError(field or "file", f"{path.name}: {cause}") from None
     except _DAMAGE as error:
-        if isinstance(error, OSError) and error.filename is not None:
+        if isinstance(error, OSError) and (error.filename is not None or error.errno in _FULL):
             raise
         cause = f"{path.name}: is damaged or cut short ({str(error)[:200]})"
         raise InputError("file", cause) from error

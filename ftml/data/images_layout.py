@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -25,6 +25,7 @@ SPLIT_NAMES: dict[str, Split] = {
 BASE_AND_NOVEL: dict[str, Split] = {"base": "train", "novel": "test"}
 # Further pictures of the training classes, which Gidaris and Komodakis's layout holds back.
 HELD_BACK = re.compile(r"(?i)train[\W_]+(?:phase[\W_]+)?(?:val|test)$")
+_NUMBERED = re.compile(r"\D*\d{1,3}")
 OMNIGLOT_PATH = re.compile(r"(?:^|/)([^/]+/character\d\d)/\d{4}_\d\d\.png$")
 OMNIGLOT_SPLITS: dict[Split, int] = {"test": 423, "validation": 100}
 OMNIGLOT_CHARACTERS = 1_623
@@ -211,13 +212,18 @@ def _labels(classes: Sequence[Folder], splits: Mapping[str, Split]) -> dict[Fold
 def _refuse_repeated_groups(classes: Iterable[Folder]) -> None:
     """Were `day1/cat` and `day2/cat` two classes, cats could be both trained and tested on."""
     groups = defaultdict(list)
-    for folder in classes:
-        groups["/".join(folder[:-1])].append(folder[-1:])
-    if len(groups) > 1:
-        (first, names), (second, _), *_ = groups.items()
-        if len(names) > 1 and all(others == names for others in groups.values()):
-            raise InputError(
-                "files",
-                f"{first!r} and {second!r} hold folders of the same names, such as "
-                f"{names[0][0]!r}; merge those that are one class, or give them different names",
-            )
+    for folder in filter(None, classes):
+        groups["/".join(folder[:-1])].append(folder[-1])
+    alike = len({tuple(names) for names in groups.values()}) == 1
+    owners: dict[str, str] = {}
+    for group, names in groups.items():
+        # Each alphabet has a `character01` of its own, so numbers count only if all are alike.
+        telling = [name for name in names if alike or not _NUMBERED.fullmatch(name)]
+        for other, count in Counter(owners.setdefault(name, group) for name in telling).items():
+            if other != group and count > max(1, min(len(names), len(groups[other])) / 2):
+                example = next(name for name in telling if owners[name] == other)
+                raise InputError(
+                    "files",
+                    f"{other!r} and {group!r} hold folders of the same names, such as "
+                    f"{example!r}; merge those that are one class, or give them different names",
+                )

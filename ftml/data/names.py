@@ -44,10 +44,15 @@ def spellings(
 
 
 def may_be_names(column: pl.Series) -> bool:
-    """Numbers, none negative, that repeat."""
+    """Numbers that repeat. One may be negative, as the −1 that stands for no group is."""
     least: Any = column.min() if column.dtype.is_numeric() else None
-    if least is None or least < 0:
+    if least is None or (least < 0 and _has_other_negatives(column, least)):
         return False
     if len(column) <= cells.REPEAT_ROWS:
         return column.drop_nulls().n_unique() < column.count()
     return bool(column.to_frame().select(2 * pl.first().approx_n_unique() <= column.count()).item())
+
+
+def _has_other_negatives(column: pl.Series, least: float) -> bool:
+    parts = column.head(cells.PROBE_ROWS), column
+    return any(part.is_between(least, 0, closed="none").any() for part in parts)

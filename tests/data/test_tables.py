@@ -392,3 +392,9 @@ def test_a_bad_option_is_named():
 def test_the_models_import_no_reader():
     check = "import sys, ftml.data.datasets; sys.exit(bool({'numpy', 'polars'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
+def test_names_stay_apart_beside_a_negative_one(saved, tmp_path):
+    path = saved("group,y\n" + "-1,1\n1.1,2\n1.10,3\n" * 2)
+    [note] = ingest([path], tmp_path / "stored").notes
+    assert "'1.1' and '1.10'" in note

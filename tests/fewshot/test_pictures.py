@@ -164,6 +164,10 @@ def test_order_strays_and_repeats_do_not_change_the_file(tmp_path):
         (["train_cars/a", "boats/b"], {"train_cars/a": "train", "boats/b": "train"}),
         (["x/train/a", "x/train/b", "x/test"], {"a": "train", "b": "train"}),
         (["base/a", "val/b", "novel/c"], {"a": "train", "b": "validation", "c": "test"}),
+        (
+            ["a/1", "a/2", "b/1", "b/2", "b/3"],
+            dict.fromkeys(["a/1", "a/2", "b/1", "b/2", "b/3"], "train"),
+        ),
         (["novel/a", "poem/b"], {"novel/a": "train", "poem/b": "train"}),
         (["train_train/a", "train_val/a", "train_test/a", "test/b"], {"a": "train", "b": "test"}),
         (["猫", "caf\udce9"], {"猫": "train", "caf\\udce9": "train"}),
@@ -202,6 +206,7 @@ def huge_png():
         (filled("a/train", "a/test", "b/train", "b/test"), "'a' is in both test and train"),
         (filled("train/a", "holdout/b"), "'holdout/b' lies beside the folders of the splits"),
         ([*TWO_CLASSES, ("a/2.tif", encoded(Image.new("F", (9, 9), 7), "TIFF"))], "from 0 to 1"),
+        (filled("1/a", "1/b", "2/a", "2/b", "2/c", "3/d"), "'1' and '2' hold folders of the same"),
         (filled("1/a", "1/b", "2/a", "2/b"), "'1' and '2' hold folders of the same names"),
         ([*PAIR, *((f"copy/{n[-6:]}", c) for n, c in PAIR)], "'copy' and 'top/class00' share 2"),
         ([*TWO_CLASSES, ("a/small/1.png", GREY)], "'a' holds both pictures and folders"),
@@ -213,7 +218,7 @@ def huge_png():
         ([("1.png", GREY), ("train.csv", b"filename,label\n1.png\n")], "line 2: needs a filename"),
         ([("1.png", GREY), ("val.csv", b"filename,label\n1.png,a\n1.png,b")], "already listed"),
     ],
-    ids=range(18),
+    ids=range(19),
 )
 def test_bad_uploads_are_refused_with_the_cause(target, members, message):
     with pytest.raises(InputError, match=message):

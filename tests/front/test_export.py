@@ -72,7 +72,9 @@ def test_curves_are_the_same_in_pieces_of_any_size(stage, format, monkeypatch):
     whole = read(stage.client.export(experiment, "curves", format))
     monkeypatch.setattr(curves, "STRETCH_CELLS", 35)
     monkeypatch.setattr(export, "FRAME_ROWS", 11)
-    assert curves.page(stage.service, experiment, CurveQuery()).items == stage.client.curves(experiment)
+    assert curves.page(stage.service, experiment, CurveQuery()).items == stage.client.curves(
+        experiment
+    )
     pieces = list(curves.seed_curves(stage.service, experiment, CurveQuery()))
     frames = list(export.curve_frames(pieces, [{path: n} for path in SWEEP for n in SWEEP[path]]))
     assert max(piece.values.size for piece in pieces) <= 35

@@ -80,7 +80,9 @@ def test_a_bad_upload_stores_nothing(api):
     assert "file" in refusal(api.http.post(URL, data={"name": "path", "file": __file__}))
     form = api.http.build_request("POST", URL, data={"name": "cut"}, files={"file": table()})
     kind = {"Content-Type": form.headers["Content-Type"]}
-    assert "cut short" in refusal(api.http.post(URL, content=form.read()[:-60], headers=kind), 400)[""]
+    assert (
+        "cut short" in refusal(api.http.post(URL, content=form.read()[:-60], headers=kind), 400)[""]
+    )
     many = api.http.post(URL, data={"name": "many"}, files=[("file", b"")] * 1001)
     assert "1,000 files" in refusal(many, 400)[""]
     assert "limit" in refusal(upload(api, "large", table() * 6000), 413)[""]

@@ -3,7 +3,9 @@
 import io
 import signal
 import socket
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 
 import polars as pl
 import psutil
@@ -58,9 +60,28 @@ def thaw(frozen):
 def ask(server, path):
     """A connection on which a request has been sent."""
     connection = socket.create_connection(("127.0.0.1", server.http.base_url.port), timeout=60)
-    lines = [f"GET /v1/experiments/{server.experiment}/{path} HTTP/1.1", "Host: 127.0.0.1"]
-    connection.sendall("\r\n".join([*lines, f"Authorization: Bearer {server.token}\r\n\r\n"]).encode())
+    lines = [f"GET /v1/experiments/{server.experiment}{path} HTTP/1.1", "Host: 127.0.0.1"]
+    connection.sendall(
+        "\r\n".join([*lines, f"Authorization: Bearer {server.token}\r\n\r\n"]).encode()
+    )
     return connection
+
+
+def settle(server):
+    """Connections are taken in order, so once a new one is answered the earlier ones are in."""
+    for _ in range(3):
+        with ask(server, "?wait=0") as connection:
+            assert connection.recv(12) == b"HTTP/1.1 200"
+
+
+@contextmanager
+def short_of_room(processes):
+    for process in processes:
+        process.rlimit(psutil.RLIMIT_FSIZE, (10**6, psutil.RLIM_INFINITY))
+    yield
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.rlimit(psutil.RLIMIT_FSIZE, (psutil.RLIM_INFINITY,) * 2)
 
 
 def upload(server, content):
@@ -85,8 +106,10 @@ def test_a_reader_that_crashes_fails_only_its_own_request(small):
     frozen = freeze(small)
     with ThreadPoolExecutor(1) as threads:
         answer = threads.submit(upload, small, TABLE)
-        until(lambda: any(path.is_file() for path in small.scratch.iterdir()))
-        small.status(small.experiment)
+        until(
+            lambda: any(path.is_file() and path.stat().st_size for path in small.scratch.iterdir())
+        )
+        settle(small)
         for child in frozen:
             child.send_signal(signal.SIGABRT)
         thaw(frozen)
@@ -94,10 +117,21 @@ def test_a_reader_that_crashes_fails_only_its_own_request(small):
     assert upload(small, TABLE).status_code == 201
 
 
+def test_a_temporary_folder_with_no_room_is_named(small):
+    small.get(f"/v1/experiments/{small.experiment}/table")
+    rows = TABLE + b"a,1,2\n" * 200_000
+    with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("rows.csv", rows)
+    with short_of_room([psutil.Process(small.pid)]):
+        assert "temporary folder" in refusal(upload(small, rows), 507)[""]
+    with short_of_room(children(small)):
+        assert "temporary folder" in refusal(upload(small, packed.getvalue()), 507)[""]
+
+
 def test_a_full_queue_refuses_and_the_work_of_clients_that_hang_up_is_dropped(small):
     frozen = freeze(small)
-    waiting = [ask(small, "figure?format=png") for _ in range(MAX_OUTSTANDING)]
-    small.status(small.experiment)
+    waiting = [ask(small, "/figure?format=png") for _ in range(MAX_OUTSTANDING)]
+    settle(small)
     assert small.http.get("/readyz").status_code == 200
     export = f"/v1/experiments/{small.experiment}/export"
     refused = small.http.get(export)
@@ -112,8 +146,8 @@ def test_a_full_queue_refuses_and_the_work_of_clients_that_hang_up_is_dropped(sm
 
 def test_the_server_stops_under_load_and_leaves_nothing(small):
     frozen = freeze(small)
-    waiting = [ask(small, "figure?format=png") for _ in range(50)]
-    small.status(small.experiment)
+    waiting = [ask(small, "/figure?format=png") for _ in range(50)]
+    settle(small)
     small.popen.terminate()
     assert small.popen.wait(30) == 0
     for connection in waiting:

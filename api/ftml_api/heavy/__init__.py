@@ -5,7 +5,16 @@ whose client has gone can be stopped wherever it is.
 """
 
 from ftml_api.heavy.kinds import FILES, READS, SUBMISSIONS, UPLOADS
-from ftml_api.heavy.queues import processes, run
+from ftml_api.heavy.queues import processes, run, temporary_room
 from ftml_api.heavy.routes import route
 
-__all__ = ["FILES", "READS", "SUBMISSIONS", "UPLOADS", "processes", "route", "run"]
+__all__ = [
+    "FILES",
+    "READS",
+    "SUBMISSIONS",
+    "UPLOADS",
+    "processes",
+    "route",
+    "run",
+    "temporary_room",
+]

@@ -27,6 +27,8 @@ MEMORY_SHARE = 0.75
 SPARE_BYTES = 500_000_000
 WATCH_SECONDS = 0.02
 GRACE_SECONDS = 1
+# Most calls end far sooner than a new process is ready.
+PATIENCE_SECONDS = 0.25
 # Memory that a process has freed is seldom returned, so a large one is replaced.
 MAX_IDLE_BYTES = 350_000_000
 MAX_IDLE = 2
@@ -76,7 +78,7 @@ class Pool:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._budget = int(MEMORY_SHARE * memory_bytes())
-        self._lock = threading.Lock()
+        self._lock = threading.Condition()
         self._idle = [_Child(settings)]
         self._busy: set[_Child] = set()
         self._closed = False
@@ -119,6 +121,7 @@ class Pool:
     def _take(self, queue: Queue) -> _Child:
         """Best is one that has done the same work, so that only one loads the chart library."""
         with self._lock:
+            self._lock.wait_for(lambda: self._idle, PATIENCE_SECONDS)
             self._idle.sort(key=lambda child: child.last_queue == queue)
             while self._idle and self._idle[-1].process.poll() is not None:
                 self._idle.pop().end()
@@ -132,9 +135,11 @@ class Pool:
             self._busy.remove(child)
             if reusable and not self._closed and len(self._idle) < MAX_IDLE:
                 self._idle.append(child)
+                self._lock.notify()
                 return
             if not (self._idle or self._closed):
                 self._idle.append(_Child(self._settings))
+                self._lock.notify()
         child.end()
 
     def _check_memory(self, child: _Child, advice: str) -> None:

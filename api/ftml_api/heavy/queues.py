@@ -12,6 +12,8 @@ from fastapi import HTTPException, Request
 from starlette.requests import ClientDisconnect
 
 from ftml.service.context import Service
+from ftml.service.errors import StoreError, StoreOutage
+from ftml.service.troubles import FULL, condition
 from ftml_api.heavy.answers import Spooled, hang_up
 from ftml_api.heavy.kinds import Queue
 from ftml_api.heavy.pool import Pool
@@ -91,12 +93,24 @@ async def run(
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if not working.done():
             raise ClientDisconnect
-        return working.result()
+        with temporary_room():
+            return working.result()
     finally:
         line.outstanding -= 1
         abandoned.set()
         working.cancel()
         listening.cancel()
+
+
+@contextmanager
+def temporary_room() -> Iterator[None]:
+    """Name the cause if a temporary file cannot be written."""
+    try:
+        yield
+    except OSError as error:
+        if isinstance(error, StoreError | StoreOutage) or condition(error) != FULL:
+            raise
+        raise HTTPException(507, "the server's temporary folder (TMPDIR) is full") from error
 
 
 def _later(status: int, cause: str) -> HTTPException:
