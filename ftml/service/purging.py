@@ -31,9 +31,8 @@ def purge(database: Database, experiment_id: str) -> None:
             if not (database.file and database.file.give_room(error.orig)):
                 raise
             size = max(size // 2, 100)
-        if database.is_sqlite:
-            # SQLite keeps no queue of writers. Those that wait need a pause in which to get in.
-            time.sleep(min(time.monotonic() - started, 0.1))
+        if database.file:
+            database.file.let_others_write(time.monotonic() - started)
 
 
 def _step(connection: sa.Connection, experiment_id: str, size: int) -> bool:

@@ -64,6 +64,16 @@ class SqliteFile:
         # SQLite does not wait for the lock that two first starts contend for.
         return error.sqlite_errorcode == sqlite3.SQLITE_BUSY or self.give_room(error)
 
+    def let_others_write(self, held_seconds: float) -> None:
+        """Pause after holding the lock, and for longer while others use the pause.
+
+        SQLite keeps no queue: a writer tries again after as long as it has waited, up to 0.1 s.
+        """
+        written = self._beside("-wal" if self._journal == "wal" else "")
+        deadline, seen = time.monotonic() + 6 * held_seconds, None
+        while time.monotonic() < deadline and seen != (seen := written.stat().st_mtime_ns):
+            time.sleep(min(held_seconds, 0.11))
+
     def is_full(self) -> bool:
         return shutil.disk_usage(self.path.parent).free < 2**18
 

@@ -91,9 +91,6 @@ class Store:
         self._mark = self._own_mark(database)
         self._find_root()
 
-    def attach(self, database: Database) -> None:
-        """Nothing is left to do once the store is open."""
-
     @_reaching()
     def _protect(self, settings: Settings) -> None:
         """Close the folders, unless the operator has made the store's a group's to write to."""
