@@ -49,8 +49,8 @@ class Probes:
                 return "has another version's schema"
             live = workers.describe(connection)
             self._workers, self._reported = len(live), self._reports(live)
-            if database.file:
-                return FULL if database.file.is_full() else "ok"
+            if database.is_sqlite:
+                return FULL if database.is_full() else "ok"
             is_read_only = connection.scalar(sa.text("SHOW transaction_read_only")) == "on"
         return READ_ONLY if is_read_only else "ok"
 

@@ -129,6 +129,10 @@ class Database:
         finally:
             self._writing.release()
 
+    def is_full(self) -> bool:
+        """Only SQLite's disk can be seen from here."""
+        return self.file is not None and self.file.is_full()
+
     def making_room(self, step: Callable[[], Result]) -> Result:
         """Take a step towards freeing space. On a full disk, it may draw on SQLite's reserve."""
         while True:

@@ -116,7 +116,7 @@ def _why_waiting(
     service: Service, connection: sa.Connection, row: Row, is_queued: bool, live: Sequence[Row]
 ) -> str | None:
     """What holds an experiment up, other than its turn."""
-    if service.database.file and service.database.file.is_full():
+    if service.database.is_full():
         return str(Trouble("database", FULL))
     troubles = [(None, trouble) for trouble in service.troubles.current()]
     troubles += [(w.id, Trouble.parse(w.trouble)) for w in live if w.trouble]

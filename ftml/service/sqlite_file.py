@@ -14,6 +14,7 @@ from ftml.service.hosts import take_lease
 BUSY_SECONDS = 60
 MIN_RESERVE_BYTES = 2**20
 MAX_RESERVE_BYTES = 2**25
+SHARED_MEMORY_BYTES = 2**15
 
 
 class SqliteFile:
@@ -62,7 +63,9 @@ class SqliteFile:
                 alone.executescript("PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = DELETE")
             return True
         # SQLite does not wait for the lock that two first starts contend for.
-        return error.sqlite_errorcode == sqlite3.SQLITE_BUSY or self.give_room(error)
+        if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
+            return True
+        return self.give_room(error, SHARED_MEMORY_BYTES)  # Opening may have no deletion in mind.
 
     def let_others_write(self, held_seconds: float) -> None:
         """Pause after holding the lock, and for longer while others use the pause.
@@ -87,14 +90,14 @@ class SqliteFile:
             with suppress(OSError), reserve.open("ab") as file:
                 file.write(os.urandom(lacking))  # Zeros take no room on a disk that compresses.
 
-    def give_room(self, error: BaseException | None) -> bool:
-        """Free half of the reserve, if `error` may come from a full disk and there is any left."""
+    def give_room(self, error: BaseException | None, amount: int = 2**22) -> bool:
+        """Free some of the reserve, if `error` may come from a full disk and there is any left."""
         # A quota that is used up is reported as an I/O error.
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         size = _size(self._beside("-reserve"))
         if not size or code not in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
             return False
-        os.truncate(self._beside("-reserve"), size // 2 if size > 2**18 else 0)
+        os.truncate(self._beside("-reserve"), max(0, size - amount))
         return True
 
     def _beside(self, suffix: str) -> Path:
