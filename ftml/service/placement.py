@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Collection, Sequence
+from datetime import timedelta
 
 import sqlalchemy as sa
 
@@ -13,6 +14,8 @@ from ftml.service.tables import Row, batches, experiments, workers
 log = logging.getLogger(__name__)
 
 ACTIVE = ("queued", "running")
+# How far ahead of the clock a time may be because it was stored a moment after the clock was read.
+CLOCK_SLACK = timedelta(seconds=5)
 
 _LIVE = sa.select(workers).where(workers.c.lease_until > sa.bindparam("now")).order_by(workers.c.id)
 
@@ -54,17 +57,21 @@ def _in_state(state: str) -> sa.ColumnElement[bool]:
 
 
 _RUNNING = sa.select(sa.func.count()).where(_in_state("running")).scalar_subquery().label("running")
+# A turn that lies ahead was had before the clock was set back.
+_LAST_TURN = sa.case((experiments.c.served_at <= sa.bindparam("soon"), experiments.c.served_at))
 _WAITING = (
     sa.select(experiments.c.id, experiments.c.kind, experiments.c.device, _RUNNING)
     .where(experiments.c.state.in_(ACTIVE), sa.exists().where(_in_state("queued")))
-    .order_by(_RUNNING, experiments.c.served_at.nulls_first(), experiments.c.number)
+    .order_by(_RUNNING, _LAST_TURN.nulls_first(), experiments.c.number)
 )
 
 
 def next_in_turn(connection: sa.Connection, device: str) -> Row | None:
     """The waiting experiment that holds the fewest slots, then the one served longest ago."""
-    live = live_kinds(connection) | {device_kind(device)}
-    with connection.execute(_WAITING) as waiting:
+    instant = now(connection)
+    devices = (worker.device for worker in connection.execute(_LIVE, {"now": instant}))
+    live = set(map(device_kind, (device, *devices)))
+    with connection.execute(_WAITING, {"soon": instant + CLOCK_SLACK}) as waiting:
         fits = (row for row in waiting if device_kind(device) in takers(row.kind, row.device, live))
         return next(fits, None)
 

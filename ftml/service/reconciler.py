@@ -29,7 +29,7 @@ _NOW = sa.bindparam("now", type_=batches.c.lease_until.type)
 _RUNNING = sa.select(
     *batches.c["id", "experiment_id", "attempt", "worker_id", "lease_until"]
 ).where(batches.c.state == "running")
-_WORKERS = sa.select(*workers.c["id", "host", "pid", "lease_until"])
+_WORKERS = sa.select(*workers.c["id", "host", "pid", "seen_at", "lease_until"])
 _DUE = garbage.select().where(garbage.c.due_at <= _NOW).limit(100)
 
 
@@ -43,6 +43,9 @@ def reconcile(service: Service) -> int:
         registered = connection.execute(_WORKERS).all()
         running = connection.execute(_RUNNING).all()
         due = connection.execute(_DUE, {"now": instant}).all()
+    for worker in registered:
+        if worker.seen_at > instant + placement.CLOCK_SLACK:
+            _set_back_leases(service, worker)
     dead = {worker.id for worker in registered if _has_died(service, worker)}
     for batch in running:
         if batch.worker_id in dead or batch.lease_until <= instant:
@@ -71,6 +74,15 @@ def _collect(service: Service, due: Sequence[Row]) -> None:
         service.store.remove(key)
     with service.database.write() as connection:
         connection.execute(garbage.delete().where(garbage.c.id.in_([item.id for item in due])))
+
+
+def _set_back_leases(service: Service, worker: Row) -> None:
+    """The clock was set back. A dead worker must not keep its batch until it has caught up."""
+    with service.database.write() as connection:
+        instant = now(connection)
+        lease = {"lease_until": instant + (worker.lease_until - worker.seen_at)}
+        connection.execute(workers.update().filter_by(id=worker.id), lease | {"seen_at": instant})
+        connection.execute(batches.update().filter_by(worker_id=worker.id, state="running"), lease)
 
 
 def _has_died(service: Service, worker: Row) -> bool:

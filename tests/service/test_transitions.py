@@ -4,6 +4,7 @@ import contextlib
 import random
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 
 import psycopg
 import pytest
@@ -13,7 +14,7 @@ from ftml.progress import Outcome
 from ftml.service import claims, control, experiments, saving, tables, workers
 from ftml.service.claims import LostClaim
 from ftml.service.context import Service
-from ftml.service.database import OUTAGES
+from ftml.service.database import OUTAGES, now
 from ftml.service.errors import Conflict
 from ftml.service.instalment import Instalment
 from ftml.service.reconciler import reconcile
@@ -263,3 +264,21 @@ def test_any_order_of_mishaps_ends_with_every_run_whole(service, seed):
         if claims.renew(service, held, None, 0):
             step(held)
     assert_whole(service, experiment)
+
+
+def test_a_clock_that_is_set_back_costs_no_turn_and_stretches_no_lease(service):
+    facts = {"host": "elsewhere", "pid": 1, "device": "cpu", "versions": {}, "batch_bytes": 10**9}
+    workers.announce(service, "by-hand", **facts)
+    first, second = submit(service, spec()), submit(service, spec())
+    held = claim(service)
+    with service.database.write() as connection:
+        ahead = now(connection) + timedelta(days=1)
+        lease = {"lease_until": ahead + timedelta(microseconds=1)}
+        connection.execute(tables.experiments.update().filter_by(id=first), {"served_at": ahead})
+        connection.execute(tables.workers.update(), lease | {"seen_at": ahead})
+        connection.execute(tables.batches.update(), lease)
+    claims.hand_back(service, claim(service))
+    for _ in range(2):
+        reconcile(service)
+    assert not claims.renew(service, held, None, 0)
+    assert [claim(service).experiment_id for _ in range(2)] == [first, second]
