@@ -174,7 +174,9 @@ def canonical(column: pl.Series) -> pl.Series:
         moments = moments.dt.replace_time_zone(None).dt.cast_time_unit("us")
         return moments.dt.date() if (moments.dt.truncate("1d") == moments).all() else moments
     if dtype in (pl.Duration, pl.Time):
-        microseconds = column.cast(pl.Duration("us")).to_physical().cast(pl.Float64)
+        microseconds = column.cast(pl.Duration("us"), strict=False).to_physical().cast(pl.Float64)
+        if microseconds.count() < column.count():
+            raise InputError("", f"the column {column.name!r} has a duration of over 290,000 years")
         return canonical(pl.Series(column.name, microseconds.to_numpy() / 1e6))
     if dtype.is_numeric():
         numbers = column if dtype == pl.Float64 else column.cast(pl.Float64)

@@ -123,16 +123,11 @@ def _tasks(stored: pl.LazyFrame, data: RegretData, classify: bool) -> TaskTable:
     features = [name for name in columns if name not in others]
     if not features and data.scale == "none":
         raise InputError("data.drop_columns", "no column is left as a feature")
-    task, target = (
-        stored.select(
-            pl.col(WRITTEN + name).alias(name)
-            if is_name and WRITTEN + name in schema
-            else pl.col(name)
-            for name, is_name in zip(roles, (True, classify), strict=True)
-        )
-        .collect()
-        .rechunk()
-    )
+    task, target = stored.select(
+        pl.col(WRITTEN + name).alias(name) if is_name and WRITTEN + name in schema else pl.col(name)
+        for name, is_name in zip(roles, (True, classify), strict=True)
+    ).collect()
+    target = target.rechunk()
     kept = _rows_with_targets(task, target, data.missing_targets)
     targets, classes = _coded(target, kept) if classify else (_values(target, kept), None)
 
@@ -148,15 +143,17 @@ def _tasks(stored: pl.LazyFrame, data: RegretData, classify: bool) -> TaskTable:
         rows = slice(start, start + BATCH_CELLS)
         codes[rows] = conversion.positions(kept_tasks[rows], names)
     order = np.argsort(codes, kind="stable")
+    targets, kept, used = targets[order], kept[order], target.is_not_null()
+    del task, kept_tasks, target, order  # In a narrow table, they outweigh the features.
     return TaskTable(
         offsets=np.concatenate([[0], np.cumsum(np.bincount(codes))]),
         names=names.cast(pl.String).to_list(),
-        targets=targets[order],
+        targets=targets,
         classes=classes,
-        features=_features(stored, features, kept[order], target.is_not_null(), data.scale),
-        task_column=task.name,
-        target_column=target.name,
-        dropped_rows=len(task) - len(kept),
+        features=_features(stored, features, kept, used, data.scale),
+        task_column=roles[0],
+        target_column=roles[1],
+        dropped_rows=len(used) - len(kept),
     )
 
 
@@ -215,7 +212,7 @@ def _values(target: pl.Series, kept: NDArray[np.int64]) -> NDArray[np.float64]:
     if (wild := values.abs() > suitability.LARGEST_VALUE).any():
         cause = f"{target.name!r} is infinite or too large in {suitability.rows_of(wild)}"
         raise InputError("data.target_column", cause)
-    return values.gather(kept).to_numpy()
+    return (values if len(kept) == len(values) else values.gather(kept)).to_numpy()
 
 
 def _coded(target: pl.Series, kept: NDArray[np.int64]) -> tuple[NDArray[np.int64], list[Label]]:

@@ -290,6 +290,7 @@ def test_no_row_is_lost_or_shifted(content, rows, saved):
         (gzip.compress(CLEAN.encode())[:-12], "cut short"),
         (parquet(EXPECTED)[:-20], "not a readable Parquet"),
         (parquet(pl.DataFrame({"x": [[1]]})), "'x' holds List"),
+        (parquet(pl.Series("x", [2**62]).cast(pl.Duration("ms")).to_frame()), "'x' has a duration"),
         (workbook(a=[HEADER])[:300], "damaged"),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",
