@@ -14,6 +14,7 @@ from ftml.errors import Fault, InputError
 from ftml.schemas import FieldError, Problem
 from ftml.service.database import OUTAGES
 from ftml.service.errors import Conflict, NotFound, StoreError, StoreOutage
+from ftml.service.troubles import Trouble
 
 log = logging.getLogger(__name__)
 
@@ -58,13 +59,9 @@ async def _answer(request: Request, error: Exception) -> Response:
             log.error("a stored file is lost", extra={"cause": error})
             return problem(503, str(error))
         case _ if isinstance(error, (*OUTAGES, StoreOutage)):
-            detail = (
-                f"the {'store' if isinstance(error, StoreOutage) else 'database'} is out of use"
-            )
+            detail = str(Trouble.of(error))
             log.warning(detail, extra={"cause": error})
-            return problem(
-                503, f"{detail}; the server's log has the cause", headers={"Retry-After": "2"}
-            )
+            return problem(503, detail, headers={"Retry-After": "2"})
     return problem(500, "the server failed; its log has the cause")
 
 

@@ -105,8 +105,9 @@ def _stack(
         service = open_service(settings)
         with serving(service, host, port, credentials, apart) as url:
             # Batches are planned for the workers that are known, so wait until all are.
+            # On a full disk, none can make itself known.
             deadline = time.monotonic() + REGISTRATION_SECONDS
-            while time.monotonic() < deadline:
+            while time.monotonic() < deadline and not service.database.is_full():
                 with service.database.read() as connection:
                     known = {worker.pid for worker in live_workers(connection)}
                 if all(worker.process.pid in known or worker.failed_starts for worker in started):
