@@ -1,21 +1,15 @@
 """A chart as a Vega-Lite spec, and the files that it can be saved as."""
 
-import json
-import subprocess
-import sys
-import threading
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, cast, get_args
+from typing import Any, Literal, get_args
 
 from ftml.errors import InputError
 
 Format = Literal["png", "svg", "pdf"]
 
 PIXELS_PER_INCH = 300
-
-_one_child = threading.Lock()
 
 
 class NothingToDraw(InputError):
@@ -51,25 +45,3 @@ class Figure:
 
     def _repr_svg_(self) -> str:
         return self.render("svg").decode()
-
-
-def convert_apart(format: Format | Literal["js"], spec: bytes = b"") -> bytes:
-    """Render a spec in a child process; `js` gives the Vega library, for a page to draw with.
-
-    This is for servers: vl-convert holds the interpreter's lock as it works, and keeps 150 MB.
-    """
-    command = [sys.executable, "-P", "-m", __name__, format]
-    with _one_child:
-        return subprocess.run(command, input=spec, stdout=subprocess.PIPE, check=True).stdout
-
-
-def _convert(format: str) -> bytes:
-    import vl_convert
-
-    if format == "js":
-        return vl_convert.javascript_bundle(None).encode()  # type: ignore[arg-type]
-    return Figure(json.load(sys.stdin.buffer)).render(cast(Format, format))
-
-
-if __name__ == "__main__":
-    sys.stdout.buffer.write(_convert(sys.argv[1]))

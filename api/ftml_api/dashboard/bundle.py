@@ -1,6 +1,8 @@
 """The Vega library for the page. vl-convert takes over a second to build it, so it is kept."""
 
 import functools
+import subprocess
+import sys
 import threading
 import uuid
 from contextlib import suppress
@@ -8,7 +10,8 @@ from importlib import metadata
 
 import platformdirs
 
-from ftml.figure import convert_apart
+# In a child process, since vl-convert holds the interpreter's lock as it works, and keeps 150 MB.
+_BUILD = "import sys, vl_convert as v; sys.stdout.buffer.write(v.javascript_bundle(None).encode())"
 
 _building = threading.Lock()
 
@@ -27,7 +30,7 @@ def _script() -> bytes:
     path = platformdirs.user_cache_path("ftml") / f"vega-{version()}.js"
     with suppress(OSError):
         return path.read_bytes()
-    built = convert_apart("js")
+    built = subprocess.check_output([sys.executable, "-P", "-c", _BUILD])
     with suppress(OSError):  # With no cache to write to, each server builds its own.
         path.parent.mkdir(parents=True, exist_ok=True)
         part = path.with_suffix(f".{uuid.uuid4().hex}")
