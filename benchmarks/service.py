@@ -101,15 +101,17 @@ def deleting(server: Server, backend: str, experiment: str) -> Measurement:
         return max(waits)
 
     with ThreadPoolExecutor(len(requests) + 1) as pool:
+        for _ in range(2):  # The first round starts the API's helper processes.
+            usual = max(pool.map(lambda request: timed(request)[0], requests))
         url = f"/v1/experiments/{experiment}"
         deletion = pool.submit(timed, lambda: server.http.delete(url).raise_for_status(), 1)
         ready, listed, *submitted = pool.map(longest, requests)
     note = (
         f"/readyz {ready:.2f} s, a list {listed:.2f} s, a submission {max(submitted):.2f} s; "
-        f"the deletion took {deletion.result()[0]:.1f} s"
+        f"the request to delete took {deletion.result()[0]:.1f} s"
     )
     case = f"The longest wait while 100,000 runs are deleted, {backend}"
-    return Measurement(case, max(ready, listed, *submitted), note=note)
+    return Measurement(case, max(ready, listed, *submitted), usual, "no deletion", note=note)
 
 
 def backend_cases(folder: Path, backend: str, **urls: str) -> Iterator[Measurement]:

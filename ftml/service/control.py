@@ -14,6 +14,9 @@ from ftml.service.purging import purge
 from ftml.service.store import experiment_key
 from ftml.service.tables import DELETING, Row, batches, experiments, garbage, runs
 
+# Well within a proxy's patience. The reconciler removes whatever is left after this.
+PURGE_SECONDS = 20
+
 
 def cancel(service: Service, experiment_id: str) -> None:
     """Stop what is unfinished, keeping results and checkpoints. Workers notice by themselves."""
@@ -81,7 +84,7 @@ def delete(service: Service, experiment_id: str) -> None:
     service.database.making_room(hide)
     with contextlib.suppress(StoreOutage):
         service.store.remove(key)
-    purge(service.database, experiment_id)
+    purge(service.database, experiment_id, PURGE_SECONDS)
 
 
 def _lock(connection: sa.Connection, experiment_id: str) -> str:

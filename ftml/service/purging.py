@@ -10,29 +10,37 @@ from ftml.service import transitions
 from ftml.service.database import Database
 from ftml.service.tables import DELETING, batches, curves, experiments, metrics, runs
 
+# On a slow disk a step shrinks, to as little as a fifth of these runs. On a full one, further.
 STEP_RUNS = 10_000
+STEP_SECONDS = 0.08
 # A step also removes this many bytes of curves for each of those runs.
 CURVE_BYTES = 500
 
 
-def purge(database: Database, experiment_id: str) -> None:
-    """Several processes may do this at once, and another can go on from where one died."""
-    size = STEP_RUNS
+def purge(database: Database, experiment_id: str, seconds: float) -> bool:
+    """Work for about this long, and say whether all is gone. Any process can go on from there."""
+    deadline = time.monotonic() + seconds
+    most = size = STEP_RUNS
     while True:
-        started = time.monotonic()
         try:
             with database.write() as connection:
+                started = time.monotonic()
                 if transitions.lock_experiment(connection, experiment_id) != DELETING:
-                    return
+                    return True
                 if not _step(connection, experiment_id, size):
                     connection.execute(experiments.delete().filter_by(id=experiment_id))
-                    return
+                    return True
         except OperationalError as error:
             if not (database.file and database.file.give_room(error.orig)):
                 raise
-            size = max(size // 2, 100)
+            most = size = max(size // 2, 100)
+            continue
         if database.file:
-            database.file.let_others_write(time.monotonic() - started)
+            held = time.monotonic() - started
+            size = min(most, max(STEP_RUNS // 5, int(size * min(STEP_SECONDS / held, 2))))
+            database.file.let_others_write(held)
+        if time.monotonic() > deadline:
+            return False
 
 
 def _step(connection: sa.Connection, experiment_id: str, size: int) -> bool:

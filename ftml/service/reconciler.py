@@ -68,12 +68,14 @@ def _collect(service: Service, due: Sequence[Row]) -> None:
         deleted = connection.scalars(sa.select(experiments.c.id).filter_by(state=DELETING)).all()
     keys = {item.key for item in due}
     for experiment_id in deleted:
-        if experiment_key(experiment_id) in keys:
-            purge(service.database, experiment_id)
+        key = experiment_key(experiment_id)
+        if key in keys and not purge(service.database, experiment_id, INTERVAL_SECONDS):
+            keys.remove(key)
     for key in keys:
         service.store.remove(key)
+    done = [item.id for item in due if item.key in keys]
     with service.database.write() as connection:
-        connection.execute(garbage.delete().where(garbage.c.id.in_([item.id for item in due])))
+        connection.execute(garbage.delete().where(garbage.c.id.in_(done)))
 
 
 def _set_back_leases(service: Service, worker: Row) -> None:

@@ -73,7 +73,7 @@ class SqliteFile:
         SQLite keeps no queue: a writer tries again after as long as it has waited, up to 0.1 s.
         """
         written = self._beside("-wal" if self._journal == "wal" else "")
-        deadline, seen = time.monotonic() + 6 * held_seconds, None
+        deadline, seen = time.monotonic() + 3 * held_seconds, None
         while time.monotonic() < deadline and seen != (seen := written.stat().st_mtime_ns):
             time.sleep(min(held_seconds, 0.11))
 
