@@ -290,6 +290,7 @@ def test_no_row_is_lost_or_shifted(content, rows, saved):
         (gzip.compress(CLEAN.encode())[:-12], "cut short"),
         (parquet(EXPECTED)[:-20], "not a readable Parquet"),
         (parquet(pl.DataFrame({"x": [[1]]})), "'x' holds List"),
+        (parquet(pl.Series("x", [2**62]).cast(pl.Duration("ms")).to_frame()), "'x' has a duration"),
         (workbook(a=[HEADER])[:300], "damaged"),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",
@@ -347,6 +348,16 @@ def test_a_long_file_is_refused_before_its_rows_are_parsed(saved, monkeypatch):
         read_table(saved("a,b\n" + "x,1\n" * 500 + "ragged\n" + "x,1\n" * 500))
 
 
+@pytest.mark.parametrize("before", [0, 150, 300])
+def test_the_limit_on_a_line_holds_wherever_the_line_is(before, saved, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 1000)
+    monkeypatch.setattr(limits, "MAX_LINE_BYTES", 100)
+    start = "a,b\n" + "x,1\n" * before
+    assert read_table(saved(start + "y" * 98 + ",1\nx,1\n")).height == before + 2
+    with pytest.raises(InputError, match="limit of 100 characters in a line"):
+        read_table(saved(start + "y" * 99 + ",1\nx,1\n"))
+
+
 def test_small_files_cannot_expand_without_limit(saved, packed, monkeypatch):
     with pytest.raises(InputError, match="characters in a line"):
         read_table(saved(gzip.compress(b"a" * 2_000_000)))
@@ -382,3 +393,9 @@ def test_a_bad_option_is_named():
 def test_the_models_import_no_reader():
     check = "import sys, ftml.data.datasets; sys.exit(bool({'numpy', 'polars'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
+def test_names_stay_apart_beside_a_negative_one(saved, tmp_path):
+    path = saved("group,y\n" + "-1,1\n1.1,2\n1.10,3\n" * 2)
+    [note] = ingest([path], tmp_path / "stored").notes
+    assert "'1.1' and '1.10'" in note
