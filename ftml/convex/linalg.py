@@ -1,29 +1,13 @@
 """Linear algebra that allocates nothing, and so runs on several seeds at once and on a GPU.
 
 Nothing here raises. A lane whose matrix is not finite gets NaN, and keeps no other lane waiting.
+A square matrix may be padded with columns of zeros, since rows of whole registers are quicker.
 """
 
-from ftml.convex.arithmetic import (
-    Array,
-    add,
-    dot,
-    everywhere,
-    fill,
-    flat,
-    like,
-    scale,
-    sqrt,
-    where,
-)
+from ftml.convex.arithmetic import Array, add, dot, everywhere, fill, flat, like, scale, sqrt, where
 
 NEWTON_STEPS, QR_STEPS = 60, 60
 TOLERANCE, ROUNDING = 1e-9, 2.0**-52
-
-
-def identity(matrix: Array) -> None:
-    fill(matrix, 0)
-    for i in range(len(matrix)):
-        matrix[i, i] = 1
 
 
 def transpose(matrix: Array) -> None:
@@ -47,7 +31,7 @@ def combine(total: Array, weights: Array, rows: Array) -> None:
 def matmul(product: Array, a: Array, b: Array) -> None:
     """product ← a b"""
     for i in range(len(a)):
-        combine(product[i], a[i], b)
+        combine(product[i], a[i][: len(b)], b)
 
 
 def factor(matrix: Array) -> None:
@@ -72,30 +56,30 @@ def divide(vector: Array, lower: Array) -> None:
 def diagonalise(matrix: Array, values: Array, rows: Array, work: Array) -> None:
     """For a symmetric matrix = Vᵀ diag(values) V: write the values, and set rows ← V rows.
 
-    So the identity becomes the eigenvectors. The matrix is spent, and `work` is [2, its length].
+    So the identity becomes the eigenvectors. The matrix is spent, and `work` is two more rows.
     Householder's reflections make it tridiagonal, and implicit QR steps diagonal (Golub and Van
     Loan, Matrix Computations, section 8.3).
     """
     beside, p = work[0], work[1]
-    beside[0] = 0
     for n in range(len(matrix) - 1, 0, -1):
         v = matrix[n][:n]
         length = sqrt(dot(v, v))
         beside[n] = where(v[n - 1] > 0, -length, length)
         v[n - 1] -= beside[n]
         scale(v, where(length == 0, 0, 1 / sqrt(-beside[n] * v[n - 1])))
-        combine(p[:n], v, matrix)
-        add(p[:n], -dot(p[:n], v) / 2, v)
+        values[n], u = matrix[n, n], matrix[n][: n + -n % 8]
+        fill(matrix[n][n:], 0)
+        combine(p[: len(u)], v, matrix)
+        add(p[: len(u)], -dot(v, p) / 2, u)
         for i in range(n):
             row, a, b = matrix[i], v[i], p[i]
-            for j in range(n):
-                row[j] -= a * p[j] + b * v[j]
+            for j in range(len(u)):
+                row[j] -= a * p[j] + b * u[j]
         combine(p, v, rows)
         for i in range(n):
             add(rows[i], -v[i], p)
-    noise = like(values, 0)
+    values[0], beside[0], noise = matrix[0, 0], 0, like(values, 0)
     for n in range(len(matrix)):
-        values[n] = matrix[n, n]
         noise = max(noise, ROUNDING * (abs(values[n]) + abs(beside[n])))
     for n in range(len(matrix) - 1, 0, -1):
         for _ in range(QR_STEPS):
@@ -113,11 +97,13 @@ def _qr_step(values: Array, beside: Array, rows: Array, noise: float) -> None:
     lead = x = values[0] - shift
     c, s = like(values, 1), like(values, 0)
     for i in range(n):
-        e, turns = beside[i + 1], busy & (abs(beside[i + 1]) > noise)
-        r = where(turns, sqrt(x * x + e * e), x)
-        beside[i] = where(busy, s * r, beside[i])
-        before, c, s = c, where(turns, x / r, 1), where(turns, e / r, 0)
-        x = c * (values[i + 1] - shift) - s * before * e
+        turns = busy & (abs(beside[i + 1]) > noise)
+        a, b = where(turns, x, 1), where(turns, beside[i + 1], 0)
+        # A root and a quotient side by side take less time than one after the other.
+        r, inverse = sqrt(a * a + b * b), 1 / (a * a + b * b)
+        beside[i] = where(busy, s * where(turns, r, x), beside[i])
+        x = (a * (values[i + 1] - shift) - b * b * c) * inverse * r
+        c, s = a * inverse * r, b * inverse * r
         values[i], lead = where(busy, lead + values[i + 1] - c * x, values[i]), c * x
         upper, lower = rows[i], rows[i + 1]
         for j in range(len(upper)):

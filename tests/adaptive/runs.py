@@ -3,25 +3,27 @@
 from itertools import pairwise
 
 import numpy as np
-import torch
 
 import ftml
-from ftml.convex.families import FAMILIES
-from ftml.convex.geometry import GEOMETRIES
-from ftml.convex.losses import LOSSES
+from ftml.components import OneOf
+from ftml.convex.compile.kernels import run_all
+from ftml.convex.players import player_of
 from ftml.convex.problem import Problem
-from ftml.convex.tasks import Span, Stream
-from ftml.specs.regret import CLASSIFICATION_LOSSES
+from ftml.convex.tasks import Optima, Tasks
 
 LOSS_NAMES = ["logistic", "ova_logistic", "hinge", "squared", "absolute"]
 RATES = ["scalar", "per_entry", "full"]
-METHODS = ["auto", "pooled", *({"type": "aruba", "rate": r, "label": r} for r in RATES)]
-LABELS = ["auto", "pooled", *RATES]
+METHODS = ["pooled", *({"type": "aruba", "rate": r, "label": r} for r in RATES)]
+LABELS = ["pooled", *RATES]
+
+
+def outputs_of(loss):
+    return 3 if OneOf("loss").parse(loss).classifies else 1
 
 
 def draw(loss, sizes, features=3, seed=0):
     """x, y and the task of each row."""
-    random, outputs = np.random.default_rng(seed), 3 if loss in CLASSIFICATION_LOSSES else 1
+    random, outputs = np.random.default_rng(seed), outputs_of(loss)
     task = np.arange(len(sizes)).repeat(sizes)
     theta = random.normal(size=(features, outputs))
     theta = theta + random.normal(size=(len(sizes), features, outputs))
@@ -50,21 +52,30 @@ def curve(report, method, metric="regret"):
 
 
 def span_of(loss, x, y, sizes, radius, domain="ball", optimum=None, device="cpu"):
-    """The problem, and one seed's tasks in the order given."""
-    shape = (3 if loss in CLASSIFICATION_LOSSES else 1, x.shape[1])
-    x, y, sizes = (torch.tensor(np.asarray(part), device=device) for part in (x, y, [sizes]))
-    order = torch.arange(len(x), device=device)
-    stream = Stream(x, y, shape[0], order, sizes.cumsum(1) - sizes, sizes)
-    problem = Problem(LOSSES[loss], GEOMETRIES[domain](shape, radius), x.new_ones(1), np.inf)
-    optimum = np.zeros((sizes.shape[1], *shape)) if optimum is None else optimum
-    return problem, Span(stream, torch.tensor(optimum, device=device)[None])
+    """The problem, and tasks in the order given with their optima, whose losses are taken as 0."""
+    shape, sizes = (outputs_of(loss), x.shape[1]), np.asarray(sizes)
+    domain = OneOf("geometry").parse({"type": domain, "radius": float(radius)}).sized(*shape)
+    problem = Problem(OneOf("loss").parse(loss), domain, int(sizes.max()), device=device)
+    tasks = Tasks(x, y.astype(float), np.arange(len(x)), sizes.cumsum() - sizes, sizes)
+    optimum = np.zeros((len(sizes), *shape)) if optimum is None else optimum
+    optima = Optima(optimum.reshape(len(sizes), -1), np.zeros(len(sizes)), np.arange(len(sizes)))
+    return problem, tasks, optima
 
 
-def played(method, problem, span, cuts=()):
-    """The last state and the curves of one seed, with the span cut at these tasks."""
-    family, edges, pieces = FAMILIES[method.type], [0, *cuts, span.sizes.shape[1]], []
-    state = family.start(problem, method, span)
-    for first, last in pairwise(edges):
-        [(state, curves)] = family.advance(problem, [method], [state], span.cut(first, last))
-        pieces.append(curves)
-    return state, {k: np.concatenate([p[k][0].cpu() for p in pieces]) for k in pieces[0]}
+def played(method, problem, tasks, optima, cuts=(), seeds=1, state=()):
+    """The player, and its curves. Each seed has an equal share of the tasks, cut at these."""
+    method, pieces = OneOf("method").parse(method), []
+    player = player_of(method)(method, problem, range(seeds), np.ones(seeds), seeds > 1)
+    player.load(player.named() | dict(state))
+    own = np.arange(len(tasks.sizes)).reshape(seeds, -1)
+    for first, last in pairwise([0, *cuts, own.shape[1]]):
+        while first < last:
+            stop = min(last, first + (player.most_tasks(first) or last))
+            span, first = own[:, first:stop].ravel(), stop
+            some = tasks.take(span), optima._replace(which=span)
+            results, jobs = player.play(*some, False)
+            run_all(jobs)
+            player.review(*some, results)
+            pieces.append({"loss": results.loss, **results.curves.named(player.method.curves)})
+    joined = {k: np.hstack([p[k].reshape(seeds, -1) for p in pieces]) for k in pieces[0]}
+    return player, {name: values.ravel() for name, values in joined.items()}

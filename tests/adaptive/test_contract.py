@@ -3,15 +3,12 @@
 import numpy as np
 import pytest
 
-import ftml
 from ftml.admission import admit
-from ftml.convex import engine
-from ftml.convex.adaptive import auto
+from ftml.convex import spans
 from ftml.data.datasets import ingest_frame
 from ftml.engine import execute
 from ftml.errors import InputError
 from ftml.specs import parse_spec
-from ftml.specs.adaptive import Aruba, Auto, Pooled
 from tests.adaptive import runs
 from tests.adaptive.runs import (
     LABELS,
@@ -26,7 +23,8 @@ from tests.adaptive.runs import (
 )
 
 SIZES = [6, 40, 1, 9, 3, 12, 7, 2, 35, 5, 4, 8, 6, 3]
-PARSED = [Auto(type="auto"), Pooled(type="pooled"), Aruba(type="aruba", rate="full")]
+
+pytestmark = pytest.mark.usefixtures("interpreted")
 
 
 def changed(y, rows):
@@ -39,8 +37,7 @@ def changed(y, rows):
     + [(loss, "auto", None) for loss in LOSS_NAMES[:3]],
 )
 def test_later_tasks_targets_change_no_earlier_task(loss, scale, radius):
-    """Tasks 13 to 15 are one block of `auto`, so the change begins inside a block."""
-    x, y, task = draw(loss, SIZES)
+    x, y, task = draw(loss, np.minimum(SIZES, 7))
     data = {"shuffle": False, "scale": scale}
     first, second = (
         run(table(x, targets, task), loss, runs.METHODS, data, domain={"radius": radius})
@@ -51,41 +48,6 @@ def test_later_tasks_targets_change_no_earlier_task(loss, scale, radius):
             curve(first, method)[:, :13], curve(second, method)[:, :13], atol=1e-5
         )
         assert abs(curve(first, method)[0, 13] - curve(second, method)[0, 13]) > 1e-3
-
-
-@pytest.mark.parametrize("radius", [0.5, 30])
-@pytest.mark.parametrize("loss", LOSS_NAMES)
-@pytest.mark.parametrize("earlier", [0, 5])
-def test_a_target_changes_no_prediction_up_to_its_own(loss, radius, earlier, monkeypatch):
-    """The loss is watched for the scores that it is asked about. The last task is one chunk."""
-    sizes = [*SIZES[:earlier], 20]
-    x, y, _ = draw(loss, sizes)
-
-    def predictions(targets):
-        problem, span = span_of(loss, x, targets, sizes, radius)
-        seen, value = [], problem.loss.value
-        with monkeypatch.context() as patch:
-            patch.setattr(problem.loss, "value", lambda z, y: seen.append(z[0]) or value(z, y))
-            played(Auto(type="auto"), problem, span)
-        return seen[-1].numpy()
-
-    original = predictions(y)
-    for row in (0, 1, 11):
-        after = predictions(changed(y, np.arange(len(y)) >= len(y) - 20 + row))
-        np.testing.assert_array_equal(after[:, : row + 1], original[:, : row + 1])
-        assert np.abs(after[:, row + 1 :] - original[:, row + 1 :]).max() > 1e-3
-
-
-@pytest.mark.parametrize(("loss", "power"), [("squared", 2), ("absolute", 1)])
-def test_later_targets_do_not_reach_auto_through_the_scaling(loss, power):
-    """They move the target's centre, its scale and G. Only the very first row's play sees that."""
-    x, y, task = draw(loss, [20] * 14)
-    regrets = []
-    for targets in (y, np.where(task >= 10, 40 + 7 * y, y)):
-        report = run(table(x, targets, task), loss, ["auto"], {"shuffle": False})
-        scale = ftml.load(report.runs("auto").outcomes[0].model).encoding.target_scale
-        regrets.append(curve(report, "auto")[0, 1:10] * scale**power)
-    np.testing.assert_allclose(*regrets, rtol=1e-4)
 
 
 @pytest.mark.parametrize(("loss", "radius"), [("logistic", 0.5), ("logistic", 4), ("absolute", 2)])
@@ -99,27 +61,26 @@ def test_a_seed_does_not_depend_on_the_others(loss, radius):
         assert metrics[0]["test_loss"] == pytest.approx(metrics[1]["test_loss"], abs=1e-6)
 
 
-@pytest.mark.parametrize("method", PARSED, ids=lambda method: method.type)
+@pytest.mark.parametrize("method", runs.METHODS, ids=LABELS)
 @pytest.mark.parametrize(("loss", "radius"), [("logistic", 0.5), ("squared", 30.0)])
-def test_spans_may_end_anywhere(method, loss, radius, monkeypatch):
-    monkeypatch.setattr(auto, "KEPT_NUMBERS", 1)
-    problem, span = span_of(loss, *draw(loss, SIZES * 2)[:2], SIZES * 2, radius)
-    whole, cut = (played(method, problem, span, cuts)[1] for cuts in ([], [1, 8, 13, 14, 23]))
+def test_spans_may_end_anywhere(method, loss, radius):
+    span = span_of(loss, *draw(loss, SIZES * 2)[:2], SIZES * 2, radius)
+    whole, cut = (played(method, *span, cuts)[1] for cuts in ([], [1, 8, 13, 14, 23]))
     np.testing.assert_allclose(cut["loss"], whole["loss"], rtol=1e-8)
 
 
 @pytest.mark.cuda
 @pytest.mark.skipif("not __import__('torch').cuda.is_available()")
-@pytest.mark.parametrize("method", PARSED, ids=lambda method: method.type)
-def test_cuda_agrees_with_the_cpu(method):
+@pytest.mark.parametrize("method", runs.METHODS, ids=LABELS)
+def test_cuda_agrees_with_the_cpu(method, monkeypatch):
+    monkeypatch.delenv("NUMBA_DISABLE_JIT")
     x, y, _ = draw("logistic", SIZES)
-    spans = (span_of("logistic", x, y, SIZES, 0.5, device=device) for device in ("cpu", "cuda"))
-    np.testing.assert_allclose(*(played(method, *span)[1]["loss"] for span in spans), rtol=1e-6)
+    both = (span_of("logistic", x, y, SIZES, 0.5, device=device) for device in ("cpu", "cuda:0"))
+    np.testing.assert_allclose(*(played(method, *span)[1]["loss"] for span in both), rtol=1e-6)
 
 
 def test_a_run_resumes_from_every_checkpoint(tmp_path, monkeypatch):
-    monkeypatch.setitem(engine.SPAN_PARAMETERS, "cpu", 2 * 12 * 5)
-    monkeypatch.setattr(auto, "KEPT_NUMBERS", 1)
+    monkeypatch.setattr(spans, "WORK", 200_000)
     ingest_frame(table(*draw("logistic", SIZES)), path := tmp_path / "table")
     spec = parse_spec(document("logistic", domain={"radius": 1}, seeds=2))
     checkpoints, outcomes = [], []
@@ -138,14 +99,11 @@ def test_a_run_resumes_from_every_checkpoint(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("method", "settings", "field"),
     [
-        ("auto", {"domain": {"type": "simplex"}, "loss": "squared"}, "methods.0"),
-        ("auto", {"loss": "linear"}, "methods.0"),
         ("aruba", {"domain": {"type": "simplex"}}, "methods.0.rate"),
         ({"type": "aruba", "rate": "full"}, {"domain": {"type": "box"}}, "methods.0.rate"),
+        ({"type": "aruba", "rate": "full"}, {"data": {"synthetic": {"features": 1449}}}, "methods"),
         ("pooled", {"evaluate": {"adapt": "regularised"}}, "evaluate.adapt"),
         ("aruba", {"evaluate": {"adapt": "regularised"}}, "evaluate.adapt"),
-        ({"type": "auto", "guess": 1}, {}, "methods.0.guess"),
-        ("auto", {"data": {"synthetic": {"features": 1000}}}, "methods"),
     ],
 )
 def test_what_cannot_run_is_refused_at_submission(method, settings, field):

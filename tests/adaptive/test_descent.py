@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.linalg import inv, sqrtm
@@ -10,12 +9,12 @@ from scipy.optimize import brentq
 from scipy.special import logsumexp, softmax
 
 import ftml
-from ftml.convex.adaptive import aruba, pooled
-from ftml.specs.adaptive import Aruba, Pooled
+from ftml.convex import linalg
+from ftml.convex.methods import aruba
+from ftml.convex.methods.adagrad import Pooled
+from ftml.convex.methods.aruba import Aruba
 from tests.adaptive.runs import (
-    LABELS,
     LOSS_NAMES,
-    METHODS,
     RATES,
     curve,
     draw,
@@ -26,6 +25,9 @@ from tests.adaptive.runs import (
 )
 
 SIZES = [5, 1, 9, 3, 12, 7]
+METHODS = {"pooled": "pooled"} | {rate: {"type": "aruba", "rate": rate} for rate in RATES}
+
+pytestmark = pytest.mark.usefixtures("interpreted")
 
 
 def nearest(point, metric, radius):
@@ -44,10 +46,9 @@ def logistic(theta, x, y):
     return logsumexp(scores) - scores[y], np.outer(softmax(scores) - np.eye(3)[y], x)
 
 
-@pytest.mark.parametrize("in_turn", [False, True])
-@pytest.mark.parametrize("rate", RATES)
-def test_aruba_follows_its_formulas(rate, in_turn, monkeypatch):
-    monkeypatch.setattr(aruba, "MIN_WIDTH", 99 if in_turn else 1)
+@pytest.mark.parametrize(("rate", "lapack"), [*((rate, 99) for rate in RATES), ("full", 0)])
+def test_aruba_follows_its_formulas(rate, lapack, monkeypatch):
+    monkeypatch.setattr(aruba, "LAPACK_FEATURES", lapack)
     x, y, task = draw("logistic", SIZES)
     optima = np.random.default_rng(1).uniform(-0.2, 0.2, (len(SIZES), 3, 3))
     method = Aruba(type="aruba", rate=rate, epsilon=0.3, zeta=0.2)
@@ -74,19 +75,18 @@ def test_aruba_follows_its_formulas(rate, in_turn, monkeypatch):
             theta = nearest(theta - h @ gradient.ravel(), inv(h), 0.7)
         assert curves["loss"][t] == pytest.approx(loss, rel=1e-7)
         assert curves["regret_bound"][t] == pytest.approx(bound, rel=1e-7)
+        assert curves["distance"][t] == pytest.approx(np.linalg.norm(move), rel=1e-7)
+        assert curves["step_size"][t] == pytest.approx(np.trace(h) / 9, rel=1e-7)
         b = b + (move.T @ move if rate == "full" else move**2 / 2) + 0.09 * unit / (t + 2)
         g = g + 0.04 * unit / (t + 2)
         phi = np.average(optima[: t + 1], 0, np.sqrt(SIZES[: t + 1]))
 
 
 @pytest.mark.parametrize(
-    ("radius", "units", "numbers"),
-    [(0.7, 1, 2**15), (1e9, 1, 2**15), (0.7, 1e-30, 2**15), (0.7, 1, 0)],
-    ids=["on the surface", "inside", "windows overflow", "a row at a time"],
+    ("radius", "units"), [(0.7, 1), (1e9, 1), (0.7, 1e-30)], ids=["surface", "inside", "tiny units"]
 )
-def test_pooled_is_one_adagrad_learner(radius, units, numbers, monkeypatch):
-    """The last column is zero until well into a window."""
-    monkeypatch.setattr(pooled, "WINDOW_NUMBERS", numbers)
+def test_pooled_is_one_adagrad_learner(radius, units):
+    """The last column is zero at first."""
     x, y, task = draw("logistic", sizes := SIZES * 8)
     x[:, 2] *= units * (task >= 20)
     method = Pooled(type="pooled", step=0.4)
@@ -101,13 +101,17 @@ def test_pooled_is_one_adagrad_learner(radius, units, numbers, monkeypatch):
     np.testing.assert_allclose(curves["loss"], np.bincount(task, losses), rtol=1e-7)
 
 
-@pytest.mark.parametrize("method", ["maml", *METHODS[1:]], ids=["maml", *LABELS[1:]])
+@pytest.mark.parametrize("method", ["maml", *METHODS])
 @pytest.mark.parametrize("sizes", [[1] * 30, SIZES * 20], ids=["one row", "unequal"])
-def test_the_default_precision_keeps_four_digits(method, sizes):
+def test_the_default_precision_keeps_four_digits(method, sizes, monkeypatch):
+    """The others compute in float64 on float32 tables, which plain Python does too."""
+    if method == "maml":
+        monkeypatch.delenv("NUMBA_DISABLE_JIT")
     x, y, task = draw("logistic", sizes)
     columns = table(x / np.linalg.norm(x, axis=1, keepdims=True), y, task)
+    methods = [METHODS.get(method, method)]
     reports = (
-        run(columns, "logistic", [method], {"scale": "none"}, seeds=2, precision=precision)
+        run(columns, "logistic", methods, {"scale": "none"}, seeds=2, precision=precision)
         for precision in ("auto", "float64")
     )
     single, double = (curve(report, report.groups[0].method) for report in reports)
@@ -136,19 +140,15 @@ def test_no_task_exceeds_arubas_bound(loss, setting, radius, epsilon, seed):
 def test_the_bound_needs_the_projection_in_the_rates_norm(monkeypatch):
     """With the Euclidean one, a lopsided rate settles on the wrong point of the circle."""
     rows, optimum = 600, np.full((1, 1, 2), 0.5**0.5)
-    problem, span = span_of(
-        "linear", -np.ones((rows, 2)), np.zeros(rows), [rows], 1.0, "ball", optimum
-    )
-    method = Aruba(type="aruba")
-    state = aruba.start(problem, method, span)
-    state["moves"] = state["gradients"] * torch.tensor([0.1, 0.01]) ** 2
+    span = span_of("linear", -np.ones((rows, 2)), np.zeros(rows), [rows], 1.0, "ball", optimum)
+    state = {"moves": (0.05 * np.array([[[0.1, 0.01]]])) ** 2}
 
     def excess():
-        curves = aruba.advance(problem, method, state, span)[1]
-        return float(curves["loss"] + rows * 2**0.5 - curves["regret_bound"])
+        curves = played("aruba", *span, state=state)[1]
+        return curves["loss"][0] + rows * 2**0.5 - curves["regret_bound"][0]
 
     assert excess() < 0
-    monkeypatch.setattr(aruba, "project", lambda geometry, point, *_: geometry.project(point))
+    monkeypatch.setattr(linalg, "project", lambda theta, *_: span[0].domain.project(theta))
     assert excess() > 50
 
 
@@ -161,3 +161,29 @@ def test_the_simplex_takes_pooled_and_a_scalar_rate():
     assert (curve(report, "aruba") <= curve(report, "aruba", "regret_bound") + 1e-9).all()
     for method in ("pooled", "aruba"):
         assert curve(report, method).mean() < curve(report, "single_task").mean() / 2
+
+
+@pytest.mark.parametrize(("epsilon", "zeta"), [(1e-12, 0.05), (0.05, 1e-12), (1e12, 1e-12)])
+def test_the_full_rate_survives_extreme_settings(epsilon, zeta):
+    x, y, _ = draw("logistic", SIZES, features=6)
+    optima = np.random.default_rng(1).uniform(-0.2, 0.2, (len(SIZES), 3, 6))
+    method = METHODS["full"] | {"epsilon": epsilon, "zeta": zeta}
+    _, curves = played(method, *span_of("logistic", x, y, SIZES, 0.7, optimum=optima))
+    assert all(np.isfinite(values).all() for values in curves.values())
+
+
+@pytest.mark.parametrize(("method", "lapack"), [*((name, 99) for name in METHODS), ("full", 0)])
+def test_compiled_seeds_match_plain_python_and_diverge_alone(method, lapack, monkeypatch):
+    monkeypatch.setattr(aruba, "LAPACK_FEATURES", lapack)
+    x, y, task = draw("logistic", sizes := SIZES * 3, features=11)
+    x[task == 8] = np.inf
+    optima = np.random.default_rng(1).uniform(-0.1, 0.1, (len(sizes), 3, 11))
+    span = span_of("logistic", x, y, sizes, 0.7, optimum=optima)
+    _, plain = played(METHODS[method], *span, seeds=3)
+    monkeypatch.delenv("NUMBA_DISABLE_JIT")
+    player, compiled = played(METHODS[method], *span, cuts=[2], seeds=3)
+    assert player.kernel.kinds[0] == ("packs" if lapack else "numpy")
+    sound = np.r_[:8, 12:18]
+    assert np.isnan(compiled["loss"][8]) and np.isfinite(compiled["loss"][sound]).all()
+    for name, values in plain.items():
+        np.testing.assert_allclose(compiled[name][sound], values[sound], rtol=1e-8)

@@ -27,10 +27,8 @@ class Pooled(Method):
     double = True
 
     def start(self) -> None:
-        self.ball, self.by_entry = (
-            isinstance(self.domain, Ball),
-            isinstance(self.domain, Ball | Box),
-        )
+        self.ball = isinstance(self.domain, Ball)
+        self.by_entry = self.ball or isinstance(self.domain, Box)
         entries = self.phi.size if self.by_entry else 1
         self.eta = self.step or min(1.0, self.domain.reach / math.sqrt(entries))
         self.squares = np.zeros_like(self.phi)

@@ -12,20 +12,8 @@ from typing import Any, Literal
 import numpy as np
 
 from ftml.components import Positive
-from ftml.convex import linalg
-from ftml.convex.arithmetic import (
-    Array,
-    add,
-    add_outer,
-    blend,
-    copy,
-    dot,
-    fill,
-    flat,
-    scale,
-    scores,
-    sqrt,
-)
+from ftml.convex import arithmetic, linalg
+from ftml.convex.arithmetic import Array, add, add_outer, blend, copy, dot, fill, flat, sqrt
 from ftml.convex.geometries import Ball, Box, Geometry
 from ftml.convex.learners import Ftrl, Ogd
 from ftml.convex.losses import Loss
@@ -35,6 +23,7 @@ from ftml.convex.problem import Problem
 from ftml.errors import InputError
 
 MAX_MATRIX_NUMBERS = 2**21
+LAPACK_FEATURES = 256
 
 
 class Aruba(Method):
@@ -52,24 +41,27 @@ class Aruba(Method):
 
     def prepare(self, problem: Problem, lipschitz: float, seed: int) -> None:
         super().prepare(problem, lipschitz, seed)
-        self.weight = self.tasks = 0.0
+        self.weight, self.tasks, self.move = 0.0, 0.0, scratch(*self.phi.shape)
         self.curves = Curves("step_size", "distance", "regret_bound")
 
     def end_task(self, rows: int, optimum: Array) -> None:
         """After task t, b and g also gain ε² / (t + 1) and ζ² / (t + 1) for each entry."""
         self.tasks += 1
         self.curves.distance = self.domain.distance(optimum, self.phi)
-        self.update(optimum, self.epsilon**2 / (self.tasks + 1), self.zeta**2 / (self.tasks + 1))
+        self.move = optimum
+        add(self.move, -1, self.phi)
+        self.update(self.move, self.epsilon**2 / (self.tasks + 1), self.zeta**2 / (self.tasks + 1))
         self.weight += sqrt(rows)
         self.domain.interior(optimum)
         blend(self.phi, sqrt(rows) / self.weight, optimum)
 
-    def update(self, optimum: Array, least_move: float, least_gradient: float) -> None:
+    def update(self, move: Array, least_move: float, least_gradient: float) -> None:
         """Record the task's bound and mean rate, and add to b (`moves`) and g (`gradients`)."""
         raise NotImplementedError
 
     def started(self, problem: Problem, lipschitz: float, seed: int = 0) -> Any:
-        form = {"scalar": Scalar, "per_entry": PerEntry, "full": Full}[self.rate]
+        full = Full if problem.domain.shape[1] < LAPACK_FEATURES else FullByLapack
+        form = {"scalar": Scalar, "per_entry": PerEntry, "full": full}[self.rate]
         return Method.started(form(**self.model_dump()), problem, lipschitz, seed)
 
     @property
@@ -80,12 +72,7 @@ class Aruba(Method):
         if self.rate == "full" and not isinstance(domain, Ball):
             raise InputError("rate", "`full` needs a ball")
         if self.rate == "per_entry" and not isinstance(domain, Ball | Box):
-            cause = (
-                "projection in a rate's norm is unknown"
-                if domain.euclidean
-                else "steps are not Euclidean"
-            )
-            raise InputError("rate", f"must be `scalar` on a {domain.type}, whose {cause}")
+            raise InputError("rate", "must be `scalar` unless the domain is a ball or a box")
 
     def limits(self, outputs: int, features: int, longest: int) -> Iterator[Limit]:
         if self.rate == "full":
@@ -93,7 +80,7 @@ class Aruba(Method):
 
     def work(self, outputs: int, features: int, rows: Array) -> Array:
         matrices = (self.rate == "full") * features**2 * (rows * (outputs + 2.0) + 16 * features)
-        return (1 + 2 * (self.rate != "scalar")) * super().work(outputs, features, rows) + matrices
+        return np.asarray(2 * super().work(outputs, features, rows) + matrices)
 
     def memory(self, outputs: int, features: int) -> int:
         return (self.rate == "full") * 80 * features**2
@@ -115,22 +102,19 @@ class Scalar(Aruba):
     def learn(self, x: Array, y: float, slope: Array) -> None:
         self.within.learn(x, y, slope)
 
-    def update(self, optimum: Array, least_move: float, least_gradient: float) -> None:
-        self.curves.regret_bound, self.curves.step_size = (
-            self.within.bound(optimum),
-            self.within.eta,
-        )
-        self.moves += self.curves.distance**2 / 2 + self.phi.size * least_move
-        self.gradients += self.within.gradients + self.phi.size * least_gradient
+    def update(self, move: Array, least_move: float, least_gradient: float) -> None:
+        b, g, h = self.curves.distance**2 / 2, self.within.gradients, self.within.eta
+        self.curves.regret_bound, self.curves.step_size = b / h + h * g / 2, h
+        self.moves += b + move.size * least_move
+        self.gradients += g + move.size * least_gradient
 
 
 class PerEntry(Aruba):
     """H = √(b / g), entry by entry."""
 
     def start(self) -> None:
-        self.moves, self.gradients = (
-            np.full_like(self.phi, v**2) for v in (self.epsilon, self.zeta)
-        )
+        unit = np.ones_like(self.phi)
+        self.moves, self.gradients = self.epsilon**2 * unit, self.zeta**2 * unit
         self.theta, self.h, self.squares, self.spare = (scratch(*self.phi.shape) for _ in range(4))
         self.ball = isinstance(self.domain, Ball)
 
@@ -165,10 +149,8 @@ class PerEntry(Aruba):
             bound, total = bound + move[j] ** 2 / h[j] + h[j] * squares[j], total + h[j]
         self.curves.regret_bound, self.curves.step_size = bound / 2, total / len(h)
 
-    def update(self, optimum: Array, least_move: float, least_gradient: float) -> None:
-        move, moves, gradients = flat(self.spare), flat(self.moves), flat(self.gradients)
-        copy(move, optimum)
-        add(move, -1, self.phi)
+    def update(self, move: Array, least_move: float, least_gradient: float) -> None:
+        move, moves, gradients = flat(move), flat(self.moves), flat(self.gradients)
         self.record(move)
         for j in range(len(move)):
             moves[j] += move[j] ** 2 / 2 + least_move
@@ -183,58 +165,88 @@ class Full(PerEntry):
 
     def start(self) -> None:
         super().start()
-        unit = self.outputs * np.eye(self.features)
+        unit, wide = self.outputs * np.eye(self.features), self.features + -self.features % 8
         self.moves, self.gradients = self.epsilon**2 * unit, self.zeta**2 * unit
-        self.axes, self.left, self.right = (scratch(*unit.shape) for _ in range(3))
-        self.played, self.turned = scratch(*self.phi.shape), scratch(2, self.features)
+        self.b, self.c, self.played = (scratch(*a.shape) for a in (unit, unit, self.phi))
+        self.axes, self.turn, self.outer = (scratch(self.features, wide) for _ in range(3))
+        self.rows = scratch(2, wide)
 
     def begin_task(self, rows: int) -> None:
-        """With B = L Lᵀ, H = L (Lᵀ C L)^(−½) Lᵀ."""
-        axes, left, right, h = self.axes, self.left, self.right, self.h[0]
-        copy(axes, self.moves)
+        same = arithmetic.distance(self.b, self.moves) == 0  # Held-out tasks share one H.
+        if not arithmetic.everywhere(same & (arithmetic.distance(self.c, self.gradients) == 0)):
+            self.b, self.c = self.moves, self.gradients
+            self.balance(self.h[0], self.axes, self.turn, self.outer)
+            self.turn = self.axes
+            linalg.transpose(self.turn)
+        for k in range(self.outputs):
+            copy(self.h[k], self.h[0])
+        linalg.matmul(self.theta, self.phi, self.turn)
+        fill(self.squares, 0)
+        fill(self.outer, 0)
+
+    def balance(self, h: Array, axes: Array, left: Array, right: Array) -> None:
+        """Write H's eigenvalues and vectors. With B = L Lᵀ, H = L (Lᵀ C L)^(−½) Lᵀ."""
+        fill(axes, 0)
+        for i in range(len(h)):
+            copy(axes[i][: len(h)], self.b[i])
         linalg.factor(axes)
-        linalg.matmul(left, self.gradients, axes)
+        linalg.matmul(left, self.c, axes)
         linalg.transpose(axes)
         linalg.matmul(right, axes, left)
-        self.spectrum(right, axes)
+        linalg.diagonalise(right, h, axes, self.rows)
+        _keep_positive(h)
         for i in range(len(h)):
-            scale(axes[i], 1 / sqrt(sqrt(h[i])))
+            arithmetic.scale(axes[i], 1 / sqrt(sqrt(h[i])))
         copy(left, axes)
         linalg.transpose(left)
         linalg.matmul(right, left, axes)
-        linalg.identity(axes)
-        self.spectrum(right, axes)
-        for k in range(self.outputs):
-            copy(self.h[k], h)
-            scores(self.theta[k], axes, self.phi[k])
-        fill(self.squares, 0)
-
-    def spectrum(self, matrix: Array, rows: Array) -> None:
-        """Rounding must not make an eigenvalue negative."""
-        h, least = self.h[0], 1e-100
-        linalg.diagonalise(matrix, h, rows, self.turned)
-        for value in h:
-            least = max(least, 1e-14 * value)
+        fill(axes, 0)
         for i in range(len(h)):
-            h[i] = max(h[i], least)
+            axes[i, i] = 1
+        linalg.diagonalise(right, h, axes, self.rows)
+        _keep_positive(h)
 
     def play(self, x: Array) -> Array:
-        linalg.matmul(self.played, self.theta, self.axes)
+        for k in range(self.outputs):
+            linalg.combine(self.rows[0], self.theta[k], self.axes)
+            copy(self.played[k], self.rows[0])
         return self.played
 
     def learn(self, x: Array, y: float, slope: Array) -> None:
-        scores(self.turned[0], self.axes, x)
-        self.descend(self.turned[0], slope)
-        add_outer(self.gradients, dot(slope, slope), x, x)
+        linalg.combine(self.rows[0], x, self.turn)
+        self.descend(self.rows[0][: len(x)], slope)
+        copy(self.rows[0][: len(x)], x)
+        add_outer(self.outer, dot(slope, slope), x, self.rows[0])
 
-    def update(self, optimum: Array, least_move: float, least_gradient: float) -> None:
-        move = self.played
-        copy(move, optimum)
-        add(move, -1, self.phi)
+    def update(self, move: Array, least_move: float, least_gradient: float) -> None:
+        linalg.matmul(self.played, move, self.turn)
+        self.record(self.played)
         for k in range(self.outputs):
-            scores(self.spare[k], self.axes, move[k])
             add_outer(self.moves, 1, move[k], move[k])
-        self.record(self.spare)
         for j in range(self.features):
-            self.moves[j, j] += self.outputs * least_move
+            add(self.gradients[j], 1, self.outer[j])
             self.gradients[j, j] += self.outputs * least_gradient
+            # However small ε is, rounding must leave B positive definite.
+            self.moves[j, j] += max(self.outputs * least_move, 1e-13 * self.moves[j, j])
+
+
+class FullByLapack(Full):
+    def balance(self, h: Array, axes: Array, left: Array, right: Array) -> None:
+        try:
+            lower = np.linalg.cholesky(self.b)
+            values, vectors = np.linalg.eigh(lower.T @ self.c @ lower)
+            _keep_positive(values)
+            half = lower @ vectors / values**0.25
+            values, vectors = np.linalg.eigh(half @ half.T)
+            h[:], axes[:, : len(h)] = values, vectors.T
+            _keep_positive(h)
+        except Exception:  # This seed has diverged.
+            fill(h, np.nan)
+
+
+def _keep_positive(values: Array) -> None:
+    least = 1e-100
+    for value in values:
+        least = max(least, 1e-14 * value)
+    for i in range(len(values)):
+        values[i] = max(values[i], least)
