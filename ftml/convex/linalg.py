@@ -10,6 +10,12 @@ NEWTON_STEPS, QR_STEPS = 60, 60
 TOLERANCE, ROUNDING = 1e-9, 2.0**-52
 
 
+def identity(matrix: Array) -> None:
+    fill(matrix, 0)
+    for i in range(len(matrix)):
+        matrix[i, i] = 1
+
+
 def transpose(matrix: Array) -> None:
     for i in range(len(matrix)):
         for j in range(i):

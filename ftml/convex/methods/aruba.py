@@ -200,9 +200,7 @@ class Full(PerEntry):
         copy(left, axes)
         linalg.transpose(left)
         linalg.matmul(right, left, axes)
-        fill(axes, 0)
-        for i in range(len(h)):
-            axes[i, i] = 1
+        linalg.identity(axes)
         linalg.diagonalise(right, h, axes, self.rows)
         _keep_positive(h)
 
