@@ -136,8 +136,13 @@ def player_of(method: Method) -> type[Player]:
     return getattr(method, "player", Player)
 
 
-def rehearsals(methods: Sequence[Method], problem: Problem) -> Iterator[Callable[[], object]]:
-    """Calls that compile these methods' kernels, for tasks of any number and shape."""
+def rehearsals(
+    methods: Sequence[Method], problem: Problem, even: bool
+) -> Iterator[Callable[[], object]]:
+    """Calls that compile these methods' kernels, for any number of seeds and tasks of any shape.
+
+    Only tasks that are `even` in size can run in packs.
+    """
     problem = replace(problem, longest=1, rehearsals=None)
     tasks = Tasks.of(np.zeros((1, 1, problem.domain.shape[1]), problem.dtype), np.zeros((1, 1)))
     optima = Optima(
@@ -149,5 +154,7 @@ def rehearsals(methods: Sequence[Method], problem: Problem) -> Iterator[Callable
 
     yield lambda: list(Hindsight(problem, tasks).solve())
     yield from (
-        partial(rehearse, method, abreast) for abreast in (True, False) for method in methods
+        partial(rehearse, method, abreast)
+        for abreast in ((True, False) if even else (False,))
+        for method in methods
     )

@@ -182,7 +182,9 @@ def test_a_new_shape_compiles_nothing(monkeypatch, tmp_path):
         ftml.run(synthetic_spec(["still"], seeds=2))
         before = len(compilations.buffer)
         for rows, tasks, features, seeds in [(1, 3, 2, 1), (33, 7, 300, 2), (5, 40, 17, 19)]:
-            spec = synthetic_spec([{"type": "still", "rate": 3}], rows, tasks, features, seeds=seeds)
+            spec = synthetic_spec(
+                [{"type": "still", "rate": 3}], rows, tasks, features, seeds=seeds
+            )
             spec["data"]["synthetic"]["classes"] = 2 + tasks % 5
             assert np.isfinite(curve(ftml.run(spec).runs("still"), "regret")).all()
     assert len(compilations.buffer) == before > 0

@@ -173,7 +173,7 @@ class _Generated:
         )
         single = self.generator.gentle and _suits_float32(spec, domain.size)
         dtype = np.float32 if single else np.float64
-        self.problem = _problem(spec, domain, spec.data.samples_per_task, dtype, device)
+        self.problem = _problem(spec, domain, np.array(spec.data.samples_per_task), dtype, device)
 
     def draw(self, seed: int) -> Draw:
         spec, generator, rows = self.spec, self.generator, self.problem.longest
@@ -207,10 +207,12 @@ def _suits_float32(spec: RegretSpec, score: float) -> bool:
     return gentle and modest and spec.precision == "auto"
 
 
-def _problem(spec: RegretSpec, domain: Geometry, longest: int, dtype: type, device: str) -> Problem:
+def _problem(spec: RegretSpec, domain: Geometry, sizes: Array, dtype: type, device: str) -> Problem:
     assert spec.loss
-    problem = Problem(spec.loss, domain, longest, dtype, device, spec.scaled)
-    return replace(problem, rehearsals=list(rehearsals(spec.methods, problem)))
+    problem = Problem(spec.loss, domain, int(sizes.max()), dtype, device, spec.scaled)
+    return replace(
+        problem, rehearsals=list(rehearsals(spec.methods, problem, sizes.min() == sizes.max()))
+    )
 
 
 def _join(spec: RegretSpec, draws: list[Draw], device: str, dropped: int) -> Cohort:
@@ -224,7 +226,7 @@ def _join(spec: RegretSpec, draws: list[Draw], device: str, dropped: int) -> Coh
         return Tasks(x, y, np.concatenate(orders), sizes.cumsum() - sizes, sizes)
 
     train = joined([draw.sample.train for draw in draws])
-    problem = _problem(spec, pool.domain, int(train.sizes.max()), x.dtype.type, device)
+    problem = _problem(spec, pool.domain, train.sizes, x.dtype.type, device)
     # The greatest gradient norm and loss that the known rows can have anywhere in Θ.
     lipschitz, greatest_loss = np.empty((2, len(draws)))
     for index, (_, own, _, _, known) in enumerate(draws):

@@ -1,0 +1,10 @@
+# The plug-in's own tasks, loss and method together, with a sweep over the loss's setting.
+name: seasons
+kind: regret
+data:
+  synthetic: {type: seasons, tasks: 300, features: 5, period: 60}
+  samples_per_task: 24
+loss: {type: huber, delta: 0.1}
+methods: [trend, fal]
+sweep: {loss.delta: [0.1, 1]}
+seeds: 8

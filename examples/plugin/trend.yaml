@@ -1,0 +1,7 @@
+# A method of the plug-in beside built-in ones, on built-in tasks whose optima drift.
+name: trend
+kind: regret
+data:
+  synthetic: {tasks: 300, features: 20, diameter: 0.1, drift: 0.05}
+methods: [trend, fal, strawman]
+seeds: 8
