@@ -208,7 +208,7 @@ def _geometry(geometry: Geometry) -> Checks:
 
     yield "projection is a projection", projects
     yield "extreme points are extreme", extreme
-    yield from _runs(partial(_spec, ["fal"], domain=geometry))
+    yield from _runs(partial(_spec, ["fal"], domain=geometry, loss="squared"))
 
 
 def _generator(generator: Generator) -> Checks:

@@ -185,3 +185,12 @@ def test_a_generator_that_draws_the_wrong_shape_is_told_so():
     spec = {"kind": "regret", "data": {"synthetic": {"type": "short"}}, "methods": ["fal"]}
     with pytest.raises(InputError, match="drew the shapes"):
         ftml.run(spec)
+
+
+@pytest.mark.compiled
+def test_a_plug_in_copy_of_fal_gives_its_results():
+    report = ftml.run(synthetic_spec(["fal", "my_fal"], seeds=8, evaluate={}))
+    ours, theirs = report.groups
+    for metric in ("regret", "regret_bound", "guess", "distance"):
+        assert curve(theirs, metric) == pytest.approx(curve(ours, metric), rel=1e-6)
+    assert final(theirs, "test_loss") == pytest.approx(final(ours, "test_loss"), rel=1e-6)

@@ -6,7 +6,8 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from ftml.convex import Curves, Generator, Loss, MetaLearner, Request
+from ftml import InputError
+from ftml.convex import Curves, Generator, Geometry, Loss, MetaLearner, Request
 from ftml.convex.arithmetic import Array, add, blend
 
 Share = Annotated[float, Field(gt=0, le=1)]
@@ -62,6 +63,10 @@ class Seasons(Generator):
     type: Literal["seasons"]
     period: Annotated[float, Field(gt=0)] = 100.0
     """The tasks in one turn."""
+
+    def check(self, loss: Loss, domain: Geometry) -> None:
+        if loss.classifies:
+            raise InputError("", "its targets are numbers, so choose a loss such as `huber`")
 
     def draw(self, request: Request) -> tuple[Array, Array]:
         random, angles = request.random, 2 * np.pi * np.arange(self.tasks) / self.period
