@@ -94,7 +94,7 @@ def _theorem_1(player: Player, method: Fmrl, record: Record, sizes: Array, radiu
 
 
 def quadratic_growth(hindsight: Hindsight) -> Array:
-    """An α for each task with L(θ) − L(θ*) ≥ (α/2)‖θ − θ*‖² on the whole ball: Theorem 2's condition.
+    """Each task's α with L(θ) − L(θ*) ≥ (α/2)‖θ − θ*‖² on the whole ball: Theorem 2's condition.
 
     The surface gives λ = −⟨∇L(θ*), θ*⟩/r², and the loss's curvature adds its least eigenvalue.
     For `logistic` no larger α holds, since adding one vector to every class changes no loss.

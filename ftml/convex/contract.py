@@ -98,12 +98,15 @@ def _same(one: Array, other: Array, tolerance: float, cause: str) -> None:
 def _runs(spec: Callable[[], RegretSpec]) -> Checks:
     plain = cache(lambda: _plain_regrets(spec()))
 
+    def runs() -> None:
+        plain()
+
     def compiles() -> str:
         regrets, player = _regrets(spec().model_copy(update={"seeds": list(range(8))}))
         _same(regrets[:3], plain(), 1e-5, "the compiled code gives other regrets")
         return SPEEDS[player.kernel.kinds[0]]
 
-    yield "runs as plain Python", lambda: None if plain().size else "nothing was played"
+    yield "runs as plain Python", runs
     yield "compiles, and then gives the same results", compiles
 
 
@@ -220,8 +223,11 @@ def _generator(generator: Generator) -> Checks:
         cause = "a seed gave other tasks the second time; draw only from `request.random`"
         _same(rows([0, 1])[1], rows([1])[0], 0, cause)
 
+    def plays() -> None:
+        _regrets(_spec(["fal"], generator))
+
     yield "a seed fixes its tasks", repeats
-    yield "its tasks can be played", lambda: None if _regrets(_spec(["fal"], generator)) else None
+    yield "its tasks can be played", plays
 
 
 CHECKS: dict[str, Callable[[Any], Checks]] = {

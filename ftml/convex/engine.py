@@ -1,6 +1,6 @@
 """From a spec to results. Seeds run in cohorts, whose optima are solved once for all methods.
 
-A cohort's tasks are then played a span at a time, with a report and a possible checkpoint after each.
+Its tasks are then played a span at a time, and a report and perhaps a checkpoint follow each.
 """
 
 from collections.abc import Generator, Iterator
@@ -133,7 +133,7 @@ def play(
 
     growth = bounds.quadratic_growth(hindsight) if spec.quadratic_growth else None
     drawn = _drawn(cohort) if spec.evaluate and spec.evaluate.state == "drawn" else None
-    work = sum(player.method.work(*problem.domain.shape, sizes[0]) for player in players)
+    work = np.sum([player.method.work(*problem.domain.shape, sizes[0]) for player in players], 0)
     while (first := results[0].tasks) < count:
         most = min(player.most_tasks(first) or count for player in players)
         width = next(pieces(seeds * work[first : first + most], spans.WORK * problem.breadth)).stop
@@ -141,8 +141,9 @@ def play(
         tasks, some = cohort.train.take(span), optima._replace(which=optima.which[span])
         shared = {} if growth is None else {"quadratic_growth": growth[some.which]}
         played = spans.play(players, results, tasks, some, shared, drawn is not None)
-        for record, own in zip(results, played, strict=True) if drawn is not None else ():
-            _remember(record, own.history, drawn - first, width)
+        if drawn is not None:
+            for record, own in zip(results, played, strict=True):
+                _remember(record, own.history, drawn - first, width)
         yield SOLVED + (PLAYED - SOLVED) * (first + width) / count
     return players, optima
 

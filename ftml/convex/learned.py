@@ -56,7 +56,7 @@ class Learned:
         """
         sizes, order = np.bincount(task, minlength=1), np.argsort(task, kind="stable")
         tasks = Tasks(
-            np.require(x, float, "CW"), y.astype(float), order, sizes.cumsum() - sizes, sizes
+            np.require(x, float, ["C", "W"]), y.astype(float), order, sizes.cumsum() - sizes, sizes
         )
         theta = self._player.adapt(tasks, np.zeros_like(sizes), how or self.adaptation)
         return theta.reshape(len(sizes), *self.problem.domain.shape)

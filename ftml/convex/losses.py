@@ -72,7 +72,7 @@ class Logistic(Loss):
         share = like(z, 1) / total
         for k in range(len(z)):
             slope[k] = slope[k] * share - like(z, y == k)
-        return log(total) + (top - right)
+        return log(total) + like(z, top - right)
 
     def curvature(self, z: Array, y: float, hessian: Array) -> None:
         p = z.copy()

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
+from pydantic import ConfigDict
 
 from ftml.components import Component, Labelled
 from ftml.convex.arithmetic import Array
@@ -28,6 +29,7 @@ class Method(Part, Labelled, Component):
     `domain`, `lipschitz`, `outputs`, `features`, and `longest`, the most rows that a task has.
     """
 
+    model_config = ConfigDict(frozen=False)
     role = "method"
     given: ClassVar[tuple[str, ...]] = ("outputs", "features", "longest")
     finals: ClassVar[tuple[str, ...]] = ()
@@ -135,7 +137,8 @@ class MetaLearner(Method):
             yield longest, MAX_LEADER_ROWS, "rows in one task for `ftrl`"
 
     def work(self, outputs: int, features: int, rows: Array) -> Array:
-        return super().work(outputs, features, rows) * (1 + (self.learner == "ftrl") * (rows + 16))
+        passes = 1 + (self.learner == "ftrl") * (rows + 16)
+        return np.asarray(super().work(outputs, features, rows) * passes)
 
     def prepare(self, problem: Problem, lipschitz: float, seed: int) -> None:
         super().prepare(problem, lipschitz, seed)

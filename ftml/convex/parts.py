@@ -7,7 +7,7 @@ import numpy as np
 
 from ftml.convex.arithmetic import Array
 
-NUMBERS = {
+NUMBERS: dict[type, str] = {
     **dict.fromkeys([float, np.float64, np.float32], "float"),
     **dict.fromkeys([int, np.int64, np.int32], "int"),
     **dict.fromkeys([bool, np.bool_], "bool"),
@@ -25,8 +25,8 @@ class Part:
 
     def __setattr__(self, name: str, value: Any) -> None:
         old = vars(self).get(name)
-        # Only an array fresh from `scratch` makes an attribute one.
-        if isinstance(value, np.ndarray) and not (value is old or "by_rows" in getattr(value, "__dict__", ())):
+        fresh = "by_rows" in vars(value) if type(value) is Scratch else False
+        if isinstance(value, np.ndarray) and not (value is old or fresh):
             value = np.array(value, float).view(Scratch if type(old) is Scratch else np.ndarray)
         elif isinstance(old, float) and type(value) in NUMBERS:
             value = np.float64(value)

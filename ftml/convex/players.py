@@ -99,7 +99,7 @@ class Player:
     def adapt(
         self, tasks: Tasks, owners: Array, how: Adaptation, state: State | None = None
     ) -> Array:
-        """θ [tasks, outputs · features] for held-out tasks, each from its owner's row of the state."""
+        """A flat θ for each held-out task, from its owner's row of the state."""
         longest, state = max(1, int(tasks.sizes.max())), state or self.state
         problem = replace(self.problem, longest=longest, adaptation=how, dtype=np.float64)
         adapter = OwnAdapter if hasattr(self.method, "adapt") else Adapter

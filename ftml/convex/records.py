@@ -1,4 +1,4 @@
-"""The results of one method over a cohort's seeds: what is still to be reported, and what failed."""
+"""The results of one method over a cohort's seeds: what is yet to be reported, and what failed."""
 
 import math
 from collections import defaultdict
@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from itertools import compress
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from ftml import tensorfile
 from ftml.convex.arithmetic import Array
@@ -48,7 +47,7 @@ class Record:
         for name in filter(curves.__contains__, AVERAGED):
             self.final[f"mean_{name}"] = self.add(name, curves[name]) / self.tasks
         self.final |= {name: values[:, -1] for name, values in curves.items()}
-        stored = np.array(list(curves.values()), dtype)
+        stored: Array = np.array(list(curves.values()), dtype)
         if not np.isfinite(stored).all():
             self._require_finite(dict(zip(curves, stored, strict=True)))
         skipped = max(self.reported - first, 0)
@@ -63,7 +62,7 @@ class Record:
         self.final[metric] = values[:, -1]
         self._report([metric], values[None], 0, np.isfinite(values[:, -1]))
 
-    def _report(self, names: list[str], values: Array, first: int, kept: ArrayLike) -> None:
+    def _report(self, names: list[str], values: Array, first: int, kept: Array | bool) -> None:
         seeds = self.seeds
         if self.failed or kept is not True:
             kept = kept & ~np.isin(seeds, self.failed)
@@ -78,7 +77,8 @@ class Record:
 
     def _require_finite(self, metrics: Mapping[str, Array]) -> None:
         for name, values in metrics.items():
-            for seed in compress(self.seeds, ~np.isfinite(values).reshape(len(values), -1).all(1)):
+            finite = np.isfinite(values).reshape(len(values), -1).all(1)
+            for seed in compress(self.seeds, ~np.array(finite)):
                 self.fail(seed, DIVERGED.format(name))
 
     def fail(self, seed: int, reason: str) -> None:

@@ -205,7 +205,8 @@ class Doubler(Part):
 
 def result():
     with event.install_recorder("numba:compile") as compilations:
-        Kernel(lambda _: Doubler(), problem_of("squared", "ball", 1, 1, 1, 1), "single")(1, out := np.zeros(1))
+        kernel = Kernel(lambda _: Doubler(), problem_of("squared", "ball", 1, 1, 1, 1), "single")
+        kernel(1, out := np.zeros(1))
     print(out[0], bool(compilations.buffer))
 
 result()

@@ -20,6 +20,8 @@ from tests.convex.problems import built_in, synthetic_spec
 
 pytestmark = pytest.mark.compiled
 
+PTX = {}
+
 
 def learning(learner):
     return {"type": "fal", "learner": learner, "label": learner}
@@ -43,13 +45,13 @@ def learning(learner):
         (None, "ball", ["fal", learning("ftrl")], {"data": {"adversary": {"tasks": 2}}}),
     ],
 )
-def test_every_kernel_compiles_to_ptx(loss, domain, methods, more, monkeypatch, compiled={}):  # noqa: B006
+def test_every_kernel_compiles_to_ptx(loss, domain, methods, more, monkeypatch):
     def launcher(part, memory, dtype, device, data):
         kinds = tuple(map(numba.typeof, (*memory.rows(1, dtype), 0, 0, data)))
-        if (key := (memory.layout, dtype, kinds)) not in compiled:
-            compiled[key] = cuda.compile_ptx(card.source(memory.layout, dtype), kinds, cc=(9, 0))[0]
+        if (key := (memory.layout, dtype, kinds)) not in PTX:
+            PTX[key] = cuda.compile_ptx(card.source(memory.layout, dtype), kinds, cc=(9, 0))[0]
         found.append(type(part).__name__)
-        assert ".func" in compiled[key] or ".entry" in compiled[key]
+        assert ".func" in PTX[key] or ".entry" in PTX[key]
         return partial(kernels._interpret, part)
 
     def prepare(self, data, original=kernels.Kernel._prepare):

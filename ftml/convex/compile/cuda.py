@@ -14,6 +14,7 @@ from ftml.convex.compile.layout import Layout, Memory
 from ftml.convex.compile.objects import Instance, binder
 from ftml.convex.compile.targets import Target, explained
 from ftml.convex.parts import Part
+from ftml.convex.tasks import Optima, Tasks
 
 THREADS = 32
 LANE_BYTES = 2**30
@@ -107,7 +108,7 @@ def _sent(data: Any, written: list[tuple[Any, Any]] | None) -> Any:
     """Tables that kernels only read stay on the card for as long as they last on the host."""
     if isinstance(data, tuple):
         parts = [
-            _sent(part, None if getattr(data, "constant", False) else written) for part in data
+            _sent(part, None if isinstance(data, Tasks | Optima) else written) for part in data
         ]
         return type(data)(*parts) if hasattr(data, "_fields") else tuple(parts)
     if written is not None:

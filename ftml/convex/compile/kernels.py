@@ -33,7 +33,7 @@ class Uncompilable(InputError):
 
 
 class Kernel:
-    """`make(problem)` gives a part with `run(lane, *data)`. The first of `kinds` to compile is used.
+    """`make(problem)` gives a part with `run(lane, *data)`. The first kind that compiles is used.
 
     `packs` runs eight lanes in a vector register, and `single` one lane. `numpy` takes all of
     Numba's NumPy, in float64. `python` compiles nothing, and `cuda` runs a thread for each lane.

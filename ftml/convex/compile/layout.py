@@ -1,7 +1,7 @@
 """Where a part's attributes lie in a lane's memory. Shapes are data, so a new one compiles nothing.
 
-A lane has a row of float64 `numbers` and a row of `arrays` in its own precision. A table of `shapes`
-says where each array starts and how long its axes are.
+A lane has a row of float64 `numbers` and a row of `arrays` in its own precision. A table of
+`shapes` says where each array starts and how long its axes are.
 """
 
 import math
@@ -32,7 +32,7 @@ class Slot(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """All that compiled code depends on. A part's state comes first among its numbers and arrays."""
+    """All that compiled code depends on. A part's state leads its numbers and its arrays."""
 
     code: str
     slots: tuple[tuple[Any, ...], ...]
@@ -41,7 +41,7 @@ class Layout(NamedTuple):
 
 
 class Memory:
-    """The first contents of a lane, where a block of an array that is `by_rows` has so many rows."""
+    """The first contents of a lane, with so many rows to a block of an array `by_rows`."""
 
     def __init__(self, part: Part, block: int) -> None:
         self.numbers: list[float] = []

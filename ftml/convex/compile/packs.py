@@ -184,15 +184,15 @@ for _name, _sign in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "
     _define(getattr(operator, _name), 2, partial(_compare, _sign), types.int64, MASK)
 _define(max, 2, partial(_extreme, ">"), types.int64, None)
 _define(min, 2, partial(_extreme, "<"), types.int64, None)
-for _functions, _emit in [
-    ([operator.neg], lambda builder, value: builder.fneg(value)),
-    ([abs, math.fabs], partial(_llvm, "fabs")),
-    ([math.sqrt, np.sqrt], partial(_llvm, "sqrt")),
-    ([math.exp, np.exp], _exp),
-    ([math.log, np.log], _log),
-]:
-    for _function in _functions:
-        _define(_function, 1, _emit, types.float64, None)
+_UNARY: dict[Any, Callable[..., Any]] = {
+    operator.neg: lambda builder, value: builder.fneg(value),
+    **dict.fromkeys([abs, math.fabs], partial(_llvm, "fabs")),
+    **dict.fromkeys([math.sqrt, np.sqrt], partial(_llvm, "sqrt")),
+    **dict.fromkeys([math.exp, np.exp], _exp),
+    **dict.fromkeys([math.log, np.log], _log),
+}
+for _function, _unary in _UNARY.items():
+    _define(_function, 1, _unary, types.float64, None)
 
 
 @infer_global(operator.pow)

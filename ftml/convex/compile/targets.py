@@ -19,10 +19,10 @@ import platformdirs
 from ftml.convex.compile import primitives
 from ftml.convex.compile.functions import digest, names, rebound
 from ftml.convex.compile.inlining import Inner, Whole
-from ftml.convex.compile.kernels import Entry, Uncompilable
+from ftml.convex.compile.kernels import WIDTH, Entry, Uncompilable
 from ftml.convex.compile.layout import Layout
 from ftml.convex.compile.objects import Instance, binder, lane_types
-from ftml.convex.compile.packs import WIDTH, Pack
+from ftml.convex.compile.packs import Pack
 from ftml.convex.compile.primitives import lanes_from
 from ftml.convex.problem import Problem
 

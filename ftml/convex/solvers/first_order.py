@@ -70,7 +70,7 @@ class SpectralDescent(Solver):
                 blend(theta, rate / o.eta, o.anchor)
             add(theta, -rate, turn)
             o.domain.project(o.theta)
-            for j in range(0 if everywhere(where(done, False, True)) else len(theta)):
+            for j in range(0 if everywhere(where(done, 1, 0) == 0) else len(theta)):
                 theta[j] = where(done, before[j], theta[j])
             o.measure()
             moved, bend = o.domain.distance(o.theta, self.before) ** 2, like(theta, 0)

@@ -1,4 +1,4 @@
-"""The best fixed parameters in hindsight. A task goes down a chain of solvers until one proves it."""
+"""The best fixed parameters in hindsight. Solvers are tried in turn until one proves them."""
 
 import math
 from collections.abc import Callable, Iterator

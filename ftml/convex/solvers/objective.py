@@ -100,7 +100,7 @@ class Objective(Part):
         return double(0 * self.eta)
 
     def gap(self) -> float:
-        """How far θ is from `best` in the linearised problem: by convexity, a bound on its error."""
+        """How far θ is from `best` in the linearised problem: a bound on its error."""
         theta, best, gradient = flat(self.theta), flat(self.best), flat(self.gradient)
         gap = self.penalty(self.theta) - self.penalty(self.best)
         for j in range(len(theta)):

@@ -11,20 +11,17 @@ DENSE_NUMBERS = 2**21
 
 
 class Tasks(NamedTuple):
-    """Tasks as indices into one table. Where there are several seeds, their tasks lie end to end."""
+    """Tasks as indices into one table. Several seeds' tasks lie end to end."""
 
     x: Array
     """[rows, features]"""
     y: Array
-    """[rows]: values or class indices, with −1 for a held-out row whose class training never saw."""
+    """[rows]: values or class indices, with −1 for a class that training never saw."""
     order: Array
     """Rows of the table, task after task."""
     starts: Array
     """Where each task starts in `order`."""
     sizes: Array
-
-    constant = True  # type: ignore[misc]
-    """No kernel writes to it."""
 
     @classmethod
     def of(cls, x: Array, y: Array) -> "Tasks":
@@ -52,5 +49,3 @@ class Optima(NamedTuple):
     theta: Array
     loss: Array
     which: Array
-
-    constant = True  # type: ignore[misc]

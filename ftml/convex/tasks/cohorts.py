@@ -27,6 +27,9 @@ if TYPE_CHECKING:
 
 COHORT_BYTES = 2**26
 
+_pools: "WeakKeyDictionary[TaskTable, tuple[object, Pool]]" = WeakKeyDictionary()
+"""A table's last pool is kept with it, since a sweep encodes the same rows at every point."""
+
 
 class Pool(NamedTuple):
     """Encoded rows, shared by all seeds unless each generates or scales its own."""
@@ -44,7 +47,7 @@ class Pool(NamedTuple):
     def of(cls, x: Array, y: Array, domain: Geometry, encoding: "Encoding | None") -> "Pool":
         extent = np.array([*domain.extents(x), np.abs(y)], float)
         return cls(
-            np.require(x, requirements="CW"),
+            np.require(x, requirements=["C", "W"]),
             y.astype(float),
             domain,
             encoding,
@@ -112,9 +115,6 @@ def first_cohort(
 
 
 class _Table:
-    _pools: "WeakKeyDictionary[TaskTable, tuple[object, Pool]]" = WeakKeyDictionary()
-    """A table's last pool is kept with it, since a sweep encodes the same rows at every point."""
-
     def __init__(self, spec: RegretSpec, dataset: Path) -> None:
         from ftml.data.tasks import load_task_table  # Generated tasks need no Polars.
 
@@ -124,10 +124,10 @@ class _Table:
         self.shared = None
         if not (spec.scaled and spec.evaluate):
             key = spec.data.scale, spec.loss, spec.domain, spec.precision
-            if self._pools.get(self.table, [None])[0] != key:
-                self._pools.pop(self.table, None)
-                self._pools[self.table] = key, self._pool(None)
-            self.shared = self._pools[self.table][1]
+            if _pools.get(self.table, [None])[0] != key:
+                _pools.pop(self.table, None)
+                _pools[self.table] = key, self._pool(None)
+            self.shared = _pools[self.table][1]
 
     def _pool(self, known: Array | None) -> Pool:
         from ftml.data.encoding import Encoding

@@ -54,7 +54,7 @@ class Generator(Component):
 
     @property
     def gentle(self) -> bool:
-        """Whether its rows have a norm of at most 1, and its regrets are large enough for float32."""
+        """Whether its rows have a norm of at most 1, and regrets large enough for float32."""
         return False
 
     def check(self, loss: Loss, domain: Geometry) -> None:

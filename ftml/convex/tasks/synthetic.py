@@ -90,7 +90,7 @@ class Planted(Generator):
         return x.reshape(self.tasks, -1, self.features), np.tile(y, shape[:2])
 
     def _template(self, request: Request, random: Twister) -> tuple[Array, Array, Array, Array]:
-        """A task's rows [m, k] and targets, its optimum, which is on the surface, and its slopes."""
+        """A task's rows [m, k] and targets, its optimum on the surface, and its slopes."""
         problem = request.problem
         loss, rows, radius, outputs = problem.loss, problem.longest, problem.domain.size, 1
         if loss.classifies:
@@ -110,7 +110,7 @@ class Planted(Generator):
         list(hindsight.solve())
         optimum, slopes = hindsight.theta.reshape(ball.shape), np.empty((rows, outputs))
         for z, target, slope in zip(x @ optimum.T, y, slopes, strict=True):
-            loss.evaluate(z, target, slope)
+            loss.evaluate(z, float(target), slope)
         return x, y, optimum, slopes
 
     def _experts(self, random: Twister, shape: tuple[int, ...]) -> tuple[Array, Array]:

@@ -27,11 +27,10 @@ class Twister:
         if count < 16:
             return np.array([self._one() for _ in range(count)], np.float32).reshape(shape)
         words = self.words(count)
-        if count % 16:
-            return np.r_[
-                _blocks(words[: -(count % 16)])[: count - 16], _blocks(self.words(16))
-            ].reshape(shape)
-        return _blocks(words).reshape(shape)
+        if count % 16 == 0:
+            return _blocks(words).reshape(shape)
+        first, last = _blocks(words[: -(count % 16)]), _blocks(self.words(16))
+        return np.concatenate([first[: count - 16], last]).reshape(shape)
 
     def _one(self) -> float:
         if not self._spare:
