@@ -115,7 +115,7 @@ def _polynomial(builder: Any, x: Any, coefficients: list[float]) -> Any:
     return reduce(lambda total, term: _llvm("fmuladd", builder, total, x, term), terms)
 
 
-def _exp(b: Any, x: Any) -> Any:
+def _exp(b: Any, x: Any, /) -> Any:
     """2ⁿ · exp(r), with |r| ≤ ln 2 / 2. What would be subnormal is 0."""
     number, whole, bits, bias = _format(x.type)
     limit = (bias + 1) * math.log(2)
@@ -133,7 +133,7 @@ def _exp(b: Any, x: Any) -> Any:
     return b.fmul(twice, half, flags=["contract"])
 
 
-def _log(b: Any, x: Any) -> Any:
+def _log(b: Any, x: Any, /) -> Any:
     """n ln 2 + 2 artanh((m − 1)/(m + 1)), where x = 2ⁿ m and m is near 1."""
     number, whole, bits, bias = _format(x.type)
     plus, minus, times, over = (
@@ -185,7 +185,7 @@ for _name, _sign in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "
 _define(max, 2, partial(_extreme, ">"), types.int64, None)
 _define(min, 2, partial(_extreme, "<"), types.int64, None)
 _UNARY: dict[Any, Callable[..., Any]] = {
-    operator.neg: lambda builder, value: builder.fneg(value),
+    operator.neg: lambda builder, value, /: builder.fneg(value),
     **dict.fromkeys([abs, math.fabs], partial(_llvm, "fabs")),
     **dict.fromkeys([math.sqrt, np.sqrt], partial(_llvm, "sqrt")),
     **dict.fromkeys([math.exp, np.exp], _exp),

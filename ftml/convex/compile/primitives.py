@@ -15,8 +15,8 @@ from numba.extending import intrinsic, lower_builtin
 from ftml.convex import arithmetic
 from ftml.convex.arithmetic import flat, like
 from ftml.convex.compile import lanes
-from ftml.convex.compile.lanes import fetch, put
 from ftml.convex.compile.kernels import WIDTH
+from ftml.convex.compile.lanes import fetch, put
 from ftml.convex.compile.packs import ELEMENTS, INDEX, MASK, Pack
 
 INT = ir.IntType(32)
