@@ -80,7 +80,7 @@ class State(NamedTuple):
 
     @classmethod
     def of(cls, part: Part, seeds: int) -> "State":
-        numbers, arrays = ([getattr(part, name) for name in names] for names in kept(part))
+        numbers, arrays = ([vars(part)[name] for name in names] for names in kept(part))
         rows = np.array(numbers, float), np.concatenate([[], *map(np.ravel, arrays)])
         return cls(*(row[None].repeat(seeds, 0) for row in rows))
 

@@ -9,7 +9,15 @@ import ftml
 from ftml.convex import Curves, Method, spans
 from ftml.errors import InputError
 from tests.convex import oracles
-from tests.convex.problems import built_in, curve, random_task, synthetic_spec, table, table_spec
+from tests.convex.problems import (
+    built_in,
+    curve,
+    final,
+    random_task,
+    synthetic_spec,
+    table,
+    table_spec,
+)
 
 METHODS = list(built_in("method"))
 SEEN = []
@@ -110,3 +118,29 @@ def test_a_method_cannot_change_its_own_score_or_anothers():
 def test_a_method_cannot_record_what_the_evaluator_counts(name):
     with pytest.raises(InputError, match=f"`{name}`"):
         ftml.run(synthetic_spec([{"type": "tamperer", "curve": name}], tasks=2))
+
+
+class Counted(Method):
+    type: Literal["counted"]
+    uses: Literal["nothing", "lipschitz"] = "nothing"
+
+    def start(self):
+        SEEN.append(None)
+        self.copied = self.lipschitz if self.uses == "lipschitz" else 0.0
+
+    finals = ("copied",)
+
+    def play(self, x):
+        return self.phi
+
+
+def test_start_runs_for_each_seed_only_where_it_reads_what_differs_by_seed():
+    SEEN.clear()
+    ftml.run(synthetic_spec(["counted"], tasks=2, seeds=20))
+    assert len(SEEN) < 5
+    spec = synthetic_spec(
+        [{"type": "counted", "uses": "lipschitz"}], tasks=2, seeds=3, loss="squared"
+    )
+    runs = ftml.run(spec).runs("counted")
+    assert final(runs, "copied").tolist() == final(runs, "lipschitz").tolist()
+    assert len(set(final(runs, "copied"))) == 3
