@@ -134,8 +134,11 @@ def play(
     growth = bounds.quadratic_growth(hindsight) if spec.quadratic_growth else None
     drawn = _drawn(cohort) if spec.evaluate and spec.evaluate.state == "drawn" else None
     work = np.sum([player.method.work(*problem.domain.shape, sizes[0]) for player in players], 0)
+    # A span's curves are held whole, and so are the states that may be drawn.
+    kept = 32 + (drawn is not None) * optima.theta.shape[1]
+    room = 1 + spans.NUMBERS // (seeds * len(players) * kept)
     while (first := results[0].tasks) < count:
-        most = min(player.most_tasks(first) or count for player in players)
+        most = min(room, *(player.most_tasks(first) or count for player in players))
         width = next(pieces(seeds * work[first : first + most], spans.WORK * problem.breadth)).stop
         span = (count * np.arange(seeds)[:, None] + np.arange(first, first + width)).ravel()
         tasks, some = cohort.train.take(span), optima._replace(which=optima.which[span])

@@ -25,7 +25,7 @@ class Results(NamedTuple):
 
 class Evaluator(Part):
     def __init__(self, method: Method) -> None:
-        self.method, self.loss = method, method.problem.loss
+        self.method, self.loss = method, method.problem.loss.model_copy()
         self.x, self.optimum = scratch(method.features), scratch(method.outputs, method.features)
         self.z, self.slope = scratch(method.outputs), scratch(method.outputs)
 
@@ -40,6 +40,7 @@ class Evaluator(Part):
             if len(results.history.numbers):
                 save(results.history, task, method)
             start, rows, paid = tasks.starts[task], greatest(tasks.sizes[task]), 0.0
+            restore(method.curves, results.curves, task)
             method.begin_task(rows)
             for i in range(rows):
                 row = self.show(tasks, start + i)

@@ -13,6 +13,8 @@ from ftml.convex.tasks import Optima, Tasks
 
 WORK = 2**30
 """The multiply-adds between two pauses, which take about a tenth of a second."""
+NUMBERS = 2**23
+"""About the most that a span's results may hold."""
 
 
 def open_records(players: Sequence[Player], seeds: Sequence[int], records: list[Record]) -> None:

@@ -6,7 +6,9 @@ import gc
 import linecache
 import os
 import re
+import shutil
 import tempfile
+import time
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -26,6 +28,7 @@ from ftml.convex.compile.packs import Pack
 from ftml.convex.compile.primitives import lanes_from
 from ftml.convex.problem import Problem
 
+UNUSED_SECONDS = 60 * 24 * 3600
 MARKER = "ftml-kernel.py"
 PACKAGE = Path(__file__).resolve().parents[2]
 COMPILER = digest(
@@ -89,10 +92,14 @@ class Target:
             try:
                 with explained():
                     entry.compile(kinds)
+                marker.with_name("done").touch()
             except Uncompilable as error:
-                refused.write_text(str(error))
+                with contextlib.suppress(OSError):
+                    refused.write_text(str(error))
                 raise
-        marker.with_name("done").touch()
+            except OSError:
+                if not entry.signatures:  # Otherwise only the saving failed, as on a full disk.
+                    raise
         entry.disable_compile()
         return cast(Entry, entry)
 
@@ -165,6 +172,11 @@ def _marker(name: str) -> Path:
 
 def _touched(folder: Path, name: str) -> Path:
     folder.mkdir(0o700, parents=True, exist_ok=True)
+    if not (folder / name).exists():
+        for done in folder.glob("*/done"):
+            with contextlib.suppress(FileNotFoundError):
+                if done.stat().st_mtime < time.time() - UNUSED_SECONDS:
+                    shutil.rmtree(done.parent, ignore_errors=True)
     (folder / name).mkdir(0o700, exist_ok=True)
     (marker := folder / name / MARKER).open("a").close()
     return marker
