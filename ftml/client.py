@@ -25,6 +25,7 @@ from ftml.schemas import (
     Dataset,
     Experiment,
     Page,
+    Plugins,
     Problem,
     Results,
     Run,
@@ -246,6 +247,10 @@ class Client:
 
     def workers(self) -> Workers:
         return Workers.model_validate_json(self._get("/v1/workers", limit=10_000))
+
+    def plugins(self) -> Plugins:
+        """Those that the server accepts in a spec."""
+        return Plugins.model_validate_json(self._get("/v1/plugins"))
 
     def _events(self, id: str, seconds: float) -> Iterator[Experiment]:
         path = f"{_experiment(id)}/events"

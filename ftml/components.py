@@ -70,6 +70,10 @@ class Component(Section):
         return get_args(cls.model_fields["type"].annotation) * ("type" in cls.__annotations__)
 
 
+def is_plugin(cls: type) -> bool:
+    return cls.__module__.partition(".")[0] != "ftml"
+
+
 class Labelled(Section):
     """A method of any kind of experiment."""
 
@@ -83,6 +87,29 @@ class Labelled(Section):
         if isinstance(value, dict) and isinstance(value.get("type"), str):
             return {"label": value["type"], **value}
         return value
+
+
+class Unknown(InputError):
+    """No component of this role has the name. `failures` are the plug-ins that did not import."""
+
+    def __init__(self, role: str, name: Any, failures: list[str]) -> None:
+        cause = f"{name!r:.80} is not one of {', '.join(map(repr, KNOWN[role]))}"
+        super().__init__("type", "; ".join([cause, *failures]))
+        self.role, self.name, self.failures = role, name, failures
+
+
+def find(role: str, name: Any) -> type[Component]:
+    """The class of this name. Plug-ins are imported when a name is not yet known."""
+    failures = _load_plugins() if isinstance(name, str) and name not in KNOWN[role] else []
+    if not isinstance(name, str) or name not in KNOWN[role]:
+        raise Unknown(role, name, failures)
+    return KNOWN[role][name]
+
+
+def _load_plugins() -> list[str]:
+    from ftml import plugins
+
+    return plugins.load()
 
 
 @dataclass(frozen=True)
@@ -100,12 +127,9 @@ class OneOf:
         value = {"type": value} if isinstance(value, str) else value
         if not isinstance(value, dict):
             raise ValueError("must be a name, or a mapping of keys to values")
-        name, known = value.get("type", self.default), KNOWN[self.role]
-        if name is None:
+        if (name := value.get("type", self.default)) is None:
             raise InputError("type", "is required")
-        if not isinstance(name, str) or name not in known:
-            raise InputError("type", f"{name!r:.80} is not one of {', '.join(map(repr, known))}")
-        return known[name].model_validate(value | {"type": name})
+        return find(self.role, name).model_validate(value | {"type": name})
 
     def _dump(self, component: Component, info: core_schema.SerializationInfo) -> Any:
         settings = component.model_dump(mode=info.mode)

@@ -12,6 +12,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from ftml import tensorfile
+from ftml.components import KNOWN, Unknown, is_plugin
 from ftml.convex.learned import Learned
 from ftml.convex.problem import Adaptation
 from ftml.data import cells, conversion
@@ -35,13 +36,22 @@ def load(file: bytes | str | os.PathLike[str]) -> "TableModel | FewshotModel":
     """The model in a file, or in the file's content. Nothing in it is executed."""
     content = file if isinstance(file, bytes) else Path(file).read_bytes()
     header, arrays = tensorfile.unpack(content)
-    if header.get("kind") == "fewshot":
+    if header.get("kind") not in ("regret", "fewshot"):
+        raise InputError("", "this is not an ftml model file")
+    try:
+        if header["kind"] == "regret":
+            return TableModel.of(header, arrays)
         from ftml.fewshot.model import FewshotModel
 
         return FewshotModel(header, arrays)
-    if header.get("kind") != "regret":
-        raise InputError("", "this is not an ftml model file")
-    return TableModel.of(header, arrays)
+    except InputError as error:
+        # A reader takes any name that it does not know for damage.
+        unknown = error if isinstance(error, Unknown) else error.__cause__
+        if not (isinstance(unknown, Unknown) and isinstance(unknown.name, str)):
+            raise
+        cause = f"this model needs the {unknown.role} {unknown.name!r:.80}, which is not installed"
+        advice = unknown.failures or ["install its plug-in, or name its module in FTML_PLUGINS"]
+        raise InputError("", "; ".join([cause, *advice])) from None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -69,7 +79,7 @@ class TableModel:
             encoding = Encoding.model_validate(header["encoding"] or _generated(width, classes))
             start = learned.adapt_tasks(np.zeros((0, width)), np.zeros(0), np.zeros(0, int), None)
         except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
-            raise InputError("", DAMAGED) from error
+            raise InputError("", _unfit(header)) from error
         fits = (outputs, width) == (len(encoding.classes or [0]), encoding.width)
         fits &= (classes is None) == (encoding.classes is None)
         fits &= learned.adaptation in get_args(Adaptation)
@@ -134,7 +144,7 @@ class TableModel:
         found = self.learned.problem.loss.probabilities(self._scores(self._frame(rows)).T)
         if found is None:
             cause = f"a model trained with `{self.loss}` has no class probabilities"
-            raise InputError("", f"{cause}; `logistic` and `ova_logistic` give them")
+            raise InputError("", f"{cause}; train with a loss that gives them, such as `logistic`")
         return found
 
     def has_examples(self, rows: Rows) -> NDArray[np.bool_]:
@@ -220,6 +230,15 @@ class TableModel:
             for theta, out in zip(by_output, scores[:, rows], strict=True):
                 np.einsum("nd,dn->n", theta.take(owner, axis=0), x, out=out)
         return scores
+
+
+def _unfit(header: dict[str, Any]) -> str:
+    """A plug-in's settings or state may have changed since it wrote the file."""
+    for key, role in (("method", "method"), ("loss", "loss"), ("domain", "geometry")):
+        name = header[key].get("type") if isinstance(header.get(key), dict) else header.get(key)
+        if (cls := KNOWN[role].get(str(name))) and is_plugin(cls):
+            return f"{DAMAGED}, or was made by another version of the {role} {name!r}"
+    return DAMAGED
 
 
 def _generated(width: int, classes: list[int] | None) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from rich.console import Console
 from rich.progress import Progress as ProgressBar
 
-from ftml import export, metrics, ranking
+from ftml import export, metrics, plugins, ranking
 from ftml.admission import admit
 from ftml.data.datasets import ReadOptions, ingest, ingest_frame
 from ftml.devices import choose_device
@@ -130,9 +130,11 @@ def run(
     """Compute a spec, given as a mapping or a file, and return its results.
 
     `data` stands in for the data set that the spec names: a file, a list of files, or a Polars or
-    pandas frame. `options` are those of `ftml data add`, such as `separator=";"`. Unless `compiled`,
-    your own convex code runs as plain Python, where a debugger can follow it.
+    pandas frame. `options` are those of `ftml data add`, such as `separator=";"`.
+    Unless `compiled`, your own convex code runs as plain Python, where a debugger can follow it.
     """
+    if not isinstance(spec, Mapping):
+        plugins.look_beside(Path(spec))
     parsed = parse_spec(dict(spec) if isinstance(spec, Mapping) else read_spec(Path(spec)))
     if (data is None) != (parsed.data.dataset is None):
         cause = "pass the file or frame that `data.dataset` names, and nothing for generated tasks"

@@ -23,6 +23,40 @@ class Page(Resource, Generic[Item]):
     """Send it as `cursor` to get the next page. Null on the last page."""
 
 
+class Plugin(Resource):
+    """A method, loss, geometry, generator or network that is not built in."""
+
+    model_config = ConfigDict(frozen=True)
+
+    role: str
+    name: str
+    """Its `type` in a spec."""
+    source: str
+    """The module that defines it."""
+    version: str | None
+    hash: str
+    """The SHA-256 of its package's source. The same hash means the same code."""
+
+    @property
+    def title(self) -> str:
+        return f"the {self.role} {self.name!r} from {self.source}"
+
+    @property
+    def short_hash(self) -> str:
+        return self.hash[:12]
+
+
+class InstalledPlugin(Plugin):
+    settings: dict[str, Any]
+    """The JSON Schema of each."""
+
+
+class Plugins(Resource):
+    items: list[InstalledPlugin]
+    failures: list[str]
+    """The error of each module that failed to import."""
+
+
 class ExperimentProgress(Resource):
     """The experiment's runs by state."""
 

@@ -1,14 +1,16 @@
 """The FastAPI application."""
 
+import json
 from typing import Any
 
 from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 from pydantic import TypeAdapter
 
+from ftml import plugins
 from ftml.schemas import Problem
 from ftml.service.context import Service
-from ftml.specs import KINDS, Spec
+from ftml.specs import Spec
 from ftml_api import (
     access,
     dashboard,
@@ -24,6 +26,8 @@ from ftml_api import (
 from ftml_api.credentials import Credentials
 from ftml_api.probes import Probes
 
+SCHEMAS = "#/components/schemas/"
+
 
 class Application(FastAPI):
     def openapi(self) -> dict[str, Any]:
@@ -34,11 +38,9 @@ class Application(FastAPI):
             title=self.title, version=self.version, summary=self.summary, routes=self.routes
         )
         components = document["components"]
-        unseen: dict[str, Any] = {"Spec": Spec, "Problem": Problem}
-        for name, kind in unseen.items():
-            schema = TypeAdapter(kind).json_schema(ref_template="#/components/schemas/{model}")
-            components["schemas"] |= schema.pop("$defs") | {name: schema}
-        _allow_short_methods(components["schemas"])
+        plugins.load()
+        _add_schema(components["schemas"], "Problem", Problem)
+        _add_schema(components["schemas"], "Spec", Spec)
         if self.state.credentials.token:
             components["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
             for path, operations in document["paths"].items():
@@ -48,14 +50,17 @@ class Application(FastAPI):
         return document
 
 
-def _allow_short_methods(schemas: dict[str, Any]) -> None:
-    """A method may be only its type, which is also its label. Pydantic cannot see either rule."""
-    for kind in [KINDS["fewshot"]]:
-        methods = schemas[kind.__name__]["properties"]["methods"]
-        by_type = methods["items"]["discriminator"]["mapping"]
-        methods["items"] = {"anyOf": [{"type": "string", "enum": [*by_type]}, methods["items"]]}
-        for target in by_type.values():
-            schemas[target.rpartition("/")[2]]["properties"]["label"].pop("default", None)
+def _add_schema(schemas: dict[str, Any], name: str, kind: Any) -> None:
+    """A plug-in's class may have the name of one of the API's own, such as `Run`."""
+    schema = TypeAdapter(kind).json_schema(ref_template=SCHEMAS + "{model}")
+    parts = schema.pop("$defs")
+    renamed = {part: f"{name}.{part}" for part in parts if part in schemas or part == name}
+    text = json.dumps(
+        {renamed.get(part, part): own for part, own in parts.items()} | {name: schema}
+    )
+    for old, new in renamed.items():
+        text = text.replace(f'"{SCHEMAS}{old}"', f'"{SCHEMAS}{new}"')
+    schemas |= json.loads(text)
 
 
 def create_app(service: Service, credentials: Credentials) -> FastAPI:

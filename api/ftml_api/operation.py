@@ -1,4 +1,4 @@
-"""Routes for operators: workers, health and metrics."""
+"""Routes for operators: workers, plug-ins, health and metrics."""
 
 from importlib.metadata import version
 from typing import Annotated
@@ -6,9 +6,11 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import PlainTextResponse
 
-from ftml.schemas import Health, Readiness, Workers
+from ftml import plugins
+from ftml.schemas import Health, Plugins, Readiness, Workers
 from ftml.service import workers
 from ftml.service.queries import PageQuery
+from ftml_api import heavy
 from ftml_api.dependencies import ServiceDep
 
 router = APIRouter(tags=["operation"])
@@ -20,6 +22,13 @@ VERSION = version("ftml-meta")
 def list_workers(service: ServiceDep, query: Annotated[PageQuery, Query()]) -> Workers:
     """The live workers, and the batches that wait for one."""
     return workers.page(service, query)
+
+
+@router.get("/v1/plugins")
+@heavy.route(heavy.SUBMISSIONS)
+def list_plugins(service: ServiceDep) -> Plugins:
+    """The plug-ins that this server accepts in a spec. Each worker lists its own."""
+    return plugins.installed()
 
 
 @router.get("/healthz")

@@ -15,6 +15,7 @@ MODULES = {
     "data": ("data",),
     "predict": ("model", "predict"),
     "stack": ("serve", "worker", "migrate"),
+    "plugins": ("plugins",),
     "token": ("token",),
 }
 COMMANDS = {command: module for module, commands in MODULES.items() for command in commands}

@@ -1,5 +1,6 @@
 """The commands that start, follow, stop and remove experiments."""
 
+import os
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from pathlib import Path
@@ -50,6 +51,10 @@ def run(spec: Path, as_json: bool, plot: Path | None, detach: bool, workers: int
     if detach and plot:
         raise click.UsageError("--plot needs the results, which --detach does not wait for.")
     document = read_spec(spec)
+    if os.environ.get("FTML_PLUGINS"):
+        from ftml.plugins import look_beside
+
+        look_beside(spec)
     if detach:
         _leave(lambda client: client.submit(document), as_json)
     else:

@@ -1,0 +1,231 @@
+"""Finding and importing plug-ins, and saying which code they are.
+
+They are imported only when a name is asked for that is not built in, so a spec that uses none
+neither waits for them nor can be harmed by them. A spec never says what to import.
+"""
+
+import importlib
+import os
+import sys
+import threading
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout, suppress
+from functools import cache
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any
+
+from ftml import sources
+from ftml.components import KNOWN, Component, Section, is_plugin
+from ftml.errors import InputError
+from ftml.schemas import InstalledPlugin, Plugin, Plugins
+
+GROUP = "ftml.plugins"
+
+_lock = threading.RLock()
+_sources: dict[type[Component], dict[str, sources.Source]] = {}
+"""The source of each plug-in's class, as it was when it was imported."""
+
+
+def modules() -> list[str]:
+    """Those that packages declare, and those that FTML_PLUGINS names."""
+    return list(dict.fromkeys([*_declared(), *_named()]))
+
+
+@cache
+def _declared() -> dict[str, str | None]:
+    """Each module, with the version of its package."""
+    return {e.module: e.dist.version if e.dist else None for e in entry_points(group=GROUP)}
+
+
+def _named() -> list[str]:
+    return os.environ.get("FTML_PLUGINS", "").replace(",", " ").split()
+
+
+def look_beside(spec: Path) -> None:
+    """Let this process, and those that it starts, find FTML_PLUGINS's modules beside a spec."""
+    folder = spec.absolute().parent
+    if any(_lies_in(folder, module) for module in _named()):
+        os.environ["FTML_PLUGIN_PATH"] = str(folder)
+
+
+def load() -> list[str]:
+    """Import every plug-in, and give the errors of those that fail. They define nothing."""
+    failures = []
+    for module in modules():
+        try:
+            load_module(module)
+        except InputError as error:
+            failures.append(str(error))
+    return failures
+
+
+def load_module(module: str) -> None:
+    import ftml.specs  # noqa: F401  The built-in names are taken first.
+
+    with _lock, redirect_stdout(sys.stderr):
+        known, imported = set(_classes()), set(sys.modules)
+        try:
+            _import(module)
+            for cls in filter(is_plugin, set(_classes()) - known):
+                cls.model_json_schema()
+                describe(cls)
+        except (Exception, SystemExit) as error:
+            _forget(set(_classes()) - known, set(sys.modules) - imported)
+            cause = _explain(error)
+            raise InputError("", f"the plug-in {module!r} failed to import: {cause}") from error
+
+
+def _import(module: str) -> None:
+    if not all(step.isidentifier() for step in module.split(".")) or module.endswith(".py"):
+        raise ValueError("give a module's name, as `mine` for mine.py")
+    folder = Path(os.environ.get("FTML_PLUGIN_PATH", "")).absolute()
+    near = module not in _declared() and _lies_in(folder, module)
+    # Last, so that no other file in the folder can stand in for a library.
+    if near and str(folder) not in sys.path:
+        sys.path.append(str(folder))
+    if module not in sys.modules:
+        importlib.invalidate_caches()
+    file = getattr(importlib.import_module(module), "__file__", None)
+    if near and not (file and Path(file).resolve() == near.resolve()):
+        raise ImportError(
+            f"{near} is hidden by {file or 'a module of Python'}; rename or remove one"
+        )
+
+
+def _lies_in(folder: Path, module: str) -> Path | None:
+    stem = folder / module.replace(".", "/").lstrip("/")
+    return next(filter(os.path.isfile, (stem / "__init__.py", Path(f"{stem}.py"))), None)
+
+
+def _forget(classes: set[type[Component]], imported: set[str]) -> None:
+    classes = set(filter(is_plugin, classes))
+    for cls in classes:
+        _sources.pop(cls, None)
+        for name in cls.names():
+            KNOWN[cls.role].pop(name, None)
+    for name in imported:
+        if any(_top(name) == _top(cls.__module__) for cls in classes):
+            del sys.modules[name]
+
+
+def _explain(error: BaseException) -> str:
+    """The error in one line, with the last place that is neither ftml's nor Python's own."""
+    text = f"{type(error).__name__}: {error}"
+    if isinstance(error, SyntaxError):
+        return f"SyntaxError: {error.msg} ({error.filename}, line {error.lineno})"
+    ours = {"ftml", "pydantic", *sys.stdlib_module_names}
+    places = [
+        f" ({frame.f_code.co_filename}, line {line})"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if _top(frame.f_globals.get("__name__", "")) not in ours
+    ]
+    return " ".join(text.split()) + "".join(places[-1:])
+
+
+def _top(module: str) -> str:
+    return module.partition(".")[0]
+
+
+def _classes() -> list[type[Component]]:
+    return [cls for named in list(KNOWN.values()) for cls in list(named.values())]
+
+
+def defined_by(module: str) -> list[type[Component]]:
+    """The classes of a module or package that has been loaded."""
+    found = (cls for cls in _classes() if f"{cls.__module__}.".startswith(f"{module}."))
+    return list(dict.fromkeys(found))
+
+
+def describe(cls: type[Component], name: str | None = None) -> Plugin:
+    if cls not in _sources:
+        _sources[cls] = _read(cls)
+    top = _top(cls.__module__)
+    versions = [version for module, version in _declared().items() if _top(module) == top]
+    version = versions[0] if versions else getattr(sys.modules.get(top), "__version__", None)
+    return Plugin(
+        role=cls.role,
+        name=name or cls.names()[0],
+        source=cls.__module__,
+        version=version and str(version),
+        hash=sources.digest(_sources[cls]),
+    )
+
+
+def _read(cls: type[Component]) -> dict[str, sources.Source]:
+    """Its base may be another plug-in's."""
+    bases = (base for base in cls.__mro__ if issubclass(base, Component) and is_plugin(base))
+    found = map(sources.read, {base.__module__ for base in bases})
+    return {name: source for own in found for name, source in own.items()}
+
+
+def loaded() -> list[InstalledPlugin]:
+    return [
+        InstalledPlugin(**dict(describe(cls, name)), settings=_settings(cls))
+        for cls in dict.fromkeys(filter(is_plugin, _classes()))
+        for name in cls.names()
+    ]
+
+
+def installed() -> Plugins:
+    failures = load()
+    return Plugins(items=loaded(), failures=failures)
+
+
+def _settings(cls: type[Component]) -> dict[str, Any]:
+    properties = cls.model_json_schema()["properties"]
+    return {name: own for name, own in properties.items() if name not in ("type", "label")}
+
+
+def used_by(section: Section) -> list[Plugin]:
+    """The plug-ins in a spec that has no sweep, or in a part of one."""
+    found = {(type(part), part.type) for part in _parts(section) if is_plugin(type(part))}
+    return sorted((describe(*pair) for pair in found), key=lambda plugin: plugin.title)
+
+
+def _parts(value: Any) -> Iterator[Component]:
+    if isinstance(value, Component):
+        yield value
+    if isinstance(value, Section):
+        value = [vars(value)[name] for name in type(value).model_fields if name != "seeds"]
+    for inner in value if isinstance(value, list) else ():
+        if isinstance(inner, Section | list):
+            yield from _parts(inner)
+
+
+def require_unchanged(plugin: Plugin) -> None:
+    """Someone who has edited a plug-in does not mean the code from before."""
+    with suppress(OSError):
+        if sources.digest(_read(KNOWN[plugin.role][plugin.name])) == plugin.hash:
+            return
+    cause = f"{plugin.title} has been changed or removed since the server imported it"
+    raise InputError("", f"{cause}; restart the server and its workers")
+
+
+@contextmanager
+def answerable() -> Iterator[None]:
+    """An exception from a plug-in's own checks or estimates refuses the spec, with its place."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        theirs = {name for own in _sources.values() for name in own}
+        frames = traceback.walk_tb(error.__traceback__)
+        if names := [name for f, _ in frames if (name := f.f_globals.get("__name__")) in theirs]:
+            raise InputError("", f"the plug-in {names[0]!r} raised {_explain(error)}") from error
+        raise
+
+
+class LateImports:
+    """For `sys.meta_path`. A module that a plug-in imports late must be the one that was hashed."""
+
+    def __init__(self) -> None:
+        self._hashed: Mapping[str, sources.Source] = {
+            name: source for own in _sources.values() for name, source in own.items()
+        }
+
+    def find_spec(self, name: str, *_: Any) -> None:
+        if (source := self._hashed.get(name)) and source.path.read_bytes() != source.content:
+            raise ImportError(f"{source.path} has changed since the worker started; restart it")
