@@ -100,16 +100,18 @@ def _qr_step(values: Array, beside: Array, rows: Array, noise: float) -> None:
     gap, last, busy = (values[n - 1] - values[n]) / 2, beside[n], abs(beside[n]) > noise
     root = sqrt(gap * gap + last * last)
     shift = values[n] - last * last / (gap + where(gap < 0, -root, root))
-    lead = x = values[0] - shift
-    c, s = like(values, 1), like(values, 0)
+    lead = scaled = values[0] - shift
+    c = square = inverse = like(values, 1)
+    s = like(values, 0)
     for i in range(n):
-        turns = busy & (abs(beside[i + 1]) > noise)
+        # x = `scaled` / √`square`, so that no rotation waits for the root of the one before.
+        x, turns = scaled * inverse, busy & (abs(beside[i + 1]) > noise)
         a, b = where(turns, x, 1), where(turns, beside[i + 1], 0)
-        # A root and a quotient side by side take less time than one after the other.
-        r, inverse = sqrt(a * a + b * b), 1 / (a * a + b * b)
-        beside[i] = where(busy, s * where(turns, r, x), beside[i])
-        x = (a * (values[i + 1] - shift) - b * b * c) * inverse * r
-        c, s = a * inverse * r, b * inverse * r
+        square = where(turns, scaled / square * scaled + b * b, 1)
+        inverse = 1 / sqrt(square)
+        beside[i] = where(busy, s * where(turns, square * inverse, x), beside[i])
+        scaled, c, s = a * (values[i + 1] - shift) - b * b * c, a * inverse, b * inverse
+        x = scaled * inverse
         values[i], lead = where(busy, lead + values[i + 1] - c * x, values[i]), c * x
         upper, lower = rows[i], rows[i + 1]
         for j in range(len(upper)):
