@@ -13,8 +13,8 @@ from ftml.convex.tasks import Optima, Tasks
 
 LOSS_NAMES = ["logistic", "ova_logistic", "hinge", "squared", "absolute"]
 RATES = ["scalar", "per_entry", "full"]
-METHODS = ["pooled", *({"type": "aruba", "rate": r, "label": r} for r in RATES)]
-LABELS = ["pooled", *RATES]
+METHODS = ["auto", "pooled", *({"type": "aruba", "rate": r, "label": r} for r in RATES)]
+LABELS = ["auto", "pooled", *RATES]
 
 
 def outputs_of(loss):

@@ -99,6 +99,10 @@ def test_a_run_resumes_from_every_checkpoint(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("method", "settings", "field"),
     [
+        ("auto", {"domain": {"type": "simplex"}, "loss": "squared"}, "methods.0"),
+        ("auto", {"loss": "linear"}, "methods.0"),
+        ({"type": "auto", "guess": 1}, {}, "methods.0.guess"),
+        ("auto", {"data": {"synthetic": {"features": 1000}}}, "methods"),
         ("aruba", {"domain": {"type": "simplex"}}, "methods.0.rate"),
         ({"type": "aruba", "rate": "full"}, {"domain": {"type": "box"}}, "methods.0.rate"),
         ({"type": "aruba", "rate": "full"}, {"data": {"synthetic": {"features": 1449}}}, "methods"),

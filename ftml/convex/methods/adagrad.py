@@ -27,8 +27,7 @@ class Pooled(Method):
     double = True
 
     def start(self) -> None:
-        self.ball = isinstance(self.domain, Ball)
-        self.by_entry = self.ball or isinstance(self.domain, Box)
+        self.ball, self.by_entry = type(self.domain) is Ball, type(self.domain) in (Ball, Box)
         entries = self.phi.size if self.by_entry else 1
         self.eta = self.step or min(1.0, self.domain.reach / math.sqrt(entries))
         self.squares = np.zeros_like(self.phi)

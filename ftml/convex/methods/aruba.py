@@ -69,9 +69,9 @@ class Aruba(Method):
         return self.rate == "scalar"
 
     def check(self, loss: Loss | None, domain: Geometry) -> None:
-        if self.rate == "full" and not isinstance(domain, Ball):
+        if self.rate == "full" and type(domain) is not Ball:
             raise InputError("rate", "`full` needs a ball")
-        if self.rate == "per_entry" and not isinstance(domain, Ball | Box):
+        if self.rate == "per_entry" and type(domain) not in (Ball, Box):
             raise InputError("rate", "must be `scalar` unless the domain is a ball or a box")
 
     def limits(self, outputs: int, features: int, longest: int) -> Iterator[Limit]:
@@ -116,7 +116,7 @@ class PerEntry(Aruba):
         unit = np.ones_like(self.phi)
         self.moves, self.gradients = self.epsilon**2 * unit, self.zeta**2 * unit
         self.theta, self.h, self.squares, self.spare = (scratch(*self.phi.shape) for _ in range(4))
-        self.ball = isinstance(self.domain, Ball)
+        self.ball = type(self.domain) is Ball
 
     def begin_task(self, rows: int) -> None:
         h, moves, gradients = flat(self.h), flat(self.moves), flat(self.gradients)
@@ -229,6 +229,8 @@ class Full(PerEntry):
 
 
 class FullByLapack(Full):
+    """The same steps for matrices that outgrow the cache. It runs one seed at a time, on a CPU."""
+
     def balance(self, h: Array, axes: Array, left: Array, right: Array) -> None:
         try:
             lower = np.linalg.cholesky(self.b)
@@ -243,6 +245,7 @@ class FullByLapack(Full):
 
 
 def _keep_positive(values: Array) -> None:
+    """Eigenvalues this far below the greatest are rounding errors."""
     least = 1e-100
     for value in values:
         least = max(least, 1e-14 * value)
