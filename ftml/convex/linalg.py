@@ -50,13 +50,12 @@ def factor(matrix: Array) -> None:
         fill(row[i + 1 :], 0)
 
 
-def divide(vector: Array, lower: Array) -> None:
-    """vector ← (L Lᵀ)⁻¹ vector"""
-    for j in range(len(vector)):
-        vector[j] = (vector[j] - dot(lower[j][:j], vector[:j])) / lower[j, j]
-    for j in range(len(vector) - 1, -1, -1):
-        vector[j] /= lower[j, j]
-        add(vector[:j], -vector[j], lower[j][:j])
+def invert(inverse: Array, lower: Array) -> None:
+    """inverse ← L⁻¹, for a lower triangular L."""
+    for i in range(len(lower)):
+        combine(inverse[i], lower[i][:i], inverse)
+        inverse[i, i] = -1
+        scale(inverse[i], -1 / lower[i, i])
 
 
 def diagonalise(matrix: Array, values: Array, rows: Array, work: Array) -> None:

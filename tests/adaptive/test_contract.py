@@ -80,7 +80,7 @@ def test_cuda_agrees_with_the_cpu(method, monkeypatch):
 
 
 def test_a_run_resumes_from_every_checkpoint(tmp_path, monkeypatch):
-    monkeypatch.setattr(spans, "WORK", 200_000)
+    monkeypatch.setattr(spans, "WORK", 1_000_000)
     ingest_frame(table(*draw("logistic", SIZES)), path := tmp_path / "table")
     spec = parse_spec(document("logistic", domain={"radius": 1}, seeds=2))
     checkpoints, outcomes = [], []

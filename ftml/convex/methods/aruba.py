@@ -83,7 +83,7 @@ class Aruba(Method):
         return np.asarray(2 * super().work(outputs, features, rows) + matrices)
 
     def memory(self, outputs: int, features: int) -> int:
-        return (self.rate == "full") * 80 * features**2
+        return (self.rate == "full") * 96 * features**2
 
 
 class Scalar(Aruba):
@@ -168,7 +168,7 @@ class Full(PerEntry):
         unit, wide = self.outputs * np.eye(self.features), self.features + -self.features % 8
         self.moves, self.gradients = self.epsilon**2 * unit, self.zeta**2 * unit
         self.b, self.c, self.played = (scratch(*a.shape) for a in (unit, unit, self.phi))
-        self.axes, self.turn, self.outer = (scratch(self.features, wide) for _ in range(3))
+        self.axes, self.turn, self.outer, self.lower = (scratch(len(unit), wide) for _ in range(4))
         self.rows = scratch(2, wide)
 
     def begin_task(self, rows: int) -> None:
@@ -185,18 +185,19 @@ class Full(PerEntry):
         fill(self.outer, 0)
 
     def balance(self, h: Array, axes: Array, left: Array, right: Array) -> None:
-        """Write H's eigenvalues and vectors. With B = L Lᵀ, H = L (Lᵀ C L)^(−½) Lᵀ."""
-        fill(axes, 0)
+        """Write H's eigenvalues and vectors. With C = L Lᵀ, H = L⁻ᵀ (Lᵀ B L)^½ L⁻¹."""
+        lower = self.lower
         for i in range(len(h)):
-            copy(axes[i][: len(h)], self.b[i])
-        linalg.factor(axes)
-        linalg.matmul(left, self.c, axes)
-        linalg.transpose(axes)
-        linalg.matmul(right, axes, left)
+            copy(lower[i][: len(h)], self.c[i])
+        linalg.factor(lower)
+        linalg.invert(axes, lower)
+        linalg.matmul(left, self.b, lower)
+        linalg.transpose(lower)
+        linalg.matmul(right, lower, left)
         linalg.diagonalise(right, h, axes, self.rows)
         _keep_positive(h)
         for i in range(len(h)):
-            arithmetic.scale(axes[i], 1 / sqrt(sqrt(h[i])))
+            arithmetic.scale(axes[i], sqrt(sqrt(h[i])))
         copy(left, axes)
         linalg.transpose(left)
         linalg.matmul(right, left, axes)
@@ -223,9 +224,9 @@ class Full(PerEntry):
             add_outer(self.moves, 1, move[k], move[k])
         for j in range(self.features):
             add(self.gradients[j], 1, self.outer[j])
-            self.gradients[j, j] += self.outputs * least_gradient
-            # However small ε is, rounding must leave B positive definite.
-            self.moves[j, j] += max(self.outputs * least_move, 1e-13 * self.moves[j, j])
+            self.moves[j, j] += self.outputs * least_move
+            # However small ζ is, rounding must leave C positive definite.
+            self.gradients[j, j] += max(self.outputs * least_gradient, 1e-14 * self.gradients[j, j])
 
 
 class FullByLapack(Full):
@@ -233,10 +234,10 @@ class FullByLapack(Full):
 
     def balance(self, h: Array, axes: Array, left: Array, right: Array) -> None:
         try:
-            lower = np.linalg.cholesky(self.b)
-            values, vectors = np.linalg.eigh(lower.T @ self.c @ lower)
+            lower = np.linalg.cholesky(self.c)
+            values, vectors = np.linalg.eigh(lower.T @ self.b @ lower)
             _keep_positive(values)
-            half = lower @ vectors / values**0.25
+            half = np.linalg.solve(lower.T, vectors * values**0.25)
             values, vectors = np.linalg.eigh(half @ half.T)
             h[:], axes[:, : len(h)] = values, vectors.T
             _keep_positive(h)
