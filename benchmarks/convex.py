@@ -1,6 +1,8 @@
-"""Regret experiments from submit to results on warm workers, beside JAX and cvxpy."""
+"""Regret experiments, in memory and on warm workers, beside JAX and cvxpy."""
 
+import importlib
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from functools import partial
@@ -12,12 +14,22 @@ import polars as pl
 import psutil
 
 import ftml
-from benchmarks.contest import METHODS, beside_jax, prepare, warm_server
+from benchmarks.contest import (
+    METHODS,
+    beside_jax,
+    cohorts_of,
+    in_memory,
+    prepare,
+    steady,
+    warm_server,
+)
 from benchmarks.harness import DEVICE, Measurement, real_data, report, timed
 from ftml.data.datasets import ingest
+from ftml.specs import parse_spec
 from ftml.specs.files import read_spec
 from tests.servers import FTML, start_server
 
+EXAMPLES = Path(__file__).parents[1] / "examples"
 CASES = {
     "200 tasks of 24 rows, 30 features, 16 seeds": {},
     "1 seed": {"seeds": 1},
@@ -60,7 +72,7 @@ def figure(server, folder):
     table = real_data() / "wiki4" / "wiki4.csv.gz"
     server.upload("wiki4", table)
     ingest([table], folder / "wiki4")
-    example = Path(__file__).parents[1] / "examples" / "wiki4-regret.yaml"
+    example = EXAMPLES / "wiki4-regret.yaml"
     spec = read_spec(example)
     yield (served := beside_jax("The `wiki4` figure", server, spec, folder / "wiki4"))
     yield Measurement("Its largest worker process", peak_megabytes(server), unit="MB")
@@ -79,7 +91,7 @@ def leaders(server):
     data |= {"samples_per_task": rows, "shuffle": False}
     spec = {"kind": "regret", "data": data, "loss": "logistic", "lipschitz": 1}
     spec["methods"] = [{"type": "single_task", "learner": "ftrl"}]
-    seconds, experiment = timed(lambda: server.run(spec), 3)
+    seconds, experiment = steady(lambda: server.run(spec))
     (curve,) = server.items(f"/v1/experiments/{experiment}/curves", metric="regret")
 
     x = frame[:rows].drop("task", "label").to_numpy()
@@ -104,13 +116,29 @@ def leaders(server):
     return Measurement("One step of `ftrl`, m = 32", ours, 1e6 * peer / rows, "cvxpy", "µs")
 
 
+def plug_in(folder):
+    """The example's copy of `fal` beside the built-in one, with the tasks in memory."""
+    sys.path.append(str(EXAMPLES / "plugin"))
+    importlib.import_module("ftml_example.fal")
+    figure = read_spec(EXAMPLES / "wiki4-regret.yaml")
+
+    def measure(method):
+        specs = [at for _, at in parse_spec(figure | {"methods": [method]}).points()]
+        points = [(at, cohorts_of(at, folder / "wiki4")) for at in specs]
+        return steady(lambda: np.concatenate([in_memory(*point) for point in points]))
+
+    (ours, regrets), (built_in, expected) = measure("my_fal"), measure("fal")
+    assert np.allclose(regrets, expected, rtol=1e-6)
+    return Measurement("A plug-in copy of `fal` on `wiki4`", ours, built_in, "built in")
+
+
 def growth(folder):
     """Ten times the work, on one worker so that the planner cannot hide it."""
     small = {"kind": "regret", "methods": METHODS, "seeds": 64}
     small["data"] = {"synthetic": {"tasks": 200, "features": 30}}
     longer = small | {"data": {"synthetic": {"tasks": 2000, "features": 30}}}
     with start_server(folder / "one", 1) as server:
-        base, _ = timed(lambda: server.run(small), 3)
+        base, _ = steady(lambda: server.run(small))
         seconds, _ = timed(lambda: server.run(small | {"seeds": 640}))
         yield Measurement("Ten times the seeds (640)", seconds / base, unit="times as long")
         yield Measurement("A worker's peak with 640 seeds", peak_megabytes(server), unit="MB")
@@ -131,6 +159,7 @@ def cases() -> Iterator[Measurement]:
             if DEVICE != "cpu":
                 return
             yield leaders(server)
+        yield plug_in(folder)
         yield from growth(folder)
 
 

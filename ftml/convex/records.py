@@ -1,6 +1,5 @@
 """The results of one method over a cohort's seeds: what is yet to be reported, and what failed."""
 
-import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -93,10 +92,11 @@ class Record:
     def close(self, models: Sequence[bytes] = ()) -> None:
         """End the runs that are still going."""
         names = sorted(self.final)
-        rows = np.array([self.final[name] for name in names], float).T.tolist()
-        for index, (seed, row) in enumerate(zip(self.seeds, rows, strict=True)):
+        table = np.array([self.final[name] for name in names], float).T
+        rows = zip(self.seeds, table.tolist(), np.isfinite(table).tolist(), strict=True)
+        for index, (seed, row, finite) in enumerate(rows):
             if seed not in self.failed:
-                metrics = {name: v for name, v in zip(names, row, strict=True) if math.isfinite(v)}
+                metrics = dict(compress(zip(names, row, strict=True), finite))
                 model = models[index] if models else None
                 self.outcomes.append(Outcome(self.label, seed, metrics, self.notes[seed], model))
 

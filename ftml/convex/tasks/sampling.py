@@ -61,16 +61,22 @@ def sample(bounds: TaskBounds, spec: RegretSpec, seed: int) -> Sample:
         random = np.random.default_rng(seed)
         shuffled = random.permutation(tasks)
         tasks = shuffled if spec.shuffles_tasks else tasks
-        for size in np.unique(sizes):
-            places = bounds.starts[sizes == size, None] + np.arange(size)
-            rows[places] = random.permuted(places, axis=1)
+        if len(rows) == sizes.min() * len(sizes):  # The tasks are equal, and fill the table.
+            random.permuted(table := rows.reshape(len(sizes), -1), axis=1, out=table)
+        else:
+            for size in np.unique(sizes):
+                places = bounds.starts[sizes == size, None] + np.arange(size)
+                rows[places] = random.permuted(places, axis=1)
     tasks, held = hold_out(bounds, spec, tasks)
+    played = sizes[tasks].clip(0, spec.data.samples_per_task)
+    train = Rows(rows[ranges(bounds.starts[tasks], played)], played)
+    if not len(held):
+        return Sample(tasks, train, Rows(held, held), Rows(held, held))
     shots = np.full(len(held), spec.shots)
     scored = bounds.starts[held] + shots if bounds.splits is None else bounds.scored[held]
-    played = sizes[tasks].clip(0, spec.data.samples_per_task)
     return Sample(
         tasks,
-        Rows(rows[ranges(bounds.starts[tasks], played)], played),
+        train,
         Rows(rows[ranges(bounds.starts[held], shots)], shots),
         Rows(rows[ranges(scored, bounds.ends[held] - scored)], bounds.ends[held] - scored),
     )
