@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from statsmodels.regression.mixed_linear_model import MixedLM
 
 from benchmarks.harness import Measurement, real_data, report
-from ftml.convex.sampling import Rows, Sample, TaskBounds, sample
+from ftml.convex.tasks.sampling import Rows, Sample, TaskBounds, sample
 from ftml.data.datasets import ingest, ingest_frame
 from ftml.data.tasks import TaskTable, load_task_table
 from ftml.engine import execute

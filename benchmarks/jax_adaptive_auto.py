@@ -1,6 +1,6 @@
 """`auto` for `logistic` on a ball, with no intercept, as one `jit(vmap(scan))` program.
 
-It follows `ftml.convex.adaptive` formula by formula, in float32. It leaves out the guards against
+It computes what `ftml.convex.methods.auto` does, in float32. It leaves out the guards against
 overflow, and the last refit, which serves only the model file. Every shape is fixed, so the play
 and the refit are each compiled once.
 """

@@ -9,7 +9,7 @@ Each principal direction of the features has its own k. Then minimise ½ θ H θ
 import numpy as np
 
 from ftml.convex.arithmetic import Array, everywhere, fill, like, sqrt, where
-from ftml.convex.methods.auto.matrices import Matrices, gram
+from ftml.convex.methods.auto.matrices import Matrices, gram, stacked
 from ftml.convex.methods.auto.seeds import BySeed
 from ftml.convex.methods.auto.sketches import Observer
 from ftml.convex.parts import Part, scratch
@@ -25,35 +25,38 @@ class Credibility(Part):
 
     def __init__(self, outputs: int, features: int, radius: float) -> None:
         self.b, self.theta = scratch(outputs, features), scratch(outputs, features)
-        self.squares, self.radius = scratch(features), radius
+        self.squares, self.work, self.radius = scratch(features), scratch(features), radius
 
     def solve(self, seen: int, curvature: Array, ratio: Array) -> None:
         """θ = b / (H + λ). Newton's steps on 1/‖θ‖ find λ (Moré and Sorensen, 1983)."""
-        b, squares, multiplier, length = self.b, self.squares, like(ratio, 0), like(ratio, 1)
+        b, squares, work, radius = self.b, self.squares, self.work, self.radius
+        multiplier, length = like(ratio, 0), like(ratio, 1)
         fill(squares, 0)
         for k in range(len(b)):
             for j in range(len(ratio)):
                 squares[j] += b[k, j] * b[k, j]
         # No one entry may be longer than the radius, which gives the steps a start.
         for j in range(len(ratio)):
-            squares[j] /= (1 + seen * ratio[j]) ** 2
-            multiplier = max(multiplier, sqrt(squares[j]) / self.radius - curvature[j])
+            squares[j] /= (radius * (1 + seen * ratio[j])) ** 2
+            work[j] = sqrt(squares[j]) - curvature[j]
+        for j in range(len(ratio)):
+            multiplier = max(multiplier, work[j])
         for _ in range(NEWTON_STEPS):
             total = fall = like(ratio, 0)
             for j in range(len(ratio)):
                 inverse = 1 / (curvature[j] + multiplier)
                 total += squares[j] * inverse * inverse
                 fall += squares[j] * inverse * inverse * inverse
-            length = max(sqrt(total) / self.radius, 1)
+            length = max(sqrt(total), 1)
             step = where(length > 1 + TOLERANCE, (length - 1) * total / fall, 0)
             if everywhere(step == 0):
                 break
             multiplier += step
         for j in range(len(ratio)):
-            squares[j] = 1 / ((curvature[j] + multiplier) * length * (1 + seen * ratio[j]))
+            work[j] = 1 / ((curvature[j] + multiplier) * length * (1 + seen * ratio[j]))
         for k in range(len(b)):
             for j in range(len(ratio)):
-                self.theta[k, j] = b[k, j] * squares[j]
+                self.theta[k, j] = b[k, j] * work[j]
 
 
 class Moments(BySeed):
@@ -73,12 +76,12 @@ class Moments(BySeed):
             z, precision = observer.observe(np.zeros((*y.shape, outputs)), y, 0.0)
             totals += (z * precision).mT @ x
             weights = precision.min(-1), ((z * precision) ** 2).sum(-1)
-            x = x.reshape(seeds, -1, features)
+            x = stacked(x, 1)
             for sums, weight in zip((self.hessian, self.within), weights, strict=True):
                 sums += x.mT @ (x * weight.reshape(seeds, -1, 1))
         self.total += totals.sum(1)
         totals /= np.sqrt(sizes.clip(1))[..., None, None]
-        self.between += gram(totals.reshape(seeds, -1, features))
+        self.between += gram(stacked(totals, 1))
         self.counts += np.array([sizes > 0, sizes, sizes**2]).sum(2).T
 
     def estimate(self) -> dict[str, Array]:

@@ -3,7 +3,7 @@
 Covariances are over the noise's variance, so the target's units do not change them.
 """
 
-from ftml.convex.arithmetic import Array, add, copy, dot, scale, scores, sqrt
+from ftml.convex.arithmetic import Array, add, copy, scores, sqrt
 from ftml.convex.linalg import combine
 from ftml.convex.methods.auto.likelihood import Likelihood
 from ftml.convex.parts import Part, scratch
@@ -16,20 +16,23 @@ class Filter(Part):
 
     def __init__(self, outputs: int, features: int) -> None:
         self.mean, self.overlap, self.deviation = scratch(outputs, features), scratch(CHUNK), 0.0
-        self.u, self.ut = scratch(outputs, CHUNK, features), scratch(outputs, features, CHUNK)
+        self.u = scratch(outputs, CHUNK, features)
 
     def update(self, row: int, x: Array, px: Array, seen: Likelihood) -> None:
         """`deviation` becomes that of the row's error, over σ."""
         for k in range(len(px)):
-            u, ut, overlap = self.u[k, row], self.ut[k], self.overlap[:row]
-            combine(overlap, x, ut)
+            u, mean, overlap = self.u[k, row], self.mean[k], self.overlap[:row]
+            scores(overlap, self.u[k], x)
             combine(u, overlap, self.u[k])
-            add(u, -1, px[k])
-            self.deviation = sqrt(1 / seen.precision[k] - dot(u, x))
-            scale(u, -1 / self.deviation)
-            add(self.mean[k], (seen.z[k] - dot(self.mean[k], x)) / self.deviation, u)
+            variance, error = 1 / seen.precision[k], seen.z[k]
             for j in range(len(u)):
-                ut[j, row] = u[j]
+                u[j] = px[k, j] - u[j]
+                variance, error = variance + u[j] * x[j], error - mean[j] * x[j]
+            self.deviation = sqrt(variance)
+            weight = 1 / self.deviation
+            for j in range(len(u)):
+                u[j] *= weight
+                mean[j] += error * weight * u[j]
 
 
 class Posterior(Part):
@@ -48,7 +51,7 @@ class Posterior(Part):
         likelihood, row, expected = self.likelihood, seen % CHUNK, 0.0
         for k in range(len(self.px)):
             for j in range(len(x) if seen and not row else 0):
-                combine(self.px[k], self.second.ut[k, j], self.second.u[k])
+                combine(self.px[k], self.second.u[k, :, j], self.second.u[k])
                 add(self.covariance[k, j], -1, self.px[k])
             combine(self.px[k], x, self.covariance[k])
         if not likelihood.exact:

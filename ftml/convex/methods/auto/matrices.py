@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ftml.convex.arithmetic import Array, dot
+from ftml.convex.arithmetic import Array, add, dot
 from ftml.convex.compile.kernels import Kernel
 from ftml.convex.compile.lanes import fetch, put
 from ftml.convex.linalg import diagonalise, factor, identity
@@ -31,6 +31,27 @@ class InverseFactor(Part):
             for j in range(i):
                 upper[j, i] = -upper[i, i] * dot(lower[i][j:i], upper[j][j:i])
         put(found, lane, upper)
+
+
+class Sweep(Part):
+    """Goodnight's sweep of all rows but the last: (A, b, c) becomes (−A⁻¹, A⁻¹b, c − bᵀA⁻¹b)."""
+
+    def __init__(self, size: int) -> None:
+        self.matrix, self.column = scratch(size, size), scratch(size)
+
+    def run(self, lane: int, matrices: Array, found: Array) -> None:
+        matrix, column, size = self.matrix, self.column, len(self.column)
+        fetch(matrix, matrices, lane)
+        for k in range(size - 1):
+            for j in range(size):
+                column[j], matrix[max(j, k), min(j, k)] = matrix[max(j, k), min(j, k)], 0
+            inverse, column[k] = 1 / column[k], -1
+            for i in range(size):
+                add(matrix[i][: i + 1], -inverse * column[i], column)
+        for i in range(size):
+            for j in range(i):
+                matrix[j, i] = matrix[i, j]
+        put(found, lane, matrix)
 
 
 class Spectrum(Part):
@@ -68,6 +89,10 @@ class Matrices:
     def inverse(self, matrices: Array) -> Array:
         return gram(self.root(matrices).mT)
 
+    def sweep(self, matrices: Array) -> Array:
+        """In place."""
+        return self._packed(Sweep, matrices, matrices.shape[-1])
+
     def spectrum(self, matrices: Array) -> tuple[Array, Array]:
         """Eigenvalues, kept positive, and eigenvectors as columns."""
         if self._kernel and len(matrices) > 2 and matrices.shape[-1] <= PACKED_SPECTRUM:
@@ -81,7 +106,7 @@ class Matrices:
         assert self._kernel
         *stack, size, _ = matrices.shape
         table = np.ascontiguousarray(matrices).reshape(-1, size * size)
-        found = np.empty((len(table), rows * size))
+        found = table if part is Sweep else np.empty((len(table), rows * size))
         for job in self._kernel(part, size).jobs(len(table), table, found):
             job()
         return found.reshape(*stack, rows, size)
@@ -109,3 +134,8 @@ def plus_diagonal(matrices: Array, entries: Array | float) -> Array:
     """Changes the matrices in place."""
     diagonal(matrices)[...] += entries
     return matrices
+
+
+def stacked(rows: Array, axes: int) -> Array:
+    """One matrix for each index of the first axes."""
+    return rows.reshape(*rows.shape[:axes], -1, rows.shape[-1])

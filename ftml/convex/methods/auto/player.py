@@ -17,6 +17,7 @@ from ftml.convex.evaluate import Results
 from ftml.convex.geometries import AMPLE, Ball
 from ftml.convex.method import Method
 from ftml.convex.methods.auto.credibility import Credibility, Moments
+from ftml.convex.methods.auto.matrices import gram
 from ftml.convex.methods.auto.prior import Prior
 from ftml.convex.methods.auto.sketches import Observer, batches
 from ftml.convex.parts import State
@@ -54,11 +55,11 @@ class AutoPlayer(Player):
         if any(asked > most for asked, most, _ in method.limits(outputs, d, 1)):
             raise ValueError("too many features")
         self.tasks, self.keeps = 0, kept_tasks(outputs, d)
-        # Tasks lie outermost in memory, so that room which is never used is never touched.
-        shape = self.keeps, count, outputs, min(problem.longest, d), d + 1
-        self.kept = np.moveaxis(np.zeros(shape), 0, 2)
         super().__init__(method, problem, seeds, lipschitz)
         self.own, self.observer = super().named(), Observer(self.problem, True)
+        # Tasks lie outermost in memory, so that room which is never used is never touched.
+        rows = d + 1 if self.observer.grams else min(problem.longest, d)
+        self.kept = np.moveaxis(np.zeros((self.keeps, count, outputs, rows, d + 1)), 0, 2)
         self.prior, self.moments = Prior(count, problem, self.observer), Moments(count, outputs, d)
         # Rows whose mean lay outside the domain, and the sums over tasks of `lead` and its square.
         self.sums = {"hedge": np.zeros((count, 3))}
@@ -112,9 +113,14 @@ class AutoPlayer(Player):
                 # Until σ is learned, a task's mean |y − θx| stands in for it.
                 errors = sum(abs(y - (x @ theta.mT)[..., 0]).sum(2) for x, y in observer.rows(some))
                 noise = np.where(noise > 0, noise, errors / some.sizes)
-            sketch, rest = observer.sketch(some, theta, prior.origin[:, None], noise)
+            sketch, rest = observer.sketch(
+                some, theta, prior.origin[:, None], noise, observer.grams
+            )
             prior.rest += rest.sum(1)
             if self.tasks < self.keeps:
+                prior.hessian += (sketch if observer.grams else gram(sketch)).sum((1, 2))[
+                    :, :-1, :-1
+                ]
                 room = self.kept[seeds, :, self.tasks + batch.start :]
                 room[:, :, : sketch.shape[1], : sketch.shape[3]] = sketch.swapaxes(1, 2)
             else:

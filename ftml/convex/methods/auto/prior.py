@@ -12,6 +12,7 @@ import math
 import numpy as np
 
 from ftml.convex.arithmetic import Array
+from ftml.convex.methods.auto.evidence import GramEvidence, RowEvidence
 from ftml.convex.methods.auto.matrices import diagonal, gram, plus_diagonal
 from ftml.convex.methods.auto.seeds import BySeed
 from ftml.convex.methods.auto.sketches import CACHED, Observer
@@ -26,6 +27,7 @@ class Prior(BySeed):
     def __init__(self, seeds: int, problem: Problem, observer: Observer) -> None:
         (outputs, d), self.intercept = problem.domain.shape, problem.intercept
         self.regression, self.matrices = observer.likelihood.regression, observer.matrices
+        self.form = GramEvidence if observer.grams else RowEvidence
         self.slopes = slice(-1 if self.intercept else None)
         # The independent draws from Λ in a task. Training may have seen only one class.
         self.draws = max(1, outputs - problem.loss.shifts)
@@ -36,9 +38,8 @@ class Prior(BySeed):
         # σ² is 0 while no two targets differ. `unit` is the mean squared norm of a row.
         self.variance = np.full(seeds, 0.0 if self.regression else 1.0)
         self.tau, self.unit = np.ones((2, seeds))
-        # Over σ²: φ's covariance, and Λ's parts. An intercept has a scalar of its own.
-        self.uncertainty = np.zeros((seeds, outputs, d, d))
-        plus_diagonal(self.uncertainty, self._phi_variances())
+        # Over σ²: a square root of φ's covariance, and Λ's parts. An intercept has a scalar of its own.
+        self.root = plus_diagonal(np.zeros((seeds, outputs, d, d)), self._phi_variances() ** 0.5)
         self.diagonals = np.ones((seeds, 2, d)) * [[1], [0.1]]
         self.full = np.zeros((seeds, d, d))
 
@@ -47,6 +48,7 @@ class Prior(BySeed):
         # B and C. For the two diagonal parts: B, and C times the part, the freedom that it spent.
         self.moves, self.information = np.zeros((2, seeds, d, d))
         self.diagonal_moves, self.freedom = np.zeros((2, seeds, 2, d))
+        self.hessian = np.zeros((seeds, d, d))  # Σ XᵀX over the kept tasks.
         self.rows, self.squared_norms = np.zeros((2, seeds))
 
     def begin(self, x: Array, y: Array) -> None:
@@ -56,7 +58,7 @@ class Prior(BySeed):
         else:
             self.tau[:] = 1 / np.where((unit := (x * x).sum(1)) > 0, unit, 1)
             self.diagonals *= self.tau[:, None, None]
-            self.uncertainty *= self.tau[:, None, None, None]
+            self.root *= self.tau[:, None, None, None] ** 0.5
 
     @property
     def spread(self) -> Array:
@@ -65,75 +67,62 @@ class Prior(BySeed):
 
     def belief(self) -> dict[str, Array]:
         """The Gaussian that a new task starts from, and σ."""
-        mean, covariance = self.origin + self.shift, self.spread[:, None] + self.uncertainty
+        mean, covariance = self.origin + self.shift, self.spread[:, None] + gram(self.root.mT)
         return {"mean": mean, "covariance": covariance, "noise": np.sqrt(self.variance)}
 
-    def add(self, sketch: Array) -> None:
-        """The evidence of tasks [seeds, K, tasks, n, d + 1] that it has not been fitted to."""
-        spread = self.spread
-        self._weigh([self._whiten(sketch, spread)], spread, 1)
+    def add(self, tasks: Array) -> None:
+        """The evidence of tasks that it has not been fitted to."""
+        evidence = self.form(tasks, spread := self.spread, self.matrices)
+        self.products += evidence.products
+        self._weigh(evidence, spread, 1)
 
-    def refit(self, tasks: int, sketch: Array | None, steps: int) -> None:
-        """One step on the evidence, or several on the sketches of all tasks if those are kept.
+    def refit(self, count: int, kept: Array | None, steps: int) -> None:
+        """One step on the evidence so far, or several on all the tasks if those are kept.
 
         These discount the freedom that φ takes from the tasks, as REML does.
         """
         if not self.intercept:
             self.unit[:] = np.where(self.squared_norms > 0, self.squared_norms / self.rows, 1)
-        if sketch is None:
+        if kept is None:
             self._fit_phi()
-            self._fit_spread(tasks)
+            self._fit_spread(count)
             return
-        count = 1 + CACHED // sketch[:, :, 0].size
-        pieces = [sketch[:, :, first : first + count] for first in range(0, tasks, count)]
-        hessian = gram(sketch.swapaxes(1, 2).reshape(len(sketch), -1, sketch.shape[-1]))[
-            :, :-1, :-1
-        ]
+        step = 1 + CACHED // kept[0].size
+        groups = [slice(first, first + step) for first in range(0, len(kept), step)]
         for _ in range(steps):
-            spread, ridge, weight = self.spread, 1 / self.diagonals.sum(1), self._caution(tasks)
-            for sums in (self.products, self.moves, self.information, self.diagonal_moves):
-                sums[:] = 0
-            self.freedom[:] = 0
-            whitened = [self._whiten(piece, spread) for piece in pieces]
-            self._fit_phi()
-            pulls = self._weigh(whitened, spread, -1)
-            self._fit_spread(tasks)
+            ridge, weight = 1 / self.diagonals.sum(1), self._caution(count)
+            self.moves[:] = self.information[:] = self.diagonal_moves[:] = self.freedom[:] = 0
+            pulls = np.concatenate([self.of(some)._reweigh(kept[some]) for some in groups])
+            self._fit_spread(count)
             # That step barely turns a full part of low rank. Parameter expansion does (Liu, Rubin
             # and Wu, 1998): a Gauss-Newton step for a matrix A in θ_t = φ + A (θ_t − φ).
             if self.full.any():
                 gradient = gram(pulls) / self._variance()[:, None, None] - weight * self.information
-                root = self.matrices.root(plus_diagonal(weight * hessian, ridge))
+                root = self.matrices.root(plus_diagonal(weight * self.hessian, ridge))
                 turn = plus_diagonal(root @ (root.mT @ gradient), 1)
                 self.full[:] = turn @ self.full @ turn.mT
 
-    def _whiten(self, sketch: Array, spread: Array) -> Array:
-        """V^-½ (X, z) of each task, whose products it adds to the sums."""
-        x = sketch[..., :-1]
-        root = self.matrices.root(plus_diagonal(x @ spread[:, None, None] @ x.mT, 1))
-        whitened: Array = np.matmul(root.mT, sketch, order="C")
-        self.products += gram(whitened.reshape(*whitened.shape[:2], -1, whitened.shape[-1]))
-        return whitened
+    def _reweigh(self, kept: Array) -> Array:
+        evidence = self.form(kept, spread := self.spread, self.matrices)
+        self.products[:] = evidence.products
+        self._fit_phi()
+        return self._weigh(evidence, spread, -1)
 
-    def _weigh(self, whitened: list[Array], spread: Array, sign: int) -> Array:
-        """Add to B and C, with this sign for φ's uncertainty. Gives each XᵀV⁻¹(z − Xφ)."""
-        (seeds, _, d), each, information = self.shift.shape, [], np.zeros_like(self.full)
-        for sketch in whitened:
-            x, z = sketch[..., :-1], sketch[..., -1:]
-            each.append(((z - x @ self.shift[:, :, None, :, None]).mT @ x).reshape(seeds, -1, d))
-            overlap = plus_diagonal(x @ self.uncertainty[:, :, None] @ x.mT, sign)
-            information += x.reshape(seeds, -1, d).mT @ (overlap @ x).reshape(seeds, -1, d)
-        pulls = np.concatenate(each, 1)
-        self.information += sign * information
-        self.freedom += self.diagonals * (sign * diagonal(information)).clip(0)[:, None]
+    def _weigh(self, evidence: RowEvidence | GramEvidence, spread: Array, sign: int) -> Array:
+        """Add to B and C, with this sign for φ's uncertainty. Gives the tasks' pulls."""
+        pulls, absorbed = evidence.against(self.shift, self.root)
+        information = evidence.products[..., :-1, :-1].sum(1) + sign * absorbed
+        self.information += information
+        self.freedom += self.diagonals * diagonal(information).clip(0)[:, None]
         self.moves += gram(pulls @ spread)
         self.diagonal_moves += self.diagonals**2 * (pulls**2).sum(1, keepdims=True)
         return pulls
 
     def _fit_phi(self) -> None:
         precision = plus_diagonal(self.products[..., :-1, :-1].copy(), 1 / self._phi_variances())
-        self.uncertainty[:] = self.matrices.inverse(precision)
+        self.root[:] = self.matrices.root(precision)
         cross = self.products[..., :-1, -1]
-        self.shift[:] = (self.uncertainty @ cross[..., None])[..., 0]
+        self.shift[:] = (cross[..., None, :] @ self.root @ self.root.mT)[..., 0, :]
         if self.regression:
             square = self.products[:, 0, -1, -1] + self.rest
             residual = np.maximum(square - (self.shift * cross).sum((1, 2)), square * 1e-10)
@@ -142,7 +131,11 @@ class Prior(BySeed):
     def _fit_spread(self, tasks: int) -> None:
         """One step for τ and Λ, where the targets have varied yet."""
         known, slopes, unit = self.variance != 0, self.slopes, self.unit[:, None]
-        spent = 1 - diagonal(self.uncertainty).mean(1)[:, slopes] / self.tau[:, None]
+        spent = (
+            1
+            - np.einsum("skij,skij->ski", self.root, self.root).mean(1)[:, slopes]
+            / self.tau[:, None]
+        )
         size = (self.shift[..., slopes] ** 2).sum((1, 2)) / self._variance()
         tau = (size + 1 / self.unit) / (self.draws * spent.sum(1) + 1)
         np.minimum(tau, WIDEST / self.unit, out=self.tau, where=known)

@@ -13,7 +13,7 @@ from ftml.convex.problem import Problem
 from ftml.convex.tasks import Tasks
 
 # The numbers that are worked on at once, so that they stay in cache, and the rows of one task.
-CACHED, SUMMED = 2**15, 256
+CACHED, SUMMED = 2**17, 256
 REWEIGHTINGS, DAMPING = 24, 0.6
 
 
@@ -32,6 +32,10 @@ class Observer:
         outputs, self.features = problem.domain.shape
         self.likelihood = likelihood_of(problem.loss, outputs)
         self.matrices = Matrices(problem if compiled else None)
+        self.grams = not self.likelihood.regression and self.features <= min(
+            2 * problem.longest, 64
+        )
+        """Whether tasks are weighed from their Gram matrices, and not from their rows."""
         cpu = problem if problem.device == "python" else replace(problem, device="cpu")
         self._kernel = Kernel(lambda _: self.likelihood, cpu, "single") if compiled else None
 
@@ -42,8 +46,9 @@ class Observer:
             places = np.arange(first, min(first + step, longest))
             real = places < tasks.sizes[..., None]
             rows = tasks.order[(tasks.starts[..., None] + places) * real]
-            x, y = tasks.x[rows].astype(float, copy=False), tasks.y[rows]
-            x[~real], y[~real] = 0, 0
+            x, y = tasks.x.take(rows, 0).astype(float, copy=False), tasks.y[rows]
+            if not real.all():
+                x[~real], y[~real] = 0, 0
             yield x, y
 
     def observe(self, scores: Array, y: Array, noise: Array | float) -> tuple[Array, Array]:
@@ -59,24 +64,27 @@ class Observer:
         return found[0].reshape(scores.shape), found[1].reshape(scores.shape)
 
     def sketch(
-        self, tasks: Tasks, theta: Array, origin: Array, noise: Array
+        self, tasks: Tasks, theta: Array, origin: Array, noise: Array, grams: bool = False
     ) -> tuple[Array, Array]:
         """Observe every row at its task's θ, with z measured from the scores of `origin`.
 
         For each output, gives at most d rows (x, z) [..., K, n, d + 1] of unit precision that have
-        the same likelihood as the task's own. Second is what they leave out of Σ h z².
+        the same likelihood as the task's own, or their Gram matrix, and what it leaves out of Σ h z².
         """
-        d, done = self.features, 0
-        total = np.zeros(())
+        d, done, total = self.features, 0, None
         for x, y in self.rows(tasks):
             z, precision = self.observe(x @ theta.mT, y, noise[..., None])
             real = np.arange(done, done := done + y.shape[-1]) < tasks.sizes[..., None]
-            rows = np.empty((*theta.shape[:-1], y.shape[-1], d + 1))
-            rows[..., :d], rows[..., d] = x[..., None, :, :], (z - x @ origin.mT).mT
-            rows *= np.sqrt(precision * real[..., None]).mT[..., None]
-            if tasks.sizes.max() <= d:
+            weights = np.sqrt(precision * real[..., None]).mT
+            rows = np.empty((*weights.shape, d + 1))
+            np.multiply(x[..., None, :, :], weights[..., None], out=rows[..., :d])
+            rows[..., d] = (z - x @ origin.mT).mT * weights
+            if tasks.sizes.max() <= d and not grams:
                 return rows, np.zeros(tasks.sizes.shape)
-            total = total + gram(rows)
+            total = gram(rows) if total is None else total + gram(rows)
+        assert total is not None
+        if grams:
+            return total, np.zeros(tasks.sizes.shape)
         # Without the jitter, collinear columns have no factor.
         plus_diagonal(total[..., :d, :d], diagonal(total)[..., :d] * 1e-12 + 1e-100)
         rows = self.matrices.root(total[..., :d, :d]).mT @ total[..., :d, :]

@@ -1,6 +1,10 @@
 """The accuracy benchmark on fewer seeds, with the figures that `auto` must keep."""
 
+import pytest
+
 from benchmarks import accuracy
+
+pytestmark = pytest.mark.compiled
 
 
 def test_wiki4(real_data, tmp_path):

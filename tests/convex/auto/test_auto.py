@@ -1,29 +1,46 @@
 """The parts of `auto` against plain Bayes, and the whole on awkward tables."""
 
+from typing import Literal
+
 import numpy as np
 import pytest
-import torch
 from scipy.optimize import minimize
 from scipy.special import logsumexp
 
 import ftml
 from ftml import tensorfile
-from ftml.convex.adaptive import auto, credibility, kalman
-from ftml.convex.adaptive.likelihood import LIKELIHOODS
-from ftml.convex.adaptive.tiles import Chunk
-from ftml.convex.geometry import AMPLE, Ball
-from ftml.convex.losses import Logistic, Squared
-from ftml.errors import InputError
-from ftml.specs.adaptive import Auto
+from ftml.convex import Loss
+from ftml.convex.geometries import AMPLE
+from ftml.convex.losses import OneVersusAllLogistic
+from ftml.convex.methods.auto.evidence import GramEvidence, RowEvidence
+from ftml.convex.methods.auto.matrices import Matrices
+from ftml.convex.methods.auto.sketches import Observer
 from tests.adaptive.runs import LOSS_NAMES, curve, draw, played, run, span_of, table
+from tests.convex.auto.watching import SIZES, plays
+from tests.convex.problems import problem_of
 
-AUTO = Auto(type="auto")
 
-
-def chunk(x, y, start=0):
-    return Chunk(
-        start, torch.tensor(x)[None], torch.tensor(y)[None], torch.ones(1, len(x)).double()
-    )
+@pytest.mark.parametrize(
+    ("loss", "scale", "domain", "radius", "regret", "test_loss"),
+    [
+        ("logistic", "none", "ball", 0.5, 0.42599657, 1.05051273),
+        ("logistic", "auto", "box", 2, 3.03675127, 1.0268455),
+        ("ova_logistic", "auto", "ball", None, 6.97887414, 1.89564784),
+        ("hinge", "none", "ball", 1, 2.41091586, 2.65035093),
+        ("squared", "auto", "ball", None, 2.24187067, 0.15239329),
+        ("squared", "none", "ball", 1, 1.69152162, 0.31722619),
+        ("absolute", "none", "box", 2, 2.21576034, 0.49001866),
+        ("absolute", "auto", "ball", 1, 1.53770835, 0.62736777),
+    ],
+)
+def test_results_are_those_of_the_first_release(loss, scale, domain, radius, regret, test_loss):
+    """That computed each chunk by one Cholesky factor, in torch."""
+    settings = {"domain": {"type": domain, "radius": radius}, "evaluate": {"shots": 2}, "seeds": 1}
+    columns = table(*draw(loss, SIZES))
+    report = run(columns, loss, ["auto"], {"scale": scale}, precision="float64", **settings)
+    metrics = report.runs("auto").outcomes[0].metrics
+    assert metrics["task_averaged_regret"] == pytest.approx(regret, abs=1e-5)
+    assert metrics["test_loss"] == pytest.approx(test_loss, abs=1e-7)
 
 
 def prior(outputs):
@@ -32,15 +49,14 @@ def prior(outputs):
     return random.normal(size=(outputs, 3)), root @ root.swapaxes(1, 2) + 0.1 * np.eye(3)
 
 
-def test_the_filter_gives_the_posterior_mean_before_each_row():
-    (x, y, _), (phi, spread) = draw("squared", [11]), prior(1)
-    state = torch.tensor(phi[None]), torch.tensor(spread[None]), torch.ones(1)
-    parts = chunk(x[:7], y[:7, None]), chunk(x[7:], y[7:, None], 7)
-    means = torch.cat([kalman.filter_chunk(LIKELIHOODS[Squared], p, *state) for p in parts], 1)
+def test_the_filter_gives_the_posterior_mean_before_each_row(monkeypatch):
+    (x, y, _), (phi, spread) = draw("squared", [70]), prior(1)
+    state = {"mean": phi[None], "covariance": spread[None], "begun": np.ones(1)}
+    _, means = plays(monkeypatch, *span_of("squared", x, y, [70], 1e3), state=state)
     precision = np.linalg.inv(spread[0])
-    for n in range(11):
+    for n in range(70):
         mean = np.linalg.solve(precision + x[:n].T @ x[:n], precision @ phi[0] + x[:n].T @ y[:n])
-        np.testing.assert_allclose(means[0, n, 0], mean, atol=1e-10)
+        np.testing.assert_allclose(means[n, 0], mean, atol=1e-10)
 
 
 @pytest.mark.parametrize("rows", [2, 40])
@@ -52,11 +68,37 @@ def test_adapting_finds_the_posterior_mode(rows):
         penalty = np.einsum("ka,kab,kb", theta - phi, np.linalg.inv(spread), theta - phi) / 2
         return penalty + (logsumexp(x @ theta.T, 1) - (x * theta[y]).sum(1)).sum()
 
-    state = torch.tensor(phi[None]), torch.tensor(spread[None]), torch.ones(1)
-    theta = kalman.posterior_mode(LIKELIHOODS[Logistic], chunk(x, np.eye(3)[y]), *state)
-    assert objective(theta.numpy()) == pytest.approx(minimize(objective, phi.ravel()).fun, abs=0.01)
+    problem, tasks, _ = span_of("logistic", x, y, [rows], 1)
+    theta = Observer(problem, False).mode(tasks, phi[None], spread[None], np.ones(1))
+    assert objective(theta) == pytest.approx(minimize(objective, phi.ravel()).fun, abs=0.01)
 
 
+@pytest.mark.compiled
+@pytest.mark.parametrize(("rows", "features"), [(2, 5), (9, 9), (37, 41)])
+def test_both_forms_of_the_evidence_integrate_the_task_out(rows, features):
+    random, matrices = (
+        np.random.default_rng(0),
+        Matrices(problem_of("logistic", "ball", 1, 3, 3, 1)),
+    )
+    tasks, phi = (
+        random.normal(size=(2, 3, 4, rows, features + 1)),
+        random.normal(size=(2, 3, features)),
+    )
+    root = random.normal(size=(2, 3, features, features))
+    spread, x, z = root[:, 0] @ root[:, 0].mT + np.eye(features), tasks[..., :-1], tasks[..., -1:]
+    inverse = np.linalg.inv(np.eye(rows) + x @ spread[:, None, None] @ x.mT)
+    each, pulls = x.mT @ inverse @ x, x.mT @ inverse @ (z - x @ phi[:, :, None, :, None])
+    absorbed = (each @ (root @ root.mT)[:, :, None] @ each).sum((1, 2))
+    expected = (tasks.mT @ inverse @ tasks).sum(2), pulls.reshape(2, 12, -1), absorbed
+    for form, given in ((RowEvidence, tasks), (GramEvidence, tasks.mT @ tasks)):
+        evidence = form(given, spread, matrices)
+        for ours, right in zip(
+            (evidence.products, *evidence.against(phi, root)), expected, strict=True
+        ):
+            np.testing.assert_allclose(ours, right, atol=1e-9)
+
+
+@pytest.mark.compiled
 @pytest.mark.parametrize(("tasks", "shrinkage"), [(150, 0.25), (3000, 0.12)])
 def test_it_learns_the_mean_covariance_and_noise_of_the_tasks(tasks, shrinkage):
     """A correlation is shrunk while tasks are few. The longer run outlasts the kept tasks."""
@@ -64,28 +106,27 @@ def test_it_learns_the_mean_covariance_and_noise_of_the_tasks(tasks, shrinkage):
     theta = [1, -2, 0.5] + random.normal(size=(tasks, 3)) @ root.T
     x = random.normal(size=(tasks, 10, 3))
     y = (x @ theta[..., None]).ravel() + 0.4 * random.normal(size=tasks * 10)
-    problem, span = span_of("squared", x.reshape(-1, 3), y, [10] * tasks, 100.0)
-    learned = auto.conclude(problem, AUTO, played(AUTO, problem, span)[0])
-    noise, error = float(learned["belief.noise"]), 2.5 / tasks**0.5
+    learned = played("auto", *span_of("squared", x.reshape(-1, 3), y, [10] * tasks, 100))[
+        0
+    ].learned()
+    noise, error = learned["belief.noise"][0], 2.5 / tasks**0.5
     assert noise == pytest.approx(0.4, rel=0.04)
     np.testing.assert_allclose(learned["phi"][0, 0], theta.mean(0), atol=error / 4)
     covariance = learned["belief.covariance"][0, 0] * noise**2
     np.testing.assert_allclose(covariance, np.cov(theta.T), rtol=shrinkage, atol=0.01)
 
 
-def test_the_credibility_play_is_a_point_of_the_ball_chosen_before_the_row():
+def test_the_credibility_play_is_a_point_of_the_ball_chosen_before_the_row(monkeypatch):
     x, y, _ = draw("logistic", [20] * 12)
-    state, _ = played(AUTO, *span_of("logistic", x, y, [20] * 12, 0.3))
-    belief, likelihood, y = auto.Memory.of(state).credibility, LIKELIHOODS[Logistic], np.eye(3)[y]
-    total = torch.zeros(1, 3, 3).double()
-    parts = chunk(x[:8], y[:8]), chunk(x[8:20], y[8:20], 8)
-    scores = torch.cat(
-        [credibility.score_chunk(likelihood, p, belief, total, 0.3) for p in parts], 1
-    )
+    learned = played("auto", *span_of("logistic", x, y, [20] * 12, 0.3))[0].final
+    state = learned | {"share": np.ones(1)}
+    problem, task, optima = span_of("logistic", x[:20], y[:20], [20], 0.3)
+    player, thetas = plays(monkeypatch, problem, task, optima, state=state)
+    player.final = state
     for n in range(20):
-        theta = credibility.fit(likelihood, chunk(x[:n], y[:n]), belief, 0.3)[0].numpy()
+        theta = player.adapt(task._replace(sizes=np.array([n])), np.zeros(1, int), "mean")
         assert np.linalg.norm(theta) == pytest.approx(0.3, rel=1e-9)
-        np.testing.assert_allclose(scores[0, n], theta @ x[n], atol=1e-12)
+        np.testing.assert_allclose(thetas[n].ravel(), theta[0], atol=1e-12)
 
 
 @pytest.mark.parametrize("domain", ["ball", "box"])
@@ -97,6 +138,7 @@ def test_it_cannot_gain_by_leaving_the_domain(domain):
     assert curve(report, "auto")[0, -1] < 1e-6
 
 
+@pytest.mark.compiled
 def test_absolute_loss_shrugs_off_wild_targets():
     x, y, task = draw("squared", [30] * 60)
     wild = y + 40 * np.random.default_rng(1).normal(size=len(y)) * (np.arange(len(y)) % 15 == 7)
@@ -109,6 +151,7 @@ def test_absolute_loss_shrugs_off_wild_targets():
     assert errors["absolute"] < errors["squared"] / 2
 
 
+@pytest.mark.compiled
 def test_many_classes_with_one_parameter_cost_no_more_than_pooling():
     random = np.random.default_rng(0)
     x = random.normal(size=(3000, 4))
@@ -124,9 +167,18 @@ def test_training_may_see_only_one_class():
     assert (curve(report, "auto") == 0).all()
 
 
-def test_a_loss_without_a_likelihood_is_refused_by_name():
-    with pytest.raises(InputError, match="no likelihood for the loss Linear"):
-        played(AUTO, *span_of("linear", np.ones((2, 2)), np.zeros(2), [2], 1.0))
+class Sigmoids(Loss):
+    """`ova_logistic` as a plug-in that gives only its slope."""
+
+    type: Literal["sigmoids"]
+    classifies, floor = True, 0
+    evaluate, bounds = OneVersusAllLogistic.evaluate, OneVersusAllLogistic.bounds
+
+
+def test_a_plug_in_loss_is_observed_by_its_slope_and_curvature():
+    x, y, _ = draw("ova_logistic", SIZES)
+    spans = (span_of(loss, x, y, SIZES, 2) for loss in ("sigmoids", "ova_logistic"))
+    np.testing.assert_allclose(*(played("auto", *span)[1]["loss"] for span in spans), rtol=1e-6)
 
 
 AWKWARD = {
@@ -146,6 +198,7 @@ AWKWARD = {
 }
 
 
+@pytest.mark.compiled
 @pytest.mark.parametrize("scale", ["auto", "none"])
 @pytest.mark.parametrize("case", AWKWARD)
 def test_awkward_tables_do_no_worse_than_learning_each_task_alone(case, scale):
@@ -167,5 +220,6 @@ def test_a_model_file_holds_none_of_the_training_rows(loss):
 def test_a_ball_leaves_a_point_inside_it_as_it_is_at_every_default_radius():
     """`auto` takes any change for a sign that the ball is too tight for its mean."""
     for width in range(1, 101):
-        point = torch.full((1, 1, width), 0.3, dtype=torch.float64)
-        assert torch.equal(Ball((1, width), AMPLE * width**0.5).project(point), point), width
+        point = np.full((1, width), 0.3)
+        problem_of("squared", "ball", AMPLE * width**0.5, 1, width, 1).domain.project(point)
+        assert (point == 0.3).all(), width
