@@ -143,7 +143,8 @@ def test_a_model_adapts_to_a_few_rows_without_the_compiler(tmp_path, monkeypatch
     program = f"""
 import sys, ftml
 rows = {{"x0": [1, 2], "x1": [0, 1], "x2": [1, 0], "y": [0, 2]}}
-print(len(ftml.load({str(path)!r}).adapt(rows).predict(rows)), {{"numba", "torch"}} & {{*sys.modules}})
+model = ftml.load({str(path)!r}).adapt(rows)
+print(len(model.predict(rows)), {{"numba", "torch"}} & {{*sys.modules}})
 """
     monkeypatch.delenv("NUMBA_DISABLE_JIT", raising=False)
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "2 set()\n"

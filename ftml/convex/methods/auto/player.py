@@ -85,6 +85,8 @@ class AutoPlayer(Player):
         return next_refit(played) - played
 
     def play(self, tasks: Tasks, optima: Optima, history: bool) -> tuple[Results, list[Job]]:
+        # Observing no rows compiles the observer, which threads must not be the first to do.
+        self.observer.observe(np.zeros((0, self.method.outputs)), np.zeros(0), 0.0)
         self._by_seeds(partial(self._refit, self.own))
         return super().play(tasks, optima, history)
 

@@ -38,7 +38,7 @@ class Prior(BySeed):
         # σ² is 0 while no two targets differ. `unit` is the mean squared norm of a row.
         self.variance = np.full(seeds, 0.0 if self.regression else 1.0)
         self.tau, self.unit = np.ones((2, seeds))
-        # Over σ²: a square root of φ's covariance, and Λ's parts. An intercept has a scalar of its own.
+        # Over σ²: a square root of φ's covariance, and Λ's parts. An intercept has its own scalar.
         self.root = plus_diagonal(np.zeros((seeds, outputs, d, d)), self._phi_variances() ** 0.5)
         self.diagonals = np.ones((seeds, 2, d)) * [[1], [0.1]]
         self.full = np.zeros((seeds, d, d))

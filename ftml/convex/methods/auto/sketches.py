@@ -69,7 +69,7 @@ class Observer:
         """Observe every row at its task's θ, with z measured from the scores of `origin`.
 
         For each output, gives at most d rows (x, z) [..., K, n, d + 1] of unit precision that have
-        the same likelihood as the task's own, or their Gram matrix, and what it leaves out of Σ h z².
+        the same likelihood as the task's own, or their Gram matrix, and the rest of Σ h z².
         """
         d, done, total = self.features, 0, None
         for x, y in self.rows(tasks):
