@@ -45,9 +45,10 @@ class Pooled(Method):
                 theta, squares, rates = self.phi[k], self.squares[k], self.rates[k]
                 pull, eta = slope[k], self.eta
                 for j in range(len(x)):
-                    squares[j] += (pull * x[j]) ** 2
-                    rates[j] = eta / sqrt(squares[j] + UNSEEN)
-                    theta[j] -= rates[j] * pull * x[j]
+                    gradient = pull * x[j]
+                    squares[j] = total = squares[j] + gradient * gradient
+                    rates[j] = rate = eta / sqrt(total + UNSEEN)
+                    theta[j] -= rate * gradient
         else:  # In any other geometry the entries share one sum, of squared dual norms.
             size = self.domain.dual_norm(slope) * self.domain.dual_norm(x)
             fill(self.squares, self.squares[0, 0] + size**2)

@@ -146,14 +146,14 @@ class PerEntry(Aruba):
     def record(self, move: Array) -> None:
         h, move, squares, bound, total = flat(self.h), flat(move), flat(self.squares), 0.0, 0.0
         for j in range(len(h)):
-            bound, total = bound + move[j] ** 2 / h[j] + h[j] * squares[j], total + h[j]
+            bound, total = bound + move[j] * move[j] / h[j] + h[j] * squares[j], total + h[j]
         self.curves.regret_bound, self.curves.step_size = bound / 2, total / len(h)
 
     def update(self, move: Array, least_move: float, least_gradient: float) -> None:
         move, moves, gradients = flat(move), flat(self.moves), flat(self.gradients)
         self.record(move)
         for j in range(len(move)):
-            moves[j] += move[j] ** 2 / 2 + least_move
+            moves[j] += move[j] * move[j] / 2 + least_move
             gradients[j] += flat(self.squares)[j] + least_gradient
 
 
