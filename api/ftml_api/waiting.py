@@ -2,26 +2,70 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from datetime import UTC, datetime
+from weakref import WeakValueDictionary
 
 from starlette.concurrency import run_in_threadpool
 
 from ftml.schemas import FINISHED, Experiment
 from ftml.service import experiments
+from ftml.service.bell import Bell
 from ftml.service.context import Service
+
+LONGEST_PAUSE = 0.5
+
+
+class _Commits:
+    """SQLite's commits, as all the waiting requests of one event loop hear of them."""
+
+    def __init__(self, bell: Bell) -> None:
+        self._bell, self.next = bell, asyncio.Event()
+        asyncio.get_running_loop().add_reader(bell.descriptor, self._hear)
+
+    def _hear(self) -> None:
+        self._bell.clear()
+        self.next.set()
+        self.next = asyncio.Event()
+
+
+# A loop holds its own entry until it is closed.
+_commits: WeakValueDictionary[asyncio.AbstractEventLoop, _Commits] = WeakValueDictionary()
+
+
+def _next_commit(service: Service) -> asyncio.Event | None:
+    loop, file = asyncio.get_running_loop(), service.database.file
+    if loop not in _commits and file and (bell := Bell.on(file.path)):
+        _commits[loop] = _Commits(bell)
+    return _commits[loop].next if loop in _commits else None
 
 
 async def wait_for_end(service: Service, experiment_id: str, seconds: float) -> Experiment:
     """The experiment as soon as it has ended, or as it stands after `seconds` or at shutdown."""
-    deadline = time.monotonic() + seconds
+    deadline, commit = time.monotonic() + seconds, _next_commit(service) if seconds else None
     experiment = await run_in_threadpool(experiments.get, service, experiment_id)
     if experiment.state in FINISHED or not seconds:
         return experiment
-    while (left := deadline - time.monotonic()) > 0:
-        # The older the experiment, the less a late answer matters.
+    while (left := deadline - time.monotonic()) > 0 and not service.stopping.is_set():
         age = (datetime.now(UTC) - experiment.created_at).total_seconds()
-        await asyncio.sleep(min(max(0.015, age / 100), 0.5, left))
-        state = await run_in_threadpool(experiments.state, service, experiment_id)
-        if state in FINISHED or service.stopping.is_set():
-            break
+        with suppress(TimeoutError):
+            async with asyncio.timeout(min(left, LONGEST_PAUSE)):
+                await _pause(age, commit)
+        commit = _next_commit(service)
+        if ended := await run_in_threadpool(_if_ended, service, experiment_id):
+            return ended
     return await run_in_threadpool(experiments.get, service, experiment_id)
+
+
+async def _pause(age: float, commit: asyncio.Event | None) -> None:
+    """The older the experiment, the less a late answer matters."""
+    if commit:
+        await asyncio.sleep(age / 100)
+        await commit.wait()
+    else:
+        await asyncio.sleep(max(0.004, min(age / 10, 0.015), age / 100))
+
+
+def _if_ended(service: Service, experiment_id: str) -> Experiment | None:
+    ended = experiments.state(service, experiment_id) in FINISHED
+    return experiments.get(service, experiment_id) if ended else None

@@ -4,6 +4,7 @@ A message is a doorbell: it wakes one worker, which then claims batches from the
 none is left for it. So a lost message costs only time, and a repeated one costs one query.
 """
 
+import secrets
 import threading
 from pathlib import Path
 from typing import Any
@@ -46,26 +47,21 @@ class Broker:
             worker_prefetch_multiplier=0,
         )
         self._lock = threading.Lock()
-        self._connection: Any = None
+        self._producer: Any = None
 
     def ring(self, device_kind: str, times: int = 1) -> None:
         """Wake this many workers, or raise `ConnectionError`."""
         if not self._lock.acquire(timeout=TIMEOUT_SECONDS):
             raise ConnectionError("the broker does not answer")
         try:
-            if self._connection is None:
-                self._connection = self._connect()
-            producer = self._connection.Producer()
+            if self._producer is None:
+                self._producer = self._connect().Producer()
             for _ in range(times):
-                self.celery.send_task(
-                    TASK,
-                    queue=queue_name(device_kind),
-                    producer=producer,
-                    retry=False,
-                    ignore_result=True,
-                )
+                # All that Celery's protocol needs. `send_task` takes several times as long.
+                headers = {"task": TASK, "id": secrets.token_hex(8)}
+                self._producer.publish([[], {}, {}], queue_name(device_kind), headers=headers)
         except Exception as error:
-            self._connection = None
+            self._producer = None
             raise ConnectionError(f"the broker cannot be reached: {error}") from error
         finally:
             self._lock.release()

@@ -1,9 +1,10 @@
 """Transactions, the clock and bulk inserts, alike on SQLite and Postgres."""
 
+import itertools
 import secrets
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from os import environ
@@ -14,13 +15,14 @@ import sqlalchemy as sa
 from sqlalchemy.exc import ArgumentError, InterfaceError, InternalError, OperationalError
 
 from ftml.errors import InputError
-from ftml.service import private
+from ftml.service import bell, private
 from ftml.service.settings import Settings
 from ftml.service.sqlite_file import BUSY_SECONDS, SqliteFile
 
 Result = TypeVar("Result")
 
 OUTAGES = (OperationalError, InterfaceError, InternalError, sa.exc.TimeoutError)
+ROWS_PER_INSERT = 64
 _ADVISORY_LOCK = 0x66746D6C
 _POSTGRES_OPTIONS = {
     # A database host that vanishes sends no reset, and TCP alone would wait hours for it.
@@ -115,6 +117,8 @@ class Database:
             if self.file:
                 self.file.lease.check()
             connection.commit()
+        if self.file:
+            bell.ring(self.file.path)
 
     @contextmanager
     def _turn_to_write(self) -> Iterator[None]:
@@ -164,9 +168,15 @@ def insert_many(
     if not rows:
         return
     if connection.dialect.name == "sqlite":
-        marks = ", ".join("?" * len(rows[0]))
-        statement = f"INSERT INTO {table.name} ({columns}) VALUES ({marks})"
-        connection.exec_driver_sql(statement, list(rows))
+        # Running a statement costs SQLite as much as inserting a short row does.
+        marks = f"({', '.join('?' * len(rows[0]))})"
+        statement = f"INSERT INTO {table.name} ({columns}) VALUES {marks}"
+        whole = len(rows) - len(rows) % ROWS_PER_INSERT
+        groups = (rows[n : n + ROWS_PER_INSERT] for n in range(0, whole, ROWS_PER_INSERT))
+        if joined := [tuple(itertools.chain(*group)) for group in groups]:
+            connection.exec_driver_sql(statement + f", {marks}" * (ROWS_PER_INSERT - 1), joined)
+        if rest := list(rows[whole:]):
+            connection.exec_driver_sql(statement, rest)
         return
     import psycopg
 
@@ -180,6 +190,24 @@ def insert_many(
     except (psycopg.OperationalError, psycopg.InternalError) as error:
         connection.invalidate()
         raise OperationalError(statement, None, error) from error
+
+
+def update_many(
+    connection: sa.Connection,
+    table: sa.Table,
+    columns: str,
+    rows: Sequence[tuple[Any, ...]],
+    common: Mapping[str, Any],
+) -> None:
+    """Each tuple has numbers and text for `columns`, and then an id. `common` is encoded once."""
+    dialect, shared = connection.dialect, []
+    for name, value in common.items():
+        encode = table.c[name].type.dialect_impl(dialect).bind_processor(dialect)
+        shared.append(encode(value) if encode else value)
+    mark = "?" if dialect.name == "sqlite" else "%s"
+    settings = ", ".join(f"{name} = {mark}" for name in (*common, *columns.split(", ")))
+    statement = f"UPDATE {table.name} SET {settings} WHERE id = {mark}"
+    connection.exec_driver_sql(statement, [(*shared, *row) for row in rows])
 
 
 def _url(settings: Settings) -> sa.URL:

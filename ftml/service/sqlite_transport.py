@@ -1,18 +1,23 @@
 """The embedded broker: a kombu transport on one SQLite table.
 
 kombu's own SQL transport takes the write lock and builds an ORM query on every poll, which is too
-dear to repeat often enough for a quick start. Here an idle poll is one read of an empty table.
+dear to repeat often enough for a quick start. Here a consumer sleeps until the file's bell rings.
 """
 
 import json
+import select
 import sqlite3
+from functools import cached_property
 from pathlib import Path
 from queue import Empty
 from typing import Any
 
 from kombu.transport import virtual
 
+from ftml.service import bell
 from ftml.service.sqlite_file import SqliteFile
+
+POLL_SECONDS = 0.02
 
 
 class Channel(virtual.Channel):
@@ -20,13 +25,14 @@ class Channel(virtual.Channel):
         super().__init__(connection, **options)
         given = connection.client.transport_options
         file = SqliteFile(Path(given["path"]), given["lease_seconds"])
-        self._lease, self._file = file.lease, file.connect()
+        self._path, self._lease, self._file = file.path, file.lease, file.connect()
         self._file.execute("PRAGMA synchronous = NORMAL")
         self._file.execute("CREATE TABLE IF NOT EXISTS messages (queue TEXT, body TEXT)")
 
     def _put(self, queue: str, message: Any, **_: Any) -> None:
         self._lease.check()
         self._file.execute("INSERT INTO messages VALUES (?, ?)", (queue, json.dumps(message)))
+        bell.ring(self._path)
 
     def _get(self, queue: str, timeout: float | None = None) -> Any:
         self._lease.check()
@@ -51,7 +57,25 @@ class Channel(virtual.Channel):
 
 class Transport(virtual.Transport):
     Channel = Channel
-    polling_interval = 0.02
     driver_type = "sql"
     driver_name = "sqlite3"
     connection_errors = (sqlite3.OperationalError,)
+    client: Any
+    cycle: Any
+
+    @cached_property
+    def _bell(self) -> bell.Bell | None:
+        return bell.Bell.on(Path(self.client.transport_options["path"]))
+
+    def drain_events(self, connection: Any, timeout: float | None = None, **_: Any) -> None:
+        """Deliver a message, or wait for one to be likely. Celery calls this in a loop."""
+        if heard := self._bell:
+            heard.clear()
+        try:
+            self.cycle.get(self._deliver, timeout=timeout)
+        except Empty:
+            poll = select.poll()
+            if heard:
+                poll.register(heard.descriptor, select.POLLIN)
+            poll.poll(1000 * ((timeout or 1) if heard else POLL_SECONDS))
+            raise TimeoutError from None
