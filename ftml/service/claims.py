@@ -49,6 +49,25 @@ _LONGEST = (
     .order_by(batches.c.cost.desc(), batches.c.id)
     .limit(1)
 )
+_NOW = sa.bindparam("now", type_=runs.c.started_at.type)
+_START_RUNS = (
+    runs.update()
+    .where(transitions.UNFINISHED)
+    .values(state="running", started_at=sa.func.coalesce(runs.c.started_at, _NOW))
+)
+_START_EXPERIMENT = (
+    experiments.update()
+    .where(experiments.c.id == sa.bindparam("experiment"))
+    .values(started_at=sa.func.coalesce(experiments.c.started_at, _NOW))
+    .values(state="running", served_at=_NOW)
+)
+_HELD = sa.and_(
+    batches.c.id == sa.bindparam("batch"),
+    batches.c.attempt == sa.bindparam("fence"),
+    batches.c.state == "running",
+)
+_HELD_BATCH = batches.select().where(_HELD)
+_RENEW = batches.update().where(_HELD)
 
 
 def lease_end(service: Service, instant: datetime) -> datetime:
@@ -77,14 +96,8 @@ def _claim(service: Service, connection: sa.Connection, batch: Row, worker_id: s
         worker_id=worker_id,
         lease_until=lease_end(service, instant),
     )
-    for table, where, values in (
-        (runs, transitions.unfinished(batch.id), {}),
-        (experiments, experiments.c.id == batch.experiment_id, {"served_at": instant}),
-    ):
-        started_at = sa.func.coalesce(table.c.started_at, instant)
-        connection.execute(
-            table.update().where(where).values(state="running", started_at=started_at, **values)
-        )
+    connection.execute(_START_RUNS, {"batch": batch.id, "now": instant})
+    connection.execute(_START_EXPERIMENT, {"experiment": batch.experiment_id, "now": instant})
     return Claim(
         batch.experiment_id,
         batch.id,
@@ -97,9 +110,8 @@ def _claim(service: Service, connection: sa.Connection, batch: Row, worker_id: s
     )
 
 
-def _held(claim: Claim) -> sa.ColumnElement[bool]:
-    mine = (batches.c.id == claim.batch_id) & (batches.c.attempt == claim.attempt)
-    return mine & (batches.c.state == "running")
+def _held(claim: Claim) -> dict[str, Any]:
+    return {"batch": claim.batch_id, "fence": claim.attempt}
 
 
 @contextmanager
@@ -107,7 +119,7 @@ def holding(service: Service, claim: Claim) -> Iterator[tuple[sa.Connection, Row
     """A transaction in which the claim is known to hold, and the batch's row."""
     with service.database.write() as connection:
         transitions.lock_experiment(connection, claim.experiment_id)
-        batch = connection.execute(batches.select().where(_held(claim))).first()
+        batch = connection.execute(_HELD_BATCH, _held(claim)).first()
         if batch is None:
             raise LostClaim
         yield connection, batch
@@ -119,7 +131,7 @@ def renew(service: Service, claim: Claim, fraction: float | None, seconds: float
         values = {"lease_until": lease_end(service, now(connection)), "seconds": seconds}
         if fraction is not None:
             values["fraction"] = fraction
-        return connection.execute(batches.update().where(_held(claim)), values).rowcount == 1
+        return connection.execute(_RENEW, values | _held(claim)).rowcount == 1
 
 
 def is_wanted_elsewhere(service: Service, device: str) -> bool:
@@ -145,7 +157,7 @@ def give_up(service: Service, claim: Claim, error: str, resumable: bool = False)
 def start_again(service: Service, claim: Claim, cause: str) -> None:
     """The checkpoint is of no use, so the unfinished runs start afresh. This is no failure."""
     with holding(service, claim) as (connection, batch):
-        members = transitions.members(connection, transitions.unfinished(batch.id))
+        members = transitions.unfinished(connection, batch.id)
         _replace(connection, batch, transitions.rectangles(members), failures=0)
         transitions.settle(connection, batch.experiment_id)
         transitions.count_event(connection, "restarts")
@@ -176,7 +188,7 @@ def set_back(
     An exception is likely to come again, so with no checkpoint to lose it splits the batch at once.
     """
     attempts, failures = service.settings.max_attempts, batch.failures + 1
-    members = transitions.members(connection, transitions.unfinished(batch.id))
+    members = transitions.unfinished(connection, batch.id)
     exhausted = failures >= attempts
     if len(members) > 1 and (exhausted or (raised and batch.checkpoint is None)):
         event = "splits"

@@ -17,6 +17,12 @@ from ftml.service.troubles import FULL, Trouble
 
 _STATE = sa.select(experiments.c.state).where(experiments.c.id == sa.bindparam("id"), KEPT)
 _ONE = experiments.select().where(experiments.c.id == sa.bindparam("id"), KEPT)
+_METHODS = _STATE.with_only_columns(experiments.c.methods)
+_POINTS = (
+    sa.select(points.c.settings)
+    .where(points.c.experiment_id == sa.bindparam("id"))
+    .order_by(points.c.point)
+)
 _PROGRESS = (
     sa.select(
         batches.c.experiment_id,
@@ -49,13 +55,10 @@ class Layout(NamedTuple):
 
 
 def layout(connection: sa.Connection, experiment_id: str) -> Layout:
-    methods = connection.scalar(
-        sa.select(experiments.c.methods).where(experiments.c.id == experiment_id, KEPT)
-    )
+    methods = connection.scalar(_METHODS, {"id": experiment_id})
     if methods is None:
         raise NotFound("experiment", experiment_id)
-    query = sa.select(points.c.settings).where(points.c.experiment_id == experiment_id)
-    return Layout(methods, list(connection.scalars(query.order_by(points.c.point))))
+    return Layout(methods, list(connection.scalars(_POINTS, {"id": experiment_id})))
 
 
 def state(service: Service, experiment_id: str) -> str:

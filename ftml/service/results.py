@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,12 +11,22 @@ import sqlalchemy as sa
 from ftml.schemas import Result, Results, Tally
 from ftml.service.context import Service
 from ftml.service.experiments import Layout, layout
-from ftml.service.tables import Row, metrics, runs
+from ftml.service.tables import metrics, runs
 from ftml.statistics import summarise
 
 MAX_NOTES = 5
 
 Group = tuple[int, str]
+
+_OWNED = runs.c.experiment_id == sa.bindparam("id")
+_RUNS = (
+    sa.select(*runs.c["id", "point", "method", "seed", "state", "error", "notes"])
+    .where(_OWNED)
+    .order_by(runs.c.id)
+)
+_FINALS = metrics.select().where(metrics.c.run_id.in_(sa.select(runs.c.id).where(_OWNED)))
+# Through an expression, or the index on name would be scanned across all experiments.
+_FINALS_NAMED = _FINALS.where(metrics.c.name + "" == sa.bindparam("metric"))
 
 
 class _Final(NamedTuple):
@@ -28,15 +39,21 @@ class _Final(NamedTuple):
     failed: int
 
 
+@dataclass
+class _Runs:
+    """The runs of one method at one point, with their values by metric and seed."""
+
+    total: int = 0
+    succeeded: int = 0
+    errors: dict[int, str] = field(default_factory=dict)
+    """Of the seeds that failed."""
+    notes: dict[str, None] = field(default_factory=dict)
+    values: dict[str, dict[int, float]] = field(default_factory=lambda: defaultdict(dict))
+
+
 class _Table(NamedTuple):
-    """An experiment's runs by point and method, and their values by metric and seed."""
-
     layout: Layout
-    runs: dict[Group, list[Row]]
-    values: dict[Group, dict[str, dict[int, float]]]
-
-    def failed(self, group: Group) -> set[int]:
-        return {run.seed for run in self.runs[group] if run.state == "failed"}
+    runs: dict[Group, _Runs]
 
     def groups(self, method: str | None) -> list[Group]:
         self.layout.require_method("method", method)
@@ -71,9 +88,10 @@ def compare(
     for point, label in table.groups(method):
         if label == baseline:
             continue
-        failed = len(table.failed((point, label)) | table.failed((point, baseline)))
-        for name, ours in sorted(table.values[point, label].items()):
-            theirs = table.values[point, baseline].get(name, {})
+        own, base = table.runs[point, label], table.runs[point, baseline]
+        failed = len(own.errors | base.errors)
+        for name, ours in sorted(own.values.items()):
+            theirs = base.values.get(name, {})
             if seeds := sorted(ours.keys() & theirs.keys()):
                 values = [ours[seed] - theirs[seed] for seed in seeds]
                 settings = table.layout.points[point]
@@ -82,24 +100,20 @@ def compare(
 
 
 def _read(service: Service, experiment_id: str, metric: str | None) -> _Table:
-    owned = runs.c.experiment_id == experiment_id
-    columns = runs.c["id", "point", "method", "seed", "state", "error", "notes"]
-    finals = metrics.select().where(metrics.c.run_id.in_(sa.select(runs.c.id).where(owned)))
-    if metric is not None:
-        # Through an expression, or the index on name would be scanned across all experiments.
-        finals = finals.where(metrics.c.name + "" == metric)
+    finals, which = _FINALS if metric is None else _FINALS_NAMED, {"id": experiment_id}
     with service.database.read() as connection:
-        table = _Table(
-            layout(connection, experiment_id),
-            defaultdict(list),
-            defaultdict(lambda: defaultdict(dict)),
-        )
-        owners = {}
-        for run in connection.execute(sa.select(*columns).where(owned).order_by(runs.c.id)).all():
-            run_id, point, method, seed, *_ = run
-            table.runs[point, method].append(run)
-            owners[run_id] = table.values[point, method], seed
-        for part in connection.execute(finals).partitions(50_000):
+        table, owners = _Table(layout(connection, experiment_id), defaultdict(_Runs)), {}
+        for run in connection.execute(_RUNS, which).all():
+            run_id, point, method, seed, state, error, notes = run
+            group = table.runs[point, method]
+            group.total += 1
+            group.succeeded += state == "succeeded"
+            if state == "failed":
+                group.errors[seed] = error
+            if notes:
+                group.notes[notes] = None
+            owners[run_id] = group.values, seed
+        for part in connection.execute(finals, which | {"metric": metric}).partitions(50_000):
             for run_id, name, value in part:
                 values, seed = owners[run_id]
                 values[name][seed] = value
@@ -109,8 +123,8 @@ def _read(service: Service, experiment_id: str, metric: str | None) -> _Table:
 def _finals(table: _Table, method: str | None) -> list[_Final]:
     finals = []
     for point, label in table.groups(method):
-        settings, failed = table.layout.points[point], len(table.failed((point, label)))
-        for name, values in sorted(table.values[point, label].items()):
+        settings, failed = table.layout.points[point], len(table.runs[point, label].errors)
+        for name, values in sorted(table.runs[point, label].values.items()):
             finals.append(_Final(label, settings, name, [*values.values()], failed))
     return finals
 
@@ -126,7 +140,7 @@ def _summarised(table: _Table, finals: Sequence[_Final], method: str | None) -> 
             point=final.point,
             metric=final.metric,
             failed=final.failed,
-            **{field: values[column] for field, values in summary.items()},
+            **{name: values[column] for name, values in summary.items()},
         )
         for column, final in enumerate(finals)
     ]
@@ -135,15 +149,13 @@ def _summarised(table: _Table, finals: Sequence[_Final], method: str | None) -> 
 
 def _tally(table: _Table, group: Group) -> Tally:
     members = table.runs[group]
-    states = [run.state for run in members]
-    texts = dict.fromkeys(run.notes for run in members if run.notes)
-    notes = dict.fromkeys(note for text in texts for note in text.split("\n"))
+    notes = dict.fromkeys(note for text in members.notes for note in text.split("\n"))
     return Tally(
         method=group[1],
         point=table.layout.points[group[0]],
-        total=len(members),
-        succeeded=states.count("succeeded"),
-        failed=states.count("failed"),
-        error=members[states.index("failed")].error if "failed" in states else None,
+        total=members.total,
+        succeeded=members.succeeded,
+        failed=len(members.errors),
+        error=next(iter(members.errors.values()), None),
         notes=list(notes)[:MAX_NOTES],
     )

@@ -14,13 +14,13 @@ from ftml.progress import CurveChunk, Outcome
 from ftml.service import claims, transitions
 from ftml.service.claims import Claim, LostClaim
 from ftml.service.context import Service
-from ftml.service.database import insert_many, now
+from ftml.service.database import insert_many, now, update_many
 from ftml.service.errors import StoreError
 from ftml.service.instalment import Instalment
 from ftml.service.store import experiment_key, is_intact
 from ftml.service.tables import KEPT, Row, batches, curves, experiments, metrics, runs
 
-_END_RUN = runs.update().where(runs.c.id == sa.bindparam("run_id"))
+_ENDING = "state, error, notes, model_file, model_start, model_size, model_crc"
 
 
 def save(
@@ -47,7 +47,7 @@ def save(
                     connection, curves, "batch_id, method, metric, dtype, seeds, x, y", chunks
                 )
                 _end_runs(service, connection, claim, outcomes, f"{stem}.models", provenance)
-                _advance(connection, batch, instalment.fraction, checkpoint, crc)
+                _advance(connection, batch, outcomes, instalment.fraction, checkpoint, crc)
     except LostClaim:
         _remove_unused(service, claim, checkpoint)
         raise
@@ -95,50 +95,50 @@ def _end_runs(
 ) -> None:
     if not outcomes:
         return
-    members = transitions.members(connection, transitions.unfinished(claim.batch_id))
+    members = transitions.unfinished(connection, claim.batch_id)
     run_ids = {(method, seed): run_id for run_id, method, seed in members}
-    common = {**provenance, "finished_at": now(connection)}
-    rows: list[dict[str, Any]] = []
+    rows: list[tuple[Any, ...]] = []
     values: list[tuple[int, str, float]] = []
     start = 0
     for outcome in outcomes:
-        run_id, size = run_ids.pop((outcome.method, outcome.seed)), len(outcome.model or b"")
-        row = {
-            "run_id": run_id,
-            "state": "succeeded" if outcome.error is None else "failed",
-            "error": outcome.error and claims.storable(service, outcome.error),
-            "notes": "\n".join(outcome.notes).replace("\0", "") or None,
-            "model_file": model_file if size else None,
-            "model_start": start if size else None,
-            "model_size": size or None,
-            "model_crc": zlib.crc32(outcome.model) if outcome.model else None,
-        }
-        rows.append(row | common)
-        values += ((run_id, name, float(value)) for name, value in outcome.metrics.items())
-        start += size
-    connection.execute(_END_RUN, rows)
+        run_id, model = run_ids.pop((outcome.method, outcome.seed)), outcome.model
+        state = "succeeded" if outcome.error is None else "failed"
+        error = outcome.error and claims.storable(service, outcome.error)
+        notes = "\n".join(outcome.notes).replace("\0", "") or None
+        place = (model_file, start, len(model), zlib.crc32(model)) if model else (None,) * 4
+        rows.append((state, error, notes, *place, run_id))
+        values += [(run_id, name, float(value)) for name, value in outcome.metrics.items()]
+        start += len(model or b"")
+    update_many(connection, runs, _ENDING, rows, {**provenance, "finished_at": now(connection)})
     insert_many(connection, metrics, "run_id, name, value", values)
-    transitions.recount(connection, claim.batch_id)
-    if error := next((row["error"] for row in rows if row["error"]), None):
+    if error := next((error for _, error, *_ in rows if error), None):
         transitions.note_error(connection, claim.experiment_id, error)
 
 
 def _advance(
-    connection: sa.Connection, batch: Row, fraction: float, checkpoint: str | None, crc: int | None
+    connection: sa.Connection,
+    batch: Row,
+    outcomes: Sequence[Outcome],
+    fraction: float,
+    checkpoint: str | None,
+    crc: int | None,
 ) -> None:
+    failed = sum(outcome.error is not None for outcome in outcomes)
     # Progress clears the failures, so a long batch outlives any number of pre-emptions.
     values = {
         "checkpoint": checkpoint,
         "checkpoint_crc": crc,
         "saves": batch.saves + 1,
         "failures": 0,
+        "succeeded": batch.succeeded + len(outcomes) - failed,
+        "failed": batch.failed + failed,
     }
     transitions.discard(connection, batch.checkpoint)
     if checkpoint is not None:
         transitions.set_batch(connection, batch.id, fraction=fraction, **values)
         return
     transitions.set_batch(connection, batch.id, state="done", fraction=1.0, **values)
-    if connection.scalar(sa.select(sa.exists().where(transitions.unfinished(batch.id)))):
+    if values["succeeded"] + values["failed"] < batch.runs:
         transitions.fail(connection, batch, "the engine ended without a result for this run")
     else:
         transitions.settle(connection, batch.experiment_id)

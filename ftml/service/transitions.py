@@ -24,6 +24,24 @@ from ftml.service.tables import Row, batches, counters, experiments, garbage, ru
 _LOCK = (
     sa.select(experiments.c.state).where(experiments.c.id == sa.bindparam("id")).with_for_update()
 )
+# Building a statement takes longer than running it, so those that every batch needs are built once.
+_BATCH = sa.bindparam("batch")
+# Written as negations, so that neither database prefers the index on state.
+UNFINISHED = sa.and_(
+    runs.c.batch_id == _BATCH, runs.c.state != "succeeded", runs.c.state != "failed"
+)
+_SET_BATCH = batches.update().where(batches.c.id == _BATCH)
+_MEMBERS = sa.select(*runs.c["id", "method", "seed"]).order_by(runs.c.id)
+_UNFINISHED_MEMBERS = _MEMBERS.where(UNFINISHED)
+_COUNTS = (
+    sa.select(runs.c.state, sa.func.count()).where(runs.c.batch_id == _BATCH).group_by(runs.c.state)
+)
+_OWNED = sa.exists().where(batches.c.experiment_id == sa.bindparam("experiment"))
+_STANDING = sa.select(
+    _OWNED.where(batches.c.state.in_(ACTIVE)).label("active"),
+    _OWNED.where(batches.c.failed > 0).label("failed"),
+)
+_SET_EXPERIMENT = experiments.update().where(experiments.c.id == sa.bindparam("experiment"))
 
 
 def lock_experiment(connection: sa.Connection, experiment_id: str) -> str | None:
@@ -33,17 +51,15 @@ def lock_experiment(connection: sa.Connection, experiment_id: str) -> str | None
 
 
 def set_batch(connection: sa.Connection, batch_id: int, **values: Any) -> None:
-    connection.execute(batches.update().where(batches.c.id == batch_id), values)
+    connection.execute(_SET_BATCH, values | {"batch": batch_id})
 
 
-def unfinished(batch_id: int) -> sa.ColumnElement[bool]:
-    # Written as a negation, so that neither database prefers the index on state.
-    return (runs.c.batch_id == batch_id) & runs.c.state.not_in(("succeeded", "failed"))
+def unfinished(connection: sa.Connection, batch_id: int) -> list[Row]:
+    return list(connection.execute(_UNFINISHED_MEMBERS, {"batch": batch_id}).all())
 
 
 def members(connection: sa.Connection, condition: sa.ColumnElement[bool]) -> list[Row]:
-    query = sa.select(*runs.c["id", "method", "seed"]).where(condition).order_by(runs.c.id)
-    return list(connection.execute(query).all())
+    return list(connection.execute(_MEMBERS.where(condition)).all())
 
 
 def count_event(connection: sa.Connection, name: str) -> None:
@@ -59,8 +75,7 @@ def discard(connection: sa.Connection, key: str | None) -> None:
 
 def recount(connection: sa.Connection, batch_id: int) -> int:
     """Bring a batch's counts up to date, and give the number of its runs."""
-    query = sa.select(runs.c.state, sa.func.count()).filter_by(batch_id=batch_id)
-    counts = dict(connection.execute(query.group_by(runs.c.state)).all())
+    counts = dict(connection.execute(_COUNTS, {"batch": batch_id}).all())
     ended = {state: counts.get(state, 0) for state in ("succeeded", "failed")}
     set_batch(connection, batch_id, runs=sum(counts.values()), **ended)
     return sum(counts.values())
@@ -73,27 +88,24 @@ def note_error(connection: sa.Connection, experiment_id: str, error: str) -> Non
 
 def settle(connection: sa.Connection, experiment_id: str) -> None:
     """End the experiment if its last batch has ended."""
-    owned = batches.c.experiment_id == experiment_id
-    if connection.scalar(sa.select(sa.exists().where(owned, batches.c.state.in_(ACTIVE)))):
-        return
-    failed = connection.scalar(sa.select(sa.exists().where(owned, batches.c.failed > 0)))
-    connection.execute(
-        experiments.update().where(experiments.c.id == experiment_id),
-        {"state": "failed" if failed else "succeeded", "finished_at": now(connection)},
-    )
+    which = {"experiment": experiment_id}
+    active, failed = connection.execute(_STANDING, which).one()
+    if not active:
+        ending = {"state": "failed" if failed else "succeeded", "finished_at": now(connection)}
+        connection.execute(_SET_EXPERIMENT, which | ending)
 
 
 def requeue(connection: sa.Connection, batch_id: int, **values: Any) -> None:
     """Queue a batch again, to go on from its checkpoint."""
     set_batch(connection, batch_id, state="queued", queued_at=now(connection), **values)
-    connection.execute(runs.update().where(unfinished(batch_id)), {"state": "queued"})
+    connection.execute(runs.update().where(UNFINISHED), {"batch": batch_id, "state": "queued"})
 
 
 def fail(connection: sa.Connection, batch: Row, error: str, resumable: bool = False) -> None:
     """End a batch, failing its unfinished runs. A retry resumes it or starts them afresh."""
     connection.execute(
-        runs.update().where(unfinished(batch.id)),
-        {"state": "failed", "error": error, "finished_at": now(connection)},
+        runs.update().where(UNFINISHED),
+        {"batch": batch.id, "state": "failed", "error": error, "finished_at": now(connection)},
     )
     set_batch(connection, batch.id, state="stopped", error=error)
     if not resumable:

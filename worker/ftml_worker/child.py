@@ -78,7 +78,7 @@ def compute(parent: Connection, job: Job) -> None:
         if progress.checkpoint and saved is None:
             saved = b"" if buffer else progress.checkpoint()
         # Each instalment carries a checkpoint, which should not be most of what is written.
-        full = buffer.size > max(BUFFER_BYTES, len(saved or b""))
+        full = buffer.size > max(BUFFER_BYTES, len(saved or b"")) and progress.fraction < 1
         if progress.checkpoint and (stop or now >= due or full):
             checkpoint = progress.checkpoint()
             if checkpoint != saved:
