@@ -19,6 +19,10 @@ class Cost:
     seconds_per_seed: float
     bytes_per_seed: int
     methods_share_work: bool
+    pack: int = 1
+    """So many seeds are computed at once, and fewer take longer each."""
+    peak_bytes: int = 0
+    """The most of the host's memory that one seed takes, where that is known."""
 
 
 @dataclass(frozen=True)

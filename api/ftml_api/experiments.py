@@ -1,5 +1,6 @@
 """Routes for submitting, following and steering experiments."""
 
+import sys
 from typing import Annotated
 
 from fastapi import APIRouter, BackgroundTasks, Header, HTTPException, Query, Request, Response
@@ -44,12 +45,12 @@ async def submit_experiment(
 
 
 def _submit(service: Service, body: bytes, idempotency_key: str | None) -> Experiment:
-    from ftml.data.tasks import release_large_table  # Polars loads only when it is needed.
-
     try:
         experiment_id = submission.submit(service, parse_spec_text(body), idempotency_key)
     finally:
-        release_large_table()
+        # Polars loads only for a table.
+        if tables := sys.modules.get("ftml.data.tasks"):
+            tables.release_large_table()
     return experiments.get(service, experiment_id)
 
 

@@ -1,24 +1,32 @@
 """Whether a regret spec fits its data and the limits, and roughly what it will cost."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from ftml.convex.arithmetic import Array
+from ftml.convex.compile.kernels import WIDTH
 from ftml.convex.geometries import Ball
 from ftml.convex.losses import Kinked, Linear
+from ftml.convex.players import gains_from_packs
 from ftml.convex.solvers.barrier import MAX_UNKNOWNS
+from ftml.convex.tasks.cohorts import _suits_float32
 from ftml.convex.tasks.generators import MAX_FEATURES
 from ftml.convex.tasks.sampling import TaskBounds, hold_out, synthetic_copies
-from ftml.data.encoding import Encoding
-from ftml.data.tasks import TaskTable, load_task_table
 from ftml.errors import InputError
 from ftml.progress import Cost
 from ftml.specs.regret import RegretSpec
 
+if TYPE_CHECKING:
+    from ftml.data.tasks import TaskTable
+
 MAX_NUMBERS = 2**29
 MAX_TASK_NUMBERS = 2**27
 SECONDS_PER_WORK = 1e-10
+# A row's target, its norms, and its places in the orders of play.
+BYTES_PER_ROW = 100
 
 
 def admit_regret(spec: RegretSpec, dataset: Path | None) -> Cost:
@@ -28,13 +36,17 @@ def admit_regret(spec: RegretSpec, dataset: Path | None) -> Cost:
         outputs = data.synthetic.classes if data.synthetic and spec.classifies else 1
         features, sizes = generated.features, np.full(generated.tasks, rows)
         stored = generated.tasks * rows * synthetic_copies(spec) if data.synthetic else rows
+        loaded = 0
     else:
+        from ftml.data.tasks import load_task_table  # Generated tasks need no Polars.
+
         assert dataset
         table = load_task_table(dataset, data, spec.classifies)
         bounds = TaskBounds.of(table)
         hold_out(bounds, spec, np.arange(len(table.names)))
         outputs, features = len(table.classes or [0]), _width(table, spec.scaled)
         sizes, stored = bounds.sizes.clip(0, rows), len(table.targets)
+        loaded = int(table.features.estimated_size())
 
     longest, ball = int(sizes.max()), isinstance(spec.domain, Ball)
     newton = isinstance(spec.loss, Kinked) or not (ball or isinstance(spec.loss, Linear))
@@ -65,11 +77,40 @@ def admit_regret(spec: RegretSpec, dataset: Path | None) -> Cost:
         # Seeds run in cohorts of bounded size, so a further seed adds only its curves.
         bytes_per_seed=64 * len(sizes) * len(spec.methods),
         methods_share_work=True,
+        pack=WIDTH if gains_from_packs(WIDTH, outputs * features) and np.ptp(sizes) == 0 else 1,
+        peak_bytes=loaded + _peak(spec, stored, sizes, outputs, features, unknowns * newton),
     )
 
 
-def _width(table: TaskTable, scaled: bool) -> int:
+def _peak(
+    spec: RegretSpec, stored: int, sizes: Array, outputs: int, features: int, unknowns: int
+) -> int:
+    """The bytes of one seed with `stored` rows. `unknowns` are those of a Newton step, if any."""
+    longest, ball, synthetic = int(sizes.max()), isinstance(spec.domain, Ball), spec.data.synthetic
+    width = 8
+    if synthetic:
+        size = spec.domain.sized(outputs, features).size
+        width = 4 if synthetic.gentle and _suits_float32(spec, size) else 8
+        # Two tasks at least are drawn at a time, through several temporary arrays.
+        drawing = 3 * min(len(sizes), 2) * (stored // len(sizes)) * features * width
+        rows = stored * features * width * (1 if ball else 2)
+    else:
+        # A table is encoded in float64. It may then be narrowed, or measured in a copy.
+        copied = not ball or bool(spec.evaluate and spec.classifies)
+        drawing, rows = 0, stored * features * (16 if copied else 8 if spec.scaled else 12)
+    # The optima are copied to tell a method of them, and to measure their spread.
+    optima = 3 * len(sizes) * outputs * features * width
+    solving = 8 * longest * (features + 4 * outputs)
+    if unknowns:
+        solving += 8 * (longest * (features + outputs**2) + 3 * unknowns**2)
+    methods = sum(m.memory(outputs, features) + 64 * len(sizes) for m in spec.methods)
+    return rows + BYTES_PER_ROW * stored + max(drawing, optima + solving + methods)
+
+
+def _width(table: "TaskTable", scaled: bool) -> int:
     """Kept for as long as the table is, since a sweep admits the same rows at every point."""
+    from ftml.data.encoding import Encoding
+
     if not scaled:
         return table.features.width
     if table not in _widths:
@@ -77,4 +118,4 @@ def _width(table: TaskTable, scaled: bool) -> int:
     return _widths[table]
 
 
-_widths: WeakKeyDictionary[TaskTable, int] = WeakKeyDictionary()
+_widths: "WeakKeyDictionary[TaskTable, int]" = WeakKeyDictionary()

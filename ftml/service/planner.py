@@ -1,6 +1,7 @@
 """Cutting an experiment into batches: as few as keep every slot busy and fit its memory."""
 
 import heapq
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,7 +10,11 @@ from ftml.progress import Cost
 
 MAX_BATCH_RUNS = 5_000
 BATCH_SECONDS = 20.0
-DISPATCH_SECONDS = 0.02
+DISPATCH_SECONDS = 0.01
+# The part of a batch's dispatch that holds the experiment's lock, so that no slots share it.
+LOCKED_SECONDS = 0.003
+# How much longer a seed takes outside a full pack.
+UNPACKED = 1.5
 BATCHES_PER_SLOT = (1, 2, 3, 4)
 
 
@@ -30,6 +35,11 @@ class _Strand(NamedTuple):
     fixed: float
     per_seed: float
     most_seeds: int
+    pack: int
+
+    def seconds(self, seeds: int) -> float:
+        odd = seeds % self.pack
+        return self.fixed + self.per_seed * (seeds - odd + min(self.pack, UNPACKED * odd))
 
 
 def plan(
@@ -51,7 +61,7 @@ def plan(
     if total and len(strands) < 16 * slots:
         targets += [total / (slots * count) for count in BATCHES_PER_SLOT]
     choices = ([b for s in strands for b in _cut(s, seeds, target)] for target in targets)
-    return min(choices, key=lambda batches: _makespan(batches, slots))
+    return min(choices, key=lambda cut: _makespan(cut, slots) + LOCKED_SECONDS * len(cut))
 
 
 def _strands(
@@ -64,17 +74,21 @@ def _strands(
     # Short batches let workers that join later help. A GPU gains more from many seeds at once.
     if per_seed and not gpu:
         most = min(most, max(BATCH_SECONDS, 10 * fixed) / per_seed)
-    return [_Strand(point, group, fixed, per_seed, max(1, int(most))) for group in groups]
+    fitting = max(1, int(most))
+    if fitting > cost.pack:
+        fitting -= fitting % cost.pack
+    return [_Strand(point, group, fixed, per_seed, fitting, cost.pack) for group in groups]
 
 
 def _cut(strand: _Strand, seeds: Sequence[int], target_seconds: float) -> list[Plan]:
+    """Between packs, unless there are too few of them."""
     wanted = round(strand.per_seed * len(seeds) / target_seconds)
     count = min(len(seeds), max(wanted, math.ceil(len(seeds) / strand.most_seeds)))
-    parts = (seeds[len(seeds) * i // count : len(seeds) * (i + 1) // count] for i in range(count))
-    return [
-        Plan(strand.point, strand.methods, part, strand.fixed + strand.per_seed * len(part))
-        for part in parts
-    ]
+    packed = count <= math.ceil(len(seeds) / strand.pack) and strand.pack <= strand.most_seeds
+    unit = strand.pack if packed else 1
+    edges = (math.ceil(len(seeds) / unit) * i // count * unit for i in range(count + 1))
+    parts = (seeds[start:stop] for start, stop in itertools.pairwise(edges))
+    return [Plan(strand.point, strand.methods, part, strand.seconds(len(part))) for part in parts]
 
 
 def _makespan(batches: Sequence[Plan], slots: int) -> float:

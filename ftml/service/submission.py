@@ -13,6 +13,7 @@ from ftml.admission import admit
 from ftml.errors import Fault, InputError
 from ftml.progress import Cost
 from ftml.service import datasets, placement
+from ftml.service.capacity import require_memory
 from ftml.service.context import Service
 from ftml.service.database import insert_many, now
 from ftml.service.errors import Conflict
@@ -94,6 +95,8 @@ def _plan(service: Service, spec: Spec, costs: Sequence[Cost]) -> list[Plan]:
         live = [(placement.device_kind(w.device), w) for w in placement.live_workers(connection)]
     kinds = placement.takers(spec.kind, spec.device, {kind for kind, _ in live})
     slots = [worker for kind, worker in live if kind in kinds]
+    peak = max(cost.peak_bytes for cost in costs)
+    require_memory(service, slots, peak, len(costs) * len(spec.seeds))
     usual = service.settings.batch_megabytes * 10**6
     batch_bytes = min((worker.batch_bytes or usual for worker in slots), default=usual)
     labels = [method.label for method in spec.methods]

@@ -207,6 +207,7 @@ workers = Table(
     _required("seen_at", Instant),
     _required("lease_until", Instant),
     Column("trouble", Text),
+    Column("memory_bytes", BigInteger),
 )
 
 counters = Table(

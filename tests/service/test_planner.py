@@ -6,7 +6,14 @@ from hypothesis import strategies as st
 from ftml.progress import Cost
 from ftml.service.planner import MAX_BATCH_RUNS, plan
 
-COSTS = st.builds(Cost, st.floats(0, 50), st.floats(0, 500), st.integers(0, 10**10), st.booleans())
+COSTS = st.builds(
+    Cost,
+    st.floats(0, 50),
+    st.floats(0, 500) | st.floats(0, 2),
+    st.integers(0, 10**10) | st.integers(0, 2 * 10**8),
+    st.booleans(),
+    st.sampled_from([1, 8]),
+)
 
 
 @given(st.lists(COSTS, min_size=1, max_size=5), st.integers(1, 3000), st.integers(1, 40))
@@ -31,6 +38,21 @@ def test_seeds_are_shared_out_among_the_slots():
 def test_points_that_already_fill_the_slots_stay_whole():
     costs = [Cost(0.004 * m, 0.0002 * m, 1, True) for m in (8, 16, 16, 24, 64)]
     assert sizes(costs, 32, slots=2) == [32] * 5
+
+
+def test_seeds_are_cut_between_packs():
+    assert sizes([Cost(0.01, 0.01, 1, True, pack=8)], 1000, slots=2) == [496, 504]
+    assert sizes([Cost(0.01, 0.01, 1, True, pack=8)], 29, slots=2) == [16, 13]
+    assert sizes([Cost(0.01, 0.01, 10**9 // 20, True, pack=8)], 64, slots=1) == [16] * 4
+
+
+def test_less_than_a_pack_of_long_seeds_is_still_shared_out():
+    assert sizes([Cost(0.01, 1, 1, True, pack=8)], 2, slots=2) == [1, 1]
+    assert sizes([Cost(0.01, 1, 1, True, pack=8)], 4, slots=4) == [1] * 4
+
+
+def test_a_tiny_experiment_is_one_batch():
+    assert sizes([Cost(0.003, 0.001, 1, True, pack=8)], 2, slots=2) == [2]
 
 
 def test_long_seeds_go_singly_on_a_cpu_and_together_on_a_gpu():

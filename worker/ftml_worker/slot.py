@@ -8,7 +8,7 @@ import threading
 import time
 
 from ftml.errors import InputError
-from ftml.service import claims, placement, workers
+from ftml.service import claims, placement, resources, workers
 from ftml.service.context import Service
 from ftml.service.database import OUTAGES
 from ftml.service.reconciler import reconciling
@@ -106,6 +106,7 @@ class Slot:
             pid=os.getpid(),
             device=self._child.device,
             batch_bytes=batch_bytes,
+            memory_bytes=resources.memory_bytes(),
             versions=ready.versions if ready else {},
             trouble=trouble,
         )

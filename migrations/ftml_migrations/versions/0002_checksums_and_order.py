@@ -11,6 +11,7 @@ def upgrade() -> None:
     op.add_column("batches", sa.Column("checkpoint_crc", sa.BigInteger()))
     op.add_column("runs", sa.Column("model_crc", sa.BigInteger()))
     op.add_column("workers", sa.Column("trouble", sa.Text()))
+    op.add_column("workers", sa.Column("memory_bytes", sa.BigInteger()))
     for table in ("datasets", "experiments"):
         _number(table)
     op.drop_index("ix_experiments_created_at_id", "experiments")
