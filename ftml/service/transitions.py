@@ -25,7 +25,7 @@ _LOCK = (
     sa.select(experiments.c.state).where(experiments.c.id == sa.bindparam("id")).with_for_update()
 )
 # Building a statement takes longer than running it, so those that every batch needs are built once.
-_BATCH = sa.bindparam("batch")
+_BATCH = sa.bindparam("batch", type_=batches.c.id.type)
 # Written as negations, so that neither database prefers the index on state.
 UNFINISHED = sa.and_(
     runs.c.batch_id == _BATCH, runs.c.state != "succeeded", runs.c.state != "failed"
