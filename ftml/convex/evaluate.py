@@ -6,9 +6,9 @@ target, and only after a task's last row, its optimum. A method holds no table, 
 
 from typing import NamedTuple
 
-from ftml.convex.arithmetic import Array, double, like, scores
+from ftml.convex.arithmetic import Array, copy, double, like, scores
 from ftml.convex.compile.lanes import expect, fetch, greatest, restore, save
-from ftml.convex.method import Method
+from ftml.convex.method import MetaLearner, Method
 from ftml.convex.parts import Part, State, scratch
 from ftml.convex.tasks import Optima, Tasks
 
@@ -27,6 +27,8 @@ class Evaluator(Part):
     def __init__(self, method: Method) -> None:
         self.method, self.loss = method, method.problem.loss.model_copy()
         self.x, self.optimum = scratch(method.features), scratch(method.outputs, method.features)
+        # A method may write to the row that it is shown, so its play is scored on another copy.
+        self.shown = scratch(method.features * (type(method).play is not MetaLearner.play))
         self.z, self.slope = scratch(method.outputs), scratch(method.outputs)
 
     def run(
@@ -44,7 +46,8 @@ class Evaluator(Part):
             method.begin_task(rows)
             for i in range(rows):
                 row = self.show(tasks, start + i)
-                theta = method.play(self.x)
+                copy(self.shown, self.x)
+                theta = method.play(self.shown)
                 y = like(self.x, tasks.y[row])
                 paid += double(self.charge(theta, y))
                 method.learn(self.x, y, self.slope)

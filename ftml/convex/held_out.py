@@ -15,6 +15,7 @@ class Adapter(Part):
         self.method, self.theta = method, scratch(method.outputs, method.features)
         self.x, self.y = scratch(method.longest, method.features), scratch(method.longest)
         self.z, self.slope = scratch(method.outputs), scratch(method.outputs)
+        self.shown = scratch(method.features)
 
     def run(
         self, lane: int, chosen: Array, owners: Array, tasks: Tasks, state: State, theta: Array
@@ -34,7 +35,8 @@ class Adapter(Part):
         method.begin_task(max(rows, 1))
         fill(self.theta, 0)
         for i in range(rows):
-            played = method.play(self.x[i])
+            copy(self.shown, self.x[i])
+            played = method.play(self.shown)
             blend(self.theta, 1 / (i + 1), played)
             scores(self.z, played, self.x[i])
             method.loss.evaluate(self.z, self.y[i], self.slope)

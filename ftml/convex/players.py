@@ -12,7 +12,7 @@ from ftml.convex.evaluate import Evaluator, Foresight, Results
 from ftml.convex.held_out import Adapter, OwnAdapter
 from ftml.convex.learners import Ftrl
 from ftml.convex.method import Method
-from ftml.convex.parts import Part, State, within
+from ftml.convex.parts import NUMBERS, Part, State, within
 from ftml.convex.problem import Adaptation, Problem
 from ftml.convex.solvers.hindsight import Hindsight
 from ftml.convex.tasks import Optima, Tasks
@@ -49,7 +49,10 @@ class Player:
             self.state.assign([index], State.of(own, 1))
         self._named = self.state.named(self.method)
         self._named["lipschitz"][:] = lipschitz
-        kinds = ("packs", "single") if abreast else ("single",)
+        # The lanes of a pack share their whole numbers.
+        own = vars(self.method)
+        whole = [v for k, v in self._named.items() if NUMBERS.get(type(own[k]), "float") != "float"]
+        kinds = ("packs", "single")[not abreast or any(np.ptp(values) for values in whole) :]
         self.kernel = self._kernel(evaluator, self.problem, *kinds)
 
     def named(self) -> dict[str, Array]:

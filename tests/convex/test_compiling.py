@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from numba.core import event
 
 import ftml
-from ftml.convex import Curves, MetaLearner, engine, scratch
+from ftml.convex import Curves, MetaLearner, Method, engine, scratch
 from ftml.convex.compile.kernels import Kernel
 from ftml.convex.compile.lanes import fetch, put
 from ftml.convex.parts import Part
@@ -241,3 +241,20 @@ def test_workers_that_start_together_compile_once_and_edited_code_never_runs_sta
 
 def test_it_runs_where_nothing_can_be_written(start):
     assert start(cache="/proc/no/such/folder").communicate()[0] == "6.0 True\n"
+
+
+class Corner(Method):
+    type: Literal["corner"]
+
+    def start(self):
+        self.column = int(self.random.integers(self.features))
+
+    def play(self, x):
+        self.phi[0, self.column] = 1
+        return self.phi
+
+
+def test_a_whole_number_that_differs_by_seed_is_each_seeds_own():
+    spec = synthetic_spec(["corner"], tasks=2)
+    together, alone = (ftml.run(spec | {"seeds": s}).runs("corner") for s in (8, [1]))
+    assert curve(together, "regret")[1] == pytest.approx(curve(alone, "regret")[0], abs=2e-5)

@@ -85,15 +85,16 @@ def test_no_target_is_within_a_methods_reach_before_it_has_played(monkeypatch):
 
 
 class Tamperer(Method):
-    """Plays the centre, and writes over all that it is handed."""
+    """Plays one point, and writes over all that it is handed."""
 
     type: Literal["tamperer"]
     curve: str = "honest"
 
     def start(self):
-        self.curves = Curves(self.curve)
+        self.curves, self.phi = Curves(self.curve), self.phi + 0.5
 
     def play(self, x):
+        x[1] = 0
         return self.phi
 
     def learn(self, x, y, slope):
@@ -109,7 +110,7 @@ def test_a_method_cannot_change_its_own_score_or_anothers():
     report, alone = (
         ftml.run(spec | {"methods": m}, table(tasks)) for m in (spec["methods"], ["fal"])
     )
-    expected = y @ y / 2 - oracles.solve("squared", "ball", 1, 1, x, y)[0]
+    expected = np.sum((x.sum(1) / 2 - y) ** 2) / 2 - oracles.solve("squared", "ball", 1, 1, x, y)[0]
     assert curve(report.runs("tamperer"), "regret") == pytest.approx(expected)
     assert curve(report.runs("fal"), "distance") == curve(alone.runs("fal"), "distance")
 
