@@ -6,6 +6,7 @@ needs neither. It is a file in the folder `FILE-hosts`, shared by the host's pro
 every second. A host creates its file and then looks for others', so two cannot both find none.
 """
 
+import errno
 import fcntl
 import hashlib
 import os
@@ -71,7 +72,11 @@ class HostLease:
     def renew(self) -> bool:
         """False if the files were deleted. If another host has taken them, the process ends."""
         started = _now()
-        holds = _touch(self._path, self.descriptor)
+        try:
+            holds = _touch(self._path, self.descriptor)
+        except OSError:
+            # No host saw this beat, so the lease runs late and is checked once the disk is back.
+            return True
         late = _now() - self._renewed > LATE_SECONDS
         if late and self._folder.exists() and (not holds or self._others()):
             cause = f"another host took {self._file} over while this one was frozen or cut off"
@@ -98,7 +103,10 @@ class HostLease:
             return seen
         os.utime(self._folder)
         age = max(0, self._folder.stat().st_mtime - max(seen.values()))
-        while seen and _now() - started < max(WATCH_SECONDS, seconds - age):
+        wait = max(WATCH_SECONDS, seconds - age)
+        cause = f"{_name(max(seen, key=seen.__getitem__))} still uses {self._file}"
+        print(f"Waiting up to {wait:.0f} s to see whether {cause}", file=sys.stderr, flush=True)
+        while seen and _now() - started < wait:
             time.sleep(0.1)
             before, seen = seen, self._others()
             for path, touched in seen.items():
@@ -107,13 +115,10 @@ class HostLease:
         return seen
 
     def _refusal(self, other: Path) -> str:
-        host = "another host"
-        with suppress(OSError):
-            host = other.read_text() or host
         return (
-            f"{self._file} is in use on {host}, and SQLite cannot be shared between hosts. Wait "
-            "for it, give this job its own FTML_HOME, set FTML_URL to that host's server, or share "
-            "work through Postgres and Redis"
+            f"{self._file} is in use on {_name(other)}, and SQLite cannot be shared between hosts. "
+            "Wait for it, give this job its own FTML_HOME, set FTML_URL to that host's server, or "
+            "share work through Postgres and Redis"
         )
 
     def _try_to_take(self, dead: dict[Path, float]) -> bool:
@@ -155,6 +160,13 @@ def _host_id(folder: Path) -> str:
     return hashlib.sha256(f"{kernel} {folder.stat().st_dev}".encode()).hexdigest()[:16]
 
 
+def _name(lease: Path) -> str:
+    with suppress(OSError):
+        if name := lease.read_text():
+            return name
+    return "another host"
+
+
 def _now() -> float:
     return time.clock_gettime(_CLOCK)
 
@@ -175,8 +187,10 @@ def _touch(path: Path, descriptor: int) -> bool:
     try:
         os.utime(path)
         return os.path.samestat(path.stat(), os.fstat(descriptor))
-    except OSError:
-        return False
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ESTALE):
+            return False
+        raise
 
 
 def _is_alone(descriptor: int) -> bool:

@@ -20,12 +20,19 @@ from tests.servers import environment
 from tests.service.scenes import drain, spec
 
 # It adds a row for each line of input. After "stall" it waits in the transaction for another line,
-# and then writes many pages before it next looks at its lease.
+# and then writes many pages before it next looks at its lease. After "cut" the disk gives errors
+# until the next line, as a soft mount does while its server is out of reach.
 WRITER = """
-import sys, time
+import errno, os, sys, time
 from ftml.service.context import open_service
 database = open_service().database
+def fail(path):
+    raise OSError(errno.EIO, "Input/output error")
 for line in sys.stdin:
+    if line == "cut\\n":
+        touch, os.utime = os.utime, fail
+        print("cut off", flush=True)
+        line, os.utime = input(), touch
     with database.write() as connection:
         add = lambda name: connection.exec_driver_sql("INSERT INTO counters VALUES (?, 1)", (name,))
         add(line.strip())
@@ -103,6 +110,18 @@ def test_a_silent_host_loses_the_home_and_can_spoil_nothing_if_it_wakes(homes, t
             assert "another host took" in frozen.stderr.read()
             assert tell(second, "three") == "written"
     assert written(tmp_path) == {"one", "two", "three"}
+
+
+def test_a_host_whose_disk_gave_errors_stops_if_it_has_lost_the_home(homes, tmp_path):
+    with writer(homes[0]) as cut_off:
+        assert (tell(cut_off, "one"), tell(cut_off, "cut")) == ("written", "cut off")
+        with writer(homes[1]) as second:
+            assert tell(second, "two") == "written"
+            assert tell(cut_off, "mended") == ""
+            assert "another host took" in cut_off.stderr.read()
+            second.stdin.close()
+            assert "Waiting up to 4 s" in second.stderr.read()
+    assert written(tmp_path) == {"one", "two"}
 
 
 @pytest.mark.parametrize("is_new", [True, False])
