@@ -1,6 +1,7 @@
 """Heavy requests, against a server whose job has 600 MB."""
 
 import io
+import shutil
 import signal
 import socket
 import zipfile
@@ -114,6 +115,13 @@ def test_a_reader_that_crashes_fails_only_its_own_request(small):
             child.send_signal(signal.SIGABRT)
         thaw(frozen)
         assert "died (Aborted)" in refusal(answer.result())[""]
+    assert upload(small, TABLE).status_code == 201
+
+
+def test_uploads_go_on_after_old_temporary_folders_are_cleared(small):
+    assert upload(small, TABLE).status_code == 201
+    for folder in small.scratch.glob("ftml-*"):
+        shutil.rmtree(folder, ignore_errors=True)
     assert upload(small, TABLE).status_code == 201
 
 

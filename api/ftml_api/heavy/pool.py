@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -52,6 +53,10 @@ class _Child:
         self.connection.send(settings)
         self.memory = 0
         self.last_queue: Queue | None = None
+
+    def is_usable(self) -> bool:
+        """Many systems remove a temporary folder that has been idle for ten days."""
+        return self.process.poll() is None and Path(self._folder).is_dir()
 
     def measure(self) -> int:
         """The bytes that only this process holds. Mapped files do not count."""
@@ -123,7 +128,7 @@ class Pool:
         with self._lock:
             self._lock.wait_for(lambda: self._idle, PATIENCE_SECONDS)
             self._idle.sort(key=lambda child: child.last_queue == queue)
-            while self._idle and self._idle[-1].process.poll() is not None:
+            while self._idle and not self._idle[-1].is_usable():
                 self._idle.pop().end()
             child = self._idle.pop() if self._idle else _Child(self._settings)
             child.last_queue = queue
