@@ -10,6 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 from polars.io.plugins import register_io_source
 
+from ftml.data import parquet
 from ftml.metrics import setting_text
 from ftml.ranking import BLANK, Table
 from ftml.schemas import Result
@@ -142,7 +143,7 @@ def write_parquet(frames: Iterable[pl.DataFrame], file: IO[bytes]) -> None:
     rest = iter(frames)
     first = next(rest)
     source = register_io_source(lambda *_: itertools.chain([first], rest), schema=first.schema)
-    source.sink_parquet(file)
+    parquet.sink(source, file)
 
 
 def _emphasised(table: Table, cells: Iterable[str], pattern: str) -> list[str]:

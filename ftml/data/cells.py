@@ -121,6 +121,20 @@ def refuse_some_percentages(numbers: pl.Series) -> None:
         )
 
 
+def refuse_na_beside_gaps(written: pl.Series) -> None:
+    """In text, NA may be a region or a grade, which must not join the cells that have no value."""
+    text = written.str.strip_chars().fill_null("")
+    spellings = set(text.filter(text.is_in(["", *MISSING])).unique())
+    if "NA" in spellings and (others := sorted(spellings - {"NA"})):
+        other = repr(others[0]) if others[0] else "empty cells"
+        raise InputError(
+            "missing",
+            f"the text column {written.name!r} has both 'NA' and {other}, so 'NA' may be a value; "
+            "give --missing with every spelling that means no value (`--missing ,` for none), or "
+            "replace 'NA' in the table",
+        )
+
+
 def untyped(frame: pl.DataFrame) -> pl.DataFrame:
     """Text columns as they were written, and the others canonical."""
     return pl.DataFrame([c if c.dtype == pl.String else canonical(c) for c in frame])

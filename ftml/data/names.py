@@ -5,8 +5,8 @@ two spellings, the stored table has a second column with the cells as they were 
 """
 
 from collections.abc import Sequence
-from typing import Any
 
+import numpy as np
 import polars as pl
 
 from ftml.data import cells
@@ -29,7 +29,7 @@ def spellings(
         # Tidying the text is slow, and can only join spellings.
         if text.n_unique() == (numbers := column.n_unique()):
             continue
-        text = text.str.strip_chars().set(column.is_null(), None)
+        text = text.str.strip_chars().str.replace(r"^\+(\d+)$", "$1").set(column.is_null(), None)
         if text.n_unique() == numbers:
             continue
         found.append(text.rename(WRITTEN + column.name))
@@ -44,15 +44,18 @@ def spellings(
 
 
 def may_be_names(column: pl.Series) -> bool:
-    """Numbers that repeat. One may be negative, as the −1 that stands for no group is."""
-    least: Any = column.min() if column.dtype.is_numeric() else None
-    if least is None or (least < 0 and _has_other_negatives(column, least)):
+    """Numbers of which some repeat. Codes such as −1 and −999.9 may be among them."""
+    if not column.dtype.is_numeric() or _has_negative_fractions(column):
         return False
-    if len(column) <= cells.REPEAT_ROWS:
-        return column.drop_nulls().n_unique() < column.count()
-    return bool(column.to_frame().select(2 * pl.first().approx_n_unique() <= column.count()).item())
+    ordered = np.sort(column.drop_nulls().to_numpy())
+    return bool((ordered[1:] == ordered[:-1]).any())
 
 
-def _has_other_negatives(column: pl.Series, least: float) -> bool:
-    parts = column.head(cells.PROBE_ROWS), column
-    return any(part.is_between(least, 0, closed="none").any() for part in parts)
+def _has_negative_fractions(column: pl.Series) -> bool:
+    """Several different ones mark a measure, such as a longitude."""
+    for part in column.head(cells.PROBE_ROWS), column:
+        values = part.to_numpy()
+        fractions = values[(values < 0) & (values > np.floor(values))]
+        if (fractions != fractions[:1]).any():
+            return True
+    return False

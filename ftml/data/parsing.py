@@ -55,14 +55,31 @@ class Parser:
         parts = parts or [self._parse(b"", {})]
         frame = pl.concat(parts, how="vertical_relaxed")
         # A column that only later rows showed to need its text is read again.
-        late = [
-            name
-            for name, dtype in parts[0].schema.items()
-            if dtype != pl.String and (name not in self.native or _loses_text(frame[name]))
-        ]
+        numbers = [name for name, dtype in parts[0].schema.items() if dtype != pl.String]
+        late = [name for name in numbers if name not in self.native or _loses_digits(frame[name])]
+        floats = (frame[n] for n in numbers if n not in late and self.native[n] == pl.Float64)
+        if doubtful := list(filter(names.may_be_names, floats)):
+            late += self._spelled_two_ways(doubtful, blocks())
         if not late:
             return frame
         return frame.with_columns(pl.concat(self._parse(b, {})[late] for b in _ahead(blocks())))
+
+    def _spelled_two_ways(self, columns: list[pl.Series], blocks: Iterator[bytes]) -> list[str]:
+        """Those in which a number has two spellings. Of the text, only a few hashes are held."""
+        repeats = {column.name: column.is_duplicated() for column in columns}
+        hashes: dict[str, list[pl.Series]] = {name: [] for name in repeats}
+        start = 0
+        for block in _ahead(blocks):
+            text = self._parse(block, {})
+            for name, repeated in repeats.items():
+                hashes[name].append(text[name].filter(repeated.slice(start, len(text))).hash())
+            start += len(text)
+        return [
+            column.name
+            for column in columns
+            if pl.concat(hashes[column.name]).n_unique()
+            > column.filter(repeats[column.name]).n_unique()
+        ]
 
     def with_numbers(self, frame: pl.DataFrame) -> pl.DataFrame:
         """The plain columns that were read as text become numbers, if they are plain throughout."""
@@ -81,9 +98,11 @@ class Parser:
         sample = self._parse(block, {}, rows)
         self.plain, self.mark = _plain_columns(sample, self.options)
         for text in (column for column in sample if column.name in self.plain):
-            if text.cast(pl.UInt64, strict=False).count() == text.count():
+            if text.cast(pl.Int64, strict=False).count() == text.count():
                 self.native[text.name] = pl.Int64
-            elif not _loses_text(_bare_numbers(text, self.mark)):
+                continue
+            numbers = _bare_numbers(text, self.mark)
+            if not (_loses_digits(numbers) or names.may_be_names(numbers)):
                 self.native[text.name] = pl.Float64
 
     def _parse_numbers(self, block: bytes) -> pl.DataFrame:
@@ -159,11 +178,9 @@ class Parser:
         return part
 
 
-def _loses_text(numbers: pl.Series) -> bool:
-    """As floats, long ids lose their last digits, and names such as 1.10 their spelling."""
-    if numbers.dtype != pl.Float64:
-        return False
-    return cells.magnitude(numbers) >= cells.LARGEST_EXACT or names.may_be_names(numbers)
+def _loses_digits(numbers: pl.Series) -> bool:
+    """As floats, long ids lose their last digits."""
+    return numbers.dtype == pl.Float64 and cells.magnitude(numbers) >= cells.LARGEST_EXACT
 
 
 def _ahead(blocks: Iterator[bytes]) -> Generator[bytes, None, None]:

@@ -9,8 +9,14 @@ from typing import Any, Literal
 
 import polars as pl
 
-from ftml.data import archives, limits, miniwiki, names, suitability, workbooks
-from ftml.data.cells import column_type, refuse_some_percentages, stripped, typed
+from ftml.data import archives, limits, miniwiki, names, parquet, suitability, workbooks
+from ftml.data.cells import (
+    column_type,
+    refuse_na_beside_gaps,
+    refuse_some_percentages,
+    stripped,
+    typed,
+)
 from ftml.data.conversion import as_frame
 from ftml.data.datasets import ColumnInfo, DatasetInfo, ReadOptions
 from ftml.data.headers import column_names
@@ -43,6 +49,7 @@ def store_frame(table: Any, destination: Path) -> DatasetInfo:
     limits.check_shape(*frame.shape)
     frame.columns = column_names(frame.columns)
     read = typed(frame, ReadOptions(), notes)
+    _check_gaps(read, [frame], ReadOptions())
     written = names.spellings(read, [frame], notes)
     return _store_table(read, "table", destination, notes, written)
 
@@ -71,6 +78,7 @@ def _read_tables(
     if len(files) == 1:
         frame, written = read_file(files[0], options, notes)
         _require_table(frame, files[0])
+        _check_gaps(frame, [written], options)
         return frame, names.spellings(frame, [written], notes)
     frame = _stacked(files, options, notes)
     # A name may repeat only across the files, so no one of them knows which text to keep.
@@ -78,7 +86,15 @@ def _read_tables(
     for name in (column.name for column in frame if column.dtype.is_numeric()):
         if texts := [part[name] for part in parts if part[name].dtype == pl.String]:
             refuse_some_percentages(stripped(pl.concat(texts), options))
+    _check_gaps(frame, parts, options)
     return frame, names.spellings(frame, parts, notes)
+
+
+def _check_gaps(frame: pl.DataFrame, written: Sequence[pl.DataFrame], options: ReadOptions) -> None:
+    for column in frame if options.missing is None else ():
+        if column.dtype == pl.String and column.has_nulls():
+            text = pl.concat(part[column.name].cast(pl.String) for part in written)
+            refuse_na_beside_gaps(text)
 
 
 def _require_table(table: pl.DataFrame, path: Path) -> None:
@@ -126,7 +142,8 @@ def _store_table(
         note for column in frame if column.dtype == pl.String for note in suitability.doubts(column)
     )
     notes += itertools.islice(doubts, MAX_DOUBTS)
-    frame.hstack(list(written)).lazy().sink_parquet(
+    parquet.sink(
+        frame.hstack(list(written)).lazy(),
         destination,
         # Numbers barely compress, and trying takes four times as long.
         compression="uncompressed",

@@ -20,7 +20,7 @@ from PIL import Image
 from polars.testing import assert_frame_equal
 
 from ftml.data import delimited, limits
-from ftml.data.datasets import ReadOptions, ingest
+from ftml.data.datasets import ReadOptions, ingest, ingest_frame
 from ftml.data.tables import read_table
 from ftml.errors import InputError
 
@@ -203,6 +203,28 @@ def test_a_word_that_was_taken_for_a_missing_text_is_named(write, saved):
     assert note.startswith("'NA' in the text column 'region' was read as missing")
     assert read_table(path, ReadOptions(missing=","), notes)["region"][1] == "NA"
     assert notes == [note]
+
+
+@pytest.mark.parametrize("gap", [None, " ", "NULL"])
+@pytest.mark.parametrize("write", [pl.DataFrame.write_csv, parquet])
+@pytest.mark.parametrize("files", [1, 2])
+def test_na_is_never_joined_with_another_kind_of_gap(gap, write, files, saved, tmp_path):
+    frame = pl.DataFrame({"region": ["EU", "NA", "EU", gap], "x": [1, 2, 3, 4]})
+    paths = [saved(write(part)) for part in frame.iter_slices(4 // files)]
+    with pytest.raises(InputError, match="'region' has both 'NA' and"):
+        ingest(paths, tmp_path / "stored")
+    for missing, gaps in [("NULL", 1), ("NA,NULL", 2)]:
+        info = ingest(paths, tmp_path / "stored", ReadOptions(missing=missing))
+        assert info.columns[0].missing == gaps
+    numbers = [
+        saved(write(frame.with_columns(region=pl.lit("EU"), x=pl.col("region").replace("EU", "1"))))
+    ]
+    assert ingest(numbers, tmp_path / "stored").columns[1].missing == 2
+
+
+def test_na_beside_a_null_in_a_data_frame_is_refused(tmp_path):
+    with pytest.raises(InputError, match="'region' has both 'NA' and empty cells"):
+        ingest_frame({"region": ["EU", "NA", None], "x": [1, 2, 3]}, tmp_path / "stored")
 
 
 @pytest.mark.parametrize(
@@ -393,9 +415,3 @@ def test_a_bad_option_is_named():
 def test_the_models_import_no_reader():
     check = "import sys, ftml.data.datasets; sys.exit(bool({'numpy', 'polars'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
-
-
-def test_names_stay_apart_beside_a_negative_one(saved, tmp_path):
-    path = saved("group,y\n" + "-1,1\n1.1,2\n1.10,3\n" * 2)
-    [note] = ingest([path], tmp_path / "stored").notes
-    assert "'1.1' and '1.10'" in note

@@ -131,6 +131,31 @@ def test_names_stay_apart_though_the_first_rows_repeat_none(saved, tmp_path):
     assert stored_tasks([saved(text)], tmp_path)[1].names == names
 
 
+@pytest.mark.parametrize("codes", ["-1", "-9 -8 -1", "-999.9 -1"])
+@pytest.mark.parametrize("twins", ["1.1 1.10", "7 7.0", "10 1E1"])
+@pytest.mark.parametrize("rows", [1, 11_000])
+def test_names_stay_apart_beside_negative_codes(codes, twins, rows, saved, tmp_path):
+    names = f"{codes} {twins}".split()
+    path = saved("task,y\n" + "".join(f"{name},{name}\n" * rows for name in names))
+    _, table = stored_tasks([path], tmp_path, classify=True)
+    assert (table.names, table.classes) == (names, sorted(names))
+
+
+@pytest.mark.parametrize("twin", ["1.10", "1.1"])
+def test_names_stay_apart_in_a_long_table_of_short_tasks(twin, saved, tmp_path, monkeypatch):
+    monkeypatch.setattr("ftml.data.delimited.BLOCK_CHARACTERS", 100_000)
+    names = [f"{number}.1" for number in range(1, 40_000)] + [twin]
+    info, table = stored_tasks([saved("task,y\n" + "".join(f"{n},1\n" for n in names))], tmp_path)
+    assert table.names == list(dict.fromkeys(names))
+    assert len(info.notes) == (twin == "1.10")
+
+
+@pytest.mark.parametrize("files", [1, 2])
+def test_a_plus_sign_is_no_part_of_a_name(files, saved, tmp_path):
+    paths = [saved("task,y\na,-1\na,+1\nb,1\n") for _ in range(files)]
+    assert stored_tasks(paths, tmp_path, classify=True)[1].classes == [-1, 1]
+
+
 def test_only_a_large_table_is_let_go(tasks, monkeypatch):
     table = weakref.ref(tasks(BASE))
     release_large_table()

@@ -83,6 +83,22 @@ def test_curves_are_the_same_in_pieces_of_any_size(stage, format, monkeypatch):
     assert read(file.getvalue()).equals(whole)
 
 
+@pytest.mark.parametrize("format", ["csv", "parquet"])
+def test_an_export_that_passes_the_limit_late_is_refused(stage, format, monkeypatch):
+    experiment = stage.play(labelled("a", "b"), length=20)
+    monkeypatch.setattr(export, "FRAME_ROWS", 5)
+    monkeypatch.setattr("ftml_api.reports.exports.MAX_EXPORT_ROWS", 50)
+    query = {"content": "curves", "format": format}
+    response = stage.http.get(f"/v1/experiments/{experiment}/export", params=query)
+    assert (response.status_code, "the limit is 50 rows" in response.text) == (422, True)
+
+
+@pytest.mark.parametrize("write", [export.write_csv, export.write_parquet])
+def test_an_export_to_a_full_disk_raises_the_disks_own_error(write):
+    with io.FileIO("/dev/full", "w") as full, pytest.raises(OSError, match="No space left"):
+        write([pl.DataFrame({"x": range(100_000)})] * 2, full)
+
+
 def test_a_long_export_arrives_whole(stage):
     experiment = stage.play(labelled("a"), length=20_000)
     response = stage.http.get(f"/v1/experiments/{experiment}/export", params={"content": "curves"})
