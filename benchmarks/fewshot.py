@@ -26,8 +26,8 @@ from benchmarks.harness import DEVICE, Measurement, real_data, report, timed
 from ftml.data.datasets import ingest
 from ftml.data.images_index import read_index
 from ftml.engine import execute
-from ftml.fewshot.convnet import ConvNet
 from ftml.fewshot.episodes import Bank, Source, Stream
+from ftml.fewshot.networks.convnet import ConvNet
 from ftml.fewshot.plan import make_plan
 from ftml.specs import parse_spec
 from tests.servers import start_server
@@ -98,9 +98,12 @@ class Contest:
         self.trains = case.method["type"] != "scratch"
         self.first_order = "first_order" in case.method
         index = read_index(dataset)
-        plan = make_plan(parse_spec(self.document()), index)
+        spec = parse_spec(self.document())
+        plan = make_plan(spec, index)
         (self.course,) = plan.courses
-        self.network = ConvNet(plan.architecture, torch.float32, torch.device("cpu"))
+        self.build = functools.partial(spec.network.build, plan.inputs, spec.data.ways)
+        architecture = spec.network.architecture(plan.inputs, spec.data.ways)
+        self.network = ConvNet(architecture, torch.float32, torch.device("cpu"))
         pictures = load_file(dataset)["pictures"].to(DEVICE)
         self.bank = Bank(pictures, np.array(index.counts), torch.float32)
 
@@ -145,9 +148,9 @@ class Contest:
 
     def batches(self, seed, count):
         """What a peer's method reads: pairs of pictures and labels, `[count, ...]`."""
-        course, tasks = self.course, self.course.meta_batch or 1
+        course, tasks = self.course, self.course.schedule.meta_batch or 1
         split, stream = ("train", Stream.TRAIN) if self.trains else ("test", Stream.TEST)
-        shape, classes = course.training or course.testing, np.array(course.classes[split])
+        shape, classes = course.schedule.training or course.testing, np.array(course.classes[split])
         source = Source(self.bank, classes, shape, stream, rotations=self.trains)
         drawn = source.draw([seed], range(count), tasks)
 
@@ -173,7 +176,7 @@ class Contest:
         steps = [jax.tree.map(operator.itemgetter(step), data) for step in range(count)]
 
         def run(steps):
-            module = self.network.module().to(DEVICE)
+            module = self.build().to(DEVICE)
             module.load_state_dict(self.weights(0))
             if products:
                 module.to(memory_format=torch.channels_last)

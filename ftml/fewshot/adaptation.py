@@ -3,11 +3,9 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import torch
-from torch import Tensor
-
-from ftml.fewshot.episodes import Episodes, Examples
-from ftml.fewshot.network import Network
+from ftml.fewshot.batched import BatchedNetwork
+from ftml.fewshot.episodes import Examples
+from ftml.fewshot.lazy import Tensor, torch
 from ftml.fewshot.steps import Steps
 
 Fetch = Callable[[Examples], Tensor]
@@ -44,26 +42,31 @@ class Adapted(NamedTuple):
 
 
 def adapt(
-    network: Network, learner: Learner, episodes: Episodes, fetch: Fetch, tally: Tally | None = None
+    network: BatchedNetwork,
+    learner: Learner,
+    batches: Examples,
+    noise: int,
+    fetch: Fetch,
+    tally: Tally | None = None,
 ) -> Steps[Adapted]:
-    """Descend on each episode's batches. `tally` sees each gradient, penalty included."""
-    seeds, tasks, steps, batch = episodes.batches.shape
+    """Descend on `[seeds, tasks, steps, n]`. `tally` sees each gradient, penalty included."""
+    seeds, tasks, steps, batch = batches.shape
     phi, moment = learner.phi[:, None], learner.moment
     moment = None if moment is None else moment[:, None]
     at = Adapted(phi, moment, phi.new_zeros(seeds, tasks), None)
     # What changes from call to call goes as a tensor, so that one recording serves them all.
     rule, span = learner._replace(moment=None, age=0), network.span(batch)
     for first in range(0, steps, span):
-        examples = Examples(episodes.batches.table[..., first : first + span, :].movedim(3, 1))
+        examples = Examples(batches.table[..., first : first + span, :].movedim(3, 1))
         inputs = fetch(examples).unflatten(0, (-1, seeds * tasks))
         age = torch.full((), learner.age + first, dtype=torch.float32, device=phi.device)
-        labels, noise = examples.labels.flatten(1, 2), episodes.noise + first
-        at = yield from network.run(_descend, noise, rule, at, age, inputs, labels, tally)
+        labels = examples.labels.flatten(1, 2)
+        at = yield from network.run(_descend, noise + first, rule, at, age, inputs, labels, tally)
     return at._replace(theta=at.theta.expand(-1, tasks, -1), loss=at.loss / max(1, steps * batch))
 
 
 def _descend(
-    network: Network,
+    network: BatchedNetwork,
     noise: int,
     learner: Learner,
     start: Adapted,
@@ -91,7 +94,7 @@ def _descend(
             age = age + 1
             # With β₁ = 0 the first moment is the gradient itself.
             adam_step(theta, gradient, gradient, moment, age, float(learner.rate), beta1=0.0)
-        elif isinstance(learner.rate, Tensor):
+        elif isinstance(learner.rate, torch.Tensor):
             theta.addcmul_(learner.rate[:, None], gradient, value=-1 / count)
         else:
             theta.sub_(gradient, alpha=learner.rate / count)

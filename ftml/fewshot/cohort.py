@@ -13,24 +13,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ftml.data.images_index import Split
-from ftml.fewshot.adaptation import Learner
+from ftml.fewshot.descent import BatchedTrainer, Descent
 from ftml.fewshot.episodes import Bank, Source, Stream
 from ftml.fewshot.evaluation import score
-from ftml.fewshot.maml import Maml
-from ftml.fewshot.methods import Aruba, Fmrl, MetaLearner, Reptile, Scratch
-from ftml.fewshot.network import Network
+from ftml.fewshot.plain import Plain, PlainTrainer
 from ftml.fewshot.plan import Course
 from ftml.fewshot.steps import Steps
 from ftml.progress import CurveChunk
 from ftml.specs.fewshot import FewshotEvaluate
 
-METHODS: dict[str, type[MetaLearner[Any]]] = {
-    "reptile": Reptile,
-    "maml": Maml,
-    "fmrl": Fmrl,
-    "aruba": Aruba,
-    "scratch": Scratch,
-}
 # Reading a metric waits for the device, so the metrics of so many iterations are read together.
 UNREAD_ITERATIONS = 16
 
@@ -60,14 +51,11 @@ class Cohort:
         evaluate: FewshotEvaluate,
         bank: Bank,
         rotations: bool,
-        network: Network,
+        trainer: BatchedTrainer | PlainTrainer,
         seeds: Sequence[int],
-        phi: Tensor,
     ) -> None:
         self.course, self.evaluate, self.bank, self.rotations = course, evaluate, bank, rotations
-        self.network, self.seeds = network, seeds
-        self.method = METHODS[course.method.type](course.method, network)
-        self.state = self.method.initial(phi)
+        self.trainer, self.seeds, self.state = trainer, seeds, trainer.initial()
         self.position = Position(errors=[None] * len(seeds))
         self.work = course.work(evaluate)
         self._points: defaultdict[tuple[str, int], list[tuple[int, float]]] = defaultdict(list)
@@ -77,11 +65,11 @@ class Cohort:
         course, at = self.course, self.position
         period = course.validation_period(self.evaluate)
         training = None
-        if course.training is not None:
+        if (shape := course.schedule.training) is not None:
             classes = self._classes("train")
-            training = Source(self.bank, classes, course.training, Stream.TRAIN, self.rotations)
+            training = Source(self.bank, classes, shape, Stream.TRAIN, self.rotations)
         while not all(at.errors):
-            last = at.iteration == course.iterations
+            last = at.iteration == course.schedule.iterations
             if period and (last or at.iteration % period == 0) and at.validated < at.iteration:
                 yield from self._validate()
             if training is None or last:
@@ -89,8 +77,8 @@ class Cohort:
                 return
             yield from self._train(training)
 
-    def learner(self) -> Learner:
-        return self.method.learner(self.state, self.position.iteration)
+    def learned(self) -> Descent | Plain:
+        return self.trainer.learned(self.state, self.position.iteration)
 
     def test_metrics(self, row: int) -> dict[str, float]:
         accuracy, loss = (total / self.position.scored for total in self.position.scores[row])
@@ -110,19 +98,21 @@ class Cohort:
     def save(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
         self._read()
         arrays = {name: value.cpu().numpy() for name, value in self.state.items()}
-        return dataclasses.asdict(self.position), arrays
+        return dataclasses.asdict(self.position) | {"names": list(arrays)}, arrays
 
     def restore(self, position: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> None:
+        # A state may have grown since it began, and the file does not keep the order of its names.
+        names, device = position.pop("names", self.state), self.bank.inputs.device
         self.position = Position(**position)
-        self.state = {name: torch.tensor(arrays[name]).to(old) for name, old in self.state.items()}
+        self.state = {name: torch.tensor(arrays[name], device=device) for name in names}
 
     def _classes(self, split: Split) -> NDArray[np.int64]:
         return np.array(self.course.classes[split])
 
     def _train(self, source: Source) -> Steps[None]:
         at = self.position
-        episodes = source.draw(self.seeds, [at.iteration], self.course.meta_batch)
-        step = self.method.step(self.state, at.iteration, episodes, source.fetch)
+        episodes = source.draw(self.seeds, [at.iteration], self.course.schedule.meta_batch)
+        step = self.trainer.step(self.state, at.iteration, episodes, source.fetch)
         self.state, metrics = yield from step
         at.iteration += 1
         at.work += self.work.iteration
@@ -149,10 +139,10 @@ class Cohort:
 
     def _score(self, split: Split, stream: Stream, episodes: int) -> Steps[None]:
         self._read()
-        at, shape, learner = self.position, self.course.testing, self.learner()
+        at, shape, learned = self.position, self.course.testing, self.learned()
         source = Source(self.bank, self._classes(split), shape, stream)
         inputs = max(shape.batch, shape.ways * shape.queries)
-        width = max(1, self.network.width(inputs) // len(self.seeds))
+        width = max(1, learned.width(inputs) // len(self.seeds))
         # Parts of one size, as far as they can be, so that a GPU replays one recording.
         width = math.ceil(episodes / math.ceil(episodes / width))
         if not at.scored:
@@ -160,7 +150,7 @@ class Cohort:
         while at.scored < episodes and not all(at.errors):
             numbers = range(at.scored, min(at.scored + width, episodes))
             scores = yield from score(
-                self.network, learner, source, self.seeds, numbers, self.evaluate.transductive
+                learned, source, self.seeds, numbers, self.evaluate.transductive
             )
             scores = scores.cpu() + torch.tensor(at.scores, dtype=torch.float64)
             if split == "test":

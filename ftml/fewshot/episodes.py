@@ -7,13 +7,27 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
-from ftml.fewshot.plan import Protocol
+from ftml.fewshot.lazy import Tensor, torch
 
 Indices = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """The shape of an episode: pictures of each class, and the minibatches of the support set."""
+
+    ways: int
+    shots: int
+    queries: int
+    steps: int
+    batch: int
+
+    @property
+    def adapted_on(self) -> int:
+        """The pictures that adaptation reads. With no steps, it may read the support set once."""
+        return self.steps * self.batch or self.ways * self.shots
 
 
 class Stream(IntEnum):
@@ -53,7 +67,7 @@ def _shuffled(rngs: Sequence[np.random.Generator], numbers: Indices) -> Indices:
     return numbers
 
 
-def scaled(inputs: Tensor, dtype: torch.dtype) -> Tensor:
+def scaled(inputs: Tensor, dtype: "torch.dtype") -> Tensor:
     """Bytes become [0, 1]. Other integers, such as tokens, stay as they are."""
     if inputs.dtype == torch.uint8:
         return inputs.to(dtype).div_(255)
@@ -67,7 +81,7 @@ class Examples:
     table: Tensor
 
     @property
-    def shape(self) -> torch.Size:
+    def shape(self) -> "torch.Size":
         return self.table.shape[1:]
 
     @property
@@ -114,7 +128,7 @@ class Bank:
 
     inputs: Tensor
     counts: Indices
-    dtype: torch.dtype
+    dtype: "torch.dtype"
 
     def fetch(self, examples: Examples, turned: bool) -> Tensor:
         """`[learners, n, ...]`, where the learners are all but the last axis of `examples`."""

@@ -1,4 +1,4 @@
-"""Meta-training from Python, with no service: the standard networks or any `torch.nn.Module`."""
+"""Meta-training from Python, with no service: a named network or any `torch.nn.Module`."""
 
 import os
 import tempfile
@@ -19,11 +19,10 @@ from ftml.data.images import store_pictures
 from ftml.data.images_index import PictureIndex, Split, read_index
 from ftml.devices import choose_device
 from ftml.errors import InputError
-from ftml.fewshot.engine import run_cohorts, run_standard
+from ftml.fewshot.engine import run_on
 from ftml.fewshot.model import FewshotModel
-from ftml.fewshot.modules import ModuleNetwork, seeded
+from ftml.fewshot.modules import seeded
 from ftml.fewshot.network import Network
-from ftml.fewshot.plan import make_plan
 from ftml.progress import CurveChunk
 from ftml.specs.fewshot import FewshotSpec
 
@@ -91,6 +90,15 @@ class Run:
     error: str | None
 
 
+class Given(Network):
+    """A module, or a function that builds one. With no name of its own, it is in no spec."""
+
+    module: Callable[..., Any]
+
+    def build(self, inputs: tuple[int, ...], outputs: int) -> nn.Module:
+        return self.module if isinstance(self.module, nn.Module) else self.module()
+
+
 def meta_train(
     spec: Mapping[str, Any],
     classes: Classes,
@@ -110,29 +118,19 @@ def meta_train(
     if inputs.dim() != 4 or inputs.shape[2] != inputs.shape[3]:
         square = "square pictures, [example, channel, row, column]"
         if module is None:
-            raise InputError("module", f"is required: the standard networks take {square}")
+            raise InputError("module", f"is required: a spec's networks take {square}")
         if parsed.data.rotations:
             raise InputError("data.rotations", f"needs {square}")
 
     def module_of(seed: int) -> nn.Module | None:
         with seeded(seed, device):
-            return module if module is None or isinstance(module, nn.Module) else module()
+            return None if module is None else parsed.network.build((), parsed.data.ways)
 
-    def build(seeds: Sequence[int]) -> tuple[Network, Tensor]:
-        dtype = torch.float64 if parsed.precision == "float64" else torch.float32
-        fresh = module_of(seeds[0])
-        if not isinstance(fresh, nn.Module):
-            raise InputError("module", "must be a torch.nn.Module, or a function that returns one")
-        network = ModuleNetwork(fresh, parsed.data.ways, device, dtype)
-        return network, network.phi[None]
-
-    if module is None:
-        reports = run_standard(parsed, index, inputs)
-    else:
-        reports = run_cohorts(parsed, make_plan(parsed, index), index, inputs, build, together=1)
+    if module is not None:
+        parsed = parsed.model_copy(update={"network": Given(type="given", module=module)})
     runs = []
     chunks: defaultdict[tuple[str, int], dict[str, list[CurveChunk]]] = defaultdict(dict)
-    for report in reports:
+    for report in run_on(parsed, index, inputs):
         for chunk in report.curves:
             (seed,) = chunk.seeds
             chunks[chunk.method, seed].setdefault(chunk.metric, []).append(chunk)

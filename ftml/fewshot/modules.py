@@ -1,17 +1,16 @@
-"""Any `torch.nn.Module` as a network of the engine."""
+"""Any `torch.nn.Module` as a network of the built-in methods, through autograd."""
 
-import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
-from torch import Tensor, nn
-from torch.func import functional_call
+from torch import Tensor
 from torch.nn import functional
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from ftml.errors import InputError
-from ftml.fewshot.network import Hessian, Network
+from ftml.fewshot.batched import BatchedNetwork, Hessian
+from ftml.fewshot.network import Net, Network
+from ftml.fewshot.networks.convnet import ConvNet
+from ftml.fewshot.networks.convolutional import standard
 
 
 @contextmanager
@@ -26,23 +25,12 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         yield
 
 
-class ModuleNetwork(Network):
-    """A private copy of a module, called for one learner at a time so that any layer works.
+class ModuleNetwork(BatchedNetwork):
+    """Calls the module for one learner at a time, so that any layer works."""
 
-    Frozen parameters stay as they are. So do buffers: each call gets a copy of them, or one task
-    could leave something behind for the next.
-    """
-
-    def __init__(
-        self, module: nn.Module, ways: int, device: torch.device, dtype: torch.dtype
-    ) -> None:
-        self.module, self.ways = copy.deepcopy(module).to(device, dtype), ways
-        torch.func.replace_all_batch_norm_modules_(self.module)
-        learned = {name: p for name, p in self.module.named_parameters() if p.requires_grad}
-        if not learned:
-            raise InputError("module", "has no parameter to learn")
-        self.shapes = {name: tuple(parameter.shape) for name, parameter in learned.items()}
-        self.phi = self.flatten(learned).detach()
+    def __init__(self, net: Net) -> None:
+        self.net = net
+        self.shapes = {name: tuple(parameter.shape) for name, parameter in net.first.items()}
 
     def logits(self, theta: Tensor, inputs: Tensor) -> Tensor:
         with torch.no_grad():
@@ -58,8 +46,7 @@ class ModuleNetwork(Network):
         self, theta: Tensor, inputs: Tensor, labels: Tensor, noise: int
     ) -> tuple[Tensor, Hessian]:
         point = theta.detach().requires_grad_()
-        # Fused attention, and cuDNN's recurrent layers, have no second derivative.
-        with sdpa_kernel(SDPBackend.MATH), torch.backends.cudnn.flags(enabled=False):
+        with self.net.meta_training():
             _, gradient = self._gradient(point, inputs, labels, noise, twice=True)
         return gradient.detach(), lambda vector: torch.autograd.grad(gradient, point, vector)[0]
 
@@ -73,15 +60,23 @@ class ModuleNetwork(Network):
 
     def _call(self, theta: Tensor, inputs: Tensor, noise: int | None) -> Tensor:
         """`noise` is None for prediction."""
-        self.module.train(noise is not None)
-        outputs = []
-        with seeded(noise or 0, theta.device):
-            for parameters, batch in zip(theta, inputs, strict=True):
-                buffers = {name: buffer.clone() for name, buffer in self.module.named_buffers()}
-                output = functional_call(self.module, (self.unflatten(parameters), buffers), batch)
-                if not isinstance(output, Tensor) or output.shape != (len(batch), self.ways):
-                    found = list(output.shape) if isinstance(output, Tensor) else type(output)
-                    cause = f"must return logits of shape {[len(batch), self.ways]}, not {found}"
-                    raise InputError("module", cause)
-                outputs.append(output)
-        return torch.stack(outputs)
+        with seeded(noise or 0, theta.device), self.net.dropout(noise is not None):
+            pairs = zip(theta, inputs, strict=True)
+            return torch.stack([self.net(self.unflatten(own), batch) for own, batch in pairs])
+
+
+def build(
+    network: Network,
+    inputs: tuple[int, ...],
+    ways: int,
+    seed: int,
+    device: torch.device,
+    dtype: torch.dtype,
+) -> Net:
+    """With the seed's first weights, which are the same under every method."""
+    with seeded(seed, device):
+        net = Net(network.build(inputs, ways), ways, device, dtype)
+    if architecture := standard(network, inputs, ways):
+        fast = ConvNet(architecture, dtype, device)
+        net.module.load_state_dict(fast.export(fast.initial(seed)))
+    return net

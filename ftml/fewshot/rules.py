@@ -4,10 +4,8 @@ Each is a pure function of tensors. Those over several tasks take the task axis 
 axis of independent runs, and return the value after each task.
 """
 
-import torch
-from torch import Tensor
-
 from ftml.convex.methods.fmrl import TIE
+from ftml.fewshot.lazy import Tensor, torch
 
 
 def step_size(guess: Tensor, lipschitz: Tensor | float, rows: Tensor | float) -> Tensor:

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -33,10 +33,6 @@ def _count_seeds(value: Any) -> Any:
     return list(range(value))
 
 
-def _expand_short_method(value: Any) -> Any:
-    return {"type": value} if isinstance(value, str) else value
-
-
 def _refuse_repeats(noun: str, values: Iterable[Hashable], advice: str = "") -> None:
     for value, count in Counter(values).items():
         if count > 1:
@@ -44,13 +40,6 @@ def _refuse_repeats(noun: str, values: Iterable[Hashable], advice: str = "") -> 
 
 
 Seed = Annotated[int, Field(ge=0, le=MAX_SEED)]
-
-
-AnyMethod = TypeVar("AnyMethod")
-Methods = Annotated[
-    list[Annotated[AnyMethod, Field(discriminator="type"), BeforeValidator(_expand_short_method)]],
-    Field(min_length=1, max_length=MAX_METHODS),
-]
 
 
 class DataSource(Section):

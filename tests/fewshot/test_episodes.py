@@ -11,8 +11,8 @@ from scipy.stats import chisquare
 from ftml.admission import admit
 from ftml.data.images_index import PictureIndex
 from ftml.errors import InputError
-from ftml.fewshot.episodes import Bank, Source, Stream, distinct
-from ftml.fewshot.plan import Protocol, make_plan
+from ftml.fewshot.episodes import Bank, Protocol, Source, Stream, distinct
+from ftml.fewshot.plan import make_plan
 from tests.fewshot.samples import METHODS, small_spec
 
 REPTILE = METHODS["reptile"]

@@ -7,11 +7,11 @@ import pytest
 import torch
 from torch.nn import functional
 
-from ftml.fewshot.cohort import METHODS
-from ftml.fewshot.convnet import ConvNet
-from ftml.fewshot.episodes import Bank, Source, Stream
+from ftml.fewshot.descent import BatchedTrainer
+from ftml.fewshot.episodes import Bank, Protocol, Source, Stream
 from ftml.fewshot.evaluation import score
-from ftml.fewshot.plan import Architecture, Protocol
+from ftml.fewshot.networks.convnet import ConvNet
+from ftml.fewshot.networks.convolutional import Architecture
 from ftml.fewshot.steps import finish
 from tests.fewshot.samples import drawings, flat, plain_network, small_spec
 
@@ -29,23 +29,23 @@ class NarrowNet(ConvNet):
 
 def prepared(settings, protocol, kind="strided"):
     network = NarrowNet(Architecture(kind, 4, 1, 12, 3), torch.float64, torch.device("cpu"))
-    method = METHODS[settings["type"]](small_spec(settings).methods[0], network)
-    state = method.initial(torch.stack([network.initial(seed) for seed in SEEDS]))
-    return method, state, Source(BANK, np.arange(8), protocol, Stream.TRAIN)
+    phi = torch.stack([network.initial(seed) for seed in SEEDS])
+    trainer = BatchedTrainer(small_spec(settings).methods[0], network, phi)
+    return trainer, trainer.initial(), Source(BANK, np.arange(8), protocol, Stream.TRAIN)
 
 
 def trained(settings, iterations=3):
     """The engine's last state, and each seed's batches as [iteration][task][step] = (x, y)."""
-    method, state, source = prepared(settings, Protocol(3, 4, 0, 2, 5))
+    trainer, state, source = prepared(settings, Protocol(3, 4, 0, 2, 5))
     first, batches = state["phi"], [[] for _ in SEEDS]
     for done in range(iterations):
-        episodes = source.draw(SEEDS, [done], method.settings.meta_batch)
-        state, _ = finish(method.step(state, done, episodes, source.fetch))
+        episodes = source.draw(SEEDS, [done], trainer.method.meta_batch)
+        state, _ = finish(trainer.step(state, done, episodes, source.fetch))
         for row, own in enumerate(batches):
             rows, labels = episodes.batches.rows[row], episodes.batches.labels[row]
             tasks = zip(PICTURES[rows].double() / 255, labels, strict=True)
             own.append([list(zip(x, y, strict=True)) for x, y in tasks])
-    return method.network, first, state, batches
+    return trainer.network, first, state, batches
 
 
 def gradient_at(network, theta, x, y):
@@ -147,11 +147,11 @@ def test_maml_has_the_meta_gradient_of_higher(kind, first_order, eta):
     import higher
 
     settings = {"type": "maml", "inner_lr": 0.1, "first_order": first_order, "penalty_eta": eta}
-    method, state, source = prepared(settings, Protocol(3, 2, 2, 2, 6), kind)
+    trainer, state, source = prepared(settings, Protocol(3, 2, 2, 2, 6), kind)
     episodes = source.draw(SEEDS, [0], 3)
-    _, found = finish(method.meta_gradient(state, episodes, source.fetch))
+    _, found = finish(trainer.method.meta_gradient(trainer.network, state, episodes, source.fetch))
     for row, phi in enumerate(state["phi"]):
-        plain = plain_network(method.network, phi)
+        plain = plain_network(trainer.network, phi)
         optimiser = torch.optim.SGD(plain.parameters(), 0.1)
         for task in range(3):
             support, queries = episodes.support[row, task], episodes.queries[row, task]
@@ -167,28 +167,30 @@ def test_maml_has_the_meta_gradient_of_higher(kind, first_order, eta):
                     inner.step(loss, grad_callback=cut)
                 loss = functional.cross_entropy(net(source.fetch(queries)[0]), queries.labels)
                 (loss / 3).backward()
-        expected = flat(method.network, [parameter.grad for parameter in plain.parameters()])
+        expected = flat(trainer.network, [parameter.grad for parameter in plain.parameters()])
         assert (found[row] - expected).norm() < 1e-10 * expected.norm()
 
 
 def test_maml_steps_as_adam_does():
-    method, state, source = prepared({"type": "maml"}, Protocol(3, 2, 2, 2, 6))
+    trainer, state, source = prepared({"type": "maml"}, Protocol(3, 2, 2, 2, 6))
     phi = state["phi"].clone()
     optimiser = torch.optim.Adam([phi], 0.001)
     for done in range(3):
         episodes = source.draw(SEEDS, [done], 3)
-        _, phi.grad = finish(method.meta_gradient(state, episodes, source.fetch))
+        _, phi.grad = finish(
+            trainer.method.meta_gradient(trainer.network, state, episodes, source.fetch)
+        )
         optimiser.step()
-        state, _ = finish(method.step(state, done, episodes, source.fetch))
+        state, _ = finish(trainer.step(state, done, episodes, source.fetch))
     torch.testing.assert_close(state["phi"], phi)
 
 
 @pytest.mark.parametrize("transductive", [False, True])
 def test_scores_match_a_plain_evaluation(transductive):
     settings = {"type": "scratch", "optimiser": "sgd", "inner_lr": 0.02}
-    method, state, source = prepared(settings, Protocol(3, 2, 2, 3, 4))
-    network, learner = method.network, method.learner(state, 0)
-    found = finish(score(network, learner, source, SEEDS, [0, 1], transductive))
+    trainer, state, source = prepared(settings, Protocol(3, 2, 2, 3, 4))
+    network, learned = trainer.network, trainer.learned(state, 0)
+    found = finish(score(learned, source, SEEDS, [0, 1], transductive))
     expected = torch.zeros(2, 2, dtype=torch.float64)
     for row, number in np.ndindex(2, 2):
         episode = source.draw([SEEDS[row]], [number], 1)

@@ -2,9 +2,9 @@ import pytest
 import torch
 from torch.nn import functional
 
-from ftml.fewshot.convnet import ConvNet
-from ftml.fewshot.plan import Architecture
-from ftml.fewshot.products import Grouped, Patches
+from ftml.fewshot.networks.convnet import ConvNet
+from ftml.fewshot.networks.convolutional import Architecture
+from ftml.fewshot.networks.products import Grouped, Patches
 from tests.fewshot.samples import flat, plain_network
 
 CPU = torch.device("cpu")

@@ -338,6 +338,6 @@ def test_both_layouts_of_mini_imagenet_give_one_data_set(real_data, tmp_path):
     methods = [METHODS[name] | {"meta_batch": 1, "inner_steps": 1} for name in ("reptile", "maml")]
     evaluate = {"episodes": 1, "validation_episodes": 1, "steps": 1}
     spec = small_spec(*methods, iterations=1, data={"shots": 1}, network={}, evaluate=evaluate)
-    assert make_plan(spec, index).architecture.type == "pooled"
+    assert spec.network.architecture(make_plan(spec, index).inputs, 3).type == "pooled"
     _, outcomes = gathered(execute(spec, tmp_path / "stored"))
     assert [outcome.error for outcome in outcomes.values()] == [None, None]

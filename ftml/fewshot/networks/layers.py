@@ -21,11 +21,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ftml.fewshot.products import Product
+from ftml.fewshot.networks.convolutional import NORM_EPSILON
+from ftml.fewshot.networks.products import Product
 
 Layer = Generator[Tensor, tuple[Tensor, ...], None]
-
-NORM_EPSILON = 1e-3
 
 aten = torch.ops.aten
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from ftml.fewshot.convnet import ConvNet
-from ftml.fewshot.plan import Architecture
+from ftml.fewshot.networks.convnet import ConvNet
+from ftml.fewshot.networks.convolutional import Architecture
 from ftml.fewshot.steps import Result, Steps, finish
 
 

@@ -1,25 +1,24 @@
-"""The two standard four-block networks, for many learners at once.
+"""The fast path of the four-block networks, for many learners at once.
 
-`strided` has stride-2 convolutions, and `pooled` 2×2 max pooling. Activations are
-`[learners, n, row, column, channel]`, with whatever strides the last operation left.
+Activations are `[learners, n, row, column, channel]`, with whatever strides the last operation
+left.
 """
 
 import functools
 import math
-from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from ftml.fewshot import layers
+from ftml.fewshot.batched import BatchedNetwork, Hessian
 from ftml.fewshot.episodes import Stream, generator
-from ftml.fewshot.layers import NORM_EPSILON, Columns, Layer
-from ftml.fewshot.network import Hessian, Network
-from ftml.fewshot.plan import Architecture
-from ftml.fewshot.products import Dense, Grouped, Patches, Product
+from ftml.fewshot.networks import layers
+from ftml.fewshot.networks.convolutional import Architecture
+from ftml.fewshot.networks.layers import Columns, Layer
+from ftml.fewshot.networks.products import Dense, Grouped, Patches, Product
 from ftml.fewshot.steps import Result, Steps
 
 # Floats in flight. A CPU is fastest while they fit its cache, and a GPU once it is full.
@@ -30,7 +29,7 @@ Weights = list[list[Tensor]]
 """Views of flat parameters, by layer."""
 
 
-class ConvNet(Network):
+class ConvNet(BatchedNetwork):
     """Convolutions run in `products`; the parameters and the head keep theta's type."""
 
     def __init__(
@@ -39,8 +38,7 @@ class ConvNet(Network):
         self.architecture, self.products, self.device = architecture, products, device
         self.shapes = architecture.shapes
         strided = architecture.type == "strided"
-        # Drawings are on white, and a border of black would look like a stroke.
-        self.stride, self.border = (2, 1.0) if strided else (1, 0.0)
+        self.stride, self.border = architecture.stride, architecture.border
         end = [(layers.relu, 0)] if strided else [(layers.pool, 0), (layers.relu, 0)]
         # Each layer with its number of weights. The last weight, the head's bias, is the loss's.
         self._layers: list[tuple[Callable[..., Layer], int]] = [(layers.first_block, 3), *end]
@@ -118,26 +116,6 @@ class ConvNet(Network):
         return super().flatten(
             {name: w.permute(0, 2, 3, 1) if w.dim() == 4 else w for name, w in parameters.items()}
         )
-
-    def module(self) -> nn.Sequential:
-        """The same network in plain PyTorch, whose state dict is what `export` gives."""
-        shape, inputs = self.architecture, self.architecture.channels
-        parts: OrderedDict[str, nn.Module] = OrderedDict()
-        parts["border"] = nn.ConstantPad2d(1, self.border)
-        for block in range(4):
-            padding = 1 if block else 0
-            parts[f"conv{block}"] = nn.Conv2d(
-                inputs, shape.filters, 3, self.stride, padding, bias=False
-            )
-            parts[f"norm{block}"] = nn.BatchNorm2d(
-                shape.filters, NORM_EPSILON, track_running_stats=False
-            )
-            if self.stride == 1:
-                parts[f"pool{block}"] = nn.MaxPool2d(2, ceil_mode=True)
-            parts[f"relu{block}"], inputs = nn.ReLU(), shape.filters
-        parts["flatten"] = nn.Flatten()
-        parts["head"] = nn.Linear(self.shapes["head.weight"][1], shape.ways)
-        return nn.Sequential(parts)
 
     def _convolution(self, area: int) -> Product:
         """A GPU loops over a convolution's groups. A CPU is faster with them than with patches,

@@ -1,51 +1,79 @@
-"""MAML: Adam on the query loss after descent on the support set, differentiated through it."""
+"""MAML.
 
-import torch
-from torch import Tensor
+Finn, Abbeel and Levine, Model-Agnostic Meta-Learning for Fast Adaptation of Deep Networks (2017).
+"""
 
+from typing import Literal
+
+from ftml.components import Positive
 from ftml.fewshot.adaptation import Fetch, Learner, adam_step, adapt
-from ftml.fewshot.episodes import Episodes
-from ftml.fewshot.methods import MetaLearner, State
-from ftml.fewshot.network import Network
+from ftml.fewshot.batched import BatchedNetwork
+from ftml.fewshot.episodes import Episodes, Protocol
+from ftml.fewshot.lazy import Tensor, torch
+from ftml.fewshot.method import InnerSteps, Iterations, Schedule, Shots, Tasks
+from ftml.fewshot.methods.batched import BatchedMethod, State, Step, chunks
 from ftml.fewshot.steps import Steps
-from ftml.specs.fewshot import DeepMaml
 
 
-class Maml(MetaLearner[DeepMaml]):
+class DeepMaml(BatchedMethod):
+    """Adam on the query loss after descent on the support set, differentiated through it."""
+
+    type: Literal["maml"]
+    first_order: bool = False
+    train_shots: Shots | None = None
+    """Support pictures of each class in a training task. Default: `shots`."""
+    train_queries: Shots | None = None
+    """Query pictures of each class in a training task. Default: `shots`."""
+    inner_steps: InnerSteps = 1
+    inner_lr: Positive = 0.4
+    meta_batch: Tasks = 32
+    meta_iterations: Iterations = 1_000
+    meta_lr: Positive = 0.001
+    """The rate of the outer Adam."""
+
+    def make_schedule(self, ways: int, shots: int, available: int) -> Schedule:
+        support, queries = self.train_shots or shots, self.train_queries or shots
+        training = Protocol(ways, support, queries, self.inner_steps, ways * support)
+        test = max(self.inner_steps, 3), ways * shots
+        return Schedule(
+            *test, training, self.meta_iterations, self.meta_batch, not self.first_order
+        )
+
     def initial(self, phi: Tensor) -> State:
         return {"phi": phi, "first": torch.zeros_like(phi), "second": torch.zeros_like(phi)}
 
     def learner(self, state: State, done: int) -> Learner:
-        spec = self.settings
-        return Learner(state["phi"], spec.inner_lr, penalty_eta=spec.penalty_eta, averaged=True)
+        return Learner(state["phi"], self.inner_lr, penalty_eta=self.penalty_eta, averaged=True)
 
     def step(
-        self, state: State, done: int, episodes: Episodes, fetch: Fetch
-    ) -> Steps[tuple[State, dict[str, Tensor]]]:
-        loss, gradient = yield from self.meta_gradient(state, episodes, fetch)
+        self, network: BatchedNetwork, state: State, done: int, episodes: Episodes, fetch: Fetch
+    ) -> Step:
+        loss, gradient = yield from self.meta_gradient(network, state, episodes, fetch)
         phi, first, second = (state[name].clone() for name in ("phi", "first", "second"))
         number = torch.full((), done + 1, dtype=torch.float32, device=phi.device)
-        adam_step(phi, gradient, first, second, number, self.settings.meta_lr, beta1=0.9)
+        adam_step(phi, gradient, first, second, number, self.meta_lr, beta1=0.9)
         return {"phi": phi, "first": first, "second": second}, {"train_loss": loss}
 
     def meta_gradient(
-        self, state: State, episodes: Episodes, fetch: Fetch
+        self, network: BatchedNetwork, state: State, episodes: Episodes, fetch: Fetch
     ) -> Steps[tuple[Tensor, Tensor]]:
         """By seed, the mean query loss and its gradient in φ."""
-        spec, phi = self.settings, state["phi"]
+        phi = state["phi"]
         _, tasks, queries = episodes.queries.shape
         support = episodes.support.shape[2]
-        held = max(support, queries) if spec.first_order else spec.inner_steps * support + queries
+        held = max(support, queries) if self.first_order else self.inner_steps * support + queries
         loss, gradient = phi.new_zeros(len(phi)), torch.zeros_like(phi)
-        for chunk in self.chunks(episodes, held):
+        for chunk in chunks(network, episodes, held):
             held_out = fetch(chunk.queries), chunk.queries.labels.flatten(0, 1)
-            if spec.first_order:
-                adapted = yield from adapt(self.network, self.learner(state, 0), chunk, fetch)
-                noise = chunk.noise + spec.inner_steps
-                steps = self.network.run(_first_order, noise, adapted.theta, *held_out)
+            if self.first_order:
+                adapted = yield from adapt(
+                    network, self.learner(state, 0), chunk.batches, chunk.noise, fetch
+                )
+                noise = chunk.noise + self.inner_steps
+                steps = network.run(_first_order, noise, adapted.theta, *held_out)
             else:
                 given = fetch(chunk.support), chunk.support.labels.flatten(0, 1)
-                steps = self.network.run(_second_order, chunk.noise, spec, phi, *given, *held_out)
+                steps = network.run(_second_order, chunk.noise, self, phi, *given, *held_out)
             losses, gradients = yield from steps
             loss += losses
             gradient += gradients
@@ -53,7 +81,7 @@ class Maml(MetaLearner[DeepMaml]):
 
 
 def _first_order(
-    network: Network, noise: int, theta: Tensor, queries: Tensor, answers: Tensor
+    network: BatchedNetwork, noise: int, theta: Tensor, queries: Tensor, answers: Tensor
 ) -> Steps[tuple[Tensor, Tensor]]:
     """By seed, the sums of the query loss and of its gradient at θ, `[seeds, tasks, ...]`."""
     ((losses, gradient),) = network.gradients(
@@ -64,7 +92,7 @@ def _first_order(
 
 
 def _second_order(
-    network: Network,
+    network: BatchedNetwork,
     noise: int,
     spec: DeepMaml,
     phi: Tensor,

@@ -1,0 +1,9 @@
+# The plug-in's deep method on a built-in network, beside training from scratch.
+name: ridge
+kind: fewshot
+data: {dataset: omniglot, ways: 5, shots: 1}
+network: {type: strided, filters: 32}
+methods:
+  - {type: ridge, meta_iterations: 200, meta_batch: 2, meta_lr: 0.003, train_queries: 3}
+  - {type: scratch, test_steps: 10}
+evaluate: {episodes: 100}

@@ -1,0 +1,4 @@
+import torch
+from torch import Tensor
+
+__all__ = ["Tensor", "torch"]
