@@ -1,6 +1,5 @@
 """Transactions, the clock and bulk inserts, alike on SQLite and Postgres."""
 
-import itertools
 import secrets
 import threading
 import weakref
@@ -22,7 +21,6 @@ from ftml.service.sqlite_file import BUSY_SECONDS, SqliteFile
 Result = TypeVar("Result")
 
 OUTAGES = (OperationalError, InterfaceError, InternalError, sa.exc.TimeoutError)
-ROWS_PER_INSERT = 64
 _ADVISORY_LOCK = 0x66746D6C
 _POSTGRES_OPTIONS = {
     # A database host that vanishes sends no reset, and TCP alone would wait hours for it.
@@ -168,15 +166,10 @@ def insert_many(
     if not rows:
         return
     if connection.dialect.name == "sqlite":
-        # Running a statement costs SQLite as much as inserting a short row does.
-        marks = f"({', '.join('?' * len(rows[0]))})"
-        statement = f"INSERT INTO {table.name} ({columns}) VALUES {marks}"
-        whole = len(rows) - len(rows) % ROWS_PER_INSERT
-        groups = (rows[n : n + ROWS_PER_INSERT] for n in range(0, whole, ROWS_PER_INSERT))
-        if joined := [tuple(itertools.chain(*group)) for group in groups]:
-            connection.exec_driver_sql(statement + f", {marks}" * (ROWS_PER_INSERT - 1), joined)
-        if rest := list(rows[whole:]):
-            connection.exec_driver_sql(statement, rest)
+        # A statement of many rows is slower, since SQLite journals each page that it changes.
+        marks = ", ".join("?" * len(rows[0]))
+        statement = f"INSERT INTO {table.name} ({columns}) VALUES ({marks})"
+        connection.exec_driver_sql(statement, list(rows))
         return
     import psycopg
 
