@@ -8,13 +8,14 @@ import numpy as np
 
 from ftml.convex.arithmetic import Array
 from ftml.convex.compile.kernels import WIDTH
-from ftml.convex.geometries import Ball
+from ftml.convex.geometries import Ball, Simplex
 from ftml.convex.losses import Kinked, Linear
 from ftml.convex.players import gains_from_packs
 from ftml.convex.solvers.barrier import MAX_UNKNOWNS
 from ftml.convex.tasks.cohorts import _suits_float32
 from ftml.convex.tasks.generators import MAX_FEATURES
 from ftml.convex.tasks.sampling import TaskBounds, hold_out, synthetic_copies
+from ftml.convex.tasks.synthetic import DRAWN_NUMBERS
 from ftml.errors import InputError
 from ftml.progress import Cost
 from ftml.specs.regret import RegretSpec
@@ -24,7 +25,12 @@ if TYPE_CHECKING:
 
 MAX_NUMBERS = 2**29
 MAX_TASK_NUMBERS = 2**27
-SECONDS_PER_WORK = 1e-10
+# Seconds on one core, fitted to `logistic` on a ball.
+PLAYING, SOLVING = 0.6e-10, 1.1e-10
+"""For a multiply-add."""
+SHUFFLING, GENERATING = 60e-9, 32e-9
+"""For a stored row, and for a generated number."""
+PER_RUN, PER_GENERATED_SEED, PER_KERNEL = 0.1e-3, 2.3e-3, 1.5e-3
 # A row's target, its norms, and its places in the orders of play.
 BYTES_PER_ROW = 100
 
@@ -36,7 +42,7 @@ def admit_regret(spec: RegretSpec, dataset: Path | None) -> Cost:
         outputs = data.synthetic.classes if data.synthetic and spec.classifies else 1
         features, sizes = generated.features, np.full(generated.tasks, rows)
         stored = generated.tasks * rows * synthetic_copies(spec) if data.synthetic else rows
-        loaded = 0
+        loaded, solved_once = 0, False
     else:
         from ftml.data.tasks import load_task_table  # Generated tasks need no Polars.
 
@@ -47,6 +53,8 @@ def admit_regret(spec: RegretSpec, dataset: Path | None) -> Cost:
         outputs, features = len(table.classes or [0]), _width(table, spec.scaled)
         sizes, stored = bounds.sizes.clip(0, rows), len(table.targets)
         loaded = int(table.features.estimated_size())
+        # Seeds that play whole tasks of the same rows share their optima.
+        solved_once = np.array_equal(sizes, bounds.sizes) and not (spec.scaled and spec.evaluate)
 
     longest, ball = int(sizes.max()), isinstance(spec.domain, Ball)
     newton = isinstance(spec.loss, Kinked) or not (ball or isinstance(spec.loss, Linear))
@@ -67,13 +75,16 @@ def admit_regret(spec: RegretSpec, dataset: Path | None) -> Cost:
         raise InputError("data.drop_columns", "no column is left to be a feature")
     spec.domain.sized(outputs, features)
 
-    work = sum(method.work(outputs, features, sizes).sum() for method in spec.methods)
-    work += (sizes + 4.0).sum() * (16 * outputs * features + 800)
-    work += 200 * stored * features * bool(generated) + 2e6 * (1 + len(spec.methods) / 4)
+    work = (sizes + 4.0).sum() * (16 * outputs * features + 800)
     work += newton * len(sizes) * 10.0 * unknowns**2 * (longest + unknowns / 4)
+    solving = SOLVING * float(work)
+    own = PLAYING * sum(float(m.work(outputs, features, sizes).sum()) for m in spec.methods)
+    own += SHUFFLING * stored + PER_RUN * len(spec.methods)
+    if data.synthetic:
+        own += PER_GENERATED_SEED + GENERATING * stored * features
     return Cost(
-        fixed_seconds=0.001 * (1 + len(spec.methods)),
-        seconds_per_seed=float(work) * SECONDS_PER_WORK,
+        fixed_seconds=PER_KERNEL * (1 + len(spec.methods)) + solving * solved_once,
+        seconds_per_seed=own + solving * (not solved_once),
         # Seeds run in cohorts of bounded size, so a further seed adds only its curves.
         bytes_per_seed=64 * len(sizes) * len(spec.methods),
         methods_share_work=True,
@@ -91,8 +102,11 @@ def _peak(
     if synthetic:
         size = spec.domain.sized(outputs, features).size
         width = 4 if synthetic.gentle and _suits_float32(spec, size) else 8
-        # Two tasks at least are drawn at a time, through several temporary arrays.
-        drawing = 3 * min(len(sizes), 2) * (stored // len(sizes)) * features * width
+        # Tasks are drawn through temporary arrays: two at least at a time, or all on a simplex.
+        drawn = (
+            stored if isinstance(spec.domain, Simplex) else min(stored, 2 * stored // len(sizes))
+        )
+        drawing = (drawn * features + DRAWN_NUMBERS) * (20 + width)
         rows = stored * features * width * (1 if ball else 2)
     else:
         # A table is encoded in float64. It may then be narrowed, or measured in a copy.
@@ -104,7 +118,7 @@ def _peak(
     if unknowns:
         solving += 8 * (longest * (features + outputs**2) + 3 * unknowns**2)
     methods = sum(m.memory(outputs, features) + 64 * len(sizes) for m in spec.methods)
-    return rows + BYTES_PER_ROW * stored + max(drawing, optima + solving + methods)
+    return rows + max(drawing, BYTES_PER_ROW * stored + optima + solving + methods)
 
 
 def _width(table: "TaskTable", scaled: bool) -> int:
