@@ -193,13 +193,19 @@ def _rows_with_targets(task: pl.Series, target: pl.Series, missing: str) -> NDAr
     if target.has_nulls() and missing == "refuse":
         raise InputError(
             "data.target_column",
-            f"{target.name!r} is missing in {suitability.rows_of(target.is_null())}; "
+            f"{target.name!r} is missing in {_gaps(target, target.is_null())}; "
             "set `missing_targets: drop` to leave such rows out",
         )
     if (orphans := task.is_null() & target.is_not_null()).any():
-        cause = f"{task.name!r} is missing in {suitability.rows_of(orphans)}"
+        cause = f"{task.name!r} is missing in {_gaps(task, orphans)}"
         raise InputError("data.task_column", f"{cause}; every row needs a task")
     return np.flatnonzero(target.is_not_null().to_numpy())
+
+
+def _gaps(column: pl.Series, missing: pl.Series) -> str:
+    """Among words, the gap may be a name or a class that is spelled NA."""
+    hint = " (NA counts as missing, unless the upload gave --missing)"
+    return suitability.rows_of(missing) + (hint if column.dtype == pl.String else "")
 
 
 def _values(target: pl.Series, kept: NDArray[np.int64]) -> NDArray[np.float64]:

@@ -12,6 +12,7 @@ import polars as pl
 from ftml.data import archives, limits, miniwiki, names, parquet, suitability, workbooks
 from ftml.data.cells import (
     column_type,
+    is_code,
     refuse_na_beside_gaps,
     refuse_some_percentages,
     stripped,
@@ -36,6 +37,7 @@ def store(files: Sequence[Path], destination: Path, options: ReadOptions) -> Dat
     notes: list[str] = []
     if kind == "table":
         frame, written = _read_tables(files, options, notes)
+        _require_target(frame, files[0])
         return _store_table(frame, "table", destination, notes, written)
     if kind == "miniwiki":
         return _store_table(miniwiki.read_miniwiki(files, notes), "miniwiki", destination, notes)
@@ -106,6 +108,15 @@ def _require_table(table: pl.DataFrame, path: Path) -> None:
             f"{path.name}: is not a table of tasks and targets, as it has only one column; if its "
             "cells are separated by spaces, give --separator space",
         )
+
+
+def _require_target(table: pl.DataFrame, path: Path) -> None:
+    """Prose with a comma in each line has columns, but none that could be predicted."""
+    filled = [column for column in table if column.count()]
+    words = all(column.dtype == pl.String and not is_code(column) for column in filled)
+    if words and all(column.drop_nulls().is_unique().all() for column in filled):
+        cause = "is not a table of tasks and targets, as it has no number and no repeated value"
+        raise InputError("file", f"{path.name}: {cause}")
 
 
 def _stacked(files: Sequence[Path], options: ReadOptions, notes: list[str]) -> pl.DataFrame:

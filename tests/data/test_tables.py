@@ -307,6 +307,8 @@ def test_no_row_is_lost_or_shifted(content, rows, saved):
         (picture("PNG"), "not a table in text, Parquet or .xlsx$"),
         (picture("JPEG"), "not a table in text, Parquet or .xlsx$"),
         ("Dear Ann\nThe rows follow by post.\nYours\nBob\n", "not a table.*one column"),
+        ("Dear Ann,\n\nAs agreed, the rows follow.\n\nYours,\n", "not a table.*no number"),
+        ("Dear Ann,\nThe rows follow, as agreed.\nYours, Bob\n", "not a table.*no number"),
         ("a,b|c\nx,u|v\nz,u|w\n", "give --separator"),
         ("a,share\nx,50%\ny,50\n", "'share' has '50%', but also '50' with no % sign"),
         (gzip.compress(CLEAN.encode())[:-12], "cut short"),

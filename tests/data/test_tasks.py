@@ -156,6 +156,12 @@ def test_a_plus_sign_is_no_part_of_a_name(files, saved, tmp_path):
     assert stored_tasks(paths, tmp_path, classify=True)[1].classes == [-1, 1]
 
 
+@pytest.mark.parametrize("column", ["task", "y"])
+def test_a_task_or_a_class_named_na_is_refused_with_the_reason(column, tasks):
+    with pytest.raises(InputError, match=r"missing in row 2 \(NA counts as missing"):
+        tasks({"task": list("aab"), "y": list("uvu"), column: ["EU", "NA", "US"]}, classify=True)
+
+
 def test_only_a_large_table_is_let_go(tasks, monkeypatch):
     table = weakref.ref(tasks(BASE))
     release_large_table()
