@@ -27,7 +27,6 @@ def changed(y, rows):
     [(loss, "none", radius) for loss in LOSS_NAMES for radius in (0.5, 30)]
     + [(loss, "auto", None) for loss in LOSS_NAMES[:3]],
 )
-@pytest.mark.compiled
 def test_later_tasks_targets_change_no_earlier_task(loss, scale, radius):
     """Tasks 13 to 15 are one block, so the change begins inside a block."""
     x, y, task = draw(loss, SIZES)

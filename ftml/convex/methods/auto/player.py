@@ -47,6 +47,12 @@ def kept_tasks(outputs: int, features: int) -> int:
     return next_refit(min(max(KEPT_NUMBERS // (outputs * features**2), FIRST_TASKS - 1), 500))
 
 
+def _runs(count: int, most: int) -> list[slice]:
+    """At least one for each thread, if there are enough items."""
+    step = min(most, -(-count // threads()))
+    return [slice(first, first + step) for first in range(0, count, step)]
+
+
 class AutoPlayer(Player):
     def __init__(
         self, method: Method, problem: Problem, seeds: Sequence[int], lipschitz: Array, *_: bool
@@ -88,7 +94,16 @@ class AutoPlayer(Player):
         # Observing no rows compiles the observer, which threads must not be the first to do.
         self.observer.observe(np.zeros((0, self.method.outputs)), np.zeros(0), 0.0)
         self._by_seeds(partial(self._refit, self.own))
-        return super().play(tasks, optima, history)
+        results, jobs = super().play(tasks, optima, history)
+        if len(self.kept) == 1 and len(tasks.sizes) > FIRST_TASKS:
+            # No task depends on another of its block, so a lone seed's can share the threads.
+            jobs, seed = [], np.zeros(1, int)
+            for part in _runs(len(tasks.sizes), len(tasks.sizes)):
+                own = results.loss[part], results.regret[part], results.curves.take(part)
+                some = tasks.take(part), optima._replace(which=optima.which[part])
+                data = *some, self.state.take(seed), Results(*own, results.history)
+                jobs += self.kernel.jobs(1, seed, *data)
+        return results, jobs
 
     def review(self, tasks: Tasks, optima: Optima, results: Results) -> None:
         seeds, curves = len(self.kept), results.curves.named(self.method.curves)
@@ -102,12 +117,13 @@ class AutoPlayer(Player):
         self.sums["hedge"] += totals[1:].sum(2).T
         # With the longest tasks first, those that are stacked need little padding.
         order = np.argsort(-sizes, 1, "stable") + np.arange(seeds)[:, None] * sizes.shape[1]
-        self._by_seeds(partial(self._absorb, tasks, curves["mean"], order))
+        absorb = partial(self._absorb, tasks, curves["mean"], order)
+        self._by_seeds(absorb, partial(self._measure, tasks, order))
         self.tasks += sizes.shape[1]
 
     def _absorb(self, tasks: Tasks, means: Array, order: Array, seeds: slice) -> None:
         prior, observer, order = self.prior.of(seeds), self.observer, order[seeds]
-        wanted = (self.own["share"][seeds] > 0) | (self.tasks < FIRST_TASKS)
+        grams = observer.grams
         for batch in batches(tasks.sizes[order].max(0), prior.shift.size, 1):
             some, theta = tasks.take(order[:, batch]), means[order[:, batch]]
             noise = self.own["noise"][seeds, None] + 0 * some.sizes
@@ -115,22 +131,22 @@ class AutoPlayer(Player):
                 # Until σ is learned, a task's mean |y − θx| stands in for it.
                 errors = sum(abs(y - (x @ theta.mT)[..., 0]).sum(2) for x, y in observer.rows(some))
                 noise = np.where(noise > 0, noise, errors / some.sizes)
-            sketch, rest = observer.sketch(
-                some, theta, prior.origin[:, None], noise, observer.grams
-            )
+            sketch, rest = observer.sketch(some, theta, prior.origin[:, None], noise, grams)
             prior.rest += rest.sum(1)
             if self.tasks < self.keeps:
-                prior.hessian += (sketch if observer.grams else gram(sketch)).sum((1, 2))[
-                    :, :-1, :-1
-                ]
+                prior.hessian += (sketch if grams else gram(sketch)).sum((1, 2))[:, :-1, :-1]
                 room = self.kept[seeds, :, self.tasks + batch.start :]
                 room[:, :, : sketch.shape[1], : sketch.shape[3]] = sketch.swapaxes(1, 2)
             else:
                 prior.add(sketch.swapaxes(1, 2))
-            if wanted.any():
-                self.moments.of(seeds).add(
-                    observer, some._replace(sizes=some.sizes * wanted[:, None])
-                )
+
+    def _measure(self, tasks: Tasks, order: Array, seeds: slice) -> None:
+        """The credibility play learns from the first tasks, and from later ones while it plays."""
+        wanted = (self.own["share"][seeds, None] > 0) | (self.tasks < FIRST_TASKS)
+        starts, sizes = tasks.starts[order[seeds]], tasks.sizes[order[seeds]] * wanted
+        for batch in batches(sizes.max(0), self.prior.shift[seeds].size, 1) if wanted.any() else ():
+            some = tasks._replace(starts=starts[:, batch], sizes=sizes[:, batch])
+            self.moments.of(seeds).add(self.observer, some)
 
     def _refit(self, belief: dict[str, Array], seeds: slice) -> None:
         """Refit if it is due. The belief for the model file is fitted further, on a copy."""
@@ -152,10 +168,9 @@ class AutoPlayer(Player):
         for name, values in self.moments.of(seeds).of(hedged).estimate().items():
             belief[name][seeds][hedged] = values
 
-    def _by_seeds(self, work: Callable[[slice], None]) -> None:
-        seeds, quiet = len(self.kept), np.errstate(all="ignore")(work)
-        step = min(WIDTH, -(-seeds // threads()))
-        run_all([partial(quiet, slice(first, first + step)) for first in range(0, seeds, step)])
+    def _by_seeds(self, *works: Callable[[slice], None]) -> None:
+        quiet, groups = np.errstate(all="ignore"), _runs(len(self.kept), WIDTH)
+        run_all([partial(quiet(work), seeds) for work in works for seeds in groups])
 
     @cached_property
     def final(self) -> dict[str, Array]:
