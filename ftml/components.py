@@ -74,11 +74,15 @@ def is_plugin(cls: type) -> bool:
     return cls.__module__.partition(".")[0] != "ftml"
 
 
+def _hide_default(schema: dict[str, Any]) -> None:
+    del schema["default"]
+
+
 class Labelled(Section):
     """A method of any kind of experiment."""
 
     type: str
-    label: Text = ""
+    label: Text = Field("", json_schema_extra=_hide_default)
     """The method's name in results. Default: its type."""
 
     @model_validator(mode="before")
@@ -145,7 +149,6 @@ class OneOf:
             cls.model_rebuild()
             forms.append(handler(cls.__pydantic_core_schema__))
             described = handler.resolve_ref_schema(forms[-1])
-            described["properties"].get("label", {}).pop("default", None)
             if self.default in cls.names():
                 described["required"] = [key for key in described["required"] if key != "type"]
         return {"anyOf": [{"type": "string", "enum": [*known]}, *forms]}

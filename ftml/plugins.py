@@ -9,7 +9,7 @@ import os
 import sys
 import threading
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from functools import cache
 from importlib.metadata import entry_points
@@ -24,8 +24,8 @@ from ftml.schemas import InstalledPlugin, Plugin, Plugins
 GROUP = "ftml.plugins"
 
 _lock = threading.RLock()
-_sources: dict[type[Component], dict[str, sources.Source]] = {}
-"""The source of each plug-in's class, as it was when it was imported."""
+_sources: dict[type[Component], tuple[dict[str, sources.Source], str]] = {}
+"""The source of each plug-in's class and its hash, as they were when it was imported."""
 
 
 def modules() -> list[str]:
@@ -140,7 +140,7 @@ def defined_by(module: str) -> list[type[Component]]:
 
 def describe(cls: type[Component], name: str | None = None) -> Plugin:
     if cls not in _sources:
-        _sources[cls] = _read(cls)
+        _sources[cls] = (own := _read(cls)), sources.digest(own)
     top = _top(cls.__module__)
     versions = [version for module, version in _declared().items() if _top(module) == top]
     version = versions[0] if versions else getattr(sys.modules.get(top), "__version__", None)
@@ -149,7 +149,7 @@ def describe(cls: type[Component], name: str | None = None) -> Plugin:
         name=name or cls.names()[0],
         source=cls.__module__,
         version=version and str(version),
-        hash=sources.digest(_sources[cls]),
+        hash=_sources[cls][1],
     )
 
 
@@ -160,17 +160,17 @@ def _read(cls: type[Component]) -> dict[str, sources.Source]:
     return {name: source for own in found for name, source in own.items()}
 
 
-def loaded() -> list[InstalledPlugin]:
-    return [
-        InstalledPlugin(**dict(describe(cls, name)), settings=_settings(cls))
-        for cls in dict.fromkeys(filter(is_plugin, _classes()))
-        for name in cls.names()
-    ]
+def loaded() -> tuple[Plugin, ...]:
+    classes = filter(is_plugin, _classes())
+    return ordered(describe(cls, name) for cls in classes for name in cls.names())
 
 
 def installed() -> Plugins:
     failures = load()
-    return Plugins(items=loaded(), failures=failures)
+    items = [
+        InstalledPlugin(**dict(p), settings=_settings(KNOWN[p.role][p.name])) for p in loaded()
+    ]
+    return Plugins(items=items, failures=failures)
 
 
 def _settings(cls: type[Component]) -> dict[str, Any]:
@@ -178,10 +178,18 @@ def _settings(cls: type[Component]) -> dict[str, Any]:
     return {name: own for name, own in properties.items() if name not in ("type", "label")}
 
 
-def used_by(section: Section) -> list[Plugin]:
+def any_defined() -> bool:
+    return any(map(is_plugin, _classes()))
+
+
+def used_by(section: Section) -> tuple[Plugin, ...]:
     """The plug-ins in a spec that has no sweep, or in a part of one."""
     found = {(type(part), part.type) for part in _parts(section) if is_plugin(type(part))}
-    return sorted((describe(*pair) for pair in found), key=lambda plugin: plugin.title)
+    return ordered(describe(*pair) for pair in found)
+
+
+def ordered(found: Iterable[Plugin]) -> tuple[Plugin, ...]:
+    return tuple(sorted(set(found), key=lambda plugin: (plugin.title, plugin.edition)))
 
 
 def _parts(value: Any) -> Iterator[Component]:
@@ -194,13 +202,19 @@ def _parts(value: Any) -> Iterator[Component]:
             yield from _parts(inner)
 
 
-def require_unchanged(plugin: Plugin) -> None:
+def require_unchanged(used: Iterable[Plugin]) -> None:
     """Someone who has edited a plug-in does not mean the code from before."""
-    with suppress(OSError):
-        if sources.digest(_read(KNOWN[plugin.role][plugin.name])) == plugin.hash:
-            return
-    cause = f"{plugin.title} has been changed or removed since the server imported it"
-    raise InputError("", f"{cause}; restart the server and its workers")
+    for plugin in ordered(used):
+        with suppress(OSError):
+            if sources.digest(_read(KNOWN[plugin.role][plugin.name])) == plugin.hash:
+                continue
+        cause = f"{plugin.title} has been changed or removed since the server imported it"
+        raise InputError("", f"{cause}; restart the server and its workers")
+
+
+def hashed() -> dict[str, sources.Source]:
+    """By name, every module that is part of a plug-in."""
+    return {name: source for own, _ in [*_sources.values()] for name, source in own.items()}
 
 
 @contextmanager
@@ -211,8 +225,7 @@ def answerable() -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:
-        theirs = {name for own in _sources.values() for name in own}
-        frames = traceback.walk_tb(error.__traceback__)
+        theirs, frames = hashed(), traceback.walk_tb(error.__traceback__)
         if names := [name for f, _ in frames if (name := f.f_globals.get("__name__")) in theirs]:
             raise InputError("", f"the plug-in {names[0]!r} raised {_explain(error)}") from error
         raise
@@ -222,9 +235,7 @@ class LateImports:
     """For `sys.meta_path`. A module that a plug-in imports late must be the one that was hashed."""
 
     def __init__(self) -> None:
-        self._hashed: Mapping[str, sources.Source] = {
-            name: source for own in _sources.values() for name, source in own.items()
-        }
+        self._hashed = hashed()
 
     def find_spec(self, name: str, *_: Any) -> None:
         if (source := self._hashed.get(name)) and source.path.read_bytes() != source.content:

@@ -45,6 +45,13 @@ class Plugin(Resource):
     def short_hash(self) -> str:
         return self.hash[:12]
 
+    @property
+    def edition(self) -> str:
+        return f"version {self.version}, " * bool(self.version) + f"hash {self.short_hash}"
+
+    def is_same_code(self, other: "Plugin") -> bool:
+        return (self.role, self.name, self.hash) == (other.role, other.name, other.hash)
+
 
 class InstalledPlugin(Plugin):
     settings: dict[str, Any]
@@ -79,6 +86,8 @@ class Experiment(Resource):
     """`failed` once every run has ended and at least one failed. The others' results stand."""
     spec: dict[str, Any]
     """With every default filled in and the data pinned. It can be submitted again as it is."""
+    plugins: list[Plugin] = []
+    """Those that its runs use. One that was changed before a retry may be there twice."""
     progress: ExperimentProgress
     waiting: str | None = None
     """What holds the runs up: no fitting worker, or a store, broker or database out of use."""
@@ -102,6 +111,7 @@ class Run(Resource):
     has_model: bool
     device: str | None
     versions: dict[str, str]
+    plugins: list[Plugin] = []
     data_hash: str | None
     started_at: datetime | None
     finished_at: datetime | None
@@ -178,6 +188,9 @@ class Worker(Resource):
     trouble: str | None = None
     """What the worker is waiting out, such as a store that is full."""
     versions: dict[str, str]
+    plugins: list[Plugin] = []
+    plugin_failures: list[str] = []
+    """The error of each module that it failed to import."""
     started_at: datetime
     seen_at: datetime
 

@@ -81,12 +81,18 @@ def cancel_experiment(service: ServiceDep, experiment_id: ExperimentId) -> Exper
 
 
 @router.post("/{experiment_id}/retry")
-def retry_experiment(
-    service: ServiceDep, experiment_id: ExperimentId, afterwards: BackgroundTasks
+async def retry_experiment(
+    service: ServiceDep, request: Request, experiment_id: ExperimentId, afterwards: BackgroundTasks
 ) -> Experiment:
     """Go on with the runs that were cancelled or failed. Those that succeeded are kept."""
-    control.retry(service, experiment_id)
+    await request.body()
+    experiment = await heavy.run(request, heavy.SUBMISSIONS, _retry, experiment_id)
     afterwards.add_task(placement.wake_workers, service)
+    return experiment
+
+
+def _retry(service: Service, experiment_id: str) -> Experiment:
+    control.retry(service, experiment_id)
     return experiments.get(service, experiment_id)
 
 

@@ -11,7 +11,7 @@ import click
 from ftml.cli.connection import connect, connect_with_workers, find, is_remote, list_experiments
 from ftml.cli.interruptions import interruptible, postponed
 from ftml.cli.reports import FigurePath, json_option, optional_experiment
-from ftml.cli.terminal import duration, plain, print_results, print_table, progress_bar
+from ftml.cli.terminal import duration, indented, plain, print_results, print_table, progress_bar
 from ftml.errors import InputError
 
 if TYPE_CHECKING:
@@ -225,10 +225,13 @@ def _describe(experiment: "Experiment") -> str:
         "Created": _created(experiment),
         "Time left": left and duration(left),
         "Took": seconds and duration(seconds),
+        "Plug-ins": "\n".join(
+            f"{plugin.title} ({plugin.edition})" for plugin in experiment.plugins
+        ),
         "Waiting": experiment.waiting,
         "Error": experiment.error,
     }
-    return "\n".join(f"{label:<12}{plain(text)}" for label, text in facts.items() if text)
+    return "\n".join(f"{label:<12}{indented(text, 12)}" for label, text in facts.items() if text)
 
 
 def _title(experiment: "Experiment") -> str:

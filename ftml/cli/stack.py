@@ -39,7 +39,7 @@ class Stack:
         """An experiment's updates, which end in an error once it is clear that it cannot finish."""
         furthest, stalled_at = 0.0, math.inf
         for latest in updates:
-            if cause := self._lack_of_workers(latest):
+            if cause := self._lack_of_workers(latest) or self._lack_of_plugins(latest):
                 raise InputError("", plain(cause))
             if latest.progress.fraction > furthest:
                 furthest, stalled_at = latest.progress.fraction, math.inf
@@ -52,7 +52,7 @@ class Stack:
 
     def _lack_of_workers(self, experiment: "Experiment") -> str | None:
         """Why no worker, of this stack or any other, is going to take the experiment."""
-        from ftml.service.placement import device_kind, live_kinds, takers
+        from ftml.service.placement import device_kind, kinds_of, live_workers, takers
 
         def suffice(kinds: set[str]) -> bool:
             return not takers(experiment.kind, experiment.spec["device"], kinds).isdisjoint(kinds)
@@ -61,12 +61,26 @@ class Stack:
         if experiment.finished_at or suffice(hopeful):
             return None
         with self.service.database.read() as connection:
-            if suffice(live_kinds(connection)):
+            if suffice(kinds_of(live_workers(connection))):
                 return None
         for worker in self.workers:
             if suffice({device_kind(worker.device)}):
                 return f"no worker can start: {worker.cause.removeprefix('--device: ')}"
         return "the spec has `device: cuda`, and no worker here has a usable GPU"
+
+    def _lack_of_plugins(self, experiment: "Experiment") -> str | None:
+        """Why no worker is going to take what is left, once all else has been done."""
+        if not (experiment.plugins and experiment.waiting) or experiment.progress.running:
+            return None
+        from ftml.service.matching import queued_needs
+        from ftml.service.placement import live_workers, why_waiting
+
+        with self.service.database.read() as connection:
+            live, queued = live_workers(connection), queued_needs(connection, experiment)
+        expected = {worker.process.pid for worker in self.workers if not worker.is_hopeless}
+        causes = [why_waiting(experiment.kind, experiment.spec["device"], n, live) for n in queued]
+        stuck = causes and all(causes) and expected <= {worker.pid for worker in live}
+        return causes[0] if stuck else None
 
 
 @contextmanager

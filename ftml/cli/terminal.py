@@ -28,6 +28,11 @@ def plain(text: str) -> str:
     return _CONTROLS.sub(" ", text)
 
 
+def indented(text: str, columns: int) -> str:
+    """Plain lines, of which all but the first are set in, so that none can pass for ftml's own."""
+    return ("\n" + " " * columns).join(map(plain, text.split("\n")))
+
+
 def duration(seconds: float) -> str:
     if seconds < 60:
         return f"{seconds:.1f} s" if seconds < 9.95 else f"{seconds:.0f} s"
@@ -60,7 +65,7 @@ def print_results(table: "Table") -> None:
                 texts[column] = click.style(texts[column], bold=True)
         output.append(click.style(_line(texts), fg="yellow") if row.failed else _line(texts))
     output += ["", table.caption]
-    output += [f"{click.style('Failed:', fg='red')} {plain(text)}" for text in table.failures]
+    output += [f"{click.style('Failed:', fg='red')} {indented(text, 8)}" for text in table.failures]
     output += [f"Note: {plain(text)}" for text in table.notes]
     click.echo("\n".join(output))
 

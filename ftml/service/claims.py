@@ -16,6 +16,7 @@ import sqlalchemy as sa
 from ftml.service import placement, transitions
 from ftml.service.context import Service
 from ftml.service.database import now
+from ftml.service.matching import Needs
 from ftml.service.tables import Row, batches, experiments, runs
 
 log = logging.getLogger(__name__)
@@ -37,6 +38,7 @@ class Claim:
     checkpoint_crc: int | None
     saves: int
     seconds: float
+    plugins: Needs
 
     @property
     def fields(self) -> dict[str, Any]:
@@ -74,15 +76,18 @@ def lease_end(service: Service, instant: datetime) -> datetime:
     return instant + timedelta(seconds=service.settings.lease_seconds)
 
 
-def claim_next(service: Service, worker_id: str, device: str) -> Claim | None:
-    """The longest queued batch of the experiment whose turn it is."""
+def claim_next(service: Service, worker_id: str, device: str, plugins: Needs = ()) -> Claim | None:
+    """The longest queued batch that the worker can take, of the experiment whose turn it is."""
     while True:
         with service.database.write() as connection:
-            experiment = placement.next_in_turn(connection, device)
-            if experiment is None:
+            if (turn := placement.next_in_turn(connection, device, plugins)) is None:
                 return None
+            experiment, longest = turn.experiment, _LONGEST
+            if experiment.plugins:
+                needs = (batches.c.plugins == (needs or None) for needs in turn.needs)
+                longest = longest.where(sa.or_(*needs))
             transitions.lock_experiment(connection, experiment.id)
-            if batch := connection.execute(_LONGEST, {"id": experiment.id}).first():
+            if batch := connection.execute(longest, {"id": experiment.id}).first():
                 return _claim(service, connection, batch, worker_id)
 
 
@@ -107,6 +112,7 @@ def _claim(service: Service, connection: sa.Connection, batch: Row, worker_id: s
         batch.checkpoint_crc,
         batch.saves,
         batch.seconds,
+        batch.plugins,
     )
 
 
@@ -134,11 +140,11 @@ def renew(service: Service, claim: Claim, fraction: float | None, seconds: float
         return connection.execute(_RENEW, values | _held(claim)).rowcount == 1
 
 
-def is_wanted_elsewhere(service: Service, device: str) -> bool:
+def is_wanted_elsewhere(service: Service, device: str, plugins: Needs = ()) -> bool:
     """Whether an experiment that this device could serve is waiting with no slot at all."""
     with service.database.read() as connection:
-        experiment = placement.next_in_turn(connection, device)
-    return experiment is not None and experiment.running == 0
+        turn = placement.next_in_turn(connection, device, plugins)
+    return turn is not None and turn.experiment.running == 0
 
 
 def hand_back(service: Service, claim: Claim) -> None:
@@ -185,17 +191,20 @@ def set_back(
 ) -> None:
     """After a failed attempt: try again, or split the batch, until a lone run can be blamed.
 
-    An exception is likely to come again, so with no checkpoint to lose it splits the batch at once.
+    An exception is likely to come again, so with no checkpoint to lose it splits the batch at once,
+    and fails a plug-in's lone run.
     """
     attempts, failures = service.settings.max_attempts, batch.failures + 1
     members = transitions.unfinished(connection, batch.id)
     exhausted = failures >= attempts
-    if len(members) > 1 and (exhausted or (raised and batch.checkpoint is None)):
+    hopeless = raised and batch.checkpoint is None
+    if len(members) > 1 and (exhausted or hopeless):
         event = "splits"
         _replace(connection, batch, _split(members), 0 if raised else attempts - 1)
-    elif exhausted:
-        event = "abandoned"
-        transitions.fail(connection, batch, f"{error} (attempt {failures} of {attempts})")
+    elif exhausted or (hopeless and batch.plugins):
+        event, (cause, *traceback) = "abandoned", error.partition("\nTraceback")
+        tried = f" (attempt {failures} of {attempts})" if exhausted else ""
+        transitions.fail(connection, batch, "".join([cause, tried, *traceback]))
     else:
         event = "retries"
         transitions.requeue(connection, batch.id, failures=failures, error=error)

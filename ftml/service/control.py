@@ -2,17 +2,24 @@
 
 import contextlib
 from datetime import timedelta
+from itertools import chain
+from typing import Any
 
 import sqlalchemy as sa
 
-from ftml.service import transitions
+from ftml import plugins
+from ftml.errors import InputError
+from ftml.schemas import Plugin
+from ftml.service import matching, transitions
 from ftml.service.context import Service
 from ftml.service.database import now
 from ftml.service.errors import Conflict, NotFound, StoreOutage
+from ftml.service.matching import Needs
 from ftml.service.placement import ACTIVE
 from ftml.service.purging import purge
 from ftml.service.store import experiment_key
 from ftml.service.tables import DELETING, Row, batches, experiments, garbage, runs
+from ftml.specs import parse_spec
 
 # Well within a proxy's patience. The reconciler removes whatever is left after this.
 PURGE_SECONDS = 20
@@ -33,22 +40,73 @@ def cancel(service: Service, experiment_id: str) -> None:
 
 
 def retry(service: Service, experiment_id: str) -> None:
-    """Resume what was cancelled or ran out of time, and start other failed runs afresh."""
+    """Resume what was cancelled or ran out of time, and start other failed runs afresh.
+
+    Where a plug-in has changed, every run of it that has not succeeded starts afresh.
+    """
+    owned = batches.select().filter_by(experiment_id=experiment_id)
+    incomplete = owned.where((batches.c.state != "done") | (batches.c.failed > 0))
+    changed = _changed_code(service, incomplete)
     with service.database.write() as connection:
         state = _lock(connection, experiment_id)
         if state not in ("failed", "cancelled"):
             raise Conflict(
                 "", f"only a failed or cancelled experiment can be retried: it is {state}"
             )
-        owned = batches.select().filter_by(experiment_id=experiment_id)
-        incomplete = owned.where((batches.c.state != "done") | (batches.c.failed > 0))
         for batch in connection.execute(incomplete).all():
-            _retry_batch(connection, batch)
+            if batch.id in changed:
+                _retry_with(connection, batch, changed[batch.id])
+            else:
+                _retry_batch(connection, batch)
+        if changed:
+            _record_change(connection, experiment_id, {*chain(*changed.values())})
         connection.execute(
             experiments.update().filter_by(id=experiment_id),
             {"state": "queued", "error": None, "finished_at": None},
         )
         transitions.settle(connection, experiment_id)
+
+
+def _changed_code(service: Service, incomplete: sa.Select[Any]) -> dict[int, Needs]:
+    """By batch, its plug-ins as they are now. Importing them is too slow to do under a lock."""
+    with service.database.read() as connection:
+        found = connection.execute(incomplete.where(batches.c.plugins.is_not(None))).all()
+    try:
+        with plugins.answerable():
+            present = [plugins.used_by(parse_spec(batch.spec)) for batch in found]
+        plugins.require_unchanged(chain(*present))
+    except InputError as error:
+        raise Conflict("", f"the server's plug-ins cannot go on with it: {error}") from None
+    pairs = zip(found, present, strict=True)
+    return {batch.id: own for batch, own in pairs if not matching.covers(own, batch.plugins)}
+
+
+def _retry_with(connection: sa.Connection, batch: Row, needs: Needs) -> None:
+    transitions.set_batch(connection, batch.id, state="done", fraction=1.0, checkpoint=None)
+    transitions.discard(connection, batch.checkpoint)
+    left = (runs.c.batch_id == batch.id) & (runs.c.state != "succeeded")
+    groups = transitions.rectangles(transitions.members(connection, left))
+    transitions.start_afresh(connection, batch, groups, plugins=needs)
+
+
+def _record_change(connection: sa.Connection, experiment_id: str, present: set[Plugin]) -> None:
+    """A mean may now mix two versions of the code, so the runs of the earlier one say so."""
+    owned = batches.c.experiment_id == experiment_id
+    all_needs = connection.scalars(sa.select(batches.c.plugins).where(owned).distinct()).all()
+    names = {(plugin.role, plugin.name) for plugin in present}
+    for needs in all_needs:
+        for old in needs:
+            if (old.role, old.name) not in names or matching.covers([*present], [old]):
+                continue
+            note = f"Some runs used earlier code of {old.title} ({old.edition}) than those retried."
+            theirs = runs.c.batch_id.in_(
+                sa.select(batches.c.id).where(owned).filter_by(plugins=needs)
+            )
+            unnoted = ~sa.func.coalesce(runs.c.notes, "").contains(note, autoescape=True)
+            notes = sa.literal(note) + sa.func.coalesce("\n" + runs.c.notes, "")
+            connection.execute(runs.update().where(theirs, unnoted).values(notes=notes))
+    used = plugins.ordered(chain(*all_needs))
+    connection.execute(experiments.update().filter_by(id=experiment_id), {"plugins": used})
 
 
 def _retry_batch(connection: sa.Connection, batch: Row) -> None:

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from ftml.errors import InputError
 from ftml.schemas import Experiment, ExperimentProgress, Page
-from ftml.service import placement
+from ftml.service import matching, placement
 from ftml.service.context import Service
 from ftml.service.errors import NotFound
 from ftml.service.queries import ExperimentQuery, Name, Serial, cut_page, read_cursor
@@ -131,8 +131,9 @@ def _why_waiting(
             holders = set(connection.scalars(held))
             if worker_id in holders or not holders:
                 return str(trouble)
-    kinds = {placement.device_kind(worker.device) for worker in live}
-    return placement.why_waiting(row.kind, row.device, kinds) if is_queued else None
+    queued = matching.queued_needs(connection, row) if is_queued else ()
+    causes = (placement.why_waiting(row.kind, row.device, needs, live) for needs in queued)
+    return next(filter(None, causes), None)
 
 
 def _progress(parts: Sequence[Row]) -> ExperimentProgress:

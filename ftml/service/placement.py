@@ -1,14 +1,16 @@
 """Which workers may take an experiment, whose turn it is, and waking them."""
 
 import logging
-from collections import Counter
 from collections.abc import Collection, Sequence
 from datetime import timedelta
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from ftml.service import matching
 from ftml.service.context import Service
 from ftml.service.database import OUTAGES, now
+from ftml.service.matching import Needs
 from ftml.service.tables import Row, batches, experiments, workers
 
 log = logging.getLogger(__name__)
@@ -28,8 +30,9 @@ def live_workers(connection: sa.Connection) -> Sequence[Row]:
     return connection.execute(_LIVE, {"now": now(connection)}).all()
 
 
-def live_kinds(connection: sa.Connection) -> set[str]:
-    return {device_kind(worker.device) for worker in live_workers(connection)}
+def kinds_of(live: Sequence[Row], needs: Needs = ()) -> set[str]:
+    """The kinds of those workers that have these plug-ins."""
+    return {device_kind(worker.device) for worker in matching.able(live, needs)}
 
 
 def takers(kind: str, device: str, live: Collection[str]) -> set[str]:
@@ -44,9 +47,13 @@ def takers(kind: str, device: str, live: Collection[str]) -> set[str]:
     return {"cpu", "cuda"}
 
 
-def why_waiting(kind: str, device: str, live: Collection[str]) -> str | None:
-    if not takers(kind, device, live).isdisjoint(live):
+def why_waiting(kind: str, device: str, needs: Needs, live: Sequence[Row]) -> str | None:
+    """Why no live worker can take a batch, if none can."""
+    possible = [worker for worker in live if device_kind(worker.device) in takers(kind, device, ())]
+    if matching.able(possible, needs):
         return None
+    if possible:
+        return matching.why_unable(possible, needs)
     if device == "cuda":
         return "no live worker has a cuda device; start one with `ftml worker --device cuda`"
     return "no worker is running; start one with `ftml worker`"
@@ -60,27 +67,39 @@ _RUNNING = sa.select(sa.func.count()).where(_in_state("running")).scalar_subquer
 # A turn that lies ahead was had before the clock was set back.
 _LAST_TURN = sa.case((experiments.c.served_at <= sa.bindparam("soon"), experiments.c.served_at))
 _WAITING = (
-    sa.select(experiments.c.id, experiments.c.kind, experiments.c.device, _RUNNING)
+    sa.select(*experiments.c["id", "kind", "device", "plugins"], _RUNNING)
     .where(experiments.c.state.in_(ACTIVE), sa.exists().where(_in_state("queued")))
     .order_by(_RUNNING, _LAST_TURN.nulls_first(), experiments.c.number)
 )
 
 
-def next_in_turn(connection: sa.Connection, device: str) -> Row | None:
+class Turn(NamedTuple):
+    experiment: Row
+    needs: list[Needs]
+    """The worker may take the batches that need one of these."""
+
+
+def next_in_turn(connection: sa.Connection, device: str, plugins: Needs) -> Turn | None:
     """The waiting experiment that holds the fewest slots, then the one served longest ago."""
-    instant = now(connection)
-    devices = (worker.device for worker in connection.execute(_LIVE, {"now": instant}))
-    live = set(map(device_kind, (device, *devices)))
+    instant, own = now(connection), device_kind(device)
+    live = connection.execute(_LIVE, {"now": instant}).all()
+
+    def may_take(row: Row, needs: Needs) -> bool:
+        kinds = takers(row.kind, row.device, {own, *kinds_of(live, needs)})
+        return own in kinds and matching.covers(plugins, needs)
+
     with connection.execute(_WAITING, {"soon": instant + CLOCK_SLACK}) as waiting:
-        fits = (row for row in waiting if device_kind(device) in takers(row.kind, row.device, live))
-        return next(fits, None)
+        for row in waiting:
+            if needs := [n for n in matching.queued_needs(connection, row) if may_take(row, n)]:
+                return Turn(row, needs)
+    return None
 
 
 _QUEUED = (
-    sa.select(experiments.c.kind, experiments.c.device, sa.func.count())
+    sa.select(experiments.c.kind, experiments.c.device, batches.c.plugins, sa.func.count())
     .join_from(batches, experiments)
     .where(batches.c.state == "queued")
-    .group_by(experiments.c.kind, experiments.c.device)
+    .group_by(experiments.c.kind, experiments.c.device, batches.c.plugins)
 )
 _BUSY = sa.select(batches.c.worker_id).where(batches.c.state == "running")
 
@@ -103,9 +122,15 @@ def _ring(service: Service) -> None:
         if not queued:
             return
         busy = set(connection.scalars(_BUSY))
-        live = {worker.id: device_kind(worker.device) for worker in live_workers(connection)}
-    kinds = set(live.values())
-    idle = Counter(kind for worker, kind in live.items() if worker not in busy)
-    for taker, count in idle.items():
-        if work := sum(n for kind, device, n in queued if taker in takers(kind, device, kinds)):
-            service.broker.ring(taker, min(count, work))
+        live = live_workers(connection)
+    for taker in kinds_of(live):
+        idle = [w for w in live if w.id not in busy and device_kind(w.device) == taker]
+        # Any idle worker may get a ring, so there is one more for each that lacks the plug-ins.
+        rings = sum(
+            count + len(idle) - len(able)
+            for kind, device, needs, count in queued
+            if (able := matching.able(idle, needs))
+            and taker in takers(kind, device, kinds_of(live, needs))
+        )
+        if rings:
+            service.broker.ring(taker, min(len(idle), rings))

@@ -13,12 +13,23 @@ from ftml.service.errors import NotFound, StoreError
 from ftml.service.experiments import layout
 from ftml.service.queries import Finite, Name, RunQuery, Serial, cut_page, read_cursor
 from ftml.service.store import is_intact
-from ftml.service.tables import DELETING, KEPT, Row, datasets, experiments, metrics, points, runs
+from ftml.service.tables import (
+    DELETING,
+    KEPT,
+    Row,
+    batches,
+    datasets,
+    experiments,
+    metrics,
+    points,
+    runs,
+)
 
 _AT_POINT = (points.c.experiment_id == runs.c.experiment_id) & (points.c.point == runs.c.point)
 _DESCRIBE = (
-    sa.select(runs, points.c.settings, datasets.c.hash.label("data_hash"))
+    sa.select(runs, points.c.settings, batches.c.plugins, datasets.c.hash.label("data_hash"))
     .select_from(runs.join(experiments).join(points, _AT_POINT).outerjoin(datasets))
+    .join(batches, batches.c.id == runs.c.batch_id)
     .where(runs.c.id.in_(sa.bindparam("ids")), KEPT)
 )
 _DELETED = sa.select(experiments.c.id).filter_by(state=DELETING)

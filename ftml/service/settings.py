@@ -53,6 +53,7 @@ class Settings(BaseModel):
     lease_seconds: Seconds = 30
     max_attempts: Count = 3
     time_limit_seconds: Seconds = 7 * 24 * 3600
+    hang_seconds: Seconds = 120
     checkpoint_seconds: Seconds = 2
     slice_seconds: Seconds = 30
     batch_megabytes: Count = 1000

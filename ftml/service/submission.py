@@ -2,13 +2,16 @@
 
 import hashlib
 import logging
+import math
 import secrets
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.exc import IntegrityError
 
+from ftml import plugins
 from ftml.admission import admit
 from ftml.errors import Fault, InputError
 from ftml.progress import Cost
@@ -27,6 +30,7 @@ _INSERT = experiments.insert().values(number=next_number(experiments))
 _BATCH_IDS = sa.select(batches.c.id).where(batches.c.experiment_id == sa.bindparam("experiment_id"))
 
 
+@plugins.answerable()
 def submit(service: Service, document: Any, idempotency_key: str | None = None) -> str:
     """Queue a spec and give the experiment's id. The caller then wakes the workers."""
     spec = parse_spec(document)
@@ -61,8 +65,14 @@ def submit(service: Service, document: Any, idempotency_key: str | None = None) 
         "methods": [method.label for method in spec.methods],
         "spec": spec.model_dump(mode="json"),
     }
+    used = plugins.any_defined() and plugins.ordered(
+        p for _, at in sweep for p in plugins.used_by(at)
+    )
+    if used:
+        plugins.require_unchanged(used)
+    plans = _plan_apart(service, spec, sweep, path) if used else _plan(service, spec, costs)
     try:
-        _insert(service, row, sweep, _plan(service, spec, costs))
+        _insert(service, row | {"plugins": used or None}, sweep, plans)
     except IntegrityError:
         if earlier := _earlier(service, idempotency_key, request_hash):
             return earlier
@@ -90,6 +100,22 @@ def _at_point(error: InputError, point: dict[str, Any]) -> InputError:
     return InputError(*first, *more)
 
 
+def _plan_apart(
+    service: Service, spec: Spec, sweep: Sequence[tuple[Any, Spec]], dataset: Path | None
+) -> list[Plan]:
+    """A plug-in's method shares a batch with no other, so that it can bring no other down."""
+    methods = (method for _, at in sweep for method in at.methods)
+    apart = dict.fromkeys(method.label for method in methods if plugins.used_by(method))
+    rest = [method.label for method in spec.methods if method.label not in apart]
+    plans = []
+    for labels in filter(None, [rest, *([label] for label in apart)]):
+        costs = [admit(at.subset(labels, spec.seeds), dataset) for _, at in sweep]
+        if not all(0 <= cost.seconds_per_seed < math.inf for cost in costs):
+            raise InputError("methods", f"the `work` of {labels[0]!r} is negative or not finite")
+        plans += _plan(service, spec.subset(labels, spec.seeds), costs)
+    return sorted(plans, key=lambda batch: batch.point)
+
+
 def _plan(service: Service, spec: Spec, costs: Sequence[Cost]) -> list[Plan]:
     with service.database.read() as connection:
         live = [(placement.device_kind(w.device), w) for w in placement.live_workers(connection)]
@@ -110,16 +136,16 @@ def _insert(
     plans: Sequence[Plan],
 ) -> None:
     owner = {"experiment_id": experiment["id"]}
+    specs = [sweep[batch.point][1].subset(batch.methods, batch.seeds) for batch in plans]
     batch_rows = [
         {
             "point": batch.point,
             "cost": batch.seconds,
             "runs": len(batch.methods) * len(batch.seeds),
-            "spec": sweep[batch.point][1]
-            .subset(batch.methods, batch.seeds)
-            .model_dump(mode="json"),
+            "spec": spec.model_dump(mode="json"),
+            "plugins": experiment["plugins"] and plugins.used_by(spec),
         }
-        for batch in plans
+        for batch, spec in zip(plans, specs, strict=True)
     ]
     with service.database.write() as connection:
         instant = now(connection)

@@ -1,6 +1,8 @@
 """The database's tables. docs/sql.md describes them column by column."""
 
+import json
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 import sqlalchemy
@@ -22,6 +24,8 @@ from sqlalchemy import (
     UniqueConstraint,
 )
 
+from ftml.schemas import Plugin
+
 REVISION = "0002"
 # The state of an experiment that is gone for every reader, while its rows are removed.
 DELETING = "deleting"
@@ -39,6 +43,24 @@ class Instant(TypeDecorator[datetime]):
         if value is None:
             return None
         return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
+
+
+class PluginList(TypeDecorator[tuple[Plugin, ...]]):
+    """JSON kept as text, which Postgres can compare and group. None at all is null."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: tuple[Plugin, ...] | None, dialect: Dialect) -> str | None:
+        return json.dumps([plugin.model_dump() for plugin in value]) if value else None
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> tuple[Plugin, ...]:
+        return _plugins(value) if value else ()
+
+
+@lru_cache
+def _plugins(text: str) -> tuple[Plugin, ...]:
+    return tuple(map(Plugin.model_validate, json.loads(text)))
 
 
 Serial = BigInteger().with_variant(Integer, "sqlite")
@@ -101,6 +123,7 @@ experiments = Table(
     _required("methods", JSON),
     _required("spec", JSON),
     _required("number", BigInteger, server_default="0"),
+    Column("plugins", PluginList),
     Index(None, "number", "id"),
     Index(None, "state", "number"),
 )
@@ -137,6 +160,7 @@ batches = Table(
     _required("queued_at", Instant),
     _required("spec", JSON),
     Column("checkpoint_crc", BigInteger),
+    Column("plugins", PluginList),
     Index(None, "experiment_id", "state", "cost"),
     Index(None, "state"),
     sqlite_autoincrement=True,
@@ -203,6 +227,8 @@ workers = Table(
     _required("device", Text),
     Column("batch_bytes", BigInteger),
     _required("versions", JSON),
+    Column("plugins", PluginList),
+    _required("plugin_failures", JSON, server_default="[]"),
     _required("started_at", Instant),
     _required("seen_at", Instant),
     _required("lease_until", Instant),

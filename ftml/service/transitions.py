@@ -8,6 +8,7 @@ These hold at each commit:
 - A batch's curves and ended runs are exactly those that precede its checkpoint.
 - A curve's row counts only while its run belongs to the curve's batch, so moving a run to a new
   batch starts it afresh.
+- A batch's `plugins` never change, so they are the code that made its checkpoint and its runs.
 - An experiment has ended exactly when none of its batches is queued or running.
 """
 
@@ -18,6 +19,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from ftml.service.database import now
+from ftml.service.matching import Needs
 from ftml.service.placement import ACTIVE
 from ftml.service.tables import Row, batches, counters, experiments, garbage, runs
 
@@ -128,9 +130,16 @@ def rectangles(chosen: Sequence[Row]) -> list[list[Row]]:
 
 
 def start_afresh(
-    connection: sa.Connection, batch: Row, groups: Sequence[Sequence[Row]], failures: int = 0
+    connection: sa.Connection,
+    batch: Row,
+    groups: Sequence[Sequence[Row]],
+    failures: int = 0,
+    plugins: Needs = (),
 ) -> None:
-    """Move each group of a batch's runs to a new batch. Those of several start with `failures`."""
+    """Move each group of a batch's runs to a new batch. Those of several start with `failures`.
+
+    The new batches need `plugins`, or else what the old one did.
+    """
     cost_per_run = batch.cost / batch.runs
     for group in groups:
         labels = {run.method for run in group}
@@ -145,6 +154,7 @@ def start_afresh(
             "failures": failures if len(group) > 1 else 0,
             "queued_at": now(connection),
             "spec": batch.spec | {"methods": methods, "seeds": seeds},
+            "plugins": plugins or batch.plugins,
         }
         new_id = connection.execute(batches.insert(), row).inserted_primary_key[0]  # type: ignore[index]
         blank = dict.fromkeys(("error", "notes", "device", "versions", "started_at", "finished_at"))

@@ -86,7 +86,7 @@ def test_the_hash_covers_the_package_and_the_files_beside_it_that_it_imports(her
     for name, text in files.items():
         write(here, **{name: text + "\n# edited"})
         try:
-            plugins.require_unchanged(plugin)
+            plugins.require_unchanged([plugin])
         except InputError:
             noticed.append(name)
         write(here, **{name: text})

@@ -73,7 +73,7 @@ class Attempt:
         elif seconds > settings.time_limit_seconds:
             self.interrupt(Interruption.TIME_LIMIT)
         elif age > self._slice_seconds and claims.is_wanted_elsewhere(
-            self._service, self._child.device
+            self._service, self._child.device, self._child.plugins
         ):
             self.interrupt(Interruption.SLICE)
 
@@ -108,7 +108,7 @@ class Attempt:
             return self._persist(claims.give_up, str(error))
         except ChildDied as error:
             if self._interruption <= Interruption.SLICE:
-                return self._persist(claims.report_failure, str(error), False)
+                return self._report_death(error)
             ending = None
         except Exception as error:
             log.exception("could not load or store a batch", extra=self._claim.fields)
@@ -123,6 +123,8 @@ class Attempt:
             log.error("engine failed", extra=self._claim.fields | {"traceback": ending.traceback})
             if self._child.device != "cpu":
                 self._child.kill()  # A CUDA error can leave the context unusable.
+            if ending.refused and self._claim.plugins:
+                return self._persist(claims.give_up, ending.cause)
             return self._persist(claims.report_failure, ending.cause, True)
         if self._interruption is Interruption.TIME_LIMIT:
             limit = service.settings.time_limit_seconds
@@ -130,6 +132,22 @@ class Attempt:
             return self._persist(claims.give_up, cause, True)
         self._persist(claims.hand_back)
         return log.info("batch handed back", extra=self._claim.fields)
+
+    def _report_death(self, error: ChildDied) -> None:
+        """A plug-in that hung or crashed gets no second attempt, each of which would be as slow."""
+        if not error.from_outside:
+            log.error(str(error), extra=self._claim.fields | {"traceback": error.traceback})
+        if error.from_outside or not self._claim.plugins:
+            return self._persist(claims.report_failure, str(error), False)
+        used = " and ".join(plugin.title for plugin in self._claim.plugins)
+        cause = f"{error} in a batch with {used}"
+        if error.hung:
+            cause = (
+                f"a batch with {used} hung: it made no progress for "
+                f"{self._service.settings.hang_seconds:g} s. If it is only slow, raise "
+                "FTML_HANG_SECONDS on the workers, and retry"
+            )
+        return self._persist(claims.give_up, f"{cause}\n{error.traceback}".strip(), error.hung)
 
     def _compute(self, job: Job) -> object:
         """Store what the child sends, and give the message that ends the job."""
@@ -200,4 +218,5 @@ def _job(service: Service, claim: Claim, slot_device: str) -> Job:
         "cpu" if claim.spec["device"] == "cpu" else slot_device,
         saving.load_checkpoint(service, claim),
         service.settings.checkpoint_seconds,
+        bool(claim.plugins),
     )

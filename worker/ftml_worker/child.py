@@ -9,22 +9,27 @@ import threading
 import time
 import traceback
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 from multiprocessing.connection import Connection
 
 import numpy as np
 
+from ftml import plugins
 from ftml.devices import why_unusable
 from ftml.engine import execute
 from ftml.errors import BadCheckpoint, InputError
 from ftml.progress import CurveChunk, Outcome, Progress
 from ftml.service.instalment import Instalment
 from ftml.specs import parse_spec
-from ftml_worker.messages import Failure, Job, Ready, Stop, Stopped, Tick
+from ftml_worker import tracebacks
+from ftml_worker.messages import Failure, Importing, Job, Ready, Stop, Stopped, Tick
+from ftml_worker.watchdog import Watchdog
 
 BUFFER_BYTES = 4_000_000
 TICK_SECONDS = 0.2
+# The rest of a run's error is left for the traceback.
+MAX_CAUSE = 600
 
 
 class Buffer:
@@ -59,7 +64,7 @@ class Buffer:
         return Instalment(fraction, curves, self._outcomes, checkpoint)
 
 
-def compute(parent: Connection, job: Job) -> None:
+def compute(parent: Connection, job: Job, watchdog: Watchdog) -> None:
     """Run one batch, and end with its final instalment or with `Stopped`.
 
     An instalment tells the service that the batch has advanced. So none is sent while the engine
@@ -68,7 +73,7 @@ def compute(parent: Connection, job: Job) -> None:
     buffer, stop, saved = Buffer(), None, None
     started = ticked = time.monotonic()
     due = started + job.checkpoint_seconds
-    for progress in execute(parse_spec(job.spec), job.dataset, job.device, job.checkpoint):
+    for progress in watchdog.watched(_steps(job)) if job.has_plugins else _steps(job):
         buffer.add(progress)
         while parent.poll():
             stop = parent.recv()
@@ -91,6 +96,10 @@ def compute(parent: Connection, job: Job) -> None:
             parent.send(Tick(progress.fraction))
             ticked = now
     return parent.send(buffer.instalment(1.0, None))
+
+
+def _steps(job: Job) -> Iterator[Progress]:
+    yield from execute(parse_spec(job.spec), job.dataset, job.device, job.checkpoint)
 
 
 def _interval(job: Job, age: float, last_took: float) -> float:
@@ -117,9 +126,28 @@ def _warm_up(device: str) -> Ready:
     return Ready(versions, torch.cuda.get_device_properties(index).total_memory)
 
 
-def _failure(error: Exception) -> Failure:
-    cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-    return Failure(cause, traceback.format_exc(), isinstance(error, BadCheckpoint))
+def _with_plugins(ready: Ready, parent: Connection, watchdog: Watchdog, fatal: list[str]) -> Ready:
+    """The modules in `fatal` ended an earlier child."""
+    failures = []
+    for module in (module for module in plugins.modules() if module not in fatal):
+        parent.send(Importing(module))
+        try:
+            with watchdog.watching():
+                plugins.load_module(module)
+        except InputError as error:
+            failures.append(str(error))
+        parent.send(Importing(None))
+    if found := plugins.loaded():
+        sys.meta_path.insert(0, plugins.LateImports())
+    return ready._replace(plugins=found, plugin_failures=tuple(failures))
+
+
+def _failure(error: BaseException, has_plugins: bool = False) -> Failure:
+    refused = isinstance(error, InputError)
+    cause = str(error) if refused else f"{type(error).__name__}: {error}"
+    if has_plugins and not refused:
+        cause = f"{cause[:MAX_CAUSE]}\n{tracebacks.of_exception(error, plugins.hashed())}"
+    return Failure(cause, traceback.format_exc(), isinstance(error, BadCheckpoint), refused)
 
 
 def _follow_parent() -> None:
@@ -127,14 +155,14 @@ def _follow_parent() -> None:
     os._exit(1)
 
 
-def main(parent: Connection, device: str) -> None:
+def main(parent: Connection, device: str, watchdog: Watchdog, fatal: list[str]) -> None:
     # A service manager signals every process at once. The parent decides how this one stops.
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_follow_parent, daemon=True).start()
     gc.disable()
     try:
-        parent.send(_warm_up(device))
+        parent.send(_with_plugins(_warm_up(device), parent, watchdog, fatal))
     except Exception as error:
         return parent.send(_failure(error))
     gc.freeze()
@@ -143,13 +171,14 @@ def main(parent: Connection, device: str) -> None:
         message = parent.recv()
         try:
             if not isinstance(message, Stop):
-                compute(parent, message)
-        except Exception as error:
-            parent.send(_failure(error))
+                compute(parent, message, watchdog)
+        except BaseException as error:  # A plug-in may call `sys.exit`.
+            parent.send(_failure(error, message.has_plugins))
 
 
 if __name__ == "__main__":
+    _, link, device, dumps, hang_seconds, *fatal = sys.argv
     try:
-        main(Connection(int(sys.argv[1])), sys.argv[2])
+        main(Connection(int(link)), device, Watchdog(int(dumps), float(hang_seconds)), fatal)
     except (EOFError, ConnectionError):
         os._exit(1)

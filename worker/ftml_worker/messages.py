@@ -1,7 +1,10 @@
 """What a worker and its own child say to each other, over a socket that only they hold."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from ftml.schemas import Plugin
 
 
 class Job(NamedTuple):
@@ -10,6 +13,7 @@ class Job(NamedTuple):
     device: str
     checkpoint: bytes | None
     checkpoint_seconds: float
+    has_plugins: bool
 
 
 class Stop(NamedTuple):
@@ -18,9 +22,17 @@ class Stop(NamedTuple):
     save: bool
 
 
+class Importing(NamedTuple):
+    """If the child dies now, this plug-in is to blame. None once all are imported."""
+
+    module: str | None
+
+
 class Ready(NamedTuple):
     versions: dict[str, str]
     gpu_bytes: int | None
+    plugins: "tuple[Plugin, ...]" = ()
+    plugin_failures: tuple[str, ...] = ()
 
 
 class Tick(NamedTuple):
@@ -35,3 +47,5 @@ class Failure(NamedTuple):
     cause: str
     traceback: str
     bad_checkpoint: bool = False
+    refused: bool = False
+    """The spec or a plug-in's code is at fault, so another attempt would end the same way."""

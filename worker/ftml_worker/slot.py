@@ -18,6 +18,7 @@ from ftml_worker.child_process import ChildProcess
 log = logging.getLogger(__name__)
 
 BEAT_SECONDS = 0.4
+LOOK_SECONDS = 2.0
 
 
 class Slot:
@@ -29,6 +30,7 @@ class Slot:
         self._working = threading.Lock()
         self._attempt: Attempt | None = None
         self._announced: tuple[float, object] | None = None
+        self._looked = 0.0
         service.database.keep_one_connection()
 
     def work(self) -> None:
@@ -38,7 +40,9 @@ class Slot:
                 if not self._child.warm_up(0.1):
                     continue
                 try:
-                    claim = claims.claim_next(self._service, self.id, self._child.device)
+                    claim = claims.claim_next(
+                        self._service, self.id, self._child.device, self._child.plugins
+                    )
                     if claim is None:
                         return
                     self._attempt = Attempt(self._service, self._child, claim)
@@ -84,18 +88,30 @@ class Slot:
             if attempt := self._attempt:
                 attempt.keep_up()
             self._announce()
+            if self._child.plugins and not self._working.locked():
+                self._look()
         except OUTAGES as error:
             log.warning("the database does not answer", extra={"cause": error})
+
+    def _look(self) -> None:
+        """Workers that lack a batch's plug-ins may take every ring that was meant for this one."""
+        if time.monotonic() < self._looked + LOOK_SECONDS:
+            return
+        self._looked = time.monotonic()
+        with self._service.database.read() as connection:
+            turn = placement.next_in_turn(connection, self._child.device, self._child.plugins)
+        if turn and turn.experiment.plugins:
+            threading.Thread(target=self.work, daemon=True).start()
 
     def _announce(self) -> None:
         settings, ready = self._service.settings, self._child.ready
         trouble = next(map(str, self._service.troubles.current()), None)
-        news = bool(ready), trouble
+        news = ready, trouble
         if self._announced:
             at, told = self._announced
             if told == news and time.monotonic() < at + settings.lease_seconds / 4:
                 return
-        batch_bytes = None
+        batch_bytes, failures = None, ready.plugin_failures if ready else ()
         if ready:
             usual = settings.batch_megabytes * 10**6
             batch_bytes = ready.gpu_bytes // 2 if ready.gpu_bytes else usual
@@ -108,6 +124,8 @@ class Slot:
             batch_bytes=batch_bytes,
             memory_bytes=resources.memory_bytes(),
             versions=ready.versions if ready else {},
+            plugins=ready and ready.plugins,
+            plugin_failures=[claims.storable(self._service, text) for text in failures],
             trouble=trouble,
         )
         self._announced = time.monotonic(), news

@@ -1,4 +1,4 @@
-"""Checksums of stored files, an order that needs no clock, and what troubles a worker."""
+"""Checksums of stored files, an order that needs no clock, plug-ins, and what troubles a worker."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -12,6 +12,10 @@ def upgrade() -> None:
     op.add_column("runs", sa.Column("model_crc", sa.BigInteger()))
     op.add_column("workers", sa.Column("trouble", sa.Text()))
     op.add_column("workers", sa.Column("memory_bytes", sa.BigInteger()))
+    for table in ("experiments", "batches", "workers"):
+        op.add_column(table, sa.Column("plugins", sa.Text()))
+    failures = sa.Column("plugin_failures", sa.JSON(), nullable=False, server_default="[]")
+    op.add_column("workers", failures)
     for table in ("datasets", "experiments"):
         _number(table)
     op.drop_index("ix_experiments_created_at_id", "experiments")

@@ -16,7 +16,16 @@ import {
 } from "./dom.js";
 import { edit } from "./editor.js";
 import { resultsView } from "./results.js";
-import { counted, duration, isActive, moment, runCounts, specText, timeLeft } from "./words.js";
+import {
+  counted,
+  duration,
+  isActive,
+  moment,
+  pluginText,
+  runCounts,
+  specText,
+  timeLeft,
+} from "./words.js";
 
 const REDRAW_MILLISECONDS = 2000;
 const DOWNLOADS = [
@@ -111,7 +120,7 @@ export async function experimentPage(root, signal, id) {
   await watch();
 }
 
-function factsOf({ id, kind, spec, progress, created_at, started_at, finished_at }) {
+function factsOf({ id, kind, spec, plugins, progress, created_at, started_at, finished_at }) {
   const took =
     started_at &&
     finished_at &&
@@ -123,6 +132,7 @@ function factsOf({ id, kind, spec, progress, created_at, started_at, finished_at
     counted(progress.total, "run"),
     moment(created_at),
     took,
+    ...plugins.map(pluginText),
   ];
   return facts.filter(Boolean);
 }
@@ -146,7 +156,7 @@ function progressOf(experiment) {
         { class: "notice bad" },
         el("strong", {}, `${counted(progress.failed, "run")} failed. `),
         "First error: ",
-        error,
+        el("span", { class: "wrap" }, error),
       ),
   ];
 }

@@ -25,6 +25,9 @@ export function runCounts({ total, succeeded, failed, cancelled }) {
   return parts.filter(Boolean).join(", ");
 }
 
+export const pluginText = ({ role, name, source, version, hash }) =>
+  `${role} ${name} (${[source, version, hash.slice(0, 12)].filter(Boolean).join(", ")})`;
+
 export function timeLeft({ fraction, seconds_left }) {
   return `${Math.floor(100 * fraction)}%${seconds_left ? `, ${duration(seconds_left)} left` : ""}`;
 }

@@ -2,7 +2,7 @@
 
 import { get } from "./api.js";
 import { card, el, empty, fill, heading, repeat, table } from "./dom.js";
-import { count, duration, moment } from "./words.js";
+import { count, duration, moment, pluginText } from "./words.js";
 
 export async function workersPage(root, signal) {
   const [workers, queues] = [el("div"), el("div")];
@@ -20,14 +20,20 @@ export async function workersPage(root, signal) {
 function workerTable(workers) {
   if (!workers.length)
     return empty("No worker is alive. Start one with ", el("code", {}, "ftml worker"), ".");
-  const rows = workers.map(({ host, pid, device, state, experiment_id: id, started_at }) => [
+  const plugins = workers.map((worker) =>
+    [...worker.plugins.map(pluginText), ...worker.plugin_failures].join("\n"),
+  );
+  const headers = ["Host", "Device", "State", "Experiment", "Started"];
+  if (plugins.some(Boolean)) headers.push("Plug-ins");
+  const rows = workers.map(({ host, pid, device, state, experiment_id: id, started_at }, index) => [
     [host, el("span", { class: "sub" }, `process ${pid}`)],
     device,
     state,
     id ? el("a", { href: `#/experiments/${id}` }, el("code", {}, id)) : "–",
     moment(started_at),
+    ...(plugins.some(Boolean) ? [el("span", { class: "wrap" }, plugins[index] || "–")] : []),
   ]);
-  return table("Workers", ["Host", "Device", "State", "Experiment", "Started"], rows);
+  return table("Workers", headers, rows);
 }
 
 function queueTable(queues) {
