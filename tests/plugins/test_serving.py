@@ -49,7 +49,7 @@ def line_of(text):
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    only_here = STEADY.replace("steady", "stranded")
+    only_here = STEADY.replace("teady", "tranded")
     modules = {"mine": SOURCE, "late": "", "broken": "1 / 0", "fatal": f"{FATAL}\n{only_here}"}
     return write(tmp_path_factory.mktemp("plugins"), **modules)
 
