@@ -44,6 +44,6 @@ def why_unable(workers: Sequence[Row], needs: Needs) -> str:
                     f"other code ({own.edition}); restart the server and its workers with the same "
                     "code, and if that is newer, cancel and retry"
                 )
-    failures = [failure for worker in workers for failure in worker.plugin_failures]
+    failures = [failure for worker in workers for failure in worker.plugin_failures or ()]
     advice = failures[0] if failures else "install it for a worker, and restart that"
     return f"no live worker has the plug-in with {wanted}; {advice}"

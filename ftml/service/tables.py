@@ -228,7 +228,7 @@ workers = Table(
     Column("batch_bytes", BigInteger),
     _required("versions", JSON),
     Column("plugins", PluginList),
-    _required("plugin_failures", JSON, server_default="[]"),
+    Column("plugin_failures", JSON),
     _required("started_at", Instant),
     _required("seen_at", Instant),
     _required("lease_until", Instant),

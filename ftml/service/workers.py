@@ -42,7 +42,7 @@ def describe(connection: sa.Connection) -> list[Worker]:
     busy: dict[str, str] = dict(connection.execute(held).all())
     return [
         Worker(
-            **row._asdict(),
+            **row._asdict() | {"plugin_failures": row.plugin_failures or []},
             state="busy" if row.id in busy else "idle" if row.batch_bytes else "starting",
             experiment_id=busy.get(row.id),
         )

@@ -14,8 +14,7 @@ def upgrade() -> None:
     op.add_column("workers", sa.Column("memory_bytes", sa.BigInteger()))
     for table in ("experiments", "batches", "workers"):
         op.add_column(table, sa.Column("plugins", sa.Text()))
-    failures = sa.Column("plugin_failures", sa.JSON(), nullable=False, server_default="[]")
-    op.add_column("workers", failures)
+    op.add_column("workers", sa.Column("plugin_failures", sa.JSON()))
     for table in ("datasets", "experiments"):
         _number(table)
     op.drop_index("ix_experiments_created_at_id", "experiments")
