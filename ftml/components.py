@@ -144,10 +144,11 @@ class OneOf:
         return core_schema.no_info_plain_validator_function(self.parse, serialization=dump)
 
     def __get_pydantic_json_schema__(self, _: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
-        known, forms = KNOWN[self.role], []
+        known, forms = dict(KNOWN[self.role]), []
         for cls in dict.fromkeys(known.values()):
             cls.model_rebuild()
-            forms.append(handler(cls.__pydantic_core_schema__))
+            # As the member of a union, it gets a schema of its own name.
+            forms.append(handler(core_schema.union_schema([cls.__pydantic_core_schema__])))
             described = handler.resolve_ref_schema(forms[-1])
             if self.default in cls.names():
                 described["required"] = [key for key in described["required"] if key != "type"]

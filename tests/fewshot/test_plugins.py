@@ -257,9 +257,7 @@ from pydantic import TypeAdapter
 from ftml.admission import admit
 from ftml.specs import Spec, parse_spec
 
-fields = TypeAdapter(Spec).json_schema()["$defs"]["FewshotSpec"]["properties"]
-forms = fields["methods"]["items"]["anyOf"] + fields["network"]["anyOf"]
-described = {form.get("title"): form for form in forms}
+described = TypeAdapter(Spec).json_schema()["$defs"]
 assert described["Ridge"]["properties"]["penalty"]["description"]
 assert described["Residual"]["properties"]["width"]["default"] == 24
 spec = {"kind": "fewshot", "data": {"dataset": "d"}, "sweep": {"network": ["auto", "residual"]}}

@@ -84,7 +84,7 @@ def test_settings_are_in_openapi(served):
     openapi_spec_validator.validate(document)
     schemas = document["components"]["schemas"]
     assert schemas["Steady"]["properties"]["rate"]["description"] == "The step size."
-    assert "seed" in schemas["Run"]["properties"]
+    assert "seed" in schemas["Run"]["properties"] and "weight" in schemas["Spec.Run"]["properties"]
     validator = jsonschema.Draft202012Validator(document | {"$ref": "#/components/schemas/Spec"})
     for weight in (1, 0):
         loss, data = {"type": "scaled", "weight": weight}, {"synthetic": {"type": "level"}}
