@@ -12,7 +12,7 @@ from ftml.convex.geometries import Ball, Simplex
 from ftml.convex.losses import Kinked, Linear
 from ftml.convex.players import gains_from_packs
 from ftml.convex.solvers.barrier import MAX_UNKNOWNS
-from ftml.convex.tasks.cohorts import _suits_float32
+from ftml.convex.tasks.cohorts import suits_float32
 from ftml.convex.tasks.generators import MAX_FEATURES
 from ftml.convex.tasks.sampling import TaskBounds, hold_out, synthetic_copies
 from ftml.convex.tasks.synthetic import DRAWN_NUMBERS
@@ -101,7 +101,7 @@ def _peak(
     width = 8
     if synthetic:
         size = spec.domain.sized(outputs, features).size
-        width = 4 if synthetic.gentle and _suits_float32(spec, size) else 8
+        width = 4 if synthetic.gentle and suits_float32(spec, size) else 8
         # Tasks are drawn through temporary arrays: two at least at a time, or all on a simplex.
         drawn = (
             stored if isinstance(spec.domain, Simplex) else min(stored, 2 * stored // len(sizes))

@@ -115,7 +115,7 @@ def _method(method: Method) -> Checks:
     whole, counted = cache(lambda: _regrets(spec())[0]), Evaluator.charge
 
     def resumes() -> None:
-        cause = "a run that is stopped after each task differs; keep no state in `scratch`"
+        cause = "stopping after each task changes the run; keep all state in what `start` sets"
         _same(_regrets(spec(), stop=True)[0], whole(), 0, cause)
 
     def alone() -> None:

@@ -111,7 +111,7 @@ def play(
 ) -> Generator[float, None, tuple[list[Player], Optima]]:
     """Solve the cohort's optima, and let every method play all its tasks."""
     problem, sizes, (seeds, count) = cohort.problem, cohort.sizes, cohort.sizes.shape
-    hindsight, shown = Hindsight(problem, cohort.distinct), 0.0
+    hindsight, shown = Hindsight(problem, cohort.distinct, cohort.planted), 0.0
     for share in hindsight.solve():
         shown = max(shown, SOLVED * share)
         yield SOLVED + (PLAYED - SOLVED) * results[0].tasks / count if results else shown

@@ -7,7 +7,8 @@ target, and only after a task's last row, its optimum. A method holds no table, 
 from typing import NamedTuple
 
 from ftml.convex.arithmetic import Array, copy, double, like, scores
-from ftml.convex.compile.lanes import expect, fetch, greatest, restore, save
+from ftml.convex.compile.functions import is_built_in
+from ftml.convex.compile.lanes import clear, expect, fetch, greatest, restore, save
 from ftml.convex.method import MetaLearner, Method
 from ftml.convex.parts import Part, State, scratch
 from ftml.convex.tasks import Optima, Tasks
@@ -29,6 +30,8 @@ class Evaluator(Part):
         self.x, self.optimum = scratch(method.features), scratch(method.outputs, method.features)
         # A method may write to the row that it is shown, so its play is scored on another copy.
         self.shown = scratch(method.features * (type(method).play is not MetaLearner.play))
+        # Nothing of another task or seed is left for a plug-in to find. Built-in code never looks.
+        self.clears = not is_built_in(type(method))
         self.z, self.slope = scratch(method.outputs), scratch(method.outputs)
 
     def run(
@@ -43,6 +46,8 @@ class Evaluator(Part):
                 save(results.history, task, method)
             start, rows, paid = tasks.starts[task], greatest(tasks.sizes[task]), 0.0
             restore(method.curves, results.curves, task)
+            if self.clears:
+                clear(method)
             method.begin_task(rows)
             for i in range(rows):
                 row = self.show(tasks, start + i)

@@ -1,7 +1,8 @@
 """Held-out tasks: adapt on a few rows of each from the learned state, and score on the rest."""
 
 from ftml.convex.arithmetic import Array, blend, copy, fill, scores
-from ftml.convex.compile.lanes import fetch, put, restore
+from ftml.convex.compile.functions import is_built_in
+from ftml.convex.compile.lanes import clear, fetch, put, restore
 from ftml.convex.method import Method
 from ftml.convex.parts import Part, State, scratch
 from ftml.convex.problem import Problem
@@ -15,7 +16,7 @@ class Adapter(Part):
         self.method, self.theta = method, scratch(method.outputs, method.features)
         self.x, self.y = scratch(method.longest, method.features), scratch(method.longest)
         self.z, self.slope = scratch(method.outputs), scratch(method.outputs)
-        self.shown = scratch(method.features)
+        self.shown, self.clears = scratch(method.features), not is_built_in(type(method))
 
     def run(
         self, lane: int, chosen: Array, owners: Array, tasks: Tasks, state: State, theta: Array
@@ -23,6 +24,8 @@ class Adapter(Part):
         task = chosen[lane]
         restore(self.method, state, owners[task])
         fill(self.x[0], 0)
+        if self.clears:
+            clear(self.method)
         for i in range(tasks.sizes[task]):
             row = tasks.order[tasks.starts[task] + i]
             fetch(self.x[i], tasks.x, row)

@@ -43,6 +43,8 @@ class Learned:
         self.method: Method = OneOf("method").parse(header["method"])
         self.adaptation: Adaptation = header["adapt"]
         domain = OneOf("geometry").parse(header["domain"]).sized(*arrays["phi"].shape)
+        if any(count > most for count, most, _ in self.method.limits(*domain.shape, 1)):
+            raise ValueError("no run is this large")
         loss = OneOf("loss").parse(header["loss"])
         self.problem = Problem(loss, domain, 1, intercept=bool(header["intercept"]))
         self._player = player_of(self.method)(self.method, self.problem, [0], np.ones(1))

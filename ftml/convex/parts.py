@@ -38,7 +38,7 @@ class Scratch(np.ndarray[Any, Any]):
 
 
 def scratch(*shape: int, by_rows: bool = False) -> Array:
-    """An array for working in. What it holds is not kept from one task to the next.
+    """An array for working in. It is not saved, and holds zeros when a task begins.
 
     Where it is `by_rows`, compiled code may hold several entries of its first axis as one.
     """

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -36,7 +36,7 @@ class Player:
         abreast: bool = False,
         evaluator: Callable[[Method], Evaluator] = Evaluator,
     ) -> None:
-        self.settings, self._evaluator = method, evaluator
+        self.settings, self._evaluator, self._abreast = method, evaluator, abreast
         self.problem = replace(problem, dtype=np.float64) if method.double else problem
         self._first = lipschitz[0], seeds[0]
         self.method = method.started(self.problem, *self._first)
@@ -49,20 +49,27 @@ class Player:
             self.state.assign([index], State.of(own, 1))
         self._named = self.state.named(self.method)
         self._named["lipschitz"][:] = lipschitz
-        # The lanes of a pack share their whole numbers.
+
+    @cached_property
+    def kernel(self) -> Kernel:
+        """The lanes of a pack share their whole numbers, so those must not differ by seed."""
+        alike = not any(np.ptp(self._named[name]) for name in self._whole())
+        kinds = ("packs", "single") if self._abreast and alike else ("single",)
+        return self._kernel(self._evaluator, self.problem, *kinds)
+
+    def _whole(self) -> list[str]:
         own = vars(self.method)
-        whole = [v for k, v in self._named.items() if NUMBERS.get(type(own[k]), "float") != "float"]
-        kinds = ("packs", "single")[not abreast or any(np.ptp(values) for values in whole) :]
-        self.kernel = self._kernel(evaluator, self.problem, *kinds)
+        return [name for name in self._named if NUMBERS.get(type(own[name]), "float") != "float"]
 
     def named(self) -> dict[str, Array]:
         """All that it keeps, as views [seeds, ...]."""
         return dict(self._named)
 
     def load(self, arrays: Mapping[str, Array]) -> None:
-        """Take the state from `named` or `learned`. A number that is not there stays as it is."""
+        """Take the state from `named` or `learned`. Settings and counts may be missing."""
+        optional = {*type(self.method).model_fields, *self._whole()}
         for name, values in self.named().items():
-            if name in arrays or values.ndim > 1:
+            if name in arrays or name not in optional:
                 if arrays[name].shape != values.shape:
                     raise ValueError(f"`{name}` has the wrong shape")
                 values[...] = arrays[name]

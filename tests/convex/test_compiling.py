@@ -4,6 +4,7 @@ import math
 import os
 import subprocess
 import sys
+from enum import IntEnum
 from pathlib import Path
 from typing import Literal
 
@@ -11,10 +12,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from numba import vectorize
 from numba.core import event
 
 import ftml
 from ftml.convex import Curves, MetaLearner, Method, engine, scratch
+from ftml.convex.arithmetic import add
+from ftml.convex.compile.functions import digest
 from ftml.convex.compile.kernels import Kernel
 from ftml.convex.compile.lanes import fetch, put
 from ftml.convex.parts import Part
@@ -193,8 +197,11 @@ def test_a_new_shape_compiles_nothing(monkeypatch, tmp_path):
 PROGRAM = """
 import sys
 import numpy as np
+from numba import vectorize
 from numba.core import event
 import helper
+from ftml.convex.arithmetic import add
+from ftml.convex.compile.functions import digest
 from ftml.convex.compile.kernels import Kernel
 from ftml.convex.parts import Part
 from tests.convex.problems import problem_of
@@ -234,6 +241,10 @@ def start(tmp_path):
 def test_workers_that_start_together_compile_once_and_edited_code_never_runs_stale(start, tmp_path):
     together = sorted(process.communicate()[0] for process in [start(), start()])
     assert together == ["6.0 False\n", "6.0 True\n"]
+    for damaged in (tmp_path / "cache").rglob("*.nbc"):
+        damaged.write_bytes(b"")
+    assert start().communicate()[0] == "6.0 True\n"
+    assert not list((tmp_path / "cache").rglob("refused"))
     (tmp_path / "helper.py").write_text(HELPER.format(5))
     assert start("edit in memory too").communicate()[0] == "10.0 True\n14.0 True\n"
     assert not list(tmp_path.glob("__pycache__")) + list(Path(ftml.__file__).parent.rglob("*.nb?"))
@@ -258,3 +269,38 @@ def test_a_whole_number_that_differs_by_seed_is_each_seeds_own():
     spec = synthetic_spec(["corner"], tasks=2)
     together, alone = (ftml.run(spec | {"seeds": s}).runs("corner") for s in (8, [1]))
     assert curve(together, "regret")[1] == pytest.approx(curve(alone, "regret")[0], abs=2e-5)
+
+
+class Hoarder(MetaLearner):
+    """Starts from whatever it finds in its own and its learner's working memory."""
+
+    type: Literal["hoarder"]
+
+    def start(self):
+        self.notes = scratch(*self.phi.shape)
+
+    def begin_task(self, rows):
+        add(self.notes, 1, self.within.theta)
+        self.within.restart(self.notes, 0.1, rows)
+
+    def end_task(self, rows, optimum):
+        add(self.notes, 1, optimum)
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+def test_a_plug_in_finds_nothing_of_an_earlier_task_or_seed_in_its_scratch(compiled):
+    report = ftml.run(synthetic_spec(["hoarder", "still"], 2, 3, seeds=9), compiled=compiled)
+    assert curve(report.runs("hoarder"), "regret") == pytest.approx(
+        curve(report.runs("still"), "regret")
+    )
+
+
+def test_a_ufunc_a_keywords_default_and_an_enum_are_hashed_by_their_contents():
+    def versions(number):
+        def keyword(*, factor=number):
+            return factor
+
+        return vectorize(lambda x: number * x), keyword, IntEnum("Kind", {"ONE": number})
+
+    for three, again, five in zip(versions(3), versions(3), versions(5), strict=True):
+        assert digest(three) == digest(again) != digest(five)

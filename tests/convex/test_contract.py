@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import ftml
-from ftml.convex import Generator, Geometry, Loss, MetaLearner, scratch
-from ftml.convex.arithmetic import add, blend, copy, flat, norm, scale, where
+from ftml.convex import Generator, Geometry, Loss, MetaLearner
+from ftml.convex.arithmetic import add, flat, norm, scale, where
 from ftml.convex.geometries import Ball
 from ftml.errors import InputError
 from ftml.testing import check, verify
@@ -64,12 +64,8 @@ class Base(MetaLearner):
 class Forgets(Base):
     type: Literal["forgets"]
 
-    def start(self):
-        self.total = scratch(*self.phi.shape)
-
-    def end_task(self, rows, optimum):
-        blend(self.total, 0.5, optimum)
-        copy(self.phi, self.total)
+    def begin_task(self, rows):
+        self.within.restart(self.phi, 0.1 / (1 + self.within.gradients), rows)
 
 
 class Strays(Base):

@@ -181,3 +181,31 @@ def test_gpu_agrees_with_cpu(loss, domain):
     cpu, gpu = ftml.run(spec, device="cpu"), ftml.run(spec, device="cuda")
     for ours, theirs in zip(cpu.groups, gpu.groups, strict=True):
         assert curve(theirs, "regret") == pytest.approx(curve(ours, "regret"), rel=1e-3, abs=1e-4)
+
+
+@pytest.mark.parametrize("radius", [1e6, 1e12])
+def test_a_vast_ball_does_not_loosen_the_leaders(radius):
+    data, method = (
+        table(unequal_tasks("squared", [6] * 3)),
+        {"type": "fal", "learner": "ftrl", "guess": 1},
+    )
+    specs = (table_spec("squared", "ball", r, [method], lipschitz=5) for r in (1e2, radius))
+    wide, vast = (curve(ftml.run(spec, data).runs("fal"), "regret") for spec in specs)
+    assert vast == pytest.approx(wide, abs=1e-5)
+
+
+@pytest.mark.compiled
+@pytest.mark.parametrize(("rows", "features"), [(16, 50), (5, 4)])
+def test_planted_optima_as_far_apart_as_the_guess_do_not_double_it(rows, features):
+    spec = synthetic_spec([{"type": "fal", "guess": 0.2}], rows, 2, features, seeds=32)
+    spec["data"]["shuffle"], spec["methods"][0]["growth"] = False, 1.0000001
+    runs = ftml.run(spec).runs("fal")
+    assert curve(runs, "distance")[:, 1] == pytest.approx(0.2, rel=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["fli_last", "fli_average"])
+def test_a_vast_ball_changes_no_step(kind):
+    data = table(unequal_tasks("squared", [6] * 60))
+    specs = (table_spec("squared", "ball", r, [kind], lipschitz=5) for r in (1e3, 1e12))
+    wide, vast = (curve(ftml.run(spec, data).runs(kind), "regret") for spec in specs)
+    assert vast == pytest.approx(wide, abs=1e-8)

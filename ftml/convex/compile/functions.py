@@ -3,6 +3,7 @@
 import hashlib
 import sys
 from collections.abc import Callable, Iterator
+from enum import Enum, EnumMeta
 from functools import cache
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
@@ -47,7 +48,11 @@ def _described(value: Any, used: list[str], seen: set[Any]) -> Any:
         return [_described(item, used, seen) for item in value]
     if isinstance(value, np.ndarray):
         return value.dtype.str, value.shape, hashlib.sha256(value.tobytes()).hexdigest()
-    if isinstance(value, str | bytes | int | float | complex | np.generic | None):
+    if isinstance(value, EnumMeta):
+        return _described(tuple(value.__members__.items()), used, seen)
+    if hasattr(type(value), "ufunc") and hasattr(value, "__wrapped__"):  # From `numba.vectorize`.
+        return _described(value.__wrapped__, used, seen)
+    if isinstance(value, Enum | str | bytes | int | float | complex | np.generic | None):
         return value
     if (own := _followed(value)) is None:
         return getattr(value, "__name__", type(value).__name__)
@@ -61,8 +66,11 @@ def _described(value: Any, used: list[str], seen: set[Any]) -> Any:
 def _function(function: FunctionType, seen: set[Any]) -> Any:
     codes = [(c.co_code, c.co_names, c.co_consts, c.co_argcount) for c in _codes(function.__code__)]
     cells = [cell.cell_contents for cell in function.__closure__ or ()]
-    used = names(function)
-    values = (*codes, *cells, function.__defaults__, *map(function.__globals__.get, used))
+    used, defaults = (
+        names(function),
+        (function.__defaults__, *(function.__kwdefaults__ or {}).items()),
+    )
+    values = (*codes, *cells, defaults, *map(function.__globals__.get, used))
     return function.__name__, _described(values, used, seen)
 
 

@@ -5,7 +5,7 @@ value for each, and the compiler has its own form of these functions.
 """
 
 from ftml.convex.arithmetic import Array, flat
-from ftml.convex.parts import NUMBERS, Part, State
+from ftml.convex.parts import NUMBERS, Part, Scratch, State, within
 
 
 def fetch(array: Array, table: Array, row: int) -> None:
@@ -38,6 +38,13 @@ def restore(part: Part, state: State, row: int) -> None:
 def save(state: State, row: int, part: Part) -> None:
     for name, values in state.named(part).items():
         values[row] = getattr(part, name)
+
+
+def clear(part: Part) -> None:
+    """Zero its scratch arrays, and those of the parts that it holds."""
+    for value in (value for own in within(part) for value in vars(own).values()):
+        if isinstance(value, Scratch):
+            value.fill(0)
 
 
 # An array that is `by_rows` holds a block of rows in each entry. Here a block is one row.

@@ -48,7 +48,13 @@ class Memory:
         self.shapes: list[int] = []
         self.contents: list[tuple[int, Array]] = []
         self.size, self._block = 0, block
+        self._scratch, self._starts = 0, list[int]()
         self.layout = self._place(part)
+        # Scratch arrays come after all the others, so that a part's own lie together.
+        self.size += -self.size % 8
+        for start in self._starts:
+            self.shapes[start] += self.size
+        self.size += self._scratch
 
     def rows(self, lanes: int, dtype: str) -> tuple[Array, Array, Array]:
         """The numbers and arrays of so many lanes, interleaved, and their shapes."""
@@ -63,7 +69,8 @@ class Memory:
     def _place(self, part: Part) -> Layout:
         number, shape, slots = len(self.numbers), len(self.shapes), list[Any]()
         (numbers, arrays), own = kept(part), vars(part)
-        self.shapes += [self.size, sum(own[name].size for name in arrays)]
+        self.shapes += [self.size, sum(own[name].size for name in arrays), self._scratch, 0]
+        self._starts.append(shape + 2)
         for name in dict.fromkeys([*numbers, *arrays, *own]):
             value, place = own[name], (len(self.numbers) - number, len(self.shapes) - shape)
             if kind := SCALARS.get(type(value)):
@@ -73,17 +80,20 @@ class Memory:
                 slots.append((name, self._place_array(value), *place, value.ndim))
             elif isinstance(value, Part):
                 slots.append((name, "part", *place, self._place(value)))
+        self.shapes[shape + 3] = self._scratch - self.shapes[shape + 2]
         return Layout(code_of(type(part)), tuple(slots), len(numbers))
 
     def _place_array(self, array: Array) -> str:
-        shape, block = array.shape, self._block if getattr(array, "by_rows", False) else 1
         if type(array) is np.ndarray:
             self.contents.append((self.size, array))
-        else:
-            self.size += -self.size % 8
-            shape = (-(-shape[0] // block), *shape[1:])
-        self.shapes += [self.size, *shape]
-        self.size += math.prod(shape) * block
+            self.shapes += [self.size, *array.shape]
+            self.size += array.size
+            return "array"
+        block = self._block if getattr(array, "by_rows", False) else 1
+        shape = -(-len(array) // block), *array.shape[1:]
+        self._starts.append(len(self.shapes))
+        self.shapes += [self._scratch, *shape]
+        self._scratch += -(-math.prod(shape) * block // 8) * 8
         return "rows" if block > 1 else "array"
 
 

@@ -33,6 +33,7 @@ class Instance(types.Type):
         self.slots = {slot[0]: Slot(*slot) for slot in layout.slots}
         self.slots["_numbers"] = Slot("_numbers", "numbers", 0, 0, 1)
         self.slots["_arrays"] = Slot("_arrays", "array", 0, 0, 1)
+        self.slots["_scratch"] = Slot("_scratch", "array", 0, 2, 1)
         name = layout.code.rpartition("_")[0]
         super().__init__(f"{name}_{digest(layout, target.name)[:12]}")
 

@@ -13,7 +13,7 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin
 
 from ftml.convex import arithmetic
-from ftml.convex.arithmetic import flat, like
+from ftml.convex.arithmetic import fill, flat, like
 from ftml.convex.compile import lanes
 from ftml.convex.compile.kernels import WIDTH
 from ftml.convex.compile.lanes import fetch, put
@@ -228,6 +228,10 @@ def _restore(part: Any, state: Any, row: Any) -> None:
     fetch(part._arrays, state.arrays, row)
 
 
+def _clear(part: Any) -> None:
+    fill(part._scratch, 0)
+
+
 def _save(state: Any, row: Any, part: Any) -> None:
     put(state.numbers, row, part._numbers)
     put(state.arrays, row, part._arrays)
@@ -275,6 +279,7 @@ ANYWHERE: Forms = {
     lanes.greatest: _greatest,
     lanes.restore: _restore,
     lanes.save: _save,
+    lanes.clear: _clear,
 }
 ON_A_CPU: Forms = ANYWHERE | {lanes.expect: _expect}
 IN_PACKS: Forms = ON_A_CPU | {

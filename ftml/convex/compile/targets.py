@@ -90,6 +90,8 @@ class Target:
             if (refused := marker.with_name("refused")).exists() and self.kind != "numpy":
                 raise Uncompilable(refused.read_text())
             try:
+                if marker.with_name("done").exists():
+                    _load(entry, kinds)
                 with explained():
                     entry.compile(kinds)
                 marker.with_name("done").touch()
@@ -102,6 +104,15 @@ class Target:
                     raise
         entry.disable_compile()
         return cast(Entry, entry)
+
+
+def _load(entry: Any, kinds: tuple[Any, ...]) -> None:
+    """It has compiled before, so a failure means that its files are damaged."""
+    try:
+        entry.compile(kinds)
+    except Exception:
+        for file in Path(entry.stats.cache_path).glob("*.nb?"):
+            file.unlink()
 
 
 def _take(lock: IO[str], wait: bool) -> None:

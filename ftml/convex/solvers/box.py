@@ -27,26 +27,33 @@ class Untied(Solver):
         if not free:
             return True
 
-        matrix, curvature = np.zeros((len(free), len(free))), np.empty((outputs, outputs))
-        mean = 0.0
+        curvatures, columns = np.empty((outputs, outputs, o.rows)), np.empty((features, o.rows))
+        curvature, weighted, mean = np.empty((outputs, outputs)), np.empty(o.rows), 0.0
         for i in range(o.rows):
-            x = o.x[i]
             o.evaluate(theta, i)
             o.loss.curvature(o.block_work[0, 0], o.y[i], curvature)
-            mean += np.trace(curvature) * dot(x, x) / theta.size
-            for a, (k, j) in enumerate(free):
-                for b in range(a + 1):
-                    matrix[a, b] += curvature[k, free[b][0]] * x[j] * x[free[b][1]]
-        for a, (_, j) in enumerate(free):
-            # A free column of θ can slide. That tie is broken below, so it is given a curvature.
-            for b in range(a + 1):
-                matrix[a, b] += mean * (slides[j] and j == free[b][1]) - MARGIN * mean * (a == b)
-                matrix[b, a] = matrix[a, b]
+            mean += np.trace(curvature) * dot(o.x[i], o.x[i]) / theta.size
+            for k in range(outputs):
+                for other in range(outputs):
+                    curvatures[k, other, i] = curvature[k, other]
+            for j in range(features):
+                columns[j, i] = o.x[i, j]
+        matrix = np.empty((len(free), len(free)))
+        for a, (k, j) in enumerate(free):
+            for b, (other, column) in enumerate(free):
+                if b > a:
+                    break
+                if b == 0 or other != free[b - 1][0]:
+                    for i in range(o.rows):
+                        weighted[i] = curvatures[k, other, i] * columns[j, i]
+                # A free column of θ can slide. That tie is broken below, so it gets a curvature.
+                added = mean * ((slides[j] and j == column) - MARGIN * (a == b))
+                matrix[a, b] = matrix[b, a] = dot(weighted, columns[column]) + added
 
         for j in range(features):
             if slides[j]:
-                column = theta[:, j]
-                shift = min(max(column.mean(), column.max() - radius), column.min() + radius)
+                own = theta[:, j]
+                shift = min(max(own.mean(), own.max() - radius), own.min() + radius)
                 for k in range(outputs):
                     theta[k, j] -= shift
         return bool(factor(matrix)[0, 0] > 0)

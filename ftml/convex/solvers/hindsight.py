@@ -1,7 +1,7 @@
 """The best fixed parameters in hindsight. Solvers are tried in turn until one proves them."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -61,8 +61,8 @@ class Hindsight:
     `pressure` −⟨∇L(θ), θ⟩.
     """
 
-    def __init__(self, problem: Problem, tasks: Tasks) -> None:
-        self.problem, self.tasks = problem, tasks
+    def __init__(self, problem: Problem, tasks: Tasks, planted: Sequence[Array] = ()) -> None:
+        self.problem, self.tasks, self._planted = problem, tasks, planted
         self.theta = np.empty((len(tasks.sizes), math.prod(problem.domain.shape)), problem.dtype)
         self._facts = np.full((2, len(tasks.sizes)), np.nan)
         self.loss, self.pressure = self._facts
@@ -81,6 +81,11 @@ class Hindsight:
         )
         if isinstance(loss, Linear):
             yield from self._try(lambda _: Linearised(), self._left())
+        elif self._planted and not kinked:
+            # Solving afresh would be off by more than the rounding that decides a tie with a guess.
+            np.concatenate(self._planted, out=self.theta.reshape(-1, *domain.shape))
+            quick = partial(SpectralDescent, limit=SINGLE_STEPS)
+            yield from self._try(quick, self._left(), self.problem.dtype == np.float32, warm=True)
         if self.problem.dtype == np.float32:
             quick = partial(SpectralDescent, limit=SINGLE_STEPS)
             yield from self._try(quick, self._left(), single=True)

@@ -35,7 +35,8 @@ class Objective(Part):
         fill(self.gradient, 0)
         self.rows, self.eta, self.value = 0, eta, 0.0
         # The penalty is known no better than rounding in θ allows.
-        self.scale = 1e-100 + self.regularised * 1e-3 * self.domain.reach**2 / eta
+        size = double(dot(phi, phi)) if self.domain.euclidean else self.domain.reach**2
+        self.scale = 1e-100 + self.regularised * 1e-3 * size / eta
 
     def add(self, x: Array, y: float, weight: float, moved: bool) -> None:
         """Take in a row, and leave its slope in `row_work[1]`. `moved` says that θ may not be φ."""

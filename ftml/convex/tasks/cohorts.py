@@ -64,6 +64,8 @@ class Draw(NamedTuple):
     """For each task played: where it starts in the table if it has all its rows, or else −1."""
     known: Array | None
     """The rows that training may know of, if not all."""
+    planted: Array | None = None
+    """The optimum of each task played, where that is known."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,8 @@ class Cohort:
     """Tasks that have the same rows in another order are one of these, and are solved once."""
     identity: Array
     """For each task of `train`, which that is."""
+    planted: list[Array]
+    """Each seed's optima, where they are known and only need certifying."""
     support: Tasks
     query: Tasks
     encodings: "list[Encoding | None]"
@@ -137,7 +141,7 @@ class _Table:
         domain = spec.domain.sized(len(table.classes or [0]), encoding.width, spec.classifies)
         x = encoding.features(table.features, np.float64)
         pool = Pool.of(x, encoding.table_targets(table), domain, encoding)
-        single = not spec.scaled and _suits_float32(spec, pool.greatest[1])
+        single = not spec.scaled and suits_float32(spec, pool.greatest[1])
         return pool._replace(x=pool.x.astype(np.float32)) if single else pool
 
     def draw(self, seed: int) -> Draw:
@@ -171,14 +175,14 @@ class _Generated:
         domain = spec.domain.sized(
             self.generator.classes if spec.classifies else 1, self.generator.features
         )
-        single = self.generator.gentle and _suits_float32(spec, domain.size)
+        single = self.generator.gentle and suits_float32(spec, domain.size)
         dtype = np.float32 if single else np.float64
         self.problem = _problem(spec, domain, np.array(spec.data.samples_per_task), dtype, device)
 
     def draw(self, seed: int) -> Draw:
         spec, generator, rows = self.spec, self.generator, self.problem.longest
         drawn = synthetic_copies(spec) * rows
-        x, y = map(np.asarray, generator.draw(Request(seed, self.problem, drawn)))
+        x, y, *optima = map(np.asarray, generator.draw(Request(seed, self.problem, drawn)))
         if (x.shape, y.shape) != (
             wanted := (shape := (generator.tasks, drawn, generator.features), shape[:2])
         ):
@@ -197,10 +201,11 @@ class _Generated:
             if spec.data.shuffle:
                 places = np.random.default_rng(seed).permuted(places, axis=1)
             chosen = chosen._replace(train=Rows(places.ravel(), chosen.train.sizes))
-        return Draw(seed, pool, chosen, None, places.ravel() if spec.evaluate else None)
+        planted = optima[0][chosen.tasks] if optima and isinstance(spec.domain, Ball) else None
+        return Draw(seed, pool, chosen, None, places.ravel() if spec.evaluate else None, planted)
 
 
-def _suits_float32(spec: RegretSpec, score: float) -> bool:
+def suits_float32(spec: RegretSpec, score: float) -> bool:
     """Where a row's loss is a few units at most, and regret is not a tiny part of it."""
     gentle = bool(spec.loss and spec.loss.gentle) and isinstance(spec.domain, Ball)
     modest = 0.25 <= score <= 4 and 1e-3 < (spec.domain.radius or 1) < 1e3
@@ -229,7 +234,7 @@ def _join(spec: RegretSpec, draws: list[Draw], device: str, dropped: int) -> Coh
     problem = _problem(spec, pool.domain, train.sizes, x.dtype.type, device)
     # The greatest gradient norm and loss that the known rows can have anywhere in Θ.
     lipschitz, greatest_loss = np.empty((2, len(draws)))
-    for index, (_, own, _, _, known) in enumerate(draws):
+    for index, (_, own, _, _, known, _) in enumerate(draws):
         length, score, target = own.greatest if known is None else own.extent[:, known].max(1)
         slope, greatest_loss[index] = problem.loss.bounds(score, target, pool.domain.shape[0])
         lipschitz[index] = spec.lipschitz or slope * length or 1.0
@@ -239,6 +244,7 @@ def _join(spec: RegretSpec, draws: list[Draw], device: str, dropped: int) -> Coh
         lipschitz,
         train,
         *_distinct(train, draws, 0 if shared else len(pool.x)),
+        [draw.planted for draw in draws if draw.planted is not None],
         joined([draw.sample.support for draw in draws]),
         joined([draw.sample.query for draw in draws]),
         [draw.pool.encoding for draw in draws],

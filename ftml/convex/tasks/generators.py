@@ -43,8 +43,11 @@ class Generator(Component):
     classes: Annotated[int, Field(ge=2, le=MAX_CLASSES)] = 4
     """Read by the classification losses only."""
 
-    def draw(self, request: Request) -> tuple[Array, Array]:
-        """x [tasks, rows, features], and y [tasks, rows] as numbers or indices of classes."""
+    def draw(self, request: Request) -> tuple[Array, ...]:
+        """x [tasks, rows, features], and y [tasks, rows] as numbers or indices of classes.
+
+        One that knows each task's optimum on a ball may give those third, to be certified.
+        """
         raise NotImplementedError
 
     @property

@@ -15,8 +15,11 @@ import numpy as np
 from pydantic import Field
 
 from ftml.convex.arithmetic import Array
+from ftml.convex.compile.kernels import Kernel
 from ftml.convex.geometries import Ball, Geometry, Simplex
 from ftml.convex.losses import Linear, Loss
+from ftml.convex.parts import Part
+from ftml.convex.problem import Problem
 from ftml.convex.solvers.hindsight import Hindsight
 from ftml.convex.tasks import Tasks
 from ftml.convex.tasks.generators import Generator, Request
@@ -54,7 +57,7 @@ class Planted(Generator):
         if simplex and (self.drift or self.clusters > 1):
             raise InputError("drift" if self.drift else "clusters", "is not for the simplex")
 
-    def draw(self, request: Request) -> tuple[Array, Array]:
+    def draw(self, request: Request) -> tuple[Array, ...]:
         """Each task is drawn several times over, and only a whole copy has the planted optimum."""
         random, rows, dtype = Twister(request.seed), request.problem.longest, request.problem.dtype
         shape = self.tasks, request.rows // rows, rows, self.features
@@ -70,6 +73,7 @@ class Planted(Generator):
         spanned, template = u[:, s > 1e-9 * s[0]].astype(dtype), template.astype(dtype)
         room, x = 1 - (template**2).sum(1), np.empty(shape, dtype)
         centres, count = _Centres(self, request, first, length), 2 + DRAWN_NUMBERS // x[0].size
+        optima = np.empty((self.tasks, len(optimum), self.features), dtype)
         for start in range(0, self.tasks, count):
             part = x[start : start + count]
             lean, common = (
@@ -79,6 +83,7 @@ class Planted(Generator):
             if start == 0 and len(part) > 1:
                 lean[1] = -lean[0]  # Two opposite tasks make the diameter exact.
             frame = math.sqrt(1 - sine**2) * common + sine * _orthonormal(lean, common)
+            optima[start : start + count] = optimum @ frame
             frame = frame.astype(dtype)[:, None]
             noise = random.normal(*part.shape).astype(dtype, copy=False)
             noise -= noise @ np.ascontiguousarray(frame.mT) @ frame
@@ -87,7 +92,7 @@ class Planted(Generator):
             # With as many constraints as rows, what is left of the noise is only rounding.
             noise *= ((longest > 1e-3) / longest.clip(1e-3))[..., None, None]
             np.add(template @ frame, noise, out=part)
-        return x.reshape(self.tasks, -1, self.features), np.tile(y, shape[:2])
+        return x.reshape(self.tasks, -1, self.features), np.tile(y, shape[:2]), optima
 
     def _template(self, request: Request, random: Twister) -> tuple[Array, Array, Array, Array]:
         """A task's rows [m, k] and targets, its optimum on the surface, and its slopes."""
@@ -109,8 +114,10 @@ class Planted(Generator):
         )
         list(hindsight.solve())
         optimum, slopes = hindsight.theta.reshape(ball.shape), np.empty((rows, outputs))
-        for z, target, slope in zip(x @ optimum.T, y, slopes, strict=True):
-            loss.evaluate(z, float(target), slope)
+        kind = "python" if rows < 200 else "single"
+        Kernel(_Slopes, replace(problem, dtype=np.float64), kind)(
+            rows, x @ optimum.T, y + 0.0, slopes
+        )
         return x, y, optimum, slopes
 
     def _experts(self, random: Twister, shape: tuple[int, ...]) -> tuple[Array, Array]:
@@ -125,6 +132,14 @@ class Planted(Generator):
         y, x[task, copy, :, cheapest] = x[task, copy, :, cheapest], x[task, copy, :, best]
         x[task, copy, :, best] = y
         return x, y
+
+
+class _Slopes(Part):
+    def __init__(self, problem: Problem) -> None:
+        self.loss = problem.loss
+
+    def run(self, row: int, z: Array, y: Array, slopes: Array) -> None:
+        self.loss.evaluate(z[row], y[row], slopes[row])
 
 
 class _Centres:
