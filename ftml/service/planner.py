@@ -12,7 +12,7 @@ MAX_BATCH_RUNS = 5_000
 BATCH_SECONDS = 20.0
 DISPATCH_SECONDS = 0.01
 # The part of a batch's dispatch that holds the experiment's lock, so that no slots share it.
-LOCKED_SECONDS = 0.003
+LOCKED_SECONDS = 0.005
 # How much longer a seed takes outside a full pack.
 UNPACKED = 1.5
 BATCHES_PER_SLOT = (1, 2, 3, 4)

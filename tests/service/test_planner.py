@@ -3,8 +3,11 @@ from collections import Counter
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ftml.admission import admit
 from ftml.progress import Cost
 from ftml.service.planner import MAX_BATCH_RUNS, plan
+from ftml.specs import parse_spec
+from tests.service.scenes import spec
 
 COSTS = st.builds(
     Cost,
@@ -52,7 +55,7 @@ def test_less_than_a_pack_of_long_seeds_is_still_shared_out():
 
 
 def test_a_tiny_experiment_is_one_batch():
-    assert sizes([Cost(0.003, 0.001, 1, True, pack=8)], 2, slots=2) == [2]
+    assert sizes([admit(parse_spec(spec()), None)], 2, slots=2) == [2]
 
 
 def test_long_seeds_go_singly_on_a_cpu_and_together_on_a_gpu():
