@@ -3,6 +3,7 @@
 import pytest
 
 import ftml
+from ftml.errors import InputError
 from ftml.specs import parse_spec
 from tests.convex.problems import synthetic_spec, table_spec
 
@@ -80,3 +81,9 @@ def test_a_default_follows_the_swept_setting_that_it_depends_on():
     assert [at.domain.radius for _, at in parse_spec(stored).points()] == [1, None]
     spec = synthetic_spec(["fal"], sweep={"domain.type": ["ball", "simplex"]})
     assert [at.loss.type for _, at in parse_spec(spec).points()] == ["logistic", "linear"]
+
+
+def test_a_simplex_of_one_column_is_refused():
+    columns = {"task": [0, 0], "y": [1.0, 2.0], "only": [1.0, 3.0]}
+    with pytest.raises(InputError, match="needs at least two"):
+        ftml.run(table_spec("squared", "simplex", 1, ["fal"]), columns)

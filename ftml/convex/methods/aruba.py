@@ -41,7 +41,7 @@ class Aruba(Method):
 
     def prepare(self, problem: Problem, lipschitz: float, seed: int) -> None:
         super().prepare(problem, lipschitz, seed)
-        self.weight, self.tasks, self.move = 0.0, 0.0, scratch(*self.phi.shape)
+        self.weight, self.tasks, self.move = 0.0, 0, scratch(*self.phi.shape)
         self.curves = Curves("step_size", "distance", "regret_bound")
 
     def end_task(self, rows: int, optimum: Array) -> None:
