@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from functools import cache
 from importlib.metadata import entry_points
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -46,8 +47,10 @@ def _named() -> list[str]:
 def look_beside(spec: Path) -> None:
     """Let this process, and those that it starts, find FTML_PLUGINS's modules beside a spec."""
     folder = spec.absolute().parent
-    if any(_lies_in(folder, module) for module in _named()):
+    if near := [module for module in _named() if _lies_in(folder, module)]:
         os.environ["FTML_PLUGIN_PATH"] = str(folder)
+    for module in filter(sys.modules.__contains__, near):
+        load_module(module)  # Refused, if it came from beside another spec.
 
 
 def load() -> list[str]:
@@ -87,6 +90,9 @@ def _import(module: str) -> None:
         sys.path.append(str(folder))
     if module not in sys.modules:
         importlib.invalidate_caches()
+    if _top(module) not in sys.modules and not find_spec(_top(module)):
+        cause = f"No module named {_top(module)!r} is installed, or lies in {folder}"
+        raise ModuleNotFoundError(f"{cause}; FTML_PLUGIN_PATH can name another folder")
     file = getattr(importlib.import_module(module), "__file__", None)
     if near and not (file and Path(file).resolve() == near.resolve()):
         raise ImportError(

@@ -70,6 +70,15 @@ def test_a_name_that_cannot_mean_the_file_is_refused(here, name, cause):
     assert cause in plugins.load()[0]
 
 
+def test_a_module_beside_one_spec_does_not_stand_in_for_that_beside_another(here):
+    os.environ["FTML_PLUGINS"] = "mine"
+    assert f"is installed, or lies in {here}" in plugins.load()[0]
+    plugins.look_beside(write(here / "first", mine=STEADY) / "spec.yaml")
+    parse_spec(SPEC)
+    with pytest.raises(InputError, match=r"second/mine\.py is hidden by .*first/mine\.py"):
+        plugins.look_beside(write(here / "second", mine=STEADY) / "spec.yaml")
+
+
 def test_the_hash_covers_the_package_and_the_files_beside_it_that_it_imports(here):
     files = {
         "pack____init__": "from helper import RATE\n" + STEADY,

@@ -9,7 +9,9 @@ import jsonschema
 import openapi_spec_validator
 import psutil
 import pytest
+from playwright.sync_api import expect
 
+from tests.browser.conftest import browser, page  # noqa: F401
 from tests.plugins.samples import OTHERS, SPEC, STEADY, ftml, interpreting, write
 from tests.servers import Server
 
@@ -125,6 +127,19 @@ def test_one_that_misbehaves_fails_its_own_runs_with_its_line(served, folder, do
             assert run["state"] == "succeeded"
         else:
             assert cause in run["error"] and f'mine.py", line {line_of(line)}' in run["error"]
+
+
+def test_the_dashboard_shows_them(served, finished, page):  # noqa: F811
+    page.goto(served.links()[0])
+    page.get_by_role("link", name="Workers", exact=True).click()
+    expect(page.get_by_role("cell", name="method steady (mine, ")).to_contain_text(
+        "'broken' failed"
+    )
+    page.goto(f"{served.url}/#/experiments/{finished}")
+    expect(page.locator(".facts")).to_contain_text("loss scaled (mine, ")
+    curves = page.get_by_role("region", name="Curves", exact=True)
+    curves.get_by_role("combobox").first.select_option("stride")
+    expect(curves.locator("svg text", has_text="Stride").first).to_be_visible()
 
 
 def test_everything_stays_readable_where_it_is_not_installed(served, folder, finished):
