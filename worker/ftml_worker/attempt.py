@@ -120,7 +120,7 @@ class Attempt:
         if isinstance(ending, Failure) and ending.bad_checkpoint and self._claim.checkpoint:
             return self._persist(claims.start_again, ending.cause)
         if isinstance(ending, Failure):
-            log.error("engine failed", extra=self._claim.fields | {"traceback": ending.traceback})
+            self._log_failure("engine failed", ending.traceback)
             if self._child.device != "cpu":
                 self._child.kill()  # A CUDA error can leave the context unusable.
             if ending.refused and self._claim.plugins:
@@ -136,7 +136,7 @@ class Attempt:
     def _report_death(self, error: ChildDied) -> None:
         """A plug-in that hung or crashed gets no second attempt, each of which would be as slow."""
         if not error.from_outside:
-            log.error(str(error), extra=self._claim.fields | {"traceback": error.traceback})
+            self._log_failure("a plug-in hung" if error.hung else str(error), error.traceback)
         if error.from_outside or not self._claim.plugins:
             return self._persist(claims.report_failure, str(error), False)
         used = " and ".join(plugin.title for plugin in self._claim.plugins)
@@ -148,6 +148,11 @@ class Attempt:
                 "FTML_HANG_SECONDS on the workers, and retry"
             )
         return self._persist(claims.give_up, f"{cause}\n{error.traceback}".strip(), error.hung)
+
+    def _log_failure(self, event: str, traceback: str) -> None:
+        """A plug-in's traceback is in its runs' error, and is no fault of the service."""
+        level = logging.WARNING if self._claim.plugins else logging.ERROR
+        log.log(level, event, extra=self._claim.fields | {"traceback": traceback})
 
     def _compute(self, job: Job) -> object:
         """Store what the child sends, and give the message that ends the job."""
