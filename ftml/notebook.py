@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -130,8 +131,9 @@ def run(
     """Compute a spec, given as a mapping or a file, and return its results.
 
     `data` stands in for the data set that the spec names: a file, a list of files, or a Polars or
-    pandas frame. `options` are those of `ftml data add`, such as `separator=";"`.
-    Unless `compiled`, your own convex code runs as plain Python, where a debugger can follow it.
+    pandas frame. `options` are those of `ftml data add`, such as `separator=";"`, and its
+    notes on how a file was read come as warnings. Unless `compiled`, your own convex code runs as
+    plain Python, where a debugger can follow it.
     """
     if not isinstance(spec, Mapping):
         plugins.look_beside(Path(spec))
@@ -170,7 +172,11 @@ def _store(data: Any, destination: Path, options: Mapping[str, str | int]) -> Pa
     files = [data] if isinstance(data, str | os.PathLike) else data
     if isinstance(files, Sequence) and all(isinstance(file, str | os.PathLike) for file in files):
         settings = ReadOptions.parse({key: str(value) for key, value in options.items()})
-        ingest([Path(file) for file in files], destination, settings)
+        info = ingest([Path(file) for file in files], destination, settings)
+    elif options:
+        raise InputError(next(iter(options)), "is only for files")
     else:
-        ingest_frame(data, destination)
+        info = ingest_frame(data, destination)
+    for note in info.notes:
+        warnings.warn(note, stacklevel=3)
     return destination
