@@ -50,20 +50,29 @@ def is_token(text: str) -> bool:
 
 
 def served_at(home: Path) -> str:
-    """Where the home's server last said that it listens, or nothing."""
+    """Where the home's newest server said that it listens, or nothing."""
     return _first_line(home / _ADDRESS_FILE)
 
 
 @contextmanager
 def announcing(home: Path, url: str) -> Iterator[None]:
     """Let `Client()` find this server. On a full disk it still serves, so that room can be made."""
-    with suppress(OSError), open(home / _ADDRESS_FILE, "w", opener=_private) as file:
-        file.write(url + "\n")
+    _list_address(home / _ADDRESS_FILE, url, serving=True)
     try:
         yield
     finally:
-        if served_at(home) == url:
-            (home / _ADDRESS_FILE).unlink(missing_ok=True)
+        _list_address(home / _ADDRESS_FILE, url, serving=False)
+
+
+def _list_address(path: Path, url: str, serving: bool) -> None:
+    """A home may have several servers. The file has a line for each, the newest first."""
+    with suppress(OSError):
+        listed = path.read_text(errors="replace").split() if path.exists() else []
+        if urls := [url] * serving + [other for other in listed if other != url]:
+            with open(path, "w", opener=_private) as file:
+                file.writelines(f"{own}\n" for own in urls)
+        else:
+            path.unlink(missing_ok=True)
 
 
 def sign(token: str, *parts: object) -> str:

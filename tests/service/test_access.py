@@ -224,3 +224,16 @@ def test_the_token_is_in_no_log_and_no_command_line(server):
     arguments = [word for process in server.descendants() for word in process.cmdline()]
     assert server.token not in server.log.read_text() + " ".join(arguments)
     assert server.http.get("/docs").headers["referrer-policy"] == "no-referrer"
+
+
+@pytest.mark.parametrize("leaving", [0, 1])
+def test_a_server_that_stops_leaves_the_address_of_the_homes_other_one(tmp_path, leaving):
+    urls = ["http://127.0.0.1:1", "http://127.0.0.1:2"]
+    servers = [tokens.announcing(tmp_path, url) for url in urls]
+    for server in servers:
+        server.__enter__()
+    assert tokens.served_at(tmp_path) == urls[1]
+    servers.pop(leaving).__exit__(None, None, None)
+    assert tokens.served_at(tmp_path) == urls[1 - leaving]
+    servers.pop().__exit__(None, None, None)
+    assert not any(tmp_path.iterdir())
