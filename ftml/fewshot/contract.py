@@ -148,6 +148,9 @@ def _model_predicts(spec: FewshotSpec) -> None:
         classifier = model.adapt(bank.inputs[[0, 1, EACH]], ["ash", "ash", "elm"])
         shares = classifier.probabilities(bank.inputs[2:4])
         assert np.isfinite(shares).all(), "with two classes, its probabilities are not finite"
+        alone = np.vstack([classifier.probabilities(bank.inputs[[row]]) for row in (2, 3)])
+        cause = "`predict` must not change what `adapt` returned"
+        assert np.allclose(alone, shares, atol=1e-3), f"a prediction depends on others; {cause}"
 
 
 def _spec(methods: list[Any], network: Any) -> FewshotSpec:

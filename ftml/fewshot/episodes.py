@@ -24,11 +24,6 @@ class Protocol:
     steps: int
     batch: int
 
-    @property
-    def adapted_on(self) -> int:
-        """The pictures that adaptation reads. With no steps, it may read the support set once."""
-        return self.steps * self.batch or self.ways * self.shots
-
 
 class Stream(IntEnum):
     WEIGHTS = 0

@@ -86,7 +86,7 @@ class Method(Labelled, Component):
 
     def make_schedule(self, ways: int, shots: int, available: int) -> Schedule:
         """For tests of `ways` × `shots`, where each training class has `available` examples."""
-        return Schedule(getattr(self, "inner_steps", 0), self._batch(ways * shots))
+        return Schedule(getattr(self, "inner_steps", 1), self._batch(ways * shots))
 
     def _batch(self, examples: int) -> int:
         return min(examples, getattr(self, "inner_batch", None) or examples)
@@ -119,20 +119,25 @@ class MetaLearner(Method):
         self, net: Net, state: State, tasks: Sequence[Task], done: int
     ) -> tuple[State, dict[str, Any]]:
         """The state after these tasks, and a number for each curve. `done` updates came before."""
-        learned = {name: tracked(value) for name, value in flattened(public(state)).items()}
+        learned = {name: tracked(value.clone()) for name, value in flattened(public(state)).items()}
         loss: Tensor | float = 0.0
         for task in tasks:
             share = self.objective(net, state | nested(learned), task) / len(tasks)
             share.backward()
             loss += share.detach()
-        moments = [state.setdefault(name, {}) for name in ("_first", "_second")]
+        moments = {
+            key: {name: moment.clone() for name, moment in state.get(key, {}).items()}
+            for key in ("_first", "_second")
+        }
         number = torch.full((), done + 1, dtype=torch.float32, device=share.device)
         for name, value in learned.items():
             if value.grad is not None:
-                first, second = (m.setdefault(name, torch.zeros_like(value)) for m in moments)
+                first, second = (
+                    m.setdefault(name, torch.zeros_like(value)) for m in moments.values()
+                )
                 adam_step(value.detach(), value.grad, first, second, number, self.meta_lr, 0.9)
         after = nested({name: value.detach() for name, value in learned.items()})
-        return state | after, {"train_loss": loss}
+        return state | after | moments, {"train_loss": loss}
 
     def make_schedule(self, ways: int, shots: int, available: int) -> Schedule:
         test = super().make_schedule(ways, shots, available)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from ftml.fewshot.batched import BatchedNetwork, Hessian
@@ -75,7 +75,11 @@ def build(
 ) -> Net:
     """With the seed's first weights, which are the same under every method."""
     with seeded(seed, device):
-        net = Net(network.build(inputs, ways), ways, device, dtype)
+        module = network.build(inputs, ways)
+        if isinstance(module, nn.Module) and any(map(nn.parameter.is_lazy, module.parameters())):
+            with torch.no_grad():
+                module.eval()(torch.zeros(2, *inputs))
+    net = Net(module, ways, device, dtype)
     if architecture := standard(network, inputs, ways):
         fast = ConvNet(architecture, dtype, device)
         net.module.load_state_dict(fast.export(fast.initial(seed)))

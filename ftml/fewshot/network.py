@@ -42,7 +42,7 @@ class Network(Component):
 class Net:
     """A private copy of a module, as a function of its weights. No call changes it.
 
-    Frozen parameters stay as they are. So do buffers: each call gets a copy of them, or one task
+    Frozen parameters stay as they are. So do buffers and inputs: each call gets copies, or one task
     could leave something behind for the next. Batch norm always uses the batch's statistics.
     """
 
@@ -55,6 +55,7 @@ class Net:
         self.ways, self.device, self.dtype = ways, device, dtype
         torch.func.replace_all_batch_norm_modules_(self.module)
         parameters = dict(self.module.named_parameters())
+        # These share their memory with the module's own parameters.
         self.first: Weights = {
             name: p.detach() for name, p in parameters.items() if p.requires_grad
         }
@@ -69,7 +70,7 @@ class Net:
         if odd := sorted(weights.keys() ^ self.first.keys()):
             raise ValueError(f"the weights must have exactly the names of φ, and differ in {odd}")
         buffers = {name: buffer.clone() for name, buffer in self.module.named_buffers()}
-        logits = torch.func.functional_call(self.module, (weights, buffers), x)
+        logits = torch.func.functional_call(self.module, (weights, buffers), x.clone())
         if not isinstance(logits, torch.Tensor) or logits.shape != (len(x), self.ways):
             found = list(logits.shape) if isinstance(logits, torch.Tensor) else type(logits)
             cause = f"must return logits of shape {[len(x), self.ways]}, not {found}"

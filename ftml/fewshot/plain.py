@@ -6,6 +6,8 @@ So whatever a method does with them, a run resumes exactly and a test leaves not
 
 import functools
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,7 +43,7 @@ class Plain:
         given = _support(support, batches, 0, fetch)
         # As in training, so that a method may call autograd itself.
         state = nested({name: tracked(value.clone()) for name, value in self.state.items()})
-        with seeded(noise, given.x.device), torch.enable_grad():
+        with _calling(self.net, noise), torch.enable_grad():
             adapted = self.method.adapt(self.net, state, given)
         yield
         return functools.partial(self._predict, adapted, fetch(support)[0], given.ways, noise)
@@ -60,7 +62,7 @@ class Plain:
         shuffled, parts = queries[0, order], []
         for part in [shuffled] if transductive else shuffled.split(1):
             x = part if transductive else torch.cat([support, part])
-            with seeded(noise + 1, x.device), torch.no_grad():
+            with _calling(self.net, noise + 1), torch.no_grad():
                 logits = self.method.predict(self.net, adapted, x)
             found = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
             if found not in ((len(x), ways), (len(x), self.net.ways)):
@@ -90,7 +92,7 @@ class PlainTrainer:
     def initial(self) -> State:
         phi = {name: value.clone() for name, value in self.net.first.items()}
         noise = int(generator(self.seed, Stream.WEIGHTS, 1).integers(2**62))
-        with seeded(noise, self.net.device), self.net.device:
+        with _calling(self.net, noise):
             return self._kept(self.method.start(self.net, phi))
 
     def step(self, state: State, done: int, episodes: Episodes, fetch: Fetch) -> Step:
@@ -101,7 +103,7 @@ class PlainTrainer:
             for task, (x, y) in enumerate(queries)
         ]
         own = nested({name: value[0].clone() for name, value in state.items()})
-        with seeded(episodes.noise, self.net.device), torch.enable_grad(), self.net.meta_training():
+        with _calling(self.net, episodes.noise), torch.enable_grad(), self.net.meta_training():
             result = self.method.update(self.net, own, tasks, done)
         if not isinstance(result, tuple) or len(result) != 2 or not isinstance(result[1], dict):
             raise TypeError("`update` must return the state and a dict of curves, which may be {}")
@@ -126,6 +128,13 @@ class PlainTrainer:
         if point.numel() != 1:
             raise ValueError(f"the curve {name!r} must be one number, not {list(point.shape)}")
         return point.reshape(1).clone()
+
+
+@contextmanager
+def _calling(net: Net, noise: int) -> Iterator[None]:
+    """Random numbers follow from `noise`, and new tensors are on the run's device."""
+    with seeded(noise, net.device), nullcontext() if net.device.type == "cpu" else net.device:
+        yield
 
 
 def _support(support: Examples, batches: Examples, task: int, fetch: Fetch) -> Support:

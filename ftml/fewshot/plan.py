@@ -40,7 +40,7 @@ class Course:
             return held
         queries = train.ways * train.queries
         if self.schedule.second_order:
-            return max(held, train.adapted_on + queries)
+            return max(held, train.steps * train.batch + queries)
         return max(held, train.batch, queries)
 
     def validation_period(self, evaluate: FewshotEvaluate) -> int:
@@ -56,8 +56,8 @@ class Course:
         episode = test.steps * test.batch + predicted / 3
         task = 0
         if train is not None:
-            passes = 4 if self.schedule.second_order and train.steps else 1
-            task = passes * train.adapted_on + train.ways * train.queries
+            passes = 4 if self.schedule.second_order else 1
+            task = passes * train.steps * train.batch + train.ways * train.queries
         period = self.validation_period(evaluate)
         episodes = period and -(-self.schedule.iterations // period) * evaluate.validation_episodes
         iteration = task * self.schedule.meta_batch
@@ -108,7 +108,7 @@ def make_plan(spec: FewshotSpec, index: PictureIndex) -> Plan:
         schedule = method.make_schedule(data.ways, data.shots, min(sizes, default=0))
         training, testing = schedule.training, _testing(spec, method, schedule)
         for shape in filter(None, (training, testing)):
-            if not (0 <= shape.steps <= MAX_STEPS and shape.batch >= 2):
+            if shape.steps not in range(MAX_STEPS + 1) or shape.batch < 2:
                 cause = f"must take 0 to {MAX_STEPS:,} steps, each on at least 2 pictures"
                 raise InputError(f"methods.{position}", cause)
         course = Course(method, schedule, testing, {"test": test}, list(notes), index.white)

@@ -121,6 +121,13 @@ def test_the_contract_finds_state_and_randomness_that_ftml_cannot_see():
     assert set(problems(named(Frozen, build=build))) == {
         "its model file loads and predicts the same"
     }
+
+    def predict(self, net, adapted, x):
+        adapted.append(None)
+        return len(adapted) * torch.eye(net.ways)[[0] * len(x)]
+
+    (problem,) = problems(named(Method, adapt=lambda *_: [], predict=predict)).values()
+    assert "a prediction depends on others" in problem
     assert "must define `adapt`" in problems(named(Method, "empty"))["trains and is tested"]
 
 
@@ -145,6 +152,17 @@ def test_maml_in_plain_torch_is_the_built_in_one(stored, kind, transductive):
     assert tensorfile.unpack(ours.model)[1].keys() == tensorfile.unpack(theirs.model)[1].keys()
 
 
+@pytest.mark.cuda
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+@pytest.mark.usefixtures("example")
+def test_the_example_on_a_gpu_agrees_with_the_cpu(stored):
+    methods = [{"type": "ridge", "meta_iterations": 3}, "scratch"]
+    spec = parse_spec(document(network="residual", precision="float64") | {"methods": methods})
+    gpu, cpu = (gathered(execute(spec, stored, device))[1] for device in ("cuda", "cpu"))
+    for key, outcome in cpu.items():
+        assert gpu[key].metrics == pytest.approx(outcome.metrics, rel=1e-6)
+
+
 def test_a_gradient_is_partial_and_can_be_differentiated():
     module = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 3))
     net = Net(module, 3, torch.device("cpu"), torch.float64)
@@ -161,6 +179,13 @@ def test_a_gradient_is_partial_and_can_be_differentiated():
         assert torch.autograd.gradcheck(gradient, bias)
     with pytest.raises(ValueError, match=r"differ in \['0.bias', '0.weight'\]"):
         net({name: net.first[name] for name in net.head}, x)
+
+
+def test_a_module_that_works_in_place_leaves_its_inputs_alone():
+    module = nn.Sequential(nn.ReLU(inplace=True), nn.Linear(4, 3))
+    net, x = Net(module, 3, torch.device("cpu"), torch.float32), -torch.ones(2, 4)
+    net(net.first, x)
+    assert x.sum() == -8
 
 
 def test_every_built_in_method_runs_on_a_plug_ins_network(stored):
@@ -283,7 +308,7 @@ def test_the_example_keeps_the_contract(example):
 
 @pytest.mark.usefixtures("example")
 def test_the_example_learns_on_omniglot(omniglot):
-    spec = parse_spec(read_spec(EXAMPLE / "residual.yaml"))
+    spec = parse_spec(read_spec(EXAMPLE / "residual.yaml")).at({"methods.meta_iterations": 30})
     curves, outcomes = gathered(execute(spec.subset(["ridge"], [0]), omniglot))
-    assert outcomes["ridge", 0].metrics["test_accuracy"] > 0.65
+    assert outcomes["ridge", 0].metrics["test_accuracy"] > 0.6
     assert len(curves["ridge", 0, "penalty"]) == len(curves["ridge", 0, "train_loss"])

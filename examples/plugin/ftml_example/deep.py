@@ -25,7 +25,7 @@ class Ridge(MetaLearner):
     def adapt(self, net, state, support):
         z = self.embed(net, state["phi"], support.x)
         targets = torch.nn.functional.one_hot(support.y, support.ways).to(z)
-        gram = z @ z.T + state["log_penalty"].exp() * torch.eye(len(z)).to(z)
+        gram = z @ z.T + state["log_penalty"].exp() * torch.eye(len(z))
         return state["phi"], state["log_scale"].exp() * z.T @ torch.linalg.solve(gram, targets)
 
     def predict(self, net, adapted, x):
@@ -48,7 +48,7 @@ class Residual(Network):
     blocks: Annotated[int, Field(ge=1, le=6)] = 3
 
     def build(self, inputs, outputs):
-        nn, (channels, side, _) = torch.nn, inputs
+        nn, channels = torch.nn, inputs[0]
 
         class Skip(nn.Sequential):
             def forward(self, x):
@@ -61,5 +61,5 @@ class Residual(Network):
         layers = []
         for _ in range(self.blocks):
             layers += [*convolve(channels, 2), Skip(*convolve(self.width, 1))]
-            channels, side = self.width, (side + 1) // 2
-        return nn.Sequential(*layers, nn.Flatten(), nn.Linear(channels * side**2, outputs))
+            channels = self.width
+        return nn.Sequential(*layers, nn.Flatten(), nn.LazyLinear(outputs))
