@@ -12,9 +12,8 @@ import numpy as np
 
 from ftml import tensorfile
 from ftml.components import Component
-from ftml.convex import engine, records, spans
+from ftml.convex import engine, evaluate, records, spans
 from ftml.convex.arithmetic import Array
-from ftml.convex.evaluate import Evaluator
 from ftml.convex.geometries import Geometry
 from ftml.convex.learned import Learned
 from ftml.convex.losses import Loss
@@ -28,6 +27,7 @@ from ftml.specs.regret import RegretSpec
 
 Checks = Iterator[tuple[str, Callable[[], str | None]]]
 
+RUNS = "runs as plain Python"
 SPEEDS = {
     "packs": "eight seeds run at once",
     "single": "seeds run one at a time, since the code branches on numbers that differ by seed",
@@ -45,7 +45,10 @@ def check(cls: type[Component], **settings: Any) -> list[Finding]:
         except ValueError as error:
             return [Finding("has a default for every setting", str(error))]
         with np.errstate(all="ignore"):
-            findings += [attempt(prefix + title, run) for title, run in CHECKS[cls.role](component)]
+            for title, run in CHECKS[cls.role](component):
+                findings.append(attempt(prefix + title, run))
+                if title == RUNS and findings[-1].problem:
+                    break  # Every later check would fail in the same way.
     return findings
 
 
@@ -106,13 +109,13 @@ def _runs(spec: Callable[[], RegretSpec]) -> Checks:
         _same(regrets[:3], plain(), 1e-5, "the compiled code gives other regrets")
         return SPEEDS[player.kernel.kinds[0]]
 
-    yield "runs as plain Python", runs
+    yield RUNS, runs
     yield "compiles, and then gives the same results", compiles
 
 
 def _method(method: Method) -> Checks:
     spec = cache(partial(_spec, [method]))
-    whole, counted = cache(lambda: _regrets(spec())[0]), Evaluator.charge
+    whole = cache(lambda: _regrets(spec())[0])
 
     def resumes() -> None:
         cause = "stopping after each task changes the run; keep all state in what `start` sets"
@@ -122,17 +125,6 @@ def _method(method: Method) -> Checks:
         cause = "a seed's regret depends on the other seeds; draw only from `self.random`"
         _same(_regrets(spec().model_copy(update={"seeds": [2]}))[0], whole()[2:], 1e-7, cause)
 
-    def charge(evaluator: Evaluator, theta: Array, y: float) -> float:
-        domain, nearest = evaluator.method.problem.domain, theta.copy()
-        domain.mirror(nearest)
-        domain.project(nearest)
-        _same(nearest, theta, 1e-7, "it played outside the domain; use `self.domain.project`")
-        return counted(evaluator, theta, y)
-
-    def inside() -> None:
-        with patch.object(Evaluator, "charge", charge):
-            _plain_regrets(spec())
-
     def loads() -> None:
         *_, last = engine.run_regret(spec(), None, "cpu", None)
         learned = Learned(*tensorfile.unpack(last.outcomes[0].model or b""))
@@ -141,10 +133,15 @@ def _method(method: Method) -> Checks:
         if not np.isfinite(theta).all():
             raise AssertionError("adapting to two rows gave numbers that are not finite")
 
+    def inside() -> None:
+        """The evaluator checks a plug-in's plays. Here it checks those of built-in methods too."""
+        with patch.object(evaluate, "is_built_in", lambda _: False):
+            _plain_regrets(spec())
+
     yield from _runs(spec)
+    yield "stays in the domain", inside
     yield "resumes exactly", resumes
     yield "ignores other seeds", alone
-    yield "stays in the domain", inside
     yield "adapts from its model file", loads
 
 

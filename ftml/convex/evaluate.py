@@ -6,10 +6,10 @@ target, and only after a task's last row, its optimum. A method holds no table, 
 
 from typing import NamedTuple
 
-from ftml.convex.arithmetic import Array, copy, double, like, scores
+from ftml.convex.arithmetic import Array, copy, distance, double, everywhere, like, scores
 from ftml.convex.compile.functions import is_built_in
 from ftml.convex.compile.lanes import clear, expect, fetch, greatest, restore, save
-from ftml.convex.method import MetaLearner, Method
+from ftml.convex.method import Method
 from ftml.convex.parts import Part, State, scratch
 from ftml.convex.tasks import Optima, Tasks
 
@@ -29,9 +29,12 @@ class Evaluator(Part):
         self.method, self.loss = method, method.problem.loss.model_copy()
         self.x, self.optimum = scratch(method.features), scratch(method.outputs, method.features)
         # A method may write to the row that it is shown, so its play is scored on another copy.
-        self.shown = scratch(method.features * (type(method).play is not MetaLearner.play))
+        self.shown = scratch(method.features * (not method.delegates))
         # Nothing of another task or seed is left for a plug-in to find. Built-in code never looks.
         self.clears = not is_built_in(type(method))
+        # A plug-in's plays are held to the domain. A learner that starts inside it stays inside.
+        self.checked = self.clears * (1 if method.delegates else method.longest)
+        self.domain, self.nearest = method.problem.domain.model_copy(), scratch(*self.optimum.shape)
         self.z, self.slope = scratch(method.outputs), scratch(method.outputs)
 
     def run(
@@ -53,6 +56,8 @@ class Evaluator(Part):
                 row = self.show(tasks, start + i)
                 copy(self.shown, self.x)
                 theta = method.play(self.shown)
+                if i < self.checked:
+                    self.check(theta)
                 y = like(self.x, tasks.y[row])
                 paid += double(self.charge(theta, y))
                 method.learn(self.x, y, self.slope)
@@ -68,9 +73,18 @@ class Evaluator(Part):
         fetch(self.x, tasks.x, row)
         return row
 
-    def charge(self, theta: Array, y: float) -> float:
+    def check(self, theta: Array) -> None:
         if theta.size != self.optimum.size or len(theta) != len(self.z):
             raise ValueError("`play` must return an array of shape [outputs, features]")
+        copy(self.nearest, theta)
+        self.domain.mirror(self.nearest)
+        self.domain.project(self.nearest)
+        outside = distance(self.nearest, theta)
+        # What is not finite has diverged, and fails alone.
+        if not everywhere((outside <= 1e-5 * self.domain.reach) | (outside * 0 != 0)):
+            raise ValueError("the method played outside the domain: use `self.domain.project`")
+
+    def charge(self, theta: Array, y: float) -> float:
         scores(self.z, theta, self.x)
         return self.loss.evaluate(self.z, y, self.slope)
 

@@ -40,6 +40,8 @@ class Adapter(Part):
         for i in range(rows):
             copy(self.shown, self.x[i])
             played = method.play(self.shown)
+            if played.size != self.theta.size:
+                raise ValueError("`play` must return an array of shape [outputs, features]")
             blend(self.theta, 1 / (i + 1), played)
             scores(self.z, played, self.x[i])
             method.loss.evaluate(self.z, self.y[i], self.slope)

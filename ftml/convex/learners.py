@@ -34,6 +34,8 @@ class Learner(Part):
         self.eta, self.gradients, self.seen, self.rows = eta, 0.0, 0, rows
 
     def learn(self, x: Array, y: float, slope: Array) -> None:
+        if self.rows == 0:
+            raise ValueError("call `self.within.restart(start, eta, rows)` in `begin_task`")
         self.gradients += (self.domain.dual_norm(slope) * self.domain.dual_norm(x)) ** 2
         self.seen += 1
         if self.averages:
@@ -81,12 +83,14 @@ class Ftrl(Learner):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
         self.objective, self.solver = Objective(problem, regularised=True), _leader_solver(problem)
-        self.waits = problem.adaptation == "regularised"
+        self.waits, self.room = problem.adaptation == "regularised", problem.longest
 
     def step(self, x: Array, y: float, slope: Array) -> None:
         objective = self.objective
         if self.seen == 1:
             objective.restart(self.phi, self.eta)
+        if self.seen > self.room:
+            raise ValueError("`ftrl` can learn each row only once")
         objective.add(x, y, 1.0, True)
         self.solver.admit(objective, x)
         if self.seen == self.rows or not self.waits:

@@ -1,8 +1,9 @@
 """What a convex method is. The evaluator calls these functions, and nothing else of it."""
 
 from collections.abc import Iterator
+from difflib import get_close_matches
 from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from pydantic import ConfigDict
@@ -16,6 +17,9 @@ from ftml.convex.parts import Curves, Part
 from ftml.convex.problem import Problem
 
 MAX_LEADER_ROWS = 20_000
+HOOKS = "start", "begin_task", "play", "learn", "end_task", "adapt", "foresee"
+RESERVED = {"problem", "seed", "consulted", "lipschitz", "loss", "domain", "adaptation", "curves"}
+RESERVED |= {"outputs", "features", "longest", "phi", "within", "random"}
 
 Limit = tuple[int, int, str]
 """A count, the most that it may be, and what it counts."""
@@ -36,6 +40,16 @@ class Method(Part, Labelled, Component):
     """Numbers of its state to report as final metrics."""
     double: ClassVar[bool] = False
     """Whether it needs float64 even where the losses do not."""
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        for name in RESERVED & cls.model_fields.keys():
+            raise TypeError(f"{cls.__name__} has a setting `{name}`, a name that ftml itself uses")
+        missing = [hook for hook in HOOKS if hook not in vars(cls)]
+        for name in (name for name, value in vars(cls).items() if callable(value)):
+            for hook in get_close_matches(name, missing, 1, 0.88):
+                raise TypeError(f"{cls.__name__} defines `{name}`: did you mean `{hook}`?")
+        super().__pydantic_init_subclass__(**options)
 
     def start(self) -> None:
         """Set the state before the first task. `phi` is already the centre of the domain."""
@@ -80,7 +94,12 @@ class Method(Part, Labelled, Component):
     @property
     def regularises(self) -> bool:
         """Whether it can adapt to a held-out task as `adapt: regularised` asks."""
-        return hasattr(self, "adapt")
+        return self.delegates or hasattr(self, "adapt")
+
+    @property
+    def delegates(self) -> bool:
+        """Whether it leaves every row to a within-task learner."""
+        return False
 
     @property
     def foresees(self) -> bool:
@@ -123,8 +142,8 @@ class MetaLearner(Method):
     learner: LearnerName = "ogd"
 
     @property
-    def regularises(self) -> bool:
-        return True
+    def delegates(self) -> bool:
+        return (type(self).play, type(self).learn) == (MetaLearner.play, MetaLearner.learn)
 
     def play(self, x: Array) -> Array:
         return self.within.theta

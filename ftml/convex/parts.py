@@ -25,6 +25,8 @@ class Part:
 
     def __setattr__(self, name: str, value: Any) -> None:
         old = vars(self).get(name)
+        if old is None and "sealed" in vars(self):
+            raise AttributeError(f"`{name}` is not a number, array or curve that `start` has set")
         fresh = "by_rows" in vars(value) if type(value) is Scratch else False
         if isinstance(value, np.ndarray) and not (value is old or fresh):
             value = np.array(value, float).view(Scratch if type(old) is Scratch else np.ndarray)

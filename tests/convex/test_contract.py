@@ -126,7 +126,7 @@ class Loose(Generator):
     ("cls", "broken"),
     [
         (Forgets, "resumes exactly"),
-        (Strays, "stays in the domain"),
+        (Strays, "runs as plain Python"),
         (Unseeded, "ignores other seeds"),
         (Overruns, "runs as plain Python"),
         (Lopsided, "slope matches value"),

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ftml
-from ftml.convex import Curves, Method, spans
+from ftml.convex import Curves, MetaLearner, Method, spans
 from ftml.errors import InputError
 from tests.convex import oracles
 from tests.convex.problems import (
@@ -145,3 +145,37 @@ def test_start_runs_for_each_seed_only_where_it_reads_what_differs_by_seed():
     runs = ftml.run(spec).runs("counted")
     assert final(runs, "copied").tolist() == final(runs, "lipschitz").tolist()
     assert len(set(final(runs, "copied"))) == 3
+
+
+class Careless(MetaLearner):
+    type: Literal["careless"]
+    slip: Literal["outside", "no restart", "late attribute"]
+
+    def begin_task(self, rows):
+        if self.slip == "late attribute":
+            self.late = 1.0
+        if self.slip == "outside":
+            self.within.restart(self.phi + 1, 0.1, rows)
+
+
+@pytest.mark.parametrize(
+    ("slip", "cause"),
+    [
+        ("outside", "outside the domain"),
+        ("no restart", "restart"),
+        ("late attribute", "`late` is not"),
+    ],
+)
+def test_a_slip_that_would_give_a_wrong_result_is_an_error(slip, cause, monkeypatch):
+    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
+    with pytest.raises((ValueError, AttributeError), match=cause):
+        ftml.run(synthetic_spec([{"type": "careless", "slip": slip}], tasks=2))
+
+
+def test_a_class_that_would_be_misread_is_refused():
+    with pytest.raises(TypeError, match="did you mean `end_task`"):
+        type("Typo", (MetaLearner,), {"end_tasks": lambda *_: None, "__module__": __name__})
+    with pytest.raises(TypeError, match="a setting `seed`"):
+        type("Clash", (MetaLearner,), {"__annotations__": {"seed": int}, "__module__": __name__})
+    with pytest.raises(InputError, match="needs a scalar rate"):
+        ftml.run(synthetic_spec(["spy"], evaluate={"adapt": "regularised"}))

@@ -98,6 +98,8 @@ def _dtypes(data: Any) -> str:
 @np.errstate(all="ignore")
 def _interpret(part: Any, first: int, stop: int, data: tuple[Any, ...]) -> None:
     own = copy.deepcopy(part)
+    for each in within(own):
+        vars(each)["sealed"] = None  # As in compiled code, it can gain no attribute.
     for lane in range(first, stop):
         own.run(lane, *data)
 

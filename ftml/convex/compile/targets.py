@@ -137,6 +137,7 @@ def explained() -> Iterator[None]:
         report = re.sub(r"\x1b\[\d*m", "", str(error) or repr(error))
         lines = [line for line in report.splitlines() if line and not line.startswith("Failed in")]
         cause = " ".join(map(str.strip, lines[: 2 if lines[0].endswith(":") else 1]))
+        cause = "compiled code cannot call `super()`" if "name 'super'" in cause else cause
         places = re.findall(r'File "(.+?)", line (\d+)|(?: at|During:) (\S+) \((\d+)\)', report)
         for file, line in (filter(None, place) for place in places):
             path = Path(file).resolve()
