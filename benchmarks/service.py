@@ -29,7 +29,7 @@ THOUSAND_RUNS = TINY | {
     "methods": [{"type": "strawman", "label": f"m{index}"} for index in range(10)],
     "seeds": 100,
 }
-ENDLESS = TINY | {"data": {"adversary": {"tasks": 200_000}}, "seeds": 1}
+ENDLESS = TINY | {"data": {"adversary": {"tasks": 200_000}, "samples_per_task": 6000}, "seeds": 1}
 
 
 def to_results(server: Server, spec: dict[str, object], repeats: int) -> float:

@@ -30,7 +30,7 @@ from tests.cluster.rig import (
 )
 from tests.servers import FINISHED, Server, until
 
-DATA = {"adversary": {"tasks": 120, "features": 6}, "samples_per_task": 32}
+DATA = {"adversary": {"tasks": 120, "features": 6}, "samples_per_task": 320}
 SPEC = LONG | {"data": DATA, "seeds": 100}
 VICTIMS = ["worker", "child"] * 2 + ["api", "redis", "postgres", "checkpoint", "store"]
 MAX_GROWTH = 1.1

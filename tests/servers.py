@@ -46,7 +46,8 @@ def environment(home, **variables):
     inherited = {
         name: value
         for name, value in os.environ.items()
-        if name == "FTML_TEST_DATA" or not name.startswith(("FTML_", "AWS_", "FSSPEC_"))
+        if name in ("FTML_TEST_DATA", "FTML_CACHE")
+        or not name.startswith(("FTML_", "AWS_", "FSSPEC_"))
     }
     return inherited | {"FTML_HOME": str(home)} | {k: str(v) for k, v in variables.items()}
 

@@ -112,8 +112,8 @@ def _peak(
         # A table is encoded in float64. It may then be narrowed, or measured in a copy.
         copied = not ball or bool(spec.evaluate and spec.classifies)
         drawing, rows = 0, stored * features * (16 if copied else 8 if spec.scaled else 12)
-    # The optima are copied to tell a method of them, and to measure their spread.
-    optima = 3 * len(sizes) * outputs * features * width
+    # The optima may be planted, and are copied to tell a method and to measure their spread.
+    optima = (3 + bool(synthetic)) * len(sizes) * outputs * features * width
     solving = 8 * longest * (features + 4 * outputs)
     if unknowns:
         solving += 8 * (longest * (features + outputs**2) + 3 * unknowns**2)

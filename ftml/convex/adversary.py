@@ -161,7 +161,7 @@ def face(spec: RegretSpec, seeds: list[int], device: str, records: list[Record])
 
     nothing = Optima(np.empty((0, 0)), np.empty(0), np.empty(0, int))
     while (first := records[0].tasks) < settings.tasks:
-        most = min(spans.WORK // 2**19, NOISE_NUMBERS // features) // (len(seeds) * rows)
+        most = min(spans.WORK // 2**14, NOISE_NUMBERS // features) // (len(seeds) * rows)
         streams = range(first + 1, min(first + max(most, 1), settings.tasks) + 1)
         x = np.concatenate([_noise(seeds, streams, rows, features), centres])
         places = np.arange(len(x) - len(seeds))

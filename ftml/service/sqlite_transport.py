@@ -5,8 +5,11 @@ dear to repeat often enough for a quick start. Here a consumer sleeps until the 
 """
 
 import json
+import math
 import select
 import sqlite3
+import time
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from queue import Empty
@@ -68,14 +71,19 @@ class Transport(virtual.Transport):
         return bell.Bell.on(Path(self.client.transport_options["path"]))
 
     def drain_events(self, connection: Any, timeout: float | None = None, **_: Any) -> None:
-        """Deliver a message, or wait for one to be likely. Celery calls this in a loop."""
+        """Deliver one message, or raise `TimeoutError` if none comes in time."""
+        deadline, poll = (
+            time.monotonic() + (math.inf if timeout is None else timeout),
+            select.poll(),
+        )
         if heard := self._bell:
-            heard.clear()
-        try:
-            self.cycle.get(self._deliver, timeout=timeout)
-        except Empty:
-            poll = select.poll()
+            poll.register(heard.descriptor, select.POLLIN)
+        while True:
             if heard:
-                poll.register(heard.descriptor, select.POLLIN)
-            poll.poll(1000 * ((timeout or 1) if heard else POLL_SECONDS))
-            raise TimeoutError from None
+                heard.clear()
+            with suppress(Empty):
+                self.cycle.get(self._deliver, timeout=timeout)
+                return
+            if (left := deadline - time.monotonic()) <= 0:
+                raise TimeoutError
+            poll.poll(1000 * min(left, 2 if heard else POLL_SECONDS))

@@ -13,11 +13,11 @@ from tests.servers import FTML, Process, Server, environment, free_port, is_gone
 # About two seconds of work in many steps, so that a fault can strike between two checkpoints.
 LONG = {
     "kind": "regret",
-    "data": {"adversary": {"tasks": 2000, "features": 100}, "samples_per_task": 320},
+    "data": {"adversary": {"tasks": 360, "features": 6}, "samples_per_task": 6000},
     "methods": ["fal", "strawman"],
     "seeds": 1,
 }
-ENDLESS = LONG | {"data": {"adversary": {"tasks": 200_000}, "samples_per_task": 32}}
+ENDLESS = LONG | {"data": {"adversary": {"tasks": 200_000}, "samples_per_task": 6000}}
 SHORT = {
     "kind": "regret",
     "data": {"synthetic": {"tasks": 20, "features": 4}},

@@ -121,8 +121,9 @@ class Attempt:
             return self._persist(claims.start_again, ending.cause)
         if isinstance(ending, Failure):
             self._log_failure("engine failed", ending.traceback)
-            if self._child.device != "cpu":
-                self._child.kill()  # A CUDA error can leave the context unusable.
+            # A CUDA error can leave the context unusable, and a full heap stays full.
+            if self._child.device != "cpu" or "memory" in ending.cause.lower():
+                self._child.kill()
             if ending.refused and self._claim.plugins:
                 return self._persist(claims.give_up, ending.cause)
             return self._persist(claims.report_failure, ending.cause, True)

@@ -1,6 +1,7 @@
 """The same parts on a GPU, with a thread for each lane. It needs the package's `cuda` extra."""
 
 import copy
+import threading
 import weakref
 from collections.abc import Callable
 from functools import cache
@@ -20,6 +21,7 @@ THREADS = 32
 LANE_BYTES = 2**30
 """The most memory that the lanes of one launch work in."""
 
+_LAUNCHING = threading.Lock()
 _resident: dict[int, Any] = {}
 
 
@@ -86,7 +88,7 @@ def launcher(
     most = max(1, LANE_BYTES // (8 * (memory.size + len(memory.numbers))))
 
     def launch(first: int, stop: int, data: tuple[Any, ...]) -> None:
-        with cuda.gpus[int(device.partition(":")[2] or 0)]:
+        with _LAUNCHING, cuda.gpus[int(device.partition(":")[2] or 0)]:
             written: list[tuple[Any, Any]] = []
             sent, lanes = _sent(data, written), min(most, max(stop - first, 1))
             numbers, arrays, shapes = memory.rows(1, dtype)

@@ -110,6 +110,8 @@ def _load(entry: Any, kinds: tuple[Any, ...]) -> None:
     """It has compiled before, so a failure means that its files are damaged."""
     try:
         entry.compile(kinds)
+    except (OSError, MemoryError):
+        raise
     except Exception:
         for file in Path(entry.stats.cache_path).glob("*.nb?"):
             file.unlink()
