@@ -19,3 +19,9 @@ def real_data():
     if not folder:
         pytest.skip("FTML_TEST_DATA does not name the folder of real data sets")
     return Path(folder).resolve()
+
+
+@pytest.fixture(autouse=True)
+def _compile_only_what_runs(monkeypatch):
+    """A user's first run also compiles for other numbers of seeds, which would slow the tests."""
+    monkeypatch.setattr("ftml.convex.tasks.cohorts.rehearsals", lambda *_: ())

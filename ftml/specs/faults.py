@@ -27,12 +27,6 @@ def _fault(details: ErrorDetails, document: Any) -> Fault:
             cause = "unknown key"
         case "missing":
             cause = "is required"
-        case "union_tag_invalid":
-            path.append("type")
-            cause = f"{context['tag'][:80]!r} is not one of {context['expected_tags']}"
-        case "union_tag_not_found":
-            path.append("type")
-            cause = "is required"
         case "model_type" | "model_attributes_type":
             cause = "must be a mapping of keys to values"
     return Fault(_sendable(".".join(path)), _sendable(cause))
@@ -42,8 +36,6 @@ def _path(location: tuple[int | str, ...], node: Any) -> list[str]:
     """The location without the steps that pydantic adds for the members of a union."""
     path = []
     for step in location:
-        if isinstance(node, dict) and node.get("type") == step and step not in node:
-            continue
         if isinstance(node, dict):
             node = node.get(step)
         elif isinstance(node, list) and isinstance(step, int):

@@ -2,8 +2,6 @@ import os
 
 import pytest
 
-from ftml.convex.tasks import cohorts
-
 
 @pytest.fixture(autouse=True)
 def _interpreted(request, monkeypatch):
@@ -12,6 +10,5 @@ def _interpreted(request, monkeypatch):
 
     FTML_TEST_COMPILED=1 compiles everything.
     """
-    monkeypatch.setattr(cohorts, "rehearsals", lambda *_: ())
     if not (request.node.get_closest_marker("compiled") or os.environ.get("FTML_TEST_COMPILED")):
         monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")

@@ -16,7 +16,8 @@ def of_exception(error: BaseException, modules: Collection[str]) -> str:
     steps = list(traceback.walk_tb(error.__traceback__))
     theirs = [i for i, (frame, _) in enumerate(steps) if frame.f_globals.get("__name__") in modules]
     frames = traceback.StackSummary.extract(steps[theirs[0] :] if theirs else steps[-3:]).format()
-    return _joined("Traceback (most recent call last):", [f.rstrip() for f in frames], frames[-1])
+    compiled = "numba" in steps[-1][0].f_code.co_filename or KERNEL in frames[-1]
+    return _joined("Traceback (most recent call last):", [f.rstrip() for f in frames], compiled)
 
 
 def of_dump(dump: str) -> str:
@@ -26,10 +27,10 @@ def of_dump(dump: str) -> str:
         return ""
     lines = next((own for own in threads if own[0].startswith("Current")), threads[-1])
     frames = [line for line in lines if line.startswith("  File ")][:MAX_FRAMES]
-    return _joined("Traceback (most recent call first):", frames, frames[0])
+    return _joined("Traceback (most recent call first):", frames, KERNEL in frames[0])
 
 
-def _joined(heading: str, frames: list[str], innermost: str) -> str:
+def _joined(heading: str, frames: list[str], compiled: bool) -> str:
     if len(frames) > MAX_FRAMES:
         frames = [*frames[: MAX_FRAMES // 2], "  ...", *frames[-MAX_FRAMES // 2 :]]
-    return "\n".join([heading, *frames, *[COMPILED] * (KERNEL in innermost)])
+    return "\n".join([heading, *frames, *[COMPILED] * compiled])

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,7 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from ftml.convex.arithmetic import Array
 from ftml.convex.compile.functions import is_built_in
@@ -117,19 +119,29 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads(), "ftml")
 
 
+@cache
+def _blas(with_scipy: bool) -> Any:
+    """Those that are loaded: NumPy's, and SciPy's once a kernel has called it."""
+    return ThreadpoolController().select(user_api="blas")
+
+
 def run_all(jobs: Sequence[Job]) -> None:
     def drain(left: Iterable[Job]) -> None:
         for job in left:
             job()
 
     left, count = iter(jobs), min(threads(), len(jobs)) - 1
-    helpers = [_pool(os.getpid()).submit(drain, left) for _ in range(count)]
-    try:
-        drain(left)
-    finally:
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
+    if count < 1:
+        return drain(left)
+    # Each job has a core, so threads of its own would only make BLAS wait for them.
+    with _blas("scipy.linalg" in sys.modules).limit(limits=1):
+        helpers = [_pool(os.getpid()).submit(drain, left) for _ in range(count)]
+        try:
+            drain(left)
+        finally:
+            for helper in helpers:
+                if not helper.cancel():
+                    helper.result()
 
 
 def pieces(work: Array, budget: float, unit: int = 1) -> Iterator[slice]:
