@@ -63,7 +63,8 @@ def idling(server: Server, backend: str, seconds: float = 10) -> Measurement:
 
 
 def cancelling(server: Server, backend: str) -> Measurement:
-    endless = server.submit(ENDLESS | {"sweep": {"data.samples_per_task": [16, 32]}})
+    server.run(ENDLESS | {"data": {"adversary": {"tasks": 1}}})  # So that nothing is compiling.
+    endless = server.submit(ENDLESS | {"sweep": {"data.samples_per_task": [3000, 6000]}})
     until(lambda: all(worker["state"] == "busy" for worker in server.items("/v1/workers")))
     waiting = server.submit(TINY)
     time.sleep(1)
