@@ -67,6 +67,17 @@ def test_a_killed_run_waits_for_a_worker_with_the_package_and_ends_as_an_unbroke
     cluster.workers.pop(-2).stop()
 
 
+def test_a_killed_deep_method_on_the_packages_network_ends_as_an_unbroken_one(cluster):
+    api, spec = cluster.mend(workers=1).api, read_spec(EXAMPLE / "residual.yaml")
+    spec["methods"] = [spec["methods"][0] | {"meta_iterations": 30}]
+    spec["evaluate"] = {"episodes": 10, "validation_episodes": 2}
+    unbroken, experiment = api.run(spec), api.submit(spec)
+    await_checkpoint(cluster.service, experiment)
+    child_of(cluster.workers[0]).kill()
+    assert_same(api, experiment, unbroken)
+    assert cluster.events()["restarts"] == 0
+
+
 def test_code_that_does_not_compile_fails_at_its_own_line(cluster):
     spec = read_spec(EXAMPLE / "trend.yaml") | {"methods": ["steady", "fal"]}
     experiment = cluster.api.wait(cluster.api.submit(spec))
