@@ -31,7 +31,8 @@ RUNS = "runs as plain Python"
 SPEEDS = {
     "packs": "eight seeds run at once",
     "single": "seeds run one at a time, since the code branches on numbers that differ by seed",
-    "numpy": "seeds run one at a time, in float64 and on a CPU, since the code allocates arrays",
+    "numpy": "seeds run one at a time, in float64 and on a CPU, since the code uses NumPy's"
+    " expressions or functions on whole arrays, such as a - b or a.min()",
     "python": "nothing was compiled",
 }
 
