@@ -32,6 +32,10 @@ def draw(loss, sizes, features=3, seed=0):
     return x, scores.argmax(1) if outputs > 1 else scores[:, 0], task
 
 
+def changed(y, rows):
+    return np.where(rows, (y + 1) % 3 if y.dtype.kind == "i" else 5 - 3 * y, y)
+
+
 def table(x, y, task):
     return {f"x{j}": x[:, j] for j in range(x.shape[1])} | {"y": y, "task": task}
 

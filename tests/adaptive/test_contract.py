@@ -13,6 +13,7 @@ from tests.adaptive import runs
 from tests.adaptive.runs import (
     LABELS,
     LOSS_NAMES,
+    changed,
     curve,
     document,
     draw,
@@ -25,10 +26,6 @@ from tests.adaptive.runs import (
 SIZES = [6, 40, 1, 9, 3, 12, 7, 2, 35, 5, 4, 8, 6, 3]
 
 pytestmark = pytest.mark.usefixtures("interpreted")
-
-
-def changed(y, rows):
-    return np.where(rows, (y + 1) % 3 if y.dtype.kind == "i" else 5 - 3 * y, y)
 
 
 @pytest.mark.parametrize(

@@ -14,12 +14,18 @@ from ftml.data.datasets import ingest_frame
 from ftml.engine import execute
 from ftml.errors import InputError
 from ftml.specs import parse_spec
-from tests.adaptive.runs import LOSS_NAMES, curve, document, draw, played, run, span_of, table
+from tests.adaptive.runs import (
+    LOSS_NAMES,
+    changed,
+    curve,
+    document,
+    draw,
+    played,
+    run,
+    span_of,
+    table,
+)
 from tests.convex.auto.watching import SIZES, plays
-
-
-def changed(y, rows):
-    return np.where(rows, (y + 1) % 3 if y.dtype.kind == "i" else 5 - 3 * y, y)
 
 
 @pytest.mark.parametrize(
