@@ -13,8 +13,8 @@ from urllib.parse import quote
 
 import httpx
 
-from ftml.figure import Figure, NothingToDraw
-from ftml.ranking import Table
+from ftml.results.figure import Figure, NothingToDraw
+from ftml.results.ranking import Table
 from ftml.schemas import (
     FINISHED,
     Curve,

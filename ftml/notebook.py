@@ -15,18 +15,19 @@ from numpy.typing import NDArray
 from rich.console import Console
 from rich.progress import Progress as ProgressBar
 
-from ftml import export, metrics, plugins, ranking
+from ftml import metrics, plugins
 from ftml.admission import admit
 from ftml.data.datasets import ReadOptions, ingest, ingest_frame
 from ftml.devices import choose_device
 from ftml.engine import execute
 from ftml.errors import InputError
 from ftml.progress import CurveChunk, Outcome
+from ftml.results import export, ranking
+from ftml.results.statistics import summarise
 from ftml.schemas import Curve, Result, Results, Tally
 from ftml.specs import Spec, parse_spec
 from ftml.specs.files import read_spec
 from ftml.specs.sweep import Point
-from ftml.statistics import summarise
 
 AnyPath = str | os.PathLike[str]
 

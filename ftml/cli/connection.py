@@ -15,7 +15,7 @@ from ftml.errors import InputError
 if TYPE_CHECKING:
     from ftml.cli.stack import Stack
     from ftml.client import Client
-    from ftml.ranking import Table
+    from ftml.results.ranking import Table
     from ftml.schemas import Dataset, Experiment, State
 
 MAX_MATCHES = 1000

@@ -36,7 +36,7 @@ class OutputPath(click.Path):
 
 class FigurePath(OutputPath):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        from ftml.figure import format_of
+        from ftml.results.figure import format_of
 
         path = super().convert(value, param, ctx)
         format_of(path)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Protocol
 import click
 
 if TYPE_CHECKING:
-    from ftml.ranking import Table
+    from ftml.results.ranking import Table
 
 LOG_SECONDS = 10
 

@@ -14,13 +14,13 @@ import sqlalchemy as sa
 from numpy.typing import NDArray
 
 from ftml.errors import InputError
+from ftml.results.statistics import SeedCurves, Summary, summarise, thin
 from ftml.schemas import Curve, Page
 from ftml.service.context import Service
 from ftml.service.errors import Conflict
 from ftml.service.experiments import layout
 from ftml.service.queries import CurveQuery, Serial, read_cursor, write_cursor
 from ftml.service.tables import batches, curves, runs
-from ftml.statistics import SeedCurves, Summary, summarise, thin
 
 MAX_PAGE_POINTS = 2_000_000
 MAX_CELLS = 100_000_000

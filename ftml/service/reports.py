@@ -1,7 +1,7 @@
 """The ranked table of a stored experiment."""
 
 from ftml import metrics
-from ftml.ranking import Table, tabulate
+from ftml.results.ranking import Table, tabulate
 from ftml.service import experiments, results
 from ftml.service.context import Service
 

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import sqlalchemy as sa
 
+from ftml.results.statistics import summarise
 from ftml.schemas import Result, Results, Tally
 from ftml.service.context import Service
 from ftml.service.experiments import Layout, layout
 from ftml.service.tables import metrics, runs
-from ftml.statistics import summarise
 
 MAX_NOTES = 5
 

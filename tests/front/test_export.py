@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from scipy import stats
 
-from ftml import export
 from ftml.client import ApiError
-from ftml.ranking import Row, Table
+from ftml.results import export
+from ftml.results.ranking import Row, Table
 from ftml.schemas import Result
 from ftml.service import curves
 from ftml.service.queries import CurveQuery

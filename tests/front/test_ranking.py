@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from ftml.client import ApiError
-from ftml.ranking import tabulate
+from ftml.results.ranking import tabulate
 from ftml.schemas import Result, Results, Tally
 from tests.front.staging import ERROR, MAIN, NOTE, labelled, regret
 

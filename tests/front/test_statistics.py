@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from ftml.statistics import summarise, thin
+from ftml.results.statistics import summarise, thin
 
 
 @given(st.integers(2, 200), st.integers(0, 2**32 - 1), st.sampled_from([0.0, 1e6]))

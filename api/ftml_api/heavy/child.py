@@ -26,7 +26,7 @@ from ftml.service.logs import configure_logs
 
 # Enough that the API is scheduled first, and not so much that busy workers starve a figure.
 NICENESS = 4
-PRELOADED = ("ftml_api.app", "ftml.export", "ftml.data.uploads", "scipy.special")
+PRELOADED = ("ftml_api.app", "ftml.results.export", "ftml.data.uploads", "scipy.special")
 ANSWERED = (InputError, HTTPException, OSError, MemoryError, *OUTAGES)
 
 

@@ -9,11 +9,11 @@ from fastapi import APIRouter, Query, Response
 
 from ftml import metrics
 from ftml.errors import InputError
+from ftml.results.statistics import SeedCurves
 from ftml.schemas import Result
 from ftml.service import curves, experiments, reports, results, runs
 from ftml.service.context import Service
 from ftml.service.queries import CurveQuery, MaxPoints, Name
-from ftml.statistics import SeedCurves
 from ftml_api import heavy
 from ftml_api.dependencies import ExperimentId, ServiceDep
 from ftml_api.heavy.answers import Spooled
@@ -49,7 +49,7 @@ def get_export(
     service: ServiceDep, experiment_id: ExperimentId, query: Annotated[ExportQuery, Query()]
 ) -> Response:
     """Results, curves or runs as CSV or Parquet, the table as Markdown or LaTeX, or the spec."""
-    from ftml import export  # Polars loads only when it is needed.
+    from ftml.results import export  # Polars loads only when it is needed.
 
     formats = FORMATS.get(query.content, ("csv", "parquet"))
     format = query.format or formats[0]

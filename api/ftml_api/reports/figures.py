@@ -7,10 +7,11 @@ import pydantic_core
 from fastapi import APIRouter, Query, Response
 from pydantic import Field
 
-from ftml import charts, metrics
-from ftml.charts.style import columns
+from ftml import metrics
 from ftml.errors import InputError
-from ftml.figure import NothingToDraw
+from ftml.results import charts
+from ftml.results.charts.style import columns
+from ftml.results.figure import NothingToDraw
 from ftml.schemas import Curve, Results
 from ftml.service import curves, experiments, results
 from ftml.service.context import Service

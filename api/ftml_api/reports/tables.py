@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query
 from pydantic import BaseModel, ConfigDict
 
 from ftml import metrics
-from ftml.ranking import Table
+from ftml.results.ranking import Table
 from ftml.schemas import Resource
 from ftml.service import curves, experiments, reports, results
 from ftml.service.context import Service

@@ -5,10 +5,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from ftml import metrics
-from ftml.charts.style import Json, Key, Style, assemble, columns, marks, metric_axis, number
 from ftml.errors import InputError
-from ftml.figure import Figure, NothingToDraw
-from ftml.ranking import ranked
+from ftml.results.charts.style import (
+    Json,
+    Key,
+    Style,
+    assemble,
+    columns,
+    marks,
+    metric_axis,
+    number,
+)
+from ftml.results.figure import Figure, NothingToDraw
+from ftml.results.ranking import ranked
 from ftml.schemas import Result, Results
 
 MAX_TICKS = 12

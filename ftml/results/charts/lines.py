@@ -5,8 +5,17 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ftml import metrics
-from ftml.charts.style import Json, Key, Style, assemble, columns, marks, metric_axis, number
-from ftml.figure import Figure, NothingToDraw
+from ftml.results.charts.style import (
+    Json,
+    Key,
+    Style,
+    assemble,
+    columns,
+    marks,
+    metric_axis,
+    number,
+)
+from ftml.results.figure import Figure, NothingToDraw
 from ftml.schemas import Curve, Tally
 
 MARKS_PER_CURVE = 4

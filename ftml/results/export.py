@@ -12,9 +12,9 @@ from polars.io.plugins import register_io_source
 
 from ftml.data import parquet
 from ftml.metrics import setting_text
-from ftml.ranking import BLANK, Table
+from ftml.results.ranking import BLANK, Table
+from ftml.results.statistics import SeedCurves, summarise
 from ftml.schemas import Result
-from ftml.statistics import SeedCurves, summarise
 
 Point = Mapping[str, Any]
 

@@ -10,8 +10,8 @@ from statistics import median
 from typing import Any, Literal
 
 from ftml.errors import InputError
-from ftml.figure import Figure
 from ftml.metrics import counted
+from ftml.results.figure import Figure
 from ftml.schemas import Curve, Result, Tally
 
 Json = dict[str, Any]

@@ -1,0 +1,7 @@
+"""The charts, each defined once as Vega-Lite for both the page and the file."""
+
+from ftml.results.charts.finals import final
+from ftml.results.charts.lines import bounds, curves
+from ftml.results.charts.style import Style
+
+__all__ = ["Style", "bounds", "curves", "final"]
