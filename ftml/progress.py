@@ -1,7 +1,8 @@
 """What an engine tells its caller: the cost of a spec beforehand, and progress on the way."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,6 +53,8 @@ class Outcome:
     notes: Sequence[str] = ()
     model: bytes | None = None
     error: str | None = None
+    resolved: Mapping[str, Any] = field(default_factory=dict)
+    """What each setting that the spec left open came to, by dotted path."""
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,11 @@ def read(module: str) -> dict[str, Source]:
     return found
 
 
+def package(name: str, folder: Path) -> dict[str, Source]:
+    """By name, the modules of one package alone."""
+    return dict(_modules(name, folder))
+
+
 def digest(sources: dict[str, Source]) -> str:
     contents = sorted((name, source.content) for name, source in sources.items())
     return hashlib.sha256(repr(contents).encode()).hexdigest()

@@ -25,6 +25,7 @@ from ftml.convex.parts import scratch
 from ftml.convex.players import Player
 from ftml.convex.problem import Problem
 from ftml.convex.records import Record
+from ftml.convex.resolved import resolved
 from ftml.convex.tasks import Optima, Tasks
 from ftml.specs.regret import RegretSpec
 
@@ -175,7 +176,7 @@ def face(spec: RegretSpec, seeds: list[int], device: str, records: list[Record])
     sizes, radius = np.full((len(seeds), settings.tasks), rows), np.full(len(seeds), diameter / 2)
     for player, record in zip(players, records, strict=True):
         bounds.conclude(player, record, sizes, radius)
-        record.close()
+        record.close(resolved=resolved(spec, player))
     yield 1
 
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
+from typing import Any
 
 import numpy as np
 
@@ -89,7 +90,9 @@ class Record:
         for seed in compress(self.seeds, np.broadcast_to(applies, len(self.seeds)).tolist()):
             self.notes[seed].append(text)
 
-    def close(self, models: Sequence[bytes] = ()) -> None:
+    def close(
+        self, models: Sequence[bytes] = (), resolved: Sequence[Mapping[str, Any]] = ()
+    ) -> None:
         """End the runs that are still going."""
         names = sorted(self.final)
         table = np.array([self.final[name] for name in names], float).T
@@ -98,7 +101,10 @@ class Record:
             if seed not in self.failed:
                 metrics = dict(compress(zip(names, row, strict=True), finite))
                 model = models[index] if models else None
-                self.outcomes.append(Outcome(self.label, seed, metrics, self.notes[seed], model))
+                settings = resolved[index] if resolved else {}
+                self.outcomes.append(
+                    Outcome(self.label, seed, metrics, self.notes[seed], model, resolved=settings)
+                )
 
     def start_again(self) -> None:
         self.reported, self.tasks, self.totals = max(self.reported, self.tasks), 0, {}

@@ -1,0 +1,24 @@
+"""What the settings that a spec leaves open came to in each run."""
+
+from typing import Any
+
+import numpy as np
+
+from ftml.convex.players import Player
+from ftml.specs.regret import RegretSpec
+
+
+def resolved(spec: RegretSpec, player: Player) -> list[dict[str, Any]]:
+    """For each seed, the values by dotted path."""
+    problem, method, state = player.problem, player.settings, player.named()
+    shared: dict[str, Any] = {"precision": np.dtype(problem.dtype).name}
+    if spec.domain.radius is None:
+        shared["domain.radius"] = problem.domain.size
+    if spec.evaluate and spec.evaluate.shots is None:
+        shared["evaluate.shots"] = spec.shots
+    own = {"lipschitz": state["lipschitz"].tolist()} | {
+        f"methods.{method.label}.{name}": state[name].tolist()
+        for name in type(method).model_fields
+        if getattr(method, name) is None and name in state and state[name].ndim == 1
+    }
+    return [shared | dict(zip(own, row, strict=True)) for row in zip(*own.values(), strict=True)]
