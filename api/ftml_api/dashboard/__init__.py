@@ -12,8 +12,8 @@ from subprocess import CalledProcessError
 
 from fastapi import APIRouter, Request, Response
 
+from ftml.results.statistics import summarise
 from ftml.service.errors import NotFound
-from ftml.statistics import summarise
 from ftml_api.dashboard import bundle
 from ftml_api.examples import SPECS
 
