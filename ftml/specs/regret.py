@@ -30,6 +30,14 @@ class RegretData(DataSource):
 
     task_column: Text | None = None
     target_column: Text | None = None
+    split_column: Text | None = None
+    """Says of each task whether it is for `train`, `validation` or `test`."""
+    order_column: Text | None = None
+    """Numbers or dates that put a task's rows in order. It is a feature too, unless dropped."""
+    weight_column: Text | None = None
+    """Positive numbers: a row of weight 2 counts as two rows."""
+    group_columns: Annotated[list[Text], Field(max_length=4)] = []
+    """Groups above the task, such as the school of a class."""
     drop_columns: Annotated[list[Text], Field(max_length=MAX_FEATURES)] = []
     """Every other column is a feature."""
     missing_targets: Literal["refuse", "drop"] = "refuse"
@@ -56,8 +64,8 @@ class RegretData(DataSource):
             raise ValueError(
                 "needs exactly one of `dataset`, `synthetic` and `adversary`; `{}` gives defaults"
             )
-        for key in ("hash", "task_column", "target_column", "drop_columns"):
-            if self.dataset is None and getattr(self, key):
+        for key, value in self:
+            if self.dataset is None and value and key.endswith(("hash", "_column", "_columns")):
                 raise InputError(key, "applies only to an uploaded `dataset`")
         return self
 
