@@ -21,6 +21,7 @@ from ftml.convex.method import MetaLearner
 from ftml.convex.parts import State
 from ftml.convex.players import Player, gains_from_packs, player_of
 from ftml.convex.records import Record
+from ftml.convex.resolved import resolved
 from ftml.convex.solvers.hindsight import Hindsight
 from ftml.convex.tasks import Optima
 from ftml.convex.tasks.cohorts import Cohort, first_cohort
@@ -102,7 +103,7 @@ def _run_cohort(spec: RegretSpec, cohort: Cohort, results: list[Record]) -> Iter
             if isinstance(player.method, MetaLearner):
                 bounds.theorem_3(spec, cohort, player.method, record)
         bounds.conclude(player, record, cohort.sizes, spread.radius)
-        record.close(model_files(spec, cohort, player.settings, state))
+        record.close(model_files(spec, cohort, player.settings, state), resolved(spec, player))
     yield 1
 
 
