@@ -3,12 +3,17 @@
 import json
 import re
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
-from ftml.errors import InputError
+from ftml.errors import Fault, InputError
+from ftml.specs.faults import without_comma
 
 if TYPE_CHECKING:
+    from ruamel.yaml import YAML
     from ruamel.yaml.nodes import Node
 
 MAX_SPEC_BYTES = 1_000_000
@@ -21,13 +26,73 @@ _TAG = "tag:yaml.org,2002:"
 _TOO_DEEP = f"the spec is nested more than {MAX_DEPTH} levels deep"
 
 
+class Located(Fault):
+    """A fault with its place in a spec's text."""
+
+    line: int | None
+    file: str
+
+    @classmethod
+    def at(cls, line: int | None, fault: Fault, file: str = "") -> Self:
+        placed = cls(*fault)
+        placed.line, placed.file = line, file
+        return placed
+
+    def __str__(self) -> str:
+        place = self.file, f"line {self.line}" * bool(self.line)
+        return ": ".join(filter(None, (*place, super().__str__())))
+
+
 def read_spec(path: Path | str) -> dict[str, Any]:
+    with spec_file(path) as document:
+        return document
+
+
+@contextmanager
+def spec_file(path: Path | str) -> Iterator[dict[str, Any]]:
+    """The mapping that a file holds. A refusal raised in the block gains the file and its lines."""
     with Path(path).open("rb") as file:
         content = file.read(MAX_SPEC_BYTES + 1)
+    with located(content, Path(path).name):
+        yield parse_spec_text(content)
+
+
+@contextmanager
+def located(text: str | bytes, name: str = "") -> Iterator[None]:
+    """Give each fault of a refusal raised in the block the line of its field in `text`."""
     try:
-        return parse_spec_text(content)
+        yield
     except InputError as error:
-        raise InputError("", f"{Path(path).name}: {error}") from None
+        root = _outline(text.decode(errors="replace") if isinstance(text, bytes) else text)
+        for index, fault in enumerate(error.faults):
+            line = fault.line if isinstance(fault, Located) else _line_of(fault.field, root)
+            error.faults[index] = Located.at(line, fault, name if line or not fault.field else "")
+        raise
+
+
+def _outline(text: str) -> "Node | None":
+    """The text's nodes with their places. JSON is YAML too, once it has no tabs."""
+    if len(text) <= MAX_YAML_CHARACTERS:
+        with suppress(Exception):  # Such a text has been refused already, in better words.
+            root: Node | None = _reader().compose(text.replace("\t", " "))
+            return root
+    return None
+
+
+def _line_of(path: str, node: "Node | None") -> int | None:
+    """The line of as much of a dotted path as was written. A sweep's keys hold dots themselves."""
+    line = None
+    while node and isinstance(node.value, list):
+        if type(node).__name__ == "MappingNode":
+            entries = [(str(key.value), key, value) for key, value in node.value]
+        else:
+            entries = [(str(index), item, item) for index, item in enumerate(node.value)]
+        fitting = [entry for entry in entries if f"{path}.".startswith(f"{entry[0]}.")]
+        if not fitting:
+            break
+        step, start, node = max(fitting, key=lambda entry: len(entry[0]))
+        line, path = start.start_mark.line + 1, path[len(step) + 1 :]
+    return line
 
 
 def parse_spec_text(text: str | bytes) -> dict[str, Any]:
@@ -52,13 +117,12 @@ def _parse(text: str) -> Any:
     except json.JSONDecodeError as error:
         # YAML has JSON's syntax and more, but JSON's message is the better one for broken JSON.
         if re.match(r'\s*(?:\{\s*"|/[/*])', text):
-            place = f"line {error.lineno}, column {error.colno}"
             cause = error.msg
             if text[error.pos :].startswith(("/", "#")):
                 cause = "it cannot have comments"
             elif text[: error.pos].rstrip().endswith(",") and text[error.pos :][:1] in ("]", "}"):
                 cause = "a comma cannot follow the last item"
-            raise InputError("", f"{place}: not valid JSON: {cause}") from None
+            raise _on(error.lineno, f"not valid JSON at column {error.colno}: {cause}") from None
     except InputError:
         raise
     except ValueError:
@@ -74,32 +138,30 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return mapping
 
 
-def _parse_yaml(text: str) -> Any:
+def _reader() -> "YAML":
     from ruamel.yaml import YAML
+
+    yaml = YAML(typ="safe", pure=True)
+    yaml.max_depth = MAX_DEPTH
+    yaml.composer.warn_double_anchors = False
+    return yaml
+
+
+def _parse_yaml(text: str) -> Any:
     from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+    from ftml.specs.syntax import explain
 
     if len(text) > MAX_YAML_CHARACTERS:
         limit = f"{MAX_YAML_CHARACTERS:,} characters"
         raise InputError("", f"the spec is larger than the limit of {limit} for YAML; use JSON")
-    yaml = YAML(typ="safe", pure=True)
-    yaml.max_depth = MAX_DEPTH
-    yaml.composer.warn_double_anchors = False
+    yaml = _reader()
     try:
         root = yaml.compose(text)
         return None if root is None else _Builder(yaml.constructor).build(root, 0)
     except MarkedYAMLError as error:
-        cause = ", ".join(filter(None, (error.context, error.problem)))
-        if "'\\t'" in cause:
-            cause = "a tab is not allowed here; indent with spaces"
-        elif "\xa0" in text:
-            line = text.count("\n", 0, text.index("\xa0")) + 1
-            cause += f"; line {line} has a no-break space, which YAML does not take for a space"
-        elif "depth" in cause:
-            cause = _TOO_DEEP
-        elif error.context and error.context_mark:
-            cause = f"{error.problem} ({error.context} from line {error.context_mark.line + 1})"
-        mark = error.problem_mark or error.context_mark
-        raise InputError("", f"line {mark.line + 1}, column {mark.column + 1}: {cause}") from None
+        line, cause = explain(error, text)
+        raise _on(line, _TOO_DEEP if "depth" in cause else cause) from None
     except InputError:
         raise
     # The reader lets plain errors out on an odd %YAML version, tag or escape.
@@ -126,6 +188,7 @@ class _Builder:
             case "MappingNode", "map":
                 return self._mapping(node, depth)
             case "SequenceNode", "seq":
+                _refuse_split_numbers(node.value, r"0\d\d")
                 return [self.build(item, depth + 1) for item in node.value]
             case "ScalarNode", "str" | "timestamp" | "value":
                 return node.value
@@ -139,6 +202,7 @@ class _Builder:
     def _mapping(self, node: "Node", depth: int) -> dict[str, Any]:
         own: dict[str, Any] = {}
         merged: dict[str, Any] = {}
+        _refuse_split_numbers([part for pair in node.value for part in pair], r"\d+")
         for key, value in node.value:
             if not isinstance(key.value, str):
                 raise _at(key, "a key must be text")
@@ -156,5 +220,19 @@ class _Builder:
         return merged | own
 
 
+def _refuse_split_numbers(nodes: list["Node"], rest: str) -> None:
+    """Between brackets a comma ends a value, so `[20,000]` would be read as 20 and 0."""
+    for left, right in pairwise(nodes):
+        touching = left.end_mark.index + 1 == right.start_mark.index
+        if touching and left.tag == right.tag == f"{_TAG}int" and re.fullmatch(rest, right.value):
+            raise _at(left, without_comma(f"{left.value},{right.value}"))
+
+
 def _at(node: "Node", cause: str) -> InputError:
-    return InputError("", f"line {node.start_mark.line + 1}: {cause}")
+    return _on(node.start_mark.line + 1, cause)
+
+
+def _on(line: int, cause: str) -> InputError:
+    error = InputError("", cause)
+    error.faults = [Located.at(line, error.faults[0])]
+    return error
