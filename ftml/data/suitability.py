@@ -20,10 +20,16 @@ _CODE = r"^0\d|^\d{19,}$"
 _DROP = "add it to `drop_columns`"
 
 
-def faults(columns: pl.DataFrame, used: pl.Series, scale: str) -> Iterator[Fault]:
-    """Why columns cannot be features in the rows marked `used`."""
+def faults(
+    columns: pl.DataFrame, used: pl.Series, scale: str, order: str | None = None
+) -> Iterator[Fault]:
+    """Why columns cannot be features in the rows marked `used`. The `order` may count rows."""
     for column in columns:
-        if cause := _unusable(column, used, scale):
+        if column.name != order and column.dtype.is_integer() and _is_id(column, scale):
+            cause: str | None = f"looks like an id or a row number; {_DROP}"
+        else:
+            cause = _unusable(column, used, scale)
+        if cause:
             yield Fault("data.drop_columns", f"the column {column.name!r} {cause}")
 
 
@@ -77,8 +83,6 @@ def _unusable(column: pl.Series, used: pl.Series, scale: str) -> str | None:
     large = column.dtype.is_float() and magnitude(column) > LARGEST_VALUE
     if large and (wild := used & (column.abs() > LARGEST_VALUE)).any():
         return f"is infinite or too large in {rows_of(wild)}; correct it, or {_DROP}"
-    if column.dtype.is_integer() and _is_id(column, scale):
-        return f"looks like an id or a row number; {_DROP}"
     if scale == "auto":
         return _unusable_text(column) if column.dtype == pl.String else None
     advice = f"which `scale: none` cannot take; use `scale: auto`, or {_DROP}"

@@ -1,6 +1,5 @@
 """A stored table as learning tasks: rows grouped by task, with targets and raw features."""
 
-import difflib
 import itertools
 import threading
 from dataclasses import dataclass, replace
@@ -11,7 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from ftml.convex.tasks.generators import MAX_CLASSES, MAX_TASKS
-from ftml.data import conversion, miniwiki, suitability
+from ftml.data import conversion, miniwiki, roles, suitability
 from ftml.data.archives import first_bytes
 from ftml.data.names import WRITTEN
 from ftml.errors import Fault, InputError
@@ -43,11 +42,22 @@ class TaskTable:
     task_column: str
     target_column: str
     splits: list[str] | None = None
-    """For each task "train", "dev" or "test", where the data set has splits of its own."""
+    """For each task "train", "dev" or "test", from the data set or from its `split_column`."""
     held_out: NDArray[np.bool_] | None = None
     """For each row, whether it is only to be scored on. Such rows come last in their task."""
     dropped_rows: int = 0
     """The number of rows left out for having no target."""
+    order: pl.Series | None = None
+    """The order column, numbers or dates. Each task's rows are then sorted by it."""
+    weights: pl.Series | None = None
+    """The weight column, as positive floats."""
+    groups: pl.DataFrame | None = None
+    """The group columns as text, with one row for each task."""
+
+    @property
+    def times(self) -> NDArray[np.float64] | None:
+        """`order` as numbers. Dates count in days."""
+        return None if self.order is None else roles.times(self.order)
 
 
 def load_task_table(path: Path, data: RegretData, classify: bool) -> TaskTable:
@@ -88,6 +98,9 @@ def _folder_tasks(path: Path, data: RegretData, classify: bool) -> TaskTable:
     for field, name in (("task_column", "task"), ("target_column", "label")):
         if getattr(data, field) not in (None, name):
             raise InputError(f"data.{field}", f"is {name!r} in this data set; leave it out")
+    for field in roles.OPTIONAL:
+        if getattr(data, field):
+            raise InputError(f"data.{field}", "does not apply to this data set; leave it out")
     frame = _scan(path).collect()
     folders = set(frame["rows_per_class"].unique()) - {miniwiki.HELD_OUT}
     classes = frame["label"].n_unique()
@@ -113,22 +126,15 @@ def _folder_tasks(path: Path, data: RegretData, classify: bool) -> TaskTable:
 
 def _tasks(stored: pl.LazyFrame, data: RegretData, classify: bool) -> TaskTable:
     schema = stored.collect_schema()
-    columns = [name for name in schema if not name.startswith(WRITTEN)]
-    roles = [
-        _column(columns, "data.task_column", data.task_column),
-        _column(columns, "data.target_column", data.target_column),
-    ]
-    if roles[0] == roles[1]:
-        raise InputError("data.target_column", "must differ from `task_column`")
-    others = {*roles, *(_column(columns, "data.drop_columns", name) for name in data.drop_columns)}
-    features = [name for name in columns if name not in others]
-    if not features and data.scale == "none":
-        raise InputError("data.drop_columns", "no column is left as a feature")
-    task, target = stored.select(
-        pl.col(WRITTEN + name).alias(name) if is_name and WRITTEN + name in schema else pl.col(name)
-        for name, is_name in zip(roles, (True, classify), strict=True)
-    ).collect()
-    target = target.rechunk()
+    task_column, target_column, features = roles.assigned(
+        [name for name in schema if not name.startswith(WRITTEN)], data
+    )
+
+    def read(name: str, as_written: bool) -> pl.Series:
+        source = WRITTEN + name if as_written and WRITTEN + name in schema else name
+        return stored.select(pl.nth(schema.names().index(source))).collect()[source].rename(name)
+
+    task, target = read(task_column, True), read(target_column, classify).rechunk()
     kept = _rows_with_targets(task, target, data.missing_targets)
     targets, classes = _coded(target, kept) if classify else (_values(target, kept), None)
 
@@ -143,23 +149,45 @@ def _tasks(stored: pl.LazyFrame, data: RegretData, classify: bool) -> TaskTable:
     for start in range(0, len(kept), BATCH_CELLS):
         rows = slice(start, start + BATCH_CELLS)
         codes[rows] = conversion.positions(kept_tasks[rows], names)
-    order = np.argsort(codes, kind="stable")
-    targets, kept, used = targets[order], kept[order], target.is_not_null()
+    used, moments, weights = target.is_not_null(), None, None
+    if data.weight_column:
+        weights = roles.checked_weights(read(data.weight_column, False), used)
+    if data.order_column:
+        moments = roles.checked_order(read(data.order_column, False), used)
+        order = np.lexsort((roles.times(moments)[kept], codes))
+    else:
+        order = np.argsort(codes, kind="stable")
+    targets, kept = targets[order], kept[order]
     del task, kept_tasks, target, order  # In a narrow table, they outweigh the features.
+    offsets, labels = np.concatenate([[0], np.cumsum(np.bincount(codes))]), names.cast(pl.String)
+
+    def of_tasks(field: str, name: str) -> pl.Series:
+        return roles.one_per_task(field, read(name, True).gather(kept), offsets, labels)
+
+    split = data.split_column and of_tasks("data.split_column", data.split_column)
+    groups = [of_tasks("data.group_columns", name) for name in data.group_columns]
     return TaskTable(
-        offsets=np.concatenate([[0], np.cumsum(np.bincount(codes))]),
-        names=names.cast(pl.String).to_list(),
+        offsets=offsets,
+        names=labels.to_list(),
         targets=targets,
         classes=classes,
-        features=_features(stored, features, kept, used, data.scale),
-        task_column=roles[0],
-        target_column=roles[1],
+        features=_features(stored, features, kept, used, data),
+        task_column=task_column,
+        target_column=target_column,
+        splits=roles.splits(split, labels) if isinstance(split, pl.Series) else None,
         dropped_rows=len(used) - len(kept),
+        order=None if moments is None else moments.gather(kept),
+        weights=None if weights is None else weights.gather(kept),
+        groups=pl.DataFrame(groups) if groups else None,
     )
 
 
 def _features(
-    stored: pl.LazyFrame, names: list[str], rows: NDArray[np.int64], used: pl.Series, scale: str
+    stored: pl.LazyFrame,
+    names: list[str],
+    rows: NDArray[np.int64],
+    used: pl.Series,
+    data: RegretData,
 ) -> pl.DataFrame:
     """Checked and reordered a few columns at a time, so that the table is never held twice."""
     columns: list[pl.Series] = []
@@ -168,23 +196,12 @@ def _features(
     indices, step = pl.Series(rows, dtype=pl.UInt32), max(1, BATCH_CELLS // len(used))
     for start in range(0, len(names), step):
         batch = stored.select(names[start : start + step]).collect().rechunk()
-        faults += itertools.islice(suitability.faults(batch, used, scale), MAX_FAULTS - len(faults))
+        found = suitability.faults(batch, used, data.scale, data.order_column)
+        faults += itertools.islice(found, MAX_FAULTS - len(faults))
         columns.extend(batch if in_place else batch[indices])
     if faults:
         raise InputError(*faults[0], *faults[1:])
     return pl.DataFrame(columns) if columns else pl.DataFrame(height=len(rows))
-
-
-def _column(columns: list[str], field: str, name: str | None) -> str:
-    if name is not None and name in columns:
-        return name
-    listed = ", ".join(columns[:12]) + (", …" if len(columns) > 12 else "")
-    if name is None:
-        raise InputError(field, f"is required for a table; its columns are {listed}")
-    folded = {column.casefold(): column for column in columns}
-    nearest = difflib.get_close_matches(name.casefold(), folded, n=1)
-    advice = f"did you mean {folded[nearest[0]]!r}?" if nearest else f"its columns are {listed}"
-    raise InputError(field, f"the data set has no column {name!r}; {advice}")
 
 
 def _rows_with_targets(task: pl.Series, target: pl.Series, missing: str) -> NDArray[np.int64]:
