@@ -40,6 +40,7 @@ class Position:
     scored: int = 0
     scores: list[list[float]] = field(default_factory=list)
     work: float = 0.0
+    validation: list[list[float]] = field(default_factory=list)
 
 
 class Cohort:
@@ -53,10 +54,12 @@ class Cohort:
         rotations: bool,
         trainer: BatchedTrainer | PlainTrainer,
         seeds: Sequence[int],
+        episode_seed: int | None,
     ) -> None:
         self.course, self.evaluate, self.bank, self.rotations = course, evaluate, bank, rotations
         self.trainer, self.seeds, self.state = trainer, seeds, trainer.initial()
         self.position = Position(errors=[None] * len(seeds))
+        self.episode_seed = episode_seed
         self.work = course.work(evaluate)
         self._points: defaultdict[tuple[str, int], list[tuple[int, float]]] = defaultdict(list)
         self._unread: list[tuple[Tensor, dict[str, Tensor]]] = []
@@ -70,10 +73,12 @@ class Cohort:
             training = Source(self.bank, classes, shape, Stream.TRAIN, self.rotations)
         while not all(at.errors):
             last = at.iteration == course.schedule.iterations
-            if period and (last or at.iteration % period == 0) and at.validated < at.iteration:
+            due = at.validated < at.iteration or (training is None and not at.validation)
+            if period and (last or at.iteration % period == 0) and due:
                 yield from self._validate()
             if training is None or last:
-                yield from self._score("test", Stream.TEST, self.evaluate.episodes)
+                if self.evaluate.episodes:
+                    yield from self._score("test", Stream.TEST, self.evaluate.episodes)
                 return
             yield from self._train(training)
 
@@ -81,9 +86,12 @@ class Cohort:
         return self.trainer.learned(self.state, self.position.iteration)
 
     def test_metrics(self, row: int) -> dict[str, float]:
-        accuracy, loss = (total / self.position.scored for total in self.position.scores[row])
-        mode = float(self.evaluate.transductive)
-        return {"test_accuracy": accuracy, "test_loss": loss, "transductive": mode}
+        at, metrics = self.position, {"transductive": float(self.evaluate.transductive)}
+        if at.validation:
+            metrics["validation_accuracy"], metrics["validation_loss"] = at.validation[row]
+        if at.scored:
+            metrics["test_accuracy"], metrics["test_loss"] = (t / at.scored for t in at.scores[row])
+        return metrics
 
     def take_curves(self) -> list[CurveChunk]:
         self._read()
@@ -133,9 +141,11 @@ class Cohort:
     def _validate(self) -> Steps[None]:
         at, episodes = self.position, self.evaluate.validation_episodes
         yield from self._score("validation", Stream.VALIDATION, episodes)
-        accuracies = [accuracy / episodes for accuracy, _ in at.scores]
-        self._record("validation_accuracy", at.iteration, accuracies)
+        at.validation = [[total / episodes for total in totals] for totals in at.scores]
+        if at.iteration:
+            self._record("validation_accuracy", at.iteration, [own[0] for own in at.validation])
         at.validated, at.scored = at.iteration, 0
+        yield
 
     def _score(self, split: Split, stream: Stream, episodes: int) -> Steps[None]:
         self._read()
@@ -145,13 +155,13 @@ class Cohort:
         width = max(1, learned.width(inputs) // len(self.seeds))
         # Parts of one size, as far as they can be, so that a GPU replays one recording.
         width = math.ceil(episodes / math.ceil(episodes / width))
+        shared = self.episode_seed
+        seeds = self.seeds if shared is None else [shared] * len(self.seeds)
         if not at.scored:
             at.scores = [[0.0, 0.0] for _ in self.seeds]
         while at.scored < episodes and not all(at.errors):
             numbers = range(at.scored, min(at.scored + width, episodes))
-            scores = yield from score(
-                learned, source, self.seeds, numbers, self.evaluate.transductive
-            )
+            scores = yield from score(learned, source, seeds, numbers, self.evaluate.transductive)
             scores = scores.cpu() + torch.tensor(at.scores, dtype=torch.float64)
             if split == "test":
                 self._fail(scores.sum(1).tolist(), "while adapting to a test episode")

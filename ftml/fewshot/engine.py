@@ -87,9 +87,10 @@ def run_on(
         cohort = start(spec, plan, course, bank, seeds)
         if position := header.pop("position", None):
             cohort.restore(position, arrays)
-        due = time.monotonic() + period
+        due, validated = time.monotonic() + period, cohort.position.validated
         for _ in cohort.run():
-            if time.monotonic() >= due:
+            if time.monotonic() >= due or cohort.position.validated != validated:
+                validated = cohort.position.validated
                 done = min(starts[job] + cohort.position.work * len(seeds), starts[job + 1])
                 saver = functools.partial(save, job, cohort)
                 yield Progress(float(done / starts[-1]), cohort.take_curves(), checkpoint=saver)
@@ -125,7 +126,7 @@ def start(
             trainer = BatchedTrainer(method, network, network.flatten(net.first)[None])
         else:
             trainer = PlainTrainer(method, net, seed)
-    return Cohort(course, spec.evaluate, bank, plan.rotations, trainer, seeds)
+    return Cohort(course, spec.evaluate, bank, plan.rotations, trainer, seeds, spec.episode_seed)
 
 
 def _together(spec: FewshotSpec, plan: Plan, device: torch.device) -> int:
@@ -160,4 +161,7 @@ def outcome(spec: FewshotSpec, plan: Plan, cohort: Cohort, row: int) -> Outcome:
         *course.notes,
     ]
     model = pack_model(spec.network, plan.inputs, course, cohort.learned(), row)
-    return Outcome(course.method.label, seed, cohort.test_metrics(row), notes, model)
+    metrics = cohort.test_metrics(row)
+    if getattr(spec, "is_trial", False):
+        metrics = {name: v for name, v in metrics.items() if not name.startswith("validation_")}
+    return Outcome(course.method.label, seed, metrics, notes, model)

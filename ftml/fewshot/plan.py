@@ -59,9 +59,10 @@ class Course:
             passes = 4 if self.schedule.second_order else 1
             task = passes * train.steps * train.batch + train.ways * train.queries
         period = self.validation_period(evaluate)
-        episodes = period and -(-self.schedule.iterations // period) * evaluate.validation_episodes
+        episodes = period and -(-(self.schedule.iterations or 1) // period)
+        episodes *= evaluate.validation_episodes
         iteration = task * self.schedule.meta_batch
-        total = iteration * self.schedule.iterations + episode * (episodes + evaluate.episodes)
+        total = iteration * self.schedule.iterations + episode * (episodes + evaluate.episodes or 1)
         return Work(iteration, episode, total)
 
 
@@ -101,7 +102,13 @@ def make_plan(spec: FewshotSpec, index: PictureIndex) -> Plan:
         return kept
 
     episode = data.shots + spec.evaluate.queries
-    test = usable("test", episode, "data.shots", notes)
+    trial = getattr(spec, "is_trial", False)
+    test = usable("validation" if trial else "test", episode, "data.shots", notes)
+    if spec.episode_seed is not None or not spec.evaluate.episodes:
+        count = len(usable("validation", episode, "data.shots", []))
+        if count < data.ways:
+            cause = f"is {data.ways}, but only {count} classes are left to validate on"
+            raise InputError("data.ways", cause)
     sizes = [index.counts[c] for c in splits["train"] if index.counts[c] >= episode]
     courses = []
     for position, method in enumerate(spec.methods):
@@ -113,12 +120,11 @@ def make_plan(spec: FewshotSpec, index: PictureIndex) -> Plan:
                 raise InputError(f"methods.{position}", cause)
         course = Course(method, schedule, testing, {"test": test}, list(notes), index.white)
         courses.append(course)
-        if training is None:
-            continue
-        explicit = getattr(method, "train_shots", None)
-        field = f"methods.{position}.train_shots" if explicit else "data.shots"
-        need = training.shots + training.queries
-        course.classes["train"] = usable("train", need, field, course.notes)
+        if training is not None:
+            explicit = getattr(method, "train_shots", None)
+            field = f"methods.{position}.train_shots" if explicit else "data.shots"
+            need = training.shots + training.queries
+            course.classes["train"] = usable("train", need, field, course.notes)
         if spec.evaluate.validation_episodes:
             validation = usable("validation", episode, "data.shots", course.notes)
             if len(validation) >= data.ways:

@@ -25,7 +25,8 @@ class FewshotData(DataSource):
 
 
 class FewshotEvaluate(Section):
-    episodes: Annotated[int, Field(ge=1, le=1_000_000)] = 300
+    episodes: Annotated[int, Field(ge=0, le=1_000_000)] = 300
+    """Test episodes. With 0 a run skips the test, and never reads a test class."""
     queries: Shots = 1
     """Pictures of each class to predict in an episode."""
     steps: TestSteps | None = None
@@ -57,3 +58,14 @@ class FewshotSpec(BaseSpec):
     def _null_is_the_default_type(cls, value: Any) -> Any:
         untyped = isinstance(value, dict) and value.get("type") is None
         return value | {"type": "auto"} if untyped else value
+
+    @property
+    def criteria(self) -> tuple[str, ...]:
+        """The final metrics by which a trial may be scored, the default first."""
+        return "test_accuracy", "test_loss"
+
+    @property
+    def episode_seed(self) -> int | None:
+        """Where settings are tuned, all runs meet this seed's validation and test episodes."""
+        tune = getattr(self, "tune", None)
+        return tune.split_seed if tune else None

@@ -57,7 +57,9 @@ def test_every_run_reports_curves_metrics_and_a_model(stored, eager):
     curves, outcomes = gathered(reports)
     assert len(outcomes) == len(EVERY)
     for outcome in outcomes.values():
-        assert set(outcome.metrics) == {"test_accuracy", "test_loss", "transductive"}
+        assert set(outcome.metrics) == {"transductive"} | {
+            f"{split}_{name}" for split in ("test", "validation") for name in ("accuracy", "loss")
+        }
         assert outcome.metrics["transductive"] == 0
         assert outcome.notes[0].startswith("Not transductive")
         assert tensorfile.unpack(outcome.model)[0]["kind"] == "fewshot"
@@ -198,6 +200,22 @@ def test_training_validation_and_test_each_read_their_own_classes(stored, monkey
     monkeypatch.setattr(Bank, "fetch", watched)
     list(execute(spec, stored))
     assert read == ["train", "validation", "test"]
+
+
+def test_a_run_that_skips_the_test_is_validated_and_reads_no_test_class(stored, monkeypatch):
+    spec, fetch = small_spec(*EVERY[:2], evaluate={"episodes": 0}), Bank.fetch
+    test = make_plan(spec, read_index(stored)).courses[0].classes["test"]
+
+    def watched(bank, examples, turned):
+        assert not np.isin(examples.rows // 12, test).any()
+        return fetch(bank, examples, turned)
+
+    monkeypatch.setattr(Bank, "fetch", watched)
+    curves, outcomes = gathered(execute(spec, stored))
+    for outcome in outcomes.values():
+        assert set(outcome.metrics) == {"validation_accuracy", "validation_loss", "transductive"}
+    final = outcomes["reptile", 0].metrics["validation_accuracy"]
+    assert curves["reptile", 0, "validation_accuracy"][-1] == (4, final)
 
 
 @pytest.mark.parametrize("name", ["reptile", "maml"])
