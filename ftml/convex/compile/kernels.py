@@ -106,11 +106,14 @@ def _interpret(part: Any, first: int, stop: int, data: tuple[Any, ...]) -> None:
         own.run(lane, *data)
 
 
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 @cache
 def threads() -> int:
     """As Numba counts them: every core, unless a worker or the user has said otherwise."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return int(os.environ.get("NUMBA_NUM_THREADS") or cores or 1)
+    return int(os.environ.get("NUMBA_NUM_THREADS") or cores())
 
 
 @cache

@@ -10,7 +10,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import FunctionType
 from typing import IO, Any, cast
@@ -26,6 +26,7 @@ from ftml.convex.compile.layout import Layout
 from ftml.convex.compile.objects import Instance, binder, lane_types
 from ftml.convex.compile.packs import Pack
 from ftml.convex.compile.primitives import lanes_from
+from ftml.convex.compile.rehearsing import rehearse
 from ftml.convex.problem import Problem
 
 UNUSED_SECONDS = 60 * 24 * 3600
@@ -81,12 +82,17 @@ class Target:
         function.__qualname__ = f"kernel_{key}"
         options = self._options | {"cache": True, "nogil": True, "no_cfunc_wrapper": True}
         entry = numba.njit(function, pipeline_class=Whole, **options)
+        build = partial(self._build, entry, kinds, marker)
         if problem.rehearsals and not marker.with_name("done").exists():
-            for rehearse in [problem.rehearsals.pop(0) for _ in problem.rehearsals[:]]:
-                with contextlib.suppress(BlockingIOError):
-                    rehearse()
+            others = [problem.rehearsals.pop(0) for _ in problem.rehearsals[:]]
+            rehearse([partial(build, wait=False), *others], fork=problem.device == "cpu")
+        build(wait=problem.rehearsals is not None)
+        entry.disable_compile()
+        return cast(Entry, entry)
+
+    def _build(self, entry: Any, kinds: tuple[Any, ...], marker: Path, wait: bool) -> None:
         with marker.open("a") as lock:
-            _take(lock, wait=problem.rehearsals is not None)
+            _take(lock, wait)
             if (refused := marker.with_name("refused")).exists() and self.kind != "numpy":
                 raise Uncompilable(refused.read_text())
             try:
@@ -102,8 +108,6 @@ class Target:
             except OSError:
                 if not entry.signatures:  # Otherwise only the saving failed, as on a full disk.
                     raise
-        entry.disable_compile()
-        return cast(Entry, entry)
 
 
 def _load(entry: Any, kinds: tuple[Any, ...]) -> None:
