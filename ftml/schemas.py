@@ -7,8 +7,11 @@ from pydantic import BaseModel, ConfigDict
 
 from ftml.data.datasets import DatasetInfo
 
-State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+State = Literal["queued", "running", "paused", "succeeded", "failed", "cancelled"]
 FINISHED: tuple[State, ...] = ("succeeded", "failed", "cancelled")
+Role = Literal["read", "write", "admin"]
+# The name of whoever holds the server's own token.
+ADMIN = "admin"
 
 Item = TypeVar("Item")
 
@@ -21,6 +24,21 @@ class Page(Resource, Generic[Item]):
     items: list[Item]
     next_cursor: str | None = None
     """Send it as `cursor` to get the next page. Null on the last page."""
+
+
+class Person(Resource):
+    """The holder of a token."""
+
+    name: str
+    role: Role
+    """`read` sees everything, `write` also adds and changes their own, and `admin` anyone's."""
+    created_at: datetime | None = None
+    """Null for the holder of the server's own token."""
+
+
+class NewPerson(Person):
+    token: str
+    """Only its hash is stored, so it cannot be shown again."""
 
 
 class Plugin(Resource):
@@ -56,6 +74,8 @@ class Plugin(Resource):
 class InstalledPlugin(Plugin):
     settings: dict[str, Any]
     """The JSON Schema of each."""
+    description: str = ""
+    """The first paragraph of its docstring."""
 
 
 class Plugins(Resource):
@@ -78,24 +98,78 @@ class ExperimentProgress(Resource):
     seconds_left: float | None = None
 
 
+class Behind(Resource):
+    """What an experiment with no slot waits behind, while all the workers that fit are busy."""
+
+    running: list[str]
+    """The ids of the experiments that hold those workers, from the one with the most, up to 10."""
+    queued: int
+    """How many of its owner's own experiments come before it, counted up to 1,000."""
+
+
 class Experiment(Resource):
     id: str
     name: str | None
+    owner: str = ADMIN
+    tags: list[str] = []
+    notes: str = ""
+    priority: int = 0
+    """Of one person's experiments, those with the highest go first."""
     kind: str
     state: State
     """`failed` once every run has ended and at least one failed. The others' results stand."""
     spec: dict[str, Any]
     """With every default filled in and the data pinned. It can be submitted again as it is."""
+    written_spec: str | None = None
+    """The spec's text as it was submitted. Null if an earlier release stored it."""
+    origin: dict[str, str] | None = None
+    """Where an imported experiment came from."""
     plugins: list[Plugin] = []
     """Those that its runs use. One that was changed before a retry may be there twice."""
     progress: ExperimentProgress
     waiting: str | None = None
-    """What holds the runs up: no fitting worker, or a store, broker or database out of use."""
+    """What holds the runs up: other work, no fitting worker, or a part that is out of use."""
+    behind: Behind | None = None
+    """Set if `waiting` is only a matter of its turn."""
     error: str | None = None
     """The error of the first run that failed."""
     created_at: datetime
     started_at: datetime | None = None
     finished_at: datetime | None = None
+    seconds: float = 0
+    """How long it has held a worker. Time in the queue, paused or before a retry is left out."""
+
+
+class LogEntry(Resource):
+    position: int
+    """It grows with each entry. Send it as `after` to get those that follow."""
+    time: datetime
+    source: Literal["ftml", "output"]
+    """`output` is what the computing process printed, a plug-in's prints among it."""
+    batch: int | None
+    text: str
+    """One or more whole lines."""
+
+
+class Log(Page[LogEntry]):
+    dropped: bool
+    """Entries before these were dropped, to keep the log within its size."""
+    state: State
+    """The experiment's. Once it has ended, the last page is the whole rest of the log."""
+
+
+class Storage(Resource):
+    """The bytes that an experiment takes. Its data set is not counted."""
+
+    experiment_id: str
+    name: str | None
+    owner: str
+    models: int
+    checkpoints: int
+    curves: int
+    """These and the log are in the database. Models and checkpoints are in the store."""
+    logs: int
+    total: int
 
 
 class Run(Resource):
@@ -110,6 +184,9 @@ class Run(Resource):
     error: str | None
     has_model: bool
     device: str | None
+    hardware: str | None = None
+    resolved: dict[str, Any] | None = None
+    """What each setting that the spec left open came to, by dotted path."""
     versions: dict[str, str]
     plugins: list[Plugin] = []
     data_hash: str | None
@@ -144,6 +221,10 @@ class Tally(Resource):
     """The error of the first run that failed."""
     notes: list[str]
     """The first few distinct notes of the runs."""
+    split: str | None = None
+    """The held-out tasks that the `test_*` metrics were scored on, such as `test` or `dev`."""
+    level: bool = True
+    """Every method at this point has ended the same seeds."""
 
 
 class Results(Page[Result]):
@@ -166,8 +247,16 @@ class Curve(Resource):
     ci_high: list[float | None]
 
 
+class DatasetVersion(Resource):
+    hash: str
+    size: int
+    rows: int
+    created_at: datetime
+
+
 class Dataset(Resource):
     name: str
+    owner: str = ADMIN
     hash: str
     """The SHA-256 of the stored file."""
     size: int
@@ -176,6 +265,8 @@ class Dataset(Resource):
     created_at: datetime
     earlier_hashes: list[str] = []
     """What the name held before, newest first. A spec can still pin these with `data.hash`."""
+    versions: list[DatasetVersion] = []
+    """All that the name has held, newest first."""
 
 
 class Worker(Resource):
@@ -224,6 +315,8 @@ class FieldError(Resource):
     field: str
     """A dotted path, or empty for the whole input."""
     cause: str
+    line: int | None = None
+    """Its line in the text of a spec, from 1."""
 
 
 class Problem(Resource):

@@ -1,28 +1,34 @@
-"""Who may ask, and how much they may send. Both are settled before a body is read."""
+"""Who is asking, and how much they may send. `rules` says what they may do."""
 
 import logging
 import re
 import time
+from contextlib import suppress
 
 from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
+from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ftml.service import tokens
+from ftml.schemas import Person
+from ftml.service import people, tokens
+from ftml.service.context import Service
+from ftml.service.database import OUTAGES
 from ftml.service.settings import Settings
-from ftml.specs.files import MAX_SPEC_BYTES
+from ftml.service.troubles import Trouble
+from ftml_api import rules
 from ftml_api.credentials import Credentials
 from ftml_api.problems import problem
+from ftml_api.rules import PUBLIC
 
 log = logging.getLogger(__name__)
 
-# These hold no data. Every other path needs the token, so a new route is guarded from the start.
-PUBLIC = re.compile(r"/(|docs|openapi\.json|healthz|readyz|session|(static|swagger)/.*)")
 _PREFIX = re.compile(r"(/[\w~@+-][\w.~@+-]*)*", re.ASCII)
 _FORWARDED = ("forwarded", "x-forwarded-for", "x-real-ip")
 _NEEDS_TOKEN = "send the token as `Authorization: Bearer TOKEN`; `ftml token` prints it"
 _BEARER = {"WWW-Authenticate": "Bearer"}
+RECHECK_SECONDS = 1
 
 router = APIRouter(include_in_schema=False)
 
@@ -31,7 +37,10 @@ router = APIRouter(include_in_schema=False)
 def open_session(request: Request) -> Response:
     """What a browser's tab sends from now on, in exchange for a link's key or the token."""
     ends = (tuple(request.scope[end]) for end in ("client", "server"))
-    session = request.app.state.credentials.open_session(_bearer(request.headers), *ends)
+    given, state = _bearer(request.headers), request.app.state
+    session = state.credentials.open_session(given, *ends)
+    if session is None and people.holder(state.service, given):
+        session = given
     if session is None:
         raise HTTPException(401, _NEEDS_TOKEN, _BEARER)
     return JSONResponse({"session": session}, headers={"Cache-Control": "no-store"})
@@ -53,39 +62,56 @@ class Gate:
             return await self._app(scope, receive, send)
         headers, path = Headers(scope=scope), scope["path"]
         prefix = _prefix(headers)
-        limit = self._upload_bytes if path == "/v1/datasets" else MAX_SPEC_BYTES
-        too_large = f"the body is larger than the limit of {limit:,} bytes"
-        refusal = (
-            self._check_token(path, headers) if self._credentials.token else _check_local(headers)
-        )
-        if refusal is None and int(headers.get("content-length", 0)) > limit:
-            refusal = problem(413, too_large)
+        whole = {**scope, "root_path": prefix, "path": prefix + path}
+        refusal = await self._admit(whole, path, headers)
         received, started = 0, time.monotonic()
 
         async def receive_within_limit() -> Message:
             nonlocal received
-            message = await receive()
-            received += len(message.get("body", b""))
-            if received > limit:
-                raise HTTPException(413, too_large)
-            return message
+            limit = rules.of(whole.get("endpoint")).body_bytes
+            if limit is None or path == "/v1/datasets":
+                limit = self._upload_bytes
+            if int(headers.get("content-length", 0)) <= limit:
+                message = await receive()
+                received += len(message.get("body", b""))
+                if received <= limit:
+                    return message
+            raise HTTPException(413, f"the body is larger than the limit of {limit:,} bytes")
 
         async def send_and_log(message: Message) -> None:
             if message["type"] == "http.response.start":
-                _log_request(scope, message["status"], time.monotonic() - started)
+                _log_request(
+                    scope, whole.get("caller"), message["status"], time.monotonic() - started
+                )
                 sent = MutableHeaders(scope=message)
                 sent.update(self._added_headers(scope, headers))
                 if sent.get("location", "").startswith("/"):
                     sent["location"] = prefix + sent["location"]
             await send(message)
 
-        whole = {**scope, "root_path": prefix, "path": prefix + path}
-        return await (refusal or self._app)(whole, receive_within_limit, send_and_log)
+        answer: Send = send_and_log
+        if whole.get("caller", people.OPERATOR) is not people.OPERATOR:
+            answer = _until_revoked(answer, scope["app"].state.service, _bearer(headers))
+        return await (refusal or self._app)(whole, receive_within_limit, answer)
 
-    def _check_token(self, path: str, headers: Headers) -> Response | None:
-        if PUBLIC.fullmatch(path) or self._credentials.accepts(_bearer(headers)):
+    async def _admit(self, scope: Scope, path: str, headers: Headers) -> Response | None:
+        """Note the caller in the scope, or give the refusal."""
+        if not self._credentials.token:
+            scope["caller"] = people.OPERATOR
+            return _check_local(headers)
+        if PUBLIC.fullmatch(path):
             return None
-        return problem(401, _NEEDS_TOKEN, headers=_BEARER)
+        if self._credentials.accepts(given := _bearer(headers)):
+            scope["caller"] = people.OPERATOR
+            return None
+        try:
+            caller = await run_in_threadpool(people.holder, scope["app"].state.service, given)
+        except OUTAGES as error:
+            return problem(503, str(Trouble.of(error)), headers={"Retry-After": "2"})
+        if caller is None:
+            return problem(401, _NEEDS_TOKEN, headers=_BEARER)
+        scope["caller"] = caller
+        return None
 
     def _added_headers(self, scope: Scope, headers: Headers) -> dict[str, str]:
         added = {"X-Content-Type-Options": "nosniff", "Referrer-Policy": "no-referrer"}
@@ -94,6 +120,25 @@ class Gate:
             ends = scope["client"], scope["server"]
             added[tokens.PROOF_HEADER] = tokens.proof(self._credentials.token, challenge, *ends)
         return added
+
+
+def _until_revoked(send: Send, service: Service, token: str) -> Send:
+    """A stream of events may last an hour, and must end with its reader's token."""
+    checked, is_stream, ended = time.monotonic(), False, False
+
+    async def send_while_allowed(message: Message) -> None:
+        nonlocal checked, is_stream, ended
+        if ended:
+            return
+        if message["type"] == "http.response.start":
+            is_stream = "text/event-stream" in Headers(scope=message).get("content-type", "")
+        elif is_stream and time.monotonic() > checked + RECHECK_SECONDS:
+            checked = time.monotonic()
+            with suppress(*OUTAGES):
+                ended = await run_in_threadpool(people.holder, service, token) is None
+        await send({"type": "http.response.body"} if ended else message)
+
+    return send_while_allowed
 
 
 def _bearer(headers: Headers) -> str:
@@ -107,10 +152,11 @@ def _prefix(headers: Headers) -> str:
     return prefix if _PREFIX.fullmatch(prefix) else ""
 
 
-def _log_request(scope: Scope, status: int, seconds: float) -> None:
+def _log_request(scope: Scope, caller: Person | None, status: int, seconds: float) -> None:
     """Successful reads are mostly polls, and are logged only for debugging."""
     level = logging.DEBUG if scope["method"] == "GET" and status < 400 else logging.INFO
     fields = {"method": scope["method"], "path": scope["path"], "status": status}
+    fields |= {"person": caller.name} if caller else {}
     log.log(level, "request", extra=fields | {"seconds": round(seconds, 3)})
 
 

@@ -13,11 +13,11 @@ async def _service(request: Request) -> Service:
     return service
 
 
-async def _experiment_id(experiment_id: Annotated[str, Path()]) -> str:
+async def checked_experiment_id(experiment_id: Annotated[str, Path()]) -> str:
     if not (experiment_id.isascii() and experiment_id.isalnum()):
         raise NotFound("experiment", experiment_id[:80])
     return experiment_id
 
 
 ServiceDep = Annotated[Service, Depends(_service)]
-ExperimentId = Annotated[str, Depends(_experiment_id)]
+ExperimentId = Annotated[str, Depends(checked_experiment_id)]

@@ -12,6 +12,7 @@ from ftml.service import workers
 from ftml.service.queries import PageQuery
 from ftml_api import heavy
 from ftml_api.dependencies import ServiceDep
+from ftml_api.rules import allow
 
 router = APIRouter(tags=["operation"])
 
@@ -19,12 +20,14 @@ VERSION = version("ftml-meta")
 
 
 @router.get("/v1/workers")
+@allow("read")
 def list_workers(service: ServiceDep, query: Annotated[PageQuery, Query()]) -> Workers:
     """The live workers, and the batches that wait for one."""
     return workers.page(service, query)
 
 
 @router.get("/v1/plugins")
+@allow("read")
 @heavy.route(heavy.SUBMISSIONS)
 def list_plugins(service: ServiceDep) -> Plugins:
     """The plug-ins that this server accepts in a spec. Each worker lists its own."""
@@ -46,6 +49,7 @@ def get_readiness(request: Request, response: Response) -> Readiness:
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
+@allow("read")
 def get_metrics(service: ServiceDep) -> Response:
     """Prometheus metrics. They come from the database, so every API process gives the same."""
     from ftml_api.metrics import MEDIA_TYPE, exposition

@@ -13,7 +13,7 @@ from starlette.requests import ClientDisconnect
 from ftml.errors import Fault, InputError
 from ftml.schemas import FieldError, Problem
 from ftml.service.database import OUTAGES
-from ftml.service.errors import Conflict, NotFound, StoreError, StoreOutage
+from ftml.service.errors import Conflict, Forbidden, NotFound, StoreError, StoreOutage
 from ftml.service.troubles import Trouble
 
 log = logging.getLogger(__name__)
@@ -46,6 +46,8 @@ async def _answer(request: Request, error: Exception) -> Response:
     match error:
         case NotFound():
             return problem(404, str(error))
+        case Forbidden():
+            return problem(403, str(error))
         case InputError():
             return problem(409 if isinstance(error, Conflict) else 422, str(error), error.faults)
         case RequestValidationError():

@@ -12,6 +12,10 @@ class Conflict(InputError):
     """The request is sound, but not in the state that the resource is in."""
 
 
+class Forbidden(InputError):
+    """The caller is known, and may not do this."""
+
+
 class StoreError(OSError):
     """A stored file is missing or damaged. Trying again will not help."""
 

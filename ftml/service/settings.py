@@ -13,6 +13,7 @@ from ftml.errors import Fault, InputError
 
 Seconds = Annotated[float, Field(gt=0, le=1e9)]
 Count = Annotated[int, Field(ge=1)]
+NAMED_TOKEN = "ftml_[0-9a-f]{48}"
 
 
 def _known_broker(url: str) -> str:
@@ -78,14 +79,14 @@ class Settings(BaseModel):
         return {_variable(name): str(value) for name, value in self}
 
     def redact(self, text: str) -> str:
-        """`text` without the token or the password of any of the three URLs."""
+        """`text` without any token, or the password of any of the three URLs."""
         for url in (self.database_url, self.broker_url, self.store_url):
             password = _password(url)
             for secret in filter(None, (password, unquote(password))):
                 # A very short one is masked only inside its URL, where it cannot be a plain word.
                 marks = ("", "") if len(secret) >= 8 else (":", "@")
                 text = text.replace(secret.join(marks), "***".join(marks))
-        text = re.sub(r"(?<=[?&]password=)[^&\s]+", "***", text)
+        text = re.sub(rf"(?<=[?&]password=)[^&\s]+|{NAMED_TOKEN}", "***", text)
         return text.replace(self.token, "***") if len(self.token) >= 8 else text
 
 

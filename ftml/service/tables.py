@@ -1,6 +1,8 @@
 """The database's tables. docs/sql.md describes them column by column."""
 
 import json
+import unicodedata
+from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
@@ -9,6 +11,7 @@ import sqlalchemy
 from sqlalchemy import (
     JSON,
     BigInteger,
+    Boolean,
     Column,
     DateTime,
     Dialect,
@@ -24,9 +27,9 @@ from sqlalchemy import (
     UniqueConstraint,
 )
 
-from ftml.schemas import Plugin
+from ftml.schemas import ADMIN, Plugin
 
-REVISION = "0002"
+REVISION = "0003"
 # The state of an experiment that is gone for every reader, while its rows are removed.
 DELETING = "deleting"
 
@@ -58,15 +61,29 @@ class PluginList(TypeDecorator[tuple[Plugin, ...]]):
         return _plugins(value) if value else ()
 
 
+class Tags(TypeDecorator[list[str]]):
+    """A JSON list kept as text."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: list[str] | None, dialect: Dialect) -> str:
+        return json.dumps(value or [], ensure_ascii=False)
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> list[str]:
+        return list(json.loads(value or "[]"))
+
+
 @lru_cache
 def _plugins(text: str) -> tuple[Plugin, ...]:
     return tuple(map(Plugin.model_validate, json.loads(text)))
 
 
 Serial = BigInteger().with_variant(Integer, "sqlite")
+_EMPTY = sqlalchemy.text("''")
 
 
-def _owner(name: str, target: str, primary_key: bool = False) -> Column[Any]:
+def _parent(name: str, target: str, primary_key: bool = False) -> Column[Any]:
     key = ForeignKey(target, ondelete="CASCADE")
     return Column(name, key, nullable=False, primary_key=primary_key)
 
@@ -75,9 +92,34 @@ def _required(name: str, kind: Any, **options: Any) -> Column[Any]:
     return Column(name, kind, nullable=False, **options)
 
 
-def next_number(table: Table) -> sqlalchemy.ScalarSelect[int]:
+def _index(table: Table, present: str, *columns: Any) -> None:
+    """An index of only those rows that have a value in the column `present`."""
+    where = table.c[present].is_not(None)
+    Index(f"ix_{table.name}_with_{present}", *columns, sqlite_where=where, postgresql_where=where)
+
+
+def fold(text: str) -> str:
+    """Text as a search compares it. Neither database folds the case of every script."""
+    return unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
+
+
+def fold_tags(tags: list[str]) -> str:
+    """Each tag between two tabs, so that a search can ask for a whole one."""
+    return "".join(f"\t{fold(tag)}\t" for tag in tags)
+
+
+def _folded(source: str, how: Callable[[Any], str] = fold) -> Column[Any]:
+    """A copy of a column for searches, which an insert fills by itself."""
+
+    def default(context: Any) -> str:
+        return how(context.get_current_parameters().get(source) or "")
+
+    return _required(f"folded_{source}", Text, default=default, server_default=_EMPTY)
+
+
+def next_number(table: Table, column: str = "number") -> sqlalchemy.ScalarSelect[int]:
     """What puts a new row after all others. A time would not, since clocks get set back."""
-    latest = sqlalchemy.func.max(table.alias().c.number)
+    latest = sqlalchemy.func.max(table.alias().c[column])
     return sqlalchemy.select(sqlalchemy.func.coalesce(latest, 0) + 1).scalar_subquery()
 
 
@@ -90,6 +132,15 @@ metadata = MetaData(
     }
 )
 
+people = Table(
+    "people",
+    metadata,
+    Column("name", Text, primary_key=True),
+    _required("role", Text),
+    _required("token_hash", Text, unique=True),
+    _required("created_at", Instant),
+)
+
 datasets = Table(
     "datasets",
     metadata,
@@ -100,6 +151,7 @@ datasets = Table(
     _required("info", JSON),
     _required("created_at", Instant),
     _required("number", BigInteger, server_default="0"),
+    _required("owner", Text, server_default=ADMIN),
     UniqueConstraint("name", "hash"),
     sqlite_autoincrement=True,
 )
@@ -124,15 +176,39 @@ experiments = Table(
     _required("spec", JSON),
     _required("number", BigInteger, server_default="0"),
     Column("plugins", PluginList),
+    _required("owner", Text, server_default=ADMIN),
+    _required("priority", Integer, server_default="0"),
+    _required("slots", Integer, server_default="0"),
+    _required("turn", BigInteger, server_default="0"),
+    _required("seconds", Double, server_default="0"),
+    Column("line", Text),
+    Column("waiting_since", Instant),
+    Column("running_since", Instant),
+    Column("relieved_at", Instant),
+    _required("tags", Tags, server_default="[]"),
+    _required("notes", Text, server_default=_EMPTY),
+    _folded("name"),
+    _folded("tags", fold_tags),
+    _folded("notes"),
+    Column("written_spec", Text),
+    Column("origin", JSON(none_as_null=True)),
     Index(None, "number", "id"),
     Index(None, "state", "number"),
+    Index(None, "turn"),
+    Index(None, "owner", "turn"),
 )
+# The order of the experiments in one line of the queue.
+IN_TURN = (experiments.c.priority.desc(), *experiments.c["slots", "turn", "number"])
+_index(experiments, "line", experiments.c.line, *IN_TURN)
+_index(experiments, "waiting_since", *experiments.c["line", "waiting_since"])
+_index(experiments, "running_since", *experiments.c["owner", "slots"])
+_index(experiments, "relieved_at", *experiments.c["owner", "relieved_at"])
 KEPT = experiments.c.state != DELETING
 
 points = Table(
     "points",
     metadata,
-    _owner("experiment_id", "experiments.id", primary_key=True),
+    _parent("experiment_id", "experiments.id", primary_key=True),
     Column("point", Integer, primary_key=True, autoincrement=False),
     _required("settings", JSON),
 )
@@ -141,7 +217,7 @@ batches = Table(
     "batches",
     metadata,
     Column("id", Serial, primary_key=True),
-    _owner("experiment_id", "experiments.id"),
+    _parent("experiment_id", "experiments.id"),
     _required("point", Integer),
     _required("state", Text),
     _required("cost", Double),
@@ -161,17 +237,41 @@ batches = Table(
     _required("spec", JSON),
     Column("checkpoint_crc", BigInteger),
     Column("plugins", PluginList),
-    Index(None, "experiment_id", "state", "cost"),
+    _required("earlier_seconds", Double, server_default="0"),
+    Column("yielding_since", Instant),
+    Column("study", Text),
+    Column("stage", Integer),
+    Column("trials", JSON(none_as_null=True)),
     Index(None, "state"),
     sqlite_autoincrement=True,
+)
+LONGEST_FIRST = (batches.c.cost.desc(), batches.c.id)
+Index("ix_batches_longest", *batches.c["experiment_id", "state"], *LONGEST_FIRST)
+_index(batches, "yielding_since", batches.c.yielding_since)
+
+trials = Table(
+    "trials",
+    metadata,
+    _parent("experiment_id", "experiments.id", primary_key=True),
+    Column("point", Integer, primary_key=True, autoincrement=False),
+    Column("method", Text, primary_key=True),
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    _required("state", Text),
+    _required("settings", JSON),
+    Column("value", Double),
+    _required("steps", JSON),
+    Column("error", Text),
+    _required("metric", Text),
+    Column("notes", Text),
+    _required("chosen", Boolean, default=False),
 )
 
 runs = Table(
     "runs",
     metadata,
     Column("id", Serial, primary_key=True),
-    _owner("experiment_id", "experiments.id"),
-    _owner("batch_id", "batches.id"),
+    _parent("experiment_id", "experiments.id"),
+    _parent("batch_id", "batches.id"),
     _required("point", Integer),
     _required("method", Text),
     _required("seed", Integer),
@@ -186,6 +286,8 @@ runs = Table(
     Column("model_start", BigInteger),
     Column("model_size", BigInteger),
     Column("model_crc", BigInteger),
+    Column("hardware", Text),
+    Column("resolved", JSON(none_as_null=True)),
     Index(None, "experiment_id", "id"),
     Index(None, "batch_id"),
     Index(None, "state", "id"),
@@ -196,7 +298,7 @@ runs = Table(
 metrics = Table(
     "metrics",
     metadata,
-    _owner("run_id", "runs.id", primary_key=True),
+    _parent("run_id", "runs.id", primary_key=True),
     Column("name", Text, primary_key=True),
     _required("value", Double),
     Index(None, "name", "value", "run_id"),
@@ -207,7 +309,7 @@ curves = Table(
     "curves",
     metadata,
     Column("id", Serial, primary_key=True),
-    _owner("batch_id", "batches.id"),
+    _parent("batch_id", "batches.id"),
     _required("method", Text),
     _required("metric", Text),
     _required("dtype", Text),
@@ -216,6 +318,17 @@ curves = Table(
     _required("y", LargeBinary),
     Index(None, "batch_id", "metric"),
     sqlite_autoincrement=True,
+)
+
+logs = Table(
+    "logs",
+    metadata,
+    _parent("experiment_id", "experiments.id", primary_key=True),
+    Column("position", BigInteger, primary_key=True, autoincrement=False),
+    _required("time", Instant),
+    _required("source", Text),
+    Column("batch", BigInteger),
+    _required("text", Text),
 )
 
 workers = Table(

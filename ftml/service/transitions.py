@@ -43,6 +43,9 @@ _STANDING = sa.select(
     _OWNED.where(batches.c.state.in_(ACTIVE)).label("active"),
     _OWNED.where(batches.c.failed > 0).label("failed"),
 )
+_BLANK = dict.fromkeys(
+    ("error", "notes", "device", "hardware", "resolved", "versions", "started_at", "finished_at")
+)
 _SET_EXPERIMENT = experiments.update().where(experiments.c.id == sa.bindparam("experiment"))
 
 
@@ -157,10 +160,9 @@ def start_afresh(
             "plugins": plugins or batch.plugins,
         }
         new_id = connection.execute(batches.insert(), row).inserted_primary_key[0]  # type: ignore[index]
-        blank = dict.fromkeys(("error", "notes", "device", "versions", "started_at", "finished_at"))
         connection.execute(
             runs.update().where(runs.c.id.in_([run.id for run in group])),
-            blank | {"batch_id": new_id, "state": "queued"},
+            _BLANK | {"batch_id": new_id, "state": "queued"},
         )
     if left := recount(connection, batch.id):
         set_batch(connection, batch.id, cost=cost_per_run * left)
