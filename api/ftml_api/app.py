@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from fastapi.openapi.utils import get_openapi
 from pydantic import TypeAdapter
 
@@ -18,10 +18,12 @@ from ftml_api import (
     events,
     experiments,
     operation,
+    people,
     problems,
     reference,
     reports,
     results,
+    rules,
 )
 from ftml_api.credentials import Credentials
 from ftml_api.probes import Probes
@@ -44,7 +46,7 @@ class Application(FastAPI):
         if self.state.credentials.token:
             components["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
             for path, operations in document["paths"].items():
-                for description in () if access.PUBLIC.fullmatch(path) else operations.values():
+                for description in () if rules.PUBLIC.fullmatch(path) else operations.values():
                     description["security"] = [{"token": []}]
         self.openapi_schema = document
         return document
@@ -69,6 +71,7 @@ def create_app(service: Service, credentials: Credentials) -> FastAPI:
         title="ftml",
         version=operation.VERSION,
         summary="Submit meta-learning experiments, and read their results over seeds.",
+        dependencies=[Depends(rules.enforce)],
         responses=problems.DOCUMENTED,
         generate_unique_id_function=lambda route: route.name,
         docs_url=None,
@@ -82,6 +85,16 @@ def create_app(service: Service, credentials: Credentials) -> FastAPI:
     app.add_middleware(access.Gate, settings=service.settings, credentials=credentials)
     problems.install(app)
     reference.install(app)
-    for module in (experiments, results, reports, events, datasets, operation, access, dashboard):
+    for module in (
+        experiments,
+        results,
+        reports,
+        events,
+        datasets,
+        people,
+        operation,
+        access,
+        dashboard,
+    ):
         app.include_router(module.router)
     return app
