@@ -12,6 +12,8 @@ from ftml.components import Component
 from ftml.convex.arithmetic import Array, exp, like, log, where
 from ftml.convex.parts import Part
 
+STEEPEST = 10.0
+
 
 class Loss(Part, Component):
     """A convex loss. One that is not differentiable everywhere derives from `Kinked`."""
@@ -24,6 +26,8 @@ class Loss(Part, Component):
     """Whether adding one number to all of a row's scores changes nothing."""
     gentle: ClassVar[bool] = False
     """Whether float32 is enough for it where the scores are small."""
+    counts: ClassVar[bool] = False
+    """Whether the targets are never negative, and a score is the logarithm of their mean."""
 
     def evaluate(self, z: Array, y: float, slope: Array) -> float:
         """Write a subgradient in z to `slope`, and return the loss."""
@@ -140,6 +144,32 @@ class Squared(Loss):
 
     def least_curvature(self, score: Array) -> Array:
         return np.ones_like(score)
+
+
+class Poisson(Loss):
+    """Half the deviance, μ − y − y log(μ/y) with μ = exp(z).
+
+    It goes on as a straight line where μ exceeds `STEEPEST` (1 + y), which a count almost never
+    sees. Otherwise its Lipschitz constant would be exponential in the domain's radius.
+    """
+
+    type: Literal["poisson"]
+    floor, counts = 0, True
+
+    def evaluate(self, z: Array, y: float, slope: Array) -> float:
+        bend = min(z[0], log(STEEPEST * (1 + y)))
+        mean = exp(bend)
+        slope[0] = mean - y
+        return (mean - y) * (1 + z[0] - bend) + y * (log(max(y, 1e-300)) - bend)
+
+    def curvature(self, z: Array, y: float, hessian: Array) -> None:
+        bend = log(STEEPEST * (1 + y))
+        hessian[0, 0] = where(z[0] < bend, exp(min(z[0], bend)), 0.0)
+
+    def bounds(self, score: float, target: float, outputs: int) -> tuple[float, float]:
+        mean = math.exp(min(score, math.log(STEEPEST * (1 + target))))
+        slope = max(mean, target)
+        return slope, max(mean * (1 + score), 1 + target * (math.log1p(target) + score))
 
 
 class Linear(Loss):

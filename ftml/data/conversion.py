@@ -16,6 +16,8 @@ from ftml.data.datasets import ReadOptions
 from ftml.data.dates import as_dates, looks_like_date
 from ftml.errors import InputError
 
+Label = bool | int | float | str
+
 MICROSECONDS_A_DAY = 86_400_000_000
 _NUMBER_LIKE = re.compile(r"\W*\d[\W\deE]*")
 

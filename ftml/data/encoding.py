@@ -7,7 +7,7 @@ the mean of ‖z·gain‖² one half over the fitted rows. So the mean squared n
 import itertools
 import math
 from collections.abc import Iterable, Iterator
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -15,9 +15,13 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from ftml.data import conversion
-from ftml.data.suitability import is_category
-from ftml.data.tasks import Label, TaskTable
+from ftml.data.conversion import Label
+from ftml.data.suitability import LARGEST_VALUE, is_category
+from ftml.data.suspects import is_time
 from ftml.errors import InputError
+
+if TYPE_CHECKING:
+    from ftml.data.tasks import TaskTable
 
 # Numbers are clipped at this many times their central 98% range beyond that range.
 FENCE = 2.0
@@ -125,10 +129,12 @@ class Encoding(_Part):
     classes: Annotated[list[Label], Field(min_length=2)] | None = None
     target_centre: float = 0.0
     target_scale: Annotated[float, Field(gt=0)] = 1.0
+    counts: bool = False
+    """Whether a score is the logarithm of the scaled target's mean."""
 
     @classmethod
     def fit(
-        cls, table: TaskTable, rows: NDArray[np.integer] | None, scale: Literal["auto", "none"]
+        cls, table: "TaskTable", rows: NDArray[np.integer] | None, scale: Literal["auto", "none"]
     ) -> Self:
         """The encoding that suits these rows of the table (all if None). No other row is read."""
         fields: dict[str, Any] = {
@@ -136,18 +142,21 @@ class Encoding(_Part):
             "task_column": table.task_column,
             "target_column": table.target_column,
             "classes": table.classes,
+            "counts": table.counts,
         }
         if scale == "none":
             return cls(columns=[Number(name=name) for name in table.features.columns], **fields)
         # In the table's order, so that the result does not depend on the order of `rows`.
         chosen = slice(None) if rows is None else np.sort(rows)
-        if table.classes is None:
+        if table.counts:
+            fields["target_scale"] = float(table.targets[chosen].mean()) or 1.0
+        elif table.classes is None:
             centre, deviation = _moments(table.targets[chosen])
             fields |= {"target_centre": centre, "target_scale": deviation or 1.0}
         fitted = [
             _fit_category(column[chosen].cast(pl.String))
             if is_category(column)
-            else _fit_number(column, chosen)
+            else _fit_number(column, chosen, fenced=not _is_time(column, table))
             for column in table.features
         ]
         variance = sum(variance for _, variance in fitted)
@@ -224,6 +233,9 @@ class Encoding(_Part):
         if self.classes is None:
             numbers = conversion.numbers(column)
             encoded, bad = (numbers - self.target_centre) / self.target_scale, ~np.isfinite(numbers)
+            if self.counts and (negative := numbers < 0).any():
+                cause = f"row {np.argmax(negative) + 1} is negative, which no count is"
+                raise InputError(self.target_column, cause)
         else:
             encoded = conversion.codes(column, self.classes)
             bad = (encoded < 0) | column.is_null().to_numpy()
@@ -235,7 +247,7 @@ class Encoding(_Part):
             raise InputError(self.target_column, f"row {row + 1} {cause}")
         return encoded
 
-    def table_targets(self, table: TaskTable) -> NDArray[Any]:
+    def table_targets(self, table: "TaskTable") -> NDArray[Any]:
         """The engine's targets for every row of the table, whose labels are indices already."""
         return self.targets(table.targets) if self.classes is None else table.targets
 
@@ -243,6 +255,7 @@ class Encoding(_Part):
         """The engine's values in the user's units, or its class indices as labels."""
         if self.classes is None:
             values = np.asarray(predictions, dtype=np.float64)
+            values = np.exp(values.clip(None, 300)) if self.counts else values
             return values * self.target_scale + self.target_centre
         return np.asarray(self.classes)[np.asarray(predictions, dtype=np.int64)]
 
@@ -255,7 +268,15 @@ def _moments(values: NDArray[Any]) -> tuple[float, float]:
     return mean, deviation if deviation > 1e-14 * abs(mean) else 0.0
 
 
-def _fit_number(column: pl.Series, rows: slice | NDArray[np.integer]) -> tuple[Number, float]:
+def _is_time(column: pl.Series, table: "TaskTable") -> bool:
+    """The future of a time is no outlier, so it is not clipped."""
+    orders = table.order is not None and column.name == table.order.name
+    return orders or column.dtype.is_temporal() or is_time(column.name)
+
+
+def _fit_number(
+    column: pl.Series, rows: slice | NDArray[np.integer], fenced: bool
+) -> tuple[Number, float]:
     """The column's encoding, and the sum of the variances of what that writes."""
     blank = Number(name=column.name, type="date" if column.dtype.is_temporal() else "number")
     values = blank.source(column)[rows]
@@ -272,6 +293,8 @@ def _fit_number(column: pl.Series, rows: slice | NDArray[np.integer]) -> tuple[N
     if low == high:
         low, high = least, greatest
     low, high = low - FENCE * (high - low), high + FENCE * (high - low)
+    if not fenced and low <= least < greatest <= high:
+        low, high = -LARGEST_VALUE, LARGEST_VALUE
     if least < low or greatest > high:
         values = np.clip(values, low, high)
     centre, deviation = _moments(values)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import polars as pl
 
@@ -17,20 +18,27 @@ FEW = 20
 _ID_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|uuid)$|^id[\W_])|[a-z]I[dD]$")
 _INDEX_NAME = re.compile(r"(?i)index|idx|row|rownames?|unnamed: 0")
 _CODE = r"^0\d|^\d{19,}$"
-_DROP = "add it to `drop_columns`"
 
 
-def faults(
-    columns: pl.DataFrame, used: pl.Series, scale: str, order: str | None = None
-) -> Iterator[Fault]:
-    """Why columns cannot be features in the rows marked `used`. The `order` may count rows."""
-    for column in columns:
-        if column.name != order and column.dtype.is_integer() and _is_id(column, scale):
-            cause: str | None = f"looks like an id or a row number; {_DROP}"
-        else:
-            cause = _unusable(column, used, scale)
-        if cause:
-            yield Fault("data.drop_columns", f"the column {column.name!r} {cause}")
+class Objection(NamedTuple):
+    """Why a column cannot be a feature, and what to do about it short of dropping it."""
+
+    cause: str
+    remedy: str = ""
+
+    def fault(self, name: str) -> Fault:
+        advice = f"{self.remedy}, or " * bool(self.remedy) + "add it to `drop_columns`"
+        return Fault("data.drop_columns", f"the column {name!r} {self.cause}; {advice}")
+
+
+ID = Objection("looks like an id or a row number")
+
+
+def objection(column: pl.Series, used: pl.Series, scale: str, orders: bool) -> Objection | None:
+    """To the column in the rows marked `used`. One that `orders` the rows may also count them."""
+    if not orders and column.dtype.is_integer() and _is_id(column, scale):
+        return ID
+    return _unusable(column, used, scale)
 
 
 def is_category(column: pl.Series) -> bool:
@@ -79,17 +87,17 @@ def _first(text: pl.Series, mask: pl.Series) -> str:
     return f"{text[row][:40]!r} in row {row + 1}"
 
 
-def _unusable(column: pl.Series, used: pl.Series, scale: str) -> str | None:
+def _unusable(column: pl.Series, used: pl.Series, scale: str) -> Objection | None:
     large = column.dtype.is_float() and magnitude(column) > LARGEST_VALUE
     if large and (wild := used & (column.abs() > LARGEST_VALUE)).any():
-        return f"is infinite or too large in {rows_of(wild)}; correct it, or {_DROP}"
+        return Objection(f"is infinite or too large in {rows_of(wild)}", "correct it")
     if scale == "auto":
         return _unusable_text(column) if column.dtype == pl.String else None
-    advice = f"which `scale: none` cannot take; use `scale: auto`, or {_DROP}"
+    unscaled, remedy = "which `scale: none` cannot take", "use `scale: auto`"
     if column.dtype == pl.String or column.dtype.is_temporal():
-        return f"holds {non_number(column)}, {advice}"
+        return Objection(f"holds {non_number(column)}, {unscaled}", remedy)
     if column.has_nulls() and (gaps := used & column.is_null()).any():
-        return f"is missing in {rows_of(gaps)}, {advice}"
+        return Objection(f"is missing in {rows_of(gaps)}, {unscaled}", remedy)
     return None
 
 
@@ -112,26 +120,26 @@ def _is_id(column: pl.Series, scale: str) -> bool:
     return scale == "auto" and fills and column.n_unique() == len(column)
 
 
-def _unusable_text(column: pl.Series) -> str | None:
+def _unusable_text(column: pl.Series) -> Objection | None:
     distinct = column.drop_nulls().unique(maintain_order=True)
     if len(distinct) < FEW:
         return None
     sample = distinct.head(MAX_CATEGORIES)
     numbers = max(spelled_numbers(sample, mark).count() for mark in ("point", "comma"))
-    mend = f"correct it, upload again with --missing if it means no value, or {_DROP}"
+    mend = "correct it, upload again with --missing if it means no value"
     if 0.8 * len(sample) < numbers and not sample.str.contains(_CODE).any():
-        return f"holds numbers, but also {non_number(column)}; {mend}"
+        return Objection(f"holds numbers, but also {non_number(column)}", mend)
     units = sample.str.extract(r"^[+-]?[\d.,]*\d ?([^\d.,].{0,11})$")
     if units.count() == len(sample) and units.n_unique() == 1:
-        return f"holds numbers with the unit {units[0]!r}; remove the unit from them, or {_DROP}"
+        return Objection(f"holds numbers with the unit {units[0]!r}", "remove the unit from them")
     if sum(map(looks_like_date, sample)) > 0.8 * len(sample):
         odd = [cell for cell in sample if not looks_like_date(cell)][:1]
         if odd:
-            return f"holds dates, but also {_first(column, column == odd[0])}; {mend}"
-        return f"holds dates that cannot all be read; write them as 2024-12-31, or {_DROP}"
+            return Objection(f"holds dates, but also {_first(column, column == odd[0])}", mend)
+        return Objection("holds dates that cannot all be read", "write them as 2024-12-31")
     if len(distinct) > min(MAX_CATEGORIES, column.count() / 2):
-        return (
+        return Objection(
             f"has {len(distinct):,} different values in {column.count():,} rows, so it is an id or "
-            f"free text rather than a category; {_DROP}"
+            "free text rather than a category"
         )
     return None

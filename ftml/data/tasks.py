@@ -1,8 +1,8 @@
 """A stored table as learning tasks: rows grouped by task, with targets and raw features."""
 
-import itertools
 import threading
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -10,17 +10,18 @@ import polars as pl
 from numpy.typing import NDArray
 
 from ftml.convex.tasks.generators import MAX_CLASSES, MAX_TASKS
-from ftml.data import conversion, miniwiki, roles, suitability
+from ftml.data import conversion, miniwiki, roles, suitability, suspects
 from ftml.data.archives import first_bytes
+from ftml.data.conversion import Label as Label
 from ftml.data.names import WRITTEN
-from ftml.errors import Fault, InputError
+from ftml.data.suitability import Objection
+from ftml.errors import InputError
 from ftml.specs.faults import MAX_FAULTS
 from ftml.specs.regret import RegretData
 
-Label = bool | int | float | str
-
 BATCH_CELLS = 3_000_000
 LARGE_CELLS = 5_000_000
+MAX_CAUTIONS = 3
 
 _LOADING = threading.Lock()
 _loaded: dict[tuple[object, ...], "TaskTable"] = {}
@@ -53,6 +54,21 @@ class TaskTable:
     """The weight column, as positive floats."""
     groups: pl.DataFrame | None = None
     """The group columns as text, with one row for each task."""
+    counts: bool = False
+    """Whether the targets are counts, whose mean is the exponential of a score."""
+    unusable: dict[str, Objection] = field(default_factory=dict)
+    """The columns that were to be features but cannot be. `load_task_table` refuses any."""
+
+    @cached_property
+    def cautions(self) -> dict[str, str]:
+        """By feature, why it may mislead."""
+        return suspects.cautions(self)
+
+    @property
+    def notes(self) -> list[str]:
+        """What every run on the table says about it."""
+        dropped = [f"{self.dropped_rows:,} rows with no target were left out."]
+        return dropped * bool(self.dropped_rows) + list(self.cautions.values())[:MAX_CAUTIONS]
 
     @property
     def times(self) -> NDArray[np.float64] | None:
@@ -60,7 +76,9 @@ class TaskTable:
         return None if self.order is None else roles.times(self.order)
 
 
-def load_task_table(path: Path, data: RegretData, classify: bool) -> TaskTable:
+def load_task_table(
+    path: Path, data: RegretData, classify: bool, counts: bool = False
+) -> TaskTable:
     """The tasks that `data` describes, or an `InputError` naming the field to change."""
     status = path.stat()
     if first_bytes(path)[:4] != b"PAR1":
@@ -68,14 +86,21 @@ def load_task_table(path: Path, data: RegretData, classify: bool) -> TaskTable:
     has_folders = pl.read_parquet_metadata(path).get("ftml") == "miniwiki"
     unread = {"dataset", "hash", "shuffle"}
     settings = data.model_dump(exclude=unread if has_folders else {*unread, "samples_per_task"})
-    key = (path, status.st_mtime_ns, status.st_size, classify, repr(settings))
+    key = (path, status.st_mtime_ns, status.st_size, classify, counts, repr(settings))
     # One load at a time: requests that arrive together must not each hold a copy.
     with _LOADING:
         if (table := _loaded.get(key)) is None:
             _loaded.clear()
-            read = _folder_tasks if has_folders else _table_tasks
-            table = _loaded[key] = read(path, data, classify)
+            read = _folder_tasks if has_folders else task_table
+            table = _loaded[key] = usable(read(scan(path), data, classify, counts))
         return table
+
+
+def usable(table: TaskTable) -> TaskTable:
+    """The table, unless it has columns that cannot be features."""
+    if faults := [objection.fault(name) for name, objection in table.unusable.items()]:
+        raise InputError(*faults[0], *faults[1:MAX_FAULTS])
+    return table
 
 
 def release_large_table() -> None:
@@ -85,23 +110,21 @@ def release_large_table() -> None:
             _loaded.pop(key, None)
 
 
-def _table_tasks(path: Path, data: RegretData, classify: bool) -> TaskTable:
-    return _tasks(_scan(path), data, classify)
-
-
-def _scan(path: Path) -> pl.LazyFrame:
+def scan(path: Path) -> pl.LazyFrame:
     return pl.scan_parquet(path, glob=False, hive_partitioning=False)
 
 
-def _folder_tasks(path: Path, data: RegretData, classify: bool) -> TaskTable:
+def _folder_tasks(
+    stored: pl.LazyFrame, data: RegretData, classify: bool, counts: bool
+) -> TaskTable:
     """Mini-Wiki has a folder of rows for each size of task, and no size is cut from another."""
-    for field, name in (("task_column", "task"), ("target_column", "label")):
-        if getattr(data, field) not in (None, name):
-            raise InputError(f"data.{field}", f"is {name!r} in this data set; leave it out")
-    for field in roles.OPTIONAL:
-        if getattr(data, field):
-            raise InputError(f"data.{field}", "does not apply to this data set; leave it out")
-    frame = _scan(path).collect()
+    for key, name in (("task_column", "task"), ("target_column", "label")):
+        if getattr(data, key) not in (None, name):
+            raise InputError(f"data.{key}", f"is {name!r} in this data set; leave it out")
+    for key in roles.OPTIONAL:
+        if getattr(data, key):
+            raise InputError(f"data.{key}", "does not apply to this data set; leave it out")
+    frame = stored.collect()
     folders = set(frame["rows_per_class"].unique()) - {miniwiki.HELD_OUT}
     classes = frame["label"].n_unique()
     sizes = sorted(folder * classes for folder in folders)
@@ -116,7 +139,7 @@ def _folder_tasks(path: Path, data: RegretData, classify: bool) -> TaskTable:
     )
     named = data.model_copy(update={"task_column": "task", "target_column": "label"})
     # The rows are stored in order of task, so grouping moves none.
-    table = _tasks(frame.drop("split", "rows_per_class").lazy(), named, classify)
+    table = task_table(frame.drop("split", "rows_per_class").lazy(), named, classify, counts)
     return replace(
         table,
         splits=frame["split"].gather(table.offsets[:-1]).to_list(),
@@ -124,7 +147,8 @@ def _folder_tasks(path: Path, data: RegretData, classify: bool) -> TaskTable:
     )
 
 
-def _tasks(stored: pl.LazyFrame, data: RegretData, classify: bool) -> TaskTable:
+def task_table(stored: pl.LazyFrame, data: RegretData, classify: bool, counts: bool) -> TaskTable:
+    """The tasks of a table as it is stored, without the columns that are `unusable`."""
     schema = stored.collect_schema()
     task_column, target_column, features = roles.assigned(
         [name for name in schema if not name.startswith(WRITTEN)], data
@@ -136,7 +160,7 @@ def _tasks(stored: pl.LazyFrame, data: RegretData, classify: bool) -> TaskTable:
 
     task, target = read(task_column, True), read(target_column, classify).rechunk()
     kept = _rows_with_targets(task, target, data.missing_targets)
-    targets, classes = _coded(target, kept) if classify else (_values(target, kept), None)
+    targets, classes = _coded(target, kept) if classify else (_values(target, kept, counts), None)
 
     kept_tasks = task if len(kept) == len(task) else task.gather(kept)
     names = kept_tasks.unique(maintain_order=True)
@@ -161,17 +185,18 @@ def _tasks(stored: pl.LazyFrame, data: RegretData, classify: bool) -> TaskTable:
     del task, kept_tasks, target, order  # In a narrow table, they outweigh the features.
     offsets, labels = np.concatenate([[0], np.cumsum(np.bincount(codes))]), names.cast(pl.String)
 
-    def of_tasks(field: str, name: str) -> pl.Series:
-        return roles.one_per_task(field, read(name, True).gather(kept), offsets, labels)
+    def of_tasks(key: str, name: str) -> pl.Series:
+        return roles.one_per_task(key, read(name, True).gather(kept), offsets, labels)
 
     split = data.split_column and of_tasks("data.split_column", data.split_column)
     groups = [of_tasks("data.group_columns", name) for name in data.group_columns]
+    columns, unusable = _features(stored, features, kept, offsets, used, data)
     return TaskTable(
         offsets=offsets,
         names=labels.to_list(),
         targets=targets,
         classes=classes,
-        features=_features(stored, features, kept, used, data),
+        features=columns,
         task_column=task_column,
         target_column=target_column,
         splits=roles.splits(split, labels) if isinstance(split, pl.Series) else None,
@@ -179,6 +204,8 @@ def _tasks(stored: pl.LazyFrame, data: RegretData, classify: bool) -> TaskTable:
         order=None if moments is None else moments.gather(kept),
         weights=None if weights is None else weights.gather(kept),
         groups=pl.DataFrame(groups) if groups else None,
+        counts=counts,
+        unusable=unusable,
     )
 
 
@@ -186,22 +213,27 @@ def _features(
     stored: pl.LazyFrame,
     names: list[str],
     rows: NDArray[np.int64],
+    offsets: NDArray[np.int64],
     used: pl.Series,
     data: RegretData,
-) -> pl.DataFrame:
+) -> tuple[pl.DataFrame, dict[str, Objection]]:
     """Checked and reordered a few columns at a time, so that the table is never held twice."""
     columns: list[pl.Series] = []
-    faults: list[Fault] = []
+    unusable: dict[str, Objection] = {}
     in_place = len(rows) == len(used) and bool((np.diff(rows) > 0).all())
     indices, step = pl.Series(rows, dtype=pl.UInt32), max(1, BATCH_CELLS // len(used))
+    owners = suspects.owners(offsets)
     for start in range(0, len(names), step):
         batch = stored.select(names[start : start + step]).collect().rechunk()
-        found = suitability.faults(batch, used, data.scale, data.order_column)
-        faults += itertools.islice(found, MAX_FAULTS - len(faults))
-        columns.extend(batch if in_place else batch[indices])
-    if faults:
-        raise InputError(*faults[0], *faults[1:])
-    return pl.DataFrame(columns) if columns else pl.DataFrame(height=len(rows))
+        for column, grouped in zip(batch, batch if in_place else batch[indices], strict=True):
+            orders = column.name == data.order_column
+            if objection := suitability.objection(column, used, data.scale, orders):
+                unusable[column.name] = objection
+            elif data.scale == "auto" and not orders and suspects.is_id(grouped, owners):
+                unusable[column.name] = suitability.ID
+            else:
+                columns.append(grouped)
+    return pl.DataFrame(columns) if columns else pl.DataFrame(height=len(rows)), unusable
 
 
 def _rows_with_targets(task: pl.Series, target: pl.Series, missing: str) -> NDArray[np.int64]:
@@ -225,7 +257,7 @@ def _gaps(column: pl.Series, missing: pl.Series) -> str:
     return suitability.rows_of(missing) + (hint if column.dtype == pl.String else "")
 
 
-def _values(target: pl.Series, kept: NDArray[np.int64]) -> NDArray[np.float64]:
+def _values(target: pl.Series, kept: NDArray[np.int64], counts: bool) -> NDArray[np.float64]:
     if target.dtype.is_temporal() or target.dtype == pl.String:
         raise InputError(
             "data.target_column",
@@ -236,6 +268,9 @@ def _values(target: pl.Series, kept: NDArray[np.int64]) -> NDArray[np.float64]:
     if (wild := values.abs() > suitability.LARGEST_VALUE).any():
         cause = f"{target.name!r} is infinite or too large in {suitability.rows_of(wild)}"
         raise InputError("data.target_column", cause)
+    if counts and (values < 0).any():
+        cause = f"{target.name!r} is negative in {suitability.rows_of(values < 0)}"
+        raise InputError("data.target_column", f"`poisson` needs counts, but {cause}")
     return (values if len(kept) == len(values) else values.gather(kept)).to_numpy()
 
 

@@ -1,0 +1,116 @@
+"""Features that would mislead: ids that look like measures, and columns that give the target away.
+
+An id is told by the birthday problem. Measures that crowd a range of integers repeat by chance,
+and ids do not.
+"""
+
+import re
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from ftml.data import conversion
+from ftml.data.suitability import FEW, is_category
+
+if TYPE_CHECKING:
+    from ftml.data.tasks import TaskTable
+
+SAMPLE_ROWS, MAX_COLUMNS, BINS = 20_000, 500, 20
+# Chance gives no repeat where it expects this many once in 20,000 times.
+EXPECTED_REPEATS = 10
+GIVES_AWAY = 0.85
+
+_TIMES = re.compile(
+    r"(?:^| )(?:t|time\w*|date|second|minute|hour|day|week|month|quarter|year|yr|age|period|wave"
+    r"|visit|session|occasion|trial|round|step|epoch|cycle|season)s?(?: |$)"
+)
+_IDS = re.compile(
+    r"(?:^| )(?:no|nr|num|number|code|key|student|pupil|patient|subject|person|participant"
+    r"|respondent|customer|client|user|member|employee|account|record|case|sample)$"
+)
+
+
+def is_time(name: str) -> bool:
+    return _TIMES.search(_words(name)) is not None
+
+
+def _words(name: str) -> str:
+    return " ".join(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+
+
+def owners(offsets: NDArray[np.int64]) -> NDArray[np.int64]:
+    """The task of each row that `is_id` looks at."""
+    return np.searchsorted(offsets, np.arange(min(offsets[-1], SAMPLE_ROWS)), "right") - 1
+
+
+def is_id(column: pl.Series, tasks: NDArray[np.int64]) -> bool:
+    return _identity(column, tasks) == "sure"
+
+
+def _identity(column: pl.Series, tasks: NDArray[np.int64]) -> Literal["sure", "likely"] | None:
+    """Whether a column, grouped by task, is an id. A time would look the same, but for its name."""
+    if not column.dtype.is_integer() or is_category(column) or is_time(column.name):
+        return None
+    values = conversion.numbers(column.head(len(tasks)))
+    values, tasks = values[known := ~np.isnan(values)], tasks[known]
+    distinct, codes = np.unique(values, return_inverse=True)
+    if len(values) < FEW or len(distinct) < 5:
+        return None
+    named, room = _IDS.search(_words(column.name)) is not None, distinct[-1] - distinct[0] + 1
+    if len(distinct) == len(values):
+        return "sure" if named or _pairs(len(values)) > EXPECTED_REPEATS * room else None
+    sizes = np.bincount(tasks)
+    own = np.bincount(np.unique(tasks * len(distinct) + codes) // len(distinct))
+    within, across = _pairs(sizes) / room, (_pairs(own.sum()) - _pairs(own)) / room
+    # Real ids are now and then entered twice.
+    numbers_rows = within > EXPECTED_REPEATS and len(values) - own.sum() <= within / 50
+    nested = own.sum() == len(distinct) >= 2 * len(own) and (named or across > EXPECTED_REPEATS)
+    return ("sure" if named else "likely") if numbers_rows or nested else None
+
+
+def _pairs(counts: int | NDArray[np.int64]) -> float:
+    return float(np.sum(counts * (counts - 1.0)) / 2)
+
+
+def cautions(table: "TaskTable") -> dict[str, str]:
+    """By feature, what a user should know before trusting a score."""
+    found, tasks = {}, owners(table.offsets)
+    rows = slice(None, None, len(table.targets) // SAMPLE_ROWS + 1)
+    order = None if table.order is None else table.order.name
+    for column in table.features[:, :MAX_COLUMNS]:
+        name = column.name
+        if name == order or is_time(name):
+            continue
+        if _identity(column, tasks):
+            found[name] = (
+                f"The column {name!r} is used as a quantity, but it numbers the rows of each task "
+                "as an id would. Drop it, or if it is a time, name it as the order."
+            )
+        elif (share := _explained(column[rows], table.targets[rows])) > GIVES_AWAY:
+            found[name] = (
+                f"The column {name!r} alone explains {share:.0%} of {table.target_column!r}. "
+                "Drop it unless it will be known when you predict."
+            )
+    return found
+
+
+def _explained(column: pl.Series, y: NDArray[np.float64] | NDArray[np.int64]) -> float:
+    """The adjusted R² of the target's means, or its classes' shares, in bins of the column."""
+    if len(y) < 2 * FEW:
+        return 0.0
+    bins = column.rank("dense").fill_null(0).to_numpy().astype(np.int64)
+    if not is_category(column) and bins.max() > BINS:
+        bins = column.rank("min").fill_null(0).to_numpy().astype(np.int64) * BINS // (len(y) + 1)
+    counts = np.bincount(bins)
+    if y.dtype.kind == "f":
+        y = y - y.mean()
+        total, squares = y @ y, np.bincount(bins, y) ** 2
+        within = total - (squares / counts.clip(1)).sum()
+    else:
+        cells, sizes = np.unique(y * len(counts) + bins, return_counts=True)
+        total = len(y) - (np.bincount(y.astype(np.int64)) ** 2).sum() / len(y)
+        within = len(y) - (sizes**2 / counts[cells % len(counts)]).sum()
+    free = len(y) - np.count_nonzero(counts)
+    return float(1 - within / free / (total / (len(y) - 1))) if total and free else 0.0
