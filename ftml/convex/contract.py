@@ -150,6 +150,7 @@ def _loss(loss: Loss) -> Checks:
     random, outputs = np.random.default_rng(0), 3 if loss.classifies else 1
     scores = random.uniform(-3, 3, (200, 2, outputs))
     targets = random.integers(3, size=200) if loss.classifies else random.uniform(-3, 3, 200)
+    targets = np.abs(targets) if loss.counts else targets
 
     def at(z: Array, y: float) -> tuple[float, Array]:
         return loss.evaluate(z, float(y), slope := np.zeros(outputs)), slope

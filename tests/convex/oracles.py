@@ -2,7 +2,7 @@
 
 import cvxpy as cp
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import kl_div, logsumexp, softmax, xlogy
 
 
 def loss_and_slope(loss, z, y):
@@ -15,6 +15,9 @@ def loss_and_slope(loss, z, y):
         return abs(z[0] - y), np.sign(z - y)
     if loss == "linear":
         return z[0], np.ones(1)
+    if loss == "poisson":
+        mean = min(np.exp(z[0]), 10 * (1 + y))
+        return kl_div(y, mean) + (mean - y) * (z[0] - np.log(mean)), np.array([mean - y])
     sign = 2 * np.eye(len(z))[int(y)] - 1
     if loss == "hinge":
         return np.maximum(0, 1 - sign * z).sum(), -sign * (sign * z < 1)
@@ -36,6 +39,10 @@ def expression(loss, theta, x, y):
         return cp.norm1(z[:, 0] - y)
     if loss == "linear":
         return cp.sum(z)
+    if loss == "poisson":
+        beyond = cp.Variable(len(y), nonneg=True)
+        rising = cp.sum(cp.exp(z[:, 0] - beyond)) + 10 * (1 + y) @ beyond
+        return rising - y @ z[:, 0] + (xlogy(y, y) - y).sum()
     hot = np.eye(theta.shape[0])[y]
     if loss == "logistic":
         return cp.sum(cp.log_sum_exp(z, axis=1)) - cp.sum(cp.multiply(hot, z))

@@ -34,6 +34,8 @@ def outputs_of(loss):
 
 def random_task(random, loss, rows, features):
     x = random.normal(0.3, 1, (rows, features))
+    if loss == "poisson":  # A count of 0 has no finite optimum, so none of least norm.
+        return x, random.integers(1, 5, rows).astype(float)
     return x, random.integers(3, size=rows) if outputs_of(loss) > 1 else random.normal(size=rows)
 
 
