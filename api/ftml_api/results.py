@@ -7,6 +7,8 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query, Response
 
 from ftml import metrics
+from ftml.results.comparison import Comparison, Pairing
+from ftml.results.views import TableView
 from ftml.schemas import FINISHED, Curve, Page, Results, Run
 from ftml.service import curves, experiments, results, runs
 from ftml.service.context import Service
@@ -14,6 +16,7 @@ from ftml.service.queries import (
     ComparisonQuery,
     CurveQuery,
     ExperimentRunQuery,
+    Name,
     ResultQuery,
     RunQuery,
     Serial,
@@ -22,6 +25,8 @@ from ftml.service.queries import (
 )
 from ftml_api import heavy
 from ftml_api.dependencies import ExperimentId, ServiceDep
+from ftml_api.reports.files import download_headers
+from ftml_api.rules import allow
 
 router = APIRouter(prefix="/v1", tags=["results"])
 
@@ -29,6 +34,7 @@ RunId = Annotated[Serial, Path()]
 
 
 @router.get("/experiments/{experiment_id}/results")
+@allow("read")
 @heavy.route(heavy.READS)
 def get_results(
     service: ServiceDep, experiment_id: ExperimentId, query: Annotated[ResultQuery, Query()]
@@ -36,11 +42,12 @@ def get_results(
     """Each final metric's mean over the seeds that have succeeded."""
     found = results.results(service, experiment_id, query.metric, query.method)
     if not found.items:
-        _require_metric(service, experiment_id, query.metric, results.metric_names)
+        _require_metric(service, experiment_id, query.metric, _final_metrics)
     return _page(found, query)
 
 
 @router.get("/experiments/{experiment_id}/compare")
+@allow("read")
 @heavy.route(heavy.READS)
 def compare_methods(
     service: ServiceDep, experiment_id: ExperimentId, query: Annotated[ComparisonQuery, Query()]
@@ -48,8 +55,30 @@ def compare_methods(
     """Each method minus the baseline, paired by seed."""
     found = results.compare(service, experiment_id, query.baseline, query.metric, query.method)
     if not found.items:
-        _require_metric(service, experiment_id, query.metric, results.metric_names)
+        _require_metric(service, experiment_id, query.metric, _final_metrics)
     return _page(found, query)
+
+
+@router.get("/experiments/{experiment_id}/compare/{other}")
+@allow("read")
+@heavy.route(heavy.READS)
+def compare_experiments(
+    service: ServiceDep,
+    experiment_id: ExperimentId,
+    other: Annotated[Name, Path()],
+    query: Annotated[TableView, Query()],
+) -> Comparison:
+    """Each method minus its namesake in the other experiment, or minus that one's `baseline`.
+
+    Seeds are paired where they mean the same tasks in both.
+    """
+    ours, theirs = (results.Stored(service, id) for id in (experiment_id, other))
+    query.check(ours)
+    return Pairing(ours, theirs, query.baseline, query.method, query.point).compare(query.metric)
+
+
+def _final_metrics(service: Service, experiment_id: str) -> list[str]:
+    return results.Stored(service, experiment_id).final_metrics()
 
 
 def _require_metric(
@@ -76,6 +105,7 @@ def _page(whole: Results, query: ResultQuery) -> Results:
 
 
 @router.get("/experiments/{experiment_id}/curves")
+@allow("read")
 @heavy.route(heavy.READS)
 def get_curves(
     service: ServiceDep, experiment_id: ExperimentId, query: Annotated[CurveQuery, Query()]
@@ -88,6 +118,7 @@ def get_curves(
 
 
 @router.get("/experiments/{experiment_id}/runs")
+@allow("read")
 @heavy.route(heavy.READS)
 def list_runs_of_experiment(
     service: ServiceDep, experiment_id: ExperimentId, query: Annotated[ExperimentRunQuery, Query()]
@@ -96,6 +127,7 @@ def list_runs_of_experiment(
 
 
 @router.get("/runs")
+@allow("read")
 @heavy.route(heavy.READS)
 def list_runs(service: ServiceDep, query: Annotated[RunQuery, Query()]) -> Page[Run]:
     """Runs across experiments."""
@@ -103,6 +135,7 @@ def list_runs(service: ServiceDep, query: Annotated[RunQuery, Query()]) -> Page[
 
 
 @router.get("/runs/{run_id}")
+@allow("read")
 def get_run(service: ServiceDep, run_id: RunId) -> Run:
     return runs.get(service, run_id)
 
@@ -112,8 +145,12 @@ def get_run(service: ServiceDep, run_id: RunId) -> Run:
     response_class=Response,
     responses={200: {"content": {"application/octet-stream": {}}}},
 )
+@allow("read")
 @heavy.route(heavy.READS)
 def get_model(service: ServiceDep, run_id: RunId) -> Response:
     """The learned model, as one safetensors file."""
-    headers = {"Content-Disposition": f'attachment; filename="run-{run_id}.safetensors"'}
-    return Response(runs.model(service, run_id), 200, headers, "application/octet-stream")
+    content, run = runs.model(service, run_id), runs.get(service, run_id)
+    points = results.Stored(service, run.experiment_id).points
+    point = f"point{points.index(run.point)}" if run.point else ""
+    parts = run.method, point, f"seed{run.seed}"
+    return Response(content, headers=download_headers(service, run.experiment_id, parts, "ftml"))

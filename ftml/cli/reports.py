@@ -5,20 +5,35 @@ import sys
 import tempfile
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from ftml.cli.connection import connect, find, ranked_table
+from ftml.cli.connection import connect, find, is_remote
 from ftml.cli.terminal import print_results
 from ftml.errors import InputError
 
-FORMATS = ("csv", "parquet", "md", "tex", "json")
-USUAL_CONTENT = {"md": "table", "tex": "table", "json": "spec"}
+if TYPE_CHECKING:
+    from ftml.results.table import Table
+
+FORMATS = ("csv", "parquet", "md", "tex", "json", "yaml")
+USUAL_CONTENT = {"md": "table", "tex": "table", "json": "spec", "yaml": "spec"}
 
 optional_experiment = click.argument("experiment", required=False)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the API's JSON.")
 _metric_option = click.option("--metric", metavar="NAME", help="[default: the main metric]")
+_method_option = click.option(
+    "--method", metavar="LABEL", multiple=True, help="Only this method. It may be repeated."
+)
+_point_option = click.option(
+    "--point", type=click.IntRange(min=0), metavar="N", help="One sweep point, from 0."
+)
+_other_option = click.option(
+    "--other",
+    metavar="EXPERIMENT",
+    callback=lambda _, __, name: None if name is None else find(name).id,
+    help="An experiment to compare with.",
+)
 
 
 class OutputPath(click.Path):
@@ -46,36 +61,72 @@ class FigurePath(OutputPath):
 @click.command()
 @optional_experiment
 @_metric_option
+@_method_option
+@_point_option
 @json_option
-def results(experiment: str | None, metric: str | None, as_json: bool) -> None:
+def results(experiment: str | None, metric: str | None, as_json: bool, **part: Any) -> None:
     """Print the ranked table of final results.
 
     EXPERIMENT is an id, the start of one, or a name. Default: the newest.
     """
     found = find(experiment)
     if as_json:
+        _require_whole(part)
         with connect() as client:
             click.echo(client.results(found.id, metric).model_dump_json())
     else:
-        print_results(ranked_table(found.id, metric))
+        print_results(_table(found.id, metric=metric, **part))
 
 
 @click.command()
 @optional_experiment
-@click.option("--baseline", metavar="LABEL", help="[default: the spec's first method]")
+@click.argument("other", required=False)
+@click.option("--baseline", metavar="LABEL", help="[default: the first method, or each namesake]")
 @_metric_option
+@_method_option
+@_point_option
 @json_option
 def compare(
-    experiment: str | None, baseline: str | None, metric: str | None, as_json: bool
+    experiment: str | None,
+    other: str | None,
+    baseline: str | None,
+    metric: str | None,
+    as_json: bool,
+    **part: Any,
 ) -> None:
-    """Compare each method with a baseline, seed by seed."""
-    found = find(experiment)
-    baseline = baseline or str(found.spec["methods"][0]["label"])
-    if as_json:
+    """Compare methods with a baseline, or two experiments.
+
+    With OTHER, each method of EXPERIMENT is set against its namesake there, or against the
+    --baseline there. Seeds are paired where they mean the same tasks in both.
+    """
+    found, theirs = find(experiment), None if other is None else find(other).id
+    first = baseline or str(found.spec["methods"][0]["label"])
+    if not as_json:
+        baseline = baseline if theirs else first
+        print_results(_table(found.id, metric=metric, baseline=baseline, other=theirs, **part))
+        return
+    _require_whole(part)
+    with connect() as client:
+        if theirs is None:
+            click.echo(client.compare(found, first, metric).model_dump_json())
+        else:
+            click.echo(client.compare(found, baseline, metric, other=theirs).model_dump_json())
+
+
+def _require_whole(part: dict[str, Any]) -> None:
+    if part["method"] or part["point"] is not None:
+        raise click.UsageError("--json prints every method and point; `ftml export` can choose.")
+
+
+def _table(id: str, **view: Any) -> "Table":
+    """Starting an API takes longer than the table does, so FTML_HOME is read without one."""
+    if is_remote():
         with connect() as client:
-            click.echo(client.compare(found.id, baseline, metric).model_dump_json())
-    else:
-        print_results(ranked_table(found.id, metric, baseline))
+            return client.table(id, **view)
+    from ftml.service import reports
+    from ftml.service.context import open_service
+
+    return reports.table(open_service(), id, **view)
 
 
 @click.command()
@@ -84,11 +135,13 @@ def compare(
 @click.option(
     "--content",
     type=click.Choice(["results", "curves", "runs", "table", "spec"]),
-    help="[default: the table for md and tex, the spec for json, else results]",
+    help="[default: the table for md and tex, the spec for json and yaml, else results]",
 )
 @click.option("--format", type=click.Choice(FORMATS), help="[default: the output's suffix]")
 @click.option("--metric", metavar="NAME", help="Only this metric.")
-@click.option("--method", metavar="LABEL", help="Only this method.")
+@_method_option
+@_point_option
+@_other_option
 @click.option("--baseline", metavar="LABEL", help="Paired differences from this method.")
 @click.option("--max-points", type=click.IntRange(min=1), metavar="N", help="Thin the curves.")
 def export(
@@ -100,8 +153,8 @@ def export(
 ) -> None:
     """Write results as CSV, Parquet, Markdown or LaTeX.
 
-    Results, curves and runs are csv or parquet. The table is md or tex. The spec is json, which
-    `ftml run` takes as it is.
+    Results, curves and runs are csv or parquet. The table is md or tex. The spec is yaml as it was
+    written, or json with every default filled in.
     """
     if format is None and output is not None:
         format = output.suffix.lower().removeprefix(".")
@@ -115,7 +168,7 @@ def export(
     # An earlier file of the same name is kept until the new one has arrived whole.
     with tempfile.TemporaryFile() as exported:
         with connect() as client:
-            client.export_to(exported, found.id, content, format, **filters)
+            client.export_to(exported, found, content, format, **filters)
         exported.seek(0)
         with output.open("wb") if output else nullcontext(sys.stdout.buffer) as file:
             shutil.copyfileobj(exported, file)
@@ -133,8 +186,11 @@ def export(
 )
 @_metric_option
 @click.option("--against", metavar="PATH", help="The swept setting along x.  [default: the first]")
-@click.option("--point", type=click.IntRange(min=0), metavar="N", help="One sweep point, from 0.")
+@_point_option
+@_method_option
+@_other_option
 @click.option("--scale", type=click.Choice(["auto", "linear", "log"]), help="Of the metric's axis.")
+@click.option("--theme", type=click.Choice(["light", "dark"]), help="[default: light]")
 @click.option("--title", help="[default: none]")
 @click.option("--width", type=int, metavar="POINTS", help="Of each panel, at 72 to the inch.")
 @click.option("--height", type=int, metavar="POINTS", help="Of each panel.")

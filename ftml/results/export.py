@@ -1,7 +1,6 @@
-"""Results as data frames, CSV, Parquet, Markdown and LaTeX. A user's text stays text in each."""
+"""Results as data frames, CSV and Parquet. A user's text stays text in each."""
 
 import itertools
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import IO, Any
 
@@ -12,8 +11,7 @@ from polars.io.plugins import register_io_source
 
 from ftml.data import parquet
 from ftml.metrics import setting_text
-from ftml.results.ranking import BLANK, Table
-from ftml.results.statistics import SeedCurves, summarise
+from ftml.results.statistics import SeedCurves, summarise_curves
 from ftml.schemas import Result
 
 Point = Mapping[str, Any]
@@ -31,26 +29,6 @@ _RUN = {
     "error": pl.String(),
 }
 _FINAL = {"id": pl.Int64(), "name": pl.String(), "value": pl.Float64()}
-
-_MARKDOWN = re.compile(r"[\\`*\[\]<>&|~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.")
-_LATEX = str.maketrans(
-    {character: f"\\{character}" for character in "#$%&_{}"}
-    # At the start of a row, [ and * would be read as arguments of the \\ before it.
-    | {character: f"{{{character}}}" for character in "[]*"}
-    | {
-        "\\": r"\textbackslash{}",
-        "^": r"\textasciicircum{}",
-        "~": r"\textasciitilde{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        '"': r"\texttt{\char34}",
-        "`": r"\textasciigrave{}",
-        "-": "-{}",
-        "±": r"$\pm$",
-        BLANK: "--",
-    }
-)
 
 
 def results_frame(results: Iterable[Result]) -> pl.DataFrame:
@@ -76,7 +54,7 @@ def curve_frames(curves: Iterable[SeedCurves], points: Sequence[Point]) -> Itera
 
     size = 0
     for curve in curves:
-        _, *estimates = summarise(curve.values)
+        _, *estimates = summarise_curves(curve)
         finite = (np.where(np.isfinite(values), values, np.nan) for values in estimates)
         whole = pl.DataFrame([curve.x, *finite], empty.schema, orient="col")
         own = curve.method, curve.metric, len(curve.seeds), curve.failed, curve.partial
@@ -144,61 +122,3 @@ def write_parquet(frames: Iterable[pl.DataFrame], file: IO[bytes]) -> None:
     first = next(rest)
     source = register_io_source(lambda *_: itertools.chain([first], rest), schema=first.schema)
     parquet.sink(source, file)
-
-
-def _emphasised(table: Table, cells: Iterable[str], pattern: str) -> list[str]:
-    return [pattern % cell if column in table.bold else cell for column, cell in enumerate(cells)]
-
-
-def markdown(table: Table) -> str:
-    def escape(text: str) -> str:
-        return _MARKDOWN.sub(r"\\\g<0>", " ".join(text.split()))
-
-    def line(cells: Iterable[str], best: bool = False) -> str:
-        return f"| {' | '.join(_emphasised(table, cells, '**%s**' if best else '%s'))} |"
-
-    lines = [
-        line(map(escape, table.headers)),
-        line("---:" if column in table.numeric else "---" for column in range(len(table.headers))),
-        *(line(map(escape, row.cells), row.best) for row in table.rows),
-        "",
-        escape(table.caption),
-    ]
-    remarks = [f"- Failed: {escape(text)}" for text in table.failures]
-    remarks += [f"- Note: {escape(text)}" for text in table.notes]
-    return "\n".join([*lines, *([""] if remarks else []), *remarks, ""])
-
-
-def latex(table: Table) -> str:
-    r"""A `table` float, which needs `\usepackage{booktabs}`."""
-
-    def escape(text: str) -> str:
-        return re.sub(r"-\{\}(?!-)", "-", " ".join(text.split()).translate(_LATEX))
-
-    def line(cells: Sequence[str], bold: bool = False) -> str:
-        texts = [escape(cell) for cell in cells]
-        for column in set(table.numeric) if cells is not table.headers else ():
-            texts[column] = re.sub(r"^-(?=\d)", "$-$", texts[column])
-        return " & ".join(_emphasised(table, texts, r"\textbf{%s}" if bold else "%s")) + r" \\"
-
-    columns = "".join("r" if i in table.numeric else "l" for i in range(len(table.headers)))
-    body = [line(row.cells, row.best) for row in table.rows[:1]]
-    for before, row in itertools.pairwise(table.rows):
-        if row.point != before.point:
-            body.append(r"\midrule")
-        body.append(line(row.cells, row.best))
-    lines = [
-        r"% Needs \usepackage{booktabs}",
-        r"\begin{table}",
-        r"\centering",
-        rf"\caption{{{escape(table.caption)}}}",
-        rf"\begin{{tabular}}{{{columns}}}",
-        r"\toprule",
-        line(table.headers),
-        r"\midrule",
-        *body,
-        r"\bottomrule",
-        r"\end{tabular}",
-        r"\end{table}",
-    ]
-    return "\n".join([*lines, ""])

@@ -1,53 +1,23 @@
 """The ranked table of final results, which the page, the command and the exports all show.
 
 A method with a failed seed has no rank. Seeds tend to fail where they were going badly, so the
-mean of the rest flatters it. Nor are methods ranked while some have finished more seeds than
-others, as the seeds that one lacks may be the hard ones.
+mean of the rest flatters it. Nor are methods ranked while some have finished seeds that others
+have not, as the seeds that one lacks may be the hard ones.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-
-from pydantic import computed_field
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from ftml import metrics
-from ftml.schemas import Resource, Result, Results, Tally
+from ftml.results.statistics import varies
+from ftml.results.table import BLANK, Row, Table
+from ftml.schemas import Result, Results, Tally
 
 MAX_REMARKS = 8
 MAX_PLACES = 7
-BLANK = "–"
+MAX_NAMED_POINTS = 4
 TRANSFER = ("test_risk", "test_risk_bound")
-
-
-class Row(Resource):
-    point: int
-    """The number of the row's sweep point, from 0."""
-    cells: list[str]
-    best: bool
-    """Whether it ranks first, by the first of the metrics."""
-    failed: int
-
-
-class Table(Resource):
-    """Final results as text, best method first within each sweep point."""
-
-    metric: str
-    caption: str
-    headers: list[str]
-    settings: int
-    """The number of leading columns that hold swept settings."""
-    numeric: list[int]
-    """The columns that hold numbers."""
-    rows: list[Row]
-    notes: list[str]
-    failures: list[str]
-
-    @computed_field  # type: ignore[prop-decorator]
-    @property
-    def bold(self) -> list[int]:
-        """The columns to stress in a best row: the method, and the one metric that it won."""
-        return [self.settings + 1, self.settings + 2]
 
 
 Found = dict[tuple[str, str], dict[str, Result]]
@@ -58,10 +28,12 @@ def tabulate(
     metric: str | None = None,
     baseline: str | None = None,
     differences: Iterable[Result] = (),
+    curves: Collection[str] = (),
 ) -> Table:
     """Rank by `metric`, or by the main one with the other headline metrics beside it.
 
-    `differences` are the paired differences from the method labelled `baseline`.
+    `differences` are the paired differences from the method labelled `baseline`, and `curves`
+    the metrics that have a value for each task.
     """
     available = {item.metric for item in results.items}
     main = metrics.choose(available, metric)
@@ -71,8 +43,17 @@ def tabulate(
         if "test_risk_bound" in available:
             beside = [*(name for name in beside if name != "test_loss"), *TRANSFER]
         shown += [name for name in beside if name in available and name != main]
+    # A run's own interval stands in for the one that a single seed cannot give.
+    episodic = main + metrics.OVER_EPISODES
+    inline = episodic in available and all(item.n == 1 for item in results.items)
+    if episodic in available and not inline:
+        shown.insert(1, episodic)
     paths = list(results.tallies[0].point) if results.tallies else []
-    headers = [*paths, "Rank", "Method", *map(metrics.title, shown), "Seeds", "Failed"]
+    split = split_of(tally.split for tally in results.tallies)
+    titles = [metrics.final_title(name, split, curves) for name in shown]
+    if episodic in shown:
+        titles[1] = "± over episodes"
+    headers = [*paths, "Rank", "Method", *titles, "Seeds", "Failed"]
     numeric = [len(paths), *range(len(paths) + 2, len(headers))]
     if baseline is not None:
         numeric += [len(headers), len(headers) + 1]
@@ -82,34 +63,57 @@ def tabulate(
     rows = []
     for number, (key, tallies) in enumerate(_by_point(results.tallies).items()):
         own = {tally.method: found[key, tally.method] for tally in tallies}
-        places = {name: _places(r[name] for r in own.values() if name in r) for name in shown}
-        for rank, tally in ranked(tallies, {m: r[main] for m, r in own.items() if main in r}):
+        digits = {name: places(r[name] for r in own.values() if name in r) for name in shown}
+        finals = {method: scores[main] for method, scores in own.items() if main in scores}
+        for rank, tally in ranked(tallies, finals):
             cells = [
                 *map(metrics.setting_text, tally.point.values()),
                 BLANK if rank is None else str(rank),
                 tally.method,
-                *(_estimate(own[tally.method].get(name), places[name], tally) for name in shown),
+                *(_estimate(own[tally.method].get(name), digits[name], tally) for name in shown),
                 _seeds(tally),
                 f"{tally.failed:,}",
             ]
+            if inline and (half := own[tally.method].get(episodic)):
+                cells[len(paths) + 2] += f" ± {_number(half.mean, digits[main])}"
             if tally.method == baseline:
                 cells += [BLANK, BLANK, "baseline"]
             elif baseline is not None:
-                cells += _comparison(paired[key, tally.method].get(main), places[main])
-            best = rank == 1 and len(tallies) > 1
-            rows.append(Row(point=number, cells=cells, best=best, failed=tally.failed))
+                cells += difference_cells(paired[key, tally.method].get(main), digits[main])
+            best = rank == 1 and len(finals) > 1
+            rows.append(
+                Row(point=number, method=tally.method, cells=cells, best=best, failed=tally.failed)
+            )
+    columns = [None] * (len(paths) + 2) + shown
+    judged = [item for item in results.items if item.metric == main]
+    start = [heading(titles[0], main), *about_intervals(judged)]
+    if inline:
+        start[1:] = ["Mean ± 95% interval over test episodes, of one seed."]
+    elif episodic in shown:
+        start.append("The interval over episodes is each run's own at 95%, averaged.")
     ended = [tally for tally in results.tallies if tally.succeeded or tally.notes]
     return Table(
         metric=main,
-        caption=_caption(main, baseline, results.tallies),
+        caption=_caption(start, baseline, results.tallies),
         headers=headers,
+        metrics=columns + [None] * (len(headers) - len(columns)),
         settings=len(paths),
         numeric=numeric,
         rows=rows,
         notes=_remarks(ended, ((t, note) for t in ended for note in t.notes))
         + _similarity(results.items),
-        failures=_remarks(results.tallies, ((t, t.error) for t in results.tallies if t.error)),
+        failures=failures(results.tallies),
     )
+
+
+def split_of(names: Iterable[str | None]) -> str | None:
+    """What to call the tasks that were held out."""
+    splits = {name or "test" for name in names}
+    return "held-out" if len(splits) > 1 else next(iter(splits), None)
+
+
+def failures(tallies: Sequence[Tally]) -> list[str]:
+    return _remarks(tallies, ((tally, tally.error) for tally in tallies if tally.error))
 
 
 def ranked(tallies: Sequence[Tally], finals: dict[str, Result]) -> list[tuple[int | None, Tally]]:
@@ -119,7 +123,9 @@ def ranked(tallies: Sequence[Tally], finals: dict[str, Result]) -> list[tuple[in
         for method, result in finals.items()
         if metrics.direction(result.metric) and not result.failed
     }
-    if len({finals[method].n for method in scores}) > 1:
+    ended = {tally.succeeded + tally.failed for tally in tallies}
+    counts = {finals[method].n for method in scores}
+    if len(ended) > 1 or len(counts) > 1 or not all(tally.level for tally in tallies):
         scores = {}
     ranks = {m: 1 + sum(other > score for other in scores.values()) for m, score in scores.items()}
     order = sorted(tallies, key=lambda tally: (ranks.get(tally.method, math.inf), tally.failed))
@@ -137,9 +143,12 @@ def _similarity(items: Sequence[Result]) -> list[str]:
         if item.metric == "doublings":
             doublings[item.method].append(item.mean)
     grown = ", ".join(f"{method} {extent(counts)}" for method, counts in doublings.items())
-    sentences = [f"The optima have a diameter D* of {extent(diameters)}."] if diameters else []
+    sweep = ", across the sweep" * (len({metrics.point_key(item.point) for item in items}) > 1)
+    sentences = []
+    if diameters:
+        sentences.append(f"The optima have a diameter D* of {extent(diameters)}{sweep}.")
     if grown:
-        sentences.append(f"Times that the guess grew: {grown}.")
+        sentences.append(f"Times that the guess grew{sweep}: {grown}.")
     return [" ".join(sentences)] if sentences else []
 
 
@@ -157,7 +166,7 @@ def _by_point(tallies: Iterable[Tally]) -> dict[str, list[Tally]]:
     return groups
 
 
-def _places(results: Iterable[Result]) -> int:
+def places(results: Iterable[Result]) -> int:
     """Decimal places that give the median of these means four significant digits."""
     sizes = sorted(abs(result.mean) for result in results if result.mean) or [1.0]
     return max(0, 3 - math.floor(math.log10(sizes[(len(sizes) - 1) // 2])))
@@ -169,19 +178,23 @@ def _number(value: float, places: int, sign: str = "") -> str:
     return f"{value:{sign}z.{places}f}"
 
 
-def _interval(result: Result, places: int, sign: str = "") -> str:
+def interval(result: Result, digits: int, sign: str = "") -> str:
     if result.mean:  # Three digits of a mean, and two of a difference.
-        places = max(places, _places([result]) - (2 if sign else 1))
-    mean = _number(result.mean, places, sign)
+        digits = max(digits, places([result]) - (2 if sign else 1))
+    mean = _number(result.mean, digits, sign)
     if result.ci_low is None or result.ci_high is None:
         return mean
-    return f"{mean} ± {_number((result.ci_high - result.ci_low) / 2, places)}"
+    if not (sign or metrics.direction(result.metric) or varies([result.ci_low, result.ci_high])):
+        return mean
+    if result.metric.endswith(metrics.OVER_EPISODES):
+        return mean
+    return f"{mean} ± {_number((result.ci_high - result.ci_low) / 2, digits)}"
 
 
 def _estimate(result: Result | None, places: int, tally: Tally) -> str:
     if result is None:
         return BLANK
-    text = _interval(result, places)
+    text = interval(result, places)
     return text if result.n == tally.succeeded else f"{text} ({metrics.counted(result.n, 'seed')})"
 
 
@@ -190,7 +203,7 @@ def _seeds(tally: Tally) -> str:
     return f"{tally.total:,}" if whole else f"{tally.succeeded:,} of {tally.total:,}"
 
 
-def _comparison(difference: Result | None, places: int) -> list[str]:
+def difference_cells(difference: Result | None, places: int) -> list[str]:
     if difference is None:
         return [BLANK, "0", BLANK]
     direction = metrics.direction(difference.metric)
@@ -202,22 +215,31 @@ def _comparison(difference: Result | None, places: int) -> list[str]:
         verdict = "unclear"
     else:
         verdict = "better" if direction * difference.mean > 0 else "worse"
-    return [_interval(difference, places, "+"), f"{difference.n:,}", verdict]
+    return [interval(difference, places, "+"), f"{difference.n:,}", verdict]
 
 
-def _caption(metric: str, baseline: str | None, tallies: Sequence[Tally]) -> str:
+def heading(title: str, metric: str) -> str:
     way = {1: ": higher is better", -1: ": lower is better", 0: ""}[metrics.direction(metric)]
-    sentences = [f"{metrics.title(metric)}{way}."]
-    if any(tally.succeeded > 1 for tally in tallies):
+    return f"{title}{way}."
+
+
+def about_intervals(items: Sequence[Result]) -> list[str]:
+    sentences = []
+    if any(item.ci_low is not None for item in items):
         sentences.append("Mean ± 95% Student's t interval over seeds.")
-    elif any(tally.succeeded for tally in tallies):
-        sentences.append("One seed gives no interval.")
+    if any(item.ci_low is None and item.n > 1 for item in items):
+        sentences.append("Where every seed gives the same result, there is no interval.")
+    return sentences or ["One seed gives no interval."] * bool(items)
+
+
+def _caption(start: Sequence[str], baseline: str | None, tallies: Sequence[Tally]) -> str:
+    sentences = [*start]
     if baseline is not None:
         sentences.append("Differences are paired by seed, and unclear if their interval holds 0.")
     if any(tally.failed for tally in tallies):
         sentences.append("A method with a failed seed is not ranked.")
     if any(tally.succeeded + tally.failed < tally.total for tally in tallies):
-        sentences.append("Some runs have not finished; ranks need equal numbers of seeds.")
+        sentences.append("Some runs have not finished; ranks need the same seeds of every method.")
     return " ".join(sentences)
 
 
@@ -229,11 +251,13 @@ def _remarks(tallies: Sequence[Tally], said: Iterator[tuple[Tally, str]]) -> lis
     methods, all_points = {tally.method for tally in tallies}, len(_by_point(tallies))
     remarks = []
     for text, concerned in list(sources.items())[:MAX_REMARKS]:
-        labels, points = dict.fromkeys(t.method for t in concerned), len(_by_point(concerned))
+        labels, points = dict.fromkeys(t.method for t in concerned), _by_point(concerned)
         who = [] if labels.keys() == methods else [", ".join(labels)]
-        if points < all_points:
-            where = metrics.point_text(concerned[0].point) if points == 1 else f"{points} points"
-            who.append(f"at {where}")
+        if len(points) < all_points:
+            named = [metrics.point_text(own[0].point) for own in points.values()]
+            more = len(named) - MAX_NAMED_POINTS
+            who.append(f"at {'; '.join(named[:MAX_NAMED_POINTS])}")
+            who += [f"and {metrics.counted(more, 'more point')}"] * (more > 0)
         remarks.append(f"{' '.join(who)}: {text}" if who else text)
     if len(sources) > MAX_REMARKS:
         remarks.append(f"The runs have {len(sources) - MAX_REMARKS:,} more.")

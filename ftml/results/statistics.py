@@ -9,7 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ftml.metrics import direction
+
 CONFIDENCE = 0.95
+# Seeds that agree to this share differ only in rounding, which depends on how they were batched.
+ROUNDING = 1e-5
 
 
 class SeedCurves(NamedTuple):
@@ -32,6 +36,11 @@ class Summary(NamedTuple):
     mean: NDArray[np.float64]
     ci_low: NDArray[np.float64]
     ci_high: NDArray[np.float64]
+
+    def only_where(self, is_random: ArrayLike) -> "Summary":
+        """Without an interval where the seeds are one run counted many times."""
+        low, high = (np.where(is_random, end, np.nan) for end in (self.ci_low, self.ci_high))
+        return self._replace(ci_low=low, ci_high=high)
 
     def plain(self) -> dict[str, Any]:
         """The four fields as Python numbers, or lists of them, with None in place of NaN."""
@@ -60,6 +69,35 @@ def summarise(values: ArrayLike) -> Summary:
         quantile = stdtrit(counts - 1.0, (1 + CONFIDENCE) / 2)[position].reshape(n.shape)
         half_width = quantile * np.sqrt(variance / n)
     return Summary(n, *map(np.asarray, (mean, mean - half_width, mean + half_width)))
+
+
+def summarise_curves(curves: SeedCurves) -> Summary:
+    """A curve that no seed changes has no band, if it is one that methods are judged by."""
+    summary = summarise(curves.values)
+    return summary.only_where(not direction(curves.metric) or varies(curves.values))
+
+
+def varies(values: ArrayLike) -> bool:
+    """Whether the seeds differ anywhere by more than rounding."""
+    samples = np.asarray(values, dtype=np.float64)
+    if len(samples) < 2:
+        return False
+    allowed = ROUNDING * np.abs(samples[0]).max()
+    return any(np.abs(some - samples[0]).max() > allowed for some in (samples[1], samples))
+
+
+def unpaired(ours: Sequence[float], theirs: Sequence[float]) -> Summary:
+    """The difference of two means with Welch's interval. `n` is the lesser number of seeds."""
+    from scipy.special import stdtrit
+
+    counts, half_width = np.array([len(ours), len(theirs)]), np.nan
+    if counts.min() > 1 and (varies(ours) or varies(theirs)):
+        with np.errstate(invalid="ignore", over="ignore"):
+            shares = np.array([np.var(ours, ddof=1), np.var(theirs, ddof=1)]) / counts
+            freedom = 1 / (np.square(shares / shares.sum()) / (counts - 1)).sum()
+            half_width = stdtrit(freedom, (1 + CONFIDENCE) / 2) * np.sqrt(shares.sum())
+    mean = np.mean(ours) - np.mean(theirs)
+    return Summary(np.asarray(counts.min()), *(mean + np.array([0, -half_width, half_width])))
 
 
 def thin(length: int, max_points: int | None) -> NDArray[np.int64]:

@@ -14,7 +14,7 @@ import sqlalchemy as sa
 from numpy.typing import NDArray
 
 from ftml.errors import InputError
-from ftml.results.statistics import SeedCurves, Summary, summarise, thin
+from ftml.results.statistics import SeedCurves, Summary, summarise_curves, thin
 from ftml.schemas import Curve, Page
 from ftml.service.context import Service
 from ftml.service.errors import Conflict
@@ -74,7 +74,7 @@ def curve_metrics(service: Service, experiment_id: str) -> list[str]:
 def _mean(stretches: Iterable[SeedCurves]) -> Curve:
     parts = []
     for found in stretches:
-        parts.append((found.x, *summarise(found.values)))
+        parts.append((found.x, *summarise_curves(found)))
     x, *summary = map(np.concatenate, zip(*parts, strict=True))
     return Curve(
         method=found.method,

@@ -1,17 +1,26 @@
-"""The ranked table of a stored experiment."""
+"""The table of a stored experiment."""
 
-from ftml import metrics
-from ftml.results.ranking import Table, tabulate
-from ftml.service import experiments, results
+from typing import Any
+
+from ftml.results import views
+from ftml.results.table import Table
 from ftml.service.context import Service
+from ftml.service.results import Stored
 
 
-def table(service: Service, experiment_id: str, metric: str | None, baseline: str | None) -> Table:
-    found = results.results(service, experiment_id)
-    if metric is None and not found.items:
-        metric = metrics.MAIN[experiments.get(service, experiment_id).kind]
-    if baseline is None:
-        return tabulate(found, metric)
-    metric = metrics.choose({item.metric for item in found.items}, metric)
-    differences = results.compare(service, experiment_id, baseline, metric)
-    return tabulate(found, metric, baseline, differences.items)
+def table(
+    service: Service,
+    experiment_id: str,
+    metric: str | None = None,
+    baseline: str | None = None,
+    other: str | None = None,
+    **part: Any,
+) -> Table:
+    """Its ranking, or its difference from the `other` experiment. `part` is of a `View`."""
+    source = Stored(service, experiment_id)
+    view = views.TableView.parse(metric=metric, baseline=baseline, **part)
+    found = views.table(source, view, Stored(service, other) if other else None)
+    models = source.model_runs()
+    for row in found.rows:
+        row.model_run = models.get((row.point, row.method))
+    return found

@@ -1,24 +1,22 @@
-"""Final metrics over seeds: each method's means, and its paired differences from a baseline."""
+"""A stored experiment's results, as tables, figures and comparisons read them."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+import json
+from collections.abc import Iterator
+from typing import Any
 
-import numpy as np
 import sqlalchemy as sa
 
-from ftml.results.statistics import summarise
-from ftml.schemas import Result, Results, Tally
+from ftml.results.finals import Finals
+from ftml.results.statistics import SeedCurves
+from ftml.schemas import Curve, Results
+from ftml.service import curves
 from ftml.service.context import Service
-from ftml.service.experiments import Layout, layout
-from ftml.service.tables import metrics, runs
-
-MAX_NOTES = 5
-
-Group = tuple[int, str]
+from ftml.service.experiments import layout
+from ftml.service.queries import CurveQuery
+from ftml.service.tables import experiments, metrics, runs
 
 _OWNED = runs.c.experiment_id == sa.bindparam("id")
+_SPEC = sa.select(experiments.c.spec).where(experiments.c.id == sa.bindparam("id"))
 _RUNS = (
     sa.select(*runs.c["id", "point", "method", "seed", "state", "error", "notes"])
     .where(_OWNED)
@@ -27,51 +25,81 @@ _RUNS = (
 _FINALS = metrics.select().where(metrics.c.run_id.in_(sa.select(runs.c.id).where(_OWNED)))
 # Through an expression, or the index on name would be scanned across all experiments.
 _FINALS_NAMED = _FINALS.where(metrics.c.name + "" == sa.bindparam("metric"))
+_NAMES = sa.select(metrics.c.name).join(runs).where(_OWNED).distinct()
+# Postgres cannot compare JSON.
+_MACHINES = (
+    sa.select(sa.cast(runs.c.versions, sa.Text), runs.c.hardware)
+    .where(_OWNED, runs.c.versions.is_not(None))
+    .distinct()
+)
+_MODELS = (
+    sa.select(runs.c.point, runs.c.method, sa.func.min(runs.c.id))
+    .where(_OWNED, runs.c.model_file.is_not(None))
+    .group_by(runs.c.point, runs.c.method)
+)
 
 
-class _Final(NamedTuple):
-    """One metric of one method at one point, with a value for each seed."""
+class Stored:
+    def __init__(self, service: Service, experiment_id: str) -> None:
+        self.id, self._service, self._which = experiment_id, service, {"id": experiment_id}
+        with service.database.read() as connection:
+            self.methods, self.points = layout(connection, experiment_id)
+            self.document: dict[str, Any] = connection.scalar(_SPEC, self._which)
 
-    method: str
-    point: dict[str, Any]
-    metric: str
-    values: Sequence[float]
-    failed: int
+    def final_metrics(self) -> list[str]:
+        with self._service.database.read() as connection:
+            return sorted(connection.scalars(_NAMES, self._which))
 
+    def curve_metrics(self) -> list[str]:
+        return curves.curve_metrics(self._service, self.id)
 
-@dataclass
-class _Runs:
-    """The runs of one method at one point, with their values by metric and seed."""
+    def finals(self, metric: str | None = None) -> Finals:
+        found, owners = Finals(self.document, self.methods, self.points), {}
+        query = _FINALS if metric is None else _FINALS_NAMED
+        with self._service.database.read() as connection:
+            for run in connection.execute(_RUNS, self._which).all():
+                run_id, point, method, seed, state, error, notes = run
+                group = found.runs[point, method]
+                group.total += 1
+                if state == "succeeded":
+                    group.succeeded.add(seed)
+                elif state == "failed":
+                    group.errors[seed] = error
+                if notes:
+                    group.notes[notes] = None
+                owners[run_id] = group.values, seed
+            rows = connection.execute(query, self._which | {"metric": metric})
+            for part in rows.partitions(50_000):
+                for run_id, name, value in part:
+                    values, seed = owners[run_id]
+                    values[name][seed] = value
+        return found
 
-    total: int = 0
-    succeeded: int = 0
-    errors: dict[int, str] = field(default_factory=dict)
-    """Of the seeds that failed."""
-    notes: dict[str, None] = field(default_factory=dict)
-    values: dict[str, dict[int, float]] = field(default_factory=lambda: defaultdict(dict))
+    def mean_curves(
+        self, metric: str, point: int | None, max_points: int | None
+    ) -> Iterator[Curve]:
+        query = CurveQuery(metric=metric, point=point, max_points=max_points)
+        return curves.mean_curves(self._service, self.id, query)
 
+    def seed_curves(self, point: int, method: str) -> Iterator[SeedCurves]:
+        return curves.seed_curves(self._service, self.id, CurveQuery(point=point, method=method))
 
-class _Table(NamedTuple):
-    layout: Layout
-    runs: dict[Group, _Runs]
+    def machines(self) -> list[dict[str, str]]:
+        with self._service.database.read() as connection:
+            found = connection.execute(_MACHINES, self._which).all()
+        return [json.loads(text) | ({"hardware": own} if own else {}) for text, own in found]
 
-    def groups(self, method: str | None) -> list[Group]:
-        self.layout.require_method("method", method)
-        labels = self.layout.methods if method is None else [method]
-        return [(point, label) for point in range(len(self.layout.points)) for label in labels]
-
-
-def metric_names(service: Service, experiment_id: str) -> list[str]:
-    query = sa.select(metrics.c.name).join(runs).filter_by(experiment_id=experiment_id)
-    with service.database.read() as connection:
-        return sorted(connection.scalars(query.distinct()))
+    def model_runs(self) -> dict[tuple[int, str], int]:
+        """By point and method, the first run that has a model."""
+        with self._service.database.read() as connection:
+            found = connection.execute(_MODELS, self._which)
+            return {(point, method): run_id for point, method, run_id in found}
 
 
 def results(
     service: Service, experiment_id: str, metric: str | None = None, method: str | None = None
 ) -> Results:
-    table = _read(service, experiment_id, metric)
-    return _summarised(table, _finals(table, method), method)
+    return Stored(service, experiment_id).finals(metric).results([method] if method else [])
 
 
 def compare(
@@ -82,80 +110,4 @@ def compare(
     method: str | None = None,
 ) -> Results:
     """Method minus baseline, over the seeds at which both succeeded."""
-    table = _read(service, experiment_id, metric)
-    table.layout.require_method("baseline", baseline)
-    differences = []
-    for point, label in table.groups(method):
-        if label == baseline:
-            continue
-        own, base = table.runs[point, label], table.runs[point, baseline]
-        failed = len(own.errors | base.errors)
-        for name, ours in sorted(own.values.items()):
-            theirs = base.values.get(name, {})
-            if seeds := sorted(ours.keys() & theirs.keys()):
-                values = [ours[seed] - theirs[seed] for seed in seeds]
-                settings = table.layout.points[point]
-                differences.append(_Final(label, settings, name, values, failed))
-    return _summarised(table, differences, method)
-
-
-def _read(service: Service, experiment_id: str, metric: str | None) -> _Table:
-    finals, which = _FINALS if metric is None else _FINALS_NAMED, {"id": experiment_id}
-    with service.database.read() as connection:
-        table, owners = _Table(layout(connection, experiment_id), defaultdict(_Runs)), {}
-        for run in connection.execute(_RUNS, which).all():
-            run_id, point, method, seed, state, error, notes = run
-            group = table.runs[point, method]
-            group.total += 1
-            group.succeeded += state == "succeeded"
-            if state == "failed":
-                group.errors[seed] = error
-            if notes:
-                group.notes[notes] = None
-            owners[run_id] = group.values, seed
-        for part in connection.execute(finals, which | {"metric": metric}).partitions(50_000):
-            for run_id, name, value in part:
-                values, seed = owners[run_id]
-                values[name][seed] = value
-    return table
-
-
-def _finals(table: _Table, method: str | None) -> list[_Final]:
-    finals = []
-    for point, label in table.groups(method):
-        settings, failed = table.layout.points[point], len(table.runs[point, label].errors)
-        for name, values in sorted(table.runs[point, label].values.items()):
-            finals.append(_Final(label, settings, name, [*values.values()], failed))
-    return finals
-
-
-def _summarised(table: _Table, finals: Sequence[_Final], method: str | None) -> Results:
-    matrix = np.full((max((len(f.values) for f in finals), default=0), len(finals)), np.nan)
-    for column, final in enumerate(finals):
-        matrix[: len(final.values), column] = final.values
-    summary = summarise(matrix).plain()
-    items = [
-        Result(
-            method=final.method,
-            point=final.point,
-            metric=final.metric,
-            failed=final.failed,
-            **{name: values[column] for name, values in summary.items()},
-        )
-        for column, final in enumerate(finals)
-    ]
-    return Results(items=items, tallies=[_tally(table, group) for group in table.groups(method)])
-
-
-def _tally(table: _Table, group: Group) -> Tally:
-    members = table.runs[group]
-    notes = dict.fromkeys(note for text in members.notes for note in text.split("\n"))
-    return Tally(
-        method=group[1],
-        point=table.layout.points[group[0]],
-        total=members.total,
-        succeeded=members.succeeded,
-        failed=len(members.errors),
-        error=next(iter(members.errors.values()), None),
-        notes=list(notes)[:MAX_NOTES],
-    )
+    return Stored(service, experiment_id).finals(metric).minus(baseline, [method] if method else [])

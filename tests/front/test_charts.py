@@ -6,9 +6,9 @@ import vl_convert
 from PIL import Image
 from scipy import stats
 
-from ftml import charts
 from ftml.client import ApiError
 from ftml.errors import InputError
+from ftml.results import charts
 from tests.front.staging import AWKWARD, MAIN, labelled, regret
 
 SVG = "{http://www.w3.org/2000/svg}"
@@ -51,7 +51,7 @@ def test_labels_stay_text_and_methods_differ_in_shape(stage, kind):
     figure = stage.client.figure(experiment, kind, title=AWKWARD[0])
     found = texts(figure)
     assert set(AWKWARD) <= set(found)
-    assert any(text.startswith(*sweep) for text in found)
+    assert any(text.startswith(f"Guess of {AWKWARD[3]}") for text in found)
     assert len(drawn(figure, "line")) >= len(AWKWARD)
     looks = {(item["shape"], item["fill"]) for item in drawn(figure, "symbol")[0]}
     assert len({shape for shape, _ in looks}) == len(looks) == len(AWKWARD)
@@ -76,9 +76,9 @@ def test_a_sweeps_legend_counts_the_failures_at_one_point(stage):
 def test_swept_mappings_are_named_by_what_differs(stage):
     values = [{"tasks": 30, "features": 5, "diameter": diameter} for diameter in (0.1, 0.5)]
     experiment = stage.play(labelled("able", sweep={"data.synthetic": values}))
-    for kind, prefix in [("final", ""), ("curves", "data.synthetic.")]:
+    for kind in ("final", "curves"):
         found = texts(stage.client.figure(experiment, kind))
-        assert [t for t in found if "=" in t] == [f"{prefix}diameter = {d}" for d in (0.1, 0.5)]
+        assert [t for t in found if "=" in t] == [f"Task diameter (D*) = {d}" for d in (0.1, 0.5)]
 
 
 def test_a_sweep_gives_the_papers_figure_by_default(stage):
@@ -94,7 +94,7 @@ def test_other_swept_settings_make_panels_and_too_many_are_refused(stage):
     experiment = stage.play(labelled("able", seeds=1, sweep=sweep))
     assert len(stage.client.figure(experiment).spec["concat"]) == 6
     held = texts(stage.client.figure(experiment, against="methods.learner", point=17))
-    assert {"ogd", "omd", "data.samples_per_task = 16", "methods.growth = 3"} <= set(held)
+    assert {"ogd", "omd", "Samples per task (m) = 16", "Growth = 3"} <= set(held)
     assert "One seed, no interval; none failed" in held
     for options, message in [
         ({"kind": "curves"}, "point: choose one"),

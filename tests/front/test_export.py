@@ -15,7 +15,9 @@ from scipy import stats
 
 from ftml.client import ApiError
 from ftml.results import export
-from ftml.results.ranking import Row, Table
+from ftml.results.latex import escape, latex
+from ftml.results.markdown import markdown
+from ftml.results.table import Row, Table
 from ftml.schemas import Result
 from ftml.service import curves
 from ftml.service.queries import CurveQuery
@@ -132,9 +134,7 @@ def test_a_swept_setting_is_one_column(values, expected):
 @example("www.example.org")
 def test_markdown_renders_a_label_as_its_own_text(label):
     for text in (label, *AWKWARD):
-        tokens = (
-            MarkdownIt().enable(["table", "strikethrough"]).parse(export.markdown(table_of(text)))
-        )
+        tokens = MarkdownIt().enable(["table", "strikethrough"]).parse(markdown(table_of(text)))
         inlines = [token.children for token in tokens if token.type == "inline"]
         kinds = {child.type for children in inlines for child in children}
         assert kinds == {"text", "strong_open", "strong_close"}
@@ -144,16 +144,19 @@ def test_markdown_renders_a_label_as_its_own_text(label):
 
 @given(PUNCTUATION.filter(bool))
 def test_latex_leaves_no_special_character_bare(label):
-    safe = r"\\[#$%&_{}]|\\text\w+\{\}|\\texttt\{\\char34\}|\{[\[\]*]?\}|[\w ();!:/.@=+',φ-]"
+    safe = (
+        r"\\[#$%&_{}]|\\text\w+\{\}|\\texttt\{\\char34\}|\{[\[\]*]?\}|"
+    safe += r"\$\\phi\$|[\w ();!:/.@=+',-]"
+    )
     for text in (label, *AWKWARD):
-        header = export.latex(table_of(text)).split("\\toprule\nRank & ")[1].split(r" & Mean \\")[0]
+        header = escape(text)
         assert re.fullmatch(f"({safe})+", header)
         assert not re.search(r"(?<!\\)_|--", header)
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
 def test_latex_compiles(tmp_path):
-    body = export.latex(table_of(*filter(str.isascii, AWKWARD), "[1em]", "*a", "naïve"))
+    body = latex(table_of(*filter(str.isascii, AWKWARD), "[1em]", "*a", "naïve"))
     source = (
         rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{body}\end{{document}}"
     )
@@ -165,9 +168,11 @@ def test_latex_compiles(tmp_path):
 
 def test_only_the_winner_and_the_metric_that_it_won_are_bold():
     row = Row(point=0, cells=["4", "1", "fal", "0.1", "0.9"], best=True, failed=0)
-    table = table_of("a").model_copy(update={"settings": 1, "rows": [row]})
-    assert "| 4 | 1 | **fal** | **0.1** | 0.9 |" in export.markdown(table)
-    assert r"4 & 1 & \textbf{fal} & \textbf{0.1} & 0.9" in export.latex(table)
+    table = table_of("a").model_copy(
+        update={"settings": 1, "rows": [row], "numeric": [1, 3, 4], "headers": [*"abcde"]}
+    )
+    assert "| 4 | 1 | **fal** | **0.1** | 0.9 |" in markdown(table)
+    assert r"1 & \textbf{fal} & \textbf{0.1} & 0.9" in latex(table)
 
 
 def test_the_exported_spec_can_be_submitted_again(stage):

@@ -67,7 +67,7 @@ def test_a_method_that_has_finished_fewer_seeds_does_not_look_best():
     found.items[1].n = found.tallies[1].succeeded = 2
     table = tabulate(found)
     assert [(row.cells[0], row.best) for row in table.rows] == [("–", False)] * 2
-    assert "ranks need equal numbers of seeds" in table.caption
+    assert "ranks need the same seeds" in table.caption
 
 
 def test_a_small_difference_keeps_its_digits():

@@ -27,6 +27,10 @@ def url(api):
     return f"/v1/experiments/{experiment}"
 
 
+def final_metrics(service, experiment):
+    return results.Stored(service, experiment).final_metrics()
+
+
 def test_results_rest_on_the_seeds_that_succeeded(api, url):
     page = api.get(f"{url}/results")
     assert [(i["point"], i["method"], i["n"], i["failed"]) for i in page["items"]] == [
@@ -44,7 +48,7 @@ def test_results_rest_on_the_seeds_that_succeeded(api, url):
 
 def test_the_names_of_metrics_are_listed(api, url):
     experiment, empty = url.rpartition("/")[2], api.submit(spec())
-    for names, expected in ((results.metric_names, "score"), (curves.curve_metrics, "regret")):
+    for names, expected in ((final_metrics, "score"), (curves.curve_metrics, "regret")):
         assert (names(api.service, experiment), names(api.service, empty)) == ([expected], [])
 
 

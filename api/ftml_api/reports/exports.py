@@ -9,24 +9,27 @@ from fastapi import APIRouter, Query, Response
 
 from ftml import metrics
 from ftml.errors import InputError
+from ftml.results import views
 from ftml.results.statistics import SeedCurves
-from ftml.schemas import Result
-from ftml.service import curves, experiments, reports, results, runs
+from ftml.service import curves, experiments, reports, runs
 from ftml.service.context import Service
-from ftml.service.queries import CurveQuery, MaxPoints, Name
+from ftml.service.queries import CurveQuery, MaxPoints
+from ftml.service.results import Stored
+from ftml.specs import written
 from ftml_api import heavy
 from ftml_api.dependencies import ExperimentId, ServiceDep
 from ftml_api.heavy.answers import Spooled
-from ftml_api.reports.files import answers, download_headers
-from ftml_api.reports.tables import TableQuery, layout_of
+from ftml_api.reports.files import answers, choices, download_headers
+from ftml_api.reports.tables import TableQuery
+from ftml_api.rules import allow
 
 MAX_EXPORT_ROWS = 10_000_000
-FORMATS = {"table": ("md", "tex"), "spec": ("json",)}
+FORMATS = {"table": ("md", "tex"), "spec": ("json", "yaml")}
 FILTERS = {
-    "results": ("metric", "method", "baseline"),
-    "curves": ("metric", "method", "max_points"),
-    "runs": ("method",),
-    "table": ("metric", "baseline"),
+    "results": ("metric", "method", "point", "baseline"),
+    "curves": ("metric", "method", "point", "max_points"),
+    "runs": ("method", "point"),
+    "table": ("metric", "method", "point", "baseline", "other"),
     "spec": (),
 }
 
@@ -35,15 +38,18 @@ router = APIRouter()
 
 class ExportQuery(TableQuery):
     content: Literal["results", "curves", "runs", "table", "spec"] = "results"
-    format: Literal["csv", "parquet", "md", "tex", "json"] | None = None
-    """`csv` or `parquet`; for the table, `md` or `tex`; for the spec, `json`."""
-    method: Name | None = None
+    format: Literal["csv", "parquet", "md", "tex", "json", "yaml"] | None = None
+    """`csv` or `parquet`; for the table, `md` or `tex`; for the spec, `json` as it is stored or
+    `yaml` as it was written."""
     max_points: MaxPoints | None = None
 
 
 @router.get(
-    "/export", response_class=Response, responses=answers("csv", "parquet", "md", "tex", "json")
+    "/export",
+    response_class=Response,
+    responses=answers("csv", "parquet", "md", "tex", "json", "yaml"),
 )
+@allow("read")
 @heavy.route(heavy.FILES)
 def get_export(
     service: ServiceDep, experiment_id: ExperimentId, query: Annotated[ExportQuery, Query()]
@@ -55,41 +61,49 @@ def get_export(
     format = query.format or formats[0]
     if format not in formats:
         raise InputError("format", f"must be {' or '.join(formats)} for the {query.content}")
-    for name in query.model_dump(exclude={"content", "format"}, exclude_none=True):
+    for name in query.model_dump(exclude={"content", "format"}, exclude_defaults=True):
         if name not in FILTERS[query.content]:
             raise InputError(name, f"does not apply to the {query.content}")
-    headers = download_headers(service, experiment_id, query.content, format)
+    headers = download_headers(service, experiment_id, [query.content, *choices(query)], format)
     if query.content == "spec":
-        spec = experiments.get(service, experiment_id).spec
-        return Response(f"{json.dumps(spec, indent=2, ensure_ascii=False)}\n", headers=headers)
+        found = experiments.get(service, experiment_id)
+        if format == "yaml":
+            return Response(written.offered(found.written_spec, found.spec), headers=headers)
+        text = json.dumps(found.spec, indent=2, ensure_ascii=False)
+        return Response(f"{text}\n", headers=headers)
     if query.content == "table":
-        table = reports.table(service, experiment_id, query.metric, query.baseline)
-        text = export.markdown(table) if format == "md" else export.latex(table)
-        return Response(text, headers=headers)
+        table = reports.table(
+            service, experiment_id, **query.model_dump(include={*FILTERS["table"]})
+        )
+        return Response(table.markdown() if format == "md" else table.latex(), headers=headers)
+    source = Stored(service, experiment_id)
+    query.check(source)
     frames: Iterable[Any]
     if query.content == "curves":
-        points = layout_of(service, experiment_id).points
-        frames = export.curve_frames(_curves(service, experiment_id, query), points)
+        frames = export.curve_frames(_curves(service, source, query), source.points)
     elif query.content == "runs":
-        frames = [export.runs_frame(*runs.listing(service, experiment_id, query.method))]
+        every, finals, points = runs.listing(service, experiment_id, _only(query))
+        chosen = [run for run in every if query.shows(run.method, run.point)]
+        frames = [export.runs_frame(chosen, finals, points)]
     else:
-        frames = [export.results_frame(_results(service, experiment_id, query))]
+        frames = [export.results_frame(views.results(source, query).items)]
     write = export.write_csv if format == "csv" else export.write_parquet
     return Spooled(partial(write, frames), headers)
 
 
-def _results(service: Service, experiment_id: str, query: ExportQuery) -> list[Result]:
-    metrics.choose(results.metric_names(service, experiment_id), query.metric)
-    if query.baseline is None:
-        return results.results(service, experiment_id, query.metric, query.method).items
-    return results.compare(service, experiment_id, query.baseline, query.metric, query.method).items
+def _only(query: ExportQuery) -> str | None:
+    """One method can be chosen in the database."""
+    return query.method[0] if len(query.method) == 1 else None
 
 
-def _curves(service: Service, experiment_id: str, query: ExportQuery) -> Iterator[SeedCurves]:
-    metrics.choose(curves.curve_metrics(service, experiment_id), query.metric)
-    wanted = CurveQuery(metric=query.metric, method=query.method, max_points=query.max_points)
+def _curves(service: Service, source: Stored, query: ExportQuery) -> Iterator[SeedCurves]:
+    metrics.choose(source.curve_metrics(), query.metric)
+    filters = query.model_dump(include={"metric", "point", "max_points"})
+    wanted = CurveQuery(**filters, method=_only(query))
     rows = 0
-    for curve in curves.seed_curves(service, experiment_id, wanted):
+    for curve in curves.seed_curves(service, source.id, wanted):
+        if not query.shows(curve.method):
+            continue
         if (rows := rows + len(curve.x)) > MAX_EXPORT_ROWS:
             advice = "thin the curves, or choose a metric or a method"
             raise InputError("max_points", f"the limit is {MAX_EXPORT_ROWS:,} rows: {advice}")

@@ -6,18 +6,10 @@ from typing import Any
 
 from ftml import metrics
 from ftml.errors import InputError
-from ftml.results.charts.style import (
-    Json,
-    Key,
-    Style,
-    assemble,
-    columns,
-    marks,
-    metric_axis,
-    number,
-)
+from ftml.results.charts.axes import Json, labelled, metric_axis, number
+from ftml.results.charts.style import Key, Style, assemble, columns, marks
 from ftml.results.figure import Figure, NothingToDraw
-from ftml.results.ranking import ranked
+from ftml.results.ranking import ranked, split_of
 from ftml.schemas import Result, Results
 
 MAX_TICKS = 12
@@ -28,8 +20,12 @@ def final(
     metric: str | None = None,
     style: Style | None = None,
     against: str | None = None,
+    title: str | None = None,
 ) -> Figure:
-    """`against` is the swept path along x, by default the first. The other paths make panels."""
+    """`against` is the swept path along x, by default the first. The other paths make panels.
+
+    `title` is the metric's.
+    """
     style = style or Style()
     metric = metrics.choose({item.metric for item in results.items}, metric)
     items = [item for item in results.items if item.metric == metric]
@@ -38,17 +34,19 @@ def final(
     paths = list(items[0].point)
     if against is not None and against not in paths:
         raise InputError("against", f"{against!r} is not swept; the sweep has {paths or 'nothing'}")
+    title = title or metrics.final_title(metric, split_of(t.split for t in results.tallies))
     key = Key(items, style, results.tallies)
     if len({metrics.point_key(tally.point) for tally in results.tallies}) == 1:
-        panels = [(metrics.contrasted([items[0].point])[0], _dots(results, items, key, style))]
+        dots = _dots(results, items, key, style, title)
+        panels = [(metrics.contrasted([items[0].point])[0], dots)]
     else:
-        panels = _sweeps(results, items, key, style, against or paths[0])
-    description = f"Final {metrics.title(metric).lower()} by method. {'. '.join(key.lines)}."
+        panels = _sweeps(results, items, key, style, against or paths[0], title)
+    description = f"{title} by method, at the end. {'. '.join(key.lines)}."
     return assemble(panels, style, description)
 
 
 def _sweeps(
-    results: Results, items: Sequence[Result], key: Key, style: Style, against: str
+    results: Results, items: Sequence[Result], key: Key, style: Style, against: str, title: str
 ) -> list[tuple[str, Json]]:
     settings = [tally.point[against] for tally in results.tallies]
     numeric = all(type(value) in (int, float) for value in settings)
@@ -60,9 +58,9 @@ def _sweeps(
         row = _row(item, key, value if numeric else names[metrics.setting_text(value)])
         groups[metrics.point_key(others)].append(row)
         held[metrics.point_key(others)] = others
-    colour, shape = key.encoding(style.size(len(groups))[0] * columns(len(groups)))
     series = [[item for item in items if item.method == method] for method in key.labels]
-    y = metric_axis(metrics.title(items[0].metric), list(filter(None, series)), style)
+    y = key.channel(metric_axis(title, list(filter(None, series)), style.scale))
+    colour, shape = key.encoding(style.size(len(groups))[0] * columns(len(groups)))
     position = {"x": x, "y": y}
     if not numeric:
         position["xOffset"] = {"field": "series", "scale": {"domain": list(key.labels.values())}}
@@ -81,7 +79,7 @@ def _sweeps(
         shown = [row for row in rows if not numeric or row["x"] in marked or row["failed"]]
         return {
             "data": {"values": rows},
-            "layer": layers + marks(shown or rows, position, colour, shape),
+            "layer": layers + marks(shown or rows, position, colour, shape, key),
         }
 
     titles = metrics.contrasted([*held.values()])
@@ -99,7 +97,8 @@ def _names(settings: Sequence[Any]) -> dict[str, str]:
 
 
 def _intervals(rows: Sequence[Json], mark: Json, encoding: Json) -> list[Json]:
-    return [{"mark": mark, "encoding": encoding}] if any(row["n"] > 1 for row in rows) else []
+    shown = any(row["ci_low"] is not None for row in rows)
+    return [{"mark": mark, "encoding": encoding}] if shown else []
 
 
 def _setting_axis(path: str, settings: Sequence[Any], numeric: bool) -> Json:
@@ -116,16 +115,16 @@ def _setting_axis(path: str, settings: Sequence[Any], numeric: bool) -> Json:
     geometric = low > 0 and high >= 4 * low and middle < low + 0.35 * (high - low)
     x = number("x", title, type="log" if geometric else "linear", domain=[low, high], padding=12)
     x["scale"] |= {"nice": False} | ({} if geometric else {"zero": False})
-    ticks = {"values": values, "format": ",~g"} if len(values) <= MAX_TICKS else {"tickCount": 6}
+    ticks = labelled(values) if len(values) <= MAX_TICKS else {"tickCount": 6}
     return x | {"axis": {"grid": False, "labelOverlap": "greedy", "labelFlush": False} | ticks}
 
 
-def _dots(results: Results, items: Sequence[Result], key: Key, style: Style) -> Json:
+def _dots(results: Results, items: Sequence[Result], key: Key, style: Style, title: str) -> Json:
     """A row for each method, in the order of the ranked table."""
     order = ranked(results.tallies, {item.method: item for item in items})
     labels = [key.labels[tally.method] for _, tally in order if tally.method in key.labels]
     colour, shape = (channel | {"legend": None} for channel in key.encoding(style.size(1)[0]))
-    x = metric_axis(metrics.title(items[0].metric), [[item] for item in items], style)
+    x = key.channel(metric_axis(title, [[item] for item in items], style.scale))
     x["title"] = [x["title"], *key.lines]
     x["axis"] |= {"titleLineHeight": 16, "labelFlush": False}
     y: Json = {"field": "series", "type": "nominal", "title": None, "scale": {"domain": labels}}
@@ -137,7 +136,7 @@ def _dots(results: Results, items: Sequence[Result], key: Key, style: Style) -> 
         "data": {"values": rows},
         "layer": [
             *_intervals(rows, {"type": "rule", "strokeWidth": 2}, span),
-            *marks(rows, {"x": x, "y": y}, colour, shape, size=70),
+            *marks(rows, {"x": x, "y": y}, colour, shape, key, size=70),
         ],
     }
 

@@ -5,23 +5,16 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ftml import metrics
-from ftml.results.charts.style import (
-    Json,
-    Key,
-    Style,
-    assemble,
-    columns,
-    marks,
-    metric_axis,
-    number,
-)
+from ftml.results.charts.axes import Json, metric_axis, number
+from ftml.results.charts.style import Key, Style, assemble, columns, has_interval, marks
 from ftml.results.figure import Figure, NothingToDraw
 from ftml.schemas import Curve, Tally
 
 MARKS_PER_CURVE = 4
 SERIES = ("x", "mean", "ci_low", "ci_high")
-DASHES = {"lower_bound": ("Dotted", [1.5, 3])}
-DASHED = ("Dashed", [6, 3])
+DASHES, DOTS = [6, 3], [1.5, 3]
+# It follows from the tasks, and is the same whichever method plays them.
+SHARED_BOUND = "lower_bound"
 
 
 def curves(
@@ -71,20 +64,22 @@ def _chart(
     if not measured:
         raise NothingToDraw("no curves")
     key = Key(measured, style, tallies)
-    if limits:
-        looks = (f"{DASHES.get(name, DASHED)[0]}: {metrics.title(name).lower()}" for name in limits)
-        key.lines.append(". ".join(looks))
+    key.lines += [f"Dashed: {metrics.title(n).lower()}" for n in limits if n != SHARED_BOUND]
     if any(curve.partial for curve in measured):
         key.lines.append("Some curves are of unfinished runs")
     groups = defaultdict(list)
     for curve in items:
         if curve.metric in (metric, *limits) and curve.method in key.labels:
             groups[metrics.point_key(curve.point)].append(curve)
+    axes = [
+        key.channel(metric_axis(metrics.title(metric), [[curve] for curve in group], style.scale))
+        for group in groups.values()
+    ]
     channels = key.encoding(style.size(len(groups))[0] * columns(len(groups)))
     titles = metrics.contrasted([group[0].point for group in groups.values()])
     panels = [
-        (title, _panel(group, metric, key, channels, style, x_title))
-        for title, group in zip(titles, groups.values(), strict=True)
+        (title, _panel(group, metric, key, channels, y, x_title))
+        for title, group, y in zip(titles, groups.values(), axes, strict=True)
     ]
     return assemble(panels, style, f"{metrics.title(metric)} by method. {'. '.join(key.lines)}.")
 
@@ -94,14 +89,13 @@ def _panel(
     metric: str,
     key: Key,
     channels: tuple[Json, Json],
-    style: Style,
+    y: Json,
     x_title: str,
 ) -> Json:
     colour, shape = channels
     x = number("x", x_title, nice=False, zero=False)
     reach = max(curve.x[-1] for curve in group) - min(curve.x[0] for curve in group)
     x["axis"] = {"grid": False, "format": ",d", "tickCount": max(1, min(reach, 6))}
-    y = metric_axis(metrics.title(metric), [[curve] for curve in group], style)
 
     def layer(name: str, fields: Sequence[str], mark: Json, **encoding: Any) -> Json:
         rows = [
@@ -118,19 +112,43 @@ def _panel(
 
     band = {"y": y | {"field": "ci_low"}, "y2": {"field": "ci_high"}}
     line = {"type": "line", "strokeWidth": 1.5, "strokeJoin": "round"}
+    measured = [curve for curve in group if curve.metric == metric]
     marked = [
         row
-        for place, curve in enumerate(group)
-        for row in _marked(curve, key, (place + 0.5) / len(group))
+        for place, curve in enumerate(measured)
+        for row in _marked(curve, key, (place + 0.5) / len(measured))
     ]
     layers = []
-    if any(curve.n > 1 for curve in group if curve.metric == metric):
+    if any(map(has_interval, measured)):
         mark: Json = {"type": "area", "opacity": 0.16} if reach else {"type": "rule"}
         layers.append(layer(metric, ("x", "ci_low", "ci_high"), mark, **band))
-    for name in dict.fromkeys(curve.metric for curve in group):
-        dashes = {} if name == metric else {"strokeDash": DASHES.get(name, DASHED)[1]}
-        layers.append(layer(name, ("x", "mean"), line | dashes))
-    return {"layer": layers + marks(marked, {"x": x, "y": y}, colour, shape)}
+    layers.append(layer(metric, ("x", "mean"), line))
+    limits = {curve.metric: curve for curve in group if curve.metric != metric}
+    for name in (name for name in limits if name != SHARED_BOUND):
+        layers.append(layer(name, ("x", "mean"), line | {"strokeDash": DASHES, "strokeWidth": 1}))
+    layers += marks(marked, {"x": x, "y": y}, colour, shape, key)
+    if SHARED_BOUND in limits:
+        layers += _shared_bound(limits[SHARED_BOUND], {"x": x, "y": y}, key)
+    return {"layer": layers}
+
+
+def _shared_bound(curve: Curve, position: Json, key: Key) -> list[Json]:
+    """One line in no method's colour, above all others, with its name at its end."""
+    ink = {"color": key.theme.faint}
+    name = {"text": metrics.title(curve.metric).split(), "align": "left", "dx": 7, "dy": -5}
+    return [
+        {
+            "data": {"values": [curve.model_dump(include={"x", "mean"})]},
+            "transform": [{"flatten": ["x", "mean"]}],
+            "mark": {"type": "line", "strokeWidth": 2.5, "strokeDash": DOTS} | ink,
+            "encoding": position,
+        },
+        {
+            "data": {"values": [{"x": curve.x[-1], "mean": curve.mean[-1]}]},
+            "mark": {"type": "text", "fontSize": 10} | name | ink,
+            "encoding": position,
+        },
+    ]
 
 
 def _marked(curve: Curve, key: Key, phase: float) -> list[Json]:

@@ -4,61 +4,19 @@ A user's text enters a spec only as data or as a title, never in an expression o
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from statistics import median
-from typing import Any, Literal
+from typing import Any
 
 from ftml.errors import InputError
 from ftml.metrics import counted
+from ftml.results.charts import themes
+from ftml.results.charts.axes import CUT, Axis, Json, Scale
 from ftml.results.figure import Figure
 from ftml.schemas import Curve, Result, Tally
 
-Json = dict[str, Any]
-
 MAX_PANELS = 12
 MAX_LABEL = 48
-WIDE_RATIO = 20
-
-# Okabe and Ito's colours without their yellow. Seven colours and eight shapes give 56 pairs.
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#222222", "#e69f00", "#56b4e9")
-SHAPES = (
-    "circle",
-    "square",
-    "triangle-up",
-    "diamond",
-    "triangle-down",
-    "cross",
-    "triangle-right",
-    "triangle-left",
-)
-
-_TEXT = {"labelFontSize": 11, "titleFontSize": 12, "titleFontWeight": "normal"}
-CONFIG: Json = {
-    "font": "Helvetica, Arial, sans-serif",
-    "background": "white",
-    "padding": 6,
-    "view": {"stroke": None},
-    "mark": {"aria": False},
-    "axis": _TEXT | {"gridColor": "#e8e8e8", "domainColor": "#777", "tickColor": "#777"},
-    "axisX": {"titlePadding": 6},
-    "axisY": {"titlePadding": 8},
-    "legend": _TEXT
-    | {
-        "orient": "bottom",
-        "offset": 12,
-        "titleFontSize": 11,
-        "titleColor": "#555",
-        "titleLimit": 0,
-        "labelLimit": 0,
-        "symbolLimit": 0,
-        "symbolOpacity": 1,
-        "symbolSize": 70,
-        "columnPadding": 14,
-    },
-    "title": {"fontSize": 12, "fontWeight": "normal", "limit": 800, "frame": "group"},
-    "concat": {"spacing": 22},
-}
 
 TOOLTIP = [
     {"field": "method", "title": "Method"},
@@ -81,8 +39,9 @@ class Style:
     title: str | None = None
     methods: Sequence[str] = ()
     """Every label of the experiment in order, so that a method looks the same in each chart."""
-    scale: Literal["auto", "linear", "log"] = "auto"
+    scale: Scale = "auto"
     """Of the metric's axis. `auto` is logarithmic where one series would flatten another."""
+    theme: themes.ThemeName = "light"
 
     def size(self, panels: int) -> tuple[int, int]:
         width, height = (340, 230) if panels == 1 else (210, 150)
@@ -98,6 +57,7 @@ class Key:
     def __init__(
         self, items: Sequence[Curve | Result], style: Style, tallies: Iterable[Tally] = ()
     ) -> None:
+        self.theme = themes.THEMES[style.theme]
         counts: dict[str, list[tuple[int, int]]] = {}
         for item in items:
             counts.setdefault(item.method, []).append((item.n, item.failed))
@@ -115,10 +75,18 @@ class Key:
             method: f"{_shortened(method, place)} {odd.get(method, '')}"
             for method, place in self.places.items()
         }
-        what = f"Mean and 95% interval over {most:,} seeds" if most > 1 else "One seed, no interval"
+        what = f"Mean and 95% interval over {most:,} seeds"
+        if not any(map(has_interval, items)):
+            what = f"{most:,} seeds alike, no interval" if most > 1 else "One seed, no interval"
         self.lines = [what + (", unless stated" if odd else "; none failed")]
         if any(item.failed for item in items):
             self.lines.append("Hollow marks leave out failed seeds")
+
+    def channel(self, axis: Axis) -> Json:
+        """That of an axis, whose doings the legend then tells of."""
+        if axis.cuts and CUT not in self.lines:
+            self.lines.append(CUT)
+        return axis.channel
 
     def encoding(self, width: int) -> tuple[Json, Json]:
         """The channels for colour and for shape."""
@@ -126,12 +94,17 @@ class Key:
         rows = math.ceil(len(self.labels) / max(1, (width + 40) // entry))
         legend = {"title": self.lines, "columns": math.ceil(len(self.labels) / rows)}
 
-        def channel(palette: Sequence[str]) -> Json:
-            looks = [palette[place % len(palette)] for place in self.places.values()]
+        def channel(look: Callable[[int], str]) -> Json:
+            looks = list(map(look, self.places.values()))
             scale = {"domain": list(self.labels.values()), "range": looks}
             return {"field": "series", "type": "nominal", "scale": scale, "legend": legend}
 
-        return channel(COLOURS), channel(SHAPES)
+        return channel(self.theme.colour), channel(themes.shape)
+
+
+def has_interval(item: Curve | Result) -> bool:
+    ends = item.ci_low if isinstance(item, Curve) else [item.ci_low]
+    return any(end is not None for end in ends)
 
 
 def _shortened(label: str, place: int) -> str:
@@ -149,48 +122,14 @@ def _counts(pairs: Sequence[tuple[int, int]]) -> str:
     return f"({start(seeds)}{counted(max(seeds), 'seed')}, {start(failed)}{max(failed):,} failed)"
 
 
-def number(field: str, title: str, **scale: Any) -> Json:
-    """A quantitative position channel."""
-    return {"field": field, "type": "quantitative", "title": title, "scale": scale}
-
-
-def metric_axis(title: str, series: Sequence[Sequence[Curve | Result]], style: Style) -> Json:
-    """The channel for the means of some series. With zero in range, `log` is linear near it."""
-    means = [[v for item in items for v in _listed(item.mean)] for items in series]
-    lows = (v for items in series for item in items for v in _listed(item.ci_low))
-    top, least = max(map(max, means)), min(*map(min, means), *lows, math.inf)
-    usual = min(map(median, means))
-    wide = usual > 0 and top > WIDE_RATIO * usual
-    if style.scale == "linear" or (style.scale == "auto" and not wide) or top <= max(0, least):
-        axis: Json = {"tickCount": 6} | ({"format": ".4~g"} if top == least else {})
-        return number("mean", title, zero=False, nice=False, padding=8) | {"axis": axis}
-    if least > 0:
-        steps = (1,) if top > 1e3 * least else (1, 2, 5) if top > 5 * least else range(1, 10)
-        powers = range(math.floor(math.log10(least)), math.floor(math.log10(top)) + 1)
-        ticks = [step * 10.0**power for power in powers[:: 1 + len(powers) // 8] for step in steps]
-        channel = number("mean", f"{title} (log scale)", type="log", nice=False, padding=8)
-    else:
-        unit = 10.0 ** math.floor(math.log10(usual if usual > 0 else top / 100))
-        sizes = [unit * 10**power for power in range(math.ceil(math.log10(top / unit)) + 1)]
-        sizes = sizes[:: 1 + len(sizes) // 8]
-        ticks = sorted([0, *sizes, *(-size for size in sizes)])
-        title += " (symmetric log)"
-        channel = number("mean", title, type="symlog", constant=unit, zero=False, nice=False)
-    return channel | {"axis": {"values": ticks, "labelExpr": "format(datum.value, ',~g')"}}
-
-
-def _listed(values: Sequence[float | None] | float | None) -> list[float]:
-    return [v for v in (values if isinstance(values, Sequence) else [values]) if v is not None]
-
-
 def marks(
-    rows: Sequence[Json], position: Json, colour: Json, shape: Json, **mark: Any
+    rows: Sequence[Json], position: Json, colour: Json, shape: Json, key: Key, **mark: Any
 ) -> list[Json]:
     """Layers of markers with tooltips: solid, or hollow where seeds failed."""
     encoding = position | {"color": colour, "shape": shape, "tooltip": TOOLTIP}
     looks: list[tuple[list[Json], Json]] = [
         ([row for row in rows if not row["failed"]], {"filled": True}),
-        ([row for row in rows if row["failed"]], {"fill": "white"}),
+        ([row for row in rows if row["failed"]], {"fill": key.theme.paper}),
     ]
     return [
         {
@@ -221,7 +160,7 @@ def assemble(panels: Sequence[tuple[str, Json]], style: Style, description: str)
     spec = {
         "$schema": "https://vega.github.io/schema/vega-lite/v6.json",
         "description": description,
-        "config": CONFIG,
+        "config": themes.THEMES[style.theme].config,
         "columns": columns(len(panels)),
         "concat": sized,
         "resolve": {"scale": {"color": "shared", "shape": "shared"}},
