@@ -146,7 +146,7 @@ def test_markdown_renders_a_label_as_its_own_text(label):
 def test_latex_leaves_no_special_character_bare(label):
     safe = (
         r"\\[#$%&_{}]|\\text\w+\{\}|\\texttt\{\\char34\}|\{[\[\]*]?\}|"
-    safe += r"\$\\phi\$|[\w ();!:/.@=+',-]"
+        r"\$\\phi\$|[\w ();!:/.@=+',-]"
     )
     for text in (label, *AWKWARD):
         header = escape(text)
