@@ -47,7 +47,7 @@ def admit_regret(spec: RegretSpec, dataset: Path | None) -> Cost:
         from ftml.data.tasks import load_task_table  # Generated tasks need no Polars.
 
         assert dataset
-        table = load_task_table(dataset, data, spec.classifies)
+        table = load_task_table(dataset, data, spec.classifies, spec.counts)
         bounds = TaskBounds.of(table)
         hold_out(bounds, spec, np.arange(len(table.names)))
         outputs, features = len(table.classes or [0]), _width(table, spec.scaled)

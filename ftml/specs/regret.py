@@ -189,6 +189,10 @@ class RegretSpec(BaseSpec):
         return bool(self.loss and self.loss.classifies)
 
     @property
+    def counts(self) -> bool:
+        return bool(self.loss and self.loss.counts)
+
+    @property
     def shuffles_tasks(self) -> bool:
         return self.data.shuffle and not (self.data.synthetic and self.data.synthetic.ordered)
 

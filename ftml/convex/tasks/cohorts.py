@@ -115,15 +115,16 @@ def first_cohort(
         # A pack that is not full takes as long as one that is.
         if room < size * (WIDTH if len(draws) % WIDTH == 0 else 1):
             break
-    return _join(spec, draws, device, source.dropped)
+    return _join(spec, draws, device, source.notes)
 
 
 class _Table:
     def __init__(self, spec: RegretSpec, dataset: Path) -> None:
         from ftml.data.tasks import load_task_table  # Generated tasks need no Polars.
 
-        self.spec, self.table = spec, load_task_table(dataset, spec.data, spec.classifies)
-        self.bounds, self.dropped = TaskBounds.of(self.table), self.table.dropped_rows
+        self.spec = spec
+        self.table = load_task_table(dataset, spec.data, spec.classifies, spec.counts)
+        self.bounds, self.notes = TaskBounds.of(self.table), self.table.notes
         # Where each seed holds out other tasks, those must not reach the scaling.
         self.shared = None
         if not (spec.scaled and spec.evaluate):
@@ -167,7 +168,7 @@ class _Table:
 
 
 class _Generated:
-    shared, dropped = None, 0
+    shared, notes = None, ()
 
     def __init__(self, spec: RegretSpec, device: str) -> None:
         assert spec.data.synthetic and spec.data.samples_per_task
@@ -220,7 +221,7 @@ def _problem(spec: RegretSpec, domain: Geometry, sizes: Array, dtype: type, devi
     )
 
 
-def _join(spec: RegretSpec, draws: list[Draw], device: str, dropped: int) -> Cohort:
+def _join(spec: RegretSpec, draws: list[Draw], device: str, notes: Sequence[str]) -> Cohort:
     shared, pool = all(draw.pool is draws[0].pool for draw in draws), draws[0].pool
     x = pool.x if shared else np.concatenate([draw.pool.x for draw in draws])
     y = pool.y if shared else np.concatenate([draw.pool.y for draw in draws])
@@ -249,7 +250,7 @@ def _join(spec: RegretSpec, draws: list[Draw], device: str, dropped: int) -> Coh
         joined([draw.sample.query for draw in draws]),
         [draw.pool.encoding for draw in draws],
         greatest_loss,
-        [f"{dropped:,} rows with no target were left out."] if dropped else [],
+        list(notes),
     )
 
 

@@ -108,6 +108,7 @@ class Planted(Generator):
             size, excess = 0.5 + random.uniform(2, rows) / 2
             x = (0.5 * size * (1 if isinstance(loss, Linear) else (-1) ** np.arange(rows)))[:, None]
             y = 3 * excess * radius * x[:, 0]
+            y = np.exp(y) if loss.counts else y
         ball = Ball(type="ball", radius=radius).sized(outputs, x.shape[1])
         hindsight = Hindsight(
             replace(problem, domain=ball, dtype=np.float64), Tasks.of(x[None], y[None])
