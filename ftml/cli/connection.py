@@ -15,7 +15,6 @@ from ftml.errors import InputError
 if TYPE_CHECKING:
     from ftml.cli.stack import Stack
     from ftml.client import Client
-    from ftml.results.ranking import Table
     from ftml.schemas import Dataset, Experiment, State
 
 MAX_MATCHES = 1000
@@ -67,16 +66,6 @@ def list_experiments(
 
     query = ExperimentQuery(state=state, name=name, limit=limit)
     return experiments.page(open_service(settings), query).items
-
-
-def ranked_table(id: str, metric: str | None, baseline: str | None = None) -> "Table":
-    if is_remote():
-        with connect() as client:
-            return client.table(id, metric, baseline)
-    from ftml.service import reports
-    from ftml.service.context import open_service
-
-    return reports.table(open_service(), id, metric, baseline)
 
 
 def add_dataset(
