@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -58,6 +58,33 @@ class Outcome:
 
 
 @dataclass(frozen=True)
+class Trial:
+    """One try of a method's settings, scored on validation tasks. Numbers count from 0."""
+
+    method: str
+    number: int
+    settings: dict[str, Any]
+    metric: str
+    state: Literal["running", "succeeded", "pruned", "failed"] = "running"
+    value: float | None = None
+    """The mean over the trial's seeds, if it succeeded."""
+    steps: Sequence[float] = ()
+    """The scores on the way, by which it may be pruned."""
+    error: str | None = None
+    chosen: bool = False
+    notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """A batch's part in tuning one method: the trials to run, or none to run the best so far."""
+
+    numbers: Sequence[int]
+    earlier: Sequence[Trial]
+    """All the trials of the rounds before."""
+
+
+@dataclass(frozen=True)
 class Progress:
     """What is new since the last report.
 
@@ -69,3 +96,5 @@ class Progress:
     curves: Sequence[CurveChunk] = ()
     outcomes: Sequence[Outcome] = ()
     checkpoint: Callable[[], bytes] | None = None
+    trials: Sequence[Trial] = ()
+    """Each replaces any earlier report of the same method and number."""

@@ -43,18 +43,21 @@ def admit_regret(spec: RegretSpec, dataset: Path | None) -> Cost:
         features, sizes = generated.features, np.full(generated.tasks, rows)
         stored = generated.tasks * rows * synthetic_copies(spec) if data.synthetic else rows
         loaded, solved_once = 0, False
+        starts = np.arange(generated.tasks + 1) * rows * synthetic_copies(spec)
+        bounds = TaskBounds(starts[:-1], starts[1:], starts[1:])
     else:
         from ftml.data.tasks import load_task_table  # Generated tasks need no Polars.
 
         assert dataset
         table = load_task_table(dataset, data, spec.classifies, spec.counts)
         bounds = TaskBounds.of(table)
-        hold_out(bounds, spec, np.arange(len(table.names)))
         outputs, features = len(table.classes or [0]), _width(table, spec.scaled)
         sizes, stored = bounds.sizes.clip(0, rows), len(table.targets)
         loaded = int(table.features.estimated_size())
         # Seeds that play whole tasks of the same rows share their optima.
-        solved_once = np.array_equal(sizes, bounds.sizes) and not (spec.scaled and spec.evaluate)
+        own_scaling = spec.scaled and spec.evaluate and not spec.sealed
+        solved_once = np.array_equal(sizes, bounds.sizes) and not own_scaling
+    hold_out(bounds, spec, np.arange(len(sizes)))
 
     longest, ball = int(sizes.max()), isinstance(spec.domain, Ball)
     newton = isinstance(spec.loss, Kinked) or not (ball or isinstance(spec.loss, Linear))
@@ -110,7 +113,7 @@ def _peak(
         rows = stored * features * width * (1 if ball else 2)
     else:
         # A table is encoded in float64. It may then be narrowed, or measured in a copy.
-        copied = not ball or bool(spec.evaluate and spec.classifies)
+        copied = not ball or (spec.holds_out and spec.classifies)
         drawing, rows = 0, stored * features * (16 if copied else 8 if spec.scaled else 12)
     # The optima may be planted, and are copied to tell a method and to measure their spread.
     optima = (3 + bool(synthetic)) * len(sizes) * outputs * features * width

@@ -150,7 +150,8 @@ def face(spec: RegretSpec, seeds: list[int], device: str, records: list[Record])
     centres *= (problem.domain.size - diameter / 2) / 2 / np.linalg.norm(centres, axis=1)[:, None]
     players = []
     for method in spec.methods:
-        kind = AgainstLeaders if cast(MetaLearner, method).learner == "ftrl" else Adversary
+        leads = isinstance(method, MetaLearner) and method.learner == "ftrl"
+        kind = AgainstLeaders if leads else Adversary
         evaluator = partial(kind, diameter=diameter, lipschitz=lipschitz)
         players.append(
             Player(method, problem, seeds, np.full(len(seeds), lipschitz), False, evaluator)

@@ -69,7 +69,10 @@ def conclude(player: Player, record: Record, sizes: Array, radius: Array) -> Non
 
 
 def _theorem_1(player: Player, method: Fmrl, record: Record, sizes: Array, radius: Array) -> None:
-    """R̄_T ≤ G √m (D* + D² (1 + ln T) / (2 D* T)), with the guess for D*."""
+    """R̄_T ≤ G √m (D* + D² (1 + ln T) / (2 D* T)), with the guess for D*.
+
+    A `step_scale` of s turns D* into D* (s + 1/s) / 2, and divides the second term by s.
+    """
     domain, lipschitz = player.problem.domain, record.final["lipschitz"]
     steepest = np.sqrt(record.totals["steepest"])
     obstacles: dict[str, Array | bool] = {
@@ -90,7 +93,9 @@ def _theorem_1(player: Player, method: Fmrl, record: Record, sizes: Array, radiu
         tasks = np.arange(1, sizes.shape[1] + 1)
         learning = (2 * domain.reach) ** 2 * (1 + np.log(tasks)) / (2 * method.guess * tasks)
         factor = np.where(applies, lipschitz * np.sqrt(sizes[:, 0]), np.nan)
-        record.add_curve("upper_bound", factor[:, None] * (method.guess + learning))
+        s = method.step_scale
+        bound = method.guess * (s + 1 / s) / 2 + learning / s
+        record.add_curve("upper_bound", factor[:, None] * bound)
 
 
 def quadratic_growth(hindsight: Hindsight) -> Array:

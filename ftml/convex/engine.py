@@ -3,6 +3,7 @@
 Its tasks are then played a span at a time, and a report and perhaps a checkpoint follow each.
 """
 
+import math
 from collections.abc import Generator, Iterator
 from dataclasses import replace
 from functools import partial
@@ -20,6 +21,7 @@ from ftml.convex.losses import Linear
 from ftml.convex.method import MetaLearner
 from ftml.convex.parts import State
 from ftml.convex.players import Player, gains_from_packs, player_of
+from ftml.convex.problem import Problem
 from ftml.convex.records import Record
 from ftml.convex.resolved import resolved
 from ftml.convex.solvers.hindsight import Hindsight
@@ -87,13 +89,14 @@ def _run_cohort(spec: RegretSpec, cohort: Cohort, results: list[Record]) -> Iter
     # Nothing is entered until the last pause, so that a checkpoint at any of them repeats nothing.
     learned, tested = [], []
     for player, record in zip(players, results, strict=True):
-        learned.append(player.learned())
+        learned.append({} if spec.is_trial else player.learned())
         tested.append((yield from _test(spec, cohort, player, record)))
-    spread = bounds.spread(optima, len(cohort.seeds))
+    if spec.sealed and spec.evaluate is None:
+        regrets = yield from _play_on(spec, cohort, players)
+        for record, regret in zip(results, regrets, strict=True):
+            record.add_metrics({"test_regret": regret})
+    spread = None if spec.is_trial else bounds.spread(optima, len(cohort.seeds))
     for player, record, state, metrics in zip(players, results, learned, tested, strict=True):
-        for note in cohort.notes:
-            record.note(note)
-        record.add_metrics({"diameter": spread.diameter})
         if metrics:
             # Where no row could be given a loss, the run has none, and has not failed.
             unscored = metrics.pop("scored") == 0
@@ -102,7 +105,13 @@ def _run_cohort(spec: RegretSpec, cohort: Cohort, results: list[Record]) -> Iter
             record.note("No held-out row has a class that training saw: no test loss.", unscored)
             if isinstance(player.method, MetaLearner):
                 bounds.theorem_3(spec, cohort, player.method, record)
+        if spread is None:
+            record.close()
+            continue
+        record.add_metrics({"diameter": spread.diameter})
         bounds.conclude(player, record, cohort.sizes, spread.radius)
+        for note in cohort.notes:
+            record.note(note)
         record.close(model_files(spec, cohort, player.settings, state), resolved(spec, player))
     yield 1
 
@@ -112,16 +121,15 @@ def play(
 ) -> Generator[float, None, tuple[list[Player], Optima]]:
     """Solve the cohort's optima, and let every method play all its tasks."""
     problem, sizes, (seeds, count) = cohort.problem, cohort.sizes, cohort.sizes.shape
-    hindsight, shown = Hindsight(problem, cohort.distinct, cohort.planted), 0.0
-    for share in hindsight.solve():
-        shown = max(shown, SOLVED * share)
-        yield SOLVED + (PLAYED - SOLVED) * results[0].tasks / count if results else shown
+    if (hindsight := cohort.solved.get("train")) is None:
+        hindsight, shown = Hindsight(problem, cohort.distinct, cohort.planted), 0.0
+        for share in hindsight.solve():
+            shown = max(shown, SOLVED * share)
+            yield SOLVED + (PLAYED - SOLVED) * results[0].tasks / count if results else shown
+        if spec.is_trial:
+            cohort.solved["train"] = hindsight
     optima = Optima(hindsight.theta, hindsight.loss, cohort.identity)
-    abreast = gains_from_packs(seeds, optima.theta.shape[1]) and bool((sizes == sizes[0]).all())
-    players = [
-        player_of(method)(method, problem, cohort.seeds, cohort.lipschitz, abreast)
-        for method in spec.methods
-    ]
+    players = _players(spec, cohort, problem, sizes)
     for player in players:
         if player.method.foresees:
             player.foresee(
@@ -134,14 +142,9 @@ def play(
 
     growth = bounds.quadratic_growth(hindsight) if spec.quadratic_growth else None
     drawn = _drawn(cohort) if spec.evaluate and spec.evaluate.state == "drawn" else None
-    work = np.sum([player.method.work(*problem.domain.shape, sizes[0]) for player in players], 0)
     # A span's curves are held whole, and so are the states that may be drawn.
     kept = 32 + (drawn is not None) * optima.theta.shape[1]
-    room = 1 + spans.NUMBERS // (seeds * len(players) * kept)
-    while (first := results[0].tasks) < count:
-        most = min(room, *(player.most_tasks(first) or count for player in players))
-        width = next(pieces(seeds * work[first : first + most], spans.WORK * problem.breadth)).stop
-        span = (count * np.arange(seeds)[:, None] + np.arange(first, first + width)).ravel()
+    for first, width, span in _spans(players, sizes, results[0].tasks, kept):
         tasks, some = cohort.train.take(span), optima._replace(which=optima.which[span])
         shared = {} if growth is None else {"quadratic_growth": growth[some.which]}
         played = spans.play(players, results, tasks, some, shared, drawn is not None)
@@ -150,6 +153,56 @@ def play(
                 _remember(record, own.history, drawn - first, width)
         yield SOLVED + (PLAYED - SOLVED) * (first + width) / count
     return players, optima
+
+
+def _players(spec: RegretSpec, cohort: Cohort, problem: Problem, sizes: Array) -> list[Player]:
+    parameters = math.prod(problem.domain.shape)
+    abreast = gains_from_packs(len(sizes), parameters) and bool((sizes == sizes[0]).all())
+    return [
+        player_of(method)(method, problem, cohort.seeds, cohort.lipschitz, abreast)
+        for method in spec.methods
+    ]
+
+
+def _spans(
+    players: list[Player], sizes: Array, first: int, kept: int, before: int = 0
+) -> Iterator[tuple[int, int, Array]]:
+    """From the task `first` on: each span's first task, its width, and its places in all seeds.
+
+    `kept` numbers are held for each task of a span, and `before` tasks precede all of these.
+    """
+    problem, (seeds, count) = players[0].problem, sizes.shape
+    work = np.sum([player.method.work(*problem.domain.shape, sizes[0]) for player in players], 0)
+    room = 1 + spans.NUMBERS // (seeds * len(players) * kept)
+    while first < count:
+        most = min(room, *(player.most_tasks(before + first) or count for player in players))
+        width = next(pieces(seeds * work[first : first + most], spans.WORK * problem.breadth)).stop
+        places = count * np.arange(seeds)[:, None] + np.arange(first, first + width)
+        yield first, width, places.ravel()
+        first += width
+
+
+def _play_on(
+    spec: RegretSpec, cohort: Cohort, trained: list[Player]
+) -> Generator[float, None, list[Array]]:
+    """Each method's mean regret on the held-out tasks, which a copy of it plays after training."""
+    tasks, sizes = cohort.query, cohort.query.sizes.reshape(len(cohort.seeds), -1)
+    if spec.classifies:  # A row of an unseen class is all zeros, so its label does not matter.
+        tasks = tasks._replace(y=tasks.y.clip(0))
+    problem = replace(cohort.problem, longest=max(cohort.problem.longest, int(sizes.max())))
+    if (hindsight := cohort.solved.get("held")) is None:
+        hindsight = Hindsight(problem, tasks)
+        yield from (PLAYED for _ in hindsight.solve())
+        cohort.solved["held"] = hindsight
+    players = _players(spec, cohort, problem, sizes)
+    for player, earlier in zip(players, trained, strict=True):
+        player.load(earlier.named())
+    records = [Record(player.settings.label, cohort.seeds) for player in players]
+    for _, _, span in _spans(players, sizes, 0, 32, cohort.sizes.shape[1]):
+        optima = Optima(hindsight.theta, hindsight.loss, span)
+        spans.play(players, records, tasks.take(span), optima, {})
+        yield PLAYED
+    return [record.final["task_averaged_regret"] for record in records]
 
 
 def _drawn(cohort: Cohort) -> Array:

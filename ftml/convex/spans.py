@@ -15,6 +15,7 @@ WORK = 2**30
 """The multiply-adds between two pauses, which take about a tenth of a second."""
 NUMBERS = 2**23
 """About the most that a span's results may hold."""
+NAMED_FOR_IT = "omniscient", "frozen_omniscient"
 
 
 def open_records(players: Sequence[Player], seeds: Sequence[int], records: list[Record]) -> None:
@@ -32,7 +33,7 @@ def open_records(players: Sequence[Player], seeds: Sequence[int], records: list[
     records += [Record(player.settings.label, seeds) for player in players[len(records) :]]
     for player, record in zip(players, records, strict=True):
         record.state = player.named()
-        if player.method.foresees and player.settings.type != "omniscient":
+        if player.method.foresees and player.settings.type not in NAMED_FOR_IT:
             record.note("This method was told every task's optimum in advance.")
 
 

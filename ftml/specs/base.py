@@ -1,28 +1,34 @@
-"""What every kind of spec has: strict fields, labelled methods, seeds and a sweep."""
+"""What every kind of spec has: strict fields, labelled methods, seeds, a sweep and tuning."""
 
 import itertools
 import math
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Field,
     JsonValue,
+    SerializerFunctionWrapHandler,
     ValidationError,
     field_validator,
+    model_serializer,
 )
 
 from ftml.components import Labelled, Section, Text
 from ftml.errors import Fault, InputError
 from ftml.specs.faults import refusal
+from ftml.specs.ranges import Place, Range, fill, find
 from ftml.specs.sweep import Point, assign
 
 MAX_RUNS = 100_000
 MAX_POINTS = 1_000
 MAX_METHODS = 100
 MAX_SEED = 2**31 - 1
+MAX_TRIALS = 1_000
+MAX_ALL_TRIALS = 20_000
 
 
 def _count_seeds(value: Any) -> Any:
@@ -39,7 +45,18 @@ def _refuse_repeats(noun: str, values: Iterable[Hashable], advice: str = "") -> 
             raise ValueError(f"the {noun} {value!r} is repeated{advice}")
 
 
+def _distinct_seeds(seeds: list[int]) -> list[int]:
+    _refuse_repeats("seed", seeds)
+    return seeds
+
+
 Seed = Annotated[int, Field(ge=0, le=MAX_SEED)]
+Seeds = Annotated[
+    list[Seed],
+    Field(min_length=1, max_length=MAX_RUNS),
+    BeforeValidator(_count_seeds, json_schema_input_type=int | list[Seed]),
+    AfterValidator(_distinct_seeds),
+]
 
 
 class DataSource(Section):
@@ -49,26 +66,57 @@ class DataSource(Section):
     """Its content hash, pinned at submission."""
 
 
+class Tune(Section):
+    """Choose the settings that have a range on validation tasks, with the test tasks sealed."""
+
+    trials: Annotated[int, Field(ge=0, le=MAX_TRIALS)]
+    """For each method that has a range, at each sweep point. 0 only seals the test tasks."""
+    metric: Text | None = None
+    """What a trial is scored by, such as `validation_loss`. Default: the main metric's twin."""
+    seeds: Seeds
+    """Those of each trial, whatever the experiment's own are. Default: 8, or 1 for few-shot."""
+    at_once: Annotated[int, Field(ge=1, le=MAX_TRIALS)]
+    """Trials are proposed so many at a time, and run side by side. Default: 8, 4 for few-shot."""
+    prune: bool = True
+    """Stop a trial that falls behind earlier ones."""
+    validation_tasks: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    """The share of a table's or generator's tasks to score trials on, unless it names its own."""
+    split_seed: Seed = 0
+    """Fixes the validation and test tasks, and the proposals."""
+
+
 class BaseSpec(Section):
+    """In `methods`, a setting that has a range holds the range's first value."""
+
+    tune_defaults: ClassVar[dict[str, int]] = {"seeds": 1, "at_once": 4}
+
     name: Text | None = None
     kind: str
     data: DataSource
     methods: Sequence[Labelled]
-    seeds: Annotated[
-        list[Seed],
-        Field(min_length=1, max_length=MAX_RUNS),
-        BeforeValidator(_count_seeds, json_schema_input_type=int | list[Seed]),
-    ] = [0]
+    seeds: Seeds = [0]
     """A count n, meaning 0 to n − 1, or a list."""
     sweep: dict[Text, Annotated[list[JsonValue], Field(min_length=1, max_length=MAX_POINTS)]] = {}
     """Values by dotted path. Every combination is run."""
+    tune: Tune | None = None
+    priority: Annotated[int, Field(ge=-1000, le=1000)] = 0
+    """Of one person's experiments, those with the highest go first."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
 
-    @field_validator("seeds")
+    _ranges: dict[str, dict[str, Range]] = {}
+    _is_trial: bool = False
+
+    @field_validator("name")
     @classmethod
-    def _distinct_seeds(cls, seeds: list[int]) -> list[int]:
-        _refuse_repeats("seed", seeds)
-        return seeds
+    def _not_blank(cls, name: str | None) -> str | None:
+        if name is not None and name.isspace():
+            raise ValueError("must not be blank")
+        return name
+
+    @field_validator("tune", mode="before")
+    @classmethod
+    def _defaults_of_the_kind(cls, tune: Any) -> Any:
+        return cls.tune_defaults | tune if isinstance(tune, dict) else tune
 
     @field_validator("methods")
     @classmethod
@@ -76,12 +124,74 @@ class BaseSpec(Section):
         _refuse_repeats("label", (m.label for m in methods), "; give each method its own `label`")
         return methods
 
+    @model_serializer(mode="wrap")
+    def _with_ranges(self, dump: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
+        """Pydantic would take a return type for the schema."""
+        document = dump(self)
+        for method in document.get("methods", ()) if self._ranges else ():
+            own = self._ranges.get(method.get("label"), {})
+            method |= {name: values.written() for name, values in own.items()}
+        return document
+
     @classmethod
     def parse(cls, document: Any) -> Self:
+        if not (found := find(document)):
+            return cls._validate(document)
+        spec, *_ = cls._extremes(document, found)
+        if not (spec.tune and spec.tune.trials):
+            index, name = next(iter(found))
+            cause = "is a range, so the spec needs a budget, such as `tune: {trials: 30}`"
+            raise InputError(f"methods.{index}.{name}", cause)
+        spec._ranges = {}
+        for (index, name), own in found.items():
+            method = spec.methods[index]
+            whole = type(getattr(method, name)) is int
+            spec._ranges.setdefault(method.label, {})[name] = own._replace(whole=whole)
+        return spec
+
+    @classmethod
+    def _validate(cls, document: Any) -> Self:
         try:
             return cls.model_validate(document)
         except ValidationError as error:
-            raise refusal(error, document) from None
+            raise refusal(error, document, cls) from None
+
+    @classmethod
+    def _extremes(cls, document: dict[str, Any], found: dict[Place, Range]) -> list[Self]:
+        return [
+            cls._validate(
+                fill(document, {at: own.values[: i + 1][-1] for at, own in found.items()})
+            )
+            for i in range(max(len(own.values) for own in found.values()))
+        ]
+
+    @property
+    def ranges(self) -> Mapping[str, Mapping[str, Range]]:
+        """By a method's label, and then by the name of its setting."""
+        return self._ranges
+
+    @property
+    def is_trial(self) -> bool:
+        """Whether it is scored on the validation tasks, and must not read the test tasks."""
+        return self._is_trial
+
+    def extremes(self) -> list[Self]:
+        """Specs with no range, in which each end of a range and each choice appears."""
+        if not self._ranges:
+            return [self]
+        document = self.model_dump(mode="json")
+        return self._extremes(document, find(document))
+
+    def settled(self, methods: Sequence[dict[str, Any]], seeds: Sequence[int]) -> Self:
+        """The spec with these methods, which have no range, and the same sealed tasks."""
+        document = self.model_dump(mode="json", exclude={"methods", "seeds"})
+        document["tune"]["trials"] = 0
+        return self._validate(document | {"methods": list(methods), "seeds": list(seeds)})
+
+    def as_trial(self) -> Self:
+        trial = self.model_copy()
+        trial._is_trial = True
+        return trial
 
     def points(self) -> list[tuple[Point, Self]]:
         """Each combination of the sweep, with the spec that it gives, which has no sweep."""
@@ -91,6 +201,9 @@ class BaseSpec(Section):
             raise InputError("sweep", f"has {count:,} points; the limit is {MAX_POINTS:,}")
         if runs > MAX_RUNS:
             raise InputError("seeds", f"the spec has {runs:,} runs; the limit is {MAX_RUNS:,}")
+        if self.tune and (trials := count * len(self._ranges) * self.tune.trials) > MAX_ALL_TRIALS:
+            cause = f"the spec has {trials:,} trials in all; the limit is {MAX_ALL_TRIALS:,}"
+            raise InputError("tune.trials", cause)
         if not self.sweep:
             return [({}, self)]
         for path, values in self.sweep.items():
@@ -119,7 +232,11 @@ class BaseSpec(Section):
     def subset(self, labels: Sequence[str], seeds: Sequence[int]) -> Self:
         """The same spec with only these methods and seeds: one batch."""
         methods = [method for method in self.methods if method.label in labels]
-        return self.model_copy(update={"methods": methods, "seeds": list(seeds)})
+        kept = {label: own for label, own in self._ranges.items() if label in labels}
+        tune = self.tune if kept or not self.tune else self.tune.model_copy(update={"trials": 0})
+        part = self.model_copy(update={"methods": methods, "seeds": list(seeds), "tune": tune})
+        part._ranges = kept
+        return part
 
     def pinned(self, content_hash: str) -> Self:
         return self.model_copy(update={"data": self.data.model_copy(update={"hash": content_hash})})

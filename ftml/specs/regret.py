@@ -11,6 +11,7 @@ from ftml.components import OneOf, Positive, Section, Text
 from ftml.convex import Generator, Geometry, Kinked, Loss, MetaLearner, Method
 from ftml.convex.geometries import Ball, Simplex
 from ftml.convex.losses import Linear
+from ftml.convex.methods.baselines import Frozen
 from ftml.convex.problem import Adaptation
 from ftml.convex.tasks.generators import MAX_FEATURES, MAX_TASKS
 from ftml.errors import InputError
@@ -25,8 +26,8 @@ class Adversary(Section):
     diameter: Positive = 0.2
 
 
-class RegretData(DataSource):
-    """Exactly one of `dataset`, `synthetic` and `adversary`."""
+class TableData(DataSource):
+    """How a table's rows make tasks."""
 
     task_column: Text | None = None
     target_column: Text | None = None
@@ -41,14 +42,19 @@ class RegretData(DataSource):
     drop_columns: Annotated[list[Text], Field(max_length=MAX_FEATURES)] = []
     """Every other column is a feature."""
     missing_targets: Literal["refuse", "drop"] = "refuse"
-    synthetic: Annotated[Generator, OneOf("generator", default="planted")] | None = None
-    adversary: Adversary | None = None
     samples_per_task: Annotated[int, Field(ge=1, le=MAX_SAMPLES)] | None = None
     """At most this many rows of each task. Default: all of a table's, 16 for generated tasks."""
     shuffle: bool = True
-    """The seed orders tasks and rows. False: order of first appearance, and the first rows."""
+    """The seed orders tasks and rows. False: the table's order, and each task's first rows."""
     scale: Literal["auto", "none"] = "auto"
     """`auto` encodes and scales a table's raw columns, and adds an intercept."""
+
+
+class RegretData(TableData):
+    """Exactly one of `dataset`, `synthetic` and `adversary`."""
+
+    synthetic: Annotated[Generator, OneOf("generator", default="planted")] | None = None
+    adversary: Adversary | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -75,8 +81,8 @@ class Evaluate(Section):
 
     test_tasks: Annotated[float, Field(gt=0, lt=1)] = 0.2
     """The share of tasks held out, where the data set has no splits of its own."""
-    split: Literal["test", "dev"] = "test"
-    """The tasks to score on, where it has."""
+    split: Literal["test", "validation", "dev"] = "test"
+    """The tasks to score on, where it has or the spec has `tune`. `dev` is `validation`."""
     shots: Annotated[int, Field(ge=0, le=MAX_SAMPLES)] | None = 5
     """Null: as many as a training task has, `data.samples_per_task`."""
     adapt: Adaptation = "mean"
@@ -88,6 +94,8 @@ class Evaluate(Section):
 
 
 class RegretSpec(BaseSpec):
+    tune_defaults = {"seeds": 8, "at_once": 8}
+
     kind: Literal["regret"]
     data: RegretData
     methods: Annotated[
@@ -145,7 +153,7 @@ class RegretSpec(BaseSpec):
         """Each way in which settings can contradict one another: whether they do, where and why."""
         data, loss, domain, evaluate = self.data, self.loss, self.domain, self.evaluate
         ball, simplex = isinstance(domain, Ball), isinstance(domain, Simplex)
-        others = [method.type for method in self.methods if not isinstance(method, MetaLearner)]
+        others = [m.type for m in self.methods if not isinstance(m, MetaLearner | Frozen)]
         yield data.dataset and loss is None, "loss", "is required for a table"
         yield data.dataset and isinstance(loss, Linear), "loss", "`linear` needs synthetic tasks"
         cause = f"a simplex cannot hold `{loss and loss.type}`'s classes"
@@ -167,12 +175,16 @@ class RegretSpec(BaseSpec):
             yield loss, "loss", "the adversary brings its own loss; leave this out"
             yield not ball, "domain.type", "the adversary plays on a ball"
             yield evaluate, "evaluate", "the adversary's tasks have no rows to hold out"
+            yield self.tune, "tune", "the adversary has no validation tasks; use `sweep`"
             yield others, "methods", f"the adversary plays the paper's methods, not {others}"
         if evaluate:
             unknown = evaluate.shots is None and data.samples_per_task is None
             yield unknown, "evaluate.shots", "can be null only where `data.samples_per_task` is set"
             cause = "synthetic tasks have no splits of their own"
-            yield data.synthetic and evaluate.split == "dev", "evaluate.split", cause
+            validates = evaluate.split != "test"
+            yield data.synthetic and validates and not self.tune, "evaluate.split", cause
+            cause = "must be `test` with ranges: the validation tasks choose the settings"
+            yield validates and self.tune and self.tune.trials, "evaluate.split", cause
             few = data.synthetic and data.synthetic.tasks < 2
             yield few, "data.synthetic.tasks", "must be at least 2 to hold one out"
             cause = f"`drawn` applies to the paper's methods, not to {others}"
@@ -185,6 +197,28 @@ class RegretSpec(BaseSpec):
         return (self.data.samples_per_task or 0) if shots is None else shots
 
     @property
+    def sealed(self) -> bool:
+        """Whether all seeds have the same training, validation and test tasks."""
+        return self.tune is not None or self.data.split_column is not None
+
+    @property
+    def holds_out(self) -> bool:
+        return self.sealed or self.evaluate is not None
+
+    @property
+    def scored_on(self) -> Literal["test", "dev"]:
+        validates = self.is_trial or (self.evaluate and self.evaluate.split != "test")
+        return "dev" if validates else "test"
+
+    @property
+    def criteria(self) -> tuple[str, ...]:
+        """The final metrics that a trial may be scored by, the default first."""
+        if self.evaluate is None:
+            return ("test_regret",)
+        merit = "test_accuracy" if self.classifies else "test_rmse"
+        return (merit, "test_loss", "test_risk")[isinstance(self.loss, Linear) :]
+
+    @property
     def classifies(self) -> bool:
         return bool(self.loss and self.loss.classifies)
 
@@ -195,6 +229,10 @@ class RegretSpec(BaseSpec):
     @property
     def shuffles_tasks(self) -> bool:
         return self.data.shuffle and not (self.data.synthetic and self.data.synthetic.ordered)
+
+    @property
+    def shuffles_rows(self) -> bool:
+        return self.data.shuffle and self.data.order_column is None
 
     @property
     def scaled(self) -> bool:

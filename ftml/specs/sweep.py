@@ -8,6 +8,7 @@ from ftml.errors import InputError
 Point = dict[str, Any]
 
 FIXED = {"name", "kind", "seeds", "sweep", "device", "methods", "data", "data.dataset", "data.hash"}
+FIXED |= {"priority", "evaluate.dataset", "evaluate.hash"}
 
 
 def assign(document: dict[str, Any], point: Point) -> None:

@@ -1,6 +1,7 @@
 """Held-out tasks, and Theorem 3."""
 
 import numpy as np
+import polars as pl
 import pytest
 
 import ftml
@@ -15,6 +16,18 @@ def related_tasks(count=10, rows=12):
     return [(x, x @ random.normal([0.3, -0.2, 0.1], 0.1) + random.normal(0, 0.1, rows)) for x in xs]
 
 
+IN_ORDER = {"shuffle": False, "split_column": "part"}
+
+
+def last_held_out(tasks, count=2):
+    parts = [
+        "train" if index < len(tasks) - count else "test"
+        for index, (_, y) in enumerate(tasks)
+        for _ in y
+    ]
+    return pl.DataFrame(table(tasks)).with_columns(part=pl.Series(parts))
+
+
 def held_out(methods, data=None, **evaluate):
     return table_spec(
         "squared",
@@ -23,7 +36,7 @@ def held_out(methods, data=None, **evaluate):
         methods,
         lipschitz=2,
         evaluate=evaluate,
-        data={"shuffle": False} | (data or {}),
+        data=IN_ORDER | (data or {}),
     )
 
 
@@ -31,7 +44,9 @@ def held_out(methods, data=None, **evaluate):
 def test_scores_match_adapting_by_hand(adapt):
     tasks = related_tasks()
     outcome = (
-        ftml.run(held_out(["fal"], shots=4, adapt=adapt), table(tasks)).runs("fal").outcomes[0]
+        ftml.run(held_out(["fal"], shots=4, adapt=adapt), last_held_out(tasks))
+        .runs("fal")
+        .outcomes[0]
     )
     _, state = tensorfile.unpack(outcome.model)
     phi, eta, errors = state["phi"][0], state["guess"] / (2 * 4**0.5), []
@@ -75,9 +90,9 @@ def test_maml_matches_a_plain_loop():
         0.5,
         [{"type": "maml", "meta_lr": 0.4}],
         evaluate={},
-        data={"shuffle": False},
+        data=IN_ORDER,
     )
-    runs = ftml.run(spec, table(tasks)).runs("maml")
+    runs = ftml.run(spec, last_held_out(tasks, 1)).runs("maml")
     assert final(runs, "test_loss") == pytest.approx(
         oracles.total_loss("logistic", theta, x[5:], y[5:]) / 7, rel=1e-5
     )
@@ -91,7 +106,7 @@ def test_nothing_from_held_out_tasks_reaches_training():
     changed = tasks[:8] + [(100 * x + 7, 50 - 30 * y) for x, y in tasks[8:]]
     spec = held_out(["fal", "fli_last", "omniscient", "maml"], {"scale": "auto"})
     del spec["lipschitz"], spec["domain"]
-    before, after = ftml.run(spec, table(tasks)), ftml.run(spec, table(changed))
+    before, after = ftml.run(spec, last_held_out(tasks)), ftml.run(spec, last_held_out(changed))
     for one, other in zip(before.groups, after.groups, strict=True):
         assert curve(one, "regret") == pytest.approx(curve(other, "regret"), rel=1e-9)
         assert final(one, "lipschitz") == final(other, "lipschitz")
@@ -100,8 +115,9 @@ def test_nothing_from_held_out_tasks_reaches_training():
 
 def test_rmse_is_in_the_targets_units():
     spec = held_out(["fal"], {"scale": "auto"})
-    plain = ftml.run(spec, table(related_tasks())).runs("fal")
-    scaled = ftml.run(spec, table([(x, 1000 * y + 273) for x, y in related_tasks()])).runs("fal")
+    kelvins = [(x, 1000 * y + 273) for x, y in related_tasks()]
+    plain = ftml.run(spec, last_held_out(related_tasks())).runs("fal")
+    scaled = ftml.run(spec, last_held_out(kelvins)).runs("fal")
     assert final(scaled, "test_rmse") == pytest.approx(1000 * final(plain, "test_rmse"))
 
 
@@ -112,7 +128,9 @@ def test_theorem_3_holds_and_says_when_it_says_nothing():
     tasks = table([(x, 0.5 * x[:, 0] + random.uniform(-0.1, 0.1, 8)) for x in xs])
     spec = table_spec("absolute", "ball", 1, ["fal"], data={"samples_per_task": 4}, seeds=2)
     runs = ftml.run(spec | {"evaluate": {"shots": 4, "state": "drawn"}}, tasks).runs("fal")
-    assert runs.outcomes[0].notes == []
+    assert runs.outcomes[0].notes == [
+        "Told in advance: G, derived from the rows of all training tasks."
+    ]
     assert (final(runs, "test_risk") < final(runs, "test_risk_bound")).all()
     slack = 1.6 * np.sqrt(8 / 480 * np.log(20))
     expected = final(runs, "task_averaged_regret") / 4 + slack
@@ -134,8 +152,8 @@ def test_with_no_shots_the_centre_scores_at_chance():
 
 def test_the_risk_beside_the_bound_weighs_tasks_and_the_loss_weighs_rows():
     tasks = [(np.zeros((rows, 1)), np.full(rows, y)) for rows, y in [(3, 0.0), (2, 1.0), (10, 5.0)]]
-    spec = held_out(["fal"], shots=1, test_tasks=0.6) | {"loss": "absolute"}
-    runs = ftml.run(spec, table(tasks)).runs("fal")
+    spec = held_out(["fal"], shots=1) | {"loss": "absolute"}
+    runs = ftml.run(spec, last_held_out(tasks)).runs("fal")
     assert final(runs, "test_risk") == pytest.approx((1 + 5) / 2)
     assert final(runs, "test_loss") == pytest.approx((1 + 9 * 5) / 10)
 
@@ -145,9 +163,10 @@ def test_a_class_that_only_held_out_tasks_have_changes_no_training_and_counts_as
     tasks = [random_task(np.random.default_rng(t), "logistic", 12, 4) for t in range(5)]
     x, y = tasks[4]
     novel = [*tasks[:4], (np.concatenate([x, x[:7]]), np.concatenate([y, np.full(7, -3)]))]
-    data = {"shuffle": False, "scale": scale}
+    data = IN_ORDER | {"scale": scale}
     spec = table_spec("logistic", "ball", None, ["fal", "auto"], evaluate={}, data=data)
-    for one, other in zip(*(ftml.run(spec, table(t)).groups for t in (tasks, novel)), strict=True):
+    groups = (ftml.run(spec, last_held_out(own, 1)).groups for own in (tasks, novel))
+    for one, other in zip(*groups, strict=True):
         assert curve(other, "regret") == pytest.approx(curve(one, "regret"), rel=1e-6)
         assert final(other, "test_loss") == pytest.approx(final(one, "test_loss"), rel=1e-6)
         assert final(other, "test_accuracy") == pytest.approx(final(one, "test_accuracy") / 2)
@@ -161,8 +180,8 @@ def test_holding_out_keeps_the_best_experts_few():
 def test_held_out_rows_of_unseen_classes_alone_give_no_loss_and_no_failure():
     tasks = [random_task(np.random.default_rng(t), "logistic", 12, 4) for t in range(5)]
     tasks[4] = tasks[4][0], np.full(12, 7)
-    spec = table_spec("logistic", "ball", 1, ["fal"], evaluate={}, data={"shuffle": False})
-    (outcome,) = ftml.run(spec, table(tasks)).runs("fal").outcomes.values()
+    spec = table_spec("logistic", "ball", 1, ["fal"], evaluate={}, data=IN_ORDER)
+    (outcome,) = ftml.run(spec, last_held_out(tasks, 1)).runs("fal").outcomes.values()
     assert outcome.error is None
     assert outcome.metrics["test_accuracy"] == 0
     assert "test_loss" not in outcome.metrics

@@ -32,7 +32,7 @@ def test_neither_other_seeds_nor_spans_change_a_run(method, monkeypatch):
     assert alone[0] == pytest.approx(together[1], abs=1e-7)
 
 
-@pytest.mark.parametrize("method", [name for name in METHODS if name != "omniscient"])
+@pytest.mark.parametrize("method", [name for name in METHODS if "omniscient" not in name])
 def test_later_tasks_do_not_reach_earlier_plays(method):
     random = np.random.default_rng(0)
     tasks = [random_task(random, "logistic", 6, 4) for _ in range(12)]
@@ -40,7 +40,7 @@ def test_later_tasks_do_not_reach_earlier_plays(method):
     spec = table_spec("logistic", "ball", 2, [method], data={"shuffle": False})
     one, other = (curve(ftml.run(spec, table(t)).runs(method), "regret") for t in (tasks, changed))
     assert one[:, :8] == pytest.approx(other[:, :8], abs=1e-7)
-    assert method == "single_task" or not np.allclose(one[:, 8:], other[:, 8:])
+    assert method in ("single_task", "frozen") or not np.allclose(one[:, 8:], other[:, 8:])
 
 
 def numbers_within_reach(value, seen):

@@ -1,10 +1,11 @@
-"""The paper's baselines, which hold φ and the guess still."""
+"""Baselines: the paper's two, which hold φ and the guess still, and two that never adapt."""
 
 from math import sqrt
 from typing import Literal
 
+from ftml.components import Positive
 from ftml.convex.arithmetic import Array, blend
-from ftml.convex.method import MetaLearner
+from ftml.convex.method import MetaLearner, Method
 from ftml.convex.parts import Curves
 
 
@@ -15,6 +16,8 @@ class Baseline(MetaLearner):
     """
 
     type: Literal["single_task", "omniscient"]
+    step_scale: Positive = 1.0
+    """Multiplies η. The paper has 1."""
 
     @property
     def foresees(self) -> bool:
@@ -25,7 +28,8 @@ class Baseline(MetaLearner):
         self.curves = Curves("guess", "step_size", "distance", "regret_bound")
 
     def begin_task(self, rows: int) -> None:
-        self.within.restart(self.phi, self.guess / (self.lipschitz * sqrt(rows)), rows)
+        eta = self.guess / (self.lipschitz * sqrt(rows))
+        self.within.restart(self.phi, self.step_scale * eta, rows)
         self.curves.guess, self.curves.step_size = self.guess, self.within.eta
 
     def end_task(self, rows: int, optimum: Array) -> None:
@@ -33,12 +37,40 @@ class Baseline(MetaLearner):
         self.curves.distance = self.domain.distance(optimum, self.phi)
 
     def foresee(self, optima: Array, sizes: Array) -> None:
-        weight = 0.0
-        for t in range(len(sizes)):
-            weight += sqrt(sizes[t])
-            blend(self.phi, sqrt(sizes[t]) / weight, optima[t])
+        _move_to_mean(self.phi, optima, sizes)
         self.domain.interior(self.phi)
         # Identical optima would give η = 0, and a bound of 0/0.
         self.guess = 1e-12 * self.domain.reach
         for t in range(len(sizes)):
             self.guess = max(self.guess, self.domain.distance(optima[t], self.phi))
+
+
+class Frozen(Method):
+    """Plays one θ for every row of every task. `frozen` plays the domain's centre.
+
+    `frozen_omniscient` plays the optima's mean, and so is told every task's optimum in advance.
+    """
+
+    type: Literal["frozen", "frozen_omniscient"]
+
+    @property
+    def foresees(self) -> bool:
+        return self.type == "frozen_omniscient"
+
+    @property
+    def regularises(self) -> bool:
+        return True
+
+    def play(self, x: Array) -> Array:
+        return self.phi
+
+    def foresee(self, optima: Array, sizes: Array) -> None:
+        _move_to_mean(self.phi, optima, sizes)
+
+
+def _move_to_mean(phi: Array, optima: Array, sizes: Array) -> None:
+    """The mean is weighted by √m, as the one that `fal` follows is."""
+    weight = 0.0
+    for t in range(len(sizes)):
+        weight += sqrt(sizes[t])
+        blend(phi, sqrt(sizes[t]) / weight, optima[t])

@@ -26,6 +26,8 @@ class Fmrl(MetaLearner):
     """D_1, the first guess at how far a task's target lies from φ."""
     growth: Annotated[float, Field(ge=1, le=1e3)] = 2.0
     """The guess is multiplied by this whenever it proves too small."""
+    step_scale: Positive = 1.0
+    """Multiplies η. The paper has 1."""
 
     finals = ("doublings",)
 
@@ -37,7 +39,8 @@ class Fmrl(MetaLearner):
 
     def begin_task(self, rows: int) -> None:
         """1. Run the learner from φ_t, with η_t = D_t / (G √m_t)."""
-        self.within.restart(self.phi, self.guess / (self.lipschitz * sqrt(rows)), rows)
+        eta = self.guess / (self.lipschitz * sqrt(rows))
+        self.within.restart(self.phi, self.step_scale * eta, rows)
         self.curves.guess, self.curves.step_size = self.guess, self.within.eta
 
     def end_task(self, rows: int, optimum: Array) -> None:

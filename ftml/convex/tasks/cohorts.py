@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -15,9 +15,18 @@ from ftml.convex.compile.kernels import WIDTH
 from ftml.convex.geometries import Ball, Geometry
 from ftml.convex.players import rehearsals
 from ftml.convex.problem import Problem
+from ftml.convex.solvers.hindsight import Hindsight
 from ftml.convex.tasks import Tasks
 from ftml.convex.tasks.generators import Request
-from ftml.convex.tasks.sampling import Rows, Sample, TaskBounds, ranges, sample, synthetic_copies
+from ftml.convex.tasks.sampling import (
+    Rows,
+    Sample,
+    TaskBounds,
+    hold_out,
+    ranges,
+    sample,
+    synthetic_copies,
+)
 from ftml.errors import InputError
 from ftml.specs.regret import RegretSpec
 
@@ -29,6 +38,8 @@ COHORT_BYTES = 2**26
 
 _pools: "WeakKeyDictionary[TaskTable, tuple[object, Pool]]" = WeakKeyDictionary()
 """A table's last pool is kept with it, since a sweep encodes the same rows at every point."""
+_tried: "list[tuple[object, Cohort]]" = []
+"""The cohort of the last trials, which the next ones are likely to play too."""
 
 
 class Pool(NamedTuple):
@@ -87,6 +98,8 @@ class Cohort:
     encodings: "list[Encoding | None]"
     greatest_loss: Array
     notes: list[str]
+    solved: dict[str, Hindsight] = field(default_factory=dict)
+    """The optima that earlier trials have found."""
 
     @property
     def sizes(self) -> Array:
@@ -97,6 +110,27 @@ def first_cohort(
     spec: RegretSpec, dataset: Path | None, seeds: Sequence[int], device: str, whole: bool
 ) -> Cohort:
     """The first of these seeds: as many as are alike and, unless `whole`, fit in memory."""
+
+    def key(cohort: Cohort) -> object:
+        problem = spec.data, spec.loss, spec.domain, spec.lipschitz, spec.precision, spec.evaluate
+        memory = sum(method.memory(*cohort.problem.domain.shape) for method in spec.methods)
+        version = dataset and dataset.stat().st_mtime_ns
+        return problem, spec.tune, dataset, version, list(seeds), device, whole, memory
+
+    for known, cohort in _tried:
+        if spec.is_trial and known == key(cohort):
+            return cohort
+        del cohort
+    _tried.clear()
+    cohort = _draw_cohort(spec, dataset, seeds, device, whole)
+    if spec.is_trial:
+        _tried.append((key(cohort), cohort))
+    return cohort
+
+
+def _draw_cohort(
+    spec: RegretSpec, dataset: Path | None, seeds: Sequence[int], device: str, whole: bool
+) -> Cohort:
     source = _Table(spec, dataset) if dataset else _Generated(spec, device)
     draws: list[Draw] = []
     room = math.inf if whole else COHORT_BYTES * (32 if device.startswith("cuda") else 1)
@@ -127,12 +161,17 @@ class _Table:
         self.bounds, self.notes = TaskBounds.of(self.table), self.table.notes
         # Where each seed holds out other tasks, those must not reach the scaling.
         self.shared = None
-        if not (spec.scaled and spec.evaluate):
-            key = spec.data.scale, spec.loss, spec.domain, spec.precision
+        if spec.sealed or not (spec.scaled and spec.evaluate):
+            every = np.arange(len(self.table.names))
+            tasks = hold_out(self.bounds, spec, every)[0] if spec.sealed else every[:0]
+            key = spec.data.scale, spec.loss, spec.domain, spec.precision, tasks.tobytes()
             if _pools.get(self.table, [None])[0] != key:
                 _pools.pop(self.table, None)
-                _pools[self.table] = key, self._pool(None)
+                _pools[self.table] = key, self._pool(self._rows(tasks) if spec.sealed else None)
             self.shared = _pools[self.table][1]
+
+    def _rows(self, tasks: Array) -> Array:
+        return np.sort(ranges(self.bounds.starts[tasks], self.bounds.sizes[tasks]))
 
     def _pool(self, known: Array | None) -> Pool:
         from ftml.data.encoding import Encoding
@@ -142,15 +181,18 @@ class _Table:
         domain = spec.domain.sized(len(table.classes or [0]), encoding.width, spec.classifies)
         x = encoding.features(table.features, np.float64)
         pool = Pool.of(x, encoding.table_targets(table), domain, encoding)
-        single = not spec.scaled and suits_float32(spec, pool.greatest[1])
+        if known is not None and table.classes:
+            pool = self._without_unseen_classes(pool, known)
+        score = pool.greatest[1] if known is None else pool.extent[1, known].max()
+        single = not spec.scaled and suits_float32(spec, score)
         return pool._replace(x=pool.x.astype(np.float32)) if single else pool
 
     def draw(self, seed: int) -> Draw:
         chosen = sample(self.bounds, self.spec, seed)
         starts, sizes = self.bounds.starts[chosen.tasks], self.bounds.sizes[chosen.tasks]
-        known = np.sort(ranges(starts, sizes)) if self.spec.evaluate else None
+        known = self._rows(chosen.tasks) if self.spec.holds_out else None
         pool = self.shared or self._pool(known)
-        if known is not None and self.table.classes:
+        if known is not None and self.table.classes and self.shared and not self.spec.sealed:
             pool = self._without_unseen_classes(pool, known)
         whole = np.where(chosen.train.sizes == sizes, starts, -1) if pool is self.shared else None
         return Draw(seed, pool, chosen, whole, known)
@@ -168,7 +210,9 @@ class _Table:
 
 
 class _Generated:
-    shared, notes = None, ()
+    """Each seed draws tasks of its own, unless the spec seals its test tasks."""
+
+    notes = ()
 
     def __init__(self, spec: RegretSpec, device: str) -> None:
         assert spec.data.synthetic and spec.data.samples_per_task
@@ -179,10 +223,12 @@ class _Generated:
         single = self.generator.gentle and suits_float32(spec, domain.size)
         dtype = np.float32 if single else np.float64
         self.problem = _problem(spec, domain, np.array(spec.data.samples_per_task), dtype, device)
+        self.drawn = synthetic_copies(spec) * self.problem.longest
+        self.sealed = self._generate(spec.tune.split_seed) if spec.tune else None
+        self.shared = self.sealed[0] if self.sealed else None
 
-    def draw(self, seed: int) -> Draw:
-        spec, generator, rows = self.spec, self.generator, self.problem.longest
-        drawn = synthetic_copies(spec) * rows
+    def _generate(self, seed: int) -> tuple[Pool, list[Array]]:
+        spec, generator, drawn = self.spec, self.generator, self.drawn
         x, y, *optima = map(np.asarray, generator.draw(Request(seed, self.problem, drawn)))
         if (x.shape, y.shape) != (
             wanted := (shape := (generator.tasks, drawn, generator.features), shape[:2])
@@ -194,7 +240,12 @@ class _Generated:
             raise InputError("data.synthetic", "drew a number that is not finite")
         if spec.classifies and not np.isin(y, np.arange(generator.classes)).all():
             raise InputError("data.synthetic", f"drew a class outside 0 to {generator.classes - 1}")
-        starts = np.arange(generator.tasks) * drawn
+        return pool, optima
+
+    def draw(self, seed: int) -> Draw:
+        spec, rows, drawn = self.spec, self.problem.longest, self.drawn
+        pool, optima = self.sealed or self._generate(seed)
+        starts = np.arange(self.generator.tasks) * drawn
         chosen = sample(TaskBounds(starts, starts + drawn, starts + drawn), spec, seed)
         # Training plays a task's first rows, in the seed's order.
         places = starts[chosen.tasks, None] + np.arange(rows)
@@ -203,7 +254,7 @@ class _Generated:
                 places = np.random.default_rng(seed).permuted(places, axis=1)
             chosen = chosen._replace(train=Rows(places.ravel(), chosen.train.sizes))
         planted = optima[0][chosen.tasks] if optima and isinstance(spec.domain, Ball) else None
-        return Draw(seed, pool, chosen, None, places.ravel() if spec.evaluate else None, planted)
+        return Draw(seed, pool, chosen, None, places.ravel() if spec.holds_out else None, planted)
 
 
 def suits_float32(spec: RegretSpec, score: float) -> bool:
@@ -250,8 +301,17 @@ def _join(spec: RegretSpec, draws: list[Draw], device: str, notes: Sequence[str]
         joined([draw.sample.query for draw in draws]),
         [draw.pool.encoding for draw in draws],
         greatest_loss,
-        list(notes),
+        [*notes, *_told(spec)],
     )
+
+
+def _told(spec: RegretSpec) -> list[str]:
+    """What a learner has from the data before it plays its first row."""
+    facts = ["G"] * (spec.lipschitz is None) + ["the columns' encoding and scaling"] * spec.scaled
+    if not facts:
+        return []
+    tasks = "training tasks" if spec.holds_out else "tasks, later ones included"
+    return [f"Told in advance: {' and '.join(facts)}, derived from the rows of all {tasks}."]
 
 
 def _distinct(train: Tasks, draws: list[Draw], stride: int) -> tuple[Tasks, Array]:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ftml.errors import InputError
-from ftml.specs.regret import RegretSpec
+from ftml.specs.regret import Evaluate, RegretSpec
 
 if TYPE_CHECKING:
     from ftml.data.tasks import TaskTable
@@ -34,13 +34,18 @@ class TaskBounds(NamedTuple):
     def sizes(self) -> Indices:
         return self.scored - self.starts
 
+    def first_scored(self, shots: int) -> Indices:
+        """Where the rows to score on begin, if a task is held out."""
+        return self.scored if (self.scored < self.ends).any() else self.starts + shots
+
     @classmethod
     def of(cls, table: "TaskTable") -> "TaskBounds":
         starts, ends = table.offsets[:-1], table.offsets[1:]
+        splits = None if table.splits is None else np.array(table.splits)
         if table.held_out is None:
-            return cls(starts, ends, ends)
+            return cls(starts, ends, ends, splits)
         scored = ends - np.add.reduceat(table.held_out.astype(np.int64), starts)
-        return cls(starts, scored, ends, np.array(table.splits))
+        return cls(starts, scored, ends, splits)
 
 
 class Sample(NamedTuple):
@@ -50,63 +55,109 @@ class Sample(NamedTuple):
     support: Rows
     """The rows of each held-out task to adapt on."""
     query: Rows
-    """Its other rows, to score on."""
+    """Its other rows, to score on. With no `evaluate`, those to play after training."""
 
 
 def sample(bounds: TaskBounds, spec: RegretSpec, seed: int) -> Sample:
     """A seed's order does not depend on `samples_per_task`: smaller tasks are cut from larger."""
-    sizes = bounds.sizes
-    tasks, rows = np.arange(len(sizes)), np.arange(bounds.ends[-1])
-    if spec.data.shuffle:
-        random = np.random.default_rng(seed)
-        shuffled = random.permutation(tasks)
-        tasks = shuffled if spec.shuffles_tasks else tasks
-        if len(rows) == sizes.min() * len(sizes):  # The tasks are equal, and fill the table.
-            random.permuted(table := rows.reshape(len(sizes), -1), axis=1, out=table)
-        else:
-            for size in np.unique(sizes):
-                places = bounds.starts[sizes == size, None] + np.arange(size)
-                rows[places] = random.permuted(places, axis=1)
-    tasks, held = hold_out(bounds, spec, tasks)
-    played = sizes[tasks].clip(0, spec.data.samples_per_task)
-    train = Rows(rows[ranges(bounds.starts[tasks], played)], played)
-    if not len(held):
-        return Sample(tasks, train, Rows(held, held), Rows(held, held))
-    shots = np.full(len(held), spec.shots)
-    scored = bounds.starts[held] + shots if bounds.splits is None else bounds.scored[held]
-    return Sample(
-        tasks,
-        train,
-        Rows(rows[ranges(bounds.starts[held], shots)], shots),
-        Rows(rows[ranges(scored, bounds.ends[held] - scored)], bounds.ends[held] - scored),
-    )
+    random, rows = np.random.default_rng(seed), np.arange(bounds.ends[-1])
+    every = np.arange(len(bounds.starts))
+    if spec.sealed:
+        # Nothing of a held-out task, not even its size, moves a training row.
+        tasks, held = hold_out(bounds, spec, every)
+        shuffled = [(tasks, random), (held, np.random.default_rng([seed, 4]))]
+        drawn = random.permutation(tasks)
+    else:
+        shuffled, drawn = [(every, random)], random.permutation(every)
+        at_random = spec.shuffles_tasks or spec.data.dataset is not None
+        drawn, held = hold_out(bounds, spec, drawn if at_random else every)
+    tasks = drawn if spec.shuffles_tasks else np.sort(drawn)
+    for some, own in shuffled if spec.shuffles_rows else ():
+        _shuffle(rows, bounds.starts[some], bounds.sizes[some], own)
+
+    def cut(starts: Indices, sizes: Indices) -> Rows:
+        return Rows(rows[ranges(starts, sizes)], sizes)
+
+    played, starts = bounds.sizes.clip(0, spec.data.samples_per_task), bounds.starts[held]
+    train = cut(bounds.starts[tasks], played[tasks])
+    support = cut(starts, np.full(len(held), spec.shots))
+    if spec.evaluate is None:
+        return Sample(tasks, train, support, cut(starts, played[held]))
+    scored = bounds.first_scored(spec.shots)[held]
+    return Sample(tasks, train, support, cut(scored, bounds.ends[held] - scored))
+
+
+def _shuffle(rows: Indices, starts: Indices, sizes: Indices, random: np.random.Generator) -> None:
+    if len(rows) == sizes.min() * len(sizes):  # The tasks are equal, and fill the table.
+        random.permuted(table := rows.reshape(len(sizes), -1), axis=1, out=table)
+        return
+    for size in np.unique(sizes):
+        places = starts[sizes == size, None] + np.arange(size)
+        rows[places] = random.permuted(places, axis=1)
 
 
 def hold_out(bounds: TaskBounds, spec: RegretSpec, tasks: Indices) -> tuple[Indices, Indices]:
-    """The tasks to train on and to test on: the data set's own splits, or the last in order."""
-    if (evaluate := spec.evaluate) is None:
+    """The tasks to train on and to score on: by their splits, or else the last of `tasks`."""
+    if not spec.holds_out:
         return tasks, tasks[:0]
-    sizes = bounds.sizes[tasks]
-    if bounds.splits is not None:
-        train = bounds.splits[tasks] == "train"
-        held = (bounds.splits == evaluate.split)[tasks] & (bounds.scored < bounds.ends)[tasks]
-        if not (train.any() and held.any()):
-            raise InputError("evaluate.split", f"needs both train and {evaluate.split} tasks")
-        if spec.shots > (fewest := sizes[held].min()):
-            raise InputError(
-                "evaluate.shots", f"a held-out task has only {fewest} rows to adapt on"
-            )
-        return tasks[train], tasks[held]
-    if evaluate.split == "dev":
-        raise InputError("evaluate.split", "this data set has no splits of its own")
+    if (splits := _sealed_splits(bounds, spec) if spec.tune else bounds.splits) is not None:
+        return _by_splits(bounds, spec, tasks, splits[tasks])
+    assert spec.evaluate
+    if spec.scored_on == "dev":
+        cause = "this data set has no splits of its own; name a `data.split_column`"
+        raise InputError("evaluate.split", cause)
     if len(tasks) < 2:
         raise InputError("evaluate", "the data has one task, so none can be held out")
-    eligible = np.flatnonzero(sizes > spec.shots)
+    eligible = np.flatnonzero(bounds.sizes[tasks] > spec.shots)
     if len(eligible) == 0:
-        cause = f"leaves no row to score on: the largest task has {sizes.max()} rows"
+        cause = f"leaves no row to score on: the largest task has {bounds.sizes.max()} rows"
         raise InputError("evaluate.shots", cause)
-    count = min(max(round(evaluate.test_tasks * len(tasks)), 1), len(tasks) - 1)
+    count = min(max(round(spec.evaluate.test_tasks * len(tasks)), 1), len(tasks) - 1)
     return np.delete(tasks, eligible[-count:]), tasks[eligible[-count:]]
+
+
+def _by_splits(
+    bounds: TaskBounds, spec: RegretSpec, tasks: Indices, splits: NDArray[np.str_]
+) -> tuple[Indices, Indices]:
+    """A held-out task with no row to score on is left out."""
+    train, held = tasks[splits == "train"], tasks[splits == spec.scored_on]
+    name = "test" if spec.scored_on == "test" else "validation"
+    if not (len(train) and len(held)):
+        field = "data.split_column" if spec.data.split_column else "evaluate.split"
+        raise InputError(field, f"needs both train and {name} tasks")
+    if spec.evaluate is None:
+        return train, held
+    scored = held[(bounds.first_scored(spec.shots) < bounds.ends)[held]]
+    if not len(scored):
+        rows = bounds.sizes[held].max()
+        cause = f"leaves no row to score on: the largest {name} task has {rows} rows"
+        raise InputError("evaluate.shots", cause)
+    if spec.shots > (fewest := bounds.sizes[scored].min()):
+        raise InputError("evaluate.shots", f"a held-out task has only {fewest} rows to adapt on")
+    return train, scored
+
+
+def _sealed_splits(bounds: TaskBounds, spec: RegretSpec) -> NDArray[np.str_]:
+    """The data's own splits, and those that it lacks, taken from its training tasks.
+
+    They depend on no seed of a run and on no row, so all points of a sweep have the same.
+    """
+    assert spec.tune
+    count, generator = len(bounds.starts), spec.data.synthetic
+    splits = np.full(count, "train") if bounds.splits is None else bounds.splits.astype("U5")
+    wanted = {"dev": spec.tune.validation_tasks} if "dev" not in splits else {}
+    if bounds.splits is None:
+        wanted = {"test": (spec.evaluate or Evaluate()).test_tasks} | wanted
+    left = np.flatnonzero(splits == "train")
+    sizes = [max(1, round(share * len(left))) for share in wanted.values()]
+    if sizes and sum(sizes) >= len(left):
+        cause = f"needs tasks to train, validate and test on, but would hold out all {len(left)}"
+        raise InputError("tune", cause)
+    if not (generator and generator.ordered):
+        left = np.random.default_rng([spec.tune.split_seed, 5]).permutation(left)
+    for split, size in zip(wanted, sizes, strict=True):
+        splits[left[-size:]], left = split, left[:-size]
+    return splits
 
 
 def synthetic_copies(spec: RegretSpec) -> int:
