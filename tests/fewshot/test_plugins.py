@@ -233,7 +233,7 @@ def test_settings_are_checked_and_swept_and_shape_the_batches(stored):
     assert admit(spec.points()[0][1], stored).seconds_per_seed > 0
     with pytest.raises(InputError, match=r"methods.0: .* at least 2 pictures"):
         admit(spec.points()[1][1], stored)
-    with pytest.raises(InputError, match=r"methods.0.inner_batch: must be a valid integer"):
+    with pytest.raises(InputError, match=r"methods.0.inner_batch: must be a whole number"):
         parse_spec(document(method | {"inner_batch": "four"}))
 
 
