@@ -1,6 +1,6 @@
 """Held-out tasks: adapt on a few rows of each from the learned state, and score on the rest."""
 
-from ftml.convex.arithmetic import Array, blend, copy, fill, scores
+from ftml.convex.arithmetic import Array, blend, copy, exp, fill, scores
 from ftml.convex.compile.functions import is_built_in
 from ftml.convex.compile.lanes import clear, fetch, put, restore
 from ftml.convex.method import Method
@@ -76,7 +76,7 @@ class Scorer(Part):
             scores(z, self.theta, self.x)
             loss, scored = loss + self.loss.evaluate(z, y, self.slope), scored + 1
             if not self.loss.classifies:
-                merit += (z[0] - y) ** 2
+                merit += ((exp(z[0]) if self.loss.counts else z[0]) - y) ** 2
                 continue
             above = level = 0
             for score in z:
