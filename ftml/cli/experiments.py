@@ -1,8 +1,8 @@
 """The commands that start, follow, stop and remove experiments."""
 
 import os
-from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,10 +24,10 @@ Start = Callable[["Client"], "Experiment"]
 INTERRUPTED = 130
 STATES = ("queued", "running", "succeeded", "failed", "cancelled")
 
-_detach_option = click.option(
+detach_option = click.option(
     "--detach", is_flag=True, help="Print the experiment's id, and leave the work to the server."
 )
-_workers_option = click.option(
+workers_option = click.option(
     "--workers",
     type=click.IntRange(min=1),
     metavar="N",
@@ -39,8 +39,8 @@ _workers_option = click.option(
 @click.argument("spec", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @json_option
 @click.option("--plot", type=FigurePath(), help="Also save the main figure: .png, .svg or .pdf.")
-@_detach_option
-@_workers_option
+@detach_option
+@workers_option
 def run(spec: Path, as_json: bool, plot: Path | None, detach: bool, workers: int | None) -> None:
     """Run the experiment in SPEC, and print its results.
 
@@ -50,15 +50,15 @@ def run(spec: Path, as_json: bool, plot: Path | None, detach: bool, workers: int
 
     if detach and plot:
         raise click.UsageError("--plot needs the results, which --detach does not wait for.")
-    document = read_spec(spec)
+    read_spec(spec)  # A file that cannot be read is refused before any worker starts.
     if os.environ.get("FTML_PLUGINS"):
         from ftml.plugins import look_beside
 
         look_beside(spec)
     if detach:
-        _leave(lambda client: client.submit(document), as_json)
+        leave(lambda client: client.submit(spec), as_json)
     else:
-        _see_through(lambda client: client.submit(document), workers, as_json, plot)
+        see_through(lambda client: client.submit(spec), workers, as_json, plot)
 
 
 @click.command("list")
@@ -90,7 +90,7 @@ def status(experiment: str | None, wait: bool, as_json: bool) -> None:
     if wait:
         found = find(experiment)
         workers = 0 if found.finished_at else None
-        _see_through(lambda _: found, workers, as_json, started_here=False)
+        see_through(lambda _: found, workers, as_json, started_here=False)
         return
     newest = [find(experiment)] if experiment is not None or as_json else list_experiments(1)
     if not newest:
@@ -111,16 +111,16 @@ def cancel(experiment: str) -> None:
 @click.command()
 @click.argument("experiment")
 @json_option
-@_detach_option
-@_workers_option
+@detach_option
+@workers_option
 def retry(experiment: str, as_json: bool, detach: bool, workers: int | None) -> None:
     """Go on with the runs that failed or were cancelled."""
     found = find(experiment, unique=True)
     if detach:
-        _leave(lambda client: client.retry(found.id), as_json)
+        leave(lambda client: client.retry(found.id), as_json)
     else:
         workers = 0 if found.state == "succeeded" else workers
-        _see_through(lambda client: client.retry(found.id), workers, as_json)
+        see_through(lambda client: client.retry(found.id), workers, as_json)
 
 
 @click.command()
@@ -136,7 +136,7 @@ def delete(experiment: str, yes: bool) -> None:
     click.echo(f"Deleted {_title(found)}.")
 
 
-def _leave(start: Start, as_json: bool) -> None:
+def leave(start: Start, as_json: bool) -> None:
     with connect() as client:
         experiment = start(client)
     click.echo(experiment.model_dump_json() if as_json else experiment.id)
@@ -144,13 +144,22 @@ def _leave(start: Start, as_json: bool) -> None:
         click.echo("It runs under `ftml serve` or `ftml status --wait`.", err=True)
 
 
-def _see_through(
+def see_through(
     start: Start,
     workers: int | None,
     as_json: bool,
     plot: Path | None = None,
     started_here: bool = True,
 ) -> None:
+    with followed(start, workers, started_here) as (client, experiment):
+        _report(client, experiment, as_json, plot)
+
+
+@contextmanager
+def followed(
+    start: Start, workers: int | None, started_here: bool = True
+) -> Iterator[tuple["Client", "Experiment"]]:
+    """The experiment that `start` gives, once it has ended."""
     with interruptible(), connect_with_workers(workers) as (client, stack):
         # Local work that this command began must end with it, or the next one would take it up.
         owned = started_here and stack is not None
@@ -171,7 +180,7 @@ def _see_through(
             if not owned:
                 _advise(experiment.id)
             raise click.exceptions.Exit(INTERRUPTED) from None
-        _report(client, experiment, as_json, plot)
+        yield client, experiment
 
 
 def _report(client: "Client", experiment: "Experiment", as_json: bool, plot: Path | None) -> None:
