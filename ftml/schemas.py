@@ -1,9 +1,9 @@
 """The resources of the HTTP API, shared by the server and the client."""
 
 from datetime import datetime
-from typing import Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, Generic, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from ftml.data.datasets import DatasetInfo
 
@@ -138,6 +138,36 @@ class Experiment(Resource):
     finished_at: datetime | None = None
     seconds: float = 0
     """How long it has held a worker. Time in the queue, paused or before a retry is left out."""
+
+
+def _one_line(text: str) -> str:
+    if any(ord(character) < 32 or ord(character) == 127 for character in text):
+        raise ValueError("must not hold control characters")
+    if not any(c.isprintable() and not c.isspace() for c in text):
+        raise ValueError("must not be blank")
+    return text.strip()
+
+
+def _without_nul(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("must not hold a NUL character")
+    return text
+
+
+Tag = Annotated[str, Field(max_length=100), AfterValidator(_one_line)]
+
+
+class Changes(Resource):
+    """What to change of an experiment. A field that is left out stays as it is."""
+
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    name: Annotated[str, Field(max_length=200), AfterValidator(_one_line)] | None = None
+    """Null takes the name away."""
+    tags: Annotated[list[Tag], Field(max_length=100)] = []
+    """These replace all its tags."""
+    notes: Annotated[str, Field(max_length=20_000), AfterValidator(_without_nul)] = ""
+    priority: Annotated[int, Field(ge=-1000, le=1000)] = 0
 
 
 class LogEntry(Resource):

@@ -1,34 +1,42 @@
 """Routes for submitting, following and steering experiments."""
 
+import asyncio
 import sys
+import time
 from typing import Annotated
 
 from fastapi import APIRouter, BackgroundTasks, Header, HTTPException, Query, Request, Response
+from starlette.concurrency import run_in_threadpool
 
-from ftml.schemas import Experiment, Page
-from ftml.service import control, experiments, placement, submission
+from ftml.schemas import ADMIN, Changes, Experiment, Log, Page, Storage
+from ftml.service import control, experiments, logbook, placement, storage, submission
 from ftml.service.context import Service
-from ftml.service.queries import ExperimentQuery, Name
-from ftml.specs.files import parse_spec_text
+from ftml.service.queries import ExperimentQuery, LogQuery, Name
+from ftml.specs.files import located, parse_spec_text
 from ftml_api import heavy
 from ftml_api.dependencies import ExperimentId, ServiceDep
 from ftml_api.examples import SPECS
+from ftml_api.rules import Caller, allow
 from ftml_api.waiting import wait_for_end
 
-router = APIRouter(prefix="/v1/experiments", tags=["experiments"])
+router = APIRouter(prefix="/v1", tags=["experiments"])
 
 # A page on another site cannot send these types without the server's consent.
 SPEC_TYPES = ("application/json", "application/yaml", "application/x-yaml", "text/yaml")
 # Proxies commonly give up on an answer after 60 s.
 LONGEST_WAIT_SECONDS = 55
+# How long the answer to a pause waits for the workers to save.
+PAUSE_SECONDS = 3
 
 _SPEC = {"schema": {"$ref": "#/components/schemas/Spec"}, "examples": SPECS}
 _BODY = {"requestBody": {"required": True, "content": dict.fromkeys(SPEC_TYPES[:2], _SPEC)}}
 
 
-@router.post("", status_code=202, openapi_extra=_BODY)
+@router.post("/experiments", status_code=202, openapi_extra=_BODY)
+@allow("write")
 async def submit_experiment(
     service: ServiceDep,
+    caller: Caller,
     request: Request,
     response: Response,
     afterwards: BackgroundTasks,
@@ -38,15 +46,21 @@ async def submit_experiment(
     if request.headers.get("content-type", "").partition(";")[0].strip().lower() not in SPEC_TYPES:
         raise HTTPException(415, "send a spec as Content-Type application/json or application/yaml")
     body = await request.body()
-    experiment = await heavy.run(request, heavy.SUBMISSIONS, _submit, body, idempotency_key)
-    response.headers["Location"] = f"{router.prefix}/{experiment.id}"
+    if idempotency_key and caller.name != ADMIN:
+        # Two people may think of the same key. Neither a key nor a name can hold a tab.
+        idempotency_key = f"{caller.name}\t{idempotency_key}"
+    given = body, idempotency_key, caller.name
+    experiment = await heavy.run(request, heavy.SUBMISSIONS, _submit, *given)
+    response.headers["Location"] = f"/v1/experiments/{experiment.id}"
     afterwards.add_task(placement.wake_workers, service)
     return experiment
 
 
-def _submit(service: Service, body: bytes, idempotency_key: str | None) -> Experiment:
+def _submit(service: Service, body: bytes, idempotency_key: str | None, owner: str) -> Experiment:
     try:
-        experiment_id = submission.submit(service, parse_spec_text(body), idempotency_key)
+        with located(body):
+            document = parse_spec_text(body)
+            experiment_id = submission.submit(service, document, idempotency_key, owner)
     finally:
         # Polars loads only for a table.
         if tables := sys.modules.get("ftml.data.tasks"):
@@ -54,7 +68,8 @@ def _submit(service: Service, body: bytes, idempotency_key: str | None) -> Exper
     return experiments.get(service, experiment_id)
 
 
-@router.get("")
+@router.get("/experiments")
+@allow("read")
 def list_experiments(
     service: ServiceDep, query: Annotated[ExperimentQuery, Query()]
 ) -> Page[Experiment]:
@@ -62,7 +77,8 @@ def list_experiments(
     return experiments.page(service, query)
 
 
-@router.get("/{experiment_id}")
+@router.get("/experiments/{experiment_id}")
+@allow("read")
 async def get_experiment(
     service: ServiceDep,
     experiment_id: ExperimentId,
@@ -73,30 +89,108 @@ async def get_experiment(
     return await wait_for_end(service, experiment_id, min(wait, LONGEST_WAIT_SECONDS))
 
 
-@router.post("/{experiment_id}/cancel")
-def cancel_experiment(service: ServiceDep, experiment_id: ExperimentId) -> Experiment:
-    """Stop the unfinished runs, keeping their checkpoints. One that has ended is left as it is."""
-    control.cancel(service, experiment_id)
+@router.patch("/experiments/{experiment_id}")
+@allow("owner")
+def edit_experiment(
+    service: ServiceDep, caller: Caller, experiment_id: ExperimentId, changes: Changes
+) -> Experiment:
+    """Change its name, tags, notes or priority, in any state."""
+    control.edit(service, experiment_id, changes, caller.name)
     return experiments.get(service, experiment_id)
 
 
-@router.post("/{experiment_id}/retry")
+@router.post("/experiments/{experiment_id}/pause")
+@allow("owner")
+async def pause_experiment(
+    service: ServiceDep, caller: Caller, experiment_id: ExperimentId
+) -> Experiment:
+    """Have its workers save and move on. The answer waits up to 3 s for the last of them."""
+    await run_in_threadpool(control.pause, service, experiment_id, caller.name)
+    deadline = time.monotonic() + PAUSE_SECONDS
+    while await run_in_threadpool(experiments.is_stopping, service, experiment_id):
+        if time.monotonic() > deadline:
+            break
+        await asyncio.sleep(0.1)
+    return await run_in_threadpool(experiments.get, service, experiment_id)
+
+
+@router.post("/experiments/{experiment_id}/resume")
+@allow("owner")
+def resume_experiment(
+    service: ServiceDep, caller: Caller, experiment_id: ExperimentId, afterwards: BackgroundTasks
+) -> Experiment:
+    """Queue a paused experiment again. Its results are those of an unbroken run."""
+    control.resume(service, experiment_id, caller.name)
+    afterwards.add_task(placement.wake_workers, service)
+    return experiments.get(service, experiment_id)
+
+
+@router.post("/experiments/{experiment_id}/cancel")
+@allow("owner")
+def cancel_experiment(
+    service: ServiceDep, caller: Caller, experiment_id: ExperimentId
+) -> Experiment:
+    """Stop the unfinished runs, keeping their checkpoints. One that has ended is left as it is."""
+    control.cancel(service, experiment_id, caller.name)
+    return experiments.get(service, experiment_id)
+
+
+@router.post("/experiments/{experiment_id}/retry")
+@allow("owner")
 async def retry_experiment(
-    service: ServiceDep, request: Request, experiment_id: ExperimentId, afterwards: BackgroundTasks
+    service: ServiceDep,
+    caller: Caller,
+    request: Request,
+    experiment_id: ExperimentId,
+    afterwards: BackgroundTasks,
 ) -> Experiment:
     """Go on with the runs that were cancelled or failed. Those that succeeded are kept."""
     await request.body()
-    experiment = await heavy.run(request, heavy.SUBMISSIONS, _retry, experiment_id)
+    experiment = await heavy.run(request, heavy.SUBMISSIONS, _retry, experiment_id, caller.name)
     afterwards.add_task(placement.wake_workers, service)
     return experiment
 
 
-def _retry(service: Service, experiment_id: str) -> Experiment:
-    control.retry(service, experiment_id)
+def _retry(service: Service, experiment_id: str, by: str) -> Experiment:
+    control.retry(service, experiment_id, by)
     return experiments.get(service, experiment_id)
 
 
-@router.delete("/{experiment_id}", status_code=204)
-def delete_experiment(service: ServiceDep, experiment_id: ExperimentId) -> None:
-    """Stop the experiment, and remove its runs, curves, checkpoints and models."""
-    control.delete(service, experiment_id)
+@router.delete("/experiments/{experiment_id}", status_code=204)
+@allow("owner")
+def delete_experiment(
+    service: ServiceDep,
+    experiment_id: ExperimentId,
+    if_ended: Annotated[bool, Query(description="Refuse one that has not ended.")] = False,
+) -> None:
+    """Stop the experiment, and remove its runs, curves, log, checkpoints and models."""
+    control.delete(service, experiment_id, if_ended)
+
+
+@router.get("/experiments/{experiment_id}/logs")
+@allow("read")
+def get_logs(
+    service: ServiceDep, experiment_id: ExperimentId, query: Annotated[LogQuery, Query()]
+) -> Log:
+    """What happened to it and what it printed, oldest first. To follow it, ask again `after`."""
+    return logbook.page(service, experiment_id, query)
+
+
+@router.get("/storage")
+@allow("read")
+def list_storage(service: ServiceDep, query: Annotated[ExperimentQuery, Query()]) -> Page[Storage]:
+    """The bytes that each experiment takes, newest first."""
+    return storage.page(service, query)
+
+
+@router.get("/experiments/{experiment_id}/storage")
+@allow("read")
+def get_storage(service: ServiceDep, experiment_id: ExperimentId) -> Storage:
+    return storage.get(service, experiment_id)
+
+
+@router.delete("/experiments/{experiment_id}/models", status_code=204)
+@allow("owner")
+def drop_models(service: ServiceDep, caller: Caller, experiment_id: ExperimentId) -> None:
+    """Remove the models of its runs, and keep their results and curves."""
+    storage.drop_models(service, experiment_id, caller.name)

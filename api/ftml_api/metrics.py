@@ -13,7 +13,7 @@ from prometheus_client.registry import Collector
 from ftml.schemas import FINISHED
 from ftml.service import workers
 from ftml.service.context import Service
-from ftml.service.placement import ACTIVE, device_kind
+from ftml.service.placement import ACTIVE, UNENDED, device_kind
 from ftml.service.tables import KEPT, batches, counters, experiments
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -68,8 +68,8 @@ def _measure(service: Service) -> Iterator[Metric]:
     yield _gauge("queue_depth", "Batches waiting for a worker.", ["device"], depth)
     yield _gauge("queue_age_seconds", "The wait of the oldest queued batch.", ["device"], age)
     yield _gauge("workers", "Live workers.", ["device", "state"], live)
-    for noun, counts in (("runs", runs), ("experiments", by_state)):
-        values = {(state,): counts.get(state, 0) for state in (*ACTIVE, *FINISHED)}
+    for noun, counts, states in (("runs", runs, ACTIVE), ("experiments", by_state, UNENDED)):
+        values = {(state,): counts.get(state, 0) for state in (*states, *FINISHED)}
         yield _gauge(noun, f"Stored {noun} by state.", ["state"], values)
     for name, meaning in EVENTS.items():
         yield CounterMetricFamily(f"ftml_batch_{name}", meaning, events[name])

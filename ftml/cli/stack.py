@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from ftml.schemas import Experiment
     from ftml.service.context import Service
     from ftml.service.settings import Settings
-    from ftml.service.supervisor import LocalWorker
+    from ftml.service.supervisor import Devices, LocalWorker
     from ftml_api.credentials import Credentials
 
 REGISTRATION_SECONDS = 60
@@ -43,7 +43,9 @@ class Stack:
                 raise InputError("", plain(cause))
             if latest.progress.fraction > furthest:
                 furthest, stalled_at = latest.progress.fraction, math.inf
-            if latest.waiting:
+            if latest.behind or latest.state == "paused":
+                stalled_at = math.inf
+            elif latest.waiting:
                 stalled_at = min(stalled_at, time.monotonic())
                 if time.monotonic() - stalled_at >= STALL_SECONDS:
                     cause = f"nothing has moved for {duration(STALL_SECONDS)}: {latest.waiting}"
@@ -106,12 +108,12 @@ def _stack(
     apart: bool,
 ) -> Iterator[Stack]:
     from ftml.service.logs import configure_logs
-    from ftml.service.supervisor import local_workers
+    from ftml.service.supervisor import local_devices, local_workers
 
     credentials.check_exposure(host)
     configure_logs(settings.model_copy(update={"token": credentials.token}))
     # The workers start first, so that torch loads while this process imports the API.
-    with local_workers(settings, _devices(settings, workers)) as started:
+    with local_workers(settings, _names(local_devices(settings, workers))) as started:
         from ftml.service.context import open_service
         from ftml.service.placement import live_workers
         from ftml_api.server import serving
@@ -130,10 +132,7 @@ def _stack(
             yield Stack(url, credentials, service, started)
 
 
-def _devices(settings: "Settings", count: int | None) -> list[str]:
-    from ftml.service.supervisor import local_devices
-
-    devices = local_devices(settings, count)
+def _names(devices: "Devices") -> list[str]:
     if devices.note:
         click.echo(plain(devices.note), err=True)
     return devices.names
@@ -177,18 +176,31 @@ def serve(host: str, port: int, workers: int | None, no_token: bool) -> None:
 
 @click.command()
 @click.option("--device", default="auto", help="cpu, cuda or cuda:N.  [default: a GPU if any]")
-def worker(device: str) -> None:
-    """Run one worker slot."""
+@click.option(
+    "--exit-when-idle",
+    type=click.FloatRange(0, 1e9),
+    metavar="SECONDS",
+    help="Leave after so long with nothing to do.",
+)
+def worker(device: str, exit_when_idle: float | None) -> None:
+    """Run one worker slot.
+
+    On SIGTERM, SIGINT or SIGUSR1 it saves, hands its batch back and exits.
+    """
     from ftml.devices import check_name
     from ftml.service.settings import Settings
+    from ftml.service.supervisor import own_device
     from ftml_worker.startup import run_worker
 
     try:
         check_name(device)
     except InputError as error:
         raise click.BadParameter(error.faults[0].cause, param_hint="--device") from None
+    if exit_when_idle is not None and math.isnan(exit_when_idle):
+        raise click.BadParameter("is not a number", param_hint="--exit-when-idle")
     settings = Settings.from_environment()
-    run_worker(settings, _devices(settings, 1)[0] if device == "auto" else device)
+    device = _names(own_device())[0] if device == "auto" else device
+    run_worker(settings, device, idle_seconds=exit_when_idle)
 
 
 @click.command()

@@ -5,19 +5,20 @@ its batch, to a cancel or to another worker, can change nothing.
 """
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, Literal
 
 import sqlalchemy as sa
 
-from ftml.service import placement, transitions
+from ftml.service import logbook, transitions, turns
 from ftml.service.context import Service
 from ftml.service.database import now
+from ftml.service.masking import mask
 from ftml.service.matching import Needs
-from ftml.service.tables import Row, batches, experiments, runs
+from ftml.service.tables import DELETING, LONGEST_FIRST, Row, batches, runs
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +40,10 @@ class Claim:
     saves: int
     seconds: float
     plugins: Needs
+    earlier_seconds: float = 0
+    """The part of `seconds` that came before a retry."""
+    is_sheltered: bool = False
+    """It has this turn for its long wait, so it keeps its slice even from urgent work."""
 
     @property
     def fields(self) -> dict[str, Any]:
@@ -48,7 +53,7 @@ class Claim:
 _LONGEST = (
     batches.select()
     .where(batches.c.experiment_id == sa.bindparam("id"), batches.c.state == "queued")
-    .order_by(batches.c.cost.desc(), batches.c.id)
+    .order_by(*LONGEST_FIRST)
     .limit(1)
 )
 _NOW = sa.bindparam("now", type_=runs.c.started_at.type)
@@ -56,12 +61,6 @@ _START_RUNS = (
     runs.update()
     .where(transitions.UNFINISHED)
     .values(state="running", started_at=sa.func.coalesce(runs.c.started_at, _NOW))
-)
-_START_EXPERIMENT = (
-    experiments.update()
-    .where(experiments.c.id == sa.bindparam("experiment"))
-    .values(started_at=sa.func.coalesce(experiments.c.started_at, _NOW))
-    .values(state="running", served_at=_NOW)
 )
 _HELD = sa.and_(
     batches.c.id == sa.bindparam("batch"),
@@ -80,18 +79,23 @@ def claim_next(service: Service, worker_id: str, device: str, plugins: Needs = (
     """The longest queued batch that the worker can take, of the experiment whose turn it is."""
     while True:
         with service.database.write() as connection:
-            if (turn := placement.next_in_turn(connection, device, plugins)) is None:
+            if not (in_order := turns.in_order(service, connection, device, plugins)):
                 return None
-            experiment, longest = turn.experiment, _LONGEST
-            if experiment.plugins:
-                needs = (batches.c.plugins == (needs or None) for needs in turn.needs)
-                longest = longest.where(sa.or_(*needs))
-            transitions.lock_experiment(connection, experiment.id)
-            if batch := connection.execute(longest, {"id": experiment.id}).first():
-                return _claim(service, connection, batch, worker_id)
+            if claim := _take(service, connection, in_order, worker_id):
+                return claim
 
 
-def _claim(service: Service, connection: sa.Connection, batch: Row, worker_id: str) -> Claim:
+def _take(
+    service: Service, connection: sa.Connection, in_order: Sequence[turns.Turn], worker_id: str
+) -> Claim | None:
+    turn, longest = in_order[0], _LONGEST
+    if turn.head.plugins:
+        longest = longest.where(sa.or_(*(batches.c.plugins == (n or None) for n in turn.needs)))
+    if (experiment := turns.lock(connection, turn)) is None:
+        return None
+    if (batch := connection.execute(longest, {"id": experiment.id}).first()) is None:
+        transitions.settle(connection, experiment.id)
+        return None
     instant, attempt = now(connection), batch.attempt + 1
     transitions.set_batch(
         connection,
@@ -100,9 +104,15 @@ def _claim(service: Service, connection: sa.Connection, batch: Row, worker_id: s
         attempt=attempt,
         worker_id=worker_id,
         lease_until=lease_end(service, instant),
+        yielding_since=None,
     )
     connection.execute(_START_RUNS, {"batch": batch.id, "now": instant})
-    connection.execute(_START_EXPERIMENT, {"experiment": batch.experiment_id, "now": instant})
+    transitions.take_stock(connection, experiment.id, instant, had_turn=True)
+    if turn.relief:
+        transitions.set_experiment(connection, experiment.id, relieved_at=instant)
+    start = "goes on from its checkpoint" if batch.checkpoint else "starts"
+    logbook.write(connection, experiment.id, f"{start} on {worker_id}", batch.id, time=instant)
+    top = max(other.head.priority for other in in_order if other.head.owner == turn.head.owner)
     return Claim(
         batch.experiment_id,
         batch.id,
@@ -113,6 +123,8 @@ def _claim(service: Service, connection: sa.Connection, batch: Row, worker_id: s
         batch.saves,
         batch.seconds,
         batch.plugins,
+        batch.earlier_seconds,
+        is_sheltered=experiment.priority < top,
     )
 
 
@@ -140,19 +152,47 @@ def renew(service: Service, claim: Claim, fraction: float | None, seconds: float
         return connection.execute(_RENEW, values | _held(claim)).rowcount == 1
 
 
-def is_wanted_elsewhere(service: Service, device: str, plugins: Needs = ()) -> bool:
-    """Whether an experiment that this device could serve is waiting with no slot at all."""
+def why_stop(
+    service: Service,
+    claim: Claim,
+    device: str,
+    plugins: Needs = (),
+    may_yield: bool = True,
+    slice_over: bool = False,
+) -> Literal["paused", "wanted"] | None:
+    """Whether the batch should save and leave its slot: it is paused, or it is another's turn.
+
+    It `may_yield` once it has saved in this attempt. Before that, it might never advance.
+    """
     with service.database.read() as connection:
-        turn = placement.next_in_turn(connection, device, plugins)
-    return turn is not None and turn.experiment.running == 0
+        own = turns.holder(connection, claim.experiment_id)
+        if own and own.state == "paused":
+            return "paused"
+        if not (own and may_yield) or (claim.is_sheltered and not slice_over):
+            return None
+        in_order = turns.in_order(service, connection, device, plugins)
+        if not (in_order and turns.rival(service, connection, own, in_order, slice_over)):
+            return None
+    with service.database.write() as connection:
+        connection.execute(_RENEW, {"yielding_since": now(connection)} | _held(claim))
+    return "wanted"
 
 
-def hand_back(service: Service, claim: Claim) -> None:
+def hand_back(service: Service, claim: Claim, cause: str = "its worker is stopping") -> None:
     """Let any worker go on from the checkpoint. This counts as no failure."""
     with holding(service, claim) as (connection, batch):
         transitions.requeue(connection, batch.id)
-        served = {"served_at": now(connection)}
-        connection.execute(experiments.update().filter_by(id=batch.experiment_id), served)
+        logbook.write(connection, batch.experiment_id, f"steps aside, since {cause}", batch.id)
+        transitions.take_stock(connection, batch.experiment_id, now(connection), had_turn=True)
+
+
+def record_output(service: Service, claim: Claim, text: str) -> None:
+    """Add what the batch printed to the log. That is true even of a claim that is lost."""
+    entries = logbook.cut(mask(service.settings, text))
+    with service.database.write() as connection:
+        if transitions.lock_experiment(connection, claim.experiment_id) not in (None, DELETING):
+            for entry in entries:
+                logbook.write(connection, claim.experiment_id, entry, claim.batch_id, "output")
 
 
 def give_up(service: Service, claim: Claim, error: str, resumable: bool = False) -> None:
@@ -165,6 +205,8 @@ def start_again(service: Service, claim: Claim, cause: str) -> None:
     with holding(service, claim) as (connection, batch):
         members = transitions.unfinished(connection, batch.id)
         _replace(connection, batch, transitions.rectangles(members), failures=0)
+        text = storable(service, f"starts again from the beginning: {cause}")
+        logbook.write(connection, batch.experiment_id, text, batch.id)
         transitions.settle(connection, batch.experiment_id)
         transitions.count_event(connection, "restarts")
     log.warning("starting again without the checkpoint", extra=claim.fields | {"cause": cause})
@@ -208,6 +250,10 @@ def set_back(
     else:
         event = "retries"
         transitions.requeue(connection, batch.id, failures=failures, error=error)
+    if event != "abandoned":
+        outcome = "is split" if event == "splits" else "will be tried again"
+        logbook.write(connection, batch.experiment_id, f"{outcome}, after: {error}", batch.id)
+        transitions.settle(connection, batch.experiment_id)
     transitions.count_event(connection, event)
     fields = {"experiment": batch.experiment_id, "batch": batch.id, "attempt": batch.attempt}
     log.warning("attempt failed", extra=fields | {"cause": error, "counted_as": event})
@@ -233,5 +279,4 @@ def _split(members: list[Row]) -> list[list[Row]]:
 
 def storable(service: Service, text: str) -> str:
     """An error or note as any database can hold it, and anyone may read it."""
-    text = service.settings.redact(text).replace("\0", "")[:MAX_ERROR_LENGTH]
-    return text.encode(errors="backslashreplace").decode()
+    return mask(service.settings, text)[:MAX_ERROR_LENGTH]

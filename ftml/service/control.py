@@ -1,4 +1,4 @@
-"""What a user may do to an experiment: cancel, retry and delete it."""
+"""What a user may do to an experiment: edit, pause, cancel, retry and delete it."""
 
 import contextlib
 from datetime import timedelta
@@ -9,37 +9,80 @@ import sqlalchemy as sa
 
 from ftml import plugins
 from ftml.errors import InputError
-from ftml.schemas import Plugin
-from ftml.service import matching, transitions
+from ftml.schemas import ADMIN, Changes, Plugin
+from ftml.service import logbook, matching, transitions
 from ftml.service.context import Service
 from ftml.service.database import now
-from ftml.service.errors import Conflict, NotFound, StoreOutage
+from ftml.service.errors import Conflict, StoreOutage
 from ftml.service.matching import Needs
-from ftml.service.placement import ACTIVE
+from ftml.service.placement import ACTIVE, UNENDED
 from ftml.service.purging import purge
 from ftml.service.store import experiment_key
-from ftml.service.tables import DELETING, Row, batches, experiments, garbage, runs
+from ftml.service.tables import DELETING, Row, batches, experiments, fold, fold_tags, garbage, runs
 from ftml.specs import parse_spec
 
 # Well within a proxy's patience. The reconciler removes whatever is left after this.
 PURGE_SECONDS = 20
 
 
-def cancel(service: Service, experiment_id: str) -> None:
+def edit(service: Service, experiment_id: str, changes: Changes, by: str = ADMIN) -> None:
+    """A new name or priority goes into the stored spec too, so that a copy of it has them."""
+    values = changes.model_dump(exclude_unset=True)
+    in_spec = {field: values[field] for field in ("name", "priority") if field in values}
+    if "tags" in values:
+        values["tags"] = list({fold(tag): tag for tag in changes.tags}.values())
+        values["folded_tags"] = fold_tags(values["tags"])
+    values |= {f"folded_{f}": fold(values[f] or "") for f in ("name", "notes") if f in values}
+    with service.database.write() as connection:
+        transitions.lock_existing(connection, experiment_id)
+        if in_spec:
+            spec = sa.select(experiments.c.spec).filter_by(id=experiment_id)
+            values["spec"] = connection.execute(spec).scalar_one() | in_spec
+        if "priority" in values:
+            logbook.write(connection, experiment_id, f"{by} set its priority to {changes.priority}")
+        if values:
+            transitions.set_experiment(connection, experiment_id, **values)
+
+
+def pause(service: Service, experiment_id: str, by: str = ADMIN) -> None:
+    """Take the experiment out of the queue. Its workers notice by themselves, save and move on."""
+    with service.database.write() as connection:
+        state = transitions.lock_existing(connection, experiment_id)
+        if state not in UNENDED:
+            raise Conflict("", f"only a queued or running experiment can be paused: it is {state}")
+        if state != "paused":
+            _set_state(connection, experiment_id, f"{by} paused it", state="paused")
+
+
+def resume(service: Service, experiment_id: str, by: str = ADMIN) -> None:
+    with service.database.write() as connection:
+        state = transitions.lock_existing(connection, experiment_id)
+        if state not in UNENDED:
+            advice = "; retry it" * (state != "succeeded")
+            raise Conflict("", f"only a paused experiment can be resumed: it is {state}{advice}")
+        if state == "paused":
+            _set_state(connection, experiment_id, f"{by} resumed it", state="queued")
+
+
+def _set_state(connection: sa.Connection, experiment_id: str, entry: str, **values: Any) -> None:
+    transitions.set_experiment(connection, experiment_id, **values)
+    logbook.write(connection, experiment_id, entry)
+    transitions.settle(connection, experiment_id)
+
+
+def cancel(service: Service, experiment_id: str, by: str = ADMIN) -> None:
     """Stop what is unfinished, keeping results and checkpoints. Workers notice by themselves."""
     with service.database.write() as connection:
-        if _lock(connection, experiment_id) not in ACTIVE:
+        if transitions.lock_existing(connection, experiment_id) not in UNENDED:
             return
         for table in (batches, runs):
             active = (table.c.experiment_id == experiment_id) & table.c.state.in_(ACTIVE)
             connection.execute(table.update().where(active), {"state": "cancelled"})
-        connection.execute(
-            experiments.update().filter_by(id=experiment_id),
-            {"state": "cancelled", "finished_at": now(connection)},
-        )
+        ending = {"state": "cancelled", "finished_at": now(connection)}
+        _set_state(connection, experiment_id, f"{by} cancelled it", **ending)
 
 
-def retry(service: Service, experiment_id: str) -> None:
+def retry(service: Service, experiment_id: str, by: str = ADMIN) -> None:
     """Resume what was cancelled or ran out of time, and start other failed runs afresh.
 
     Where a plug-in has changed, every run of it that has not succeeded starts afresh.
@@ -48,7 +91,7 @@ def retry(service: Service, experiment_id: str) -> None:
     incomplete = owned.where((batches.c.state != "done") | (batches.c.failed > 0))
     changed = _changed_code(service, incomplete)
     with service.database.write() as connection:
-        state = _lock(connection, experiment_id)
+        state = transitions.lock_existing(connection, experiment_id)
         if state not in ("failed", "cancelled"):
             raise Conflict(
                 "", f"only a failed or cancelled experiment can be retried: it is {state}"
@@ -60,11 +103,8 @@ def retry(service: Service, experiment_id: str) -> None:
                 _retry_batch(connection, batch)
         if changed:
             _record_change(connection, experiment_id, {*chain(*changed.values())})
-        connection.execute(
-            experiments.update().filter_by(id=experiment_id),
-            {"state": "queued", "error": None, "finished_at": None},
-        )
-        transitions.settle(connection, experiment_id)
+        afresh = {"state": "queued", "error": None, "finished_at": None}
+        _set_state(connection, experiment_id, f"{by} retried it", **afresh)
 
 
 def _changed_code(service: Service, incomplete: sa.Select[Any]) -> dict[int, Needs]:
@@ -117,24 +157,26 @@ def _retry_batch(connection: sa.Connection, batch: Row) -> None:
             {"state": "queued", "error": None, "finished_at": None},
         )
     if batch.state != "done":
-        transitions.requeue(connection, batch.id, failures=0, seconds=0.0, error=None)
+        cleared = {"failures": 0, "earlier_seconds": batch.seconds, "error": None}
+        transitions.requeue(connection, batch.id, **cleared)
     members = transitions.members(connection, failed)
     transitions.start_afresh(connection, batch, transitions.rectangles(members))
 
 
-def delete(service: Service, experiment_id: str) -> None:
+def delete(service: Service, experiment_id: str, if_ended: bool = False) -> None:
     """The experiment is gone at once. Its files and then its rows follow, in short steps."""
     key = experiment_key(experiment_id)
 
     def hide() -> None:
         with service.database.write() as connection:
-            _lock(connection, experiment_id)
+            state = transitions.lock_existing(connection, experiment_id)
+            if if_ended and state in UNENDED:
+                raise Conflict("", f"the experiment has not ended: it is {state}")
             active = (batches.c.experiment_id == experiment_id) & batches.c.state.in_(ACTIVE)
             connection.execute(batches.update().where(active), {"state": "cancelled"})
-            connection.execute(
-                experiments.update().filter_by(id=experiment_id),
-                {"state": DELETING, "dataset_id": None, "idempotency_key": None},
-            )
+            cleared = dict.fromkeys(("dataset_id", "test_dataset_id", "idempotency_key"))
+            transitions.set_experiment(connection, experiment_id, state=DELETING, **cleared)
+            transitions.take_stock(connection, experiment_id, now(connection))
             # The reconciler looks again later, in case this process dies or a worker was mid-write.
             due_at = now(connection) + timedelta(seconds=service.settings.lease_seconds)
             connection.execute(garbage.insert(), {"key": key, "due_at": due_at})
@@ -143,10 +185,3 @@ def delete(service: Service, experiment_id: str) -> None:
     with contextlib.suppress(StoreOutage):
         service.store.remove(key)
     purge(service.database, experiment_id, PURGE_SECONDS)
-
-
-def _lock(connection: sa.Connection, experiment_id: str) -> str:
-    state = transitions.lock_experiment(connection, experiment_id)
-    if state is None or state == DELETING:
-        raise NotFound("experiment", experiment_id)
-    return state

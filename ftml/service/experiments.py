@@ -1,7 +1,7 @@
 """Reading experiments and their progress."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -9,14 +9,17 @@ import sqlalchemy as sa
 from ftml.errors import InputError
 from ftml.schemas import Experiment, ExperimentProgress, Page
 from ftml.service import matching, placement
+from ftml.service.behind import Outlook
 from ftml.service.context import Service
+from ftml.service.database import now
 from ftml.service.errors import NotFound
 from ftml.service.queries import ExperimentQuery, Name, Serial, cut_page, read_cursor
-from ftml.service.tables import KEPT, Row, batches, experiments, points
+from ftml.service.tables import KEPT, Row, batches, datasets, experiments, fold, fold_tags, points
 from ftml.service.troubles import FULL, Trouble
 
 _STATE = sa.select(experiments.c.state).where(experiments.c.id == sa.bindparam("id"), KEPT)
-_ONE = experiments.select().where(experiments.c.id == sa.bindparam("id"), KEPT)
+_DESCRIBED = sa.select(*(c for c in experiments.c if not c.name.startswith("folded_"))).where(KEPT)
+_ONE = _DESCRIBED.where(experiments.c.id == sa.bindparam("id"))
 _METHODS = _STATE.with_only_columns(experiments.c.methods)
 _POINTS = (
     sa.select(points.c.settings)
@@ -34,6 +37,10 @@ _PROGRESS = (
         sa.func.sum(batches.c.cost).label("cost"),
         sa.func.sum(batches.c.cost * batches.c.fraction).label("done"),
         sa.func.sum(batches.c.seconds).label("seconds"),
+        # A batch that ended before its first heartbeat has no time, and says nothing of the pace.
+        sa.func.sum(
+            sa.case((batches.c.seconds > 0, batches.c.cost * batches.c.fraction), else_=0.0)
+        ).label("timed"),
     )
     .where(batches.c.experiment_id.in_(sa.bindparam("ids")))
     .group_by(batches.c.experiment_id, batches.c.state)
@@ -70,6 +77,13 @@ def state(service: Service, experiment_id: str) -> str:
     return found
 
 
+def is_stopping(service: Service, experiment_id: str) -> bool:
+    """Whether it is paused, and a worker has yet to let go of it."""
+    held = _STATE.where(experiments.c.state == "paused", experiments.c.slots > 0)
+    with service.database.read() as connection:
+        return connection.scalar(held, {"id": experiment_id}) is not None
+
+
 def get(service: Service, experiment_id: str) -> Experiment:
     with service.database.read() as connection:
         rows = connection.execute(_ONE, {"id": experiment_id}).all()
@@ -81,44 +95,67 @@ def get(service: Service, experiment_id: str) -> Experiment:
 
 def page(service: Service, query: ExperimentQuery) -> Page[Experiment]:
     """Newest first."""
-    column = experiments.c
-    statement = experiments.select().where(KEPT).order_by(column.number.desc(), column.id.desc())
-    if query.state:
-        statement = statement.where(column.state == query.state)
-    if query.kind:
-        statement = statement.where(column.kind == query.kind)
-    if query.name:
-        named = column.name.icontains(query.name, autoescape=True)
-        statement = statement.where(named | column.id.startswith(query.name, autoescape=True))
-    if query.cursor:
-        position = read_cursor(query.cursor, Serial, Name)
-        statement = statement.where(sa.tuple_(column.number, column.id) < position)
     with service.database.read() as connection:
-        rows = connection.execute(statement.limit(query.limit + 1)).all()
-        rows, cursor = cut_page(rows, query.limit, lambda row: (row.number, row.id))
+        rows, cursor = select_page(connection, _DESCRIBED, query)
         return Page(items=_describe(service, connection, rows), next_cursor=cursor)
+
+
+def select_page(
+    connection: sa.Connection, statement: sa.Select[Any], query: ExperimentQuery
+) -> tuple[Sequence[Row], str | None]:
+    """The rows of a statement about experiments that pass the query's filters, and a cursor."""
+    column = experiments.c
+    statement = statement.where(*_filters(query)).order_by(column.number.desc(), column.id.desc())
+    rows = connection.execute(statement.limit(query.limit + 1)).all()
+    return cut_page(rows, query.limit, lambda row: (row.number, row.id))
+
+
+def _filters(query: ExperimentQuery) -> Iterator[sa.ColumnElement[bool]]:
+    column = experiments.c
+    for field in ("state", "kind", "owner"):
+        if value := getattr(query, field):
+            yield column[field] == value
+    if query.name:
+        yield _mentions(query.name, column.folded_name)
+    for word in (query.search or "").split():
+        yield _mentions(word, column.folded_name, column.folded_tags, column.folded_notes)
+    if query.tag:
+        yield column.folded_tags.contains(fold_tags([query.tag.strip()]), autoescape=True)
+    if query.dataset:
+        versions = sa.select(datasets.c.id).filter_by(name=query.dataset)
+        yield column.dataset_id.in_(versions) | column.test_dataset_id.in_(versions)
+    if query.cursor:
+        yield sa.tuple_(column.number, column.id) < read_cursor(query.cursor, Serial, Name)
+
+
+def _mentions(text: str, *folded: sa.Column[str]) -> sa.ColumnElement[bool]:
+    found = (column.contains(fold(text), autoescape=True) for column in folded)
+    return sa.or_(*found, experiments.c.id.startswith(fold(text), autoescape=True))
 
 
 def _describe(service: Service, connection: sa.Connection, rows: Sequence[Row]) -> list[Experiment]:
     sums = defaultdict(list)
     for part in connection.execute(_PROGRESS, {"ids": [row.id for row in rows]}):
         sums[part.experiment_id].append(part)
-    active = any(row.state in placement.ACTIVE for row in rows)
-    live = placement.live_workers(connection) if active else []
-    described = []
+    outlook, described = Outlook(connection), []
+    instant = now(connection) if any(row.running_since for row in rows) else None
     for row in rows:
-        progress = _progress(sums[row.id])
-        waiting = None
+        facts: dict[str, Any] = row._asdict() | {"progress": _progress(sums[row.id], row.state)}
+        if instant and row.running_since:
+            facts["seconds"] += max(0, (instant - row.running_since).total_seconds())
         if row.state in placement.ACTIVE:
-            waiting = _why_waiting(service, connection, row, progress.queued > 0, live)
-        described.append(Experiment(**row._asdict(), progress=progress, waiting=waiting))
+            facts["waiting"] = _why_waiting(service, connection, row, outlook.live)
+            if not facts["waiting"] and (behind := outlook.behind(row)):
+                facts["waiting"], facts["behind"] = behind
+        described.append(Experiment(**facts))
     return described
 
 
 def _why_waiting(
-    service: Service, connection: sa.Connection, row: Row, is_queued: bool, live: Sequence[Row]
+    service: Service, connection: sa.Connection, row: Row, live: Sequence[Row]
 ) -> str | None:
     """What holds an experiment up, other than its turn."""
+    is_queued = row.line is not None
     if service.database.is_full():
         return str(Trouble("database", FULL))
     troubles = [(None, trouble) for trouble in service.troubles.current()]
@@ -136,12 +173,13 @@ def _why_waiting(
     return next(filter(None, causes), None)
 
 
-def _progress(parts: Sequence[Row]) -> ExperimentProgress:
+def _progress(parts: Sequence[Row], state: str) -> ExperimentProgress:
     """From sums over the batches in each state. An unfinished run is in its batch's state."""
     unfinished = {part.state: part.runs - part.succeeded - part.failed for part in parts}
     cost, done = sum(part.cost for part in parts), sum(part.done for part in parts)
     slots = sum(part.batches for part in parts if part.state == "running")
-    seconds = sum(part.seconds for part in parts)
+    seconds, timed = sum(part.seconds for part in parts), sum(part.timed for part in parts)
+    is_moving = slots and timed and state == "running"
     return ExperimentProgress(
         total=sum(part.runs for part in parts),
         queued=unfinished.get("queued", 0),
@@ -150,5 +188,5 @@ def _progress(parts: Sequence[Row]) -> ExperimentProgress:
         failed=sum(part.failed for part in parts),
         cancelled=unfinished.get("cancelled", 0),
         fraction=min(1.0, done / cost),
-        seconds_left=max(0.0, cost - done) * seconds / done / slots if slots and done else None,
+        seconds_left=max(0.0, cost - done) * seconds / timed / slots if is_moving else None,
     )

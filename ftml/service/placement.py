@@ -1,25 +1,32 @@
-"""Which workers may take an experiment, whose turn it is, and waking them."""
+"""Which workers may take an experiment, and waking them."""
 
+import itertools
 import logging
+from collections import Counter
 from collections.abc import Collection, Sequence
 from datetime import timedelta
-from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from ftml.service import matching
+from ftml.service import lines, matching
 from ftml.service.context import Service
 from ftml.service.database import OUTAGES, now
 from ftml.service.matching import Needs
-from ftml.service.tables import Row, batches, experiments, workers
+from ftml.service.tables import Row, batches, workers
 
 log = logging.getLogger(__name__)
 
 ACTIVE = ("queued", "running")
+UNENDED = (*ACTIVE, "paused")
 # How far ahead of the clock a time may be because it was stored a moment after the clock was read.
 CLOCK_SLACK = timedelta(seconds=5)
 
-_LIVE = sa.select(workers).where(workers.c.lease_until > sa.bindparam("now")).order_by(workers.c.id)
+_IS_LIVE = workers.c.lease_until > sa.bindparam("now")
+_LIVE = sa.select(workers).where(_IS_LIVE).order_by(workers.c.id)
+_ABILITIES = sa.select(*workers.c["device", "plugins", "batch_bytes"]).where(_IS_LIVE)
+_SORTS = _ABILITIES.distinct()
+_BUSY = sa.select(batches.c.worker_id).where(batches.c.state == "running")
+_IDLE = _ABILITIES.where(workers.c.id.not_in(_BUSY))
 
 
 def device_kind(device: str) -> str:
@@ -28,6 +35,11 @@ def device_kind(device: str) -> str:
 
 def live_workers(connection: sa.Connection) -> Sequence[Row]:
     return connection.execute(_LIVE, {"now": now(connection)}).all()
+
+
+def live_sorts(connection: sa.Connection) -> Sequence[Row]:
+    """What the live workers can take, with one row for all those that are alike."""
+    return connection.execute(_SORTS, {"now": now(connection)}).all()
 
 
 def kinds_of(live: Sequence[Row], needs: Needs = ()) -> set[str]:
@@ -59,51 +71,6 @@ def why_waiting(kind: str, device: str, needs: Needs, live: Sequence[Row]) -> st
     return "no worker is running; start one with `ftml worker`"
 
 
-def _in_state(state: str) -> sa.ColumnElement[bool]:
-    return (batches.c.experiment_id == experiments.c.id) & (batches.c.state == state)
-
-
-_RUNNING = sa.select(sa.func.count()).where(_in_state("running")).scalar_subquery().label("running")
-# A turn that lies ahead was had before the clock was set back.
-_LAST_TURN = sa.case((experiments.c.served_at <= sa.bindparam("soon"), experiments.c.served_at))
-_WAITING = (
-    sa.select(*experiments.c["id", "kind", "device", "plugins"], _RUNNING)
-    .where(experiments.c.state.in_(ACTIVE), sa.exists().where(_in_state("queued")))
-    .order_by(_RUNNING, _LAST_TURN.nulls_first(), experiments.c.number)
-)
-
-
-class Turn(NamedTuple):
-    experiment: Row
-    needs: list[Needs]
-    """The worker may take the batches that need one of these."""
-
-
-def next_in_turn(connection: sa.Connection, device: str, plugins: Needs) -> Turn | None:
-    """The waiting experiment that holds the fewest slots, then the one served longest ago."""
-    instant, own = now(connection), device_kind(device)
-    live = connection.execute(_LIVE, {"now": instant}).all()
-
-    def may_take(row: Row, needs: Needs) -> bool:
-        kinds = takers(row.kind, row.device, {own, *kinds_of(live, needs)})
-        return own in kinds and matching.covers(plugins, needs)
-
-    with connection.execute(_WAITING, {"soon": instant + CLOCK_SLACK}) as waiting:
-        for row in waiting:
-            if needs := [n for n in matching.queued_needs(connection, row) if may_take(row, n)]:
-                return Turn(row, needs)
-    return None
-
-
-_QUEUED = (
-    sa.select(experiments.c.kind, experiments.c.device, batches.c.plugins, sa.func.count())
-    .join_from(batches, experiments)
-    .where(batches.c.state == "queued")
-    .group_by(experiments.c.kind, experiments.c.device, batches.c.plugins)
-)
-_BUSY = sa.select(batches.c.worker_id).where(batches.c.state == "running")
-
-
 def wake_workers(service: Service) -> None:
     """Ring once for each idle worker that has a batch to take. A busy one looks when it ends.
 
@@ -117,20 +84,23 @@ def wake_workers(service: Service) -> None:
 
 
 def _ring(service: Service) -> None:
+    rings: Counter[str] = Counter()
     with service.database.read() as connection:
-        queued = connection.execute(_QUEUED).all()
-        if not queued:
+        heads = lines.heads(connection)
+        idle = connection.execute(_IDLE, {"now": now(connection)}).all() if heads else []
+        if not idle:
             return
-        busy = set(connection.scalars(_BUSY))
-        live = live_workers(connection)
-    for taker in kinds_of(live):
-        idle = [w for w in live if w.id not in busy and device_kind(w.device) == taker]
-        # Any idle worker may get a ring, so there is one more for each that lacks the plug-ins.
-        rings = sum(
-            count + len(idle) - len(able)
-            for kind, device, needs, count in queued
-            if (able := matching.able(idle, needs))
-            and taker in takers(kind, device, kinds_of(live, needs))
-        )
-        if rings:
-            service.broker.ring(taker, min(len(idle), rings))
+        live = live_sorts(connection)
+        pools = {
+            kind: [w for w in idle if device_kind(w.device) == kind] for kind in kinds_of(idle)
+        }
+        for head in heads:
+            queued = matching.queued_needs(connection, head)
+            count = lines.count_batches(connection, head.line, len(idle)) if idle[1:] else 1
+            for (taker, pool), needs in itertools.product(pools.items(), queued):
+                able = matching.able(pool, needs)
+                if able and taker in takers(head.kind, head.device, kinds_of(live, needs)):
+                    # Any idle worker may get a ring, so there is one more for each that is unable.
+                    rings[taker] += count + len(pool) - len(able)
+    for taker, count in rings.items():
+        service.broker.ring(taker, min(len(pools[taker]), count))

@@ -32,7 +32,19 @@ class ExperimentQuery(PageQuery):
     state: State | None = None
     kind: Literal["regret", "fewshot"] | None = None
     name: Name | None = None
-    """A part of the name, or the start of the id."""
+    """A part of the name in any case, or the start of the id."""
+    search: Name | None = None
+    """Words, each of which is in the name, a tag or the notes in any case, or starts the id."""
+    tag: Name | None = None
+    owner: Name | None = None
+    dataset: Name | None = None
+    """The name of a data set that it uses."""
+
+
+class LogQuery(PageQuery):
+    limit: Limit = 1000
+    after: Serial = 0
+    """Only the entries that follow the one with this `position`."""
 
 
 class ExperimentRunQuery(PageQuery):

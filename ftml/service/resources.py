@@ -19,6 +19,19 @@ def memory_bytes() -> int:
     return min(filter(None, limits))
 
 
+def own_memory_bytes() -> int:
+    """One worker's memory. The tasks of a Slurm step share their job's as they do its cores."""
+    own, shared = _slurm("CPUS_PER_TASK") or 1, _slurm("CPUS_ON_NODE")
+    if _slurm("STEP_NUM_TASKS") > 1 and shared > own:
+        return memory_bytes() * own // shared
+    return memory_bytes()
+
+
+def task_number() -> int:
+    """This process's place among the tasks that Slurm started on its node."""
+    return _slurm("LOCALID")
+
+
 def cores() -> int:
     visible = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     limits = [visible, _slurm("CPUS_ON_NODE")]

@@ -28,7 +28,8 @@ from ftml.service.tables import (
 _AT_POINT = (points.c.experiment_id == runs.c.experiment_id) & (points.c.point == runs.c.point)
 _DESCRIBE = (
     sa.select(runs, points.c.settings, batches.c.plugins, datasets.c.hash.label("data_hash"))
-    .select_from(runs.join(experiments).join(points, _AT_POINT).outerjoin(datasets))
+    .select_from(runs.join(experiments).join(points, _AT_POINT))
+    .outerjoin(datasets, datasets.c.id == experiments.c.dataset_id)
     .join(batches, batches.c.id == runs.c.batch_id)
     .where(runs.c.id.in_(sa.bindparam("ids")), KEPT)
 )

@@ -200,6 +200,12 @@ class Store:
         return bool(self._files.exists(self._path(key)))
 
     @_reaching()
+    def sizes(self, folder: str) -> dict[str, int]:
+        """The bytes of each file in a folder, by its path."""
+        found = self._files.find(self._path(folder), detail=True)
+        return {path: facts["size"] or 0 for path, facts in found.items()}
+
+    @_reaching()
     def remove(self, key: str) -> None:
         """Remove a file or a folder, if it is there."""
         path = self._path(key)

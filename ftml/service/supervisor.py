@@ -47,6 +47,12 @@ def local_devices(settings: Settings, count: int | None) -> Devices:
     return Devices((gpus + ["cpu"] * count)[:count], note)
 
 
+def own_device() -> Devices:
+    """The device of a lone worker. Slurm's tasks that see the same cards each take another."""
+    gpus, note = _usable_gpus()
+    return Devices([gpus[resources.task_number() % len(gpus)] if gpus else "cpu"], note)
+
+
 def _usable_gpus() -> Devices:
     """Asked of torch in another process, which a bad driver may crash or freeze."""
     has_driver = shutil.which("nvidia-smi") or Path("/dev/nvidiactl").exists()

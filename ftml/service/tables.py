@@ -191,6 +191,7 @@ experiments = Table(
     _folded("tags", fold_tags),
     _folded("notes"),
     Column("written_spec", Text),
+    Column("test_dataset_id", ForeignKey("datasets.id"), index=True),
     Column("origin", JSON(none_as_null=True)),
     Index(None, "number", "id"),
     Index(None, "state", "number"),

@@ -10,18 +10,33 @@ These hold at each commit:
   batch starts it afresh.
 - A batch's `plugins` never change, so they are the code that made its checkpoint and its runs.
 - An experiment has ended exactly when none of its batches is queued or running.
+- An experiment's `slots` counts its running batches. It has a `line` exactly when one of its
+  batches is queued and it is not paused. `settle` sees to both, and so ends every change.
 """
 
 from collections import defaultdict
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
 
+from ftml.service import lines, logbook
 from ftml.service.database import now
+from ftml.service.errors import NotFound
 from ftml.service.matching import Needs
-from ftml.service.placement import ACTIVE
-from ftml.service.tables import Row, batches, counters, experiments, garbage, runs
+from ftml.service.placement import ACTIVE, UNENDED
+from ftml.service.tables import (
+    DELETING,
+    LONGEST_FIRST,
+    Row,
+    batches,
+    counters,
+    experiments,
+    garbage,
+    next_number,
+    runs,
+)
 
 _LOCK = (
     sa.select(experiments.c.state).where(experiments.c.id == sa.bindparam("id")).with_for_update()
@@ -38,11 +53,20 @@ _UNFINISHED_MEMBERS = _MEMBERS.where(UNFINISHED)
 _COUNTS = (
     sa.select(runs.c.state, sa.func.count()).where(runs.c.batch_id == _BATCH).group_by(runs.c.state)
 )
-_OWNED = sa.exists().where(batches.c.experiment_id == sa.bindparam("experiment"))
-_STANDING = sa.select(
-    _OWNED.where(batches.c.state.in_(ACTIVE)).label("active"),
-    _OWNED.where(batches.c.failed > 0).label("failed"),
+_OWNED = batches.c.experiment_id == sa.bindparam("experiment")
+_ANY_FAILED = sa.select(sa.exists().where(_OWNED, batches.c.failed > 0))
+# The orders keep Postgres to the index of an experiment's batches.
+_QUEUED, _RUNNING = (
+    sa.select(batches.c.id).where(_OWNED, batches.c.state == state).order_by(*LONGEST_FIRST)
+    for state in ACTIVE
 )
+_STANDING = sa.select(
+    *experiments.c["id", "state", "owner", "kind", "device", "plugins", "slots", "seconds"],
+    *experiments.c["started_at", "waiting_since", "running_since"],
+    _QUEUED.limit(1).scalar_subquery().label("queued"),
+    sa.select(sa.func.count()).select_from(_RUNNING.subquery()).scalar_subquery().label("running"),
+    next_number(experiments, "turn").label("next_turn"),
+).where(experiments.c.id == sa.bindparam("experiment"))
 _BLANK = dict.fromkeys(
     ("error", "notes", "device", "hardware", "resolved", "versions", "started_at", "finished_at")
 )
@@ -53,6 +77,17 @@ def lock_experiment(connection: sa.Connection, experiment_id: str) -> str | None
     """Hold the experiment until the transaction ends, and give its state if it exists."""
     state: str | None = connection.scalar(_LOCK, {"id": experiment_id})
     return state
+
+
+def lock_existing(connection: sa.Connection, experiment_id: str) -> str:
+    state = lock_experiment(connection, experiment_id)
+    if state is None or state == DELETING:
+        raise NotFound("experiment", experiment_id)
+    return state
+
+
+def set_experiment(connection: sa.Connection, experiment_id: str, **values: Any) -> None:
+    connection.execute(_SET_EXPERIMENT, values | {"experiment": experiment_id})
 
 
 def set_batch(connection: sa.Connection, batch_id: int, **values: Any) -> None:
@@ -92,12 +127,43 @@ def note_error(connection: sa.Connection, experiment_id: str, error: str) -> Non
 
 
 def settle(connection: sa.Connection, experiment_id: str) -> None:
-    """End the experiment if its last batch has ended."""
+    """Follow up any change of an experiment's batches or state."""
+    take_stock(connection, experiment_id, now(connection))
+
+
+def take_stock(
+    connection: sa.Connection, experiment_id: str, instant: datetime, had_turn: bool = False
+) -> None:
+    """Bring an experiment's place in the queue and its times up to date, or end it."""
     which = {"experiment": experiment_id}
-    active, failed = connection.execute(_STANDING, which).one()
-    if not active:
-        ending = {"state": "failed" if failed else "succeeded", "finished_at": now(connection)}
-        connection.execute(_SET_EXPERIMENT, which | ending)
+    row = connection.execute(_STANDING, which).one()
+    in_line = row.queued is not None and row.state in ACTIVE
+    values = {
+        "line": lines.name(connection, row) if in_line else None,
+        "slots": row.running,
+        "waiting_since": (row.waiting_since or instant) if in_line and not row.running else None,
+        "running_since": (row.running_since or instant) if row.running else None,
+    }
+    if had_turn:
+        values["turn"] = row.next_turn
+    if row.running != row.slots:
+        values |= {"served_at": instant, "started_at": row.started_at or instant}
+    if row.running_since and not row.running:
+        values["seconds"] = row.seconds + max(0, (instant - row.running_since).total_seconds())
+    if row.running and row.state == "queued":
+        values["state"] = "running"
+    elif row.state in UNENDED and row.queued is None and not row.running:
+        state = "failed" if connection.scalar(_ANY_FAILED, which) else "succeeded"
+        values |= {"state": state, "finished_at": instant}
+        logbook.write(connection, experiment_id, f"the experiment {state}", time=instant)
+    set_experiment(connection, experiment_id, **values)
+
+
+def reopen(connection: sa.Connection, experiment_id: str) -> None:
+    """Go on with an experiment that has been given more to do. One that is paused stays so."""
+    if lock_experiment(connection, experiment_id) not in UNENDED:
+        set_experiment(connection, experiment_id, state="queued", finished_at=None)
+    settle(connection, experiment_id)
 
 
 def requeue(connection: sa.Connection, batch_id: int, **values: Any) -> None:
@@ -118,6 +184,7 @@ def fail(connection: sa.Connection, batch: Row, error: str, resumable: bool = Fa
         discard(connection, batch.checkpoint)
     recount(connection, batch.id)
     note_error(connection, batch.experiment_id, error)
+    logbook.write(connection, batch.experiment_id, f"failed: {error}", batch.id)
     settle(connection, batch.experiment_id)
 
 

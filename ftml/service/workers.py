@@ -14,6 +14,8 @@ from ftml.service.placement import live_workers
 from ftml.service.queries import Name, PageQuery, cut_page, read_cursor
 from ftml.service.tables import batches, experiments, workers
 
+_COUNT = sa.select(sa.func.count()).select_from(workers)
+
 
 def own_id(service: Service) -> str:
     return f"{socket.gethostname()}-{os.getpid()}-{service.database.client}"
@@ -23,13 +25,17 @@ def database_client(worker_id: str) -> str:
     return worker_id.rpartition("-")[2]
 
 
-def announce(service: Service, worker_id: str, **facts: Any) -> None:
-    """Record that a worker is alive. Its `batch_bytes` is None until it is ready to compute."""
+def announce(service: Service, worker_id: str, **facts: Any) -> int:
+    """Record that a worker is alive, and give the number of workers.
+
+    Its `batch_bytes` is None until it is ready to compute.
+    """
     with service.database.write() as connection:
         instant = now(connection)
         values = facts | {"seen_at": instant, "lease_until": lease_end(service, instant)}
         if not connection.execute(workers.update().filter_by(id=worker_id), values).rowcount:
             connection.execute(workers.insert(), values | {"id": worker_id, "started_at": instant})
+        return connection.execute(_COUNT).scalar_one()
 
 
 def withdraw(service: Service, worker_id: str) -> None:
@@ -59,7 +65,7 @@ def queues(connection: sa.Connection) -> list[Queue]:
             sa.func.min(batches.c.queued_at),
         )
         .join_from(batches, experiments)
-        .where(batches.c.state == "queued")
+        .where(batches.c.state == "queued", experiments.c.line.is_not(None))
         .group_by(experiments.c.device)
         .order_by(experiments.c.device)
     ).all()

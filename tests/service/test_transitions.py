@@ -200,9 +200,9 @@ def test_a_small_experiment_goes_ahead_of_the_rest_of_a_huge_one(service):
     huge = submit(service, spec(sweep={"data.samples_per_task": [2, 400, 30]}))
     first = claim(service)
     assert first.spec["data"]["samples_per_task"] == 400
-    assert not claims.is_wanted_elsewhere(service, "cpu")
+    assert not claims.why_stop(service, first, "cpu", slice_over=True)
     small = submit(service, spec())
-    assert claims.is_wanted_elsewhere(service, "cpu")
+    assert claims.why_stop(service, first, "cpu", slice_over=True) == "wanted"
     claims.hand_back(service, first)
     assert [claim(service).experiment_id for _ in range(2)] == [small, huge]
 

@@ -6,6 +6,7 @@ import math
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
 from ftml.errors import BadCheckpoint
@@ -24,19 +25,31 @@ log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
 PATIENCE_SECONDS = 300
+OUTPUT_SECONDS = 0.5
 
 
 class Interruption(enum.IntEnum):
     """Why an attempt ends early. A later reason overrides an earlier one."""
 
     NONE = 0
-    SLICE = 1
-    SHUTDOWN = 2
-    TIME_LIMIT = 3
-    LOST = 4
+    TURN = 1
+    PAUSE = 2
+    SHUTDOWN = 3
+    TIME_LIMIT = 4
+    LOST = 5
 
 
-SECONDS_TO_OBEY = {Interruption.SHUTDOWN: 7.0, Interruption.TIME_LIMIT: 3.0, Interruption.LOST: 1.0}
+SECONDS_TO_OBEY = {
+    Interruption.PAUSE: 30.0,
+    Interruption.SHUTDOWN: 7.0,
+    Interruption.TIME_LIMIT: 3.0,
+    Interruption.LOST: 1.0,
+}
+CAUSES = {
+    Interruption.TURN: "it is another experiment's turn",
+    Interruption.PAUSE: "the experiment is paused",
+    Interruption.SHUTDOWN: "its worker is stopping",
+}
 
 
 class Attempt:
@@ -47,6 +60,7 @@ class Attempt:
         self._child = child
         self._claim = claim
         self._started = time.monotonic()
+        self._output_due = self._started + OUTPUT_SECONDS
         self._fraction: float | None = None
         self._slice_seconds = math.inf
         self._lock = threading.Lock()
@@ -70,12 +84,20 @@ class Attempt:
         if not claims.renew(self._service, self._claim, self._fraction, seconds):
             self._lost = True
             self.interrupt(Interruption.LOST)
-        elif seconds > settings.time_limit_seconds:
+        elif seconds - self._claim.earlier_seconds > settings.time_limit_seconds:
             self.interrupt(Interruption.TIME_LIMIT)
-        elif age > self._slice_seconds and claims.is_wanted_elsewhere(
-            self._service, self._child.device, self._child.plugins
-        ):
-            self.interrupt(Interruption.SLICE)
+        elif self._interruption < Interruption.PAUSE and (cause := self._why_stop(age)):
+            self.interrupt(Interruption.PAUSE if cause == "paused" else Interruption.TURN)
+
+    def _why_stop(self, age: float) -> str | None:
+        return claims.why_stop(
+            self._service,
+            self._claim,
+            self._child.device,
+            self._child.plugins,
+            may_yield=self._slice_seconds < math.inf and not self._interruption,
+            slice_over=age > self._slice_seconds,
+        )
 
     def interrupt(self, reason: Interruption) -> None:
         with self._lock:
@@ -107,7 +129,7 @@ class Attempt:
         except StoreError as error:
             return self._persist(claims.give_up, str(error))
         except ChildDied as error:
-            if self._interruption <= Interruption.SLICE:
+            if self._interruption <= Interruption.TURN:
                 return self._report_death(error)
             ending = None
         except Exception as error:
@@ -131,7 +153,7 @@ class Attempt:
             limit = service.settings.time_limit_seconds
             cause = f"the batch reached its time limit of {limit:g} s; a retry goes on from here"
             return self._persist(claims.give_up, cause, True)
-        self._persist(claims.hand_back)
+        self._persist(claims.hand_back, CAUSES[self._interruption])
         return log.info("batch handed back", extra=self._claim.fields)
 
     def _report_death(self, error: ChildDied) -> None:
@@ -172,12 +194,17 @@ class Attempt:
         finally:
             with self._lock:
                 self._computing = False
+            self._record_output(last=True)
         if isinstance(ending, Instalment):
             self._persist(saving.save, ending, provenance)
         return ending
 
     def _follow(self, provenance: dict[str, object]) -> object:
         while True:
+            if time.monotonic() > self._output_due:
+                self._record_output()
+            if not self._child.has_message(OUTPUT_SECONDS):
+                continue
             match message := self._child.receive():
                 case Tick():
                     self._fraction = message.fraction
@@ -186,6 +213,13 @@ class Attempt:
                     self._save_on_the_way(message, provenance)
                 case _:
                     return message
+
+    def _record_output(self, last: bool = False) -> None:
+        """Here, and not beside the heartbeat, which must never wait for the experiment's lock."""
+        if printed := self._child.output.take(unended=last):
+            with suppress(LostClaim, *OUTAGES):
+                self._persist(claims.record_output, printed)
+        self._output_due = time.monotonic() + OUTPUT_SECONDS
 
     def _save_on_the_way(self, instalment: Instalment, provenance: dict[str, object]) -> None:
         if self._interruption is not Interruption.LOST:
@@ -218,6 +252,9 @@ class Attempt:
 
 def _job(service: Service, claim: Claim, slot_device: str) -> Job:
     content_hash = claim.spec["data"]["hash"]
+    # The engine looks for a data set to test on beside the one to train on.
+    if test_hash := (claim.spec.get("evaluate") or {}).get("hash"):
+        service.store.dataset(test_hash, verify=True)
     return Job(
         claim.spec,
         service.store.dataset(content_hash, verify=True) if content_hash else None,

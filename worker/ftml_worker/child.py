@@ -157,7 +157,7 @@ def _follow_parent() -> None:
 
 def main(parent: Connection, device: str, watchdog: Watchdog, fatal: list[str]) -> None:
     # A service manager signals every process at once. The parent decides how this one stops.
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1):
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_follow_parent, daemon=True).start()
     gc.disable()

@@ -12,10 +12,13 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, Any
 
+from ftml.service import resources
+from ftml.service.masking import mask
 from ftml.service.settings import Settings
 from ftml.service.supervisor import FAILED_STARTS, describe_exit
 from ftml_worker import tracebacks
 from ftml_worker.messages import Failure, Importing, Job, Ready, Stop
+from ftml_worker.output import Output
 
 if TYPE_CHECKING:
     from ftml.schemas import Plugin
@@ -54,8 +57,10 @@ class ChildProcess:
         self._failed_starts, self._hang_seconds = 0, settings.hang_seconds
         self._fatal: dict[str, str] = {}
         """The plug-ins whose import ended a child, each with its error. No other imports them."""
-        threads = dict.fromkeys(THREAD_VARIABLES, str(settings.threads))
-        self._environment = KEEP_FREED_MEMORY | os.environ | threads
+        threads = dict.fromkeys(THREAD_VARIABLES, str(min(settings.threads, resources.cores())))
+        printing = {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8:backslashreplace"}
+        self._environment = KEEP_FREED_MEMORY | os.environ | threads | printing
+        self.output, self._settings = Output(), settings
         self._start()
 
     @property
@@ -73,6 +78,8 @@ class ChildProcess:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "ftml_worker.child", *map(str, given)],
                 stdin=subprocess.PIPE,
+                stdout=self.output.writable,
+                stderr=self.output.writable,
                 pass_fds=[theirs.fileno(), dumps.fileno()],
                 env=self._environment,
                 process_group=0,
@@ -104,6 +111,9 @@ class ChildProcess:
                 self._replace()
             else:
                 self.refusal = f"at each of {FAILED_STARTS} starts, {error}"
+        if printed := self.output.take(unended=self.ready is not None):
+            fields = {"output": mask(self._settings, printed)}
+            log.warning("the computing process printed with no batch", extra=fields)
         return self.ready is not None
 
     def _become_ready(self, ready: Ready) -> None:
@@ -118,6 +128,10 @@ class ChildProcess:
             self._connection.send(message)
         except OSError:
             self.kill()
+
+    def has_message(self, seconds: float) -> bool:
+        """Whether `receive` would answer at once, after waiting this long for it."""
+        return self._connection.poll(seconds)
 
     def receive(self) -> Any:
         try:

@@ -8,21 +8,35 @@ import threading
 import time
 
 from ftml.errors import InputError
-from ftml.service import claims, placement, resources, workers
+from ftml.service import claims, placement, resources, turns, workers
 from ftml.service.context import Service
 from ftml.service.database import OUTAGES
 from ftml.service.reconciler import reconciling
+from ftml.service.settings import Settings
+from ftml.service.supervisor import TORCH_MEGABYTES
 from ftml_worker.attempt import SECONDS_TO_OBEY, Attempt, Interruption
 from ftml_worker.child_process import ChildProcess
 
 log = logging.getLogger(__name__)
 
 BEAT_SECONDS = 0.4
+# Beyond this many workers, each beats less often, so that together they beat as often as these.
+EAGER_WORKERS = 50
 LOOK_SECONDS = 2.0
 
 
+def beat_seconds(settings: Settings, crowd: int) -> float:
+    return min(BEAT_SECONDS * max(1, crowd / EAGER_WORKERS), settings.lease_seconds / 4)
+
+
 class Slot:
-    def __init__(self, service: Service, child: ChildProcess, stop: threading.Event) -> None:
+    def __init__(
+        self,
+        service: Service,
+        child: ChildProcess,
+        stop: threading.Event,
+        idle_seconds: float | None = None,
+    ) -> None:
         self.id = workers.own_id(service)
         self._service = service
         self._child = child
@@ -31,6 +45,8 @@ class Slot:
         self._attempt: Attempt | None = None
         self._announced: tuple[float, object] | None = None
         self._looked = 0.0
+        self._crowd = 1
+        self._idle_seconds, self._busy_at = idle_seconds, time.monotonic()
         service.database.keep_one_connection()
 
     def work(self) -> None:
@@ -47,6 +63,7 @@ class Slot:
                         return
                     self._attempt = Attempt(self._service, self._child, claim)
                     self._attempt.run()
+                    self._busy_at = time.monotonic()
                     placement.wake_workers(self._service)
                 except OUTAGES as error:
                     log.warning("the database does not answer", extra={"cause": error})
@@ -58,11 +75,14 @@ class Slot:
         """Keep the slot alive and known until it is told to stop, and then let its batch go."""
         self._beat()
         log.info("worker started", extra={"worker": self.id, "device": self._child.device})
-        beat = min(BEAT_SECONDS, self._service.settings.lease_seconds / 4)
+        settings = self._service.settings
         try:
             with reconciling(self._service, as_worker=True):
-                while consumer.is_alive() and not self._stop.wait(beat):
+                while consumer.is_alive() and not self._stop.wait(
+                    beat_seconds(settings, self._crowd)
+                ):
                     self._beat()
+                    self._leave_if_idle()
             self._finish()
         finally:
             with contextlib.suppress(*OUTAGES):
@@ -98,10 +118,29 @@ class Slot:
         if time.monotonic() < self._looked + LOOK_SECONDS:
             return
         self._looked = time.monotonic()
+        self._find_work()
+
+    def _find_work(self) -> bool:
+        """Start on what is queued without waiting for a ring, and say whether there was any."""
         with self._service.database.read() as connection:
-            turn = placement.next_in_turn(connection, self._child.device, self._child.plugins)
-        if turn and turn.experiment.plugins:
+            child = self._child
+            found = turns.in_order(self._service, connection, child.device, child.plugins)
+        if found:
             threading.Thread(target=self.work, daemon=True).start()
+        return bool(found)
+
+    def _leave_if_idle(self) -> None:
+        """A database that does not answer gives no work, and is no reason to hold an allocation."""
+        if self._attempt or not self._child.ready:
+            self._busy_at = time.monotonic()
+            return
+        if self._idle_seconds is None or time.monotonic() - self._busy_at <= self._idle_seconds:
+            return
+        with contextlib.suppress(*OUTAGES):
+            if self._find_work() or self._attempt:
+                return
+        log.info("leaving, with nothing to do", extra={"worker": self.id})
+        self._stop.set()
 
     def _announce(self) -> None:
         settings, ready = self._service.settings, self._child.ready
@@ -113,9 +152,11 @@ class Slot:
                 return
         batch_bytes, failures = None, ready.plugin_failures if ready else ()
         if ready:
-            usual = settings.batch_megabytes * 10**6
+            own = resources.own_memory_bytes()
+            room = max(own - TORCH_MEGABYTES * 10**6, own // 4)
+            usual = min(settings.batch_megabytes * 10**6, room)
             batch_bytes = ready.gpu_bytes // 2 if ready.gpu_bytes else usual
-        workers.announce(
+        self._crowd = workers.announce(
             self._service,
             self.id,
             host=socket.gethostname(),

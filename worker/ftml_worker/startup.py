@@ -12,9 +12,15 @@ from ftml_worker.child_process import ChildProcess
 
 
 def run_worker(
-    settings: Settings, device: str, on_ready: Callable[[], object] = lambda: None
+    settings: Settings,
+    device: str,
+    on_ready: Callable[[], object] = lambda: None,
+    idle_seconds: float | None = None,
 ) -> NoReturn:
-    """Work until SIGTERM, SIGINT or SIGHUP, then save, hand the batch back and end the process."""
+    """Work until a signal comes, then save, hand the batch back and end the process.
+
+    With `idle_seconds`, it also ends after so long with nothing to do.
+    """
     configure_logs(settings)
     child = ChildProcess(settings, device, on_ready)
     try:
@@ -26,10 +32,10 @@ def run_worker(
         service.store.require_there()
         stop = threading.Event()
         hang_up = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
-        for number in (signal.SIGTERM, signal.SIGINT, *hang_up):
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, *hang_up):
             # From a thread, since the handler may have interrupted a holder of the event's lock.
             signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
-        slot = Slot(service, child, stop)
+        slot = Slot(service, child, stop, idle_seconds)
         slot.serve(consume(service, device, slot.work))
     finally:
         child.kill()

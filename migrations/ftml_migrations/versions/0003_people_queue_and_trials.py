@@ -26,6 +26,13 @@ def upgrade() -> None:
     )
     _add("experiments", written_spec=sa.Text(), origin=sa.JSON())
     _add("runs", hardware=sa.Text(), resolved=sa.JSON())
+    # Alembic would copy a whole SQLite table to add a foreign key.
+    serial = "INTEGER" if op.get_bind().dialect.name == "sqlite" else "BIGINT"
+    op.execute(
+        f"ALTER TABLE experiments ADD COLUMN test_dataset_id {serial} "
+        "CONSTRAINT fk_experiments_test_dataset_id REFERENCES datasets (id)"
+    )
+    op.create_index("ix_experiments_test_dataset_id", "experiments", ["test_dataset_id"])
 
 
 def _add_people() -> None:
