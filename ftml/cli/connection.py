@@ -4,6 +4,7 @@ Starting an API takes longer than most requests, so the commonest ones reach FTM
 """
 
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -47,14 +48,15 @@ def connect_with_workers(workers: int | None) -> Iterator[tuple["Client", "Stack
 
 
 def list_experiments(
-    limit: int, state: "State | None" = None, name: str | None = None
+    limit: int, state: "State | None" = None, **filters: str | None
 ) -> "list[Experiment]":
-    """Newest first."""
-    if name is not None and not (name.isprintable() and 0 < len(name) <= 200):
+    """Newest first. `filters` are those of `GET /v1/experiments`."""
+    given = {field: text for field, text in filters.items() if text is not None}
+    if not all(re.fullmatch(r"[^\x00-\x1f\x7f\ud800-\udfff]{1,200}", t) for t in given.values()):
         return []
     if is_remote():
         with connect() as client:
-            return client.experiments(state, name, limit)
+            return client.experiments(state, limit=limit, **given)
     from ftml.service.settings import Settings
 
     settings = Settings.from_environment()
@@ -64,7 +66,7 @@ def list_experiments(
     from ftml.service.context import open_service
     from ftml.service.queries import ExperimentQuery
 
-    query = ExperimentQuery(state=state, name=name, limit=limit)
+    query = ExperimentQuery.model_validate({"state": state, "limit": limit, **given})
     return experiments.page(open_service(settings), query).items
 
 

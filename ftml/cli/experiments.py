@@ -1,4 +1,4 @@
-"""The commands that start, follow, stop and remove experiments."""
+"""The commands that start, follow, change, stop and remove experiments."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 Start = Callable[["Client"], "Experiment"]
 
 INTERRUPTED = 130
-STATES = ("queued", "running", "succeeded", "failed", "cancelled")
+STATES = ("queued", "running", "paused", "succeeded", "failed", "cancelled")
 
 detach_option = click.option(
     "--detach", is_flag=True, help="Print the experiment's id, and leave the work to the server."
@@ -33,15 +33,29 @@ workers_option = click.option(
     metavar="N",
     help="Local workers, without FTML_URL.  [default: one per GPU, else per core]",
 )
+_priority_option = click.option(
+    "--priority",
+    type=click.IntRange(-1000, 1000),
+    metavar="N",
+    help="Of your own experiments, those with the highest go first.",
+)
 
 
 @click.command()
 @click.argument("spec", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @json_option
 @click.option("--plot", type=FigurePath(), help="Also save the main figure: .png, .svg or .pdf.")
+@_priority_option
 @detach_option
 @workers_option
-def run(spec: Path, as_json: bool, plot: Path | None, detach: bool, workers: int | None) -> None:
+def run(
+    spec: Path,
+    as_json: bool,
+    plot: Path | None,
+    priority: int | None,
+    detach: bool,
+    workers: int | None,
+) -> None:
     """Run the experiment in SPEC, and print its results.
 
     SPEC is a YAML or JSON file. The exit status is 1 unless every run succeeds.
@@ -50,32 +64,50 @@ def run(spec: Path, as_json: bool, plot: Path | None, detach: bool, workers: int
 
     if detach and plot:
         raise click.UsageError("--plot needs the results, which --detach does not wait for.")
-    read_spec(spec)  # A file that cannot be read is refused before any worker starts.
+    document = read_spec(spec)  # A file that cannot be read is refused before any worker starts.
+    given = spec if priority is None else document | {"priority": priority}
     if os.environ.get("FTML_PLUGINS"):
         from ftml.plugins import look_beside
 
         look_beside(spec)
     if detach:
-        leave(lambda client: client.submit(spec), as_json)
+        leave(lambda client: client.submit(given), as_json)
     else:
-        see_through(lambda client: client.submit(spec), workers, as_json, plot)
+        see_through(lambda client: client.submit(given), workers, as_json, plot)
 
 
 @click.command("list")
 @click.option("--state", type=click.Choice(STATES))
 @click.option("--name", metavar="TEXT", help="Only those with this in their name.")
+@click.option("--search", metavar="WORDS", help="Only those with these in name, tags or notes.")
+@click.option("--tag", help="Only those with this tag.")
+@click.option("--owner", metavar="NAME", help="Only this person's.")
 @click.option("--limit", type=click.IntRange(1, 10_000), default=20, show_default=True)
 @json_option
-def list_(state: "State | None", name: str | None, limit: int, as_json: bool) -> None:
+def list_(state: "State | None", limit: int, as_json: bool, **filters: str | None) -> None:
     """List experiments, newest first."""
-    found = list_experiments(limit, state, name or None)
+    found = list_experiments(limit, state, **{field: own for field, own in filters.items() if own})
     if as_json:
         click.echo(f"[{','.join(experiment.model_dump_json() for experiment in found)}]")
     elif not found:
-        click.echo("No experiments." + ("" if state or name else " Start one with `ftml run`."))
+        narrowed = state or any(filters.values())
+        click.echo("No experiments." + ("" if narrowed else " Start one with `ftml run`."))
     else:
-        rows = [(e.id, e.name or "", e.kind, _state(e), _runs(e), _created(e)) for e in found]
-        print_table(["Id", "Name", "Kind", "State", "Runs", "Created"], rows)
+        columns = {
+            "Id": [e.id for e in found],
+            "Name": [e.name or "" for e in found],
+            "Kind": [e.kind for e in found],
+            "State": list(map(_state, found)),
+            "Runs": list(map(_runs, found)),
+            "Created": list(map(_created, found)),
+        }
+        if any(e.owner != "admin" for e in found):
+            columns["Owner"] = [e.owner for e in found]
+        if any(e.priority for e in found):
+            columns["Priority"] = [str(e.priority) for e in found]
+        if any(e.tags for e in found):
+            columns["Tags"] = [", ".join(e.tags) for e in found]
+        print_table(list(columns), zip(*columns.values(), strict=True))
 
 
 @click.command()
@@ -97,6 +129,49 @@ def status(experiment: str | None, wait: bool, as_json: bool) -> None:
         click.echo("No experiments. Start one with `ftml run`.")
     else:
         click.echo(newest[0].model_dump_json() if as_json else _describe(newest[0]))
+
+
+@click.command()
+@click.argument("experiment")
+@click.option("--name", help="Its new name.")
+@click.option("--tag", "added", multiple=True, help="A tag to add. May be repeated.")
+@click.option("--untag", "removed", multiple=True, help="A tag to take away. May be repeated.")
+@click.option("--notes", metavar="TEXT", help="Its notes, in place of those it has.")
+@_priority_option
+@json_option
+def edit(
+    experiment: str, added: tuple[str, ...], removed: tuple[str, ...], as_json: bool, **given: Any
+) -> None:
+    """Change an experiment's name, tags, notes or priority."""
+    changes = {field: value for field, value in given.items() if value is not None}
+    if not (changes or added or removed):
+        raise click.UsageError("Give --name, --tag, --untag, --notes or --priority.")
+    found = find(experiment, unique=True)
+    if added or removed:
+        unwanted = {tag.strip().casefold() for tag in removed}
+        changes["tags"] = [tag for tag in found.tags if tag.casefold() not in unwanted] + [*added]
+    with connect() as client:
+        edited = client.edit(found, **changes)
+    click.echo(edited.model_dump_json() if as_json else _describe(edited))
+
+
+@click.command()
+@click.argument("experiment")
+def pause(experiment: str) -> None:
+    """Save an experiment and free its workers, until `ftml resume`."""
+    found = find(experiment, unique=True)
+    with connect() as client:
+        click.echo(_describe(client.pause(found)))
+
+
+@click.command()
+@click.argument("experiment")
+def resume(experiment: str) -> None:
+    """Queue a paused experiment again."""
+    found = find(experiment, unique=True)
+    with connect() as client:
+        click.echo(_describe(client.resume(found)))
+    _say_where_it_runs()
 
 
 @click.command()
@@ -126,20 +201,26 @@ def retry(experiment: str, as_json: bool, detach: bool, workers: int | None) -> 
 @click.command()
 @click.argument("experiment")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
-def delete(experiment: str, yes: bool) -> None:
+@click.option("--models", is_flag=True, help="Remove only its models, and keep its results.")
+def delete(experiment: str, yes: bool, models: bool) -> None:
     """Remove an experiment with its results and models."""
     found = find(experiment, unique=True)
+    what = "the models of " * models + _title(found)
     if not yes:
-        click.confirm(f"Delete {_title(found)} and its results?", abort=True, err=True)
+        click.confirm(f"Delete {what}{'' if models else ' and its results'}?", abort=True, err=True)
     with connect() as client:
-        client.delete(found.id)
-    click.echo(f"Deleted {_title(found)}.")
+        (client.drop_models if models else client.delete)(found.id)
+    click.echo(f"Deleted {what}.")
 
 
 def leave(start: Start, as_json: bool) -> None:
     with connect() as client:
         experiment = start(client)
     click.echo(experiment.model_dump_json() if as_json else experiment.id)
+    _say_where_it_runs()
+
+
+def _say_where_it_runs() -> None:
     if not is_remote():
         click.echo("It runs under `ftml serve` or `ftml status --wait`.", err=True)
 
@@ -184,7 +265,7 @@ def followed(
 
 
 def _report(client: "Client", experiment: "Experiment", as_json: bool, plot: Path | None) -> None:
-    took = f" in {duration(seconds)}" if (seconds := _seconds(experiment)) else ""
+    took = f" in {duration(seconds)}" if (seconds := experiment.seconds) else ""
     click.echo(f"{experiment.state.capitalize()}{took}: {_runs(experiment)}\n", err=True)
     if as_json:
         click.echo(client.results(experiment.id).model_dump_json())
@@ -201,8 +282,9 @@ def _follow(client: "Client", experiment: "Experiment", stack: "Stack | None") -
     updates = client.watch(experiment.id, every=1 if stack else None)
     with progress_bar(experiment.name or experiment.kind) as update:
         for latest in stack.follow(updates) if stack else updates:
-            progress = latest.progress
-            update(progress.fraction, progress.seconds_left, latest.waiting or _runs(latest))
+            paused = latest.state == "paused" and f"paused until `ftml resume {latest.id}`"
+            detail = paused or latest.waiting or _runs(latest)
+            update(latest.progress.fraction, latest.progress.seconds_left, detail)
     return latest
 
 
@@ -226,14 +308,18 @@ def _last_word(text: str) -> None:
 
 
 def _describe(experiment: "Experiment") -> str:
-    left, seconds = experiment.progress.seconds_left, _seconds(experiment)
+    left, seconds = experiment.progress.seconds_left, experiment.seconds
     facts: dict[str, Any] = {
         "Experiment": _title(experiment),
         "State": _state(experiment),
         "Runs": _runs(experiment),
+        "Owner": experiment.owner,
+        "Priority": experiment.priority and str(experiment.priority),
+        "Tags": ", ".join(experiment.tags),
+        "Notes": experiment.notes,
         "Created": _created(experiment),
         "Time left": left and duration(left),
-        "Took": seconds and duration(seconds),
+        "Took" if experiment.finished_at else "Ran for": seconds and duration(seconds),
         "Plug-ins": "\n".join(
             f"{plugin.title} ({plugin.edition})" for plugin in experiment.plugins
         ),
@@ -248,8 +334,8 @@ def _title(experiment: "Experiment") -> str:
 
 
 def _state(experiment: "Experiment") -> str:
-    share = f" {int(100 * experiment.progress.fraction)}%" if experiment.state == "running" else ""
-    return experiment.state + share
+    share = f" {int(100 * experiment.progress.fraction)}%"
+    return experiment.state + share * (experiment.state in ("running", "paused"))
 
 
 def _runs(experiment: "Experiment") -> str:
@@ -261,9 +347,3 @@ def _runs(experiment: "Experiment") -> str:
 
 def _created(experiment: "Experiment") -> str:
     return f"{experiment.created_at.astimezone():%Y-%m-%d %H:%M}"
-
-
-def _seconds(experiment: "Experiment") -> float | None:
-    if experiment.started_at is None or experiment.finished_at is None:
-        return None
-    return (experiment.finished_at - experiment.started_at).total_seconds()
