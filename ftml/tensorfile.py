@@ -16,7 +16,8 @@ from safetensors import SafetensorError
 
 from ftml.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 had no mixed models, and no model in it knew tasks or counts. It is read as it is."""
 _BLANK = b"00000000"
 _BEFORE_CRC = rb"{\"crc32\": \""
 _DAMAGE = SafetensorError, AttributeError, KeyError, RecursionError, TypeError, ValueError
@@ -70,8 +71,9 @@ def unpack(content: bytes) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
         intact = "crc32" not in header or header.pop("crc32") == _checksum(content)
     except _DAMAGE as error:
         raise InputError("", "this is not an ftml model file, or it is damaged") from error
-    if version != FORMAT:
-        raise InputError("", f"the file has format {version}; this ftml reads format {FORMAT}")
+    if version not in range(1, FORMAT + 1):
+        cause = f"the file has format {version!r:.20}; this ftml reads formats up to {FORMAT}"
+        raise InputError("", cause)
     if not intact:
         raise InputError("", "this model file is damaged: it does not match its checksum")
     return header, arrays

@@ -55,6 +55,12 @@ def _only(runs: "list[Run]") -> "Run":
 @click.argument("model_file", metavar="MODEL", type=FILE)
 @click.argument("rows", type=FILE)
 @click.option("--examples", type=FILE, metavar="FEW", help="Rows with targets, to adapt to first.")
+@click.option(
+    "--interval",
+    type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    metavar="LEVEL",
+    help="Add the ends of an interval with this probability, such as 0.9.",
+)
 @click.option("--probabilities", is_flag=True, help="Add a column for each class.")
 @click.option("--column", default="prediction", show_default=True, help="The new column's name.")
 @reading_options
@@ -62,21 +68,26 @@ def predict(
     model_file: Path,
     rows: Path,
     examples: Path | None,
+    interval: float | None,
     probabilities: bool,
     column: str,
     **options: Any,
 ) -> None:
-    """Adapt MODEL to the examples, and print ROWS with predictions as CSV.
+    """Print ROWS with MODEL's predictions as CSV, after adapting it to any examples.
 
-    If both files have the task column, each task is adapted to its own examples. For a few-shot
+    A task that the model knows, or that has examples, is predicted from its own fit. For a few-shot
     model, ROWS has a column `picture` of paths from the file's folder, and FEW has `label` too.
     """
+    from ftml.data.archives import blaming
     from ftml.data.datasets import ReadOptions
-    from ftml.predictions import predicted
+    from ftml.models.file import load
+    from ftml.models.predictions import Asked, for_spreadsheets, predicted
 
     notes: list[str] = []
-    settings = ReadOptions.parse(options)
-    table = predicted(model_file, rows, examples, settings, column, probabilities, notes)
+    settings, asked = ReadOptions.parse(options), Asked(interval, probabilities)
+    with blaming(model_file):
+        loaded = load(model_file)
+    table = predicted(loaded, rows, examples, settings, column, asked, notes)
     for note in notes:
         click.echo(note, err=True)
-    table.write_csv(sys.stdout.buffer)
+    for_spreadsheets(table).write_csv(sys.stdout.buffer)

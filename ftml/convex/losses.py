@@ -157,10 +157,11 @@ class Poisson(Loss):
     floor, counts = 0, True
 
     def evaluate(self, z: Array, y: float, slope: Array) -> float:
-        bend = min(z[0], log(STEEPEST * (1 + y)))
+        bend: float = min(z[0], log(STEEPEST * (1 + y)))
         mean = exp(bend)
         slope[0] = mean - y
-        return (mean - y) * (1 + z[0] - bend) + y * (log(max(y, 1e-300)) - bend)
+        beyond: float = z[0] - bend
+        return (mean - y) * (1 + beyond) + y * (log(max(y, 1e-300)) - bend)
 
     def curvature(self, z: Array, y: float, hessian: Array) -> None:
         bend = log(STEEPEST * (1 + y))

@@ -66,6 +66,13 @@ def named(frame: pl.DataFrame, names: Sequence[str]) -> list[pl.Series]:
     return [columns[name] if name in columns else spare[_folded(name)] for name in names]
 
 
+def optional(frame: pl.DataFrame, name: str) -> pl.Series | None:
+    try:
+        return named(frame, [name])[0]
+    except InputError:
+        return None
+
+
 def _folded(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 

@@ -109,6 +109,17 @@ class Category(_Part):
             raise ValueError("each level needs a share")
         return self
 
+    @classmethod
+    def fit(cls, column: pl.Series) -> Self:
+        """The levels share the variance of one number, so that many drown no other column."""
+        counts = column.cast(pl.String).rename("level").value_counts().sort("level")
+        if len(counts) < 2:
+            return cls(name=column.name, levels=[], shares=[], scale=1.0)
+        shares = counts["count"].to_numpy() / len(column)
+        scale = max(math.sqrt(1 - shares @ shares), 1 / LARGEST_Z)
+        levels = counts["level"].to_list()
+        return cls(name=column.name, levels=levels, shares=shares.tolist(), scale=scale)
+
     def terms(self) -> list[Term]:
         return [Term(share, self.scale) for share in self.shares]
 
@@ -154,7 +165,7 @@ class Encoding(_Part):
             centre, deviation = _moments(table.targets[chosen])
             fields |= {"target_centre": centre, "target_scale": deviation or 1.0}
         fitted = [
-            _fit_category(column[chosen].cast(pl.String))
+            _fit_category(column[chosen])
             if is_category(column)
             else _fit_number(column, chosen, fenced=not _is_time(column, table))
             for column in table.features
@@ -308,13 +319,6 @@ def _fit_number(
 
 
 def _fit_category(column: pl.Series) -> tuple[Category, float]:
-    """The levels share the variance of one number, so that many of them drown no other column."""
-    counts = column.rename("level").value_counts().sort("level")
-    if len(counts) < 2:
-        return Category(name=column.name, levels=[], shares=[], scale=1.0), 0.0
-    shares = counts["count"].to_numpy() / len(column)
-    variance = float(1 - shares @ shares)
-    scale = max(math.sqrt(variance), 1 / LARGEST_Z)
-    levels = counts["level"].to_list()
-    category = Category(name=column.name, levels=levels, shares=shares.tolist(), scale=scale)
-    return category, variance / scale**2
+    category = Category.fit(column)
+    shares = np.array(category.shares or [1.0])
+    return category, float(1 - shares @ shares) / category.scale**2

@@ -25,6 +25,7 @@ class Objection(NamedTuple):
 
     cause: str
     remedy: str = ""
+    """Empty for an id or free text, which can only be dropped."""
 
     def fault(self, name: str) -> Fault:
         advice = f"{self.remedy}, or " * bool(self.remedy) + "add it to `drop_columns`"

@@ -59,6 +59,11 @@ class TaskTable:
     unusable: dict[str, Objection] = field(default_factory=dict)
     """The columns that were to be features but cannot be. `load_task_table` refuses any."""
 
+    @property
+    def owners(self) -> NDArray[np.int64]:
+        """Each row's task."""
+        return np.arange(len(self.names)).repeat(np.diff(self.offsets))
+
     @cached_property
     def cautions(self) -> dict[str, str]:
         """By feature, why it may mislead."""

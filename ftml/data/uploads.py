@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
@@ -36,16 +36,28 @@ def store(files: Sequence[Path], destination: Path, options: ReadOptions) -> Dat
     kind = _likeliest_format(files) if options.format == "auto" else options.format
     notes: list[str] = []
     if kind == "table":
-        frame, written = _read_tables(files, options, notes)
-        _require_target(frame, files[0])
-        return _store_table(frame, "table", destination, notes, written)
+        return _store_table(of_files(files, options, notes), "table", destination, notes)
     if kind == "miniwiki":
         return _store_table(miniwiki.read_miniwiki(files, notes), "miniwiki", destination, notes)
     return _store_pictures(files, destination, options.image_size)
 
 
 def store_frame(table: Any, destination: Path) -> DatasetInfo:
-    frame, notes = as_frame(table).clone(), list[str]()
+    notes: list[str] = []
+    return _store_table(of_frame(table, notes), "table", destination, notes)
+
+
+def of_files(files: Sequence[Path], options: ReadOptions, notes: list[str]) -> pl.DataFrame:
+    """The table as it is stored: typed, and with the spellings of its `names`."""
+    frame, written = _read_tables(files, options, notes)
+    _require_target(frame, files[0])
+    notes += _doubts(frame)
+    return frame.hstack(written)
+
+
+def of_frame(table: Any, notes: list[str]) -> pl.DataFrame:
+    """The same for a table in memory."""
+    frame = as_frame(table).clone()
     if frame.is_empty():
         raise InputError("data", "has no rows")
     limits.check_shape(*frame.shape)
@@ -53,7 +65,13 @@ def store_frame(table: Any, destination: Path) -> DatasetInfo:
     read = typed(frame, ReadOptions(), notes)
     _check_gaps(read, [frame], ReadOptions())
     written = names.spellings(read, [frame], notes)
-    return _store_table(read, "table", destination, notes, written)
+    notes += _doubts(read)
+    return read.hstack(written)
+
+
+def _doubts(frame: pl.DataFrame) -> Iterator[str]:
+    texts = (column for column in frame if column.dtype == pl.String)
+    return itertools.islice(itertools.chain.from_iterable(map(suitability.doubts, texts)), MAX_DOUBTS)
 
 
 def _likeliest_format(files: Sequence[Path]) -> Format:
@@ -143,18 +161,10 @@ def _stacked(files: Sequence[Path], options: ReadOptions, notes: list[str]) -> p
 
 
 def _store_table(
-    frame: pl.DataFrame,
-    kind: Format,
-    destination: Path,
-    notes: list[str],
-    written: Sequence[pl.Series] = (),
+    frame: pl.DataFrame, kind: Format, destination: Path, notes: list[str]
 ) -> DatasetInfo:
-    doubts = (
-        note for column in frame if column.dtype == pl.String for note in suitability.doubts(column)
-    )
-    notes += itertools.islice(doubts, MAX_DOUBTS)
     parquet.sink(
-        frame.hstack(list(written)).lazy(),
+        frame.lazy(),
         destination,
         # Numbers barely compress, and trying takes four times as long.
         compression="uncompressed",
@@ -162,9 +172,8 @@ def _store_table(
         row_group_size=ROW_GROUP,
         metadata={"ftml": kind},
     )
-    return _info(
-        destination, kind, frame.height, list(map(_described, frame)), list(dict.fromkeys(notes))
-    )
+    columns = [_described(column) for column in frame if not column.name.startswith(names.WRITTEN)]
+    return _info(destination, kind, frame.height, columns, list(dict.fromkeys(notes)))
 
 
 def _described(column: pl.Series) -> ColumnInfo:

@@ -1,0 +1,1 @@
+"""Models of tables: fitting, files, predicting and explaining. Importing this loads nothing."""

@@ -1,0 +1,137 @@
+"""The model of an online method: a start φ, from which the method plays each task's examples."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self, get_args
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from ftml import tensorfile
+from ftml.components import KNOWN, is_plugin
+from ftml.convex.learned import Learned
+from ftml.data.encoding import Encoding, Number
+from ftml.errors import InputError
+from ftml.models.roster import Codes, Roster
+from ftml.models.table import DAMAGED, Adaptation, Floats, TableModel
+
+if TYPE_CHECKING:
+    from ftml.models.explanation import Explanation
+
+# No method's state can have a name with a space in it.
+ADAPTED = "adapted tasks"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LinearModel(TableModel):
+    learned: Learned
+    contents: tuple[dict[str, Any], dict[str, NDArray[Any]]]
+    """The header and the arrays that the run wrote."""
+    theta: Floats
+    """[1 + tasks, outputs, encoded columns]. The first is φ."""
+
+    @classmethod
+    def of(cls, header: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> Self:
+        # An empty array may claim any width, at no cost in bytes.
+        if not all(array.size for array in arrays.values()):
+            raise InputError("", DAMAGED)
+        try:
+            adapted, tasks = arrays.pop(ADAPTED, None), header.pop("tasks", None)
+            learned = Learned(header, arrays)
+            loss = learned.problem.loss
+            outputs, width = arrays["phi"].shape
+            classes = list(range(outputs)) if loss.classifies else None
+            generated = _generated(width, classes, loss.counts)
+            encoding = Encoding.model_validate(header["encoding"] or generated)
+            theta = learned.adapt_tasks(np.zeros((0, width)), np.zeros(0), np.zeros(0, int), None)
+            theta = theta if adapted is None else np.concatenate([theta, adapted])
+            column = encoding.task_column
+            roster = Roster.of(column, tasks) if tasks else Roster(column)
+        except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+            raise InputError("", _unfit(header)) from error
+        fits = theta.shape == (1 + len(roster.names), len(encoding.classes or [0]), encoding.width)
+        fits &= (classes is None) == (encoding.classes is None)
+        fits &= learned.adaptation in get_args(Adaptation)
+        if not fits or not all(np.isfinite(array).all() for array in (theta, *arrays.values())):
+            raise InputError("", DAMAGED)
+        return cls(loss.type, encoding, roster, learned, (header, arrays), theta)
+
+    def forget(self) -> Self:
+        return replace(self, roster=Roster(self.roster.column), theta=self.theta[:1])
+
+    def explain(self) -> "Explanation":
+        from ftml.models.explanation import of_linear
+
+        return of_linear(self)
+
+    def to_bytes(self) -> bytes:
+        header, arrays = self.contents
+        if len(self.theta) == 1:
+            return tensorfile.pack(header, arrays)
+        tasks = {"tasks": self.roster.stored()}
+        return tensorfile.pack(header | tasks, arrays | {ADAPTED: self.theta[1:]})
+
+    @property
+    def _method(self) -> str:
+        return self.learned.method.type
+
+    @property
+    def _fences(self) -> list[tuple[float, float]]:
+        return [
+            (c.type != "category" and c.scale and c.bounds) or (-math.inf, math.inf)
+            for c in self.encoding.columns
+        ]
+
+    def _adapt(self, frame: pl.DataFrame, y: NDArray[Any], how: Adaptation | None) -> Self:
+        """Each task of the examples starts from φ."""
+        if how == "regularised" and not (method := self.learned.method).regularises:
+            cause = f"`regularised` needs a scalar rate, which {method.label!r} does not have"
+            raise InputError("how", cause)
+        roster, codes = self.roster.with_examples(frame)
+        if not len(y):
+            return replace(self, roster=roster)
+        tasks, numbered = np.unique(codes, return_inverse=True)
+        adapted = self.learned.adapt_tasks(self.encoding.features(frame, float), y, numbered, how)
+        if not np.isfinite(adapted).all():
+            raise InputError("examples", "hold values too large to adapt to")
+        theta = np.resize(self.theta, (1 + len(roster.names), *self.theta.shape[1:]))
+        theta[1 + tasks] = adapted
+        return replace(self, roster=roster, theta=theta)
+
+    def _predict(self, frame: pl.DataFrame, tasks: Codes) -> NDArray[Any]:
+        scores = self._scores(frame, tasks)
+        return self.encoding.restore(scores.argmax(0) if self.classes else scores[0])
+
+    def _probabilities(self, frame: pl.DataFrame, tasks: Codes) -> Floats | None:
+        return self.learned.problem.loss.probabilities(self._scores(frame, tasks).T)
+
+    def _scores(self, frame: pl.DataFrame, tasks: Codes) -> Floats:
+        """[outputs, rows]"""
+        scores = np.empty((self.theta.shape[1], frame.height))
+        if not frame.height:
+            return scores
+        by_output = np.ascontiguousarray(self.theta.swapaxes(0, 1))
+        for rows, x in self.encoding.blocks(frame):
+            owner = tasks[rows] + 1
+            if (owner == owner[0]).all():
+                np.matmul(self.theta[owner[0]], x, out=scores[:, rows])
+                continue
+            for theta, out in zip(by_output, scores[:, rows], strict=True):
+                np.einsum("nd,dn->n", theta.take(owner, axis=0), x, out=out)
+        return scores
+
+
+def _unfit(header: dict[str, Any]) -> str:
+    """A plug-in's settings or state may have changed since it wrote the file."""
+    for key, role in (("method", "method"), ("loss", "loss"), ("domain", "geometry")):
+        name = header[key].get("type") if isinstance(header.get(key), dict) else header.get(key)
+        if (cls := KNOWN[role].get(str(name))) and is_plugin(cls):
+            return f"{DAMAGED}, or was made by another version of the {role} {name!r}"
+    return DAMAGED
+
+
+def _generated(width: int, classes: list[int] | None, counts: bool) -> dict[str, Any]:
+    """Generated tasks have no table, so their columns are called x0, x1, … and `target`."""
+    columns = [Number(name=f"x{index}") for index in range(width)]
+    return {"scale": "none", "columns": columns, "classes": classes, "counts": counts}
