@@ -15,7 +15,8 @@ from ftml import plugins
 from ftml.admission import admit
 from ftml.errors import Fault, InputError
 from ftml.progress import Cost
-from ftml.service import datasets, placement
+from ftml.schemas import ADMIN
+from ftml.service import datasets, placement, transitions
 from ftml.service.capacity import require_memory
 from ftml.service.context import Service
 from ftml.service.database import insert_many, now
@@ -31,7 +32,9 @@ _BATCH_IDS = sa.select(batches.c.id).where(batches.c.experiment_id == sa.bindpar
 
 
 @plugins.answerable()
-def submit(service: Service, document: Any, idempotency_key: str | None = None) -> str:
+def submit(
+    service: Service, document: Any, idempotency_key: str | None = None, owner: str = ADMIN
+) -> str:
     """Queue a spec and give the experiment's id. The caller then wakes the workers."""
     spec = parse_spec(document)
     request_hash = hashlib.sha256(spec.model_dump_json().encode()).hexdigest()
@@ -56,6 +59,7 @@ def submit(service: Service, document: Any, idempotency_key: str | None = None) 
     row = {
         "id": secrets.token_hex(6),
         "name": spec.name,
+        "owner": owner,
         "kind": spec.kind,
         "state": "queued",
         "device": spec.device,
@@ -168,3 +172,4 @@ def _insert(
         insert_many(
             connection, runs, "experiment_id, batch_id, point, method, seed, state", run_rows
         )
+        transitions.settle(connection, experiment["id"])
