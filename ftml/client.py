@@ -23,11 +23,17 @@ from ftml.schemas import (
     Curve,
     Dataset,
     Experiment,
+    Log,
+    LogEntry,
+    NewPerson,
     Page,
+    Person,
     Plugins,
     Results,
+    Role,
     Run,
     State,
+    Storage,
     Workers,
 )
 from ftml.transport import PATIENCE_SECONDS, ApiError, Transport
@@ -48,6 +54,7 @@ Which = str | Experiment
 Filter = str | int | Sequence[str] | Experiment | None
 
 STREAM_SECONDS = 30
+LOG_SECONDS = 0.5
 
 
 class Client:
@@ -108,11 +115,18 @@ class Client:
         return Experiment.model_validate_json(self._get(self._path(id)))
 
     def experiments(
-        self, state: State | None = None, name: str | None = None, limit: int | None = None
+        self,
+        state: State | None = None,
+        name: str | None = None,
+        limit: int | None = None,
+        **filters: str | None,
     ) -> list[Experiment]:
-        """Newest first. `name` is a part of the name, or the start of the id."""
-        size = min(limit or 1000, 1000)
-        pages = self._pages(Page[Experiment], "/v1/experiments", state=state, name=name, limit=size)
+        """Newest first. `name` is a part of the name, or the start of the id.
+
+        `filters` are `search` (words of the name, tags or notes), `tag`, `owner` and `dataset`.
+        """
+        query = {"state": state, "name": name, "limit": min(limit or 1000, 1000), **filters}
+        pages = self._pages(Page[Experiment], "/v1/experiments", **query)
         return list(itertools.islice((item for page in pages for item in page.items), limit))
 
     def watch(
@@ -144,6 +158,52 @@ class Client:
     def wait(self, id: Which, timeout: float | None = None) -> Experiment:
         """The experiment once it has succeeded, failed or been cancelled."""
         return next(found for found in self.watch(id, timeout) if found.state in FINISHED)
+
+    def edit(self, id: Which, **changes: Any) -> Experiment:
+        """Change any of `name`, `tags`, `notes` and `priority`."""
+        body = {"content": json.dumps(changes), "headers": {"Content-Type": "application/json"}}
+        return self._known(self._send("PATCH", self._path(id, unique=True), **body))
+
+    def pause(self, id: Which) -> Experiment:
+        """Save it and free its workers. `wait` goes on waiting until it is resumed and ends."""
+        return self._known(self._send("POST", f"{self._path(id, unique=True)}/pause"))
+
+    def resume(self, id: Which) -> Experiment:
+        return self._known(self._send("POST", f"{self._path(id, unique=True)}/resume"))
+
+    def logs(self, id: Which, follow: bool = False) -> Iterator[LogEntry]:
+        """Its log, oldest first. With `follow`, it goes on until the experiment has ended."""
+        path, after, heard = f"{self._path(id)}/logs", 0, time.monotonic()
+        while True:
+            try:
+                log = Log.model_validate_json(self._get(path, after=after))
+            except (ConnectionError, ApiError) as error:
+                refused = isinstance(error, ApiError) and error.status < 500
+                if refused or not follow or time.monotonic() - heard > PATIENCE_SECONDS:
+                    raise
+                time.sleep(LOG_SECONDS)
+                continue
+            if log.dropped:
+                gap = {"source": "ftml", "batch": None, "text": "[earlier entries were dropped]"}
+                yield log.items[0].model_copy(update=gap | {"position": after})
+            yield from log.items
+            after, heard = log.items[-1].position if log.items else after, time.monotonic()
+            if log.next_cursor is None:
+                if not follow or log.state in FINISHED:
+                    return
+                time.sleep(LOG_SECONDS)
+
+    def storage(self, id: Which) -> Storage:
+        """The bytes that its models, checkpoints, curves and log take."""
+        return Storage.model_validate_json(self._get(f"{self._path(id)}/storage"))
+
+    def storages(self, **filters: str | None) -> list[Storage]:
+        """The same for every experiment, newest first. `filters` are those of `experiments`."""
+        return self._items(Page[Storage], "/v1/storage", **filters)
+
+    def drop_models(self, id: Which) -> None:
+        """Remove its models, and keep its results and curves."""
+        self._send("DELETE", f"{self._path(id, unique=True)}/models")
 
     def cancel(self, id: Which) -> Experiment:
         return Experiment.model_validate_json(
@@ -277,6 +337,23 @@ class Client:
 
     def delete_dataset(self, name: str) -> None:
         self._send("DELETE", f"/v1/datasets/{_segment(name)}")
+
+    def me(self) -> Person:
+        """The name and role of this client's token."""
+        return Person.model_validate_json(self._get("/v1/me"))
+
+    def add_token(self, name: str, role: Role = "write") -> NewPerson:
+        """Make a named token, which cannot be shown again."""
+        body = json.dumps({"name": name, "role": role})
+        headers = {"Content-Type": "application/json"}
+        answer = self._send("POST", "/v1/tokens", content=body, headers=headers)
+        return NewPerson.model_validate_json(answer)
+
+    def tokens(self) -> list[Person]:
+        return self._items(Page[Person], "/v1/tokens")
+
+    def remove_token(self, name: str) -> None:
+        self._send("DELETE", f"/v1/tokens/{_segment(name)}")
 
     def workers(self) -> Workers:
         return Workers.model_validate_json(self._get("/v1/workers", limit=10_000))
