@@ -71,7 +71,9 @@ def of_frame(table: Any, notes: list[str]) -> pl.DataFrame:
 
 def _doubts(frame: pl.DataFrame) -> Iterator[str]:
     texts = (column for column in frame if column.dtype == pl.String)
-    return itertools.islice(itertools.chain.from_iterable(map(suitability.doubts, texts)), MAX_DOUBTS)
+    return itertools.islice(
+        itertools.chain.from_iterable(map(suitability.doubts, texts)), MAX_DOUBTS
+    )
 
 
 def _likeliest_format(files: Sequence[Path]) -> Format:

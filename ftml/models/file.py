@@ -19,10 +19,6 @@ def load(file: bytes | str | os.PathLike[str]) -> "TableModel | FewshotModel":
     header, arrays = tensorfile.unpack(content)
     try:
         match header.get("kind"):
-            case "mixed":
-                from ftml.models.auto import AutoModel
-
-                return AutoModel.of(header, arrays)
             case "regret":
                 from ftml.models.linear import LinearModel
 

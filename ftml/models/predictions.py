@@ -54,7 +54,9 @@ def answer(
             values = model.predict(rows)
             notes += doubts(model, rows, of_rows.name if of_rows else "rows")
         if len(model.roster.names) and (new := int((~model.has_examples(rows)).sum())):
-            notes.append(f"Rows of a new task with no examples, which were not adapted to: {new:,}.")
+            notes.append(
+                f"Rows of a new task with no examples, which were not adapted to: {new:,}."
+            )
         return Answer(
             values,
             None if asked.level is None else model.interval(rows, asked.level),

@@ -137,7 +137,9 @@ class TableModel(ABC):
         """By column, how many numbers lie so far outside those of training that they are cut."""
         frame, found = self._frame(rows), {}
         given = conversion.named(frame, self.columns) if frame.height else ()
-        for column, own, (low, high) in zip(self.encoding.columns, given, self._fences, strict=False):
+        for column, own, (low, high) in zip(
+            self.encoding.columns, given, self._fences, strict=False
+        ):
             if column.type != "category" and (low > -np.inf or high < np.inf):
                 values = column.source(own)
                 if np.fmin.reduce(values) < low or np.fmax.reduce(values) > high:

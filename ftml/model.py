@@ -1,0 +1,5 @@
+"""`ftml.load`."""
+
+from ftml.models.file import load
+
+__all__ = ["load"]
