@@ -10,7 +10,19 @@ import click
 from ftml.errors import InputError
 
 MODULES = {
-    "experiments": ("run", "list", "status", "cancel", "retry", "delete"),
+    "experiments": (
+        "run",
+        "list",
+        "status",
+        "edit",
+        "pause",
+        "resume",
+        "cancel",
+        "retry",
+        "delete",
+    ),
+    "logs": ("logs",),
+    "storage": ("storage",),
     "reports": ("results", "compare", "export", "plot"),
     "data": ("data",),
     "predict": ("model", "predict"),
