@@ -1,0 +1,140 @@
+"""Shared shapes beyond the straight line: a curve in one column, and a surface over several.
+
+Each is a Gaussian process cut to its leading components, scaled to a mean prior variance of 1.
+"""
+
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import numpy as np
+
+from ftml.models.mixed.drift import trend, walk
+from ftml.models.mixed.rows import Array
+
+Shape = Literal["curve", "trend", "level"]
+KNOTS = {"curve": 24, "trend": 64, "level": 64}
+COMPONENTS = {"curve": 6, "trend": 8, "level": 63}
+CENTRES, SURFACE_COMPONENTS = 96, 40
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """Functions that are straight between knots.
+
+    A `curve` is a smoothing spline, on a scale halfway to the column's ranks. A `trend` is one in
+    time, and a `level` is a random walk. Past the last knot only a `trend` keeps its slope.
+    """
+
+    column: int
+    shape: Shape
+    knots: Array
+    values: Array
+    """[knots, components]"""
+    gain: float
+    """The factor by which its covariance was scaled."""
+
+    @classmethod
+    def fit(cls, column: int, shape: Shape, x: Array) -> Self | None:
+        x, most = np.sort(x[~np.isnan(x)]), KNOTS[shape]
+        knots = x[np.diff(x, prepend=-np.inf) > 0]
+        if len(knots) < 3:
+            return None
+        if len(knots) > most:
+            # Evenly in the mean of rank and value, so that a long tail gets its share.
+            at = np.searchsorted(x, knots) / len(x) + (knots - x[0]) / (x[-1] - x[0])
+            knots = knots[np.unique(np.searchsorted(at, np.linspace(0, at[-1], most)))]
+        edges = np.r_[0, np.searchsorted(x, (knots[1:] + knots[:-1]) / 2), len(x)] / len(x)
+        mass, line = np.diff(edges).clip(1e-9), (knots - x[0]) / (x[-1] - x[0])
+        root, one = np.sqrt(mass), np.ones(len(knots))
+
+        def without(covariance: Array, *functions: Array) -> Array:
+            basis = np.linalg.qr(np.transpose(functions) * root[:, None])[0]
+            rest = np.eye(len(knots)) - basis @ basis.T
+            return np.asarray(rest @ covariance @ rest)
+
+        u = (line + edges[1:] - mass / 2) / 2 if shape == "curve" else line
+        covariance = (walk if shape == "level" else trend)(u[:, None], u) * np.outer(root, root)
+        if shape == "curve":
+            covariance = without(covariance, one, u)
+            covariance += np.outer(u * root, u * root) * 50 * covariance.trace()
+        covariance = (
+            without(covariance, one) if shape == "level" else without(covariance, one, line)
+        )
+        if not covariance.trace() > 1e-12:
+            return None
+        values, gain = _leading(covariance, COMPONENTS[shape])
+        return cls(column, shape, knots, values / root[:, None], gain)
+
+    @property
+    def width(self) -> int:
+        return int(self.values.shape[1])
+
+    def __call__(self, x: Array, weights: Array | None = None) -> Array:
+        """[rows, components], or their sum with these weights. A missing value gives 0."""
+        values = self.values if weights is None else self.values @ weights[:, None]
+        left = np.searchsorted(self.knots[1:-1], x)
+        share = (x - self.knots[left]) / np.diff(self.knots)[left]
+        share = share if self.shape == "trend" else share.clip(0, 1)
+        result = values.take(left, 0) + share[:, None] * np.diff(values, axis=0).take(left, 0)
+        result[np.isnan(x)] = 0
+        return np.asarray(result if weights is None else result[:, 0])
+
+
+@dataclass(frozen=True, eq=False)
+class Surface:
+    """Interactions: a squared-exponential process over some linear terms, less its linear part."""
+
+    terms: Array
+    stretch: Array
+    centres: Array
+    mixing: Array
+    """[centres + terms + 1, components]"""
+    variances: Array
+    """Those of the components, over the rows."""
+
+    @classmethod
+    def fit(cls, linear: Array, terms: Array, stretch: Array) -> Self | None:
+        u = _squashed(linear[:: len(linear) // 2000 + 1, terms]) * stretch
+        norms, first = np.unique((u * u + u * 1e-3).sum(1).round(9), return_index=True)
+        centres = u[first[np.unique(np.linspace(0, len(norms) - 1, CENTRES).astype(int))]]
+        values, vectors = np.linalg.eigh(_bumps(centres, centres))
+        vectors = vectors[:, values > 1e-6] / np.sqrt(values[values > 1e-6])
+        flat, features = np.c_[u, np.ones(len(u))], _bumps(u, centres) @ vectors
+        line = np.linalg.pinv(flat.T @ flat, 1e-10, hermitian=True) @ (flat.T @ features)
+        features -= flat @ line
+        covariance = features.T @ features / len(u)
+        if not covariance.trace() > 1e-6:
+            return None
+        axes, gain = _leading(covariance, SURFACE_COMPONENTS)
+        variances = (axes**2).sum(0)
+        mixing = np.r_[vectors, -line] @ (axes * np.sqrt(gain / variances))
+        return cls(terms, stretch, centres, mixing, variances)
+
+    @property
+    def width(self) -> int:
+        return int(self.mixing.shape[1])
+
+    def __call__(self, linear: Array, weights: Array | None = None) -> Array:
+        mixing = self.mixing if weights is None else self.mixing @ weights
+        u, count = _squashed(linear[:, self.terms]) * self.stretch, len(self.centres)
+        bumps = _bumps(u, self.centres) @ mixing[:count]
+        return np.asarray(bumps + u @ mixing[count:-1] + mixing[-1])
+
+
+def _squashed(z: Array) -> Array:
+    return np.asarray(3 * np.tanh(z / 3))
+
+
+def _bumps(u: Array, centres: Array) -> Array:
+    result: Array = u @ centres.T
+    result -= (u * u).sum(1)[:, None] / 2
+    result -= (centres * centres).sum(1) / 2
+    return np.asarray(np.exp(result, out=result))
+
+
+def _leading(covariance: Array, most: int) -> tuple[Array, float]:
+    """A factor of the covariance's largest components, scaled to a trace of 1, and that scale."""
+    values, vectors = np.linalg.eigh(covariance)
+    count = min(most, int((values > 1e-6 * values[-1]).sum()))
+    values, vectors = values[::-1][:count], vectors[:, ::-1][:, :count]
+    return vectors * np.sqrt(values / values.sum()), float(1 / values.sum())

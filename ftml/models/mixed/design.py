@@ -1,0 +1,89 @@
+"""From a row to the functions whose weights all tasks share, and those that each task varies."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from ftml.models.mixed.curves import Curve, Surface
+from ftml.models.mixed.drift import Clock
+from ftml.models.mixed.rows import Array, Columns, runs
+from ftml.models.mixed.terms import NUMBER, Terms
+
+
+class Block(NamedTuple):
+    """Functions whose weights have one variance."""
+
+    kind: str
+    column: int
+    places: slice
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    columns: Columns
+    terms: Terms
+    varying: Array
+    """The terms whose weights vary by task. The intercept is the first."""
+    timed: Array
+    """The terms whose effect may grow with time."""
+    curves: tuple[Curve, ...] = ()
+    surface: Surface | None = None
+    clock: Clock | None = None
+
+    @cached_property
+    def blocks(self) -> list[Block]:
+        def by_column(kind: str, columns: Array) -> list[tuple[str, int, int]]:
+            return [(kind, int(columns[i]), int(n)) for i, n in zip(*runs(columns), strict=True)]
+
+        parts = [("intercept", -1, 1), *by_column("linear", self.terms.column[1:])]
+        parts = [("group" if c in self.columns.groups else kind, c, n) for kind, c, n in parts]
+        parts += by_column("timed", self.terms.column[self.timed])
+        parts += [(curve.shape, curve.column, curve.width) for curve in self.curves]
+        parts += [("surface", -1, self.surface.width)] if self.surface else []
+        edges = pairwise(accumulate((n for *_, n in parts), initial=0))
+        return [Block(kind, c, slice(*e)) for (kind, c, _), e in zip(parts, edges, strict=True)]
+
+    @property
+    def width(self) -> int:
+        return int(self.blocks[-1].places.stop)
+
+    def __call__(self, x: Array, spare: int = 0) -> Array:
+        """[rows, width + spare]. The spare columns are left for targets, and are 0."""
+        x, result = self.terms.clip(x), np.empty((len(x), self.width + spare))
+        linear, at = self.terms(x), 0
+        parts = [linear, linear[:, self.timed] * self._time(linear)]
+        parts += [curve(x[:, curve.column]) for curve in self.curves]
+        for part in [*parts, self.surface(linear)] if self.surface else parts:
+            result[:, at : (at := at + part.shape[1])] = part
+        result[:, at:] = 0
+        return result
+
+    def times(self, x: Array, weights: Array) -> tuple[Array, Array]:
+        """The linear terms, and `self(x) @ weights` without forming the other functions."""
+        x = self.terms.clip(x)
+        linear, at = self.terms(x), len(self.terms)
+        total = linear @ weights[:at]
+        if len(self.timed):
+            own = weights[at : (at := at + len(self.timed))]
+            total += linear[:, self.timed] @ own * self._time(linear)[:, 0]
+        for curve in self.curves:
+            total += curve(x[:, curve.column], weights[at : (at := at + curve.width)])
+        return linear, total + self.surface(linear, weights[at:]) if self.surface else total
+
+    def _time(self, linear: Array) -> Array:
+        own = (self.terms.column == self.columns.order) & (self.terms.level == NUMBER)
+        return linear[:, np.argmax(own), None]
+
+    def keeping(self, kept: Array) -> "Design":
+        """With only these blocks, which must include all the linear ones."""
+        named = {block[:2] for block, keep in zip(self.blocks, kept, strict=True) if keep}
+        timed = [("timed", int(c)) in named for c in self.terms.column[self.timed]]
+        return replace(
+            self,
+            timed=self.timed[np.array(timed, bool)],
+            curves=tuple(c for c in self.curves if (c.shape, c.column) in named),
+            surface=self.surface if ("surface", -1) in named else None,
+        )

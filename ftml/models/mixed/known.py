@@ -1,0 +1,70 @@
+"""What a model keeps of the tasks that it has seen."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from ftml.models.mixed.design import Design
+from ftml.models.mixed.rows import Array, Rows, counting, runs
+
+
+@dataclass(frozen=True, eq=False)
+class Known:
+    """Tasks in the order of their codes."""
+
+    codes: Array
+    sums: Array
+    """[tasks, varying, width + 1]: zᵀR⁻¹[a | y], where R is the covariance of drift and noise."""
+    counts: Array
+    misfits: Array
+    """The squared Mahalanobis length of each task's residuals, which shows how noisy it is."""
+    path: Rows
+    """Where tasks drift, their rows in time, with observed scores as targets and their precisions
+    as weights. Otherwise it is empty."""
+
+    @classmethod
+    def nothing(cls, design: Design) -> Self:
+        none, sums = np.zeros(0), np.zeros((0, len(design.varying), design.width + 1))
+        path = Rows(np.zeros((0, len(design.columns.levels))), none.astype(int), none, none)
+        return cls(none.astype(int), sums, none, none, path)
+
+    def find(self, task: Array) -> Array:
+        """The place of each code, or −1."""
+        if not len(self.codes):
+            return np.full(len(task), -1)
+        places = np.searchsorted(self.codes, task).clip(max=len(self.codes) - 1)
+        return np.where(self.codes[places] == task, places, -1)
+
+    @cached_property
+    def spans(self) -> tuple[Array, Array]:
+        """Where each task starts in the path, and its number of rows."""
+        return runs(self.path.task)
+
+    def only(self, places: Array) -> "Known":
+        """The tasks at these places, which must rise."""
+        path = self.path
+        if len(path):
+            starts, sizes = (part[places] for part in self.spans)
+            path = path[starts.repeat(sizes) + counting(sizes)]
+        own = self.codes[places], self.sums[places], self.counts[places], self.misfits[places]
+        return Known(*own, path)
+
+    def replacing(self, other: "Known") -> "Known":
+        """With the other's tasks, in place of any that have the same codes."""
+        rest = self.only(np.flatnonzero(other.find(self.codes) < 0))
+        if not len(rest.codes):
+            return other
+        order = np.argsort(np.concatenate([rest.codes, other.codes]))
+        codes, sums, counts, misfits = (
+            np.concatenate([getattr(rest, name), getattr(other, name)])[order]
+            for name in ("codes", "sums", "counts", "misfits")
+        )
+        path = joined(rest.path, other.path)
+        return Known(codes, sums, counts, misfits, path[np.argsort(path.task, kind="stable")])
+
+
+def joined(first: Rows, second: Rows) -> Rows:
+    pairs = ((rows.x, rows.task, rows.targets, rows.weights) for rows in (first, second))
+    return Rows(*map(np.concatenate, zip(*pairs, strict=True)))
