@@ -173,15 +173,15 @@ def loaded() -> tuple[Plugin, ...]:
 
 def installed() -> Plugins:
     failures = load()
-    items = [
-        InstalledPlugin(**dict(p), settings=_settings(KNOWN[p.role][p.name])) for p in loaded()
-    ]
-    return Plugins(items=items, failures=failures)
+    return Plugins(items=list(map(_documented, loaded())), failures=failures)
 
 
-def _settings(cls: type[Component]) -> dict[str, Any]:
+def _documented(plugin: Plugin) -> InstalledPlugin:
+    cls = KNOWN[plugin.role][plugin.name]
     properties = cls.model_json_schema()["properties"]
-    return {name: own for name, own in properties.items() if name not in ("type", "label")}
+    settings = {name: own for name, own in properties.items() if name not in ("type", "label")}
+    description = " ".join((cls.__doc__ or "").partition("\n\n")[0].split())
+    return InstalledPlugin(**dict(plugin), settings=settings, description=description)
 
 
 def any_defined() -> bool:

@@ -11,12 +11,13 @@ import fastapi
 from fastapi import APIRouter, Query, Request, Response
 
 from ftml.data.datasets import ReadOptions
-from ftml.schemas import Dataset, Page
+from ftml.schemas import Dataset, Page, Person
 from ftml.service import datasets
 from ftml.service.context import Service
 from ftml.service.queries import Name, PageQuery
 from ftml_api import heavy
 from ftml_api.dependencies import ServiceDep
+from ftml_api.rules import UPLOAD, Caller, allow
 from ftml_api.upload_form import Upload, read_form
 
 router = APIRouter(prefix="/v1/datasets", tags=["data sets"])
@@ -29,7 +30,8 @@ _FORM = {"multipart/form-data": {"schema": Upload.model_json_schema()}}
 @router.post(
     "", status_code=201, openapi_extra={"requestBody": {"required": True, "content": _FORM}}
 )
-async def add_dataset(request: Request, response: Response) -> Dataset:
+@allow("write", body_bytes=UPLOAD)
+async def add_dataset(request: Request, response: Response, caller: Caller) -> Dataset:
     """Read and store a data set. A name that exists gets a new version, and keeps the old ones."""
     with heavy.temporary_room():
         async with anyio.NamedTemporaryFile(prefix="ftml-") as body:
@@ -37,30 +39,36 @@ async def add_dataset(request: Request, response: Response) -> Dataset:
                 await body.write(piece)
             await body.flush()
             form = Path(str(body.name)), request.headers.get("content-type", "")
-            dataset = await heavy.run(request, heavy.UPLOADS, _add, *form)
+            dataset = await heavy.run(request, heavy.UPLOADS, _add, caller, *form)
     response.headers["Location"] = f"{router.prefix}/{quote(dataset.name, safe='')}"
     return dataset
 
 
-def _add(service: Service, body: Path, content_type: str) -> Dataset:
+def _add(service: Service, caller: Person, body: Path, content_type: str) -> Dataset:
     with tempfile.TemporaryDirectory(prefix="ftml-") as folder:
         upload = read_form(body, content_type, Path(folder))
         os.truncate(body, 0)
         options = ReadOptions.parse(upload.model_dump(exclude={"name", "file"}))
-        return datasets.add(service, upload.name, upload.file, options)
+        return datasets.add(service, upload.name, upload.file, options, caller)
 
 
 @router.get("")
+@allow("read")
 def list_datasets(service: ServiceDep, query: Annotated[PageQuery, Query()]) -> Page[Dataset]:
     return datasets.page(service, query)
 
 
 @router.get("/{name:path}")
-def get_dataset(service: ServiceDep, name: DatasetName) -> Dataset:
-    return datasets.get(service, name)
+@allow("read")
+def get_dataset(
+    service: ServiceDep, name: DatasetName, hash: Annotated[Name | None, Query()] = None
+) -> Dataset:
+    """The latest version, or the one with this `hash`."""
+    return datasets.get(service, name, hash)
 
 
 @router.delete("/{name:path}", status_code=204)
-def delete_dataset(service: ServiceDep, name: DatasetName) -> None:
+@allow("write")
+def delete_dataset(service: ServiceDep, name: DatasetName, caller: Caller) -> None:
     """Remove every version. Refused while an experiment uses one."""
-    datasets.delete(service, name)
+    datasets.delete(service, name, caller)

@@ -12,6 +12,7 @@ from ftml.service.context import Service
 from ftml.service.database import OUTAGES
 from ftml.service.errors import NotFound
 from ftml_api.dependencies import ExperimentId, ServiceDep
+from ftml_api.rules import allow
 from ftml_api.waiting import wait_for_end
 
 TICK_SECONDS = 0.5
@@ -25,6 +26,7 @@ class EventStream(StreamingResponse):
 
 
 @router.get("/v1/experiments/{experiment_id}/events", response_class=EventStream)
+@allow("read")
 async def watch_experiment(
     service: ServiceDep,
     experiment_id: ExperimentId,

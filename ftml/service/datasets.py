@@ -11,7 +11,8 @@ from sqlalchemy.exc import IntegrityError
 
 from ftml.data.datasets import ReadOptions, ingest
 from ftml.errors import InputError
-from ftml.schemas import Dataset, Page
+from ftml.schemas import Dataset, DatasetVersion, Page, Person
+from ftml.service import people
 from ftml.service.context import Service
 from ftml.service.database import now
 from ftml.service.errors import Conflict, NotFound
@@ -19,11 +20,20 @@ from ftml.service.queries import Name, PageQuery, cut_page, read_cursor
 from ftml.service.store import dataset_key
 from ftml.service.tables import Row, datasets, experiments, next_number
 
+_USERS = 5
 _NEWEST_FIRST = datasets.select().order_by(datasets.c.name, datasets.c.number.desc())
 
 
-def add(service: Service, name: str, files: Sequence[Path], options: ReadOptions) -> Dataset:
+def add(
+    service: Service,
+    name: str,
+    files: Sequence[Path],
+    options: ReadOptions,
+    by: Person = people.OPERATOR,
+) -> Dataset:
     _check_name(name)
+    with service.database.read() as connection:
+        _owner(connection, name, by)  # Before the files are read, which may take long.
     most = service.settings.upload_megabytes
     if sum(file.stat().st_size for file in files) > most * 10**6:
         raise InputError("file", f"is larger than the limit of {most:,} MB (FTML_UPLOAD_MEGABYTES)")
@@ -38,6 +48,7 @@ def add(service: Service, name: str, files: Sequence[Path], options: ReadOptions
                 service.store.put(key, canonical)
             identity = {"name": name, "hash": info.hash}
             values = {
+                "owner": _owner(connection, name, by),
                 "size": info.size_bytes,
                 "info": info.model_dump(mode="json"),
                 "created_at": now(connection),
@@ -48,9 +59,13 @@ def add(service: Service, name: str, files: Sequence[Path], options: ReadOptions
             return _describe(connection.execute(_NEWEST_FIRST.filter_by(name=name)).all())
 
 
-def get(service: Service, name: str) -> Dataset:
-    if versions := _versions(service, name):
-        return _describe(versions)
+def get(service: Service, name: str, content_hash: str | None = None) -> Dataset:
+    versions = _versions(service, name)
+    for index, version in enumerate(versions):
+        if content_hash in (None, version.hash):
+            return _describe(versions, index)
+    if versions:
+        raise NotFound(f"version of {name!r} with the hash", content_hash)
     raise NotFound("data set", name)
 
 
@@ -79,12 +94,13 @@ def page(service: Service, query: PageQuery) -> Page[Dataset]:
     return Page(items=list(items), next_cursor=cursor)
 
 
-def delete(service: Service, name: str) -> None:
+def delete(service: Service, name: str, by: Person = people.OPERATOR) -> None:
     """Remove every version of a name, unless an experiment has pinned one."""
     store = service.store
 
     def forget() -> Sequence[str]:
         with service.database.write(alone=True) as connection:
+            _owner(connection, name, by)
             hashes = connection.scalars(sa.select(datasets.c.hash).filter_by(name=name)).all()
             connection.execute(datasets.delete().filter_by(name=name))
         return hashes
@@ -92,18 +108,29 @@ def delete(service: Service, name: str) -> None:
     try:
         hashes = service.database.making_room(forget)
     except IntegrityError:
-        users = sa.select(experiments.c.id).join(datasets).where(datasets.c.name == name)
-        with service.database.read() as connection:
-            some = ", ".join(connection.scalars(users.limit(5)))
-        raise Conflict(
-            "", f"{name!r} is used by experiments ({some}); delete those first"
-        ) from None
+        cause = f"{name!r} is used by the experiments {_users(service, name)}; delete those first"
+        raise Conflict("", cause) from None
     if not hashes:
         raise NotFound("data set", name)
     for content_hash in hashes:
         with service.database.write(alone=True) as connection:
             if not connection.scalar(sa.select(sa.exists().where(datasets.c.hash == content_hash))):
                 store.remove_dataset(content_hash)
+
+
+def _owner(connection: sa.Connection, name: str, by: Person) -> str:
+    """Whose the name is, or will be. It is refused if `by` may not change it."""
+    owner = connection.scalar(sa.select(datasets.c.owner).filter_by(name=name).limit(1)) or by.name
+    people.require_owner(by, owner, f"the data set {name!r}")
+    return owner
+
+
+def _users(service: Service, name: str) -> str:
+    users = sa.select(experiments.c.id, experiments.c.name).join(datasets)
+    with service.database.read() as connection:
+        found = connection.execute(users.where(datasets.c.name == name).limit(_USERS + 1)).all()
+    named = [f"{user.name!r} ({user.id})" if user.name else user.id for user in found[:_USERS]]
+    return ", ".join(named) + " and more" * (len(found) > _USERS)
 
 
 def _check_name(name: str) -> None:
@@ -120,5 +147,9 @@ def _versions(service: Service, name: str) -> Sequence[Row]:
         return connection.execute(_NEWEST_FIRST.filter_by(name=name)).all()
 
 
-def _describe(versions: Sequence[Row]) -> Dataset:
-    return Dataset(**versions[0]._asdict(), earlier_hashes=[row.hash for row in versions[1:]])
+def _describe(versions: Sequence[Row], index: int = 0) -> Dataset:
+    return Dataset(
+        **versions[index]._asdict(),
+        earlier_hashes=[row.hash for row in versions[index + 1 :]],
+        versions=[DatasetVersion(**row._asdict(), rows=row.info["rows"]) for row in versions],
+    )

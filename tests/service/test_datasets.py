@@ -45,6 +45,9 @@ def test_uploading_a_name_again_loses_nothing(api):
     assert new["earlier_hashes"] == [old] == [pinned["data"]["hash"]]
     assert api.status(api.submit(pinned))["spec"] == pinned
     assert api.status(api.submit(table_spec("scores")))["spec"]["data"]["hash"] == new["hash"]
+    assert [(v["hash"], v["rows"]) for v in new["versions"]] == [(new["hash"], 24), (old, 24)]
+    assert api.get(f"{URL}/scores", hash=old)["info"]["hash"] == old
+    assert refusal(api.http.get(f"{URL}/scores", params={"hash": "0"}), 404)
     assert upload(api, "scores", table()).json()["earlier_hashes"] == [new["hash"]]
 
 
