@@ -31,7 +31,7 @@ def add(
     options: ReadOptions,
     by: Person = people.OPERATOR,
 ) -> Dataset:
-    _check_name(name)
+    check_name(name)
     with service.database.read() as connection:
         _owner(connection, name, by)  # Before the files are read, which may take long.
     most = service.settings.upload_megabytes
@@ -126,14 +126,15 @@ def _owner(connection: sa.Connection, name: str, by: Person) -> str:
 
 
 def _users(service: Service, name: str) -> str:
-    users = sa.select(experiments.c.id, experiments.c.name).join(datasets)
+    pinned = datasets.c.id.in_([experiments.c.dataset_id, experiments.c.test_dataset_id])
+    users = sa.select(experiments.c.id, experiments.c.name).join(datasets, pinned)
     with service.database.read() as connection:
         found = connection.execute(users.where(datasets.c.name == name).limit(_USERS + 1)).all()
     named = [f"{user.name!r} ({user.id})" if user.name else user.id for user in found[:_USERS]]
     return ", ".join(named) + " and more" * (len(found) > _USERS)
 
 
-def _check_name(name: str) -> None:
+def check_name(name: str) -> None:
     try:
         TypeAdapter(Name).validate_python(name)
     except ValueError:
