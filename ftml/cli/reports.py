@@ -1,9 +1,6 @@
 """The commands that read an experiment's results: tables, files and figures."""
 
-import shutil
 import sys
-import tempfile
-from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +9,7 @@ import click
 from ftml.cli.connection import connect, find, is_remote
 from ftml.cli.terminal import print_results
 from ftml.errors import InputError
+from ftml.results.files import drafted
 
 if TYPE_CHECKING:
     from ftml.results.table import Table
@@ -165,13 +163,8 @@ def export(
         raise click.UsageError("Parquet is binary: give --output.")
     found = find(experiment)
     content = content or USUAL_CONTENT.get(format, "results")
-    # An earlier file of the same name is kept until the new one has arrived whole.
-    with tempfile.TemporaryFile() as exported:
-        with connect() as client:
-            client.export_to(exported, found, content, format, **filters)
-        exported.seek(0)
-        with output.open("wb") if output else nullcontext(sys.stdout.buffer) as file:
-            shutil.copyfileobj(exported, file)
+    with drafted(output) as file, connect() as client:
+        client.export_to(file, found, content, format, **filters)
     if output:
         click.echo(f"Wrote {output}", err=True)
 

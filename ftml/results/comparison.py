@@ -9,7 +9,7 @@ from ftml.errors import InputError
 from ftml.results import ranking
 from ftml.results.finals import Point, Seeds, paired, require_methods
 from ftml.results.source import Source, names
-from ftml.results.statistics import summarise, unpaired
+from ftml.results.statistics import summarise, unpaired, varies
 from ftml.results.table import BLANK, Row, Table
 from ftml.results.tasks import Settings, changed_tasks, differing, settings_at
 from ftml.schemas import Resource, Result, Results
@@ -26,6 +26,8 @@ class Difference(Result):
 
     other_method: str
     other_point: dict[str, Any]
+    sides: tuple[Result, Result]
+    """The two means, over the seeds that the difference rests on."""
     paired: bool
     """If not, the interval is Welch's."""
     same_tasks: bool
@@ -127,19 +129,26 @@ class Pairing:
             values, is_random = paired(ours, theirs)
             is_paired = same and len(values) >= min(2, len(ours), len(theirs))
             if is_paired:
+                shared = sorted(ours.keys() & theirs.keys())
+                ours, theirs = ({seed: side[seed] for seed in shared} for side in (ours, theirs))
                 summary = summarise(values).only_where(is_random)
                 failed = len(own.errors | other.errors)
             else:
                 summary = unpaired([*ours.values()], [*theirs.values()])
                 failed = len(own.errors) + len(other.errors)
+            here, there = self.ours.points[match.ours], self.theirs.points[match.theirs]
             yield Difference(
                 **summary.plain(),
                 method=label,
-                point=self.ours.points[match.ours],
+                point=here,
                 metric=name,
                 failed=failed,
                 other_method=self.rivals[label],
-                other_point=self.theirs.points[match.theirs],
+                other_point=there,
+                sides=(
+                    _mean(label, here, name, ours, own),
+                    _mean(self.rivals[label], there, name, theirs, other),
+                ),
                 paired=is_paired,
                 same_tasks=same,
             )
@@ -173,7 +182,6 @@ class Pairing:
         metric = self.shared_metric(metric)
         comparison = self.compare(metric)
         sides = [source.finals(metric).results() for source in (self.ours, self.theirs)]
-        own, other = map(_by_run, sides)
         differences = {
             (metrics.point_key(d.point), metrics.point_key(d.other_point), d.method): d
             for d in comparison.items
@@ -184,8 +192,8 @@ class Pairing:
             points = self.ours.points[match.ours], self.theirs.points[match.theirs]
             here, there = map(metrics.point_key, points)
             for label, rival in self.rivals.items():
-                means = own.get((here, label)), other.get((there, rival))
                 difference = differences.get((here, there, label))
+                means = difference.sides if difference else (None, None)
                 places = ranking.places(filter(None, means))
                 cells = [
                     *(metrics.setting_text((points[1] | points[0])[path]) for path in paths),
@@ -217,8 +225,13 @@ class Pairing:
         )
 
 
-def _by_run(results: Results) -> Mapping[tuple[str, str], Result]:
-    return {(metrics.point_key(item.point), item.method): item for item in results.items}
+def _mean(
+    label: str, point: Point, metric: str, values: Mapping[int, float], runs: Seeds
+) -> Result:
+    summary = summarise([*values.values()]).only_where(varies([*values.values()]))
+    return Result(
+        **summary.plain(), method=label, point=point, metric=metric, failed=len(runs.errors)
+    )
 
 
 def _cells(difference: Difference | None, places: int) -> list[str]:
@@ -238,7 +251,7 @@ def _caption(
     sentences = [ranking.heading(title, metric), *ranking.about_intervals(means)]
     sentences.append(f"A difference is {sides[0]} minus {sides[1]}.")
     if any(item.paired for item in items):
-        sentences.append("Pairs are the seeds that both have.")
+        sentences.append("A paired row rests on the seeds that both have.")
     if not all(item.paired for item in items):
         sentences.append("An unpaired difference has Welch's interval.")
     return " ".join(sentences)

@@ -12,7 +12,7 @@ from ftml.errors import InputError
 from ftml.results.statistics import summarise, varies
 from ftml.schemas import Result, Results, Tally
 
-MAX_NOTES = 5
+MAX_NOTES = 10
 
 Point = dict[str, Any]
 

@@ -14,12 +14,27 @@ from ftml.results.table import BLANK, Row, Table
 
 # In points, for \small type.
 TEXT_WIDTH = 345
-COLUMN_GAP = 8
+COLUMN_GAP = 7
 LABEL_WIDTH = 110
-LINES_PER_PAGE = 46
+LINES_PER_PAGE = 47
 LINE_CHARACTERS = 70
+BOLD = 1.16
+SIZES = {r"\small": 1.0, r"\footnotesize": 0.92}
 MAX_REMARK = 400
 
+_WIDTHS = {
+    character: width
+    for characters, width in {
+        ".,:;!il'[]": 2.6,
+        " -fj": 3.1,
+        "()rstI": 3.7,
+        "0123456789acegoz_/*–": 4.7,
+        "bdhknpquvxy": 5.2,
+        "±w": 7.2,
+        "mMW%": 9.5,
+    }.items()
+    for character in characters
+}
 _GREEK = "αβγδεζηθικμνξπρστυφχψω"
 _SYMBOLS = {c: "\\" + unicodedata.name(c).split()[-1].lower() for c in _GREEK + "ΓΔΘΞΠΣΦΨΩ"}
 _SYMBOLS |= {c: f"\\{name[1:].title()}" for c, name in _SYMBOLS.items() if c.isupper()}
@@ -55,7 +70,7 @@ def latex(table: Table) -> str:
     remarks = [text if len(text) <= MAX_REMARK else f"{text[:MAX_REMARK]}..." for text in remarks]
     caption = table.caption + layout.shared_counts
     floats: list[list[str]] = [[]]
-    room = LINES_PER_PAGE - _lines(caption)
+    room: float = LINES_PER_PAGE - 1 - _lines(caption)
     parts = [*layout.blocks(room), *((_lines(text), _remark(text)) for text in remarks)]
     for height, lines in parts:
         if height > room and floats[-1]:
@@ -67,7 +82,7 @@ def latex(table: Table) -> str:
     for number, body in enumerate(floats):
         lines += [
             r"\begin{table}[tbp]",
-            r"\centering\small\setlength{\tabcolsep}{4pt}",
+            rf"\centering{layout.size}\setlength{{\tabcolsep}}{{3.5pt}}",
             *[r"\addtocounter{table}{-1}"] * bool(number),
             r"\caption[]{Continued.}" if number else rf"\caption{{{_prose(caption)}}}",
             *body,
@@ -94,17 +109,27 @@ class _Layout:
         self.others = columns[len(self.keys) :]
         cells = {column: [row.cells[column] for row in table.rows] for column in columns}
         self.headers = {
-            column: _wrapped(table.headers[column], max(40, *map(_width, own), 0))
+            column: _wrapped(table.headers[column], max([40, *map(_width, own)]))
             for column, own in cells.items()
         }
-        self.widths = {c: max(map(_width, [*cells[c], *self.headers[c]])) for c in columns}
-        self.widths[self.label] = min(self.widths[self.label], LABEL_WIDTH)
+        self.widths = {column: self._column_width(column) for column in columns}
+        # Smaller type is used only where it saves a block.
+        self.size = min(SIZES, key=lambda size: len(self._groups(size)))
 
-    def blocks(self, room: int) -> Iterator[tuple[int, list[str]]]:
+    def _column_width(self, column: int) -> float:
+        def own(row: Row) -> float:
+            text = row.cells[column]
+            width = min(_width(text), LABEL_WIDTH) if column == self.label else _width(text)
+            width += 4.1 * text.startswith("-")  # A minus is wider than a hyphen.
+            return width * (BOLD if row.best and column in self.table.bold else 1)
+
+        return max([*map(_width, self.headers[column]), *map(own, self.table.rows)])
+
+    def blocks(self, room: float) -> Iterator[tuple[float, list[str]]]:
         """Each `tabular`, with its height in lines."""
         head = 3 + max(map(len, self.headers.values()))
-        for columns in self._groups():
-            height, body, point = head, list[str](), None
+        for columns in self._groups(self.size):
+            height, body, point = float(head), list[str](), None
             for row in self.table.rows:
                 label = _wrapped(row.cells[self.label], LABEL_WIDTH)
                 title = self._title(row)
@@ -114,15 +139,15 @@ class _Layout:
                 if title != point:
                     span = rf"\multicolumn{{{len(columns)}}}{{l}}"
                     body += [r"\midrule", *(rf"{span}{{\emph{{{escape(t)}}}}} \\" for t in title)]
-                    height, point = height + len(title) + 1, title
+                    height, point = height + len(title) + 0.5, title
                 body.append(self._row(row, columns, label))
                 height += len(label)
             yield height, self._tabular(columns, body)
 
-    def _groups(self) -> list[list[int]]:
+    def _groups(self, size: str) -> list[list[int]]:
         groups = [[*self.keys]]
         for column in self.others:
-            width = sum(self.widths[c] + COLUMN_GAP for c in (*groups[-1], column))
+            width = sum(SIZES[size] * self.widths[c] + COLUMN_GAP for c in (*groups[-1], column))
             if width > TEXT_WIDTH and groups[-1] != self.keys:
                 groups.append([*self.keys])
             groups[-1].append(column)
@@ -174,25 +199,18 @@ def _remark(text: str) -> list[str]:
 
 def _prose(text: str) -> str:
     """A long word, such as a path or a hash, may be broken."""
+    text = re.sub(r"`([^`]+)`", r"\1", text)
     words = (textwrap.wrap(word, 24, break_on_hyphens=False) for word in text.split())
     return " ".join(r"\allowbreak{}".join(map(escape, pieces)) for pieces in words)
 
 
 def _lines(text: str) -> int:
-    return 2 + len(text) // LINE_CHARACTERS
+    return 1 + len(text) // LINE_CHARACTERS
 
 
 def _width(text: str) -> float:
-    """In points, and on the wide side: a bold digit takes 5.3."""
-
-    def own(character: str) -> float:
-        if character in " .,:;ijlft'()":
-            return 3.4
-        if character in "mwMW%@" or not character.isascii():
-            return 9.5
-        return 7.8 if character.isupper() or character in "+-&#_<>=" else 5.3
-
-    return sum(map(own, text))
+    """In points, a little on the wide side."""
+    return sum(_WIDTHS.get(c, 7.3 if c.isascii() else 9.5) for c in text)
 
 
 def _wrapped(text: str, width: float) -> list[str]:

@@ -143,12 +143,11 @@ def _similarity(items: Sequence[Result]) -> list[str]:
         if item.metric == "doublings":
             doublings[item.method].append(item.mean)
     grown = ", ".join(f"{method} {extent(counts)}" for method, counts in doublings.items())
-    sweep = ", across the sweep" * (len({metrics.point_key(item.point) for item in items}) > 1)
-    sentences = []
-    if diameters:
-        sentences.append(f"The optima have a diameter D* of {extent(diameters)}{sweep}.")
+    sentences = [f"The optima have a diameter D* of {extent(diameters)}."] if diameters else []
     if grown:
-        sentences.append(f"Times that the guess grew{sweep}: {grown}.")
+        sentences.append(f"Times that the guess grew: {grown}.")
+    if any(" to " in extent(values) for values in (diameters, *doublings.values()) if values):
+        sentences.append("A range is over the sweep's points.")
     return [" ".join(sentences)] if sentences else []
 
 

@@ -1,10 +1,14 @@
 """What `ftml.run` returns: results in memory, with a server's tables, figures and comparisons."""
 
-import secrets
+import shutil
+import tempfile
+import weakref
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,17 +16,32 @@ from numpy.typing import NDArray
 
 from ftml import metrics
 from ftml.errors import InputError
-from ftml.progress import CurveChunk, Outcome
-from ftml.results import views
+from ftml.progress import CurveChunk, Outcome, Trial
+from ftml.results import verification, views
+from ftml.results.bundle import Header
 from ftml.results.figure import Figure
+from ftml.results.files import drafted
 from ftml.results.finals import Finals, Point
 from ftml.results.statistics import SeedCurves, summarise_curves, thin
 from ftml.results.table import Table
 from ftml.schemas import Curve, Results
-from ftml.specs import Spec
+from ftml.specs import Spec, written
 
 if TYPE_CHECKING:
     import polars as pl
+
+
+class DataFolder:
+    """Stored data sets, named by their hashes. They are removed when no report needs them."""
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="ftml-"))
+        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+
+    def file(self, content_hash: str) -> Path:
+        if not (self.path / content_hash).exists():
+            raise InputError("data", "is gone from the temporary folder; run the spec again")
+        return self.path / content_hash
 
 
 @dataclass
@@ -33,6 +52,10 @@ class Runs:
     point: Point
     outcomes: dict[int, Outcome] = field(default_factory=dict)
     chunks: dict[str, list[CurveChunk]] = field(default_factory=lambda: defaultdict(list))
+    trials: dict[int, Trial] = field(default_factory=dict)
+    """By number, if the method was tuned."""
+    machines: dict[int, int | None] = field(default_factory=dict)
+    """By seed, a place among the header's machines. Default: the first."""
 
     @property
     def succeeded(self) -> list[int]:
@@ -65,9 +88,9 @@ class Report:
     spec: Spec
     groups: list[Runs]
     """For each point in order, each method's."""
-    machine: Mapping[str, str] = field(default_factory=dict)
-    """The versions, commit, device and hardware that computed it."""
-    id: str = field(default_factory=lambda: secrets.token_hex(6))
+    header: Header
+    """When and by what it was computed: `header.machines` has the commit and the hardware."""
+    folder: DataFolder
 
     def runs(self, method: str, point: Mapping[str, Any] | None = None) -> Runs:
         """The per-seed outcomes and curves of a method. With a sweep, name the point too."""
@@ -106,6 +129,38 @@ class Report:
         """`curves`, `final` or `bounds`, with the options of `ftml plot`."""
         return views.figure(self, views.FigureView.parse(kind=kind, **options), other)
 
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a bundle, for `Report.load` or `ftml import`. It holds the data too."""
+        from ftml.results.saved import save
+
+        with drafted(path) as file:
+            save(self, file)
+
+    @staticmethod
+    def load(path: str | PathLike[str]) -> "Report":
+        """Open a bundle, from `save` or from a server. Nothing in it is run."""
+        from ftml.results.saved import load
+
+        return load(Path(path))
+
+    def verify(
+        self, tolerance: float = verification.TOLERANCE, device: str | None = None
+    ) -> verification.Verification:
+        """Run the spec again, and report how its numbers differ from these."""
+        from ftml.notebook import compute
+
+        again = compute(self.spec, self.folder, self.header.data, None, device)
+        return verification.verify(self, again, tolerance)
+
+    @property
+    def written_spec(self) -> str:
+        """The spec as YAML, without the defaults that `spec` has filled in."""
+        return written.offered(self.header.written_spec, self.document)
+
+    def placed(self) -> Iterator[tuple[int, Runs]]:
+        """Each of `groups`, with the number of its point."""
+        return ((index // len(self.methods), own) for index, own in enumerate(self.groups))
+
     def __repr__(self) -> str:
         return self.table().markdown()
 
@@ -113,9 +168,13 @@ class Report:
 
     # The rest makes it a `Source`.
 
-    @cached_property
+    @property
+    def id(self) -> str:
+        return self.header.id
+
+    @property
     def document(self) -> dict[str, Any]:
-        return self.spec.model_dump(mode="json")
+        return self.header.spec | {"name": self.header.name}
 
     @cached_property
     def methods(self) -> list[str]:
@@ -134,8 +193,8 @@ class Report:
 
     def finals(self, metric: str | None = None) -> Finals:
         found = Finals(self.document, self.methods, self.points)
-        for index, group in enumerate(self.groups):
-            own = found.runs[index // len(self.methods), group.method]
+        for point, group in self.placed():
+            own = found.runs[point, group.method]
             own.total, own.succeeded = len(self.spec.seeds), set(group.succeeded)
             for seed, outcome in group.outcomes.items():
                 if outcome.notes:
@@ -151,16 +210,20 @@ class Report:
     def mean_curves(
         self, metric: str, point: int | None, max_points: int | None
     ) -> Iterator[Curve]:
-        for index, group in enumerate(self.groups):
-            if point in (None, index // len(self.methods)):
+        for number, group in self.placed():
+            if point in (None, number):
                 found = group.seed_curves(metric, max_points)
                 if found.seeds:
                     summary = summarise_curves(found).plain() | {"n": len(found.seeds)}
                     yield Curve(**found._asdict() | summary | {"x": found.x.tolist()})
 
-    def seed_curves(self, point: int, method: str) -> Iterator[SeedCurves]:
-        group = self.groups[point * len(self.methods) + self.methods.index(method)]
-        return (own for own in map(group.seed_curves, sorted(group.chunks)) if own.seeds)
+    def seed_curves(self) -> Iterator[SeedCurves]:
+        every = (group.seed_curves(name) for group in self.groups for name in sorted(group.chunks))
+        return (curves for curves in every if curves.seeds)
 
-    def machines(self) -> list[Mapping[str, str]]:
-        return [self.machine]
+    def machines(self) -> list[dict[str, str]]:
+        return [
+            machine.versions | ({"hardware": machine.hardware} if machine.hardware else {})
+            for machine in self.header.machines
+            if machine.versions
+        ]

@@ -10,7 +10,7 @@ from ftml.schemas import Curve
 
 
 class SideBySide:
-    """It has the points of `ours`. Each label is followed by the name of its experiment."""
+    """It has the points of `ours`. Each label follows the name of its experiment."""
 
     def __init__(self, ours: Source, theirs: Source) -> None:
         pairing = Pairing(ours, theirs)
@@ -58,4 +58,4 @@ class SideBySide:
 
 
 def _named(label: str, experiment: str) -> str:
-    return f"{label} ({experiment})"
+    return f"{experiment}: {label}"

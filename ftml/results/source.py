@@ -34,8 +34,8 @@ class Source(Protocol):
         self, metric: str, point: int | None, max_points: int | None
     ) -> Iterable[Curve]: ...
 
-    def seed_curves(self, point: int, method: str) -> Iterable[SeedCurves]:
-        """Each metric's curves in the order of their names, in one or more stretches of x."""
+    def seed_curves(self) -> Iterable[SeedCurves]:
+        """By point, method and the metric's name, each in one or more stretches of x."""
 
     def machines(self) -> Sequence[Mapping[str, str]]:
         """Each distinct set of versions, with the hardware, that computed a run."""

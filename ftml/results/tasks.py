@@ -9,19 +9,23 @@ from ftml.errors import InputError
 from ftml.results.source import Source
 from ftml.specs import parse_spec
 from ftml.specs.sweep import assign
+from ftml.specs.written import ASIDE
 
 Settings = dict[str, Any]
 """A spec at one point, by dotted path. Methods go by their labels, and null is left out."""
 
-# These say nothing about what a run computes.
-_ASIDE = ("name", "seeds", "sweep", "device", "priority", "tags", "notes", "methods")
+_ASIDE = (*ASIDE, "seeds", "sweep", "methods")
 # Every other setting of `data` and `evaluate` is taken to change the tasks, so that a new one can
 # never be paired by mistake. These change only how the same rows are seen, learned from or scored.
 _SAME_TASKS = {
     *("data.dataset", "data.drop_columns", "data.scale"),
     *("evaluate.adapt", "evaluate.state", "evaluate.delta", "evaluate.steps", "evaluate.batch"),
     *("evaluate.transductive", "evaluate.every", "evaluate.validation_episodes"),
+    *("evaluate.dataset", "data.weight_column"),
 }
+LAST_HELD_OUT = "data.last_tasks_held_out"
+"""Under `shuffle: false`, the first release held out a table's last tasks for every seed."""
+_SEALING = ("tune.split_seed", "tune.validation_tasks")
 
 
 def settings_at(source: Source) -> list[Settings]:
@@ -33,7 +37,12 @@ def settings_at(source: Source) -> list[Settings]:
         documents = [copy.deepcopy(stored) for _ in source.points]
         for document, point in zip(documents, source.points, strict=True):
             assign(document, point)
-    return list(map(_flat, documents))
+    settings = list(map(_flat, documents))
+    is_early = any("source" not in machine for machine in source.machines())
+    for own in settings if is_early else ():
+        if own.get("data.shuffle") is False and {"data.dataset", "evaluate.split"} <= own.keys():
+            own[LAST_HELD_OUT] = True
+    return settings
 
 
 def _flat(document: Mapping[str, Any]) -> Settings:
@@ -55,13 +64,11 @@ def changed_tasks(ours: Settings, theirs: Settings) -> list[str]:
         and path not in _SAME_TASKS
         and ours.get(path) != theirs.get(path)
     ]
-    if _is_tuned(ours) != _is_tuned(theirs):  # Tuning sets tasks aside.
+    if ("tune.split_seed" in ours) != ("tune.split_seed" in theirs):  # Tuning sets tasks aside.
         changed.append("tune")
-    return ["the data set" if path == "data.hash" else path for path in changed]
-
-
-def _is_tuned(settings: Settings) -> bool:
-    return any(path.startswith("tune.") for path in settings)
+    else:
+        changed += [path for path in _SEALING if ours.get(path) != theirs.get(path)]
+    return ["the data set" if path.endswith(".hash") else path for path in changed]
 
 
 def differing(

@@ -16,7 +16,7 @@ from ftml.service.queries import CurveQuery
 from ftml.service.tables import experiments, metrics, runs
 
 _OWNED = runs.c.experiment_id == sa.bindparam("id")
-_SPEC = sa.select(experiments.c.spec).where(experiments.c.id == sa.bindparam("id"))
+_SPEC = sa.select(*experiments.c["spec", "name"]).where(experiments.c.id == sa.bindparam("id"))
 _RUNS = (
     sa.select(*runs.c["id", "point", "method", "seed", "state", "error", "notes"])
     .where(_OWNED)
@@ -44,7 +44,8 @@ class Stored:
         self.id, self._service, self._which = experiment_id, service, {"id": experiment_id}
         with service.database.read() as connection:
             self.methods, self.points = layout(connection, experiment_id)
-            self.document: dict[str, Any] = connection.scalar(_SPEC, self._which)
+            spec, name = connection.execute(_SPEC, self._which).one()
+        self.document: dict[str, Any] = spec | {"name": name}
 
     def final_metrics(self) -> list[str]:
         with self._service.database.read() as connection:
@@ -81,8 +82,8 @@ class Stored:
         query = CurveQuery(metric=metric, point=point, max_points=max_points)
         return curves.mean_curves(self._service, self.id, query)
 
-    def seed_curves(self, point: int, method: str) -> Iterator[SeedCurves]:
-        return curves.seed_curves(self._service, self.id, CurveQuery(point=point, method=method))
+    def seed_curves(self) -> Iterator[SeedCurves]:
+        return curves.seed_curves(self._service, self.id, CurveQuery())
 
     def machines(self) -> list[dict[str, str]]:
         with self._service.database.read() as connection:

@@ -3,7 +3,8 @@
 import copy
 import io
 import json
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -13,6 +14,9 @@ from ftml.specs import KINDS, Spec
 from ftml.specs.files import MAX_YAML_CHARACTERS, parse_spec_text
 
 Document = dict[str, Any]
+
+# These say nothing about what a run computes.
+ASIDE = ("name", "device", "priority", "tags", "notes")
 
 
 def require_honest_labels(spec: Spec, labels: Sequence[str] | None = None) -> None:
@@ -29,9 +33,7 @@ def offered(written: str | None, stored: Mapping[str, Any]) -> str:
     """Text to copy and change: YAML as it was written, or else the nearest to that."""
     if written is None:
         return as_text(without_defaults(stored))
-    with suppress(ValueError):
-        return as_text(json.loads(written))
-    return written
+    return as_text(parse_spec_text(written)) if _is_json(written) else written
 
 
 def as_text(document: Mapping[str, Any]) -> str:
@@ -48,38 +50,79 @@ def as_text(document: Mapping[str, Any]) -> str:
     return stream.getvalue()
 
 
-def extended(written: str, seeds: Sequence[int] | None, methods: Sequence[Any]) -> str:
-    """The text with these seeds, and with more methods. YAML keeps its comments."""
-    from ruamel.yaml import YAML
+def agrees(written: str, stored: Mapping[str, Any]) -> bool:
+    """Whether a text means the stored spec, as far as can be told without its plug-ins."""
 
-    def change(document: Any) -> Any:
+    def computed(document: Mapping[str, Any]) -> Document | None:
+        meaning = _meaning(dict(document))
+        for section in pins(meaning or {}):
+            section["hash"] = None
+        return meaning and {key: value for key, value in meaning.items() if key not in ASIDE}
+
+    try:
+        return computed(parse_spec_text(written)) == computed(stored)
+    except InputError:
+        return False
+
+
+def pins(spec: Mapping[str, Any]) -> list[Document]:
+    """The sections of a spec that name a data set, with `dataset` and `hash`."""
+    sections = (spec.get(name) for name in ("data", "evaluate"))
+    return [own for own in sections if isinstance(own, dict) and own.get("dataset") is not None]
+
+
+def extended(written: str, seeds: Sequence[int] | None, methods: Sequence[Any]) -> str:
+    """The text with these seeds, and with more methods."""
+    from ruamel.yaml.comments import CommentedSeq
+
+    def change(document: Document) -> None:
         document["methods"] += methods
         if seeds is not None:
-            document["seeds"] = _seeds(seeds)
-        return document
+            document["seeds"] = brief = _seeds(seeds)
+            if isinstance(brief, list):
+                document["seeds"] = CommentedSeq(brief)
+                document["seeds"].fa.set_flow_style()
 
-    wanted = change(parse_spec_text(written))
-    with suppress(ValueError):
-        json.loads(written)
-        return as_text(wanted)
-    yaml = YAML()
-    yaml.preserve_quotes, yaml.width = True, 100
-    yaml.indent(mapping=2, sequence=4, offset=2)
-    # An alias, for one, can carry a change to where it does not belong.
-    with suppress(Exception):
-        document = change(yaml.load(written))
-        if isinstance(document.get("seeds"), list):
-            document["seeds"] = yaml.load(json.dumps(document["seeds"]))
-        yaml.dump(document, stream := io.StringIO())
-        if parse_spec_text(stream.getvalue()) == wanted:
-            return stream.getvalue()
+    return _changed(written, change)
+
+
+def renamed(written: str, dataset: str, name: str) -> str:
+    """The text with another name for a data set."""
+
+    def change(document: Document) -> None:
+        for section in pins(document):
+            if section["dataset"] == dataset:
+                section["dataset"] = name
+
+    return _changed(written, change)
+
+
+def _changed(written: str, change: Callable[[Document], None]) -> str:
+    """YAML keeps its comments, unless something such as an alias carries the change astray."""
+    from ruamel.yaml import YAML
+
+    change(wanted := parse_spec_text(written))
+    if not _is_json(written) and len(json.dumps(wanted)) <= MAX_YAML_CHARACTERS / 2:
+        yaml = YAML()
+        yaml.preserve_quotes, yaml.width = True, 100
+        yaml.indent(mapping=2, sequence=4, offset=2)
+        with suppress(Exception):
+            change(document := yaml.load(written))
+            yaml.dump(document, stream := io.StringIO())
+            if parse_spec_text(stream.getvalue()) == wanted:
+                return stream.getvalue()
     return as_text(wanted)
+
+
+def _is_json(text: str) -> bool:
+    return re.match(r'\ufeff?\s*\{\s*"', text) is not None
 
 
 def without_defaults(stored: Mapping[str, Any]) -> Document:
     """The least that means the same, with the data's name standing for its latest content."""
     document: Document = copy.deepcopy({**stored, "seeds": 1})
-    document["data"].pop("hash", None)
+    for section in pins(document):
+        section.pop("hash", None)
     if (meaning := _meaning(document)) is not None:
         for owner, key in list(_places(document)):
             kept = dict(owner)
@@ -105,7 +148,7 @@ def _places(node: Any) -> Iterator[tuple[Document, str]]:
 
 
 def _meaning(document: Document) -> Document | None:
-    kind: type[Spec] | None = KINDS.get(document.get("kind", ""))
+    kind = KINDS.get(str(document.get("kind")))
     try:
         return kind.parse(document).model_dump(mode="json") if kind else None
     except InputError:

@@ -45,7 +45,10 @@ def metric_axis(title: str, series: Sequence[Sequence[Curve | Result]], scale: S
         axis: Json = {"tickCount": 6}
         if high == low or max(-low, high) >= 1e6:
             axis["labelExpr"] = _LABEL
-        return Axis(number("mean", title, zero=False, nice=False, padding=8) | {"axis": axis})
+        is_share = series[0][0].metric.endswith("_accuracy") and 0 <= least <= top <= 1
+        cuts = is_share and (low < 0 or high > 1)
+        reach = {"domain": [max(low, 0), min(high, 1)], "clamp": True} if cuts else {"padding": 8}
+        return Axis(number("mean", title, zero=False, nice=False, **reach) | {"axis": axis}, cuts)
     if least > 0:
         floor = max(low, least / REACH)
         title, kind = f"{title} (log scale)", {"type": "log", "padding": 8}
@@ -56,7 +59,11 @@ def metric_axis(title: str, series: Sequence[Sequence[Curve | Result]], scale: S
         title, kind = f"{title} (symmetric log)", {"type": "symlog", "constant": unit}
         ticks = _symmetric_ticks(floor, high, unit)
     channel = number("mean", title, domain=[floor, high], clamp=True, nice=False, **kind)
-    return Axis(channel | {"axis": labelled(ticks)}, low < floor)
+    # A tick beyond a clamped scale would be drawn at its edge, and mislabel that.
+    ticks = [tick for tick in ticks if floor - abs(floor) * 1e-6 <= tick <= high * (1 + 1e-6)]
+    return Axis(
+        channel | {"axis": labelled(ticks if len(ticks) > 1 else [least, top])}, low < floor
+    )
 
 
 def _log_ticks(low: float, high: float) -> list[float]:

@@ -72,7 +72,7 @@ def _sweeps(
     def panel(rows: list[Json]) -> Json:
         layers = []
         if numeric:
-            layers += _intervals(rows, {"type": "area", "opacity": 0.16}, span)
+            layers += _intervals(rows, key.band, span)
             layers.append({"mark": {"type": "line", "strokeWidth": 1.5}, "encoding": line})
         if len(marked) == len(values):
             layers += _intervals(rows, {"type": "rule", "strokeWidth": 1.5}, span)

@@ -120,7 +120,7 @@ def _panel(
     ]
     layers = []
     if any(map(has_interval, measured)):
-        mark: Json = {"type": "area", "opacity": 0.16} if reach else {"type": "rule"}
+        mark: Json = key.band if reach else {"type": "rule"}
         layers.append(layer(metric, ("x", "ci_low", "ci_high"), mark, **band))
     layers.append(layer(metric, ("x", "mean"), line))
     limits = {curve.metric: curve for curve in group if curve.metric != metric}

@@ -88,6 +88,11 @@ class Key:
             self.lines.append(CUT)
         return axis.channel
 
+    @property
+    def band(self) -> Json:
+        """The mark of an interval: fainter where many may lie on one another."""
+        return {"type": "area", "opacity": min(0.16, 0.6 / len(self.labels))}
+
     def encoding(self, width: int) -> tuple[Json, Json]:
         """The channels for colour and for shape."""
         entry = 30 + 6 * max(map(len, self.labels.values()))
@@ -119,7 +124,8 @@ def _counts(pairs: Sequence[tuple[int, int]]) -> str:
         return f"{min(counts):,} to " if min(counts) < max(counts) else ""
 
     seeds, failed = zip(*pairs, strict=True)
-    return f"({start(seeds)}{counted(max(seeds), 'seed')}, {start(failed)}{max(failed):,} failed)"
+    failures = f", {start(failed)}{max(failed):,} failed" * any(failed)
+    return f"({start(seeds)}{counted(max(seeds), 'seed')}{failures})"
 
 
 def marks(

@@ -1,0 +1,93 @@
+"""The client's calls on data sets."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import httpx
+
+from ftml.client.connection import PATIENT, Connection, segment
+from ftml.errors import InputError
+from ftml.schemas import (
+    Dataset,
+    Page,
+)
+
+if TYPE_CHECKING:
+    pass
+
+
+class Datasets(Connection):
+    def add_dataset(
+        self,
+        name: str,
+        files: Any,
+        options: Mapping[str, Any] | None = None,
+        on_progress: Callable[[int, int], None] | None = None,
+    ) -> Dataset:
+        """Upload a Polars or pandas frame, or one or more files, which are streamed from disk.
+
+        `on_progress` gets the bytes sent and their total.
+        """
+        fields = {key: str(value) for key, value in (options or {}).items() if value is not None}
+        with ExitStack() as stack:
+            paths = _paths(files) or [_saved(files, stack)]
+            parts = [("file", (p.name, stack.enter_context(p.open("rb")))) for p in paths]
+            form = httpx.Request("POST", self.url, data={"name": name} | fields, files=parts)
+            answer = self._send(
+                "POST",
+                "/v1/datasets",
+                content=_Upload(form, on_progress),
+                headers=form.headers,
+                timeout=PATIENT,
+            )
+        return Dataset.model_validate_json(answer)
+
+    def datasets(self) -> list[Dataset]:
+        return self._items(Page[Dataset], "/v1/datasets")
+
+    def dataset(self, name: str) -> Dataset:
+        return Dataset.model_validate_json(self._get(f"/v1/datasets/{segment(name)}"))
+
+    def delete_dataset(self, name: str) -> None:
+        self._send("DELETE", f"/v1/datasets/{segment(name)}")
+
+
+def _paths(data: Any) -> list[Path]:
+    """None, unless the data is a path or a list of them."""
+    files = [data] if isinstance(data, str | os.PathLike) else data
+    if isinstance(files, Sequence) and all(isinstance(file, str | os.PathLike) for file in files):
+        if not files:
+            raise InputError("file", "is required")
+        return list(map(Path, files))
+    return []
+
+
+def _saved(frame: Any, stack: ExitStack) -> Path:
+    """As a Parquet file that lasts as long as `stack`."""
+    from ftml.data.conversion import as_frame
+
+    path = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ftml-")), "frame.parquet")
+    as_frame(frame).write_parquet(path)
+    return path
+
+
+@dataclass
+class _Upload:
+    """A form's body, which reports its progress, and starts again each time that it is sent."""
+
+    form: httpx.Request
+    report: Callable[[int, int], None] | None
+
+    def __iter__(self) -> Iterator[bytes]:
+        assert isinstance(self.form.stream, httpx.SyncByteStream)
+        sent, total = 0, int(self.form.headers["Content-Length"])
+        for chunk in self.form.stream:
+            yield chunk
+            sent += len(chunk)
+            if self.report:
+                self.report(sent, total)

@@ -1,0 +1,180 @@
+"""The client's calls that start, follow and steer experiments."""
+
+import itertools
+import json
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ftml.client.connection import AnyPath, Which, given
+from ftml.client.datasets import Datasets
+from ftml.errors import InputError
+from ftml.schemas import (
+    FINISHED,
+    Experiment,
+    Log,
+    LogEntry,
+    Page,
+    State,
+    Storage,
+)
+from ftml.transport import PATIENCE_SECONDS, ApiError
+
+if TYPE_CHECKING:
+    pass
+
+STREAM_SECONDS = 30
+LOG_SECONDS = 0.5
+
+
+class Experiments(Datasets):
+    def submit(
+        self,
+        spec: Mapping[str, Any] | AnyPath,
+        idempotency_key: str | None = None,
+        data: Any = None,
+    ) -> Experiment:
+        """Queue a spec, given as a mapping or a file. The same key gives the same experiment again.
+
+        `data` is a frame or files, to upload first under the name in the spec's `data.dataset`.
+        """
+        from ftml.specs.files import spec_file
+
+        with ExitStack() as stack:
+            if isinstance(spec, Mapping):
+                # NaN is sent as it is, so that the refusal names its field.
+                kind, content = "json", json.dumps(spec).encode()
+            else:
+                kind, content = "yaml", Path(spec).read_bytes()
+                spec = stack.enter_context(spec_file(Path(spec)))
+            if data is not None:
+                name = isinstance(spec.get("data"), Mapping) and spec["data"].get("dataset")
+                if not isinstance(name, str):
+                    raise InputError("data.dataset", "must give the name to upload `data` under")
+                self.add_dataset(name, data)
+            headers = {"Content-Type": f"application/{kind}", "Idempotency-Key": idempotency_key}
+            answer = self._send("POST", "/v1/experiments", content=content, headers=given(headers))
+        return self._known(answer)
+
+    def experiment(self, id: Which) -> Experiment:
+        return Experiment.model_validate_json(self._get(self._path(id)))
+
+    def experiments(
+        self,
+        state: State | None = None,
+        name: str | None = None,
+        limit: int | None = None,
+        **filters: str | None,
+    ) -> list[Experiment]:
+        """Newest first. `name` is a part of the name, or the start of the id.
+
+        `filters` are `search` (words of the name, tags or notes), `tag`, `owner` and `dataset`.
+        """
+        query = {"state": state, "name": name, "limit": min(limit or 1000, 1000), **filters}
+        pages = self._pages(Page[Experiment], "/v1/experiments", **query)
+        return list(itertools.islice((item for page in pages for item in page.items), limit))
+
+    def watch(
+        self, id: Which, timeout: float | None = None, every: float | None = None
+    ) -> Iterator[Experiment]:
+        """The experiment at each change, until it ends. A server's restart is waited out.
+
+        With `every`, it is given again after so many seconds even if nothing has changed.
+        """
+        id = self._id(id)
+        heard = start = time.monotonic()
+        longest = min(every or STREAM_SECONDS, STREAM_SECONDS)
+        while True:
+            left = longest if timeout is None else start + timeout - time.monotonic()
+            try:
+                for experiment in self._events(id, max(0, min(left, longest))):
+                    yield experiment
+                    if experiment.state in FINISHED:
+                        return
+                    heard = time.monotonic()
+            except (ConnectionError, ApiError) as error:
+                refused = isinstance(error, ApiError) and error.status < 500
+                if refused or time.monotonic() - heard > PATIENCE_SECONDS:
+                    raise
+                time.sleep(0.5)
+            if timeout is not None and time.monotonic() - start >= timeout:
+                raise TimeoutError(f"experiment {id} has not ended after {timeout:g} s")
+
+    def wait(self, id: Which, timeout: float | None = None) -> Experiment:
+        """The experiment once it has succeeded, failed or been cancelled."""
+        return next(found for found in self.watch(id, timeout) if found.state in FINISHED)
+
+    def edit(self, id: Which, **changes: Any) -> Experiment:
+        """Change any of `name`, `tags`, `notes` and `priority`."""
+        body = {"content": json.dumps(changes), "headers": {"Content-Type": "application/json"}}
+        return self._known(self._send("PATCH", self._path(id, unique=True), **body))
+
+    def pause(self, id: Which) -> Experiment:
+        """Save it and free its workers. `wait` goes on waiting until it is resumed and ends."""
+        return self._known(self._send("POST", f"{self._path(id, unique=True)}/pause"))
+
+    def resume(self, id: Which) -> Experiment:
+        return self._known(self._send("POST", f"{self._path(id, unique=True)}/resume"))
+
+    def logs(self, id: Which, follow: bool = False) -> Iterator[LogEntry]:
+        """Its log, oldest first. With `follow`, it goes on until the experiment has ended."""
+        path, after, heard = f"{self._path(id)}/logs", 0, time.monotonic()
+        while True:
+            try:
+                log = Log.model_validate_json(self._get(path, after=after))
+            except (ConnectionError, ApiError) as error:
+                refused = isinstance(error, ApiError) and error.status < 500
+                if refused or not follow or time.monotonic() - heard > PATIENCE_SECONDS:
+                    raise
+                time.sleep(LOG_SECONDS)
+                continue
+            if log.dropped:
+                gap = {"source": "ftml", "batch": None, "text": "[earlier entries were dropped]"}
+                yield log.items[0].model_copy(update=gap | {"position": after})
+            yield from log.items
+            after, heard = log.items[-1].position if log.items else after, time.monotonic()
+            if log.next_cursor is None:
+                if not follow or log.state in FINISHED:
+                    return
+                time.sleep(LOG_SECONDS)
+
+    def storage(self, id: Which) -> Storage:
+        """The bytes that its models, checkpoints, curves and log take."""
+        return Storage.model_validate_json(self._get(f"{self._path(id)}/storage"))
+
+    def storages(self, **filters: str | None) -> list[Storage]:
+        """The same for every experiment, newest first. `filters` are those of `experiments`."""
+        return self._items(Page[Storage], "/v1/storage", **filters)
+
+    def drop_models(self, id: Which) -> None:
+        """Remove its models, and keep its results and curves."""
+        self._send("DELETE", f"{self._path(id, unique=True)}/models")
+
+    def cancel(self, id: Which) -> Experiment:
+        return Experiment.model_validate_json(
+            self._send("POST", f"{self._path(id, unique=True)}/cancel")
+        )
+
+    def retry(self, id: Which) -> Experiment:
+        """Go on with the runs that failed or were cancelled."""
+        return Experiment.model_validate_json(
+            self._send("POST", f"{self._path(id, unique=True)}/retry")
+        )
+
+    def delete(self, id: Which) -> None:
+        self._send("DELETE", self._path(id, unique=True))
+
+    def _events(self, id: str, seconds: float) -> Iterator[Experiment]:
+        path = f"{self._path(id)}/events"
+        with self._transport.open(
+            "GET", path, params={"seconds": seconds}, timeout=seconds + 15
+        ) as response:
+            # Not iter_lines(), which also splits at U+2028 and the like inside a name.
+            rest = b""
+            for chunk in response.iter_bytes():
+                *lines, rest = (rest + chunk).split(b"\n")
+                for line in lines:
+                    if line.startswith(b"data:"):
+                        yield Experiment.model_validate_json(line.removeprefix(b"data:"))

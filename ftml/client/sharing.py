@@ -1,0 +1,78 @@
+"""The client's calls that grow an experiment, move it and check it."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from operator import index
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ftml.client.connection import PATIENT, AnyPath, Which, segment
+from ftml.client.experiments import Experiments
+from ftml.results.files import drafted
+from ftml.schemas import (
+    Experiment,
+)
+
+if TYPE_CHECKING:
+    from ftml.results.verification import Verification
+
+
+class Sharing(Experiments):
+    def extend(
+        self, id: Which, seeds: int | Sequence[int] | None = None, methods: Sequence[Any] = ()
+    ) -> Experiment:
+        """Add seeds or methods, as a spec gives them, and queue only the runs that are new."""
+        more = {
+            "seeds": seeds if seeds is None or isinstance(seeds, int) else [*map(index, seeds)],
+            "methods": [methods] if isinstance(methods, str | Mapping) else list(methods),
+        }
+        request = {"content": json.dumps(more), "headers": {"Content-Type": "application/json"}}
+        return self._known(self._send("POST", f"{self._path(id, unique=True)}/extend", **request))
+
+    def bundle(self, id: Which, path: AnyPath) -> None:
+        """Write the experiment's spec, data, results and models as one zip file."""
+        with drafted(path) as file:
+            self._download(file, f"{self._path(id)}/bundle", {})
+
+    def import_bundle(self, path: AnyPath) -> Experiment:
+        """Store a bundle as a new experiment."""
+        headers = {
+            "Content-Type": "application/zip",
+            "Content-Length": f"{Path(path).stat().st_size}",
+        }
+        request = {"content": _File(Path(path)), "headers": headers, "timeout": PATIENT}
+        return self._known(self._send("POST", "/v1/experiments/import", **request))
+
+    def verify(self, id: Which, tolerance: float | None = None) -> "Verification":
+        """Run the experiment again, and wait. The second run is kept only if it differs."""
+        id = self._id(id)
+        again = self.wait(self.run_again(id))
+        found = self.differences(id, again, tolerance)
+        if found.agrees:
+            self.delete(again)
+        return found
+
+    def run_again(self, id: Which) -> Experiment:
+        """Queue the same spec on the same data as a new experiment, for `differences`."""
+        return self._known(self._send("POST", f"{self._path(id)}/verify"))
+
+    def differences(
+        self, id: Which, other: Which, tolerance: float | None = None
+    ) -> "Verification":
+        """How far the other experiment's numbers lie from this one's, seed by seed."""
+        from ftml.results.verification import Verification
+
+        path = f"{self._path(id)}/differences/{segment(self._id(other))}"
+        return Verification.model_validate_json(self._get(path, tolerance=tolerance))
+
+
+@dataclass
+class _File:
+    """A body that starts again each time that it is sent."""
+
+    path: Path
+
+    def __iter__(self) -> Iterator[bytes]:
+        with self.path.open("rb") as file:
+            yield from iter(lambda: file.read(1 << 20), b"")
