@@ -15,6 +15,7 @@ from ftml.schemas import FieldError, Problem
 from ftml.service.database import OUTAGES
 from ftml.service.errors import Conflict, Forbidden, NotFound, StoreError, StoreOutage
 from ftml.service.troubles import Trouble
+from ftml.specs.files import Located
 
 log = logging.getLogger(__name__)
 
@@ -33,9 +34,14 @@ def problem(
         title=HTTPStatus(status).phrase,
         status=status,
         detail=_sendable(detail),
-        errors=[FieldError(field=_sendable(f.field), cause=_sendable(f.cause)) for f in faults],
+        errors=list(map(_field_error, faults)),
     )
-    return Response(document.model_dump_json(), status, headers, MEDIA_TYPE)
+    return Response(document.model_dump_json(exclude_none=True), status, headers, MEDIA_TYPE)
+
+
+def _field_error(fault: Fault) -> FieldError:
+    line = fault.line if isinstance(fault, Located) else None
+    return FieldError(field=_sendable(fault.field), cause=_sendable(fault.cause), line=line)
 
 
 def _sendable(text: str) -> str:
