@@ -78,9 +78,13 @@ def model(service: Service, run_id: int) -> bytes:
         raise NotFound("run", run_id)
     if run.model_file is None:
         raise NotFound(f"model for the {run.state} run", run_id)
-    content = service.store.read(run.model_file, run.model_start, run.model_start + run.model_size)
+    end = run.model_start + run.model_size
+    return intact_model(run, service.store.read(run.model_file, run.model_start, end))
+
+
+def intact_model(run: Row, content: bytes) -> bytes:
     if len(content) != run.model_size or not is_intact(content, run.model_crc):
-        cause = f"the model of run {run_id} is damaged in the stored file {run.model_file}"
+        cause = f"the model of run {run.id} is damaged in the stored file {run.model_file}"
         raise StoreError(f"{cause}; restore that file, or run the spec again")
     return content
 
