@@ -183,6 +183,7 @@ class Attempt:
         provenance: dict[str, object] = {
             "device": job.device,
             "versions": self._child.ready.versions,
+            "hardware": self._child.ready.hardware,
         }
         self._child.send(job)
         self._computing = True

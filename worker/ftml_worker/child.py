@@ -2,7 +2,6 @@
 
 import gc
 import os
-import platform
 import signal
 import sys
 import threading
@@ -10,12 +9,11 @@ import time
 import traceback
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from importlib.metadata import version
 from multiprocessing.connection import Connection
 
 import numpy as np
 
-from ftml import plugins
+from ftml import plugins, provenance
 from ftml.devices import why_unusable
 from ftml.engine import execute
 from ftml.errors import BadCheckpoint, InputError
@@ -113,17 +111,16 @@ def _warm_up(device: str) -> Ready:
     import ftml.convex.compile.targets
     import ftml.convex.engine  # noqa: F401
 
-    versions = {"ftml": version("ftml-meta"), "python": platform.python_version()}
-    versions |= {name: version(name) for name in ("torch", "numpy", "numba")}
     if device == "cpu":
-        return Ready(versions, None)
+        return Ready(provenance.versions(), None, hardware=provenance.hardware(device))
     import torch
 
     if cause := why_unusable(device):
         raise InputError("", cause)
     index = torch.device(device).index or 0
     torch.cuda.set_device(index)
-    return Ready(versions, torch.cuda.get_device_properties(index).total_memory)
+    memory = torch.cuda.get_device_properties(index).total_memory
+    return Ready(provenance.versions(), memory, hardware=provenance.hardware(device))
 
 
 def _with_plugins(ready: Ready, parent: Connection, watchdog: Watchdog, fatal: list[str]) -> Ready:

@@ -33,6 +33,7 @@ class Ready(NamedTuple):
     gpu_bytes: int | None
     plugins: "tuple[Plugin, ...]" = ()
     plugin_failures: tuple[str, ...] = ()
+    hardware: str | None = None
 
 
 class Tick(NamedTuple):
