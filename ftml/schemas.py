@@ -160,7 +160,7 @@ Tag = Annotated[str, Field(max_length=100), AfterValidator(_one_line)]
 class Changes(Resource):
     """What to change of an experiment. A field that is left out stays as it is."""
 
-    model_config = ConfigDict(extra="forbid", strict=True)
+    model_config = ConfigDict(extra="forbid", strict=True, defer_build=False)
 
     name: Annotated[str, Field(max_length=200), AfterValidator(_one_line)] | None = None
     """Null takes the name away."""

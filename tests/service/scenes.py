@@ -1,6 +1,9 @@
 """Specs, and a hand-driven worker whose numbers a test can predict."""
 
+import secrets
+
 import numpy as np
+import sqlalchemy as sa
 
 from ftml.progress import CurveChunk, Outcome
 from ftml.service import claims, curves, experiments, runs, saving, tables
@@ -98,3 +101,28 @@ def refusal(response, status=422):
     assert document["status"] == status
     assert document["title"]
     return {e["field"]: e["cause"] for e in document["errors"]} or {"": document["detail"]}
+
+
+def copy_experiment(service, experiment, times):
+    """Queue so many more like a queued one, far sooner than submitting each would."""
+    original = tables.experiments.select().filter_by(id=experiment)
+    with service.database.write() as connection:
+        row = connection.execute(original).one()._asdict()
+        number = connection.scalar(sa.select(tables.next_number(tables.experiments)))
+        ids = [secrets.token_hex(6) for _ in range(times)]
+        copies = [row | {"id": id, "number": number + place} for place, id in enumerate(ids)]
+        connection.execute(tables.experiments.insert(), copies)
+        new = tables.experiments.alias()
+        for table in (tables.points, tables.batches, tables.runs):
+            same = [own for own in table.c if own.name not in ("id", "experiment_id", "batch_id")]
+            rows = sa.select(new.c.id, *same).join_from(table, new, new.c.number >= number)
+            names = ["experiment_id", *(own.name for own in same)]
+            if table is tables.runs:
+                # Each point is one batch.
+                batch = tables.batches.c
+                at_point = (batch.experiment_id == new.c.id) & (batch.point == table.c.point)
+                rows, names = rows.join(tables.batches, at_point), [*names, "batch_id"]
+                rows = rows.add_columns(batch.id)
+            rows = rows.where(table.c.experiment_id == experiment)
+            connection.execute(table.insert().from_select(names, rows))
+    return ids
