@@ -97,16 +97,17 @@ def _placed(
     headers = (
         sa.select(*curves.c["id", "batch_id", "method", "metric", "dtype", "seeds", "x"])
         .filter_by(**query.model_dump(include={"method", "metric"}, exclude_none=True))
-        .add_columns(batches.c.point)
         .join(batches)
         .where(batches.c.experiment_id == experiment_id)
     )
     if query.point is not None:
-        headers = headers.where(batches.c.point == query.point)
+        headers = headers.where(batches.c.id.in_(members.with_only_columns(runs.c.batch_id)))
     seeds: dict[Any, dict[str, dict[int, list[int]]]] = defaultdict(
         lambda: defaultdict(lambda: defaultdict(list))
     )
     stored = defaultdict(list)
+    # A method that a sweep leaves as it is has one batch for several points.
+    served = defaultdict(set)
     # Most chunks have the same x as many others, and one copy is kept.
     axes: dict[bytes, bytes] = {}
     with service.database.read() as connection:
@@ -115,15 +116,17 @@ def _placed(
         for point, method, seed, state, batch_id in connection.execute(members).all():
             stage = state if state in ("succeeded", "failed") else "unfinished"
             seeds[point, method][stage][batch_id].append(seed)
+            served[batch_id, method].add(point)
         for header in connection.execute(headers.execution_options(yield_per=16)):
-            stages = seeds[header.point, header.method]
-            counted = stages["succeeded" if "succeeded" in stages else "unfinished"]
             own = np.frombuffer(header.seeds, "<i4")
-            rows = np.flatnonzero(np.isin(own, counted.get(header.batch_id, [])))
-            if len(rows) and header.x:
-                x = axes.setdefault(header.x, header.x)
-                chunk = _Chunk(header.id, header.dtype, x, len(own), rows, own[rows])
-                stored[header.point, header.method, header.metric].append(chunk)
+            for point in served[header.batch_id, header.method]:
+                stages = seeds[point, header.method]
+                counted = stages["succeeded" if "succeeded" in stages else "unfinished"]
+                rows = np.flatnonzero(np.isin(own, counted.get(header.batch_id, [])))
+                if len(rows) and header.x:
+                    x = axes.setdefault(header.x, header.x)
+                    chunk = _Chunk(header.id, header.dtype, x, len(own), rows, own[rows])
+                    stored[point, header.method, header.metric].append(chunk)
     for place, (point, method, metric) in sorted((experiment.order(*key), key) for key in stored):
         if place < start:
             continue
