@@ -46,7 +46,7 @@ def environment(home, **variables):
     inherited = {
         name: value
         for name, value in os.environ.items()
-        if name in ("FTML_TEST_DATA", "FTML_CACHE")
+        if name in ("FTML_TEST_DATA", "FTML_CACHE", "FTML_COMPILE_AHEAD")
         or not name.startswith(("FTML_", "AWS_", "FSSPEC_"))
     }
     return inherited | {"FTML_HOME": str(home)} | {k: str(v) for k, v in variables.items()}

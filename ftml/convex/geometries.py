@@ -51,7 +51,8 @@ class Geometry(Part, Component):
         """A copy that knows its `shape`, its `size` (the radius in force) and its `reach`."""
         sized = self.model_copy()
         sized.shape = outputs, features
-        sized.size = float(self.radius or sized.ample(classifies))
+        # With a radius of None it would be another type to the compiler, and be compiled again.
+        sized.radius = sized.size = float(self.radius or sized.ample(classifies))
         sized.reach = float(sized.furthest())
         return sized
 

@@ -1,5 +1,6 @@
 """One method over a cohort's seeds: its state, and the kernels that move it."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -153,6 +154,8 @@ def rehearsals(
 
     Only tasks that are `even` in size can run in packs.
     """
+    if os.environ.get("FTML_COMPILE_AHEAD") == "0":
+        return
     problem = replace(problem, longest=1, rehearsals=None)
     tasks = Tasks.of(np.zeros((1, 1, problem.domain.shape[1]), problem.dtype), np.zeros((1, 1)))
     optima = Optima(

@@ -21,9 +21,9 @@ from ftml.convex.arithmetic import add
 from ftml.convex.compile.functions import digest
 from ftml.convex.compile.kernels import Kernel
 from ftml.convex.compile.lanes import fetch, put
+from ftml.convex.compile.layout import Memory
+from ftml.convex.geometries import Ball
 from ftml.convex.parts import Part
-from ftml.convex.players import rehearsals
-from ftml.convex.tasks import cohorts
 from ftml.convex.tasks.cohorts import first_cohort
 from ftml.errors import InputError
 from ftml.specs import parse_spec
@@ -180,7 +180,7 @@ class Still(MetaLearner):
 
 
 def test_a_new_shape_compiles_nothing(monkeypatch, tmp_path):
-    monkeypatch.setattr(cohorts, "rehearsals", rehearsals)
+    monkeypatch.delenv("FTML_COMPILE_AHEAD")
     monkeypatch.setenv("FTML_CACHE", str(tmp_path))
     with event.install_recorder("numba:compile") as compilations:
         ftml.run(synthetic_spec(["still"], seeds=2))
@@ -190,6 +190,7 @@ def test_a_new_shape_compiles_nothing(monkeypatch, tmp_path):
                 [{"type": "still", "rate": 3}], rows, tasks, features, seeds=seeds
             )
             spec["data"]["synthetic"]["classes"] = 2 + tasks % 5
+            spec["domain"] = {"radius": 1 + seeds / 100}
             assert np.isfinite(curve(ftml.run(spec).runs("still"), "regret")).all()
     assert len(compilations.buffer) == before > 0
 
@@ -203,6 +204,8 @@ import helper
 from ftml.convex.arithmetic import add
 from ftml.convex.compile.functions import digest
 from ftml.convex.compile.kernels import Kernel
+from ftml.convex.compile.layout import Memory
+from ftml.convex.geometries import Ball
 from ftml.convex.parts import Part
 from tests.convex.problems import problem_of
 
@@ -304,3 +307,8 @@ def test_a_ufunc_a_keywords_default_and_an_enum_are_hashed_by_their_contents():
 
     for three, again, five in zip(versions(3), versions(3), versions(5), strict=True):
         assert digest(three) == digest(again) != digest(five)
+
+
+def test_a_radius_that_is_left_to_the_default_needs_no_kernel_of_its_own():
+    given, default = (Ball(type="ball", radius=radius).sized(2, 3) for radius in (1, None))
+    assert Memory(given, 1).layout == Memory(default, 1).layout
