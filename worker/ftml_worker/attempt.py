@@ -48,15 +48,18 @@ SECONDS_TO_OBEY = {
 CAUSES = {
     Interruption.TURN: "it is another experiment's turn",
     Interruption.PAUSE: "the experiment is paused",
-    Interruption.SHUTDOWN: "its worker is stopping",
 }
 
 
 class Attempt:
     """`run` blocks one thread, while another calls `keep_up` and `interrupt`."""
 
-    def __init__(self, service: Service, child: ChildProcess, claim: Claim) -> None:
+    def __init__(
+        self, service: Service, child: ChildProcess, claim: Claim, leisure: float = 1
+    ) -> None:
+        """`leisure` stretches the time between checkpoints."""
         self._service = service
+        self._checkpoint_seconds = service.settings.checkpoint_seconds * leisure
         self._child = child
         self._claim = claim
         self._started = time.monotonic()
@@ -118,7 +121,9 @@ class Attempt:
     def _run(self) -> None:
         service = self._service
         try:
-            ending = self._compute(self._persist(_job, self._child.device))
+            ending = self._compute(
+                self._persist(_job, self._child.device, self._checkpoint_seconds)
+            )
         except LostClaim:
             raise
         except BadCheckpoint as error:
@@ -153,7 +158,8 @@ class Attempt:
             limit = service.settings.time_limit_seconds
             cause = f"the batch reached its time limit of {limit:g} s; a retry goes on from here"
             return self._persist(claims.give_up, cause, True)
-        self._persist(claims.hand_back, CAUSES[self._interruption])
+        cause = CAUSES.get(self._interruption, "its worker is stopping")
+        self._persist(claims.hand_back, cause)
         return log.info("batch handed back", extra=self._claim.fields)
 
     def _report_death(self, error: ChildDied) -> None:
@@ -251,7 +257,7 @@ class Attempt:
                 time.sleep(pause := min(2 * pause, 1))
 
 
-def _job(service: Service, claim: Claim, slot_device: str) -> Job:
+def _job(service: Service, claim: Claim, slot_device: str, checkpoint_seconds: float) -> Job:
     content_hash = claim.spec["data"]["hash"]
     # The engine looks for a data set to test on beside the one to train on.
     if test_hash := (claim.spec.get("evaluate") or {}).get("hash"):
@@ -261,6 +267,6 @@ def _job(service: Service, claim: Claim, slot_device: str) -> Job:
         service.store.dataset(content_hash, verify=True) if content_hash else None,
         "cpu" if claim.spec["device"] == "cpu" else slot_device,
         saving.load_checkpoint(service, claim),
-        service.settings.checkpoint_seconds,
+        checkpoint_seconds,
         bool(claim.plugins),
     )

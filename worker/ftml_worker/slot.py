@@ -12,7 +12,6 @@ from ftml.service import claims, placement, resources, turns, workers
 from ftml.service.context import Service
 from ftml.service.database import OUTAGES
 from ftml.service.reconciler import reconciling
-from ftml.service.settings import Settings
 from ftml.service.supervisor import TORCH_MEGABYTES
 from ftml_worker.attempt import SECONDS_TO_OBEY, Attempt, Interruption
 from ftml_worker.child_process import ChildProcess
@@ -20,13 +19,9 @@ from ftml_worker.child_process import ChildProcess
 log = logging.getLogger(__name__)
 
 BEAT_SECONDS = 0.4
-# Beyond this many workers, each beats less often, so that together they beat as often as these.
+# Beyond this many workers, each beats and saves less often, so that together they do as these.
 EAGER_WORKERS = 50
 LOOK_SECONDS = 2.0
-
-
-def beat_seconds(settings: Settings, crowd: int) -> float:
-    return min(BEAT_SECONDS * max(1, crowd / EAGER_WORKERS), settings.lease_seconds / 4)
 
 
 class Slot:
@@ -45,7 +40,7 @@ class Slot:
         self._attempt: Attempt | None = None
         self._announced: tuple[float, object] | None = None
         self._looked = 0.0
-        self._crowd = 1
+        self._leisure = 1.0
         self._idle_seconds, self._busy_at = idle_seconds, time.monotonic()
         service.database.keep_one_connection()
 
@@ -61,7 +56,7 @@ class Slot:
                     )
                     if claim is None:
                         return
-                    self._attempt = Attempt(self._service, self._child, claim)
+                    self._attempt = Attempt(self._service, self._child, claim, self._leisure)
                     self._attempt.run()
                     self._busy_at = time.monotonic()
                     placement.wake_workers(self._service)
@@ -75,11 +70,11 @@ class Slot:
         """Keep the slot alive and known until it is told to stop, and then let its batch go."""
         self._beat()
         log.info("worker started", extra={"worker": self.id, "device": self._child.device})
-        settings = self._service.settings
+        longest = self._service.settings.lease_seconds / 4
         try:
             with reconciling(self._service, as_worker=True):
                 while consumer.is_alive() and not self._stop.wait(
-                    beat_seconds(settings, self._crowd)
+                    min(BEAT_SECONDS * self._leisure, longest)
                 ):
                     self._beat()
                     self._leave_if_idle()
@@ -156,7 +151,7 @@ class Slot:
             room = max(own - TORCH_MEGABYTES * 10**6, own // 4)
             usual = min(settings.batch_megabytes * 10**6, room)
             batch_bytes = ready.gpu_bytes // 2 if ready.gpu_bytes else usual
-        self._crowd = workers.announce(
+        crowd = workers.announce(
             self._service,
             self.id,
             host=socket.gethostname(),
@@ -170,3 +165,4 @@ class Slot:
             trouble=trouble,
         )
         self._announced = time.monotonic(), news
+        self._leisure = max(1, crowd / EAGER_WORKERS)
