@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ftml.progress import CurveChunk, Outcome
+from ftml.progress import CurveChunk, Outcome, Trial
 
 
 @dataclass(frozen=True)
@@ -14,3 +14,4 @@ class Instalment:
     curves: Sequence[CurveChunk]
     outcomes: Sequence[Outcome]
     checkpoint: bytes | None
+    trials: Sequence[Trial] = ()

@@ -18,6 +18,17 @@ UNPACKED = 1.5
 BATCHES_PER_SLOT = (1, 2, 3, 4)
 
 
+class Work(NamedTuple):
+    """Methods that may share batches at one point, and the seeds that each is to run."""
+
+    point: int
+    methods: Sequence[str]
+    seeds: Sequence[int]
+    cost: Cost
+    copies: int = 1
+    """The most points for which one of them is computed here."""
+
+
 class Plan(NamedTuple):
     """One batch: every one of these methods with every one of these seeds, at one point."""
 
@@ -25,6 +36,10 @@ class Plan(NamedTuple):
     methods: Sequence[str]
     seeds: Sequence[int]
     seconds: float
+    stage: int | None = None
+    """For a tuned method: how many of its trials must have ended first."""
+    trials: Sequence[int] | None = None
+    """The numbers of the trials that it computes in place of runs."""
 
 
 class _Strand(NamedTuple):
@@ -32,6 +47,7 @@ class _Strand(NamedTuple):
 
     point: int
     methods: Sequence[str]
+    seeds: Sequence[int]
     fixed: float
     per_seed: float
     most_seeds: int
@@ -42,46 +58,35 @@ class _Strand(NamedTuple):
         return self.fixed + self.per_seed * (seeds - odd + min(self.pack, UNPACKED * odd))
 
 
-def plan(
-    costs: Sequence[Cost],
-    methods: Sequence[str],
-    seeds: Sequence[int],
-    slots: int,
-    batch_bytes: int,
-    gpu: bool = False,
-) -> list[Plan]:
-    """The batches, in the order of their points, that `slots` workers would finish soonest."""
-    strands = [
-        strand
-        for point, cost in enumerate(costs)
-        for strand in _strands(point, cost, methods, batch_bytes, gpu)
-    ]
-    total = sum(strand.per_seed for strand in strands) * len(seeds)
+def plan(work: Sequence[Work], slots: int, batch_bytes: int, gpu: bool = False) -> list[Plan]:
+    """The batches, in the order of their work, that `slots` workers would finish soonest."""
+    strands = [strand for own in work for strand in _strands(own, batch_bytes, gpu)]
+    total = sum(strand.per_seed * len(strand.seeds) for strand in strands)
     targets = [math.inf]
     if total and len(strands) < 16 * slots:
         targets += [total / (slots * count) for count in BATCHES_PER_SLOT]
-    choices = ([b for s in strands for b in _cut(s, seeds, target)] for target in targets)
+    choices = ([b for s in strands for b in _cut(s, target)] for target in targets)
     return min(choices, key=lambda cut: _makespan(cut, slots) + LOCKED_SECONDS * len(cut))
 
 
-def _strands(
-    point: int, cost: Cost, methods: Sequence[str], batch_bytes: int, gpu: bool
-) -> list[_Strand]:
+def _strands(work: Work, batch_bytes: int, gpu: bool) -> list[_Strand]:
+    point, methods, seeds, cost, copies = work
     groups = [methods] if cost.methods_share_work else [[method] for method in methods]
     fixed = cost.fixed_seconds / len(groups) + DISPATCH_SECONDS
     per_seed = cost.seconds_per_seed / len(groups)
-    most = min(batch_bytes / max(cost.bytes_per_seed, 1), MAX_BATCH_RUNS / len(groups[0]))
+    most = min(batch_bytes / max(cost.bytes_per_seed, 1), MAX_BATCH_RUNS / len(groups[0]) / copies)
     # Short batches let workers that join later help. A GPU gains more from many seeds at once.
     if per_seed and not gpu:
         most = min(most, max(BATCH_SECONDS, 10 * fixed) / per_seed)
     fitting = max(1, int(most))
     if fitting > cost.pack:
         fitting -= fitting % cost.pack
-    return [_Strand(point, group, fixed, per_seed, fitting, cost.pack) for group in groups]
+    return [_Strand(point, group, seeds, fixed, per_seed, fitting, cost.pack) for group in groups]
 
 
-def _cut(strand: _Strand, seeds: Sequence[int], target_seconds: float) -> list[Plan]:
+def _cut(strand: _Strand, target_seconds: float) -> list[Plan]:
     """Between packs, unless there are too few of them."""
+    seeds = strand.seeds
     wanted = round(strand.per_seed * len(seeds) / target_seconds)
     count = min(len(seeds), max(wanted, math.ceil(len(seeds) / strand.most_seeds)))
     packed = count <= math.ceil(len(seeds) / strand.pack) and strand.pack <= strand.most_seeds

@@ -1,8 +1,10 @@
 """Storing an instalment: its curves, ended runs and checkpoint commit together or not at all."""
 
 import dataclasses
+import json
 import math
 import zlib
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,8 +12,8 @@ import numpy as np
 import sqlalchemy as sa
 
 from ftml.errors import BadCheckpoint
-from ftml.progress import CurveChunk, Outcome
-from ftml.service import claims, transitions
+from ftml.progress import Assignment, CurveChunk, Outcome, Trial
+from ftml.service import claims, studies, transitions
 from ftml.service.claims import Claim, LostClaim
 from ftml.service.context import Service
 from ftml.service.database import insert_many, now, update_many
@@ -20,7 +22,7 @@ from ftml.service.instalment import Instalment
 from ftml.service.store import experiment_key, is_intact
 from ftml.service.tables import KEPT, Row, batches, curves, experiments, metrics, runs
 
-_ENDING = "state, error, notes, model_file, model_start, model_size, model_crc"
+_ENDING = "state, error, notes, resolved, model_file, model_start, model_size, model_crc"
 
 
 def save(
@@ -46,8 +48,10 @@ def save(
                 insert_many(
                     connection, curves, "batch_id, method, metric, dtype, seeds, x, y", chunks
                 )
-                _end_runs(service, connection, claim, outcomes, f"{stem}.models", provenance)
-                _advance(connection, batch, outcomes, instalment.fraction, checkpoint, crc)
+                studies.store(connection, batch, [_storable(service, t) for t in instalment.trials])
+                file = f"{stem}.models"
+                ended = _end_runs(service, connection, claim, outcomes, file, provenance)
+                _advance(connection, batch, ended, instalment.fraction, checkpoint, crc)
     except LostClaim:
         _remove_unused(service, claim, checkpoint)
         raise
@@ -69,6 +73,13 @@ def load_checkpoint(service: Service, claim: Claim) -> bytes | None:
     return content
 
 
+def load_assignment(service: Service, claim: Claim) -> Assignment | None:
+    if not claim.spec.get("tune"):
+        return None
+    with service.database.read() as connection:
+        return studies.assignment(connection, claim.batch_id)
+
+
 def _checked(outcome: Outcome) -> Outcome:
     """SQLite would store NaN as NULL, so a metric that is not finite fails its run."""
     error = outcome.error
@@ -77,6 +88,10 @@ def _checked(outcome: Outcome) -> Outcome:
     if error is None:
         return outcome
     return Outcome(outcome.method, outcome.seed, notes=outcome.notes, error=error)
+
+
+def _storable(service: Service, trial: Trial) -> Trial:
+    return dataclasses.replace(trial, error=trial.error and claims.storable(service, trial.error))
 
 
 def _encode(batch_id: int, chunk: CurveChunk) -> tuple[Any, ...]:
@@ -92,46 +107,51 @@ def _end_runs(
     outcomes: Sequence[Outcome],
     model_file: str,
     provenance: Mapping[str, Any],
-) -> None:
+) -> list[str]:
+    """The state of each run that ends. An outcome ends its run at every point that shares it."""
     if not outcomes:
-        return
-    members = transitions.unfinished(connection, claim.batch_id)
-    run_ids = {(method, seed): run_id for run_id, method, seed in members}
+        return []
+    members = defaultdict(list)
+    for run in transitions.unfinished(connection, claim.batch_id):
+        members[run.method, run.seed].append(run.id)
+    run_ids = dict(members)
     rows: list[tuple[Any, ...]] = []
     values: list[tuple[int, str, float]] = []
     start = 0
     for outcome in outcomes:
-        run_id, model = run_ids.pop((outcome.method, outcome.seed)), outcome.model
+        own, model = run_ids.pop((outcome.method, outcome.seed)), outcome.model
         state = "succeeded" if outcome.error is None else "failed"
         error = outcome.error and claims.storable(service, outcome.error)
         notes = "\n".join(outcome.notes).replace("\0", "") or None
         place = (model_file, start, len(model), zlib.crc32(model)) if model else (None,) * 4
-        rows.append((state, error, notes, *place, run_id))
-        values += [(run_id, name, float(value)) for name, value in outcome.metrics.items()]
+        resolved = json.dumps(outcome.resolved) if outcome.resolved else None
+        for run_id in own:
+            rows.append((state, error, notes, resolved, *place, run_id))
+            values += [(run_id, name, float(value)) for name, value in outcome.metrics.items()]
         start += len(model or b"")
     update_many(connection, runs, _ENDING, rows, {**provenance, "finished_at": now(connection)})
     insert_many(connection, metrics, "run_id, name, value", values)
     if error := next((error for _, error, *_ in rows if error), None):
         transitions.note_error(connection, claim.experiment_id, error)
+    return [state for state, *_ in rows]
 
 
 def _advance(
     connection: sa.Connection,
     batch: Row,
-    outcomes: Sequence[Outcome],
+    ended: Sequence[str],
     fraction: float,
     checkpoint: str | None,
     crc: int | None,
 ) -> None:
-    failed = sum(outcome.error is not None for outcome in outcomes)
     # Progress clears the failures, so a long batch outlives any number of pre-emptions.
     values = {
         "checkpoint": checkpoint,
         "checkpoint_crc": crc,
         "saves": batch.saves + 1,
         "failures": 0,
-        "succeeded": batch.succeeded + len(outcomes) - failed,
-        "failed": batch.failed + failed,
+        "succeeded": batch.succeeded + ended.count("succeeded"),
+        "failed": batch.failed + ended.count("failed"),
     }
     transitions.discard(connection, batch.checkpoint)
     if checkpoint is not None:

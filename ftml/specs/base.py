@@ -143,7 +143,7 @@ class BaseSpec(Section):
             cause = "is a range, so the spec needs a budget, such as `tune: {trials: 30}`"
             raise InputError(f"methods.{index}.{name}", cause)
         spec._ranges = {}
-        for (index, name), own in found.items():
+        for (index, name), own in sorted(found.items()):
             method = spec.methods[index]
             whole = type(getattr(method, name)) is int
             spec._ranges.setdefault(method.label, {})[name] = own._replace(whole=whole)

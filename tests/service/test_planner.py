@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from ftml.admission import admit
 from ftml.progress import Cost
-from ftml.service.planner import MAX_BATCH_RUNS, plan
+from ftml.service.planner import MAX_BATCH_RUNS, Work, plan
 from ftml.specs import parse_spec
 from tests.service.scenes import spec
 
@@ -19,9 +19,13 @@ COSTS = st.builds(
 )
 
 
+def work(costs, methods, seeds):
+    return [Work(point, methods, range(seeds), cost) for point, cost in enumerate(costs)]
+
+
 @given(st.lists(COSTS, min_size=1, max_size=5), st.integers(1, 3000), st.integers(1, 40))
 def test_batches_hold_each_run_once_and_fit_in_memory(costs, seeds, slots):
-    batches = plan(costs, "abc", range(seeds), slots, 10**9)
+    batches = plan(work(costs, "abc", seeds), slots, 10**9)
     runs = Counter((b.point, m, s) for b in batches for m in b.methods for s in b.seeds)
     assert list(runs.values()) == [1] * (len(costs) * 3 * seeds)
     for batch in batches:
@@ -30,7 +34,7 @@ def test_batches_hold_each_run_once_and_fit_in_memory(costs, seeds, slots):
 
 
 def sizes(costs, seeds, slots, **options):
-    return [len(batch.seeds) for batch in plan(costs, "ab", range(seeds), slots, 10**9, **options)]
+    return [len(batch.seeds) for batch in plan(work(costs, "ab", seeds), slots, 10**9, **options)]
 
 
 def test_seeds_are_shared_out_among_the_slots():

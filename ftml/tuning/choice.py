@@ -1,0 +1,81 @@
+"""Choosing the best trial, and running its settings on the test tasks."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ftml import metrics
+from ftml.engine import execute
+from ftml.errors import InputError
+from ftml.progress import Outcome, Progress, Trial
+from ftml.specs import Spec
+
+# The share of a range, at either end, that counts as its edge.
+EDGE = 0.05
+
+
+def run_chosen(
+    spec: Spec, dataset: Path | None, device: str, checkpoint: bytes | None, trials: Sequence[Trial]
+) -> Iterator[Progress]:
+    """Every seed of a spec's one method, with the best settings of its `trials`."""
+    label = spec.methods[0].label
+    if (best := choose(spec, trials)) is None:
+        cause = next((trial.error for trial in trials if trial.error), "none ran")
+        error = f"none of its {metrics.counted(len(trials), 'trial')} succeeded: {cause}"
+        yield Progress(1.0, outcomes=[Outcome(label, seed, error=error) for seed in spec.seeds])
+        return
+    settings = ", ".join(f"{name} = {_text(value)}" for name, value in best.settings.items())
+    notes = [f"Tuned in {metrics.counted(len(trials), 'trial')}: {settings}.", *best.notes]
+    resolved = {f"methods.{label}.{name}": value for name, value in best.settings.items()}
+    for progress in execute(_with(spec, best.settings), dataset, device, checkpoint):
+        outcomes = [
+            replace(own, notes=[*notes, *own.notes], resolved={**own.resolved, **resolved})
+            for own in progress.outcomes
+        ]
+        yield replace(progress, outcomes=outcomes, trials=[best])
+
+
+def choose(spec: Spec, trials: Sequence[Trial]) -> Trial | None:
+    """The best that succeeded, and of equals the earliest."""
+    scored = [
+        (-metrics.direction(trial.metric) * trial.value, trial.number, trial)
+        for trial in trials
+        if trial.value is not None
+    ]
+    if not scored:
+        return None
+    *_, best = min(scored)
+    return replace(best, chosen=True, notes=list(_edges(spec, best, trials)))
+
+
+def _edges(spec: Spec, best: Trial, trials: Sequence[Trial]) -> Iterator[str]:
+    """A best value is at an edge if it is near the end, or if no trial lies beyond it."""
+    for name, own in spec.ranges[best.method].items():
+        if own.kind == "choice":
+            continue
+        share = own.share(best.settings[name])
+        shares = [own.share(trial.settings[name]) for trial in trials]
+        low, high = own.values
+        if share < 0.5 and share <= max(EDGE, min(shares)):
+            side, beyond = "low", low - (1 if own.whole else 1e-6 * (abs(low) or 1))
+        elif share > 0.5 and share >= min(1 - EDGE, max(shares)):
+            side, beyond = "high", high + (1 if own.whole else 1e-6 * (abs(high) or 1))
+        else:
+            continue
+        try:
+            _with(spec, best.settings | {name: beyond})
+        except InputError:
+            continue  # The setting itself ends there.
+        yield (
+            f"The best `{name}` lies at the {side} edge of its range, {_text(low)} to "
+            f"{_text(high)}: a wider range may do better."
+        )
+
+
+def _with(spec: Spec, settings: dict[str, Any]) -> Spec:
+    return spec.settled([spec.methods[0].model_dump(mode="json") | settings], spec.seeds)
+
+
+def _text(value: Any) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else metrics.setting_text(value)

@@ -1,0 +1,151 @@
+"""Running a batch of one method's trials, each as a method of an ordinary spec."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ftml import tensorfile
+from ftml.admission import admit
+from ftml.engine import execute
+from ftml.errors import BadCheckpoint, InputError
+from ftml.progress import Assignment, Progress, Trial
+from ftml.specs import Spec
+from ftml.tuning.rounds import score_name
+from ftml.tuning.search import Search
+
+SEEDS_AT_ONCE = {"regret": 8, "fewshot": 1}
+"""A trial may be pruned after so many seeds. Eight convex ones take about as long as one."""
+
+
+@dataclass
+class Position:
+    """With the engine's own checkpoint, all that is needed to go on."""
+
+    trials: list[Trial]
+    left: list[tuple[list[int], list[int]]]
+    """What is still to be computed together: places in `trials`, and seeds."""
+    scores: list[dict[str, float]] = field(default_factory=list)
+    """For each trial, by seed."""
+
+    def save(self, engine: Callable[[], bytes]) -> bytes:
+        return tensorfile.pack(asdict(self), {"engine": np.frombuffer(engine(), np.uint8)})
+
+    @classmethod
+    def load(cls, checkpoint: bytes) -> tuple["Position", bytes]:
+        header, arrays = tensorfile.unpack(checkpoint)
+        trials = [Trial(**trial) for trial in header["trials"]]
+        return cls(trials, header["left"], header["scores"]), arrays["engine"].tobytes()
+
+
+class Trials:
+    """The assigned trials of a spec's one method."""
+
+    def __init__(
+        self, spec: Spec, dataset: Path | None, device: str, assignment: Assignment
+    ) -> None:
+        assert spec.tune
+        self.spec, self.dataset, self.device, self.assignment = spec, dataset, device, assignment
+        self.seeds, self.metric = spec.tune.seeds, score_name(spec)
+        self.search = Search(spec, assignment.earlier)
+        self.at = Position([], [])
+
+    def run(self, checkpoint: bytes | None) -> Iterator[Progress]:
+        self.at, inner = Position.load(checkpoint) if checkpoint else (self._start(), None)
+        at = self.at
+        while at.left:
+            places, seeds = at.left[0]
+            # The engine's checkpoint is for the methods that it began with.
+            at.left[0] = places, seeds = places if inner else self._running(places), seeds
+            try:
+                yield from self._compute(places, seeds, inner)
+            except (InputError, BadCheckpoint):
+                raise
+            except (ArithmeticError, ValueError) as error:
+                # Such an error comes of the settings. Any other could come of the machine.
+                if len(places) > 1:
+                    at.left[1:1] = [([place], seeds) for place in places]
+                else:
+                    cause = f"{type(error).__name__}: {error}"
+                    self._change(places[0], state="failed", error=cause)
+            at.left, inner = at.left[1:], None
+        yield Progress(1.0, trials=at.trials)
+
+    def _start(self) -> Position:
+        numbers, size = self.assignment.numbers, SEEDS_AT_ONCE[self.spec.kind]
+        proposed, label = self.search.propose(max(numbers)), self.spec.methods[0].label
+        trials = [self._screened(Trial(label, n, proposed[n], self.metric)) for n in numbers]
+        places, starts = list(range(len(trials))), range(0, len(self.seeds), size)
+        left = [(places, self.seeds[first : first + size]) for first in starts]
+        return Position(trials, left, [{} for _ in trials])
+
+    def _screened(self, trial: Trial) -> Trial:
+        """Settings that were tried before have their result, and some are refused together."""
+        for earlier in self.assignment.earlier:
+            if earlier.settings == trial.settings:
+                return replace(earlier, number=trial.number, chosen=False, notes=())
+        try:
+            admit(self._spec([trial], self.seeds), self.dataset)
+        except InputError as error:
+            return replace(trial, state="failed", error=str(error))
+        return trial
+
+    def _spec(self, trials: list[Trial], seeds: list[int]) -> Spec:
+        method = self.spec.methods[0].model_dump(mode="json")
+        methods = [method | trial.settings | {"label": str(trial.number)} for trial in trials]
+        return self.spec.settled(methods, seeds).as_trial()
+
+    def _running(self, places: list[int]) -> list[int]:
+        return [place for place in places if self.at.trials[place].state == "running"]
+
+    def _change(self, place: int, **values: Any) -> None:
+        self.at.trials[place] = replace(self.at.trials[place], **values)
+
+    def _compute(
+        self, places: list[int], seeds: list[int], checkpoint: bytes | None
+    ) -> Iterator[Progress]:
+        if not self._running(places):
+            return
+        at = self.at
+        spec = self._spec([at.trials[place] for place in places], seeds)
+        place_of = {str(at.trials[place].number): place for place in places}
+        for progress in execute(spec, self.dataset, self.device, checkpoint):
+            for chunk in progress.curves if seeds == self.seeds[:1] else ():
+                for value in chunk.values[0].tolist() if chunk.metric == self.metric else ():
+                    self._step(place_of[chunk.method], value)
+            for outcome in progress.outcomes:
+                score = outcome.metrics.get(self.metric.replace("validation_", "test_"))
+                self._score(place_of[outcome.method], outcome.seed, score, outcome.error, seeds)
+            done = (self.seeds.index(seeds[0]) + progress.fraction * len(seeds)) / len(self.seeds)
+            save = progress.checkpoint and partial(at.save, progress.checkpoint)
+            yield Progress(min(done, 0.999), checkpoint=save, trials=list(at.trials))
+            if not self._running(places):
+                return
+
+    def _step(self, place: int, value: float) -> None:
+        if self._running([place]):
+            steps = [*self.at.trials[place].steps, value]
+            self._change(
+                place, steps=steps, state="pruned" if self.search.prunes(steps) else "running"
+            )
+
+    def _score(
+        self, place: int, seed: int, score: float | None, error: str | None, seeds: list[int]
+    ) -> None:
+        if not self._running([place]):
+            return
+        if error or score is None or not math.isfinite(score):
+            cause = error or f"seed {seed} has no finite `{self.metric}`"
+            self._change(place, state="failed", error=cause)
+            return
+        scores = self.at.scores[place]
+        scores[str(seed)] = score
+        mean = math.fsum(value / len(scores) for value in scores.values())
+        if len(scores) == len(self.seeds):
+            self._change(place, state="succeeded", value=mean)
+        elif all(str(own) in scores for own in seeds):
+            self._step(place, mean)
