@@ -95,7 +95,8 @@ def assignment(connection: sa.Connection, batch_id: int) -> Assignment | None:
 
 def trial_of(row: Row) -> Trial:
     values = {name: getattr(row, name) for name in _TRIAL}
-    return Trial(**values | {"notes": row.notes.split("\n") if row.notes else ()})
+    values["notes"] = row.notes.split("\n") if row.notes else ()
+    return Trial(**values)
 
 
 def store(connection: sa.Connection, batch: Row, reported: Sequence[Trial]) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import optuna
 from optuna import distributions
+from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from ftml import metrics
@@ -33,7 +34,7 @@ class Search:
 
     def __init__(self, spec: Spec, earlier: Sequence[Trial]) -> None:
         assert spec.tune
-        (self._method,), self._tune, self._earlier = spec.methods, spec.tune, earlier
+        self._method, self._tune, self._earlier = spec.methods[0], spec.tune, earlier
         self._ranges = spec.ranges[self._method.label]
         self._space = {name: _distribution(own) for name, own in self._ranges.items()}
         self._sign = metrics.direction(score_name(spec))
@@ -45,7 +46,7 @@ class Search:
                 multivariate=True,
                 constant_liar=True,
             )
-            direction = "maximize" if self._sign > 0 else "minimize"
+            direction = StudyDirection.MAXIMIZE if self._sign > 0 else StudyDirection.MINIMIZE
             self._study = optuna.create_study(sampler=sampler, direction=direction)
         self._study.add_trials(map(self._frozen, earlier))
 
