@@ -13,6 +13,7 @@ from ftml.results.ranking import ranked, split_of
 from ftml.schemas import Result, Results
 
 MAX_TICKS = 12
+MIN_LABEL_WIDTH = 140
 
 
 def final(
@@ -128,7 +129,9 @@ def _dots(results: Results, items: Sequence[Result], key: Key, style: Style, tit
     x["title"] = [x["title"], *key.lines]
     x["axis"] |= {"titleLineHeight": 16, "labelFlush": False}
     y: Json = {"field": "series", "type": "nominal", "title": None, "scale": {"domain": labels}}
-    y["axis"] = {"grid": True, "ticks": False, "domain": False, "labelLimit": 0, "labelPadding": 8}
+    y["axis"] = {"grid": True, "ticks": False, "domain": False, "labelPadding": 8}
+    # In a narrow figure, long labels would leave the marks no room.
+    y["axis"]["labelLimit"] = max(MIN_LABEL_WIDTH, style.width // 2) if style.width else 0
     span = {"x": x | {"field": "ci_low"}, "x2": {"field": "ci_high"}, "y": y, "color": colour}
     rows = [_row(item, key, "the end") for item in items]
     return {
