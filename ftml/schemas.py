@@ -224,6 +224,29 @@ class Run(Resource):
     finished_at: datetime | None
 
 
+class Trial(Resource):
+    """One try of a method's settings, scored on validation tasks."""
+
+    method: str
+    point: dict[str, Any]
+    number: int
+    """From 0, for each method at each point."""
+    settings: dict[str, Any]
+    """A value for each setting that has a range."""
+    metric: str
+    value: float | None
+    """The mean over the trial's seeds. Null unless it succeeded."""
+    steps: list[float]
+    """Its scores on the way. A pruned trial was stopped at the last."""
+    state: Literal["running", "unfinished", "succeeded", "pruned", "failed"]
+    """`unfinished` is one that was begun, in an experiment that is not running."""
+    error: str | None
+    chosen: bool
+    """Whether the method's runs have these settings."""
+    notes: list[str]
+    """Of the chosen trial, such as that it lies at the edge of a range."""
+
+
 class Result(Resource):
     """The mean over seeds, with a 95% Student's t interval that is null for one seed."""
 

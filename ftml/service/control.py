@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from ftml import plugins
 from ftml.errors import InputError
 from ftml.schemas import ADMIN, Changes, Plugin
-from ftml.service import logbook, matching, transitions
+from ftml.service import logbook, matching, studies, transitions
 from ftml.service.context import Service
 from ftml.service.database import now
 from ftml.service.errors import Conflict, StoreOutage
@@ -76,7 +76,8 @@ def cancel(service: Service, experiment_id: str, by: str = ADMIN) -> None:
         if transitions.lock_existing(connection, experiment_id) not in UNENDED:
             return
         for table in (batches, runs):
-            active = (table.c.experiment_id == experiment_id) & table.c.state.in_(ACTIVE)
+            unended = table.c.state.in_((*ACTIVE, studies.WAITING))
+            active = (table.c.experiment_id == experiment_id) & unended
             connection.execute(table.update().where(active), {"state": "cancelled"})
         ending = {"state": "cancelled", "finished_at": now(connection)}
         _set_state(connection, experiment_id, f"{by} cancelled it", **ending)
@@ -85,10 +86,13 @@ def cancel(service: Service, experiment_id: str, by: str = ADMIN) -> None:
 def retry(service: Service, experiment_id: str, by: str = ADMIN) -> None:
     """Resume what was cancelled or ran out of time, and start other failed runs afresh.
 
-    Where a plug-in has changed, every run of it that has not succeeded starts afresh.
+    Where a plug-in has changed, every run of it that has not succeeded starts afresh, and so do
+    its trials if none has been chosen.
     """
     owned = batches.select().filter_by(experiment_id=experiment_id)
-    incomplete = owned.where((batches.c.state != "done") | (batches.c.failed > 0))
+    incomplete = owned.where(
+        (batches.c.state != "done") | (batches.c.failed > 0) | studies.UNDECIDED
+    )
     changed = _changed_code(service, incomplete)
     with service.database.write() as connection:
         state = transitions.lock_existing(connection, experiment_id)
@@ -101,6 +105,7 @@ def retry(service: Service, experiment_id: str, by: str = ADMIN) -> None:
                 _retry_with(connection, batch, changed[batch.id])
             else:
                 _retry_batch(connection, batch)
+        studies.hold_back(connection, experiment_id)
         if changed:
             _record_change(connection, experiment_id, {*chain(*changed.values())})
         afresh = {"state": "queued", "error": None, "finished_at": None}
@@ -159,8 +164,9 @@ def _retry_batch(connection: sa.Connection, batch: Row) -> None:
     if batch.state != "done":
         cleared = {"failures": 0, "earlier_seconds": batch.seconds, "error": None}
         transitions.requeue(connection, batch.id, **cleared)
-    members = transitions.members(connection, failed)
-    transitions.start_afresh(connection, batch, transitions.rectangles(members))
+    if not batch.trials:
+        members = transitions.members(connection, failed)
+        transitions.start_afresh(connection, batch, transitions.rectangles(members))
 
 
 def delete(service: Service, experiment_id: str, if_ended: bool = False) -> None:

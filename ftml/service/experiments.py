@@ -182,7 +182,7 @@ def _progress(parts: Sequence[Row], state: str) -> ExperimentProgress:
     is_moving = slots and timed and state == "running"
     return ExperimentProgress(
         total=sum(part.runs for part in parts),
-        queued=unfinished.get("queued", 0),
+        queued=unfinished.get("queued", 0) + unfinished.get("waiting", 0),
         running=unfinished.get("running", 0),
         succeeded=sum(part.succeeded for part in parts),
         failed=sum(part.failed for part in parts),

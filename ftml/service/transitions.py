@@ -3,7 +3,8 @@
 Every change starts with `lock_experiment`, so an experiment's changes happen one after another.
 These hold at each commit:
 
-- A run belongs to one batch. Until it ends, it is in that batch's state.
+- A run belongs to one batch. Until it ends, it is in that batch's state, and queued if the batch
+  is waiting for trials. A batch of trials has no runs, and is done only once all have ended.
 - A batch's `runs`, `succeeded` and `failed` count the runs that belong to it.
 - A batch's curves and ended runs are exactly those that precede its checkpoint.
 - A curve's row counts only while its run belongs to the curve's batch, so moving a run to a new
@@ -21,7 +22,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ftml.service import lines, logbook
+from ftml.service import lines, logbook, studies
 from ftml.service.database import now
 from ftml.service.errors import NotFound
 from ftml.service.matching import Needs
@@ -128,6 +129,7 @@ def note_error(connection: sa.Connection, experiment_id: str, error: str) -> Non
 
 def settle(connection: sa.Connection, experiment_id: str) -> None:
     """Follow up any change of an experiment's batches or state."""
+    studies.advance(connection, experiment_id)
     take_stock(connection, experiment_id, now(connection))
 
 
@@ -180,7 +182,8 @@ def fail(connection: sa.Connection, batch: Row, error: str, resumable: bool = Fa
     )
     set_batch(connection, batch.id, state="stopped", error=error)
     if not resumable:
-        set_batch(connection, batch.id, state="done", fraction=1.0, checkpoint=None)
+        ended = {"fraction": 0.0} if batch.trials else {"state": "done", "fraction": 1.0}
+        set_batch(connection, batch.id, checkpoint=None, **ended)
         discard(connection, batch.checkpoint)
     recount(connection, batch.id)
     note_error(connection, batch.experiment_id, error)
@@ -210,6 +213,10 @@ def start_afresh(
 
     The new batches need `plugins`, or else what the old one did.
     """
+    if batch.trials:
+        afresh = {"fraction": 0.0, "failures": 0, "plugins": plugins or batch.plugins}
+        requeue(connection, batch.id, **afresh)
+        return
     cost_per_run = batch.cost / batch.runs
     for group in groups:
         labels = {run.method for run in group}
@@ -225,6 +232,8 @@ def start_afresh(
             "queued_at": now(connection),
             "spec": batch.spec | {"methods": methods, "seeds": seeds},
             "plugins": plugins or batch.plugins,
+            "study": batch.study,
+            "stage": batch.stage,
         }
         new_id = connection.execute(batches.insert(), row).inserted_primary_key[0]  # type: ignore[index]
         connection.execute(

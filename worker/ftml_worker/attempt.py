@@ -269,4 +269,5 @@ def _job(service: Service, claim: Claim, slot_device: str, checkpoint_seconds: f
         saving.load_checkpoint(service, claim),
         checkpoint_seconds,
         bool(claim.plugins),
+        saving.load_assignment(service, claim),
     )

@@ -17,7 +17,7 @@ from ftml import plugins, provenance
 from ftml.devices import why_unusable
 from ftml.engine import execute
 from ftml.errors import BadCheckpoint, InputError
-from ftml.progress import CurveChunk, Outcome, Progress
+from ftml.progress import CurveChunk, Outcome, Progress, Trial
 from ftml.service.instalment import Instalment
 from ftml.specs import parse_spec
 from ftml_worker import tracebacks
@@ -36,6 +36,7 @@ class Buffer:
     def __init__(self) -> None:
         self._curves: dict[tuple[str, str, Sequence[int]], list[CurveChunk]] = defaultdict(list)
         self._outcomes: list[Outcome] = []
+        self._trials: dict[int, Trial] = {}
         self.size = 0
 
     def __bool__(self) -> bool:
@@ -48,6 +49,7 @@ class Buffer:
             self._curves[key].append(CurveChunk(*key, chunk.x.copy(), chunk.values.copy()))
             self.size += chunk.values.nbytes
         self._outcomes += progress.outcomes
+        self._trials |= {trial.number: trial for trial in progress.trials}
         self.size += sum(len(outcome.model or b"") for outcome in progress.outcomes)
 
     def instalment(self, fraction: float, checkpoint: bytes | None) -> Instalment:
@@ -59,7 +61,7 @@ class Buffer:
             )
             for key, chunks in self._curves.items()
         ]
-        return Instalment(fraction, curves, self._outcomes, checkpoint)
+        return Instalment(fraction, curves, self._outcomes, checkpoint, [*self._trials.values()])
 
 
 def compute(parent: Connection, job: Job, watchdog: Watchdog) -> None:
@@ -97,7 +99,9 @@ def compute(parent: Connection, job: Job, watchdog: Watchdog) -> None:
 
 
 def _steps(job: Job) -> Iterator[Progress]:
-    yield from execute(parse_spec(job.spec), job.dataset, job.device, job.checkpoint)
+    yield from execute(
+        parse_spec(job.spec), job.dataset, job.device, job.checkpoint, job.assignment
+    )
 
 
 def _interval(job: Job, age: float, last_took: float) -> float:

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
+    from ftml.progress import Assignment
     from ftml.schemas import Plugin
 
 
@@ -14,6 +15,7 @@ class Job(NamedTuple):
     checkpoint: bytes | None
     checkpoint_seconds: float
     has_plugins: bool
+    assignment: "Assignment | None" = None
 
 
 class Stop(NamedTuple):
