@@ -43,11 +43,13 @@ def page(service: Service, experiment_id: str, query: TrialQuery) -> schemas.Pag
     return schemas.Page(items=items, next_cursor=cursor)
 
 
-def every(service: Service, experiment_id: str) -> Iterator[schemas.Trial]:
-    query = TrialQuery()
+def every(
+    service: Service, experiment_id: str, point: int | None = None
+) -> Iterator[schemas.Trial]:
+    query = TrialQuery(point=point)
     while True:
         found = page(service, experiment_id, query)
         yield from found.items
         if found.next_cursor is None:
             return
-        query = TrialQuery(cursor=found.next_cursor)
+        query = TrialQuery(point=point, cursor=found.next_cursor)

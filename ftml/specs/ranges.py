@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 from ftml.errors import InputError
+from ftml.metrics import setting_text
 
 KINDS = ("uniform", "loguniform", "choice")
 MAX_CHOICES = 100
@@ -33,6 +34,10 @@ class Range(NamedTuple):
         """Where a number lies, from 0 at the low end to 1 at the high end."""
         low, high, at = map(math.log if self.kind == "loguniform" else float, [*self.values, value])
         return (at - low) / (high - low)
+
+
+def value_text(value: Any) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else setting_text(value)
 
 
 def is_range(value: Any) -> bool:

@@ -10,6 +10,7 @@ from ftml.engine import execute
 from ftml.errors import InputError
 from ftml.progress import Outcome, Progress, Trial
 from ftml.specs import Spec
+from ftml.specs.ranges import value_text
 
 # The share of a range, at either end, that counts as its edge.
 EDGE = 0.05
@@ -25,7 +26,7 @@ def run_chosen(
         error = f"none of its {metrics.counted(len(trials), 'trial')} succeeded: {cause}"
         yield Progress(1.0, outcomes=[Outcome(label, seed, error=error) for seed in spec.seeds])
         return
-    settings = ", ".join(f"{name} = {_text(value)}" for name, value in best.settings.items())
+    settings = ", ".join(f"{name} = {value_text(value)}" for name, value in best.settings.items())
     notes = [f"Tuned in {metrics.counted(len(trials), 'trial')}: {settings}.", *best.notes]
     resolved = {f"methods.{label}.{name}": value for name, value in best.settings.items()}
     for progress in execute(_with(spec, best.settings), dataset, device, checkpoint):
@@ -68,14 +69,10 @@ def _edges(spec: Spec, best: Trial, trials: Sequence[Trial]) -> Iterator[str]:
         except InputError:
             continue  # The setting itself ends there.
         yield (
-            f"The best `{name}` lies at the {side} edge of its range, {_text(low)} to "
-            f"{_text(high)}: a wider range may do better."
+            f"The best `{name}` lies at the {side} edge of its range, {value_text(low)} to "
+            f"{value_text(high)}: a wider range may do better."
         )
 
 
 def _with(spec: Spec, settings: dict[str, Any]) -> Spec:
     return spec.settled([spec.methods[0].model_dump(mode="json") | settings], spec.seeds)
-
-
-def _text(value: Any) -> str:
-    return f"{value:.4g}" if isinstance(value, float) else metrics.setting_text(value)
