@@ -12,10 +12,16 @@ if TYPE_CHECKING:
     from ftml.client import Client
     from ftml.model import load
     from ftml.notebook import run
+    from ftml.results.report import Report
 
-__all__ = ["Client", "InputError", "load", "run"]
+__all__ = ["Client", "InputError", "Report", "load", "run"]
 
-_HOMES = {"Client": "ftml.client", "load": "ftml.model", "run": "ftml.notebook"}
+_HOMES = {
+    "Client": "ftml.client",
+    "Report": "ftml.results.report",
+    "load": "ftml.model",
+    "run": "ftml.notebook",
+}
 
 
 def __getattr__(name: str) -> Any:

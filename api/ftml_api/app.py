@@ -24,6 +24,7 @@ from ftml_api import (
     reports,
     results,
     rules,
+    sharing,
 )
 from ftml_api.credentials import Credentials
 from ftml_api.probes import Probes
@@ -89,6 +90,7 @@ def create_app(service: Service, credentials: Credentials) -> FastAPI:
         experiments,
         results,
         reports,
+        sharing,
         events,
         datasets,
         people,

@@ -24,6 +24,7 @@ MODULES = {
     "logs": ("logs",),
     "storage": ("storage",),
     "reports": ("results", "compare", "export", "plot"),
+    "sharing": ("extend", "bundle", "import", "verify"),
     "data": ("data",),
     "predict": ("model", "predict"),
     "stack": ("serve", "worker", "migrate"),
