@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from rich.console import Console
 from rich.progress import Progress as ProgressBar
@@ -23,6 +23,7 @@ from ftml.results.bundle import DataRecord, Header, Machine
 from ftml.results.report import DataFolder, Report, Runs
 from ftml.specs import Spec, parse_spec
 from ftml.specs.files import spec_file
+from ftml.specs.sweep import Point
 from ftml.specs.written import require_honest_labels
 
 AnyPath = str | os.PathLike[str]
@@ -58,7 +59,7 @@ def run(
     folder, stored = DataFolder(), []
     if parsed.data.dataset is not None:
         stored.append(DataRecord(name=parsed.data.dataset, info=_store(data, folder, options)))
-        parsed = cast(Spec, parsed.pinned(stored[0].info.hash))
+        parsed = parsed.pinned(stored[0].info.hash)
     return compute(parsed, folder, stored, written, device, compiled)
 
 
@@ -76,7 +77,8 @@ def compute(
     device = choose_device("cpu" if (device, spec.kind) == ("auto", "regret") else device)
     if not compiled and spec.kind == "regret":
         device = "python"
-    points, started = spec.points(), datetime.now(UTC)
+    points: Sequence[tuple[Point, Spec]] = spec.points()
+    started = datetime.now(UTC)
     stored = folder.file(spec.data.hash) if spec.data.hash else None
     for _, at in points:
         admit(at, stored)

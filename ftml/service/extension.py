@@ -24,7 +24,7 @@ from ftml.specs.base import MAX_METHODS, Seeds
 ATTEMPTS = 5
 
 # An import makes batches that have no spec.
-_UNDONE = (sa.cast(batches.c.spec, sa.Text) == "{}") & (batches.c.succeeded < batches.c.runs)
+UNDONE = (sa.cast(batches.c.spec, sa.Text) == "{}") & (batches.c.succeeded < batches.c.runs)
 
 
 class Extension(BaseModel):
@@ -149,7 +149,7 @@ def _prepare(
 @plugins.answerable()
 def plan_undone(service: Service, experiment_id: str) -> batching.Prepared | None:
     """The runs that were imported as failed or cancelled, admitted and planned for this server."""
-    undone = sa.select(*runs.c["point", "method", "seed"]).join(batches).where(_UNDONE)
+    undone = sa.select(*runs.c["point", "method", "seed"]).join(batches).where(UNDONE)
     undone = undone.where(runs.c.experiment_id == experiment_id)
     only = defaultdict(list)
     with service.database.read() as connection:
@@ -166,7 +166,7 @@ def queue_undone(
     connection: sa.Connection, experiment_id: str, prepared: batching.Prepared | None
 ) -> None:
     """Under the experiment's lock. They take the place of the imported runs."""
-    undone = batches.delete().filter_by(experiment_id=experiment_id).where(_UNDONE)
+    undone = batches.delete().filter_by(experiment_id=experiment_id).where(UNDONE)
     if prepared and connection.execute(undone).rowcount:
         batching.queue(connection, experiment_id, prepared)
 
