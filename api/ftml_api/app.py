@@ -25,6 +25,7 @@ from ftml_api import (
     results,
     rules,
     sharing,
+    trials,
 )
 from ftml_api.credentials import Credentials
 from ftml_api.probes import Probes
@@ -89,6 +90,7 @@ def create_app(service: Service, credentials: Credentials) -> FastAPI:
     for module in (
         experiments,
         results,
+        trials,
         reports,
         sharing,
         events,

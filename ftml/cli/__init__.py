@@ -25,6 +25,7 @@ MODULES = {
     "storage": ("storage",),
     "reports": ("results", "compare", "export", "plot"),
     "sharing": ("extend", "bundle", "import", "verify"),
+    "trials": ("trials",),
     "data": ("data",),
     "predict": ("model", "predict"),
     "stack": ("serve", "worker", "migrate"),
