@@ -168,7 +168,9 @@ def why_stop(
         own = turns.holder(connection, claim.experiment_id)
         if own and own.state == "paused":
             return "paused"
-        if not (own and may_yield) or (claim.is_sheltered and not slice_over):
+        if not (own and may_yield) or own.top_priority is None:
+            return None
+        if not slice_over and (claim.is_sheltered or own.top_priority <= own.priority):
             return None
         in_order = turns.in_order(service, connection, device, plugins)
         if not (in_order and turns.rival(service, connection, own, in_order, slice_over)):

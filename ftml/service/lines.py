@@ -57,6 +57,9 @@ def _heads() -> sa.Select[*tuple[object, ...]]:
 
 
 _HEADS = _heads()
+_WAITING = experiments.alias()
+# Null if nothing is queued. Far cheaper than the heads, so it is asked first where that will do.
+TOP_PRIORITY = sa.select(sa.func.max(_WAITING.c.priority)).where(_WAITING.c.line.is_not(None))
 _FIRST = (
     sa.select(experiments.c.id)
     .where(experiments.c.line == sa.bindparam("line"))

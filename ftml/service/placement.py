@@ -86,15 +86,15 @@ def wake_workers(service: Service) -> None:
 def _ring(service: Service) -> None:
     rings: Counter[str] = Counter()
     with service.database.read() as connection:
-        heads = lines.heads(connection)
-        idle = connection.execute(_IDLE, {"now": now(connection)}).all() if heads else []
-        if not idle:
+        if connection.scalar(lines.TOP_PRIORITY) is None:
+            return
+        if not (idle := connection.execute(_IDLE, {"now": now(connection)}).all()):
             return
         live = live_sorts(connection)
         pools = {
             kind: [w for w in idle if device_kind(w.device) == kind] for kind in kinds_of(idle)
         }
-        for head in heads:
+        for head in lines.heads(connection):
             queued = matching.queued_needs(connection, head)
             count = lines.count_batches(connection, head.line, len(idle)) if idle[1:] else 1
             for (taker, pool), needs in itertools.product(pools.items(), queued):

@@ -92,10 +92,10 @@ def _required(name: str, kind: Any, **options: Any) -> Column[Any]:
     return Column(name, kind, nullable=False, **options)
 
 
-def _index(table: Table, present: str, *columns: Any) -> None:
+def _index(name: str, present: Column[Any], *columns: Any) -> None:
     """An index of only those rows that have a value in the column `present`."""
-    where = table.c[present].is_not(None)
-    Index(f"ix_{table.name}_with_{present}", *columns, sqlite_where=where, postgresql_where=where)
+    where = present.is_not(None)
+    Index(f"ix_{present.table.name}_{name}", *columns, sqlite_where=where, postgresql_where=where)
 
 
 def fold(text: str) -> str:
@@ -200,10 +200,11 @@ experiments = Table(
 )
 # The order of the experiments in one line of the queue.
 IN_TURN = (experiments.c.priority.desc(), *experiments.c["slots", "turn", "number"])
-_index(experiments, "line", experiments.c.line, *IN_TURN)
-_index(experiments, "waiting_since", *experiments.c["line", "waiting_since"])
-_index(experiments, "running_since", *experiments.c["owner", "slots"])
-_index(experiments, "relieved_at", *experiments.c["owner", "relieved_at"])
+_index("in_turn", experiments.c.line, experiments.c.line, *IN_TURN)
+_index("urgent", experiments.c.line, experiments.c.priority)
+_index("waiting", experiments.c.waiting_since, *experiments.c["line", "waiting_since"])
+_index("running", experiments.c.running_since, *experiments.c["owner", "slots"])
+_index("relieved", experiments.c.relieved_at, *experiments.c["owner", "relieved_at"])
 KEPT = experiments.c.state != DELETING
 
 points = Table(
@@ -248,7 +249,7 @@ batches = Table(
 )
 LONGEST_FIRST = (batches.c.cost.desc(), batches.c.id)
 Index("ix_batches_longest", *batches.c["experiment_id", "state"], *LONGEST_FIRST)
-_index(batches, "yielding_since", batches.c.yielding_since)
+_index("yielding", batches.c.yielding_since, batches.c.yielding_since)
 
 trials = Table(
     "trials",

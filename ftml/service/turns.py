@@ -46,6 +46,7 @@ _HOLDER = sa.select(
     .where(_THEIRS.c.owner == experiments.c.owner, _THEIRS.c.running_since.is_not(None))
     .scalar_subquery()
     .label("held"),
+    lines.TOP_PRIORITY.scalar_subquery().label("top_priority"),
 ).where(experiments.c.id == sa.bindparam("id"))
 _YIELDING = sa.select(sa.func.count()).where(
     batches.c.yielding_since.between(sa.bindparam("since"), sa.bindparam("now")),
@@ -123,7 +124,10 @@ def lock(connection: sa.Connection, turn: Turn) -> Row | None:
 
 
 def holder(connection: sa.Connection, experiment_id: str) -> Row | None:
-    """An experiment that holds a slot. `held` is all the slots of its owner."""
+    """An experiment that holds a slot.
+
+    `held` is all the slots of its owner, and `top_priority` the highest of all that are queued.
+    """
     return connection.execute(_HOLDER, {"id": experiment_id}).first()
 
 

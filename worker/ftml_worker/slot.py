@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 BEAT_SECONDS = 0.4
 # Beyond this many workers, each beats and saves less often, so that together they do as these.
-EAGER_WORKERS = 50
+EAGER_WORKERS = 25
 LOOK_SECONDS = 2.0
 
 

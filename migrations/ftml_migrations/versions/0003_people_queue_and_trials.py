@@ -61,11 +61,13 @@ def _add_queue() -> None:
     )
     op.create_index("ix_experiments_turn", "experiments", ["turn"])
     op.create_index("ix_experiments_owner_turn", "experiments", ["owner", "turn"])
-    _index("experiments", "line", ["line", sa.text("priority DESC"), "slots", "turn", "number"])
-    _index("experiments", "waiting_since", ["line", "waiting_since"])
-    _index("experiments", "running_since", ["owner", "slots"])
-    _index("experiments", "relieved_at", ["owner", "relieved_at"])
-    _index("batches", "yielding_since", ["yielding_since"])
+    in_turn = sa.text("priority DESC"), "slots", "turn", "number"
+    _index("experiments", "in_turn", "line", ["line", *in_turn])
+    _index("experiments", "urgent", "line", ["priority"])
+    _index("experiments", "waiting", "waiting_since", ["line", "waiting_since"])
+    _index("experiments", "running", "running_since", ["owner", "slots"])
+    _index("experiments", "relieved", "relieved_at", ["owner", "relieved_at"])
+    _index("batches", "yielding", "yielding_since", ["yielding_since"])
 
     # An unfinished experiment waits in a line of its own until it next changes.
     owned = "FROM batches WHERE experiment_id = experiments.id AND state"
@@ -130,9 +132,9 @@ def _add_required(table: str, default: str, **kinds: sa.types.TypeEngine[Any]) -
         op.add_column(table, sa.Column(name, kind, nullable=False, server_default=default))
 
 
-def _index(table: str, present: str, columns: list[str | sa.TextClause]) -> None:
+def _index(table: str, name: str, present: str, columns: list[str | sa.TextClause]) -> None:
     """An index of only those rows that have a value in the column `present`."""
     where = sa.text(f"{present} IS NOT NULL")
     op.create_index(
-        f"ix_{table}_with_{present}", table, columns, sqlite_where=where, postgresql_where=where
+        f"ix_{table}_{name}", table, columns, sqlite_where=where, postgresql_where=where
     )
