@@ -60,7 +60,8 @@ def _submit(service: Service, body: bytes, idempotency_key: str | None, owner: s
     try:
         with located(body):
             document = parse_spec_text(body)
-            experiment_id = submission.submit(service, document, idempotency_key, owner)
+            written = body.decode("utf-8-sig")
+            experiment_id = submission.submit(service, document, idempotency_key, owner, written)
     finally:
         # Polars loads only for a table.
         if tables := sys.modules.get("ftml.data.tasks"):

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from ftml import plugins
 from ftml.errors import InputError
 from ftml.schemas import ADMIN, Changes, Plugin
-from ftml.service import logbook, matching, studies, transitions
+from ftml.service import extension, logbook, matching, studies, transitions
 from ftml.service.context import Service
 from ftml.service.database import now
 from ftml.service.errors import Conflict, StoreOutage
@@ -94,17 +94,19 @@ def retry(service: Service, experiment_id: str, by: str = ADMIN) -> None:
         (batches.c.state != "done") | (batches.c.failed > 0) | studies.UNDECIDED
     )
     changed = _changed_code(service, incomplete)
+    imported = extension.plan_undone(service, experiment_id)
     with service.database.write() as connection:
         state = transitions.lock_existing(connection, experiment_id)
         if state not in ("failed", "cancelled"):
             raise Conflict(
                 "", f"only a failed or cancelled experiment can be retried: it is {state}"
             )
-        for batch in connection.execute(incomplete).all():
+        for batch in connection.execute(incomplete.where(~extension.UNDONE)).all():
             if batch.id in changed:
                 _retry_with(connection, batch, changed[batch.id])
             else:
                 _retry_batch(connection, batch)
+        extension.queue_undone(connection, experiment_id, imported)
         studies.hold_back(connection, experiment_id)
         if changed:
             _record_change(connection, experiment_id, {*chain(*changed.values())})
