@@ -1,5 +1,5 @@
 """`ftml.load`."""
 
-from ftml.models.file import load
+from ftml.models.loading import load
 
 __all__ = ["load"]

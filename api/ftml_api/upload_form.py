@@ -13,7 +13,7 @@ from ftml.data.datasets import ReadOptions
 from ftml.service.queries import Name
 
 MAX_FILES = 1000
-_BINARY = {"type": "string", "format": "binary", "contentMediaType": "application/octet-stream"}
+BINARY = {"type": "string", "format": "binary", "contentMediaType": "application/octet-stream"}
 
 
 class Upload(ReadOptions):
@@ -21,12 +21,16 @@ class Upload(ReadOptions):
 
     name: Name
     """What specs will call the data set."""
-    file: Annotated[list[Annotated[Path, WithJsonSchema(_BINARY)]], Field(min_length=1)]
+    file: Annotated[list[Annotated[Path, WithJsonSchema(BINARY)]], Field(min_length=1)]
     """Repeat the field to send several files."""
 
 
 def read_form(body: Path, content_type: str, folder: Path) -> Upload:
-    """The form's fields, with its files written below `folder`."""
+    return Upload.parse(read_fields(body, content_type, folder))
+
+
+def read_fields(body: Path, content_type: str, folder: Path) -> dict[str, Any]:
+    """The form's fields. Files are written below `folder`, and listed under their field's name."""
     fields: dict[str, Any] = {}
     files: list[Path] = []
     ends: list[bool] = []
@@ -39,7 +43,10 @@ def read_form(body: Path, content_type: str, folder: Path) -> Upload:
         if len(files) == MAX_FILES:
             raise FormParserError(f"it has more than the limit of {MAX_FILES:,} files")
         files.append(_keep(part, folder / str(len(files))))
-        fields[_text(part.field_name)] = files
+        name = _text(part.field_name)
+        fields[name] = (
+            [*fields[name], files[-1]] if isinstance(fields.get(name), list) else files[-1:]
+        )
 
     config = {
         "UPLOAD_DIR": str(folder),
@@ -61,7 +68,7 @@ def read_form(body: Path, content_type: str, folder: Path) -> Upload:
             raise FormParserError("it is cut short")
     except ValueError as error:
         raise HTTPException(400, f"the body is not a valid form: {error}") from None
-    return Upload.parse(fields)
+    return fields
 
 
 def _text(content: bytes | None) -> str:

@@ -1,5 +1,6 @@
 """`ftml model` and `ftml predict`: saving a run's model, and using it with no server."""
 
+import io
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -80,14 +81,21 @@ def predict(
     """
     from ftml.data.archives import blaming
     from ftml.data.datasets import ReadOptions
-    from ftml.models.file import load
+    from ftml.models.loading import load
+    from ftml.models.pictures import classified
     from ftml.models.predictions import Asked, for_spreadsheets, predicted
+    from ftml.models.table import TableModel
 
     notes: list[str] = []
-    settings, asked = ReadOptions.parse(options), Asked(interval, probabilities)
+    settings, asked = ReadOptions.parse(options), Asked(interval, probabilities, column)
     with blaming(model_file):
         loaded = load(model_file)
-    table = predicted(loaded, rows, examples, settings, column, asked, notes)
+    if isinstance(loaded, TableModel):
+        table = predicted(loaded, rows, examples, settings, asked, notes)
+    else:
+        table = classified(loaded, rows, examples, settings, asked)
     for note in notes:
         click.echo(note, err=True)
-    for_spreadsheets(table).write_csv(sys.stdout.buffer)
+    # Polars would report a closed pipe as an error of its own.
+    for_spreadsheets(table).write_csv(text := io.BytesIO())
+    sys.stdout.buffer.write(text.getbuffer())

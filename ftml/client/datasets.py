@@ -6,19 +6,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import httpx
 
 from ftml.client.connection import PATIENT, Connection, segment
 from ftml.errors import InputError
-from ftml.schemas import (
-    Dataset,
-    Page,
-)
-
-if TYPE_CHECKING:
-    pass
+from ftml.schemas import Dataset, Page
 
 
 class Datasets(Connection):

@@ -29,8 +29,10 @@ def as_frame(table: Any) -> pl.DataFrame:
     try:
         if hasattr(table, "items"):
             return pl.DataFrame([series(str(name), values) for name, values in table.items()])
+        if isinstance(table, list) and all(isinstance(row, dict) and not row for row in table):
+            return pl.DataFrame(height=len(table))
         return pl.from_dicts(table, infer_schema_length=None, strict=False)
-    except (pl.exceptions.PolarsError, TypeError, ValueError) as error:
+    except (pl.exceptions.PolarsError, OverflowError, TypeError, ValueError) as error:
         cause = f"expected a data frame, a mapping of columns or a list of rows ({error})"
         raise InputError("", cause) from None
 

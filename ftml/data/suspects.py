@@ -60,18 +60,23 @@ def _identity(column: pl.Series, tasks: NDArray[np.int64]) -> Literal["sure", "l
         return None
     named, room = _IDS.search(_words(column.name)) is not None, distinct[-1] - distinct[0] + 1
     if len(distinct) == len(values):
-        return "sure" if named or _pairs(len(values)) > EXPECTED_REPEATS * room else None
+        return "sure" if named or _pairs(len(values), room) > EXPECTED_REPEATS else None
     sizes = np.bincount(tasks)
     own = np.bincount(np.unique(tasks * len(distinct) + codes) // len(distinct))
-    within, across = _pairs(sizes) / room, (_pairs(own.sum()) - _pairs(own)) / room
+    starts = np.flatnonzero(np.diff(tasks, prepend=-1))
+    rooms = np.maximum.reduceat(values, starts) - np.minimum.reduceat(values, starts) + 1
+    within, across = _pairs(sizes[sizes > 0], rooms), _pairs(own.sum(), room) - _pairs(own, room)
     # Real ids are now and then entered twice.
-    numbers_rows = within > EXPECTED_REPEATS and len(values) - own.sum() <= within / 50
+    numbers_rows = (
+        within > EXPECTED_REPEATS and len(values) - own.sum() <= min(within, len(values)) / 50
+    )
     nested = own.sum() == len(distinct) >= 2 * len(own) and (named or across > EXPECTED_REPEATS)
     return ("sure" if named else "likely") if numbers_rows or nested else None
 
 
-def _pairs(counts: int | NDArray[np.int64]) -> float:
-    return float(np.sum(counts * (counts - 1.0)) / 2)
+def _pairs(counts: int | NDArray[np.int64], room: float | NDArray[np.float64]) -> float:
+    """How many equal pairs chance would give among so many draws from so many values."""
+    return float(np.sum(counts * (counts - 1.0) / room) / 2)
 
 
 def cautions(table: "TaskTable") -> dict[str, str]:

@@ -60,7 +60,7 @@ def first_spec(
     ]
     dropped = [column.name for column in columns if not column.used]
     more = {"drop_columns": dropped, "missing_targets": table.dropped_rows and "drop"}
-    spec = {
+    spec: dict[str, Any] = {
         "kind": "regret",
         "data": data | {key: value for key, value in more.items() if value},
         "loss": loss,

@@ -1,7 +1,7 @@
 """What a model has learned, in its table's own names and units."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import polars as pl
@@ -56,22 +56,27 @@ class Explanation:
             names = ", ".join(map(repr, self.curves))
             said.append(f"These have curves, of which the coefficient is the slope: {names}.")
         if self.noise is not None:
-            said.append(f"Rows lie about their task's fit by {figure(self.noise)}.")
+            said.append(
+                f"Within a task, the noise has a standard deviation of {figure(self.noise)}."
+            )
         ranked = sorted(self.shares.items(), key=lambda part: -part[1])
         if parts := [f"{name} {share:.0%}" for name, share in ranked if share >= 0.005]:
             said.append(f"The variance comes roughly from: {', '.join(parts)}.")
         return said
 
-    def plot(self) -> "Figure":
+    def plot(self, theme: Literal["light", "dark"] = "light", width: int | None = None) -> "Figure":
         """Each coefficient with its interval and the tasks' own, and then the curves."""
         from ftml.models.plot import draw
 
-        return draw(self)
+        return draw(self, theme, width)
 
     def __repr__(self) -> str:
         shown = self.coefficients.head(SHOWN_TERMS).drop("error")
         columns = [
-            [column.name, *(figure(cell) if column.dtype.is_float() else cell for cell in column)]
+            [
+                column.name,
+                *(figure(cell, 4) if column.dtype.is_float() else cell for cell in column),
+            ]
             for column in shown
             if column.count()
         ]
@@ -90,7 +95,7 @@ def of_auto(model: "AutoModel") -> Explanation:
     found, columns = model.mixed.explain(), model.encoding.columns
     terms = [INTERCEPT if at < 0 else _term(columns[at], level) for at, level in found.terms]
     outputs = _outputs(model, len(found.coefficient))
-    varies = found.spread.any(0)
+    varies = np.flatnonzero(found.spread.any(0))
     curves = {}
     for at, (grid, values, errors) in found.curves.items():
         value = pl.Series("value", grid)
@@ -104,7 +109,7 @@ def of_auto(model: "AutoModel") -> Explanation:
         _effects(
             outputs,
             model.roster.names[found.tasks],
-            pl.Series(terms).filter(varies),
+            pl.Series(terms)[varies],
             found.coefficient[:, varies],
             found.effects[..., varies],
         ),

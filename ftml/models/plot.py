@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from ftml.results.charts.style import COLOURS, CONFIG
+from ftml.results.charts.themes import THEMES, ThemeName
 from ftml.results.figure import Figure
 
 if TYPE_CHECKING:
@@ -14,27 +14,33 @@ if TYPE_CHECKING:
 Json = dict[str, Any]
 
 MOST_TERMS, MOST_TASKS, MOST_CURVES = 12, 200, 6
-SHARED, OWN = COLOURS[0], COLOURS[1]
+PAGE_WIDTH, PANEL_WIDTH, GAP = 660, 200, 20
 
 
-def draw(explanation: "Explanation") -> Figure:
+def draw(explanation: "Explanation", theme: ThemeName, width: int | None) -> Figure:
     """Of many terms, it shows those that are surest to matter."""
-    coefficients = explanation.coefficients
+    coefficients, look = explanation.coefficients, THEMES[theme]
+    columns = max(1, ((width or PAGE_WIDTH) + GAP) // (PANEL_WIDTH + GAP))
+    each = ((width or PAGE_WIDTH) + GAP) // columns - GAP
     surety = (pl.col("estimate") / pl.col("error").fill_null(1)).abs().fill_nan(0)
     shown = coefficients.filter(surety.rank("ordinal", descending=True) <= MOST_TERMS)
-    panels = [_term(row, explanation.effects) for row in shown.iter_rows(named=True)]
+    panels = [
+        _term(row, explanation.effects, *look.colours[:2]) | {"width": each}
+        for row in shown.iter_rows(named=True)
+    ]
     curves = [
-        _curve(_title(name, *(label if "class" in frame else ())), own)
+        _curve(_title(name, *(label if "class" in frame else ())), own, look.colours[0])
+        | {"width": max(each - 45, 80)}
         for name, frame in explanation.curves.items()
         for label, own in _by_class(frame)
     ]
-    key = "Blue: the shared coefficient and its 95% interval. Orange: each task's own."
+    key = ["Dot and bar: shared, with its 95% interval.", "Ticks: each task's own."]
     hidden = len(coefficients) - len(shown) + max(len(curves) - MOST_CURVES, 0)
-    lines = [key, *[f"{hidden:,} more terms or curves are not shown."] * bool(hidden)]
-    rows = [{"concat": own, "columns": 3} for own in (panels, curves[:MOST_CURVES]) if own]
+    lines = [*key, *[f"{hidden:,} more terms or curves are not shown."] * bool(hidden)]
+    rows = [{"concat": own, "columns": columns} for own in (panels, curves[:MOST_CURVES]) if own]
     title = {"text": f"Effects on {explanation.scale}", "subtitle": lines, "anchor": "start"}
     schema = "https://vega.github.io/schema/vega-lite/v6.json"
-    return Figure({"$schema": schema, "title": title, "vconcat": rows, "config": CONFIG})
+    return Figure({"$schema": schema, "title": title, "vconcat": rows, "config": look.config})
 
 
 def _by_class(frame: pl.DataFrame) -> list[tuple[tuple[Any, ...], pl.DataFrame]]:
@@ -46,7 +52,7 @@ def _title(name: str, label: str | None = None) -> str:
     return name[:40] if label is None else f"{name[:30]}, for {label[:20]}"
 
 
-def _term(row: Json, effects: pl.DataFrame) -> Json:
+def _term(row: Json, effects: pl.DataFrame, shared: str, single: str) -> Json:
     own = effects.filter(**{key: row[key] for key in ("term", "class") if key in row})
     own = own.gather_every(len(own) // MOST_TASKS + 1).select("task", "coefficient")
     axis = {"title": _title(row["term"], row.get("class")), "tickCount": 4, "grid": False}
@@ -56,36 +62,35 @@ def _term(row: Json, effects: pl.DataFrame) -> Json:
 
     tasks = {
         "data": {"values": own.to_dicts()},
-        "mark": {"type": "tick", "color": OWN, "opacity": 0.5, "size": 22},
+        "mark": {"type": "tick", "color": single, "opacity": 0.5, "size": 22},
         "encoding": {"x": at("coefficient"), "tooltip": [{"field": "task", "title": "Task"}]},
     }
     interval = {
-        "mark": {"type": "rule", "color": SHARED, "strokeWidth": 4},
+        "mark": {"type": "rule", "color": shared, "strokeWidth": 4},
         "encoding": {"x": at("low"), "x2": {"field": "high"}},
     }
-    point = {"type": "point", "color": SHARED, "filled": True, "size": 110, "opacity": 1}
+    point = {"type": "point", "color": shared, "filled": True, "size": 110, "opacity": 1}
     layers = [tasks] * bool(len(own)) + [interval] * (row["low"] is not None)
     layers.append({"mark": point, "encoding": {"x": at("estimate")}})
     if not row["term"].startswith("("):
         zero = {"type": "rule", "color": "#777", "strokeDash": [3, 3]}
         layers.insert(0, {"mark": zero, "encoding": {"x": {"datum": 0, "type": "quantitative"}}})
-    return {"data": {"values": [row]}, "layer": layers, "width": 200, "height": 30}
+    return {"data": {"values": [row]}, "layer": layers, "height": 30}
 
 
-def _curve(title: str, frame: pl.DataFrame) -> Json:
+def _curve(title: str, frame: pl.DataFrame, shared: str) -> Json:
     dated = frame["value"].dtype.is_temporal()
     scale = {"type": "utc"} if dated else {"zero": False, "nice": False}
     x = {"field": "value", "type": "temporal" if dated else "quantitative", "scale": scale}
     y = {"type": "quantitative", "title": "Effect", "axis": {"tickCount": 5}}
     band = {
-        "mark": {"type": "area", "color": SHARED, "opacity": 0.2},
+        "mark": {"type": "area", "color": shared, "opacity": 0.2},
         "encoding": {"y": y | {"field": "low"}, "y2": {"field": "high"}},
     }
-    line = {"mark": {"type": "line", "color": SHARED}, "encoding": {"y": y | {"field": "effect"}}}
+    line = {"mark": {"type": "line", "color": shared}, "encoding": {"y": y | {"field": "effect"}}}
     return {
         "data": {"values": json.loads(frame.write_json())},
         "encoding": {"x": x | {"title": title, "axis": {"tickCount": 5}}},
         "layer": [band, line],
-        "width": 170,
         "height": 120,
     }

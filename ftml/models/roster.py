@@ -96,7 +96,7 @@ class Roster:
         if column.dtype.is_integer() and not column.has_nulls() and self._lookup:
             least, table = self._lookup
             values = column.cast(pl.Int64, strict=False).fill_null(least).to_numpy()
-            return table.take(values - least, mode="clip")
+            return np.asarray(table.take(values - least, mode="clip"))
         text = column.cast(pl.String)
         codes = conversion.positions(text, self.names)
         if (missed := codes == NEW).any() and len(keys := self._keys(column.dtype.is_numeric())):

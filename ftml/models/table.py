@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self, get_args
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, get_args
 
 import numpy as np
 import polars as pl
@@ -32,8 +32,14 @@ Floats = NDArray[np.float64]
 DAMAGED = "this model file is damaged"
 
 
-class ClippingWarning(UserWarning):
-    """Some numbers lay so far outside those of training that nearer ones took their place."""
+class RangeWarning(UserWarning):
+    """Some numbers lie far outside those of training, and are clipped or extrapolated."""
+
+
+class Reported(NamedTuple):
+    """Rows of which the caller reports what is out of range, so that the model does not warn."""
+
+    frame: pl.DataFrame
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -62,6 +68,14 @@ class TableModel(ABC):
     def tasks(self) -> list[str | None]:
         """The names of the tasks that have a fit of their own."""
         return [name for name in self.roster.names if name != UNNAMED]
+
+    @property
+    def has_intervals(self) -> bool:
+        return False
+
+    @property
+    def has_probabilities(self) -> bool:
+        return self._probabilities(pl.DataFrame(), np.zeros(0, np.int64)) is not None
 
     def predict(self, rows: Rows) -> NDArray[Any]:
         """A value in the target's units, or the likeliest label, for each row."""
@@ -133,17 +147,24 @@ class TableModel(ABC):
         }
         return {name: values for name, values in found.items() if values}
 
-    def clipped(self, rows: Rows) -> dict[str, int]:
-        """By column, how many numbers lie so far outside those of training that they are cut."""
+    def out_of_range(self, rows: Rows) -> dict[str, str]:
+        """By column, a sentence on its numbers that lie far outside those of training."""
         frame, found = self._frame(rows), {}
-        given = conversion.named(frame, self.columns) if frame.height else ()
-        for column, own, (low, high) in zip(
-            self.encoding.columns, given, self._fences, strict=False
-        ):
-            if column.type != "category" and (low > -np.inf or high < np.inf):
-                values = column.source(own)
-                if np.fmin.reduce(values) < low or np.fmax.reduce(values) > high:
-                    found[column.name] = int(np.count_nonzero((values < low) | (values > high)))
+        given = conversion.named(frame, self.columns) if frame.height else []
+        for column, own, fences in zip(self.encoding.columns, given, self._fences, strict=False):
+            if column.type == "category" or not column.scale:
+                continue
+            near = column.bounds or fences
+            low, high = max(near[0], fences[0]), min(near[1], fences[1])
+            values = column.source(own)
+            if np.fmin.reduce(values) < low or np.fmax.reduce(values) > high:
+                far = np.count_nonzero((values < low) | (values > high))
+                cut = np.count_nonzero((values < fences[0]) | (values > fences[1]))
+                fate = f"was clipped in {cut:,}" if cut else "its effect is extrapolated"
+                found[column.name] = (
+                    f"{column.name!r} lies far outside its range in training in {far:,} of "
+                    f"{frame.height:,} rows, and {fate}."
+                )
         return found
 
     def read(
@@ -157,7 +178,7 @@ class TableModel(ABC):
     def as_named(
         self, frame: pl.DataFrame, written: Callable[[], pl.DataFrame], options: ReadOptions
     ) -> pl.DataFrame:
-        """The frame with the `written` cells for those names and labels that were read as numbers."""
+        """The frame with the `written` cells for names and labels that were read as numbers."""
         names = [column.name for column in self.encoding.columns if column.type == "category"]
         names += [self.encoding.task_column] if self.encoding.task_column else []
         names += [self.target] if self.classes and isinstance(self.classes[0], str) else []
@@ -205,14 +226,15 @@ class TableModel(ABC):
             rows = dict(zip(self.columns, rows.T, strict=True))
         elif isinstance(rows, Mapping) and rows and not any(map(np.ndim, rows.values())):
             rows = [rows]
-        return conversion.as_frame({} if isinstance(rows, list) and not rows else rows)
+        return conversion.as_frame(rows)
 
     def _asked(self, rows: Rows) -> pl.DataFrame:
-        """The rows as a frame, with a warning for each column that will be clipped."""
+        """The rows as a frame, with a warning for each column that is out of range."""
+        if isinstance(rows, Reported):
+            return rows.frame
         frame = self._frame(rows)
-        for name, count in self.clipped(frame).items():
-            cause = f"{count:,} of its numbers lie far outside those of training, and were clipped"
-            warnings.warn(f"The column {name!r}: {cause}.", ClippingWarning, stacklevel=3)
+        for sentence in self.out_of_range(frame).values():
+            warnings.warn(sentence, RangeWarning, stacklevel=3)
         return frame
 
     def _targets(self, frame: pl.DataFrame, targets: Iterable[Any] | None) -> NDArray[Any]:

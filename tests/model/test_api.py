@@ -1,3 +1,4 @@
+import datetime
 import pickle
 
 import numpy as np
@@ -11,6 +12,7 @@ from ftml.convex.tasks.sampling import TaskBounds, sample
 from ftml.data.datasets import ingest_frame
 from ftml.data.tasks import load_task_table
 from ftml.errors import InputError
+from ftml.models.roster import Roster
 from ftml.specs import parse_spec
 
 
@@ -28,7 +30,7 @@ def test_five_rows_give_predictions_in_the_users_units(train, few, rest):
 def test_no_examples_means_phi_and_adapting_leaves_the_model_alone(train, few, rest, sales):
     model = ftml.load(train())
     before = model.predict(rest)
-    for same in (model.adapt(few[:0]), model.adapt([]), model.adapt(few).adapt({}), model):
+    for same in (model.adapt(few[:0]), model.adapt([]), model.adapt({}), model):
         np.testing.assert_array_equal(same.predict(rest), before)
     assert model.predict(sales).mean() == pytest.approx(sales["sold"].mean(), abs=10)
     assert model.predict(rest[:0]).shape == (0,)
@@ -192,3 +194,35 @@ def test_task_names_match_whatever_type_they_were_read_as(train, few, rest, know
     model = ftml.load(train())
     predictions = model.adapt(named(few, known)).predict(named(rest, asked))
     np.testing.assert_allclose(predictions, model.adapt(few).predict(rest))
+
+
+@pytest.mark.parametrize("method", ["auto", "fal"])
+def test_only_one_task_can_go_without_a_name(train, few, sales, method):
+    adapted = ftml.load(train(method=method)).adapt(few.drop("shop"))
+    with pytest.raises(InputError, match="4 tasks, so the examples need the column 'shop'"):
+        adapted.predict(sales[:64])
+    np.testing.assert_array_equal(adapted.predict(few), adapted.predict(few.drop("shop")))
+
+
+@pytest.mark.parametrize("method", ["auto", "fal"])
+def test_adapting_keeps_the_tasks_of_earlier_examples(train, few, rest, sales, method):
+    model, other = ftml.load(train(method=method)), sales[-32:-16]
+    both = ftml.load(model.adapt(few).adapt(other).to_bytes())
+    np.testing.assert_allclose(both.predict(rest), model.adapt(few).predict(rest))
+    np.testing.assert_allclose(both.predict(other.drop("shop")), model.adapt(other).predict(other))
+    np.testing.assert_allclose(both.forget().predict(rest), model.predict(rest))
+
+
+@pytest.mark.parametrize(
+    ("known", "asked", "found"),
+    [
+        (["007", "7", "8.0", "b"], [7, 8, 9, -(2**63)], [1, 2, -1, -1]),
+        (["1.10", "1.1", "2.50"], [1.1, 2.5, 3.0], [1, 2, -1]),
+        (["1.1", "7", "Ann"], ["1.10", "7.0", "007", "ann"], [-1, 1, -1, -1]),
+        ([2**60, 2**60 + 1], [2**60 + 1, 5, None], [1, -1, -1]),
+        ([datetime.datetime(2024, 1, 2)], ["2024-01-02", "2024-01-03"], [0, -1]),
+    ],
+)
+def test_different_tasks_are_never_taken_for_one(known, asked, found):
+    roster, _ = Roster("task").with_examples(pl.DataFrame({"task": known}))
+    assert roster.codes(pl.DataFrame({"task": asked})).tolist() == found
