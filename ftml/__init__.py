@@ -1,6 +1,7 @@
 """Meta-learning experiments built on Follow-the-Meta-Regularized-Leader.
 
 `run` computes a spec in this process, `Client` talks to a server, and `load` opens a model file.
+`fit` makes a model of a table, as `Regressor` and `Classifier` do for scikit-learn.
 """
 
 import importlib
@@ -10,16 +11,21 @@ from ftml.errors import InputError
 
 if TYPE_CHECKING:
     from ftml.client import Client
-    from ftml.model import load
+    from ftml.models.estimators import Classifier, Regressor
+    from ftml.models.fitting import fit
+    from ftml.models.loading import load
     from ftml.notebook import run
     from ftml.results.report import Report
 
-__all__ = ["Client", "InputError", "Report", "load", "run"]
+__all__ = ["Classifier", "Client", "InputError", "Regressor", "Report", "fit", "load", "run"]
 
 _HOMES = {
+    "Classifier": "ftml.models.estimators",
     "Client": "ftml.client",
+    "Regressor": "ftml.models.estimators",
     "Report": "ftml.results.report",
-    "load": "ftml.model",
+    "fit": "ftml.models.fitting",
+    "load": "ftml.models.loading",
     "run": "ftml.notebook",
 }
 

@@ -27,6 +27,7 @@ MODULES = {
     "sharing": ("extend", "bundle", "import", "verify"),
     "trials": ("trials",),
     "data": ("data",),
+    "fit": ("fit", "update", "explain"),
     "predict": ("model", "predict"),
     "stack": ("serve", "worker", "migrate"),
     "plugins": ("plugins",),
