@@ -1,5 +1,0 @@
-"""`ftml.load`."""
-
-from ftml.models.loading import load
-
-__all__ = ["load"]
