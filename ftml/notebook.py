@@ -6,6 +6,7 @@ import secrets
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ from ftml.results.bundle import DataRecord, Header, Machine
 from ftml.results.report import DataFolder, Report, Runs
 from ftml.specs import Spec, parse_spec
 from ftml.specs.files import spec_file
-from ftml.specs.sweep import Point
+from ftml.specs.sweep import Point, first_alike
 from ftml.specs.written import require_honest_labels
 
 AnyPath = str | os.PathLike[str]
@@ -83,13 +84,16 @@ def compute(
     for _, at in points:
         admit(at, stored)
     groups: list[Runs] = []
+    first = first_alike(points)
     console = Console(stderr=True)
     quiet = not (console.is_terminal or console.is_jupyter)
     with ProgressBar(console=console, transient=True, disable=quiet) as bar:
         line = bar.add_task("Running", total=len(points))
         for index, (point, at) in enumerate(points):
-            by_label = {method.label: Runs(method.label, point) for method in at.methods}
-            for progress in execute(at, stored, device):
+            labels = [method.label for method in at.methods]
+            by_label = {own: Runs(own, point) for own in labels if first[index, own] == index}
+            part = at.subset(list(by_label), at.seeds)
+            for progress in execute(part, stored, device) if by_label else ():
                 for chunk in progress.curves:
                     by_label[chunk.method].chunks[chunk.metric].append(chunk)
                 for outcome in progress.outcomes:
@@ -97,7 +101,9 @@ def compute(
                 for trial in progress.trials:
                     by_label[trial.method].trials[trial.number] = trial
                 bar.update(line, completed=index + progress.fraction)
-            groups += by_label.values()
+            for place, label in enumerate(labels):
+                own = by_label.get(label) or groups[first[index, label] * len(labels) + place]
+                groups.append(replace(own, point=point))
     used = (p for _, at in points if plugins.any_defined() for p in plugins.used_by(at))
     machine = Machine(
         device=device,

@@ -174,7 +174,7 @@ def export(
 @click.option("--output", "-o", type=FigurePath(), required=True, help="A .png, .svg or .pdf file.")
 @click.option(
     "--kind",
-    type=click.Choice(["curves", "final", "bounds"]),
+    type=click.Choice(["curves", "final", "bounds", "trials"]),
     help="[default: final if there is a sweep, else curves]",
 )
 @_metric_option
@@ -188,7 +188,7 @@ def export(
 @click.option("--width", type=int, metavar="POINTS", help="Of each panel, at 72 to the inch.")
 @click.option("--height", type=int, metavar="POINTS", help="Of each panel.")
 def plot(experiment: str | None, output: Path, kind: str | None, **options: Any) -> None:
-    """Draw curves, final results or bounds for a paper."""
+    """Draw curves, final results, bounds or trials for a paper."""
     found = find(experiment)
     with connect() as client:
         figure = client.figure(found.id, kind, **options)

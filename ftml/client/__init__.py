@@ -3,12 +3,13 @@
 from ftml.client.results import Reading
 from ftml.client.server import Server
 from ftml.client.sharing import Sharing
+from ftml.client.tuning import Tuning
 from ftml.transport import ApiError
 
 __all__ = ["ApiError", "Client"]
 
 
-class Client(Sharing, Reading, Server):
+class Client(Sharing, Reading, Tuning, Server):
     """Talks to the server at `url` with the bearer `token`. Default: FTML_URL and FTML_TOKEN.
 
     With no address, it finds the `ftml serve` of FTML_HOME. With no token, it sends the home's,

@@ -99,10 +99,10 @@ class Reading(Connection):
         return pl.read_parquet(self.export(id, content, "parquet", **filters))
 
     def figure(self, id: Which, kind: str | None = None, **options: Filter) -> Figure:
-        """`curves`, `final` or `bounds`. `options` are the parameters of `GET .../figure`."""
+        """`curves`, `final`, `bounds` or `trials`. `options` are those of `GET .../figure`."""
         answer = self._get(f"{self._path(id)}/figure", kind=kind, **options)
         if not answer:
-            raise NothingToDraw("no bounds" if kind == "bounds" else "nothing")
+            raise NothingToDraw(f"no {kind}" if kind in ("bounds", "trials") else "nothing")
         return Figure(json.loads(answer))
 
     def _results(self, path: str, **query: Any) -> Results:

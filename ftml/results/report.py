@@ -5,7 +5,7 @@ import tempfile
 import weakref
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -14,14 +14,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ftml import metrics
+from ftml import metrics, schemas
 from ftml.errors import InputError
 from ftml.progress import CurveChunk, Outcome, Trial
 from ftml.results import verification, views
 from ftml.results.bundle import Header
 from ftml.results.figure import Figure
 from ftml.results.files import drafted
-from ftml.results.finals import Finals, Point
+from ftml.results.finals import Finals, Point, require_methods
 from ftml.results.statistics import SeedCurves, summarise_curves, thin
 from ftml.results.table import Table
 from ftml.schemas import Curve, Results
@@ -107,6 +107,20 @@ class Report:
         """Means over seeds, as `/curves` gives them. Default: the main metric."""
         return list(self.mean_curves(metrics.choose(self.curve_metrics(), metric), None, None))
 
+    def trials(
+        self, method: str | None = None, point: int | None = None, chosen: bool | None = None
+    ) -> list[schemas.Trial]:
+        """Those of the tuned methods, as `/trials` gives them."""
+        require_methods(self.methods, "method", [method] if method else [])
+        return [
+            schemas.Trial(**asdict(trial), point=group.point)
+            for number, group in self.placed()
+            for trial in group.trials.values()
+            if method in (None, group.method)
+            and point in (None, number)
+            and chosen in (None, trial.chosen)
+        ]
+
     def frame(self, **options: Any) -> "pl.DataFrame":
         """Final results. The options are `metric`, `method`, `point` and `baseline`."""
         from ftml.results.export import results_frame
@@ -126,7 +140,7 @@ class Report:
     def plot(
         self, kind: str | None = None, other: "Report | None" = None, **options: Any
     ) -> Figure:
-        """`curves`, `final` or `bounds`, with the options of `ftml plot`."""
+        """`curves`, `final`, `bounds` or `trials`, with the options of `ftml plot`."""
         return views.figure(self, views.FigureView.parse(kind=kind, **options), other)
 
     def save(self, path: str | PathLike[str]) -> None:

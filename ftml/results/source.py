@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from ftml.results.finals import Finals, Point
 from ftml.results.statistics import SeedCurves
-from ftml.schemas import Curve
+from ftml.schemas import Curve, Trial
 
 
 class Source(Protocol):
@@ -36,6 +36,8 @@ class Source(Protocol):
 
     def seed_curves(self) -> Iterable[SeedCurves]:
         """By point, method and the metric's name, each in one or more stretches of x."""
+
+    def trials(self, *, point: int | None = None) -> Sequence[Trial]: ...
 
     def machines(self) -> Sequence[Mapping[str, str]]:
         """Each distinct set of versions, with the hardware, that computed a run."""

@@ -64,7 +64,7 @@ class TableView(View):
 
 
 class FigureView(View):
-    kind: Literal["curves", "final", "bounds"] | None = None
+    kind: Literal["curves", "final", "bounds", "trials"] | None = None
     """Default: `final` if there is a sweep and no `point`, else `curves`."""
     against: Text | None = None
     """The swept path along the x axis of `final`. With `point`, the other paths are held there."""
@@ -120,6 +120,11 @@ def figure(source: Source, view: FigureView, other: Source | None = None) -> Fig
     if view.against is not None and kind != "final":
         raise InputError("against", "applies only to the kind `final`")
     style = charts.Style(view.width, view.height, view.title, shown.methods, view.scale, view.theme)
+    if kind == "trials":
+        if other is not None:
+            raise InputError("other", "does not apply to the kind `trials`")
+        tried = source.trials(point=view.point)
+        return charts.trials([trial for trial in tried if view.shows(trial.method)], style)
     if kind == "final":
         available = shown.final_metrics()
     else:

@@ -8,8 +8,8 @@ import sqlalchemy as sa
 
 from ftml.results.finals import Finals
 from ftml.results.statistics import SeedCurves
-from ftml.schemas import Curve, Results
-from ftml.service import curves
+from ftml.schemas import Curve, Results, Trial
+from ftml.service import curves, trials
 from ftml.service.context import Service
 from ftml.service.experiments import layout
 from ftml.service.queries import CurveQuery
@@ -84,6 +84,9 @@ class Stored:
 
     def seed_curves(self) -> Iterator[SeedCurves]:
         return curves.seed_curves(self._service, self.id, CurveQuery())
+
+    def trials(self, *, point: int | None = None) -> list[Trial]:
+        return list(trials.every(self._service, self.id, point))
 
     def machines(self) -> list[dict[str, str]]:
         with self._service.database.read() as connection:

@@ -3,5 +3,6 @@
 from ftml.results.charts.finals import final
 from ftml.results.charts.lines import bounds, curves
 from ftml.results.charts.style import Style
+from ftml.results.charts.tuning import trials
 
-__all__ = ["Style", "bounds", "curves", "final"]
+__all__ = ["Style", "bounds", "curves", "final", "trials"]
