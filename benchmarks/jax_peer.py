@@ -96,11 +96,13 @@ def hindsight(x, y, rows, mask, tasks, radius, steps, loss, domain):
 
 
 @partial(jax.jit, static_argnames=("loss", "domain", "methods", "learner"))
-def regrets(x, y, rows, mask, tasks, radius, lipschitz, steps, *, loss, domain, methods, learner):
+def regrets(
+    x, y, rows, mask, tasks, radius, lipschitz, steps, first=0.1, *, loss, domain, methods, learner
+):
     """Regret [seeds, methods, T] from a table x, y and each seed's rows [seeds, T, m] of it.
 
     `mask` marks real rows where tasks are unequal. Where every seed has the same whole tasks in
-    another order, `tasks` [seeds, T] says which, and they are solved once.
+    another order, `tasks` [seeds, T] says which, and they are solved once. `first` is the first guess.
     """
     project = partial(step, domain, radius)
     size = y.shape[1] * x.shape[1]
@@ -148,7 +150,7 @@ def regrets(x, y, rows, mask, tasks, radius, lipschitz, steps, *, loss, domain, 
             return (phi, jnp.where(far & ~still, 2 * guess, guess), seen + weight), paid
 
         phi = jnp.where(omniscient[:, None, None], mean, centre)
-        guess = jnp.where(omniscient, furthest, jnp.where(single, reach[domain], 0.1))
+        guess = jnp.where(omniscient, furthest, jnp.where(single, reach[domain], first))
         start = phi, guess.astype(x.dtype), jnp.zeros((), x.dtype)
         return lax.scan(task, start, (index, real, best, weights))[1].T - best_loss
 

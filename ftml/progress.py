@@ -68,11 +68,11 @@ class Trial:
     state: Literal["running", "succeeded", "pruned", "failed"] = "running"
     value: float | None = None
     """The mean over the trial's seeds, if it succeeded."""
-    steps: Sequence[float] = ()
+    steps: list[float] = field(default_factory=list)
     """The scores on the way, by which it may be pruned."""
     error: str | None = None
     chosen: bool = False
-    notes: Sequence[str] = ()
+    notes: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

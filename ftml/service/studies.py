@@ -95,7 +95,7 @@ def assignment(connection: sa.Connection, batch_id: int) -> Assignment | None:
 
 def trial_of(row: Row) -> Trial:
     values = {name: getattr(row, name) for name in _TRIAL}
-    values["notes"] = row.notes.split("\n") if row.notes else ()
+    values["notes"] = row.notes.split("\n") if row.notes else []
     return Trial(**values)
 
 

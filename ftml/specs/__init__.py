@@ -11,6 +11,7 @@ __all__ = ["FewshotSpec", "RegretSpec", "Spec", "parse_spec"]
 
 Spec = RegretSpec | FewshotSpec
 
+MAX_ALL_TRIALS = 20_000
 KINDS: dict[str, type[Spec]] = {"regret": RegretSpec, "fewshot": FewshotSpec}
 
 
@@ -23,8 +24,11 @@ def parse_spec(document: Any) -> Spec:
         cause = f"must be one of {', '.join(KINDS)}"
         raise unknown_key(document, "kind") or InputError("kind", cause)
     spec = KINDS[kind].parse(document)
-    tuned = [at.ranges for _, at in spec.points()]
-    if spec.tune and spec.tune.trials and not any(tuned):
+    trials = sum(len(at.ranges) * at.tune.trials for _, at in spec.points() if at.tune)
+    if trials > MAX_ALL_TRIALS:
+        cause = f"the spec has {trials:,} trials in all; the limit is {MAX_ALL_TRIALS:,}"
+        raise InputError("tune.trials", cause)
+    if spec.tune and spec.tune.trials and not trials:
         cause = "no method has a range to tune, such as `guess: {loguniform: [0.001, 10]}`"
         raise InputError("tune.trials", cause)
     return spec

@@ -28,7 +28,6 @@ MAX_POINTS = 1_000
 MAX_METHODS = 100
 MAX_SEED = 2**31 - 1
 MAX_TRIALS = 1_000
-MAX_ALL_TRIALS = 20_000
 
 
 def _count_seeds(value: Any) -> Any:
@@ -201,9 +200,6 @@ class BaseSpec(Section):
             raise InputError("sweep", f"has {count:,} points; the limit is {MAX_POINTS:,}")
         if runs > MAX_RUNS:
             raise InputError("seeds", f"the spec has {runs:,} runs; the limit is {MAX_RUNS:,}")
-        if self.tune and (trials := count * len(self._ranges) * self.tune.trials) > MAX_ALL_TRIALS:
-            cause = f"the spec has {trials:,} trials in all; the limit is {MAX_ALL_TRIALS:,}"
-            raise InputError("tune.trials", cause)
         if not self.sweep:
             return [({}, self)]
         for path, values in self.sweep.items():

@@ -3,6 +3,7 @@
 from ftml.errors import InputError
 from ftml.progress import Cost
 from ftml.specs import Spec
+from ftml.specs.base import MAX_METHODS
 
 # Trials that share their tasks' optima go in one batch, up to about this long.
 BATCH_SECONDS = 2.0
@@ -15,7 +16,8 @@ def rounds(spec: Spec, cost: Cost) -> list[list[range]]:
     together = 1
     if cost.methods_share_work:
         each = cost.seconds_per_seed * len(spec.tune.seeds)
-        together = max(1, int(max(BATCH_SECONDS, cost.fixed_seconds) / max(each, 1e-6)))
+        fitting = int(max(BATCH_SECONDS, cost.fixed_seconds) / max(each, 1e-6))
+        together = min(max(fitting, 1), MAX_METHODS)
     return [_cut(own, together) for own in _cut(numbers, at_once)]
 
 

@@ -78,20 +78,27 @@ class Trials:
     def _start(self) -> Position:
         numbers, size = self.assignment.numbers, SEEDS_AT_ONCE[self.spec.kind]
         proposed, label = self.search.propose(max(numbers)), self.spec.methods[0].label
-        trials = [self._screened(Trial(label, n, proposed[n], self.metric)) for n in numbers]
+        trials = [Trial(label, number, proposed[number], self.metric) for number in numbers]
+        trials = [self._recalled(trial) for trial in self._admitted(trials)]
         places, starts = list(range(len(trials))), range(0, len(self.seeds), size)
         left = [(places, self.seeds[first : first + size]) for first in starts]
         return Position(trials, left, [{} for _ in trials])
 
-    def _screened(self, trial: Trial) -> Trial:
-        """Settings that were tried before have their result, and some are refused together."""
+    def _admitted(self, trials: list[Trial]) -> list[Trial]:
+        """Settings that are each valid may be refused together."""
+        try:
+            admit(self._spec(trials, self.seeds), self.dataset)
+        except InputError as error:
+            if len(trials) == 1:
+                return [replace(trials[0], state="failed", error=error.faults[0].cause)]
+            return [self._admitted([trial])[0] for trial in trials]
+        return trials
+
+    def _recalled(self, trial: Trial) -> Trial:
+        """Settings that were tried before have their result."""
         for earlier in self.assignment.earlier:
             if earlier.settings == trial.settings:
-                return replace(earlier, number=trial.number, chosen=False, notes=())
-        try:
-            admit(self._spec([trial], self.seeds), self.dataset)
-        except InputError as error:
-            return replace(trial, state="failed", error=str(error))
+                return replace(earlier, number=trial.number, chosen=False, notes=[])
         return trial
 
     def _spec(self, trials: list[Trial], seeds: list[int]) -> Spec:

@@ -1,7 +1,8 @@
 """Tuning through the service, with the real engine driven by hand in any order."""
 
+import json
 import random
-from dataclasses import asdict
+from functools import cache
 
 import pytest
 
@@ -51,26 +52,25 @@ def drain(service):
         work(service, held)
 
 
+@cache
+def in_one_process(spec):
+    return ftml.run(json.loads(spec))
+
+
 def assert_as_in_one_process(service, experiment, spec=TUNED):
     assert experiments.get(service, experiment).state == "succeeded"
-    report = ftml.run(spec)
-    expected = [
-        asdict(trial) | {"point": group.point, "steps": [*trial.steps], "notes": [*trial.notes]}
-        for group in report.groups
-        for trial in group.trials.values()
-    ]
-    assert [trial.model_dump() for trial in trials.every(service, experiment)] == expected
+    report = in_one_process(json.dumps(spec))
+    assert list(trials.every(service, experiment)) == report.trials()
     for run in all_runs(service, experiment):
         outcome = report.runs(run.method, run.point).outcomes[run.seed]
         assert run.metrics == pytest.approx(outcome.metrics, rel=1e-6)
         assert (run.notes, run.resolved) == (outcome.notes, outcome.resolved)
 
 
-@pytest.mark.parametrize("workers", [1, 5])
-def test_trials_do_not_depend_on_workers_their_order_or_their_deaths(service, workers):
-    chance, experiment = random.Random(workers), submit(service, TUNED)
+def test_trials_do_not_depend_on_workers_their_order_or_their_deaths(service):
+    chance, experiment = random.Random(0), submit(service, TUNED)
     assert experiments.get(service, experiment).progress.queued == 6
-    while held := list(filter(None, [claim(service) for _ in range(workers)])):
+    while held := list(filter(None, [claim(service) for _ in range(chance.choice([1, 5]))])):
         chance.shuffle(held)
         for own in held:
             work(service, own, stop_after=chance.choice([1, 2, None]))

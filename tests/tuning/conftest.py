@@ -1,0 +1,1 @@
+from tests.convex.conftest import _interpreted  # noqa: F401
