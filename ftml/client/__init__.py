@@ -1,5 +1,6 @@
 """A typed client of the HTTP API."""
 
+from ftml.client.models import Models
 from ftml.client.results import Reading
 from ftml.client.server import Server
 from ftml.client.sharing import Sharing
@@ -9,7 +10,7 @@ from ftml.transport import ApiError
 __all__ = ["ApiError", "Client"]
 
 
-class Client(Sharing, Reading, Tuning, Server):
+class Client(Models, Sharing, Reading, Tuning, Server):
     """Talks to the server at `url` with the bearer `token`. Default: FTML_URL and FTML_TOKEN.
 
     With no address, it finds the `ftml serve` of FTML_HOME. With no token, it sends the home's,
