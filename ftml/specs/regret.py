@@ -36,7 +36,7 @@ class TableData(DataSource):
     order_column: Text | None = None
     """Numbers or dates that put a task's rows in order. It is a feature too, unless dropped."""
     weight_column: Text | None = None
-    """Positive numbers: a row of weight 2 counts as two rows."""
+    """Positive numbers: a row of weight 2 is as precise as the mean of two rows."""
     group_columns: Annotated[list[Text], Field(max_length=4)] = []
     """Groups above the task, such as the school of a class."""
     drop_columns: Annotated[list[Text], Field(max_length=MAX_FEATURES)] = []
@@ -91,6 +91,8 @@ class Evaluate(Section):
     """Start from the last (φ, η), or from that of a uniformly drawn task as Theorem 3 does."""
     delta: Annotated[float, Field(gt=0, lt=1)] = 0.05
     """Theorem 3's bound holds with probability 1 − delta."""
+    refit: bool = False
+    """After scoring, fit `auto`'s saved model of a table again, on the held-out tasks too."""
 
 
 class RegretSpec(BaseSpec):
