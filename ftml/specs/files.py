@@ -63,14 +63,14 @@ def located(text: str | bytes, name: str = "") -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        root = _outline(text.decode(errors="replace") if isinstance(text, bytes) else text)
+        root = outline(text.decode(errors="replace") if isinstance(text, bytes) else text)
         for index, fault in enumerate(error.faults):
             line = fault.line if isinstance(fault, Located) else _line_of(fault.field, root)
             error.faults[index] = Located.at(line, fault, name if line or not fault.field else "")
         raise
 
 
-def _outline(text: str) -> "Node | None":
+def outline(text: str) -> "Node | None":
     """The text's nodes with their places. JSON is YAML too, once it has no tabs."""
     if len(text) <= MAX_YAML_CHARACTERS:
         with suppress(Exception):  # Such a text has been refused already, in better words.
