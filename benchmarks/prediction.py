@@ -1,6 +1,5 @@
-"""Training `auto` beside statsmodels' MixedLM, and predicting from each one's fit.
-
-The API has no route that predicts: a model is a file, used in a program or by the command.
+"""Predicting with `auto`'s model, beside NumPy on statsmodels' fit: in a program, by command and
+over HTTP.
 """
 
 import subprocess
@@ -21,7 +20,7 @@ import ftml
 from benchmarks import blup_peer
 from benchmarks.blup_peer import FEATURES, Fit
 from benchmarks.harness import Measurement, report, timed
-from tests.servers import FTML
+from tests.servers import FTML, start_server
 
 SPEC = {
     "kind": "regret",
@@ -91,23 +90,34 @@ def by_command(content: bytes, fit: Fit, tasks: int, size: int) -> Measurement:
     return Measurement(case, ours, peer, "pandas and tuned NumPy", note=note)
 
 
-def compare_training(tasks: int) -> tuple[Measurement, bytes, Fit]:
-    table = rows_of(tasks, 30, 0)
-    frame = in_pandas(table)
-    ours, results = timed(lambda: ftml.run(SPEC, table, device="cpu"), 3)
-    peer, fit = timed(lambda: fit_peer(frame))
-    case = f"train `auto` on {tasks:,} tasks of 30 rows"
-    return Measurement(case, ours, peer, "MixedLM"), results.runs("auto").outcomes[0].model, fit
+def over_http(table: pl.DataFrame) -> Iterator[Measurement]:
+    """Each figure is the whole round trip from a client on the same machine, with its token."""
+    row, examples = (rows_of(1, size, size).drop("task").to_dicts() for size in (1, 5))
+    questions = {
+        "one row of a known task": {"rows": table.head(1).to_dicts()},
+        "the same with its interval": {"rows": table.head(1).to_dicts(), "level": 0.9},
+        "one row after five examples": {"rows": row, "examples": examples},
+    }
+    with tempfile.TemporaryDirectory() as folder, start_server(folder) as server:
+        table.write_parquet(path := Path(folder, "table.parquet"))
+        server.upload("table", path)
+        [run] = server.items(f"/v1/experiments/{server.run(SPEC)}/runs")
+        for case, question in questions.items():
+            ask = partial(server.http.post, f"/v1/runs/{run['id']}/predict", json=question)
+            timed(ask, 20)
+            seconds, response = timed(ask, 301)
+            assert len(response.raise_for_status().json()["predictions"]) == 1
+            yield Measurement(f"over HTTP, {case}", 1000 * seconds, unit="ms")
 
 
 def cases() -> Iterator[Measurement]:
-    for tasks in (100, 2000):
-        measurement, content, fit = compare_training(tasks)
-        yield measurement
+    table = rows_of(200, 30, 0)
+    model, fit = ftml.fit(table, "task", "y", assess=False), fit_peer(in_pandas(table))
     for tasks, size in ((1, 100), (1, 1_000_000), (10_000, 100)):
-        yield from in_a_program(ftml.load(content), fit, tasks, size)
+        yield from in_a_program(model.forget(), fit, tasks, size)
     for tasks in (1, 10_000):
-        yield by_command(content, fit, tasks, 100)
+        yield by_command(model.forget().to_bytes(), fit, tasks, 100)
+    yield from over_http(table)
 
 
 if __name__ == "__main__":
