@@ -3,6 +3,7 @@
 from typing import Any
 
 from ftml.errors import InputError
+from ftml.specs.base import MAX_ALL_TRIALS
 from ftml.specs.faults import unknown_key
 from ftml.specs.fewshot import FewshotSpec
 from ftml.specs.regret import RegretSpec
@@ -11,7 +12,6 @@ __all__ = ["FewshotSpec", "RegretSpec", "Spec", "parse_spec"]
 
 Spec = RegretSpec | FewshotSpec
 
-MAX_ALL_TRIALS = 20_000
 KINDS: dict[str, type[Spec]] = {"regret": RegretSpec, "fewshot": FewshotSpec}
 
 

@@ -28,6 +28,7 @@ MAX_POINTS = 1_000
 MAX_METHODS = 100
 MAX_SEED = 2**31 - 1
 MAX_TRIALS = 1_000
+MAX_ALL_TRIALS = 20_000
 
 
 def _count_seeds(value: Any) -> Any:
