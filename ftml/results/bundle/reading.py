@@ -16,8 +16,7 @@ from ftml.progress import CurveChunk
 from ftml.results.bundle import records, stored_data
 from ftml.results.bundle.archive import Archive, checked, parse, refused
 from ftml.results.bundle.records import ChunkRecord, Header, Outline, RunRecord, TrialRecord
-from ftml.specs import parse_spec, written
-from ftml.specs.base import MAX_ALL_TRIALS
+from ftml.specs import MAX_ALL_TRIALS, parse_spec, written
 
 
 class Placed(NamedTuple):
