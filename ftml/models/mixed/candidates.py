@@ -15,10 +15,12 @@ KNOWN_NUMBERS = 2**24
 """About how many numbers the known tasks may take in a model. It limits the slopes."""
 
 
-def design_for(rows: Rows, some: Rows, score: Array, columns: Columns, linear: bool) -> Design:
+def design_for(
+    rows: Rows, some: Rows, score: Array, columns: Columns, linear: bool, link: str = "identity"
+) -> Design:
     """From canonical rows, a sample of them, and the sample's targets as [rows, outputs]."""
-    terms = Terms.fit(rows.x, columns)
-    x = terms.clip(some.x)
+    terms = Terms.fit(rows.x, columns, link)
+    x = terms.read(some.x)
     a, (starts, sizes) = terms(x), runs(some.task)
     within = a - (np.add.reduceat(a, starts) / sizes[:, None]).repeat(sizes, 0)
     strength, residual = _rough_fit(a, within, score, starts, sizes)

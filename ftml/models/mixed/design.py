@@ -52,7 +52,7 @@ class Design:
 
     def __call__(self, x: Array, spare: int = 0) -> Array:
         """[rows, width + spare]. The spare columns are left for targets, and are 0."""
-        x, result = self.terms.clip(x), np.empty((len(x), self.width + spare))
+        x, result = self.terms.read(x), np.empty((len(x), self.width + spare))
         linear, at = self.terms(x), 0
         parts = [linear, linear[:, self.timed] * self._time(linear)]
         parts += [curve(x[:, curve.column]) for curve in self.curves]
@@ -63,7 +63,7 @@ class Design:
 
     def times(self, x: Array, weights: Array) -> tuple[Array, Array]:
         """The linear terms, and `self(x) @ weights` without forming the other functions."""
-        x = self.terms.clip(x)
+        x = self.terms.read(x)
         linear, at = self.terms(x), len(self.terms)
         total = linear @ weights[:at]
         if len(self.timed):

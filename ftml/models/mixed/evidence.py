@@ -4,7 +4,7 @@ With y ~ N(0, V) and V = Σ θ_k K_k, the derivative in log θ_k is half of `see
 θ_k yᵀV⁻¹K_kV⁻¹y, less θ_k tr(V⁻¹K_k). Tasks are integrated out first, then the shared weights.
 """
 
-from collections.abc import Callable
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -52,23 +52,16 @@ class Scored(NamedTuple):
     drift_expected: Array
 
 
-class Pass(NamedTuple):
-    """The tasks integrated out, and what follows once the shared weights are known."""
-
-    gram: Array
-    score: Callable[[Array, Array], Scored]
-    """From a contrast and a factor, as `Shared` has them."""
-    marginals: Callable[[Array, Array], tuple[Array, Array]]
-    """Likewise, each row's posterior mean and variance."""
-
-
 class Sample:
     """Tasks in padded stacks, with the design and the targets of their rows."""
 
     def __init__(self, design: Design, rows: Rows, matrix: Array) -> None:
         starts, sizes = runs(rows.task)
         self.varying, self.width, self.count = design.varying, design.width, len(rows)
-        groups = alike(sizes, design.clock is not None)
+        groups = list(alike(sizes, design.clock is not None))
+        self.order = np.concatenate(groups)
+        """The tasks as they lie in the stacks."""
+        self.sizes, self.ends = sizes[self.order], np.cumsum([len(some) for some in groups])
         self.places = [padded(starts[some], sizes[some]) for some in groups]
         self.stacks = [matrix[places] for places, _ in self.places]
         self.kernels = []
@@ -78,17 +71,26 @@ class Sample:
             parts = design.clock.kernels(time[:, :, None], time[:, None])
             self.kernels.append(np.reshape(parts, (len(parts), -1)))
 
-    def observed(self, targets: Array, precision: Array) -> "Summed | Dense":
-        """`targets` is [rows, targets], and takes the place of the matrix's last columns."""
-        roots, stacks = [], []
-        for (places, real), stack in zip(self.places, self.stacks, strict=True):
+    def observed(self, targets: Array, precision: Array, trust: Array) -> "Summed | Dense":
+        """`targets` [rows, targets] take the place of the matrix's last columns.
+
+        A task's whole covariance is divided by its `trust`. It is enough to scale its [a | y].
+        """
+        roots, stacks, z = [], [], []
+        for (places, real), stack, own in zip(
+            self.places, self.stacks, self.split(trust), strict=True
+        ):
             stack[..., self.width :] = targets[places]
-            roots.append(np.sqrt(precision[places] * real))
-            stacks.append(stack * roots[-1][..., None])
-        return (Dense if self.kernels else Summed)(self, stacks, roots)
+            roots.append(np.sqrt(precision[places] * real)[..., None])
+            z.append(stack.take(self.varying, 2) * roots[-1])
+            stacks.append(stack * (roots[-1] * np.sqrt(own)[:, None, None]))
+        return (Dense if self.kernels else Summed)(self, stacks, z, roots)
+
+    def split(self, by_task: Array) -> list[Array]:
+        return np.split(by_task, self.ends[:-1])
 
     def unstacked(self, parts: list[Array]) -> Array:
-        result = np.empty(self.count)
+        result = np.empty((self.count, *parts[0].shape[2:]))
         for (places, real), part in zip(self.places, parts, strict=True):
             result[places[real]] = part[real]
         return result
@@ -103,77 +105,89 @@ def times(stack: Array, matrix: Array) -> Array:
     return np.asarray(flat(stack) @ matrix).reshape(*stack.shape[:-1], *matrix.shape[1:])
 
 
-class Summed:
+class Observed:
+    """A sample with its targets. `gram` comes first, and the other methods use its variances."""
+
+    def __init__(self, sample: Sample, stacks: list[Array], z: list[Array], roots: list[Array]):
+        self.sample, self.stacks, self.z, self.roots = sample, stacks, z, roots
+
+    def solved(self) -> list[Array]:
+        """Stacks of V⁻¹[a | y], where V is the covariance of a task's rows."""
+        raise NotImplementedError
+
+    def misfits(self, contrast: Array, factor: Array) -> Array:
+        """Each task's expected rᵀV⁻¹r, over the posterior of the shared weights."""
+        both = np.c_[contrast, np.pad(factor, ((0, len(contrast) - len(factor)), (0, 0)))]
+        pairs = zip(self.stacks, self.solved(), strict=True)
+        return np.concatenate([(times(s, both @ both.T) * left).sum((1, 2)) for s, left in pairs])
+
+
+class Summed(Observed):
     """Without drift, a task needs only the sums zᵀ[a | y], so a pass takes no time for a row."""
 
-    def __init__(self, sample: Sample, stacks: list[Array], roots: list[Array]) -> None:
-        self.sample, self.stacks, self.roots = sample, stacks, roots
-        self.sums = np.concatenate([stack[..., sample.varying].mT @ stack for stack in stacks])
-        self.gram = sum(flat(stack).T @ flat(stack) for stack in stacks)
-        self.own = np.ascontiguousarray(self.sums[..., sample.varying])
+    def __init__(self, sample: Sample, stacks: list[Array], z: list[Array], roots: list[Array]):
+        super().__init__(sample, stacks, z, roots)
+        self.sums = np.concatenate([own.mT @ stack for own, stack in zip(z, stacks, strict=True)])
+        self.own = np.concatenate([own.mT @ own for own in z])
+        self.total = sum(flat(stack).T @ flat(stack) for stack in stacks)
 
-    def __call__(self, tasks: Array, drift: Array, noise: float) -> Pass:
-        sample, width = self.sample, self.sample.width
-        inverse = np.linalg.inv(noise * np.eye(len(tasks)) + times(self.own, tasks))
-        left = inverse @ self.sums  # zᵀV⁻¹[a | y]
-        moved = tasks @ left
+    def gram(self, tasks: Array, drift: Array, noise: float) -> Array:
+        """[a | y]ᵀV⁻¹[a | y]"""
+        self.tasks, self.noise = tasks, noise
+        self.inverse = np.linalg.inv(noise * np.eye(len(tasks)) + times(self.own, tasks))
+        self.left = self.inverse @ self.sums  # zᵀV⁻¹[a | y]
+        self.moved = tasks @ self.left
+        return np.asarray((self.total - flat(self.sums).T @ flat(self.moved)) / noise)
 
-        def score(contrast: Array, factor: Array) -> Scored:
-            pull, lost = times(left, contrast), times(left[..., :width], factor)
-            lost = lost.swapaxes(0, 1).reshape(len(tasks), -1)
-            expected = left.sum(0)[:, sample.varying] - lost @ lost.T
-            return Scored(pull.T @ pull, (expected + expected.T) / 2, drift, drift)
+    def score(self, contrast: Array, factor: Array) -> Scored:
+        pull, lost = times(self.left, contrast), times(self.left[..., : len(factor)], factor)
+        expected = (self.inverse @ self.own - lost @ lost.mT).sum(0)
+        return Scored(pull.T @ pull, (expected + expected.T) / 2, np.zeros(0), np.zeros(0))
 
-        def marginals(contrast: Array, factor: Array) -> tuple[Array, Array]:
-            means, variances, at = [], [], 0
-            for stack, root in zip(self.stacks, self.roots, strict=True):
-                own, z = slice(at, at := at + len(stack)), stack[..., sample.varying]
-                rest, root = stack - z @ moved[own], np.where(root > 0, root, 1)
-                means.append((stack[..., -1] - times(rest, contrast)) / root)
-                lost, spread = times(rest[..., :width], factor), z @ (noise * tasks @ inverse[own])
-                variances.append((np.vecdot(lost, lost) + np.vecdot(spread, z)) / root**2)
-            return sample.unstacked(means), sample.unstacked(variances).clip(0)
+    def solved(self) -> list[Array]:
+        parts = zip(self.stacks, self.z, self.sample.split(self.moved), strict=True)
+        return [(stack - z @ moved) / self.noise for stack, z, moved in parts]
 
-        return Pass((self.gram - flat(self.sums).T @ flat(moved)) / noise, score, marginals)
+    def precisions(self, factor: Array) -> tuple[list[Array], list[Array]]:
+        """`solved`, and the diagonal of the precision with the shared weights integrated out."""
+        solved, diagonals = self.solved(), []
+        for left, z, inverse in zip(solved, self.z, self.sample.split(self.inverse), strict=True):
+            lost, own = times(left[..., : len(factor)], factor), z @ (self.tasks @ inverse)
+            diagonals.append((1 - np.vecdot(own, z)) / self.noise - np.vecdot(lost, lost))
+        return solved, diagonals
 
 
-class Dense:
+class Dense(Observed):
     """With drift, each task has a covariance matrix over its rows."""
 
-    def __init__(self, sample: Sample, stacks: list[Array], roots: list[Array]) -> None:
-        self.sample, self.stacks, self.roots = sample, stacks, roots
-        self.z = [np.ascontiguousarray(stack[..., sample.varying]) for stack in stacks]
-        self.pairs = [root[:, :, None] * root[:, None] for root in roots]
-
-    def __call__(self, tasks: Array, drift: Array, noise: float) -> Pass:
-        sample, inverses = self.sample, []
-        for z, pairs, kernels in zip(self.z, self.pairs, sample.kernels, strict=True):
+    def gram(self, tasks: Array, drift: Array, noise: float) -> Array:
+        self.inverses = []
+        for z, pairs, kernels in zip(self.z, self.pairs, self.sample.kernels, strict=True):
             covariance = times(z, tasks) @ z.mT + (drift @ kernels).reshape(pairs.shape) * pairs
-            inverses.append(np.linalg.inv(covariance + noise * np.eye(z.shape[1])))
-        lefts = [inverse @ stack for inverse, stack in zip(inverses, self.stacks, strict=True)]
-        precisions, pulls = [], []
+            self.inverses.append(np.linalg.inv(covariance + noise * np.eye(z.shape[1])))
+        self.lefts = [own @ stack for own, stack in zip(self.inverses, self.stacks, strict=True)]
+        pairs_of = zip(self.stacks, self.lefts, strict=True)
+        return np.asarray(sum(flat(stack).T @ flat(left) for stack, left in pairs_of))
 
-        def score(contrast: Array, factor: Array) -> Scored:
-            parts = []
-            for i, (z, left) in enumerate(zip(self.z, lefts, strict=True)):
-                pull, lost = times(left, contrast), times(left[..., : sample.width], factor)
-                precision, own = inverses[i] - lost @ lost.mT, (pull[:, None] @ z)[:, 0]
-                seen = (pull[:, :, None] * pull[:, None] * self.pairs[i]).ravel()
-                expected = sample.kernels[i] @ (precision * self.pairs[i]).ravel()
-                by_task = flat(z).T @ flat(precision @ z)
-                parts.append((own.T @ own, by_task, sample.kernels[i] @ seen, expected))
-                precisions.append(precision.diagonal(0, 1, 2))
-                pulls.append(pull)
-            return Scored(*(np.sum(part, 0) for part in zip(*parts, strict=True)))
+    @cached_property
+    def pairs(self) -> list[Array]:
+        return [root * root.mT for root in self.roots]
 
-        def marginals(contrast: Array, factor: Array) -> tuple[Array, Array]:
-            """It follows `score`."""
-            root = sample.unstacked(self.roots)
-            mean = sample.unstacked([s[..., -1] for s in self.stacks]) - noise * sample.unstacked(
-                pulls
-            )
-            variance = noise * (1 - noise * sample.unstacked(precisions))
-            return mean / root, variance.clip(0) / root**2
+    def score(self, contrast: Array, factor: Array) -> Scored:
+        parts, self.diagonals = [], []
+        for i, (z, left) in enumerate(zip(self.z, self.lefts, strict=True)):
+            pull, lost = times(left, contrast), times(left[..., : len(factor)], factor)
+            precision, own = self.inverses[i] - lost @ lost.mT, (pull[:, None] @ z)[:, 0]
+            kernels, pairs = self.sample.kernels[i], self.pairs[i]
+            seen = kernels @ (pull[:, :, None] * pull[:, None] * pairs).ravel()
+            by_task = flat(z).T @ flat(precision @ z)
+            parts.append((own.T @ own, by_task, seen, kernels @ (precision * pairs).ravel()))
+            self.diagonals.append(precision.diagonal(0, 1, 2))
+        return Scored(*(reduce(np.add, part) for part in zip(*parts, strict=True)))
 
-        gram = sum(flat(s).T @ flat(left) for s, left in zip(self.stacks, lefts, strict=True))
-        return Pass(np.asarray(gram), score, marginals)
+    def solved(self) -> list[Array]:
+        return self.lefts
+
+    def precisions(self, factor: Array) -> tuple[list[Array], list[Array]]:
+        """It follows `score`."""
+        return self.lefts, self.diagonals

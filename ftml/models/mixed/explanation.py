@@ -27,7 +27,8 @@ class Explanation:
     """A column, or −1 for the intercept, and its level. A category's first level is its baseline,
     and has no term, unless it is a group. The intercept is the value where every number is 0."""
     coefficient: Array
-    """Per unit of the column. Where the column has a curve, it is the slope of the best line."""
+    """Per unit of the column. Where the column has a curve, it is the slope of the best line, or
+    for one that is read by its root or logarithm, of the tangent at its middle."""
     error: Array
     covariance: Array
     """Of the coefficients between tasks."""
@@ -72,8 +73,13 @@ def explain(design: Design, family: Family, latents: tuple[Latent, ...]) -> Expl
 
 def _raw(terms: Terms, groups: tuple[int, ...]) -> tuple[list[Term], Array]:
     """The terms that are shown, and the matrix that gives their coefficients from the weights."""
-    matrix, shown = np.diag(1 / terms.scale), np.ones(len(terms), bool)
-    matrix[0] -= terms.centre / terms.scale
+    centre, scale, shown = terms.centre.copy(), terms.scale.copy(), np.ones(len(terms), bool)
+    for term in np.flatnonzero(terms.level == NUMBER)[1:]:
+        warp = terms.warps[terms.column[term]]
+        centre[term] = (middle := warp.inverse(centre[term, None]))[0]
+        scale[term] /= np.exp(warp.log_slope(middle))
+    matrix = np.diag(1 / scale)
+    matrix[0] -= centre / scale
     for column in set(terms.column[terms.level >= 0].tolist()) - set(groups):
         first, *others = np.flatnonzero(terms.column == column)
         if others:
@@ -90,9 +96,15 @@ def _raw(terms: Terms, groups: tuple[int, ...]) -> tuple[list[Term], Array]:
 def _curves(
     design: Design, latents: tuple[Latent, ...], scale: float
 ) -> dict[int, tuple[Array, Array, Array]]:
-    found = {}
-    for column, knots in {curve.column: curve.knots for curve in design.curves}.items():
-        grid = np.union1d(knots, np.linspace(knots[0], knots[-1], GRID))
+    terms, found, ranges = design.terms, {}, {}
+    for term in np.flatnonzero(terms.level == NUMBER)[1:]:
+        if (warp := terms.warps[terms.column[term]]).link != "identity":
+            least, most = warp(np.array(2 * warp.low)), terms.centre[term] + 3 * terms.scale[term]
+            ranges[int(terms.column[term])] = np.array([least, most])
+    for column, knots in (ranges | {c.column: c.knots for c in design.curves}).items():
+        grid = terms.warps[column].inverse(
+            np.union1d(knots, np.linspace(knots[0], knots[-1], GRID))
+        )
         x = np.full((len(grid), len(design.columns.levels)), np.nan)
         x[:, column] = grid
         mine = np.zeros(design.width, bool)

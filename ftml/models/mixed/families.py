@@ -31,9 +31,9 @@ class Sites(NamedTuple):
     value: Array
     precision: Array
 
-    def towards(self, other: "Sites", share: float) -> "Sites":
-        """Part of the way, since whole steps can swing to and fro."""
-        own, new = (1 - share) * self.precision, share * other.precision
+    def towards(self, other: "Sites") -> "Sites":
+        """Most of the way, since whole steps can swing to and fro."""
+        own, new = 0.2 * self.precision, 0.8 * other.precision
         return Sites((own * self.value + new * other.value) / (own + new), own + new)
 
 

@@ -9,19 +9,18 @@ from ftml.models.mixed.candidates import design_for
 from ftml.models.mixed.design import Design
 from ftml.models.mixed.evidence import Shared
 from ftml.models.mixed.families import Classes, Counts, Family, Numbers, Sites
-from ftml.models.mixed.hints import hints_for
 from ftml.models.mixed.known import Known
 from ftml.models.mixed.latent import Latent
 from ftml.models.mixed.model import Mixed
-from ftml.models.mixed.rows import Array, Columns, Rows, canonical, sample
-from ftml.models.mixed.search import Search, moved
-from ftml.models.mixed.tails import Tails
+from ftml.models.mixed.newcomers import pooled_weights
+from ftml.models.mixed.rows import Columns, Rows, canonical, sample
+from ftml.models.mixed.search import Search
 from ftml.models.mixed.variances import Variances
 from ftml.models.mixed.warps import Warp, bounds_of, warps_for
 from ftml.models.mixed.windows import WINDOW
 
 SAMPLE_ROWS, SAMPLE_TASKS, SAMPLE_ORDERED = 20_000, 2_000, 8_000
-FULL_PASSES = 4
+FULL_PASSES, SHARED_STEPS = 3, 8
 
 
 def fit(
@@ -44,28 +43,25 @@ def fit(
     start, warps = _family(family, rows, classes, linear)
     score = start.start(some.targets, some.weights).value.T
     search = Search(design_for(rows, some, score, columns, linear), some, start, linear)
-    search.run(warps)
+    search.begin(warps)
+    if isinstance(chosen := search.family, Numbers) and chosen.warp.link in ("sqrt", "log"):
+        design = design_for(rows, some, search.sites.value.T, columns, linear, chosen.warp.link)
+        if any(warp.link != "identity" for warp in design.terms.warps):
+            search = Search(design, some, chosen, linear)
+            search.begin([chosen.warp])
+    search.finish()
     design, likelihood = search.design, search.family
-    model = Mixed(design, likelihood, tuple(_prior(design, v) for v in search.variances), Tails())
-    if some is rows:
-        model = _posterior(model, search.variances, rows, search.sites, 0)
-    else:
-        model = _posterior(model, search.variances, some, search.sites, 0)
+    model = Mixed(design, likelihood, (), search.tails)
+    if isinstance(likelihood, Numbers):
         sites = likelihood.start(rows.targets, rows.weights)
-        for turn in range(1 if isinstance(likelihood, Numbers) else FULL_PASSES):
-            if not isinstance(likelihood, Numbers):
-                scores = model.scores(rows)
-                new = likelihood.observe(rows.targets, rows.weights, scores)
-                sites = moved(sites, new) if turn else new
-            model = _posterior(model, search.variances, rows, sites, 8)
-    if linear:
-        return model
-    latents = (
-        _hinted(design, latent, some, precision)
-        for latent, precision in zip(model.latents, search.sites.precision, strict=True)
-    )
-    tails = Tails.fit(model.latents[0].known) if warps else Tails()
-    return replace(model, latents=tuple(latents), tails=tails)
+        model = _posterior(model, search.variances, rows, sites, some is not rows)
+        return model if linear else _for_newcomers(model, search)
+    model, sites = _posterior(model, search.variances, some, search.sites, False), search.sites
+    for turn in range(0 if some is rows else FULL_PASSES):
+        new = likelihood.observe(rows.targets, rows.weights, model.scores(rows))
+        sites = sites.towards(new) if turn else new
+        model = _posterior(model, search.variances, rows, sites, True)
+    return model
 
 
 def _family(name: str, rows: Rows, classes: int, linear: bool) -> tuple[Family, list[Warp]]:
@@ -92,31 +88,39 @@ def _prior(design: Design, variances: Variances) -> Latent:
         drift=drift,
         noise=variances.noise,
         groups=groups,
-        hints=np.zeros(len(design.terms) + 1),
-        unhinted=1.0,
+        newcomers=np.zeros(design.width),
+        doubt=1.0,
         known=Known.nothing(design),
     )
 
 
 def _posterior(
-    model: Mixed, variances: list[Variances], rows: Rows, sites: Sites, steps: int
+    model: Mixed, variances: list[Variances], rows: Rows, sites: Sites, refit: bool
 ) -> Mixed:
-    """From the prior and these rows. With `steps`, the rows refit the shared variances too."""
+    """From the prior and these rows, which may refit the shared variances too."""
     design, latents = model.design, []
-    for latent, own, value, precision in zip(
-        model.forget().latents, variances, *sites, strict=True
-    ):
-        known, gram = latent.taking(design, Rows(rows.x, rows.task, value, precision))
-        for _ in range(steps):
+    for own, value, precision in zip(variances, *sites, strict=True):
+        observed = Rows(rows.x, rows.task, value, precision)
+        known, gram = _prior(design, own).taking(design, model.tails, observed)
+        for _ in range(SHARED_STEPS * refit):
             own.step_shared(Shared.of(gram, own.prior), 0)
         shared = Shared.of(gram, own.prior)
+        # Residuals are smaller than errors, by what the shared weights have fitted.
+        misfits = known.misfits * len(rows) / max(len(rows) - own.expected.sum(), 1)
         latent = replace(_prior(design, own), weights=shared.weights[:, 0], factor=shared.factor)
-        latents.append(replace(latent, known=known))
+        latents.append(replace(latent, known=replace(known, misfits=misfits)))
     return replace(model, latents=tuple(latents))
 
 
-def _hinted(design: Design, latent: Latent, rows: Rows, precision: Array) -> Latent:
-    terms, shared = design.times(rows.x, latent.weights)
-    effect = latent.mean(design, rows.x, latent.known.find(rows.task)) - shared
-    hints, unhinted = hints_for(np.c_[terms, shared], effect, precision, rows.task)
-    return replace(latent, hints=hints, unhinted=unhinted)
+def _for_newcomers(model: Mixed, search: Search) -> Mixed:
+    """A new task's variance is set so that the whole matches the error on tasks left out."""
+    if (pooled := pooled_weights(search)) is None:
+        return model
+    [latent], (added, share, error) = model.latents, pooled
+    x, weight = search.rows.x, search.sites.precision[0]
+    step = len(x) // 2000 + 1
+    _, shared, own = latent.moments(model.design, x[::step], np.full(len(x[::step]), -1))
+    shared, own = (np.mean(part * weight[::step]) for part in (shared, own))
+    doubt = float(np.clip((error - latent.noise - shared) / (own + 1e-12), 0.1, 3))
+    newcomers = added - (1 - share) * latent.weights
+    return replace(model, latents=(replace(latent, newcomers=newcomers, doubt=doubt),))

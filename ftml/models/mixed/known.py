@@ -9,6 +9,8 @@ import numpy as np
 from ftml.models.mixed.design import Design
 from ftml.models.mixed.rows import Array, Rows, counting, runs
 
+BY_TASK = ("codes", "sums", "counts", "misfits", "trust")
+
 
 @dataclass(frozen=True, eq=False)
 class Known:
@@ -20,6 +22,8 @@ class Known:
     counts: Array
     misfits: Array
     """The squared Mahalanobis length of each task's residuals, which shows how noisy it is."""
+    trust: Array
+    """Each task's say in the shared weights, which its first rows decided."""
     path: Rows
     """Where tasks drift, their rows in time, with observed scores as targets and their precisions
     as weights. Otherwise it is empty."""
@@ -28,12 +32,14 @@ class Known:
     def nothing(cls, design: Design) -> Self:
         none, sums = np.zeros(0), np.zeros((0, len(design.varying), design.width + 1))
         path = Rows(np.zeros((0, len(design.columns.levels))), none.astype(int), none, none)
-        return cls(none.astype(int), sums, none, none, path)
+        return cls(none.astype(int), sums, none, none, none, path)
 
     def find(self, task: Array) -> Array:
         """The place of each code, or −1."""
         if not len(self.codes):
             return np.full(len(task), -1)
+        if self.codes[0] == 0 and self.codes[-1] == len(self.codes) - 1:
+            return np.where((task >= 0) & (task < len(self.codes)), task, -1)
         places = np.searchsorted(self.codes, task).clip(max=len(self.codes) - 1)
         return np.where(self.codes[places] == task, places, -1)
 
@@ -48,23 +54,21 @@ class Known:
         if len(path):
             starts, sizes = (part[places] for part in self.spans)
             path = path[starts.repeat(sizes) + counting(sizes)]
-        own = self.codes[places], self.sums[places], self.counts[places], self.misfits[places]
-        return Known(*own, path)
+        return Known(**{name: getattr(self, name)[places] for name in BY_TASK}, path=path)
 
     def replacing(self, other: "Known") -> "Known":
         """With the other's tasks, in place of any that have the same codes."""
-        rest = self.only(np.flatnonzero(other.find(self.codes) < 0))
-        if not len(rest.codes):
-            return other
-        order = np.argsort(np.concatenate([rest.codes, other.codes]))
-        codes, sums, counts, misfits = (
-            np.concatenate([getattr(rest, name), getattr(other, name)])[order]
-            for name in ("codes", "sums", "counts", "misfits")
-        )
-        path = joined(rest.path, other.path)
-        return Known(codes, sums, counts, misfits, path[np.argsort(path.task, kind="stable")])
+        return merged([self.only(np.flatnonzero(other.find(self.codes) < 0)), other])
 
 
-def joined(first: Rows, second: Rows) -> Rows:
-    pairs = ((rows.x, rows.task, rows.targets, rows.weights) for rows in (first, second))
-    return Rows(*map(np.concatenate, zip(*pairs, strict=True)))
+def merged(parts: list[Known]) -> Known:
+    """The tasks of all the parts, which must have none in common."""
+    order = np.argsort(np.concatenate([part.codes for part in parts]))
+    own = {name: np.concatenate([getattr(part, name) for part in parts])[order] for name in BY_TASK}
+    path = joined(*(part.path for part in parts))
+    return Known(**own, path=path[np.argsort(path.task, kind="stable")])
+
+
+def joined(*parts: Rows) -> Rows:
+    fields = ((rows.x, rows.task, rows.targets, rows.weights) for rows in parts)
+    return Rows(*map(np.concatenate, zip(*fields, strict=True)))

@@ -1,14 +1,20 @@
 """One score's posterior, given the variances: taking in Gaussian observations, and predicting."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
 from ftml.models.mixed.design import Design
 from ftml.models.mixed.evidence import Shared, flat, times
-from ftml.models.mixed.known import Known, joined
+from ftml.models.mixed.known import Known, joined, merged
 from ftml.models.mixed.rows import Array, Rows, runs
+from ftml.models.mixed.tails import Tails
 from ftml.models.mixed.windows import smoothed, whitened
+
+PIECE_ROWS = 2**14
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,35 +30,55 @@ class Latent:
     noise: float
     groups: Array
     """The variance of a new group's level, for each column of groups."""
-    hints: Array
-    """What a row's terms and shared score say of its task's level, if the task has no rows."""
-    unhinted: float
-    """The share of such a task's variance that the hints leave."""
+    newcomers: Array
+    """What is added to the shared weights for a task that has no rows."""
+    doubt: float
+    """The factor on such a task's own variance."""
     known: Known
 
-    def taking(self, design: Design, rows: Rows) -> tuple[Known, Array]:
+    def taking(self, design: Design, tails: Tails, rows: Rows) -> tuple[Known, Array]:
         """These rows' tasks with the rows added, and what they add to the gram of `Shared`.
 
         The rows' targets are observed scores, and their weights are precisions before the noise.
         """
-        rows = replace(rows, weight=rows.weights / self.noise)
+        rows = replace(rows, weight=rows.weights / self.noise)[np.argsort(rows.task, kind="stable")]
+        starts = runs(rows.task)[0]
+        edges = np.append(starts[np.unique(starts // PIECE_ROWS, return_index=True)[1]], len(rows))
+        parts, gram = [], np.zeros((design.width + 1,) * 2)
+        for first, last in pairwise(edges):
+            parts.append(self._take(design, tails, rows[first:last], gram))
+        return parts[0] if len(parts) == 1 else merged(parts), gram
+
+    def _take(self, design: Design, tails: Tails, rows: Rows, gram: Array) -> Known:
+        """Where tasks drift, their old rows are taken out of the gram, and all are put in."""
         places = self.known.find(np.unique(rows.task))
-        old = self.known.only(places[places >= 0])
+        old, again = self.known.only(places[places >= 0]), places >= 0
         if design.clock:
             rows = joined(old.path, rows)
             rows = rows[np.lexsort((design.clock(rows.x), rows.task))]
-            new, gram = self._summed(design, rows)
-            gram -= self._explained(design, new.sums)
-            if len(old.codes):
-                gram -= self._summed(design, old.path)[1] - self._explained(design, old.sums)
-            misfits = new.misfits - self._fitted(design, new.sums)
-            return replace(new, misfits=misfits.clip(0), path=rows), gram
-        new, gram = self._summed(design, rows[np.argsort(rows.task, kind="stable")])
-        new.sums[places >= 0] += old.sums
-        new.counts[places >= 0] += old.counts
-        new.misfits[places >= 0] += old.misfits + self._fitted(design, old.sums)
-        gram += self._explained(design, old.sums) - self._explained(design, new.sums)
-        return replace(new, misfits=(new.misfits - self._fitted(design, new.sums)).clip(0)), gram
+        (starts, sizes), stacks = runs(rows.task), list(whitened(design, self.drift, rows))
+        sums = np.zeros((len(sizes), len(design.varying), design.width + 1))
+        counts, misfits = sizes.astype(float), np.zeros(len(sizes))
+        for tasks, stack in stacks:
+            own = stack.take(design.varying, 2).mT @ stack
+            if len(set(tasks.tolist())) == len(tasks):
+                sums[tasks] += own
+            else:
+                np.add.at(sums, tasks, own)
+            np.add.at(misfits, tasks, (times(stack, self.contrast) ** 2).sum(1))
+        if not design.clock and again.any():
+            sums[again] += old.sums
+            counts[again] += old.counts
+            misfits[again] += old.misfits + self._fitted(design, old.sums)
+        misfits = (misfits - self._fitted(design, sums)).clip(0)
+        trust = tails.trust(counts, misfits)
+        trust[again] = old.trust
+        gram += _gram(stacks, trust) - self._explained(design, sums, trust)
+        if again.any():
+            gram += self._explained(design, old.sums, old.trust)
+            gram -= _gram(whitened(design, self.drift, old.path), old.trust) if design.clock else 0
+        path = rows if design.clock else rows[:0]
+        return Known(rows.task[starts], sums, counts, misfits, trust, path)
 
     def learning(self, gram: Array) -> "Latent":
         """With the shared weights moved by what `taking` found."""
@@ -62,20 +88,10 @@ class Latent:
         weights = self.weights + factor @ shared.weights[:, 0]
         return replace(self, weights=weights, factor=factor @ shared.factor)
 
-    def _summed(self, design: Design, rows: Rows) -> tuple[Known, Array]:
-        """Before the tasks' own weights are integrated out."""
-        (starts, sizes), contrast = runs(rows.task), np.append(-self.weights, 1)
-        sums = np.zeros((len(sizes), len(design.varying), len(contrast)))
-        gram, misfits = np.zeros((len(contrast), len(contrast))), np.zeros(len(sizes))
-        for tasks, stack in whitened(design, self.drift, rows):
-            own = stack[..., design.varying].mT @ stack
-            if len(np.unique(tasks)) == len(tasks):
-                sums[tasks] += own
-            else:
-                np.add.at(sums, tasks, own)
-            np.add.at(misfits, tasks, (times(stack, contrast) ** 2).sum(1))
-            gram += flat(stack).T @ flat(stack)
-        return Known(rows.task[starts], sums, sizes.astype(float), misfits, rows[:0]), gram
+    @cached_property
+    def contrast(self) -> Array:
+        """[a | y] times this is the residual."""
+        return np.append(-self.weights, 1)
 
     def covariances(self, design: Design, sums: Array) -> Array:
         """Those of the tasks' own weights, given the shared ones."""
@@ -84,42 +100,56 @@ class Latent:
 
     def effects(self, design: Design, sums: Array) -> Array:
         """The posterior means of the tasks' own weights."""
-        pull = times(sums, np.append(-self.weights, 1))
+        pull = times(sums, self.contrast)
         inner = np.eye(len(self.tasks)) + times(sums[..., design.varying], self.tasks)
         return np.asarray(np.linalg.solve(inner, pull[..., None])[..., 0] @ self.tasks)
 
-    def _explained(self, design: Design, sums: Array) -> Array:
-        return np.asarray(flat(sums).T @ flat(self.covariances(design, sums) @ sums))
+    def _explained(self, design: Design, sums: Array, trust: Array) -> Array:
+        moved = (self.covariances(design, sums) * trust[:, None, None]) @ sums
+        return np.asarray(flat(sums).T @ flat(moved))
 
     def _fitted(self, design: Design, sums: Array) -> Array:
-        pull = times(sums, np.append(-self.weights, 1))
+        pull = times(sums, self.contrast)
         return np.asarray(np.vecdot(pull, self.effects(design, sums)))
 
     def mean(self, design: Design, x: Array, place: Array) -> Array:
         """At rows of the known tasks at these places, or of new ones at −1."""
+        if (new := place < 0).all():
+            return design.times(x, self.weights + self.newcomers)[1]
         linear, mean = design.times(x, self.weights)
-        if (new := place < 0).any() and self.hints.any():
-            mean += (linear @ self.hints[:-1] + mean * self.hints[-1]) * new
-        if new.all():
-            return mean
-        z, (present, which) = linear[:, design.varying], np.unique(place, return_inverse=True)
+        if new.any():
+            mean[new] += design.times(x[new], self.newcomers)[1]
+        z = linear[:, design.varying]
         if design.clock:
             drifted = smoothed(design, self.drift, self.known, x, place)[0]
-            mean, z = mean + drifted @ np.append(-self.weights, 1), z - drifted[:, design.varying]
-        effects = self.effects(design, self.known.sums[present]) * (present >= 0)[:, None]
-        return np.asarray(mean + np.vecdot(z, effects[which]))
+            mean, z = mean + drifted @ self.contrast, z - drifted[:, design.varying]
+        return np.asarray(mean + np.einsum("nq,nq->n", z, self._effects_at(design, place)))
+
+    def _effects_at(self, design: Design, place: Array) -> Array:
+        """A task's are solved when they are first asked for."""
+        effects, solved = self._solved
+        if not solved[place].all():
+            wanted = np.unique(place[~solved[place]])
+            effects[wanted] = self.effects(design, self.known.sums[wanted])
+            solved[wanted] = True
+        return effects.take(place, 0)
+
+    @cached_property
+    def _solved(self) -> tuple[Array, Array]:
+        """The last place stands for a new task."""
+        count = len(self.known.codes)
+        return np.zeros((count + 1, len(self.tasks))), np.arange(count + 1) == count
 
     def moments(self, design: Design, x: Array, place: Array) -> tuple[Array, Array, Array]:
         """The mean, and the variances from the shared weights and from the task."""
-        rest, new, count = design(x, 1), place < 0, len(design.terms)
-        shared = rest[:, :-1] @ self.weights
-        hinted = (rest[:, :count] @ self.hints[:-1] + shared * self.hints[-1]) * new
+        rest, new = design(x, 1), place < 0
+        added = rest[:, :-1] @ self.newcomers * new
         own, tasks = np.zeros(len(x)), self.tasks
         if design.clock:
             drifted, own = smoothed(design, self.drift, self.known, x, place)
             rest -= drifted
         z = rest[:, design.varying]
-        own[new] = (own[new] + np.vecdot(z[new] @ tasks, z[new])) * self.unhinted
+        own[new] = (own[new] + np.vecdot(z[new] @ tasks, z[new])) * self.doubt
         if not new.all():
             present, which = np.unique(place[~new], return_inverse=True)
             sums, z, left = self.known.sums[present], z[~new], rest[~new]
@@ -134,4 +164,9 @@ class Latent:
         for column, variance in zip(design.columns.groups, self.groups, strict=True):
             levels = design.terms.level[design.terms.column == column]
             unsure += variance * (new & ~np.isin(x[:, column], levels))
-        return rest @ np.append(self.weights, -1) + hinted, unsure, own.clip(0)
+        return added - rest @ self.contrast, unsure, own.clip(0)
+
+
+def _gram(stacks: Iterable[tuple[Array, Array]], trust: Array) -> Array:
+    scaled = (flat(stack * np.sqrt(trust[tasks])[:, None, None]) for tasks, stack in stacks)
+    return np.asarray(sum(rows.T @ rows for rows in scaled))

@@ -129,7 +129,9 @@ class Mixed:
         """The centre, squared scale and degrees of freedom of each row's warped target."""
         [latent] = self.latents
         mean, shared, own = latent.moments(self.design, rows.x, place)
-        freedom, scale = self.tails.of(latent.known, place)
+        known, (counts, misfits), seen = latent.known, np.zeros((2, len(place))), place >= 0
+        counts[seen], misfits[seen] = known.counts[place[seen]], known.misfits[place[seen]]
+        freedom, scale = self.tails.posterior(counts, misfits)
         noise = latent.noise * (1 if rows.weight is None else family.usual_weight / rows.weights)
         return mean, shared + scale * (own + noise), freedom
 
@@ -154,7 +156,7 @@ class Mixed:
             scores = model.scores(rows)
             if abs(scores.mean - last).max() < SETTLED:
                 break
-            sites, last = sites.towards(family.observe(y, weight, scores), 0.8), scores.mean
+            sites, last = sites.towards(family.observe(y, weight, scores)), scores.mean
             model = before._observing(rows, sites, shared)
         pairs = zip(self.latents, model.latents, strict=True)
         known = [old.known.replacing(new.known) for old, new in pairs]
@@ -164,6 +166,8 @@ class Mixed:
         """It knows only these rows' tasks."""
         latents = []
         for latent, value, precision in zip(self.latents, *sites, strict=True):
-            known, gram = latent.taking(self.design, Rows(rows.x, rows.task, value, precision))
+            known, gram = latent.taking(
+                self.design, self.tails, Rows(rows.x, rows.task, value, precision)
+            )
             latents.append(replace(latent.learning(gram) if shared else latent, known=known))
         return replace(self, latents=tuple(latents))

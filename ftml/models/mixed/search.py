@@ -5,89 +5,106 @@ from dataclasses import replace
 import numpy as np
 
 from ftml.models.mixed.design import Design
-from ftml.models.mixed.evidence import Sample, Shared
-from ftml.models.mixed.families import Counts, Family, Numbers, Scores, Sites
-from ftml.models.mixed.rows import Rows, runs
+from ftml.models.mixed.evidence import Observed, Sample, Shared, times
+from ftml.models.mixed.families import Counts, Family, Numbers, Scores
+from ftml.models.mixed.rows import Array, Rows, runs
+from ftml.models.mixed.tails import Tails
 from ftml.models.mixed.variances import Variances
 from ftml.models.mixed.warps import Warp
 
-FIRST_STEPS, LATER_STEPS, ENOUGH = 6, 30, 0.02
-WARP_EVIDENCE, WARP_EVIDENCE_A_ROW = 4.0, 0.02
-"""The log-likelihood by which another scale must beat the target's own."""
-DAMPING = 0.8
+FIRST_STEPS, LATER_STEPS, ENOUGH = 6, 16, 0.15
+WARP_COSTS = {"identity": (0, 0), "sqrt": (4, 0.03), "logit": (4, 0.06), "log": (4, 0.3)}
+"""The log-likelihood that a scale must gain, in all and for each row. Errors count in the target's
+own units, and the further a scale is from those, the more it neglects the large values."""
+NEEDED = {"curve": 2.0, "timed": 2.0, "surface": 4.0, "trend": 0.0, "level": 0.0}
+"""The log-likelihood that a part of each kind must add. The kinds not named always stay."""
+REWEIGHINGS = (2, 4, 8, 13)
+"""The steps after which each task's scale is estimated anew."""
 
 
 class Search:
+    """`begin` takes a few steps with every candidate, and `finish` goes on with the useful ones."""
+
     def __init__(self, design: Design, rows: Rows, family: Family, linear: bool) -> None:
         self.design, self.rows, self.family, self.linear = design, rows, family, linear
         tasks, noisy = len(runs(rows.task)[0]), isinstance(family, Numbers)
         self.variances = [Variances(design, tasks, noisy, linear) for _ in range(family.outputs)]
         self.sites, self.taken = family.start(rows.targets, rows.weights), 0
+        self.trust, self.tails = np.ones(tasks), Tails()
 
-    def run(self, warps: list[Warp]) -> None:
-        """A few steps with every candidate, and the rest with those that earn their place."""
-        design, width = self.design, self.design.width
-        matrix = design(self.rows.x, max(1, len(warps)))
-        self._steps(Sample(design, self.rows, matrix), FIRST_STEPS, 0, warps)
-        kept = np.any([variances.useful() for variances in self.variances], 0)
-        kept |= [block.kind in ("intercept", "linear", "group") for block in design.blocks]
+    def begin(self, warps: list[Warp]) -> None:
+        self.matrix = self.design(self.rows.x, max(1, len(warps)))
+        self._steps(FIRST_STEPS, 0, warps)
+
+    def finish(self) -> None:
+        design, gains = self.design, sum(variances.gains() for variances in self.variances)
+        kept = gains > np.array([NEEDED.get(block.kind, -np.inf) for block in design.blocks])
         columns = np.flatnonzero(kept.repeat(self.variances[0].sizes))
         self.design = design.keeping(kept)
+        self.matrix = self.matrix.take(np.append(columns, design.width), 1)
         for variances in self.variances:
             variances.keep(kept, self.design)
-        sample = Sample(self.design, self.rows, matrix.take(np.append(columns, width), 1))
         steps, enough = (200, 1e-6) if self.linear else (LATER_STEPS, ENOUGH)
-        chosen = [self.family.warp] if isinstance(self.family, Numbers) else []
-        self._steps(sample, steps, enough, chosen)
+        self._steps(steps, enough, [self.family.warp] if isinstance(self.family, Numbers) else [])
 
-    def _steps(self, sample: Sample, most: int, enough: float, warps: list[Warp]) -> None:
+    def _steps(self, most: int, enough: float, warps: list[Warp]) -> None:
+        self.sample = Sample(self.design, self.rows, self.matrix)
         if warps:
-            self._numbers(sample, most, enough, warps)
+            self._numbers(most, enough, warps)
         else:
-            self._others(sample, most, enough)
+            self._others(most, enough)
 
-    def _numbers(self, sample: Sample, most: int, enough: float, warps: list[Warp]) -> None:
+    def _numbers(self, most: int, enough: float, warps: list[Warp]) -> None:
         """Every scale is carried as a column of targets. Each step follows the likeliest."""
         assert isinstance(self.family, Numbers)
-        y, [variances] = self.rows.targets, self.variances
-        observed = sample.observed(
-            np.stack([warp(y) for warp in warps], 1), self.sites.precision[0]
-        )
+        y, [variances], [precision] = self.rows.targets, self.variances, self.sites.precision
+        targets = np.stack([warp(y) for warp in warps], 1)
         merits = np.array([warp.log_slope(y) for warp in warps])
-        merits[0] += WARP_EVIDENCE + WARP_EVIDENCE_A_ROW * len(y)
-        for _ in range(most):
-            self.taken += 1
-            done = observed(variances.tasks, variances.drift.values, variances.noise)
-            shared = Shared.of(done.gram, variances.prior)
-            best = int(np.argmax(merits - len(y) / 2 * np.log(shared.misfit.clip(1e-9))))
-            scored = done.score(shared.contrast(best), shared.factor)
-            if variances.step(shared, best, scored, len(y)) < enough:
+        merits -= np.array([WARP_COSTS[warp.link] for warp in warps]) @ [1, len(y)]
+        for step in range(most):
+            if step == 0 or (self.taken in REWEIGHINGS and not self.linear):
+                observed = self.sample.observed(targets, precision, self.trust)
+            gram = observed.gram(variances.tasks, variances.drift.values, variances.noise)
+            shared, self.taken = Shared.of(gram, variances.prior), self.taken + 1
+            if self.taken <= REWEIGHINGS[0] or step == 0:
+                best = int(np.argmax(merits - len(y) / 2 * np.log(shared.misfit.clip(1e-9))))
+            contrast = shared.contrast(best)
+            gain = variances.step(shared, best, observed.score(contrast, shared.factor), len(y))
+            if gain < enough or step == most - 1:
                 break
+            if self.taken in REWEIGHINGS and not self.linear:
+                self._reweigh(observed.misfits(contrast, shared.factor) / self.trust)
+        self.observed: Observed = observed
         self.family = replace(self.family, warp=warps[best])
         self.sites = self.family.start(y, self.rows.weights)
 
-    def _others(self, sample: Sample, most: int, enough: float) -> None:
+    def _reweigh(self, misfits: Array) -> None:
+        """The variances stay those of the average task."""
+        counts = self.sample.sizes
+        misfits = misfits.clip(0) * (counts.sum() / max(misfits.sum(), 1e-9))
+        self.tails = Tails.fit(counts, misfits)
+        self.trust = self.tails.trust(counts, misfits)
+
+    def _others(self, most: int, enough: float) -> None:
         """Each step moves the variances and the rows' Gaussian observations together."""
-        y, weight = self.rows.targets, self.rows.weights
+        y, weight, sample = self.rows.targets, self.rows.weights, self.sample
         for _ in range(most if enough else most + 3):
-            self.taken += 1
             assert not isinstance(self.family, Numbers)
-            gain, marginals = 0.0, []
+            gain, marginals, self.taken = 0.0, [], self.taken + 1
             for variances, value, precision in zip(self.variances, *self.sites, strict=True):
-                observed = sample.observed(value[:, None], precision)
-                done = observed(variances.tasks, variances.drift.values, variances.noise)
-                shared = Shared.of(done.gram, variances.prior)
-                scored = done.score(shared.contrast(0), shared.factor)
-                marginals.append(done.marginals(shared.contrast(0), shared.factor))
+                observed = sample.observed(value[:, None], precision, self.trust)
+                gram = observed.gram(variances.tasks, variances.drift.values, 1.0)
+                shared = Shared.of(gram, variances.prior)
+                scored = observed.score(contrast := shared.contrast(0), shared.factor)
+                solved, diagonals = observed.precisions(shared.factor)
+                pull = sample.unstacked([times(left, contrast) for left in solved])
+                variance = (1 - sample.unstacked(diagonals)).clip(0) / precision
+                marginals.append((value - pull / np.sqrt(precision), variance))
                 if self.taken > 2:  # The first observations are too rough to go by.
                     gain += variances.step(shared, 0, scored, len(y))
             scores = Scores(*np.swapaxes(marginals, 0, 1))
             if isinstance(self.family, Counts):
                 self.family = self.family.refitted(y, weight, scores)
-            self.sites = moved(self.sites, self.family.observe(y, weight, scores))
+            self.sites = self.sites.towards(self.family.observe(y, weight, scores))
             if gain < enough * len(self.variances):
                 break
-
-
-def moved(old: Sites, new: Sites) -> Sites:
-    return old.towards(new, DAMPING)

@@ -13,6 +13,7 @@ from ftml.models.mixed.drift import PARTS
 from ftml.models.mixed.families import Family
 from ftml.models.mixed.latent import Latent
 from ftml.models.mixed.rows import Array
+from ftml.models.mixed.warps import LINKS
 
 _hints = cache(get_type_hints)
 
@@ -71,6 +72,7 @@ def check(design: Design, family: Family, latents: tuple[Latent, ...]) -> None:
     """That the arrays which a trial prediction would not read in full have their shapes."""
     width, varying, columns = design.width, len(design.varying), len(design.columns.levels)
     sound = len(latents) == family.outputs and design.terms.fences.shape == (2, columns)
+    sound &= len(design.terms.warps) == columns and all(w.link in LINKS for w in design.terms.warps)
     for latent in latents:
         known, path, count = latent.known, latent.known.path, len(latents[0].known.codes)
         shapes = [
@@ -79,9 +81,12 @@ def check(design: Design, family: Family, latents: tuple[Latent, ...]) -> None:
             (latent.tasks, (varying, varying)),
             (latent.drift, (2 + PARTS * (design.clock is not None),)),
             (latent.groups, (len(design.columns.groups),)),
-            (latent.hints, (len(design.terms) + 1,)),
+            (latent.newcomers, (width,)),
             (known.sums, (count, varying, width + 1)),
-            *((values, (count,)) for values in (known.codes, known.counts, known.misfits)),
+            *(
+                (values, (count,))
+                for values in (known.codes, known.counts, known.misfits, known.trust)
+            ),
             *((values, (len(path),)) for values in (path.task, path.targets, path.weights)),
         ]
         sound &= all(a.shape == shape and np.isfinite(a).all() for a, shape in shapes)

@@ -1,55 +1,58 @@
 """Some tasks are noisier than others, so each has a scale of its own, and intervals are Student's.
 
-A task's variances are all multiplied by scale² × ν / χ²(ν). That leaves its mean as it was.
+A task's variances are all multiplied by scale² × ν / χ²(ν). That leaves its own fit as it was, and
+gives a noisy task less say in the shared weights.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 from typing import Self
 
 import numpy as np
 
-from ftml.models.mixed.known import Known
 from ftml.models.mixed.rows import Array
 
-FREEDOMS = (3, 4, 6, 9, 14, 20, 35, 60, 200)
+FREEDOMS = np.array([3, 4, 6, 9, 14, 20, 35, 60, 200], float)
+TEMPER = 0.75
+"""A task's say is its precision to this power. The whole of it would fit quiet tasks at the cost
+of noisy ones, which have most of the squared error."""
 
 
 @dataclass(frozen=True)
 class Tails:
-    freedom: float = 1e6
+    """Its methods take each task's number of rows, and the Mahalanobis square of its residuals."""
+
+    freedom: float = 1e12
     scale: float = 1.0
     """Squared."""
+    unit: float = 1.0
+    """It scales the tasks' say, so that the model's variances are those of the average task."""
 
     @classmethod
-    def fit(cls, known: Known) -> Self:
+    def fit(cls, counts: Array, misfits: Array) -> Self:
         """By maximum likelihood. Among few tasks, a prior near 14 degrees of freedom matters."""
-        some = slice(None, None, len(known.codes) // 5000 + 1)
-        order = np.argsort(known.misfits)[some]
-        counts, misfits = known.counts[order], known.misfits[order]
-        if not misfits.sum() > 0.1 * counts.sum():
+        if not misfits.sum() > 0:
             return cls()
-        nu, scale = np.array(FREEDOMS, float)[:, None], np.ones((len(FREEDOMS), 1))
-        for _ in range(12):
-            weights = (nu + counts) / (nu * scale + misfits)
-            scale = (len(counts) / weights.sum(1, keepdims=True)).clip(0.05)
+        nu = FREEDOMS[:, None]
+        scale = np.full_like(nu, np.exp(np.log((misfits / counts).clip(1e-6)).mean()))
+        for _ in range(8):
+            precisions = (nu + counts) / (nu * scale + misfits)
+            scale = (len(counts) / precisions.sum(1, keepdims=True)).clip(1e-6)
         sizes, repeats = np.unique(counts, return_counts=True)
-        gammas = [
-            repeats @ [math.lgamma((n + v) / 2) - math.lgamma(v / 2) for n in sizes]
-            for v in FREEDOMS
-        ]
+        gammas = np.vectorize(math.lgamma)(np.c_[nu + sizes, nu] / 2) @ np.r_[repeats, -len(counts)]
         terms = counts * np.log(nu * scale) + (nu + counts) * np.log1p(misfits / (nu * scale))
-        best = np.argmax(gammas - terms.sum(1) / 2 - np.log(nu[:, 0] / 14) ** 2 / 4)
-        return cls(float(nu[best, 0]), float(scale[best, 0]))
+        best = np.argmax(gammas - terms.sum(1) / 2 - np.log(FREEDOMS / 14) ** 2 / 4)
+        found = cls(float(FREEDOMS[best]), float(scale[best, 0]))
+        return replace(found, unit=float(misfits.sum() / (found.trust(counts, misfits) @ misfits)))
 
-    def of(self, known: Known, place: Array) -> tuple[Array, Array]:
-        """The degrees of freedom and the squared scale of the tasks at these places."""
-        counts, misfits = np.zeros((2, len(place)))
-        seen = place >= 0
-        counts[seen], misfits[seen] = known.counts[place[seen]], known.misfits[place[seen]]
+    def posterior(self, counts: Array, misfits: Array) -> tuple[Array, Array]:
+        """Each task's degrees of freedom and squared scale."""
         freedom = self.freedom + counts
         return freedom, (self.freedom * self.scale + misfits) / freedom
+
+    def trust(self, counts: Array, misfits: Array) -> Array:
+        return np.asarray(self.unit / self.posterior(counts, misfits)[1] ** TEMPER)
 
 
 def student(share: float, freedom: Array) -> Array:

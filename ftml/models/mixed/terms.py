@@ -1,16 +1,18 @@
 """The linear terms: an intercept, scaled numbers, marks of missing ones, and categories."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from ftml.models.mixed.rows import Array, Columns
+from ftml.models.mixed.warps import Warp
 
 NUMBER, MISSING = -1, -2
 FENCE = 2.0
 """A value is wild if it lies this many times the central 98% range beyond that range."""
-LARGEST = 1e9
+FARTHEST, LARGEST = 1e300, 1e9
 """No number counts as more deviations than this, so that squares stay finite."""
 MOST_LEVELS = 1024
 """All categories together get this many terms. The rarest levels of the largest go without."""
@@ -27,55 +29,83 @@ class Terms:
     centre: Array
     scale: Array
     fences: Array
-    """[2, columns]. They are narrow only on a side where training had a wild value."""
+    """[2, columns]. They are finite only on a side where training had a wild value."""
+    warps: tuple[Warp, ...]
+    """The scale on which each column is read."""
 
     @classmethod
-    def fit(cls, x: Array, columns: Columns) -> Self:
+    def fit(cls, x: Array, columns: Columns, link: str) -> Self:
+        """Positive columns with a long upper tail are read through the `link`, as the target is.
+
+        A target in proportion to such a column is then still a straight line in it.
+        """
+        warps = [Warp()] * x.shape[1]
         terms = [(-1, NUMBER, 0.0, 1.0)]
-        fences, most = np.zeros((2, x.shape[1])), _most_levels(columns.levels)
+        fences, most = (
+            np.outer([-np.inf, np.inf], np.ones(x.shape[1])),
+            _most_levels(columns.levels),
+        )
         for j, levels in enumerate(columns.levels):
             values = np.ascontiguousarray(x[:, j])
             if levels:
-                fences[:, j] = -1, levels
                 terms += _category(j, values, levels, most, j in columns.groups)
                 continue
             present = values[~np.isnan(values)]
-            if len(present):
-                low, high = (-np.inf, np.inf) if j == columns.order else _fences(present)
-                present = present.clip(low, high)
-                centre, scale = float(present.mean()), float(present.std())
-                fences[:, j] = (
-                    max(low, centre - LARGEST * scale),
-                    min(high, centre + LARGEST * scale),
-                )
-            if len(present) and scale > 1e-14 * abs(centre):
+            if link in ("sqrt", "log") and j != columns.order and _long_tailed(present):
+                warps[j] = Warp(link, float(present.min() / 2), FARTHEST)
+            elif j != columns.order:
+                fences[:, j] = _fences(present)
+            read = warps[j](present.clip(*fences[:, j])) if len(present) else np.zeros(1)
+            if (scale := read.std()) > 1e-14 * abs(centre := read.mean()):
                 terms.append((j, NUMBER, centre, scale))
-            else:
-                fences[:, j] = np.finfo(float).min, np.finfo(float).max
             if 0 < len(present) < len(values):
                 terms.append((j, MISSING, 1 - len(present) / len(values), 0.5))
         column, level, centres, scales = map(np.array, zip(*terms, strict=True))
-        return cls(column, level, centres, scales, fences)
+        return cls(column, level, centres, scales, fences, tuple(warps))
 
     def __len__(self) -> int:
         return len(self.column)
 
-    def clip(self, x: Array) -> Array:
-        return np.asarray(x.clip(*self.fences))
+    def read(self, x: Array) -> Array:
+        """The rows within their fences and on their columns' scales."""
+        if self._altered:
+            x = x.copy(order="F")
+        for j in self._altered:
+            x[:, j] = self.warps[j](x[:, j].clip(*self.fences[:, j]))
+        return x
+
+    @cached_property
+    def _altered(self) -> list[int]:
+        fenced = np.isfinite(self.fences).sum(0)
+        return [j for j, warp in enumerate(self.warps) if fenced[j] or warp.link != "identity"]
+
+    @cached_property
+    def _kinds(self) -> tuple[Array, Array]:
+        return np.flatnonzero(self.level == MISSING), np.flatnonzero(self.level >= 0)
 
     def __call__(self, x: Array) -> Array:
-        """[rows, terms], from clipped rows."""
-        result = x.take(self.column, 1) if x.shape[1] else np.empty((len(x), 1))
-        if (marks := self.level == MISSING).any():
-            result[:, marks] = np.isnan(result[:, marks])
-        if (marks := self.level >= 0).any():
-            codes = result[:, marks]
-            result[:, marks] = np.where(codes >= 0, codes == self.level[marks], np.nan)
-        result -= self.centre
-        result /= self.scale
-        np.putmask(result, np.isnan(result), 0)
-        result[:, 0] = 1
-        return result
+        """[rows, terms] in Fortran's order, from rows that have been `read`."""
+        result = x.T[self.column] if x.shape[1] else np.empty((1, len(x)))
+        missing, marks = self._kinds
+        if len(missing):
+            result[missing] = np.isnan(result[missing])
+        if len(marks):
+            codes = result[marks]
+            result[marks] = np.where(codes >= 0, codes == self.level[marks, None], np.nan)
+        result -= self.centre[:, None]
+        result *= 1 / self.scale[:, None]
+        result[0] = 1
+        if not np.vdot(result, result) < LARGEST**2:
+            result = np.nan_to_num(result, copy=False).clip(-LARGEST, LARGEST)
+        return np.asarray(result.T)
+
+
+def _long_tailed(values: Array) -> bool:
+    some = values[:: len(values) // 20_000 + 1]
+    if len(some) < 3 or not 0 < 5 * values.min() < some.max() or not np.ptp(some):
+        return False
+    raw, logged = (np.mean(((v - v.mean()) / v.std()) ** 3) for v in (some, np.log(some)))
+    return bool(raw > max(0.5, abs(logged)))
 
 
 def _fences(values: Array) -> tuple[float, float]:

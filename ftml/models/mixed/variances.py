@@ -17,9 +17,9 @@ from ftml.models.mixed.rows import Array
 LEAST, GREATEST, FLAT = 1e-10, 1e3, 1e4
 LEANING = 1.0
 """How many weights' worth of evidence a kind's common level counts for."""
-OFF_ZERO = {"intercept": 0.5, "slope": 0.5, "drift": 0.2, "linear": 0.5, "group": 0.5}
+OFF_ZERO = {"intercept": 0.5, "slope": 0.5, "drift": 0.6, "linear": 0.5, "group": 0.5}
 """Twice the shape of a gamma prior on the kind's level, less 2."""
-DOUBT = 0.7
+DOUBT = 1.0
 """Correlations grow only where they exceed this many of their sampling errors."""
 START = {"intercept": 0.2, "linear": 0.1, "group": 0.1, "slope": 0.01, "drift": 0.02}
 
@@ -86,6 +86,7 @@ class Variances:
 
     def step_shared(self, shared: Shared, target: int) -> float:
         prior, self.weights = self.prior, shared.weights[:, target]
+        self._last = prior, shared.factor
         self.seen = np.add.reduceat(self.weights**2 / prior, self.starts)
         left = np.vecdot(shared.factor, shared.factor) / prior
         self.expected = np.add.reduceat(1 - left, self.starts)
@@ -124,9 +125,18 @@ class Variances:
         sizes = np.vecdot(turned, turned)
         return float(np.minimum(sizes, sizes**2) @ np.log(ratios) ** 2)
 
-    def useful(self) -> Array:
-        """For each block, whether the last step found that it adds something."""
-        return np.asarray((self.seen > np.minimum(self.expected, 0.3)) & (self.seen > 0.02))
+    def gains(self) -> Array:
+        """What each block adds to the log-likelihood, by the ratio of its densities at 0."""
+        (prior, factor), gains = self._last, []
+        for start, size in zip(self.starts, self.sizes, strict=True):
+            own = slice(start, start + size)
+            root = np.sqrt(prior[own])
+            covariance = (part := factor[own] / root[:, None]) @ part.T + 1e-14 * np.eye(size)
+            mean = self.weights[own] / root
+            gains.append(
+                mean @ np.linalg.solve(covariance, mean) + np.linalg.slogdet(covariance)[1]
+            )
+        return np.divide(gains, 2)
 
     def keep(self, kept: Array, design: Design) -> None:
         self.shared.keep(kept[1:])

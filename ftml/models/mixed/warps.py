@@ -44,12 +44,16 @@ class Warp:
     scale: float = 1.0
 
     def __call__(self, y: Array) -> Array:
+        if self.link == "identity":
+            return (y - self.centre) / self.scale
         link, inside = LINKS[self.link], (y / self.unit).clip(self.low, self.high)
         score = link.forward(inside) + link.slope(inside) * (y / self.unit - inside)
         return np.asarray((score - self.centre) / self.scale)
 
     def inverse(self, score: Array) -> Array:
         link, score = LINKS[self.link], score * self.scale + self.centre
+        if self.link == "identity":
+            return score
         inside = score.clip(*link.forward(np.array([self.low, self.high])))
         y = link.inverse(inside)
         return np.asarray((y + (score - inside) / link.slope(y)) * self.unit)
