@@ -11,4 +11,5 @@ methods:
   - strawman
   - single_task
   - omniscient
+  - frozen
 seeds: 8

@@ -6,5 +6,7 @@ data:
   samples_per_task: 64
 loss: linear
 domain: {type: simplex}
-methods: [single_task, {type: fal, guess: 1.8, growth: 1}, omniscient]
+methods: [single_task, {type: fal, guess: 1.8, growth: 1}, omniscient, frozen, frozen_omniscient]
+tune: {trials: 24}
 seeds: 8
+sweep: {methods.step_scale: [1, {loguniform: [0.001, 1000]}]}

@@ -67,7 +67,10 @@ class DataSource(Section):
 
 
 class Tune(Section):
-    """Choose the settings that have a range on validation tasks, with the test tasks sealed."""
+    """Choose methods' settings on validation tasks, with the test tasks sealed.
+
+    A setting to tune is `{loguniform: [a, b]}`, `{uniform: [a, b]}` or `{choice: [...]}`.
+    """
 
     trials: Annotated[int, Field(ge=0, le=MAX_TRIALS)]
     """For each method that has a range, at each sweep point. 0 only seals the test tasks."""
