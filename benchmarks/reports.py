@@ -23,7 +23,7 @@ from ftml.service import claims, saving
 from ftml.service.context import Service, open_service
 from ftml.service.instalment import Instalment
 from ftml.service.settings import Settings
-from tests.browser.chromium import chromium
+from tests.browser.browsers import launched
 from tests.front.staging import MAIN, labelled, regret
 from tests.servers import Server, start_server
 from tests.service.scenes import PROVENANCE
@@ -156,7 +156,7 @@ def large(folder: Path, browser: Browser, ftml: Ftml) -> Iterator[Measurement]:
 
 
 def cases() -> Iterator[Measurement]:
-    with both_servers() as (folder, ftml, mlflow), chromium() as browser:
+    with both_servers() as (folder, ftml, mlflow), launched() as browser:
         yield from beside_mlflow(browser, ftml, mlflow)
         yield from large(folder, browser, ftml)
 

@@ -1,9 +1,11 @@
+"""Every test that takes `page` runs in Chromium and in Firefox."""
+
 import os
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser.chromium import EXECUTABLE, chromium
+from tests.browser.browsers import PROGRAMS, executable, launched
 from tests.front.staging import shared_stage, stage  # noqa: F401
 
 PATIENCE_MILLISECONDS = 90_000
@@ -11,11 +13,11 @@ PATIENCE_MILLISECONDS = 90_000
 expect.set_options(timeout=PATIENCE_MILLISECONDS)
 
 
-@pytest.fixture(scope="module")
-def browser():
-    if not EXECUTABLE:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on PATH")
-    with chromium() as started:
+@pytest.fixture(scope="package", params=PROGRAMS)
+def browser(request):
+    if not executable(request.param):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{request.param} is not on PATH")
+    with launched(request.param) as started:
         yield started
 
 
@@ -27,16 +29,15 @@ def page(browser):
     """
     viewport = {"width": 1280, "height": 900}
     with browser.new_context(viewport=viewport, ignore_https_errors=True) as context:
+        context.set_default_timeout(PATIENCE_MILLISECONDS)
         tab = context.new_page()
-        tab.set_default_timeout(PATIENCE_MILLISECONDS)
         tab.refusals, tab.addresses, messages = [], [], []
-        tab.on("console", lambda message: messages.append(message.text))
-        tab.on("pageerror", lambda error: messages.append(str(error)))
-        tab.on("dialog", lambda dialog: messages.append(dialog.message))
+        context.on("console", lambda message: messages.append(message.text))
+        context.on("weberror", lambda error: messages.append(str(error.error)))
+        context.on("dialog", lambda dialog: (messages.append(dialog.message), dialog.accept()))
         context.on("request", lambda request: tab.addresses.append(request.url))
         yield tab
         expected = tuple(f"Failed to load resource: {start}" for start in tab.refusals)
         assert [message for message in messages if not message.startswith(expected)] == []
-        assert [
-            url for url in tab.addresses if not url.startswith(tab.addresses[0].split("#")[0])
-        ] == []
+        own = ("blob:", "http://127.0.0.1:", "https://127.0.0.1:", "data:")
+        assert [url for url in tab.addresses if not url.startswith(own)] == []

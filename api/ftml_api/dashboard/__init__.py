@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import io
 import json
 import threading
 from collections.abc import Callable
@@ -14,16 +13,21 @@ from fastapi import APIRouter, Request, Response
 
 from ftml.results.statistics import summarise
 from ftml.service.errors import NotFound
+from ftml.specs.written import as_text
 from ftml_api.dashboard import bundle
 from ftml_api.examples import SPECS
 
-FILES = {path.name: path for path in (Path(__file__).parent / "static").iterdir()}
+STATIC = Path(__file__).parent / "static"
+FILES = {path.relative_to(STATIC).as_posix(): path for path in sorted(STATIC.rglob("*.*"))}
+# Only the editor and the API's reference need these.
+LOADED_LATER = ("parts/code.js", "vendor/codemirror.js", "reference.js")
 MEDIA_TYPES = {
     ".html": "text/html",
     ".css": "text/css",
     ".js": "text/javascript",
     ".json": "application/json",
     ".svg": "image/svg+xml",
+    ".txt": "text/plain",
 }
 POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -50,13 +54,15 @@ def dashboard(request: Request) -> Response:
     return static_file(request, "index.html")
 
 
-@router.get("/static/{name}")
+@router.get("/static/{name:path}")
 def static_file(request: Request, name: str) -> Response:
     if name == "vega.js":
         return _answer(request, name, bundle.version(), bundle.script)
     if name == "setup.json":
         setup = {"needs_token": bool(request.app.state.credentials.token), "examples": _examples()}
         content = json.dumps(setup).encode()
+    elif name == "index.html":
+        content = FILES[name].read_text().replace("<!-- modules -->", _preloads()).encode()
     elif name in FILES:
         content = FILES[name].read_bytes()
     else:
@@ -76,15 +82,12 @@ def _answer(request: Request, name: str, version: str, content: Callable[[], byt
     return Response(content(), headers=headers, media_type=MEDIA_TYPES[Path(name).suffix])
 
 
+def _preloads() -> str:
+    """With these the browser fetches every module at once, and not one import after another."""
+    modules = ["vega.js", *(n for n in FILES if n.endswith(".js") and n not in LOADED_LATER)]
+    return "".join(f'<link rel="modulepreload" href="static/{name}">' for name in modules)
+
+
 @functools.cache
 def _examples() -> list[dict[str, object]]:
-    return [{"summary": spec["summary"], "text": _yaml(spec["value"])} for spec in SPECS.values()]
-
-
-def _yaml(spec: object) -> str:
-    from ruamel.yaml import YAML
-
-    writer, text = YAML(), io.StringIO()
-    writer.default_flow_style = None
-    writer.dump(spec, text)
-    return text.getvalue()
+    return [{"summary": spec["summary"], "text": as_text(spec["value"])} for spec in SPECS.values()]

@@ -1,38 +1,69 @@
-// Shows the page that the address names. A page's work stops when its signal is aborted.
+// The frame, and the page that the address names.
 
-import { datasetsPage } from "./datasets.js";
-import { trouble } from "./dom.js";
-import { editorPage } from "./editor.js";
-import { experimentPage } from "./experiment.js";
-import { experimentsPage } from "./experiments.js";
-import { workersPage } from "./workers.js";
+import { address } from "./core/address.js";
+import { offline } from "./core/api.js";
+import { useGet } from "./core/live.js";
+import { me } from "./core/me.js";
+import { session, signOut } from "./core/session.js";
+import { switchTheme, theme } from "./core/theme.js";
+import { ExperimentPage } from "./experiment/page.js";
+import { ComparePage } from "./pages/compare.js";
+import { DataPage } from "./pages/data.js";
+import { DatasetPage } from "./pages/dataset.js";
+import { EditorPage } from "./pages/editor.js";
+import { ExperimentsPage } from "./pages/experiments.js";
+import { WorkersPage } from "./pages/workers.js";
+import { Menu, Overlays, dismissQuestion } from "./parts/overlays.js";
+import { html, render, useLayoutEffect, useRef } from "./vendor/preact.js";
 
-const PAGES = new Map([
-  ["new", editorPage],
-  ["data", datasetsPage],
-  ["workers", workersPage],
-]);
+const NAVIGATION = { "": "Experiments", new: "New", data: "Data", workers: "Workers" };
 
-let leaving = new AbortController();
-
-function show() {
-  leaving.abort();
-  leaving = new AbortController();
-  const [, name, id] = location.hash.split("/");
-  const section = PAGES.has(name) ? name : "experiments";
-  for (const link of document.querySelectorAll("nav a")) {
-    link.ariaCurrent = link.dataset.page === section ? "page" : null;
-  }
-  const page = PAGES.get(name) ?? (id ? experimentPage : experimentsPage);
-  const root = document.createElement("div");
-  document.querySelector("main").replaceChildren(root);
-  trouble(null);
-  page(root, leaving.signal, id).catch(trouble);
+function pageFor(section, id) {
+  if (section === "new") return EditorPage;
+  if (section === "data") return id ? DatasetPage : DataPage;
+  if (section === "workers") return WorkersPage;
+  if (section === "compare") return ComparePage;
+  return id ? ExperimentPage : ExperimentsPage;
 }
 
-addEventListener("hashchange", () => {
-  show();
-  document.querySelector("main").focus({ preventScroll: true });
-  scrollTo(0, 0);
-});
-show();
+function Header({ section }) {
+  // Asking again while there is no answer is also how the page learns that the server is back.
+  const { data: person } = useGet("me", {}, { every: offline.use() ? 2 : 60 });
+  useLayoutEffect(() => me.set(person), [person]);
+  const current = Object.hasOwn(NAVIGATION, section) ? section : "";
+  const entry = ([path, text]) =>
+    html`<a href="#/${path}" aria-current=${path === current ? "page" : null}>${text}</a>`;
+  return html`<header><div class="bar">
+    <a class="brand" href="#/" aria-label="ftml">
+      <img src="static/icon.svg" alt="" width="24" height="24" /><span>ftml</span>
+    </a>
+    <nav aria-label="Pages">${Object.entries(NAVIGATION).map(entry)}</nav>
+    <${Menu} label=${html`<span class="person">${person?.name ?? "Settings"}</span>`}>
+      ${person && html`<p class="muted">Signed in as ${person.name}, with the role ${person.role}.</p>`}
+      <button onClick=${switchTheme}>${theme.use() === "dark" ? "Light" : "Dark"} theme</button>
+      ${session() && html`<button onClick=${signOut}>Sign out</button>`}
+    <//>
+  </div></header>`;
+}
+
+function App() {
+  const { path, view } = address.use();
+  const [section, id, tab] = path;
+  const [main, place] = [useRef(), `${section}/${id}`];
+  useLayoutEffect(
+    () => () => {
+      dismissQuestion();
+      main.current.focus({ preventScroll: true });
+      scrollTo(0, 0);
+    },
+    [place],
+  );
+  return html`<${Header} section=${section} />
+    <main ref=${main} class="stack" tabindex="-1">
+      <${pageFor(section, id)} key=${place} id=${id} tab=${tab} view=${view} />
+    </main>
+    <${Overlays} />`;
+}
+
+document.body.replaceChildren();
+render(html`<${App} />`, document.body);

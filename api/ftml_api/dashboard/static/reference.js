@@ -1,6 +1,6 @@
 // Swagger UI, authorised with the tab's session if it has one or a link's key earns one.
 
-import { session, signIn } from "./session.js";
+import { session, signIn } from "./core/session.js";
 
 await signIn().catch(() => false);
 const page = SwaggerUIBundle({

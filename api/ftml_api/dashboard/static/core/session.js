@@ -24,3 +24,33 @@ export async function signIn(secret = sessionStorage.getItem("key")) {
   sessionStorage.setItem("session", (await response.json()).session);
   return true;
 }
+
+// A new tab borrows the session of an open one. The link's key, which lasts longer, is never lent.
+const tabs = new BroadcastChannel("session");
+let borrowed = () => {};
+
+tabs.onmessage = ({ data }) => {
+  if (data.wanted && session()) tabs.postMessage({ session: session() });
+  if (data.session) borrowed(data.session);
+  if (data.ended) forget();
+};
+
+export async function borrowSession() {
+  tabs.postMessage({ wanted: true });
+  const lent = await new Promise((resolve) => {
+    borrowed = resolve;
+    setTimeout(resolve, 400);
+  });
+  if (lent) sessionStorage.setItem("session", lent);
+}
+
+export function signOut() {
+  tabs.postMessage({ ended: true });
+  forget();
+}
+
+function forget() {
+  sessionStorage.removeItem("session");
+  sessionStorage.removeItem("key");
+  location.reload();
+}

@@ -1,0 +1,43 @@
+"""The system's Chromium and Firefox, headless, and unable to reach anything but this machine."""
+
+import shutil
+from contextlib import contextmanager
+
+from playwright.sync_api import sync_playwright
+
+PROGRAMS = {"chromium": ("chromium", "chromium-browser"), "firefox": ("firefox", "firefox-esr")}
+OPTIONS = {
+    "chromium": {
+        "args": [
+            "--disable-background-networking",
+            "--disable-component-update",
+            "--disable-sync",
+            "--no-pings",
+            "--no-proxy-server",
+            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+        ]
+    },
+    # This channel drives a released Firefox, over WebDriver BiDi.
+    "firefox": {
+        "channel": "moz-firefox",
+        "firefox_user_prefs": {
+            "network.dns.disabled": True,
+            "network.proxy.type": 0,
+            "dom.ipc.processPrelaunch.enabled": False,
+        },
+    },
+}
+
+
+def executable(name):
+    return next(filter(None, map(shutil.which, PROGRAMS[name])), None)
+
+
+@contextmanager
+def launched(name="chromium"):
+    with sync_playwright() as playwright:
+        browser = getattr(playwright, name).launch(
+            executable_path=executable(name), **OPTIONS[name]
+        )
+        yield browser
+        browser.close()
