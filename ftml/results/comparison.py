@@ -9,7 +9,7 @@ from ftml.errors import InputError
 from ftml.results import ranking
 from ftml.results.finals import Point, Seeds, paired, require_methods
 from ftml.results.source import Source, names
-from ftml.results.statistics import summarise, unpaired, varies
+from ftml.results.statistics import rounding_of, summarise, unpaired, varies
 from ftml.results.table import BLANK, Row, Table
 from ftml.results.tasks import Settings, changed_tasks, differing, settings_at
 from ftml.schemas import Resource, Result, Results
@@ -94,6 +94,7 @@ class Pairing:
         }
         self._whole = not methods and point is None and baseline is None
         self.matches = [m for m in matches(ours.points, theirs.points) if point in (None, m.ours)]
+        self._rounding = rounding_of(bool(ours.document["data"].get("dataset")))
         self._settings = settings_at(ours), settings_at(theirs)
         self._changed = {match: changed_tasks(*self._specs(match)) for match in self.matches}
 
@@ -126,7 +127,7 @@ class Pairing:
         same = not self._changed[match]
         for name in sorted(own.values.keys() & other.values.keys()):
             ours, theirs = own.values[name], other.values[name]
-            values, is_random = paired(ours, theirs)
+            values, is_random = paired(ours, theirs, self._rounding)
             is_paired = same and len(values) >= min(2, len(ours), len(theirs))
             if is_paired:
                 shared = sorted(ours.keys() & theirs.keys())
@@ -134,7 +135,7 @@ class Pairing:
                 summary = summarise(values).only_where(is_random)
                 failed = len(own.errors | other.errors)
             else:
-                summary = unpaired([*ours.values()], [*theirs.values()])
+                summary = unpaired([*ours.values()], [*theirs.values()], self._rounding)
                 failed = len(own.errors) + len(other.errors)
             here, there = self.ours.points[match.ours], self.theirs.points[match.theirs]
             yield Difference(
@@ -146,12 +147,19 @@ class Pairing:
                 other_method=self.rivals[label],
                 other_point=there,
                 sides=(
-                    _mean(label, here, name, ours, own),
-                    _mean(self.rivals[label], there, name, theirs, other),
+                    self._mean(label, here, name, ours, own),
+                    self._mean(self.rivals[label], there, name, theirs, other),
                 ),
                 paired=is_paired,
                 same_tasks=same,
             )
+
+    def _mean(
+        self, label: str, point: Point, metric: str, by_seed: Mapping[int, float], runs: Seeds
+    ) -> Result:
+        values = list(by_seed.values())
+        summary = summarise(values).only_where(varies(values, self._rounding)).plain()
+        return Result(**summary, method=label, point=point, metric=metric, failed=len(runs.errors))
 
     def notes(self) -> list[str]:
         """What differs, and what is left out."""
@@ -223,15 +231,6 @@ class Pairing:
                 for failure in ranking.failures(side.tallies)
             ],
         )
-
-
-def _mean(
-    label: str, point: Point, metric: str, values: Mapping[int, float], runs: Seeds
-) -> Result:
-    summary = summarise([*values.values()]).only_where(varies([*values.values()]))
-    return Result(
-        **summary.plain(), method=label, point=point, metric=metric, failed=len(runs.errors)
-    )
 
 
 def _cells(difference: Difference | None, places: int) -> list[str]:

@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ftml import metrics
 from ftml.errors import InputError
-from ftml.results.statistics import summarise, varies
+from ftml.results.statistics import rounding_of, summarise, varies
 from ftml.schemas import Result, Results, Tally
 
 MAX_NOTES = 10
@@ -50,6 +51,10 @@ class Finals:
     runs: dict[tuple[int, str], Seeds] = field(default_factory=lambda: defaultdict(Seeds))
     """By the number of the point, and the method's label."""
 
+    @cached_property
+    def rounding(self) -> float:
+        return rounding_of(bool(self.spec.get("data", {}).get("dataset")))
+
     def results(self, methods: Sequence[str] = ()) -> Results:
         """Each metric's mean over the seeds that succeeded, for these methods or for all."""
         samples = []
@@ -57,7 +62,7 @@ class Finals:
             own = self.runs[point, label]
             for name, by_seed in sorted(own.values.items()):
                 values = [by_seed[seed] for seed in sorted(by_seed)]
-                is_random = not metrics.direction(name) or varies(values)
+                is_random = not metrics.direction(name) or varies(values, self.rounding)
                 about = label, self.points[point], name
                 samples.append(_Sample(*about, values, len(own.errors), is_random))
         return self._summarised(samples, methods)
@@ -70,7 +75,7 @@ class Finals:
             own, base = self.runs[point, label], self.runs[point, baseline]
             failed = len(own.errors | base.errors)
             for name, ours in sorted(own.values.items()) if label != baseline else ():
-                differences, is_random = paired(ours, base.values.get(name, {}))
+                differences, is_random = paired(ours, base.values.get(name, {}), self.rounding)
                 if differences:
                     is_random |= not metrics.direction(name)
                     about = label, self.points[point], name
@@ -122,11 +127,14 @@ class Finals:
         )
 
 
-def paired(ours: Mapping[int, float], theirs: Mapping[int, float]) -> tuple[list[float], bool]:
+def paired(
+    ours: Mapping[int, float], theirs: Mapping[int, float], rounding: float
+) -> tuple[list[float], bool]:
     """The differences at the seeds that both have, and whether the seed changes either side."""
     seeds = sorted(ours.keys() & theirs.keys())
     own, other = [ours[seed] for seed in seeds], [theirs[seed] for seed in seeds]
-    return [a - b for a, b in zip(own, other, strict=True)], varies(own) or varies(other)
+    is_random = varies(own, rounding) or varies(other, rounding)
+    return [a - b for a, b in zip(own, other, strict=True)], is_random
 
 
 def require_methods(known: Sequence[str], field: str, labels: Sequence[str]) -> None:

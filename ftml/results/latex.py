@@ -119,7 +119,7 @@ class _Layout:
     def _column_width(self, column: int) -> float:
         def own(row: Row) -> float:
             text = row.cells[column]
-            width = min(_width(text), LABEL_WIDTH) if column == self.label else _width(text)
+            width = max(map(_width, self._cell(row, column)))
             width += 4.1 * text.startswith("-")  # A minus is wider than a hyphen.
             return width * (BOLD if row.best and column in self.table.bold else 1)
 
@@ -131,17 +131,17 @@ class _Layout:
         for columns in self._groups(self.size):
             height, body, point = float(head), list[str](), None
             for row in self.table.rows:
-                label = _wrapped(row.cells[self.label], LABEL_WIDTH)
+                lines = max(len(self._cell(row, column)) for column in columns)
                 title = self._title(row)
-                if body and height + len(label) + (len(title) + 1) * (title != point) > room:
+                if body and height + lines + (len(title) + 1) * (title != point) > room:
                     yield height, self._tabular(columns, body)
                     height, body, point = head, [], None
                 if title != point:
                     span = rf"\multicolumn{{{len(columns)}}}{{l}}"
                     body += [r"\midrule", *(rf"{span}{{\emph{{{escape(t)}}}}} \\" for t in title)]
                     height, point = height + len(title) + 0.5, title
-                body.append(self._row(row, columns, label))
-                height += len(label)
+                body.append(self._row(row, columns))
+                height += lines
             yield height, self._tabular(columns, body)
 
     def _groups(self, size: str) -> list[list[int]]:
@@ -153,15 +153,19 @@ class _Layout:
             groups[-1].append(column)
         return groups
 
+    def _cell(self, row: Row, column: int) -> list[str]:
+        text = row.cells[column]
+        return [text] if column in self.table.numeric else _wrapped(text, LABEL_WIDTH)
+
     def _title(self, row: Row) -> list[str]:
         settings = zip(self.table.headers[: self.table.settings], row.cells, strict=False)
         text = ", ".join(f"{metrics.setting_title(path)} = {value}" for path, value in settings)
         return _wrapped(text[:MAX_REMARK], TEXT_WIDTH - 30) if text else []
 
-    def _row(self, row: Row, columns: Sequence[int], label: Sequence[str]) -> str:
+    def _row(self, row: Row, columns: Sequence[int]) -> str:
         texts = []
         for column in columns:
-            lines = [*map(escape, label if column == self.label else [row.cells[column]])]
+            lines = [*map(escape, self._cell(row, column))]
             if column in self.table.numeric:
                 lines = [re.sub(r"^-(?=\d)", "$-$", line) for line in lines]
             if row.best and column in self.table.bold:

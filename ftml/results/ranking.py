@@ -6,17 +6,20 @@ have not, as the seeds that one lacks may be the hard ones.
 """
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from ftml import metrics
-from ftml.results.statistics import varies
+from ftml.results.statistics import ROUNDING, varies
 from ftml.results.table import BLANK, Row, Table
 from ftml.schemas import Result, Results, Tally
 
 MAX_REMARKS = 8
 MAX_PLACES = 7
 MAX_NAMED_POINTS = 4
+# A tuned run's note of its settings. It differs for each row, and so gets a column.
+CHOSEN = re.compile(r"Tuned in ([\d,]+ trials?): (.*)\.")
 TRANSFER = ("test_risk", "test_risk_bound")
 
 
@@ -58,6 +61,8 @@ def tabulate(
     if baseline is not None:
         numeric += [len(headers), len(headers) + 1]
         headers += [f"Minus {baseline}", "Pairs", "Verdict"]
+    budgets = {match[1] for match in map(_chosen, results.tallies) if match}
+    headers += ["Chosen settings"] * bool(budgets)
 
     found, paired = _index(results.items), _index(differences)
     rows = []
@@ -80,6 +85,8 @@ def tabulate(
                 cells += [BLANK, BLANK, "baseline"]
             elif baseline is not None:
                 cells += difference_cells(paired[key, tally.method].get(main), digits[main])
+            if budgets:
+                cells.append(own_choice[2] if (own_choice := _chosen(tally)) else BLANK)
             best = rank == 1 and len(finals) > 1
             rows.append(
                 Row(point=number, method=tally.method, cells=cells, best=best, failed=tally.failed)
@@ -91,6 +98,8 @@ def tabulate(
         start[1:] = ["Mean ± 95% interval over test episodes, of one seed."]
     elif episodic in shown:
         start.append("The interval over episodes is each run's own at 95%, averaged.")
+    if budgets:
+        start.append(f"Settings were chosen on validation tasks, in {' or '.join(budgets)} each.")
     ended = [tally for tally in results.tallies if tally.succeeded or tally.notes]
     return Table(
         metric=main,
@@ -100,10 +109,16 @@ def tabulate(
         settings=len(paths),
         numeric=numeric,
         rows=rows,
-        notes=_remarks(ended, ((t, note) for t in ended for note in t.notes))
+        notes=_remarks(
+            ended, ((t, note) for t in ended for note in t.notes if not CHOSEN.fullmatch(note))
+        )
         + _similarity(results.items),
         failures=failures(results.tallies),
     )
+
+
+def _chosen(tally: Tally) -> re.Match[str] | None:
+    return next(filter(None, map(CHOSEN.fullmatch, tally.notes)), None)
 
 
 def split_of(names: Iterable[str | None]) -> str | None:
@@ -183,7 +198,8 @@ def interval(result: Result, digits: int, sign: str = "") -> str:
     mean = _number(result.mean, digits, sign)
     if result.ci_low is None or result.ci_high is None:
         return mean
-    if not (sign or metrics.direction(result.metric) or varies([result.ci_low, result.ci_high])):
+    ends = result.ci_low, result.ci_high
+    if not (sign or metrics.direction(result.metric) or varies(ends, ROUNDING)):
         return mean
     if result.metric.endswith(metrics.OVER_EPISODES):
         return mean

@@ -22,7 +22,7 @@ from ftml.results.bundle import Header
 from ftml.results.figure import Figure
 from ftml.results.files import drafted
 from ftml.results.finals import Finals, Point, require_methods
-from ftml.results.statistics import SeedCurves, summarise_curves, thin
+from ftml.results.statistics import SeedCurves, rounding_of, summarise_curves, thin
 from ftml.results.table import Table
 from ftml.schemas import Curve, Results
 from ftml.specs import Spec, written
@@ -224,9 +224,10 @@ class Report:
     def mean_curves(
         self, metric: str, point: int | None, max_points: int | None
     ) -> Iterator[Curve]:
+        rounding = rounding_of(bool(self.header.data))
         for number, group in self.placed():
             if point in (None, number):
-                found = group.seed_curves(metric, max_points)
+                found = group.seed_curves(metric, max_points)._replace(rounding=rounding)
                 if found.seeds:
                     summary = summarise_curves(found).plain() | {"n": len(found.seeds)}
                     yield Curve(**found._asdict() | summary | {"x": found.x.tolist()})

@@ -27,6 +27,8 @@ class SeedCurves(NamedTuple):
     values: NDArray[np.float64]
     failed: int
     partial: bool
+    rounding: float = 0
+    """As `rounding_of` gives it."""
 
 
 class Summary(NamedTuple):
@@ -73,25 +75,29 @@ def summarise(values: ArrayLike) -> Summary:
 
 def summarise_curves(curves: SeedCurves) -> Summary:
     """A curve that no seed changes has no band, if it is one that methods are judged by."""
-    summary = summarise(curves.values)
-    return summary.only_where(not direction(curves.metric) or varies(curves.values))
+    values, summary = curves.values, summarise(curves.values)
+    if not direction(curves.metric) or varies(values[:, -1].tolist(), curves.rounding):
+        return summary
+    allowed = curves.rounding * np.abs(values[0]).max()
+    return summary.only_where(np.ptp(values, axis=0).max() > allowed)
 
 
-def varies(values: ArrayLike) -> bool:
-    """Whether the seeds differ anywhere by more than rounding."""
-    samples = np.asarray(values, dtype=np.float64)
-    if len(samples) < 2:
-        return False
-    allowed = ROUNDING * np.abs(samples[0]).max()
-    return any(np.abs(some - samples[0]).max() > allowed for some in (samples[1], samples))
+def rounding_of(has_dataset: bool) -> float:
+    """Generated tasks differ with every seed, so that the least variation among them is real."""
+    return ROUNDING * has_dataset
 
 
-def unpaired(ours: Sequence[float], theirs: Sequence[float]) -> Summary:
+def varies(values: Sequence[float], rounding: float) -> bool:
+    """Whether the seeds differ by more than rounding."""
+    return len(values) > 1 and max(values) - min(values) > rounding * abs(values[0])
+
+
+def unpaired(ours: Sequence[float], theirs: Sequence[float], rounding: float) -> Summary:
     """The difference of two means with Welch's interval. `n` is the lesser number of seeds."""
     from scipy.special import stdtrit
 
     counts, half_width = np.array([len(ours), len(theirs)]), np.nan
-    if counts.min() > 1 and (varies(ours) or varies(theirs)):
+    if counts.min() > 1 and (varies(ours, rounding) or varies(theirs, rounding)):
         with np.errstate(invalid="ignore", over="ignore"):
             shares = np.array([np.var(ours, ddof=1), np.var(theirs, ddof=1)]) / counts
             freedom = 1 / (np.square(shares / shares.sum()) / (counts - 1)).sum()

@@ -14,19 +14,20 @@ import sqlalchemy as sa
 from numpy.typing import NDArray
 
 from ftml.errors import InputError
-from ftml.results.statistics import SeedCurves, Summary, summarise_curves, thin
+from ftml.results.statistics import SeedCurves, Summary, rounding_of, summarise_curves, thin
 from ftml.schemas import Curve, Page
 from ftml.service.context import Service
 from ftml.service.errors import Conflict
 from ftml.service.experiments import layout
 from ftml.service.queries import CurveQuery, Serial, read_cursor, write_cursor
-from ftml.service.tables import batches, curves, runs
+from ftml.service.tables import batches, curves, experiments, runs
 
 MAX_PAGE_POINTS = 2_000_000
 MAX_CELLS = 100_000_000
 STRETCH_CELLS = 8_000_000
 READ_BYTES = 16_000_000
 
+_DATASET = sa.select(experiments.c.dataset_id).where(experiments.c.id == sa.bindparam("id"))
 _VALUES = sa.select(*curves.c["id", "y"]).where(curves.c.id.in_(sa.bindparam("ids")))
 
 
@@ -113,6 +114,7 @@ def _placed(
     with service.database.read() as connection:
         experiment = layout(connection, experiment_id)
         experiment.require_method("method", query.method)
+        rounding = rounding_of(connection.scalar(_DATASET, {"id": experiment_id}) is not None)
         for point, method, seed, state, batch_id in connection.execute(members).all():
             stage = state if state in ("succeeded", "failed") else "unfinished"
             seeds[point, method][stage][batch_id].append(seed)
@@ -133,7 +135,7 @@ def _placed(
         stages, settings = seeds[point, method], experiment.points[point]
         failed, partial = sum(map(len, stages["failed"].values())), "succeeded" not in stages
         stretches = (
-            SeedCurves(method, settings, metric, *matrix, failed, partial)
+            SeedCurves(method, settings, metric, *matrix, failed, partial, rounding)
             for matrix in _matrices(service, stored.pop((point, method, metric)), query.max_points)
         )
         if first := next(stretches, None):
