@@ -1,6 +1,7 @@
 """`ftml model` and `ftml predict`: saving a run's model, and using it with no server."""
 
 import io
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -79,6 +80,8 @@ def predict(
     A task that the model knows, or that has examples, is predicted from its own fit. For a few-shot
     model, ROWS has a column `picture` of paths from the file's folder, and FEW has `label` too.
     """
+    # Looking for pydantic's plug-ins reads every installed package, and takes a tenth of the time.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     from ftml.data.archives import blaming
     from ftml.data.datasets import ReadOptions
     from ftml.models.loading import load

@@ -19,6 +19,9 @@ from ftml.errors import InputError
 Label = bool | int | float | str
 
 MICROSECONDS_A_DAY = 86_400_000_000
+# So few cells are looked up sooner in Python than Polars has planned its query.
+FEW_CELLS = 1000
+_ISO_DAY = re.compile(r"[12]\d{3}-\d\d-\d\d")
 _NUMBER_LIKE = re.compile(r"\W*\d[\W\deE]*")
 
 
@@ -83,7 +86,7 @@ def numbers(column: pl.Series) -> NDArray[np.float64]:
     """With NaN for a missing cell."""
     if column.dtype == pl.Float64:
         return column.to_numpy()
-    if not column.dtype.is_numeric():
+    if not (column.dtype.is_numeric() or column.dtype in (pl.Null, pl.Boolean)):
         column = _retyped(column)
         digits = column.dtype == pl.String and column.str.contains(r"^\d+$").all()
         if (column.dtype == pl.String and not digits) or column.dtype.is_temporal():
@@ -94,6 +97,10 @@ def numbers(column: pl.Series) -> NDArray[np.float64]:
 
 def days(column: pl.Series) -> NDArray[np.float64]:
     """Since 1970 in UTC, with NaN for a missing cell."""
+    if column.dtype == pl.String and len(column) <= FEW_CELLS:
+        with suppress(TypeError, ValueError):
+            if all(map(_ISO_DAY.fullmatch, written := column.to_list())):
+                return np.array(written, "M8[D]").astype(float)
     column = column if column.dtype in (pl.Date, pl.Datetime) else _retyped(column)
     if not column.count():
         return np.full(len(column), np.nan)
@@ -104,6 +111,9 @@ def days(column: pl.Series) -> NDArray[np.float64]:
 
 def positions(column: pl.Series, names: pl.Series) -> NDArray[np.int64]:
     """The index of each cell among distinct `names` of its own type, or −1."""
+    if len(column) + len(names) <= FEW_CELLS and column.dtype == names.dtype == pl.String:
+        index = {name: place for place, name in enumerate(names.to_list())}
+        return np.array([index.get(cell, -1) for cell in column.to_list()], np.int64)
     if len(names) == 1:
         same = column.is_null() if names.has_nulls() else column == names
         same = same.fill_null(False) if same.has_nulls() else same
@@ -126,10 +136,13 @@ def codes(column: pl.Series, levels: Sequence[Any]) -> NDArray[np.int64]:
     if placeholders and column.dtype != pl.String:
         # Among numbers, a level such as "None" was read as a missing cell.
         index.setdefault(None, index[placeholders[0]])
-    distinct = text.unique().to_list()
+    few = len(text) <= FEW_CELLS
+    distinct = (text if few else text.unique()).to_list()
     if any(cell not in index for cell in distinct):
         by_value = {_value(cell): code for cell, code in reversed(index.items())}
         index = {cell: index.get(cell, by_value.get(_value(cell), -1)) for cell in distinct}
+    if few:
+        return np.array([index[cell] for cell in distinct], np.int64)
     known = {cell: code for cell, code in index.items() if cell is not None}
     coded = text.replace_strict(known, default=index.get(None, -1), return_dtype=pl.Int64)
     return coded.to_numpy() if known else np.full(len(text), index.get(None, -1))

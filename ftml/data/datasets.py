@@ -63,6 +63,8 @@ class ReadOptions(BaseModel):
 
 
 class ColumnInfo(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
     name: str
     type: ColumnType
     missing: int
@@ -72,6 +74,8 @@ class ColumnInfo(BaseModel):
 
 
 class DatasetInfo(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
     format: Literal["table", "miniwiki", "images"]
     hash: str
     """The sha256 of the canonical file."""

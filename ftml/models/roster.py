@@ -1,5 +1,6 @@
 """The tasks that a model knows, and which of them each row of a table belongs to."""
 
+import re
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -16,10 +17,10 @@ Codes = NDArray[np.int64]
 UNNAMED = "\x1f"
 """The task of examples that have no task column. No table holds this name."""
 NEW = -1
-WIDEST_LOOKUP = 1 << 22
 
 # What a whole number or a day gains when a file is read as fractions or as moments.
-_PADDING = r"^(-?\d+)\.0+$|^(\d{4}-\d\d-\d\d)[ T]00:00:00(?:\.0+)?$"
+_PADDED = re.compile(r"(-?\d+)\.0+|(\d{4}-\d\d-\d\d)[ T]00:00:00(?:\.0+)?")
+_NUMBER = re.compile(r"0*(\d+)(?:(\.\d*[1-9])0*)?")
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,38 +94,44 @@ class Roster:
         """Two files may have been read differently: 7 in one, and "7" or 7.0 in the other."""
         if not (len(self.names) and len(column)):
             return np.full(len(column), NEW)
-        if column.dtype.is_integer() and not column.has_nulls() and self._lookup:
-            least, table = self._lookup
-            values = column.cast(pl.Int64, strict=False).fill_null(least).to_numpy()
-            return np.asarray(table.take(values - least, mode="clip"))
-        text = column.cast(pl.String)
-        codes = conversion.positions(text, self.names)
-        if (missed := codes == NEW).any() and len(keys := self._keys(column.dtype.is_numeric())):
-            asked = _key(text.filter(missed), column.dtype.is_numeric())
-            found = conversion.positions(asked, keys["key"])
-            codes = codes.copy()
-            codes[missed] = np.where(found == NEW, NEW, keys["code"].to_numpy()[found])
-        return codes
+        if len(column) <= conversion.FEW_CELLS:
+            return self._find_each(column)
+        if column.dtype.is_integer() and not column.has_nulls():
+            values = column.cast(pl.Int64, strict=False).fill_null(2**62).to_numpy()
+            least, greatest = int(values.min()), int(values.max())
+            if least == greatest:
+                return np.full(len(column), self._find_each(column.head(1))[0])
+            if 10 * (greatest - least) < len(column):
+                table = self._find_each(pl.Series(np.arange(least, greatest + 1)))
+                return np.asarray(table.take(values - least if least else values))
+        distinct = column.unique()
+        return np.asarray(self._find_each(distinct)[conversion.positions(column, distinct)])
 
-    def _keys(self, numeric: bool) -> pl.DataFrame:
-        """Of names that share a key, the one that is spelled as its key comes first."""
-        keys = pl.DataFrame({"key": _key(self.names, numeric), "code": np.arange(len(self.names))})
-        keys = keys.sort(keys["key"] != self.names, maintain_order=True).drop_nulls()
-        return keys.filter(keys["key"].is_first_distinct())
+    def _find_each(self, column: pl.Series) -> Codes:
+        texts, numeric = column.cast(pl.String).to_list(), column.dtype.is_numeric()
+        codes = [self._places.get(text, NEW) for text in texts]
+        if NEW in codes:
+            keys = self._by_number if numeric else self._by_text
+            codes = [
+                keys.get(_key(text, numeric), NEW) if code == NEW and text else code
+                for code, text in zip(codes, texts, strict=True)
+            ]
+        return np.array(codes, np.int64)
 
     @cached_property
-    def _lookup(self) -> tuple[int, Codes] | None:
-        """The codes of whole numbers from the first one on, with `NEW` at both ends."""
-        keys = self._keys(True).cast({"key": pl.Int64}, strict=False).drop_nulls()
-        values = keys["key"].to_numpy()
-        if not len(values) or np.abs(values.astype(float)).max() > WIDEST_LOOKUP:
-            return None
-        table = np.full(np.ptp(values) + 3, NEW)
-        table[values - values.min() + 1] = keys["code"].to_numpy()
-        return int(values.min()) - 1, table
+    def _places(self) -> dict[str | None, int]:
+        return {name: code for code, name in enumerate(self.names.to_list())}
+
+    @cached_property
+    def _by_number(self) -> dict[str, int]:
+        return {_key(name, True): code for name, code in reversed(self._places.items()) if name}
+
+    @cached_property
+    def _by_text(self) -> dict[str, int]:
+        return {_key(name, False): code for name, code in reversed(self._places.items()) if name}
 
 
-def _key(text: pl.Series, numeric: bool) -> pl.Series:
+def _key(name: str, numeric: bool) -> str:
     """Among numbers, 007 is 7 and 1.10 is 1.1 as well."""
-    text = text.str.replace(_PADDING, "$1$2")
-    return text.str.replace(r"^0+(\d)", "$1").str.replace(r"(\.\d+?)0+$", "$1") if numeric else text
+    found = _PADDED.fullmatch(name) or (_NUMBER.fullmatch(name) if numeric else None)
+    return name if found is None else "".join(found.groups(""))

@@ -219,10 +219,12 @@ def test_adapting_keeps_the_tasks_of_earlier_examples(train, few, rest, sales, m
         (["007", "7", "8.0", "b"], [7, 8, 9, -(2**63)], [1, 2, -1, -1]),
         (["1.10", "1.1", "2.50"], [1.1, 2.5, 3.0], [1, 2, -1]),
         (["1.1", "7", "Ann"], ["1.10", "7.0", "007", "ann"], [-1, 1, -1, -1]),
+        (["b", "07", "9"], [9, 8, 7], [2, -1, 1]),
         ([2**60, 2**60 + 1], [2**60 + 1, 5, None], [1, -1, -1]),
         ([datetime.datetime(2024, 1, 2)], ["2024-01-02", "2024-01-03"], [0, -1]),
     ],
 )
 def test_different_tasks_are_never_taken_for_one(known, asked, found):
     roster, _ = Roster("task").with_examples(pl.DataFrame({"task": known}))
-    assert roster.codes(pl.DataFrame({"task": asked})).tolist() == found
+    for copies in (1, 1000):
+        assert roster.codes(pl.DataFrame({"task": asked * copies})).tolist() == found * copies
