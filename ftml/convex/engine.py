@@ -15,6 +15,7 @@ from ftml.convex import adversary, bounds, records, spans
 from ftml.convex.arithmetic import Array
 from ftml.convex.cards import why_unfit
 from ftml.convex.compile.kernels import Kernel, pieces
+from ftml.convex.final import Final
 from ftml.convex.held_out import Scorer
 from ftml.convex.learned import model_files
 from ftml.convex.losses import Linear
@@ -89,8 +90,10 @@ def _run_cohort(spec: RegretSpec, cohort: Cohort, results: list[Record]) -> Iter
     # Nothing is entered until the last pause, so that a checkpoint at any of them repeats nothing.
     learned, tested = [], []
     for player, record in zip(players, results, strict=True):
-        learned.append({} if spec.is_trial else player.learned())
-        tested.append((yield from _test(spec, cohort, player, record)))
+        if final := Final.of(spec, cohort, player.settings):
+            yield from (PLAYED for _ in final.steps())
+        learned.append(final or ({} if spec.is_trial else player.learned()))
+        tested.append((yield from _test(spec, cohort, player, record, final)))
     if spec.sealed and spec.evaluate is None:
         regrets = yield from _play_on(spec, cohort, players)
         for record, regret in zip(results, regrets, strict=True):
@@ -112,7 +115,11 @@ def _run_cohort(spec: RegretSpec, cohort: Cohort, results: list[Record]) -> Iter
         bounds.conclude(player, record, cohort.sizes, spread.radius)
         for note in cohort.notes:
             record.note(note)
-        record.close(model_files(spec, cohort, player.settings, state), resolved(spec, player))
+        if isinstance(state, Final):
+            files = state.files
+        else:
+            files = model_files(spec, cohort, player.settings, state)
+        record.close(files, resolved(spec, player))
     yield 1
 
 
@@ -221,7 +228,7 @@ def _remember(record: Record, history: State, drawn: Array, width: int) -> None:
 
 
 def _test(
-    spec: RegretSpec, cohort: Cohort, player: Player, record: Record
+    spec: RegretSpec, cohort: Cohort, player: Player, record: Record, final: Final | None
 ) -> Generator[float, None, dict[str, Array]]:
     """Means over the query rows of each seed's held-out tasks."""
     if spec.evaluate is None:
@@ -241,12 +248,12 @@ def _test(
         player.method.work(*problem.domain.shape, support.sizes)
         + query.sizes * player.method.phi.size
     )
-    for piece in pieces(work, spans.WORK):
+    for piece in () if final else pieces(work, spans.WORK):
         theta = player.adapt(support.take(piece), owners[piece], spec.evaluate.adapt, state)
         scorer(len(theta), query.take(piece), theta, own := np.empty((3, len(theta))))
         sums[:, piece] = own
         yield PLAYED
-    losses, scored, merits = sums.reshape(3, seeds, -1)
+    losses, scored, merits = final.sums if final else sums.reshape(3, seeds, -1)
     merit = merits.sum(1) / query.sizes.reshape(seeds, -1).sum(1)
     metrics = {"scored": scored.sum(1), "test_loss": losses.sum(1) / scored.sum(1)}
     metrics["test_risk"] = (losses / scored.clip(1)).sum(1) / (scored > 0).sum(1)

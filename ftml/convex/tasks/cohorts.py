@@ -100,6 +100,7 @@ class Cohort:
     notes: list[str]
     solved: dict[str, Hindsight] = field(default_factory=dict)
     """The optima that earlier trials have found."""
+    table: "TaskTable | None" = None
 
     @property
     def sizes(self) -> Array:
@@ -149,7 +150,7 @@ def _draw_cohort(
         # A pack that is not full takes as long as one that is.
         if room < size * (WIDTH if len(draws) % WIDTH == 0 else 1):
             break
-    return _join(spec, draws, device, source.notes)
+    return replace(_join(spec, draws, device, source.notes), table=source.table)
 
 
 class _Table:
@@ -212,7 +213,7 @@ class _Table:
 class _Generated:
     """Each seed draws tasks of its own, unless the spec seals its test tasks."""
 
-    notes = ()
+    notes, table = (), None
 
     def __init__(self, spec: RegretSpec, device: str) -> None:
         assert spec.data.synthetic and spec.data.samples_per_task
