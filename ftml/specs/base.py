@@ -28,6 +28,7 @@ MAX_POINTS = 1_000
 MAX_METHODS = 100
 MAX_SEED = 2**31 - 1
 MAX_TRIALS = 1_000
+MAX_TRIAL_SEEDS = 128
 MAX_ALL_TRIALS = 20_000
 
 
@@ -47,6 +48,12 @@ def _refuse_repeats(noun: str, values: Iterable[Hashable], advice: str = "") -> 
 
 def _distinct_seeds(seeds: list[int]) -> list[int]:
     _refuse_repeats("seed", seeds)
+    return seeds
+
+
+def _few_seeds(seeds: list[int]) -> list[int]:
+    if len(seeds) > MAX_TRIAL_SEEDS:
+        raise ValueError(f"must be at most {MAX_TRIAL_SEEDS} seeds")
     return seeds
 
 
@@ -76,7 +83,7 @@ class Tune(Section):
     """For each method that has a range, at each sweep point. 0 only seals the test tasks."""
     metric: Text | None = None
     """What a trial is scored by, such as `validation_loss`. Default: the main metric's twin."""
-    seeds: Seeds
+    seeds: Annotated[Seeds, AfterValidator(_few_seeds)]
     """Those of each trial, whatever the experiment's own are. Default: 8, or 1 for few-shot."""
     at_once: Annotated[int, Field(ge=1, le=MAX_TRIALS)]
     """Trials are proposed so many at a time, and run side by side. Default: 8, 4 for few-shot."""

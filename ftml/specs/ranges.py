@@ -41,7 +41,7 @@ def value_text(value: Any) -> str:
 
 
 def is_range(value: Any) -> bool:
-    return isinstance(value, dict) and any(kind in value for kind in KINDS)
+    return isinstance(value, dict) and any(isinstance(value.get(kind), list) for kind in KINDS)
 
 
 def find(document: Any) -> dict[Place, Range]:
@@ -51,7 +51,7 @@ def find(document: Any) -> dict[Place, Range]:
     for key, section in document.items():
         inner = section.items() if isinstance(section, dict) else ()
         for path, value in [(key, section), *((f"{key}.{name}", value) for name, value in inner)]:
-            if is_range(value) and key != "sweep":
+            if is_range(value) and len(value) == 1 and key != "sweep":
                 raise InputError(path, _not_a_method(path))
     methods = document.get("methods")
     return {
@@ -90,13 +90,13 @@ def _read(path: str, name: str, written: dict[str, Any]) -> Range:
         raise InputError(path, "a range has one key: `uniform`, `loguniform` or `choice`")
     path = f"{path}.{kind}"
     if kind == "choice":
-        if not isinstance(values, list) or not 1 <= len(values) <= MAX_CHOICES:
+        if not 1 <= len(values) <= MAX_CHOICES:
             raise InputError(path, f"must be a list of 1 to {MAX_CHOICES} values")
         for index, value in enumerate(values):
             if value in values[:index]:
                 raise InputError(path, f"the value {value!r:.80} is repeated")
         return Range(kind, values)
-    numbers = isinstance(values, list) and all(type(end) in (int, float) for end in values)
+    numbers = all(type(end) in (int, float) for end in values)
     if not (numbers and len(values) == 2 and -1e300 < values[0] < values[1] < 1e300):
         raise InputError(path, "must be two numbers [low, high], the low one first")
     if kind == "loguniform" and values[0] <= 0:

@@ -45,6 +45,7 @@ def fal(guess):
         ({"tune": None}, "methods.0.guess: is a range, so the spec needs a budget"),
         ({"methods": ["fal"]}, "tune.trials: no method has a range"),
         ({"tune": {"trials": 1001}}, "tune.trials: must be"),
+        ({"tune": {"trials": 2, "seeds": 129}}, "tune.seeds: must be at most 128"),
         ({"tune": {"trials": 2, "metric": "test_loss"}}, "tune.metric: 'test_loss' is not one of"),
         (fal({"uniform": [2, 1]}), "methods.0.guess.uniform: must be two numbers"),
         (fal({"uniform": [1, float("inf")]}), "must be two numbers"),
