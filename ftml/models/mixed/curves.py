@@ -12,8 +12,9 @@ from ftml.models.mixed.drift import trend, walk
 from ftml.models.mixed.rows import Array
 
 Shape = Literal["curve", "trend", "level"]
-KNOTS = {"curve": 24, "trend": 64, "level": 64}
-COMPONENTS = {"curve": 6, "trend": 8, "level": 63}
+KNOTS = {"curve": 32, "trend": 64, "level": 64}
+FARTHEST = 1e6
+"""A trend goes on for this many gaps between its knots."""
 CENTRES, SURFACE_COMPONENTS = 96, 40
 
 
@@ -62,22 +63,33 @@ class Curve:
         )
         if not covariance.trace() > 1e-12:
             return None
-        values, gain = _leading(covariance, COMPONENTS[shape])
+        # More rows can show finer detail.
+        most = len(knots) if shape == "level" else int(np.clip(1.3 * len(x) ** 0.25, 6, 14))
+        values, gain = _leading(covariance, most)
         return cls(column, shape, knots, values / root[:, None], gain)
 
     @property
     def width(self) -> int:
         return int(self.values.shape[1])
 
-    def __call__(self, x: Array, weights: Array | None = None) -> Array:
-        """[rows, components], or their sum with these weights. A missing value gives 0."""
-        values = self.values if weights is None else self.values @ weights[:, None]
+    def __call__(self, x: Array) -> Array:
+        """[rows, components]. A missing value gives 0."""
         left = np.searchsorted(self.knots[1:-1], x)
         share = (x - self.knots[left]) / np.diff(self.knots)[left]
-        share = share if self.shape == "trend" else share.clip(0, 1)
-        result = values.take(left, 0) + share[:, None] * np.diff(values, axis=0).take(left, 0)
+        share = share.clip(-FARTHEST, FARTHEST) if self.shape == "trend" else share.clip(0, 1)
+        result = self.values.take(left, 0)
+        result += share[:, None] * np.diff(self.values, axis=0).take(left, 0)
         result[np.isnan(x)] = 0
-        return np.asarray(result if weights is None else result[:, 0])
+        return result
+
+    def times(self, x: Array, weights: Array) -> Array:
+        knots, values = self.knots, self.values @ weights
+        if self.shape == "trend":
+            knots, values = (
+                np.r_[a[0] + FARTHEST * (a[0] - a[1]), a, a[-2] + FARTHEST * (a[-1] - a[-2])]
+                for a in (knots, values)
+            )
+        return np.where(np.isnan(x), 0, np.interp(x, knots, values))
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,9 +126,10 @@ class Surface:
     def width(self) -> int:
         return int(self.mixing.shape[1])
 
-    def __call__(self, linear: Array, weights: Array | None = None) -> Array:
+    def __call__(self, terms: Array, weights: Array | None = None) -> Array:
+        """[rows, components] from its own terms, or their sum with these weights."""
         mixing = self.mixing if weights is None else self.mixing @ weights
-        u, count = _squashed(linear[:, self.terms]) * self.stretch, len(self.centres)
+        u, count = _squashed(terms) * self.stretch, len(self.centres)
         bumps = _bumps(u, self.centres) @ mixing[:count]
         return np.asarray(bumps + u @ mixing[count:-1] + mixing[-1])
 

@@ -54,28 +54,34 @@ class Design:
         """[rows, width + spare]. The spare columns are left for targets, and are 0."""
         x, result = self.terms.read(x), np.empty((len(x), self.width + spare))
         linear, at = self.terms(x), 0
-        parts = [linear, linear[:, self.timed] * self._time(linear)]
+        parts = (
+            [linear, linear[:, self.timed] * linear[:, self._time]] if len(self.timed) else [linear]
+        )
         parts += [curve(x[:, curve.column]) for curve in self.curves]
-        for part in [*parts, self.surface(linear)] if self.surface else parts:
+        for part in (
+            [*parts, self.surface(linear[:, self.surface.terms])] if self.surface else parts
+        ):
             result[:, at : (at := at + part.shape[1])] = part
         result[:, at:] = 0
         return result
 
-    def times(self, x: Array, weights: Array) -> tuple[Array, Array]:
-        """The linear terms, and `self(x) @ weights` without forming the other functions."""
-        x = self.terms.read(x)
-        linear, at = self.terms(x), len(self.terms)
-        total = linear @ weights[:at]
+    def times(self, x: Array, weights: Array) -> Array:
+        """`self(x) @ weights`, without forming the functions."""
+        x, at = self.terms.read(x), len(self.terms)
+        total = self.terms.times(x, weights[:at])
         if len(self.timed):
             own = weights[at : (at := at + len(self.timed))]
-            total += linear[:, self.timed] @ own * self._time(linear)[:, 0]
+            total += self.terms(x, self.timed) @ own * self.terms(x, self._time)[:, 0]
         for curve in self.curves:
-            total += curve(x[:, curve.column], weights[at : (at := at + curve.width)])
-        return linear, total + self.surface(linear, weights[at:]) if self.surface else total
+            total += curve.times(x[:, curve.column], weights[at : (at := at + curve.width)])
+        if self.surface:
+            total += self.surface(self.terms(x, self.surface.terms), weights[at:])
+        return total
 
-    def _time(self, linear: Array) -> Array:
+    @cached_property
+    def _time(self) -> Array:
         own = (self.terms.column == self.columns.order) & (self.terms.level == NUMBER)
-        return linear[:, np.argmax(own), None]
+        return np.flatnonzero(own)
 
     def keeping(self, kept: Array) -> "Design":
         """With only these blocks, which must include all the linear ones."""

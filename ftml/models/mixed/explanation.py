@@ -64,7 +64,7 @@ def explain(design: Design, family: Family, latents: tuple[Latent, ...]) -> Expl
         error=np.array([np.linalg.norm(raw @ each.factor[:count], axis=1) for each in latents]),
         covariance=np.array([own @ latent.tasks @ own.T for latent in latents]),
         tasks=latents[0].known.codes,
-        effects=np.array([each.effects(design, each.known.sums) @ own.T for each in latents]),
+        effects=np.array([each.effects(design, each.known) @ own.T for each in latents]),
         noise=noise,
         curves=_curves(design, latents, warp.scale),
         shares=_shares(design, latents, noise is not None),

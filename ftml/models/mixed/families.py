@@ -85,7 +85,7 @@ class Numbers:
     def predict(self, scores: Scores) -> Array:
         """The variance must include the noise."""
         f, weights = _nodes(scores.mean[0], scores.variance[0], 12)
-        return np.asarray(self.value(f) @ weights)
+        return np.asarray(self.value(f) @ weights).clip(max=self.top or np.inf)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 from ftml.models.mixed.design import Design
 from ftml.models.mixed.rows import Array, Rows, counting, runs
 
-BY_TASK = ("codes", "sums", "counts", "misfits", "trust")
+BY_TASK = ("codes", "sums", "counts", "misfits", "trust", "extras")
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +24,8 @@ class Known:
     """The squared Mahalanobis length of each task's residuals, which shows how noisy it is."""
     trust: Array
     """Each task's say in the shared weights, which its first rows decided."""
+    extras: Array
+    """What a task's level varies by besides, because its group has no level of its own."""
     path: Rows
     """Where tasks drift, their rows in time, with observed scores as targets and their precisions
     as weights. Otherwise it is empty."""
@@ -32,7 +34,7 @@ class Known:
     def nothing(cls, design: Design) -> Self:
         none, sums = np.zeros(0), np.zeros((0, len(design.varying), design.width + 1))
         path = Rows(np.zeros((0, len(design.columns.levels))), none.astype(int), none, none)
-        return cls(none.astype(int), sums, none, none, none, path)
+        return cls(none.astype(int), sums, none, none, none, none, path)
 
     def find(self, task: Array) -> Array:
         """The place of each code, or −1."""

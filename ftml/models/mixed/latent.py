@@ -14,7 +14,8 @@ from ftml.models.mixed.rows import Array, Rows, runs
 from ftml.models.mixed.tails import Tails
 from ftml.models.mixed.windows import smoothed, whitened
 
-PIECE_ROWS = 2**14
+Places = Array | slice
+EVERY, PIECE_ROWS = slice(None), 2**14
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,16 +70,17 @@ class Latent:
         if not design.clock and again.any():
             sums[again] += old.sums
             counts[again] += old.counts
-            misfits[again] += old.misfits + self._fitted(design, old.sums)
-        misfits = (misfits - self._fitted(design, sums)).clip(0)
-        trust = tails.trust(counts, misfits)
-        trust[again] = old.trust
-        gram += _gram(stacks, trust) - self._explained(design, sums, trust)
+            misfits[again] += old.misfits + self._fitted(design, old)
+        extras, trust = self._extras(design, rows.x[starts]), np.ones(len(sizes))
+        extras[again], path = old.extras, rows if design.clock else rows[:0]
+        new = Known(rows.task[starts], sums, counts, misfits, trust, extras, path)
+        misfits[:] = (misfits - self._fitted(design, new)).clip(0)
+        trust[:], trust[again] = tails.trust(counts, misfits), old.trust
+        gram += _gram(stacks, trust) - self._explained(design, new)
         if again.any():
-            gram += self._explained(design, old.sums, old.trust)
+            gram += self._explained(design, old)
             gram -= _gram(whitened(design, self.drift, old.path), old.trust) if design.clock else 0
-        path = rows if design.clock else rows[:0]
-        return Known(rows.task[starts], sums, counts, misfits, trust, path)
+        return new
 
     def learning(self, gram: Array) -> "Latent":
         """With the shared weights moved by what `taking` found."""
@@ -93,33 +95,41 @@ class Latent:
         """[a | y] times this is the residual."""
         return np.append(-self.weights, 1)
 
-    def covariances(self, design: Design, sums: Array) -> Array:
-        """Those of the tasks' own weights, given the shared ones."""
-        inner = np.eye(len(self.tasks)) + times(sums[..., design.varying], self.tasks)
-        return np.asarray(self.tasks @ np.linalg.inv(inner))
+    def _extras(self, design: Design, x: Array) -> Array:
+        extras = np.zeros(len(x))
+        for column, variance in zip(design.columns.groups, self.groups, strict=True):
+            levels = design.terms.level[design.terms.column == column]
+            extras += variance * ~np.isin(x[:, column], levels)
+        return extras
 
-    def effects(self, design: Design, sums: Array) -> Array:
+    def _conditional(self, design: Design, known: Known, pulls: Array, at: Places) -> Array:
+        """The covariance of each task's own weights given the shared ones, times its `pulls`."""
+        prior = self.tasks
+        if known.extras[at].any():
+            prior = np.tile(prior, (len(pulls), 1, 1))
+            prior[:, 0, 0] += known.extras[at]
+        inner = np.eye(len(self.tasks)) + known.sums[at].take(design.varying, 2) @ prior
+        return np.asarray(prior @ np.linalg.inv(inner) @ pulls)
+
+    def effects(self, design: Design, known: Known, at: Places = EVERY) -> Array:
         """The posterior means of the tasks' own weights."""
-        pull = times(sums, self.contrast)
-        inner = np.eye(len(self.tasks)) + times(sums[..., design.varying], self.tasks)
-        return np.asarray(np.linalg.solve(inner, pull[..., None])[..., 0] @ self.tasks)
+        pulls = times(known.sums[at], self.contrast[:, None])
+        return self._conditional(design, known, pulls, at)[..., 0]
 
-    def _explained(self, design: Design, sums: Array, trust: Array) -> Array:
-        moved = (self.covariances(design, sums) * trust[:, None, None]) @ sums
-        return np.asarray(flat(sums).T @ flat(moved))
+    def _explained(self, design: Design, known: Known) -> Array:
+        moved = self._conditional(design, known, known.sums, EVERY) * known.trust[:, None, None]
+        return np.asarray(flat(known.sums).T @ flat(moved))
 
-    def _fitted(self, design: Design, sums: Array) -> Array:
-        pull = times(sums, self.contrast)
-        return np.asarray(np.vecdot(pull, self.effects(design, sums)))
+    def _fitted(self, design: Design, known: Known) -> Array:
+        return np.asarray(np.vecdot(times(known.sums, self.contrast), self.effects(design, known)))
 
     def mean(self, design: Design, x: Array, place: Array) -> Array:
         """At rows of the known tasks at these places, or of new ones at −1."""
         if (new := place < 0).all():
-            return design.times(x, self.weights + self.newcomers)[1]
-        linear, mean = design.times(x, self.weights)
+            return design.times(x, self.weights + self.newcomers)
+        mean, z = design.times(x, self.weights), design.terms(design.terms.read(x), design.varying)
         if new.any():
-            mean[new] += design.times(x[new], self.newcomers)[1]
-        z = linear[:, design.varying]
+            mean[new] += design.times(x[new], self.newcomers)
         if design.clock:
             drifted = smoothed(design, self.drift, self.known, x, place)[0]
             mean, z = mean + drifted @ self.contrast, z - drifted[:, design.varying]
@@ -130,7 +140,7 @@ class Latent:
         effects, solved = self._solved
         if not solved[place].all():
             wanted = np.unique(place[~solved[place]])
-            effects[wanted] = self.effects(design, self.known.sums[wanted])
+            effects[wanted] = self.effects(design, self.known, wanted)
             solved[wanted] = True
         return effects.take(place, 0)
 
@@ -153,17 +163,15 @@ class Latent:
         if not new.all():
             present, which = np.unique(place[~new], return_inverse=True)
             sums, z, left = self.known.sums[present], z[~new], rest[~new]
-            covariances = self.covariances(design, sums)
+            unit = np.broadcast_to(np.eye(len(tasks)), (len(present), *tasks.shape))
+            covariances = self._conditional(design, self.known, unit, present)
             moved = covariances @ sums
             for j, column in enumerate(z.T):
                 left -= column[:, None] * moved[which, j]
                 own[~new] += column * np.vecdot(covariances[which, j], z)
             rest[~new] = left
         lost = rest[:, :-1] @ self.factor
-        unsure = np.vecdot(lost, lost)
-        for column, variance in zip(design.columns.groups, self.groups, strict=True):
-            levels = design.terms.level[design.terms.column == column]
-            unsure += variance * (new & ~np.isin(x[:, column], levels))
+        unsure = np.vecdot(lost, lost) + self._extras(design, x) * new
         return added - rest @ self.contrast, unsure, own.clip(0)
 
 

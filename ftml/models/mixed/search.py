@@ -44,8 +44,17 @@ class Search:
         self.matrix = self.matrix.take(np.append(columns, design.width), 1)
         for variances in self.variances:
             variances.keep(kept, self.design)
+        self._drop_slopes()
         steps, enough = (200, 1e-6) if self.linear else (LATER_STEPS, ENOUGH)
         self._steps(steps, enough, [self.family.warp] if isinstance(self.family, Numbers) else [])
+        self._drop_slopes()
+
+    def _drop_slopes(self) -> None:
+        pairs = zip(self.variances, self.sites.precision.mean(1), strict=True)
+        kept = np.any([own.slopes_wanted(len(self.trust), usual) for own, usual in pairs], 0)
+        self.design = replace(self.design, varying=self.design.varying[kept])
+        for variances in self.variances:
+            variances.keep_slopes(kept)
 
     def _steps(self, most: int, enough: float, warps: list[Warp]) -> None:
         self.sample = Sample(self.design, self.rows, self.matrix)

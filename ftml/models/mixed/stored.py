@@ -11,6 +11,7 @@ import numpy as np
 from ftml.models.mixed.design import Design
 from ftml.models.mixed.drift import PARTS
 from ftml.models.mixed.families import Family
+from ftml.models.mixed.known import BY_TASK
 from ftml.models.mixed.latent import Latent
 from ftml.models.mixed.rows import Array
 from ftml.models.mixed.warps import LINKS
@@ -85,7 +86,7 @@ def check(design: Design, family: Family, latents: tuple[Latent, ...]) -> None:
             (known.sums, (count, varying, width + 1)),
             *(
                 (values, (count,))
-                for values in (known.codes, known.counts, known.misfits, known.trust)
+                for values in (getattr(known, name) for name in BY_TASK if name != "sums")
             ),
             *((values, (len(path),)) for values in (path.task, path.targets, path.weights)),
         ]

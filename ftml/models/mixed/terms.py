@@ -79,25 +79,44 @@ class Terms:
         fenced = np.isfinite(self.fences).sum(0)
         return [j for j, warp in enumerate(self.warps) if fenced[j] or warp.link != "identity"]
 
-    @cached_property
-    def _kinds(self) -> tuple[Array, Array]:
-        return np.flatnonzero(self.level == MISSING), np.flatnonzero(self.level >= 0)
-
-    def __call__(self, x: Array) -> Array:
+    def __call__(self, x: Array, which: Array | slice = slice(None)) -> Array:
         """[rows, terms] in Fortran's order, from rows that have been `read`."""
-        result = x.T[self.column] if x.shape[1] else np.empty((1, len(x)))
-        missing, marks = self._kinds
-        if len(missing):
+        column, level = self.column[which], self.level[which]
+        result = x.T[column] if x.shape[1] else np.empty((len(column), len(x)))
+        if (missing := level == MISSING).any():
             result[missing] = np.isnan(result[missing])
-        if len(marks):
+        if (marks := level >= 0).any():
             codes = result[marks]
-            result[marks] = np.where(codes >= 0, codes == self.level[marks, None], np.nan)
-        result -= self.centre[:, None]
-        result *= 1 / self.scale[:, None]
-        result[0] = 1
+            result[marks] = np.where(codes >= 0, codes == level[marks, None], np.nan)
+        result -= self.centre[which, None]
+        result *= 1 / self.scale[which, None]
+        result[column < 0] = 1
         if not np.vdot(result, result) < LARGEST**2:
             result = np.nan_to_num(result, copy=False).clip(-LARGEST, LARGEST)
         return np.asarray(result.T)
+
+    def times(self, x: Array, weights: Array) -> Array:
+        """`self(x) @ weights`, in one pass over the numbers and one look-up for each category."""
+        raw, slopes = weights / self.scale, np.zeros(x.shape[1])
+        numbers, categories = self._kinds
+        slopes[self.column[numbers]] = raw[numbers]
+        with np.errstate(all="ignore"):
+            total: Array = x @ slopes + (weights[0] - raw @ self.centre)
+        for column, terms in categories:
+            table = np.zeros(self.level[terms[-1]] + 3)
+            table[0], table[self.level[terms] + 1] = raw[terms] @ self.centre[terms], raw[terms]
+            total += table.take(np.fmax(x[:, column] + 1, 0).astype(int), mode="clip")
+        if not abs(total).max(initial=0) < LARGEST:  # A cell is missing or out of all proportion.
+            odd = np.flatnonzero(~(abs(total) < LARGEST))
+            total[odd] = self(x[odd]) @ weights
+        return total
+
+    @cached_property
+    def _kinds(self) -> tuple[Array, list[tuple[int, Array]]]:
+        """The terms of numbers, and those of each category."""
+        columns = np.unique(self.column[self.level >= 0]).tolist()
+        categories = [(column, np.flatnonzero(self.column == column)) for column in columns]
+        return np.flatnonzero(self.level == NUMBER)[1:], categories
 
 
 def _long_tailed(values: Array) -> bool:

@@ -21,6 +21,8 @@ OFF_ZERO = {"intercept": 0.5, "slope": 0.5, "drift": 0.6, "linear": 0.5, "group"
 """Twice the shape of a gamma prior on the kind's level, less 2."""
 DOUBT = 1.0
 """Correlations grow only where they exceed this many of their sampling errors."""
+NEGLIGIBLE = 0.01
+"""A slope's variance, as a share of the noise's."""
 START = {"intercept": 0.2, "linear": 0.1, "group": 0.1, "slope": 0.01, "drift": 0.02}
 
 
@@ -95,7 +97,7 @@ class Variances:
     def step(self, shared: Shared, target: int, scored: Scored, rows: int) -> float:
         """One step in every variance. Returns about twice the gain in log-likelihood."""
         tasks, drift, own = self.tasks, self.drift.values, self.own.values
-        gain = self.step_shared(shared, target)
+        gain, self._shown = self.step_shared(shared, target), scored.expected.diagonal()
         if self.noisy:
             # Over all parts, `seen` sums to the misfit and `expected` to the number of rows.
             seen = shared.misfit[target] - self.seen.sum() - np.vdot(tasks, scored.seen)
@@ -137,6 +139,22 @@ class Variances:
                 mean @ np.linalg.solve(covariance, mean) + np.linalg.slogdet(covariance)[1]
             )
         return np.divide(gains, 2)
+
+    def slopes_wanted(self, tasks: int, precision: float) -> Array:
+        """For each varying term, whether its slope may vary enough to matter, or surely varies.
+
+        `precision` is that of the usual row.
+        """
+        own = self.tasks.diagonal()
+        size, shown = (np.bincount(self.owner, part) for part in (own, own * self._shown))
+        size = size / np.bincount(self.owner)
+        wanted = (size * precision > NEGLIGIBLE * self.noise) | (shown > 2.5 * np.sqrt(2 * tasks))
+        return np.asarray(wanted[self.owner] | (self.owner == 0) | self.linear)
+
+    def keep_slopes(self, kept: Array) -> None:
+        columns, self.owner = np.unique(self.owner[kept], return_inverse=True)
+        self.own.keep(columns)
+        self.joint = np.linalg.qr(self.joint[kept].T).R.T
 
     def keep(self, kept: Array, design: Design) -> None:
         self.shared.keep(kept[1:])
