@@ -51,7 +51,7 @@ def run(
         else:
             plugins.look_beside(Path(spec))
             document = reading.enter_context(spec_file(Path(spec)))
-            written = Path(spec).read_text(encoding="utf-8")
+            written = Path(spec).read_text(encoding="utf-8-sig")
         parsed = parse_spec(document)
         require_honest_labels(parsed)
     if (data is None) != (parsed.data.dataset is None):

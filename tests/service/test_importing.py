@@ -138,6 +138,13 @@ def test_a_damaged_or_oversized_bundle_is_refused_and_leaves_nothing(
     assert (stored(api.service), [*tmp_path.iterdir()]) == (before, [])
 
 
+def test_a_bundle_that_was_unpacked_and_zipped_again_opens(members, tmp_path):
+    litter = {"mine/": b"", "mine/data/": b"", "mine/.DS_Store": b"x", "__MACOSX/mine/a": b"x"}
+    again = litter | {f"mine/{name}": content for name, content in members.items()}
+    (tmp_path / "again.zip").write_bytes(packed(again, sign=False))
+    assert ftml.Report.load(tmp_path / "again.zip").verify().agrees
+
+
 def test_any_flipped_byte_is_refused_or_changes_nothing(members, tmp_path):
     whole, path = packed(members), tmp_path / "bundle.zip"
     path.write_bytes(whole)

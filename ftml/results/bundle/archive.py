@@ -23,7 +23,7 @@ MAX_LISTING_BYTES = 100_000
 _REQUIRED = {records.HEADER, records.RUNS, records.TRIALS, records.CURVES}
 _REQUIRED |= {records.CURVE_VALUES, records.MODELS}
 # zipfile raises RuntimeError for a password, and ValueError or OSError for a wild offset.
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, OSError, RuntimeError, ValueError)
 
 
 def refused(cause: str) -> InputError:
@@ -44,15 +44,26 @@ class _File(io.BufferedReader):
 class Archive:
     def __init__(self, archive: zipfile.ZipFile) -> None:
         self._zip = archive
+        # A browser may unpack a download, and zipping it again adds a folder and some litter.
+        self._entries = [
+            entry
+            for entry in archive.infolist()
+            if not (
+                entry.filename.endswith("/")
+                or re.search(r"(^|/)(__MACOSX/|\.[^./])", entry.filename)
+            )
+        ]
+        manifests = (e.filename for e in self._entries if e.filename.endswith(records.MANIFEST))
+        self._folder = next(manifests, "").removesuffix(records.MANIFEST)
         self.members: dict[str, records.Member] = {}
 
     def check(self, allowance: int) -> None:
         """Sizes come first, so that a file past the limit is refused before it is unpacked."""
-        entries = self._zip.infolist()
+        entries = self._entries
         # zipfile yields no more of a member than its declared size.
         if sum(entry.file_size for entry in entries) > allowance:
             raise refused(f"unpacks to more than the limit of {allowance:,} bytes")
-        names = [entry.filename for entry in entries]
+        names = [entry.filename.removeprefix(self._folder) for entry in entries]
         if records.MANIFEST not in names:
             raise InputError("", f"this is not an ftml bundle: it has no {records.MANIFEST}")
         if any(e.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for e in entries):
@@ -83,17 +94,17 @@ class Archive:
 
     @contextmanager
     def open(self, name: str) -> Iterator[IO[bytes]]:
-        with _blaming_damage(), self._zip.open(name) as stream:
+        with _blaming_damage(), self._zip.open(self._folder + name) as stream:
             yield stream
 
     def stream(self, name: str) -> IO[bytes]:
         """Once `check` has passed, a member can be read without any damage."""
-        return io.BufferedReader(self._zip.open(name), 1 << 16)  # type: ignore[type-var]
+        return io.BufferedReader(self._zip.open(self._folder + name), 1 << 16)  # type: ignore[type-var]
 
     def whole(self, name: str, kind: type[Parsed], limit: int) -> Parsed:
         if self.members[name].size > limit:
             raise refused(f"has more than the limit of {limit:,} bytes in {name}")
-        return parse(kind, self._zip.read(name), name)
+        return parse(kind, self._zip.read(self._folder + name), name)
 
     def lines(self, name: str, kind: type[Parsed], most: int) -> Iterator[Parsed]:
         with self.stream(name) as stream:
