@@ -34,11 +34,13 @@ def draw(explanation: "Explanation", theme: ThemeName, width: int | None) -> Fig
         for name, frame in explanation.curves.items()
         for label, own in _by_class(frame)
     ]
-    key = ["Dot and bar: shared, with its 95% interval.", "Ticks: each task's own."]
+    key = ["Dot: shared by all tasks." + " Bar: its 95% interval." * bool(shown["low"].count())]
+    key += ["Ticks: each task's own."] * bool(len(explanation.effects))
     hidden = len(coefficients) - len(shown) + max(len(curves) - MOST_CURVES, 0)
     lines = [*key, *[f"{hidden:,} more terms or curves are not shown."] * bool(hidden)]
     rows = [{"concat": own, "columns": columns} for own in (panels, curves[:MOST_CURVES]) if own]
     title = {"text": f"Effects on {explanation.scale}", "subtitle": lines, "anchor": "start"}
+    title |= {"subtitleColor": look.faint}
     schema = "https://vega.github.io/schema/vega-lite/v6.json"
     return Figure({"$schema": schema, "title": title, "vconcat": rows, "config": look.config})
 

@@ -35,12 +35,14 @@ def train(sales):
     """The model file of a method, trained on all but the last two shops."""
     files = {}
 
-    def trained(loss="squared", method="auto"):
-        if (key := (loss, str(method))) not in files:
+    def trained(loss="squared", method="auto", **more):
+        if (key := (loss, str(method), str(more))) not in files:
             target, other = ("sold", "trade") if loss == "squared" else ("trade", "sold")
             data = {"task_column": "shop", "target_column": target, "drop_columns": [other]}
             spec = {"kind": "regret", "data": data | {"dataset": "sales"}, "loss": loss}
-            report = ftml.run(spec | {"methods": [method]}, sales[: -2 * DAYS])
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setenv("NUMBA_DISABLE_JIT", "1")  # So few rows do not repay compiling.
+                report = ftml.run(spec | {"methods": [method]} | more, sales[: -2 * DAYS])
             files[key] = report.groups[0].outcomes[0].model
         return files[key]
 

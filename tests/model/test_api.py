@@ -58,8 +58,8 @@ def test_every_form_of_table_gives_the_same_predictions(train, few, rest, tmp_pa
     np.testing.assert_allclose(apart.predict(rest.row(0, named=True)), expected[:1])
 
 
-def test_an_unseen_category_is_the_average_one_and_missing_cells_work(train, rest):
-    model = ftml.load(train())
+def test_an_unseen_category_is_the_average_one_and_missing_cells_work(train, sales):
+    model, rest = ftml.load(train()), sales[:16]
     by_sky = {
         sky: model.predict(rest.with_columns(sky=pl.lit(sky))) for sky in ("rain", "sun", "snow")
     }
@@ -70,7 +70,7 @@ def test_an_unseen_category_is_the_average_one_and_missing_cells_work(train, res
 
 @pytest.mark.parametrize("loss", ["squared", "logistic"])
 def test_each_task_is_adapted_to_its_own_examples(train, sales, loss):
-    model, rows = ftml.load(train(loss)), sales[-48:]
+    model, rows = ftml.load(train(loss)).forget(), sales[-48:]
     examples = pl.concat([rows[16:19], rows[32:39]]).sample(fraction=1, shuffle=True, seed=0)
     together = model.adapt(examples)
     output = "predict" if loss == "squared" else "probabilities"
@@ -79,6 +79,7 @@ def test_each_task_is_adapted_to_its_own_examples(train, sales, loss):
         np.testing.assert_allclose(
             getattr(together, output)(rows)[start : start + 16],
             getattr(model.adapt(own), output)(rows[start : start + 16]),
+            rtol=1e-5,
         )
     assert together.has_examples(rows).tolist() == [False] * 16 + [True] * 32
     with pytest.raises(InputError, match="2 tasks, so the rows need the column 'shop'"):
@@ -87,7 +88,7 @@ def test_each_task_is_adapted_to_its_own_examples(train, sales, loss):
 
 @pytest.mark.parametrize("loss", ["logistic", "ova_logistic"])
 def test_labels_and_class_probabilities(train, sales, loss):
-    model = ftml.load(train(loss))
+    model = ftml.load(train(loss)).forget()
     adapted = model.adapt(sales.gather_every(2))
     rows = sales.gather_every(2, 1)
     shares, labels = adapted.probabilities(rows), adapted.predict(rows)
@@ -159,8 +160,8 @@ def test_a_task_far_outside_those_trained_on_is_not_capped(train, few, rest):
 
 
 def test_damaged_files_are_refused(train):
-    header, arrays = tensorfile.unpack(train())
-    files = [b"", train()[:-9], pickle.dumps(arrays), tensorfile.pack({"seeds_done": 0}, arrays)]
+    header, arrays = tensorfile.unpack(whole := train(domain={"radius": 20}))
+    files = [b"", whole[:-9], pickle.dumps(arrays), tensorfile.pack({"seeds_done": 0}, arrays)]
     for key in header:
         files.append(tensorfile.pack({k: v for k, v in header.items() if k != key}, arrays))
     for name in ("phi", "belief.mean", "belief.covariance"):

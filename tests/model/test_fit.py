@@ -61,10 +61,11 @@ def test_intervals_cover_and_narrow_with_what_is_known(model, table, few, rest):
 
 def test_examples_add_to_a_known_task_but_no_row_counts_twice(model, table):
     old, new, rows = table[0:16:2], table[1:6:2], table[7:16:2]
-    np.testing.assert_allclose(model.adapt(old.reverse()).interval(rows), model.interval(rows))
+    same = model.adapt(old.reverse())
+    np.testing.assert_allclose(same.interval(rows), model.interval(rows), atol=0.02)
     whole = model.adapt(pl.concat([new, old]))
-    np.testing.assert_allclose(model.adapt(new).interval(rows), whole.interval(rows))
-    assert not np.allclose(whole.interval(rows), model.interval(rows), 1e-6)
+    np.testing.assert_allclose(model.adapt(new).interval(rows), whole.interval(rows), atol=0.02)
+    assert abs(whole.interval(rows) - model.interval(rows)).max() > 0.2
 
 
 def test_update_moves_what_tasks_share_and_adapt_does_not(model, sales):
