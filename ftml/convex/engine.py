@@ -88,18 +88,15 @@ def _run_cohort(spec: RegretSpec, cohort: Cohort, results: list[Record]) -> Iter
     """Opens the records, unless they come from a checkpoint. Yields the share done, ending at 1."""
     players, optima = yield from play(spec, cohort, results)
     # Nothing is entered until the last pause, so that a checkpoint at any of them repeats nothing.
-    learned, tested = [], []
-    for player, record in zip(players, results, strict=True):
-        if final := Final.of(spec, cohort, player.settings):
-            yield from (PLAYED for _ in final.steps())
-        learned.append(final or ({} if spec.is_trial else player.learned()))
+    finals, tested = [Final.of(spec, cohort, player.settings) for player in players], []
+    for player, record, final in zip(players, results, finals, strict=True):
+        yield from (PLAYED for _ in final.steps()) if final else ()
         tested.append((yield from _test(spec, cohort, player, record, final)))
     if spec.sealed and spec.evaluate is None:
         regrets = yield from _play_on(spec, cohort, players)
         for record, regret in zip(results, regrets, strict=True):
             record.add_metrics({"test_regret": regret})
-    spread = None if spec.is_trial else bounds.spread(optima, len(cohort.seeds))
-    for player, record, state, metrics in zip(players, results, learned, tested, strict=True):
+    for player, record, metrics in zip(players, results, tested, strict=True):
         if metrics:
             # Where no row could be given a loss, the run has none, and has not failed.
             unscored = metrics.pop("scored") == 0
@@ -108,19 +105,31 @@ def _run_cohort(spec: RegretSpec, cohort: Cohort, results: list[Record]) -> Iter
             record.note("No held-out row has a class that training saw: no test loss.", unscored)
             if isinstance(player.method, MetaLearner):
                 bounds.theorem_3(spec, cohort, player.method, record)
-        if spread is None:
+    if spec.is_trial:
+        for record in results:
             record.close()
-            continue
-        record.add_metrics({"diameter": spread.diameter})
-        bounds.conclude(player, record, cohort.sizes, spread.radius)
-        for note in cohort.notes:
-            record.note(note)
-        if isinstance(state, Final):
-            files = state.files
-        else:
-            files = model_files(spec, cohort, player.settings, state)
-        record.close(files, resolved(spec, player))
+    else:
+        spread = bounds.spread(optima, len(cohort.seeds))
+        for player, record, final in zip(players, results, finals, strict=True):
+            _conclude(spec, cohort, player, record, final, spread)
     yield 1
+
+
+def _conclude(
+    spec: RegretSpec,
+    cohort: Cohort,
+    player: Player,
+    record: Record,
+    final: Final | None,
+    spread: bounds.Spread,
+) -> None:
+    """What a run has beyond its scores, and a trial does not need."""
+    record.add_metrics({"diameter": spread.diameter})
+    bounds.conclude(player, record, cohort.sizes, spread.radius)
+    for note in cohort.notes:
+        record.note(note)
+    files = final.files if final else model_files(spec, cohort, player.settings, player.learned())
+    record.close(files, resolved(spec, player))
 
 
 def play(

@@ -129,6 +129,12 @@ def test_generated_test_tasks_are_the_same_for_all_seeds():
     assert (rows[1][0] != rows[1][1]).any()
 
 
+def test_the_seed_orders_the_test_tasks_so_that_neighbours_in_the_file_cannot_help():
+    parsed, starts = parse_spec(spec(FAL, data=UNSPLIT)), 6 * np.arange(10)
+    bounds = TaskBounds(starts, starts + 6, starts + 6)
+    assert len({sample(bounds, parsed, seed).query.order[0] // 6 for seed in range(9)}) == 2
+
+
 def test_without_shuffle_random_tasks_are_held_out_with_their_earliest_rows():
     data = UNSPLIT | {"shuffle": False}
     parsed = parse_spec(spec("fal", data=data, evaluate={"shots": 2}) | {"tune": None})

@@ -65,8 +65,9 @@ def sample(bounds: TaskBounds, spec: RegretSpec, seed: int) -> Sample:
     if spec.sealed:
         # Nothing of a held-out task, not even its size, moves a training row.
         tasks, held = hold_out(bounds, spec, every)
-        shuffled = [(tasks, random), (held, np.random.default_rng([seed, 4]))]
+        shuffled = [(tasks, random), (held, apart := np.random.default_rng([seed, 4]))]
         drawn = random.permutation(tasks)
+        held = apart.permutation(held) if spec.shuffles_tasks else held
     else:
         shuffled, drawn = [(every, random)], random.permutation(every)
         at_random = spec.shuffles_tasks or spec.data.dataset is not None
