@@ -138,10 +138,14 @@ def contrasted(points: Sequence[Mapping[str, Any]]) -> list[str]:
     flat = [dict(entries(point)) for point in points]
     shared = [entry for entry in flat[0].items() if all(entry in own.items() for own in flat)]
     varying = ({p: v for p, v in own.items() if (p, v) not in shared} or own for own in flat)
-    return [
-        "\n".join(f"{setting_title(path)} = {setting_text(value)}" for path, value in own.items())
-        for own in varying
-    ]
+    return ["\n".join(_setting_line(*entry) for entry in own.items()) for own in varying]
+
+
+def _setting_line(path: str, value: Any) -> str:
+    setting, _, kind = path.rpartition(".")
+    if kind in ("uniform", "loguniform", "choice") and isinstance(value, list):
+        return f"{setting_title(setting)} tuned in {setting_text(value)}"
+    return f"{setting_title(path)} = {setting_text(value)}"
 
 
 def point_key(point: Mapping[str, Any]) -> str:
