@@ -42,10 +42,15 @@ def tabulate(
     main = metrics.choose(available, metric)
     shown = [main]
     if metric is None and baseline is None:
-        beside = [*metrics.HEADLINES, "upper_bound", "lower_bound"]
+        beside = [
+            main.replace("test_", "validation_"),
+            *metrics.HEADLINES,
+            "upper_bound",
+            "lower_bound",
+        ]
         if "test_risk_bound" in available:
             beside = [*(name for name in beside if name != "test_loss"), *TRANSFER]
-        shown += [name for name in beside if name in available and name != main]
+        shown += [name for name in dict.fromkeys(beside) if name in available and name != main]
     # A run's own interval stands in for the one that a single seed cannot give.
     episodic = main + metrics.OVER_EPISODES
     inline = episodic in available and all(item.n == 1 for item in results.items)

@@ -85,6 +85,13 @@ def test_the_interval_over_episodes_is_shown_and_named():
     assert records(two)[0]["± over episodes"] == "0.05000"
 
 
+def test_validation_stands_beside_the_test_or_in_its_place():
+    values = {"validation_mse": [0.4, 0.5], "train_loss": [1, 2]}
+    assert tabulate(finals({"a": values}).results()).metric == "validation_mse"
+    table = tabulate(finals({"a": values | {"test_mse": [0.5, 0.7]}}).results())
+    assert table.headers[2:4] == ["Test MSE", "Validation MSE"]
+
+
 def test_notes_name_their_points():
     found = finals({"a": {MAIN: [1, 2]}}, points=[{"p": p} for p in (1, 2, 3)])
     for point in (0, 2):
