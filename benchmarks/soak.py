@@ -1,11 +1,15 @@
 """10,000 runs on a cluster with 50 random faults: `python -m benchmarks.soak [FAULTS] [SEED]`.
 
 One experiment of 200 runs is submitted for each fault, which strikes while it runs: a process is
-killed, the checkpoints are damaged, or the store fills up. Each must end with the metrics and
-curves of an unbroken one. One worker and one API process are never killed, so that their memory can
-be followed. The store is a small disk of its own, so this needs the right to mount one.
+killed, the checkpoints are damaged, or the store fills up. A third of them are tuned, and a third
+are submitted in part and extended. Meanwhile each is paused, or gives way to more urgent work, or
+is left alone. Each must end with the metrics, curves and trials of one that ran whole and unbroken.
+
+One worker and one API process are never killed, so that their memory can be followed. The store is
+a small disk of its own, so this needs the right to mount one.
 """
 
+import itertools
 import random
 import sys
 import tempfile
@@ -13,6 +17,7 @@ import time
 from collections import Counter
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import numpy as np
 import psutil
@@ -22,7 +27,6 @@ from tests.cluster.rig import (
     HASTY,
     LONG,
     Cluster,
-    await_checkpoint,
     batches,
     child_of,
     damage,
@@ -32,6 +36,14 @@ from tests.servers import FINISHED, Server, until
 
 DATA = {"adversary": {"tasks": 120, "features": 6}, "samples_per_task": 320}
 SPEC = LONG | {"data": DATA, "seeds": 100}
+TUNED = SPEC | {
+    "data": {"synthetic": {"tasks": 1000, "features": 6}, "samples_per_task": 64},
+    "methods": [{"type": "fal", "guess": {"loguniform": [0.001, 10]}}, "strawman"],
+    "tune": {"trials": 24, "at_once": 4},
+    "precision": "float64",
+}
+SPECS = {"plain": SPEC, "tuned": TUNED, "extended": SPEC | {"methods": ["fal"], "seeds": 60}}
+STEERING = ("paused", "overtaken", "left alone")
 VICTIMS = ["worker", "child"] * 2 + ["api", "redis", "postgres", "checkpoint", "store"]
 MAX_GROWTH = 1.1
 
@@ -39,7 +51,8 @@ MAX_GROWTH = 1.1
 def contents(cluster: Cluster, api: Server, experiment: str) -> tuple[object, list[float]]:
     """What must match exactly, and the numbers that must match up to rounding."""
     url = f"/v1/experiments/{experiment}"
-    runs, curves = api.items(f"{url}/runs"), api.items(f"{url}/curves")
+    runs, curves, trials = (api.items(f"{url}/{part}") for part in ("runs", "curves", "trials"))
+    runs.sort(key=lambda run: (run["method"], run["seed"]))
     stored = query(
         cluster.service,
         "SELECT r.method, r.seed, c.seeds, length(c.x) FROM runs r JOIN curves c "
@@ -53,8 +66,10 @@ def contents(cluster: Cluster, api: Server, experiment: str) -> tuple[object, li
         [(run["method"], run["seed"], run["state"]) for run in runs],
         [(curve["method"], curve["metric"], curve["n"], curve["x"]) for curve in curves],
         stored_bytes,
+        [(trial["number"], trial["settings"], trial["state"], trial["chosen"]) for trial in trials],
     )
     numbers = [value for run in runs for _, value in sorted(run["metrics"].items())]
+    numbers += [trial["value"] or 0 for trial in trials]
     return shape, numbers + [value for curve in curves for value in curve["mean"]]
 
 
@@ -87,6 +102,54 @@ def strike(cluster: Cluster, victim: str, experiment: str, store: SmallDisk) -> 
         server.start()
 
 
+def ask(api: Server, method: str, path: str, **body: Any) -> None:
+    """The database may be starting again, and the experiment may have ended by now."""
+
+    def answered() -> bool:
+        answer = api.http.request(method, f"/v1/experiments/{path}", json=body or None)
+        assert answer.is_success or answer.status_code in (409, 503), answer.text
+        return answer.status_code != 503
+
+    until(answered)
+
+
+def await_progress(cluster: Cluster, experiment: str) -> None:
+    def has_saved() -> bool:
+        return any(batch.saves for batch in batches(cluster.service, experiment))
+
+    until(has_saved, pause=0.02)
+
+
+def disturb(
+    cluster: Cluster,
+    api: Server,
+    store: SmallDisk,
+    kind: str,
+    steering: str,
+    victim: str,
+    wait: float,
+) -> list[str]:
+    """Run one experiment through all that is to befall it. Gives it, and any that overtook it."""
+    started = [experiment := cluster.mend(workers=2).api.submit(SPECS[kind])]
+    await_progress(cluster, experiment)
+    time.sleep(wait)
+    if steering == "paused":
+        ask(api, "POST", f"{experiment}/pause")
+    elif steering == "overtaken":
+        started.append(api.submit(SPEC))
+        ask(api, "PATCH", started[1], priority=1)
+    if kind == "extended":
+        ask(api, "POST", f"{experiment}/extend", seeds=100, methods=["strawman"])
+    if victim == "store":  # Only a worker that has something to save finds it full.
+        ask(api, "POST", f"{experiment}/resume")
+    strike(cluster, victim, experiment, store)
+    ask(api, "POST", f"{experiment}/resume")
+    if steering == "overtaken":
+        await_progress(cluster, started[1])
+        ask(api, "PATCH", experiment, priority=2)
+    return started
+
+
 def soak(folder: Path, faults: int, chance: random.Random) -> dict[str, list[float]]:
     struck: Counter[str] = Counter()
     with (
@@ -96,7 +159,7 @@ def soak(folder: Path, faults: int, chance: random.Random) -> dict[str, list[flo
         Cluster(folder, postgres, redis, **HASTY) as cluster,
         Server(cluster.mend(workers=2).env) as api,
     ):
-        shape, numbers = contents(cluster, api, api.run(SPEC))
+        whole, tuned = (contents(cluster, api, api.run(spec)) for spec in (SPEC, TUNED))
         spared = {
             "API": psutil.Process(api.pid),
             "worker": psutil.Process(cluster.workers[0].pid),
@@ -104,20 +167,25 @@ def soak(folder: Path, faults: int, chance: random.Random) -> dict[str, list[flo
         }
         megabytes: dict[str, list[float]] = {name: [] for name in spared}
         rounds = [v for _ in range(faults) for v in chance.sample(VICTIMS, len(VICTIMS))]
-        for victim in rounds[:faults]:
-            experiment = cluster.mend(workers=2).api.submit(SPEC)
-            await_checkpoint(cluster.service, experiment)
-            time.sleep(chance.uniform(0, 0.5))
-            strike(cluster, victim, experiment, store)
+        mixes = list(itertools.product(SPECS, STEERING))
+        mixes = [mix for _ in range(faults) for mix in chance.sample(mixes, len(mixes))]
+        for victim, (kind, steering) in zip(rounds[:faults], mixes, strict=False):
+            started = disturb(cluster, api, store, kind, steering, victim, chance.uniform(0, 0.3))
             struck[victim] += 1
-            api.wait(experiment)
-            found_shape, found_numbers = contents(cluster, api, experiment)
-            assert found_shape == shape, f"runs were lost or doubled by a fault of the {victim}"
-            np.testing.assert_allclose(found_numbers, numbers, rtol=1e-7, atol=1e-9)
+            expected = (tuned if kind == "tuned" else whole), whole
+            for experiment, (shape, numbers) in zip(started, expected, strict=False):
+                api.wait(experiment)
+                found_shape, found_numbers = contents(cluster, api, experiment)
+                assert found_shape == shape, f"runs were lost or doubled by a fault of the {victim}"
+                np.testing.assert_allclose(found_numbers, numbers, rtol=1e-7, atol=1e-9)
+                ask(api, "DELETE", f"{experiment}/models")
             for name, process in spared.items():
                 megabytes[name].append(process.memory_info().rss / 1e6)
-            print(f"{struck.total():3} struck the {victim}", flush=True)
-        print(f"{200 * faults:,} runs whole after {dict(struck)}; batches: {cluster.events()}")
+            print(f"{struck.total():3} {kind} and {steering}: struck the {victim}", flush=True)
+        ((runs,),) = query(cluster.service, "SELECT count(*) - 400 FROM runs")
+        print(f"{runs:,} runs whole after {dict(struck)}; batches: {cluster.events()}")
+        steps = "SELECT text, count(*) FROM logs WHERE text LIKE 'steps aside%' GROUP BY text"
+        print(*(f"{count} x {text}" for text, count in query(cluster.service, steps)), sep="\n")
     return megabytes
 
 

@@ -18,6 +18,7 @@ from ftml.service.context import Service
 from ftml.service.database import now
 from ftml.service.masking import mask
 from ftml.service.matching import Needs
+from ftml.service.placement import device_kind
 from ftml.service.tables import DELETING, LONGEST_FIRST, Row, batches, runs
 
 log = logging.getLogger(__name__)
@@ -81,12 +82,16 @@ def claim_next(service: Service, worker_id: str, device: str, plugins: Needs = (
         with service.database.write() as connection:
             if not (in_order := turns.in_order(service, connection, device, plugins)):
                 return None
-            if claim := _take(service, connection, in_order, worker_id):
+            if claim := _take(service, connection, in_order, worker_id, device):
                 return claim
 
 
 def _take(
-    service: Service, connection: sa.Connection, in_order: Sequence[turns.Turn], worker_id: str
+    service: Service,
+    connection: sa.Connection,
+    in_order: Sequence[turns.Turn],
+    worker_id: str,
+    device: str,
 ) -> Claim | None:
     turn, longest = in_order[0], _LONGEST
     if turn.head.plugins:
@@ -104,10 +109,11 @@ def _take(
         attempt=attempt,
         worker_id=worker_id,
         lease_until=lease_end(service, instant),
+        device=device_kind(device),
         yielding_since=None,
     )
     connection.execute(_START_RUNS, {"batch": batch.id, "now": instant})
-    transitions.take_stock(connection, experiment.id, instant, had_turn=True)
+    transitions.take_stock(connection, experiment.id, instant)
     if turn.relief:
         transitions.set_experiment(connection, experiment.id, relieved_at=instant)
     start = "goes on from its checkpoint" if batch.checkpoint else "starts"
@@ -165,7 +171,7 @@ def why_stop(
     It `may_yield` once it has saved in this attempt. Before that, it might never advance.
     """
     with service.database.read() as connection:
-        own = turns.holder(connection, claim.experiment_id)
+        own = turns.holder(connection, claim.experiment_id, device)
         if own and own.state == "paused":
             return "paused"
         if not (own and may_yield) or own.top_priority is None:
@@ -185,7 +191,7 @@ def hand_back(service: Service, claim: Claim, cause: str = "its worker is stoppi
     with holding(service, claim) as (connection, batch):
         transitions.requeue(connection, batch.id)
         logbook.write(connection, batch.experiment_id, f"steps aside, since {cause}", batch.id)
-        transitions.take_stock(connection, batch.experiment_id, now(connection), had_turn=True)
+        transitions.take_stock(connection, batch.experiment_id, now(connection))
 
 
 def record_output(service: Service, claim: Claim, text: str) -> None:
@@ -255,7 +261,7 @@ def set_back(
     if event != "abandoned":
         outcome = "is split" if event == "splits" else "will be tried again"
         logbook.write(connection, batch.experiment_id, f"{outcome}, after: {error}", batch.id)
-        transitions.settle(connection, batch.experiment_id)
+        transitions.take_stock(connection, batch.experiment_id, now(connection), keeps_turn=True)
     transitions.count_event(connection, event)
     fields = {"experiment": batch.experiment_id, "batch": batch.id, "attempt": batch.attempt}
     log.warning("attempt failed", extra=fields | {"cause": error, "counted_as": event})

@@ -4,6 +4,7 @@ A worker that can take one experiment of a line can take any, so it looks only a
 That costs a few steps through an index, however much is queued.
 """
 
+import functools
 import hashlib
 from collections.abc import Sequence
 
@@ -24,7 +25,16 @@ def name(connection: sa.Connection, experiment: Row) -> str:
     return line + hashlib.sha256(repr(needs).encode()).hexdigest()[:16]
 
 
-def _heads() -> sa.Select[*tuple[object, ...]]:
+def held(owner: sa.ColumnElement[str], kind: str) -> sa.Label[int]:
+    """How many workers of this kind, `cpu` or `cuda`, a person's experiments hold."""
+    theirs = experiments.alias().c
+    slots = theirs.gpu_slots if kind == "cuda" else theirs.slots - theirs.gpu_slots
+    running = (theirs.owner == owner) & theirs.running_since.is_not(None)
+    return sa.select(sa.func.coalesce(sa.func.sum(slots), 0)).where(running).label("held")
+
+
+@functools.cache
+def _heads(kind: str) -> sa.Select[*tuple[object, ...]]:
     column, head, last = experiments.c, experiments.alias("head"), experiments.alias("last")
     least = sa.select(sa.func.min(column.line).label("line"))
     lines = least.where(column.line.is_not(None)).cte("lines", recursive=True)
@@ -33,9 +43,7 @@ def _heads() -> sa.Select[*tuple[object, ...]]:
     first = sa.select(column.id).where(column.line == lines.c.line).order_by(*IN_TURN).limit(1)
     owned = column.owner == head.c.owner
     latest = sa.select(column.id).where(owned).order_by(column.turn.desc()).limit(1)
-    held = sa.func.coalesce(sa.func.sum(column.slots), 0)
     measures = {
-        "held": sa.select(held).where(owned, column.running_since.is_not(None)),
         "relieved_at": sa.select(sa.func.max(column.relieved_at)).where(
             owned, column.relieved_at.is_not(None)
         ),
@@ -48,6 +56,7 @@ def _heads() -> sa.Select[*tuple[object, ...]]:
             *head.c["id", "line", "owner", "kind", "device", "plugins"],
             *head.c["priority", "slots", "turn", "number"],
             *(own.label(f"last_{own.name}") for own in last.c["turn", "priority", "served_at"]),
+            held(head.c.owner, kind),
             *(query.scalar_subquery().label(label) for label, query in measures.items()),
         )
         .select_from(lines)
@@ -56,7 +65,6 @@ def _heads() -> sa.Select[*tuple[object, ...]]:
     )
 
 
-_HEADS = _heads()
 _WAITING = experiments.alias()
 # Null if nothing is queued. Far cheaper than the heads, so it is asked first where that will do.
 TOP_PRIORITY = sa.select(sa.func.max(_WAITING.c.priority)).where(_WAITING.c.line.is_not(None))
@@ -80,14 +88,14 @@ _COUNTS = sa.select(
 ).select_from(_FIRST)
 
 
-def heads(connection: sa.Connection) -> Sequence[Row]:
+def heads(connection: sa.Connection, kind: str = "cpu") -> Sequence[Row]:
     """The first experiment of each line.
 
-    `held` is the slots of its owner, and `last_turn`, `last_priority` and `last_served_at` are
+    `held` is its owner's slots of this kind. `last_turn`, `last_priority` and `last_served_at` are
     those of their experiment that last had a turn. `relieved_at` is when one of theirs last had a
     turn for its long wait, and `longest_since` is when the line's longest wait began.
     """
-    return connection.execute(_HEADS).all()
+    return connection.execute(_heads(kind)).all()
 
 
 def count_batches(

@@ -179,6 +179,7 @@ experiments = Table(
     _required("owner", Text, server_default=ADMIN),
     _required("priority", Integer, server_default="0"),
     _required("slots", Integer, server_default="0"),
+    _required("gpu_slots", Integer, server_default="0"),
     _required("turn", BigInteger, server_default="0"),
     _required("seconds", Double, server_default="0"),
     Column("line", Text),
@@ -203,7 +204,7 @@ IN_TURN = (experiments.c.priority.desc(), *experiments.c["slots", "turn", "numbe
 _index("in_turn", experiments.c.line, experiments.c.line, *IN_TURN)
 _index("urgent", experiments.c.line, experiments.c.priority)
 _index("waiting", experiments.c.waiting_since, *experiments.c["line", "waiting_since"])
-_index("running", experiments.c.running_since, *experiments.c["owner", "slots"])
+_index("running", experiments.c.running_since, *experiments.c["owner", "slots", "gpu_slots"])
 _index("relieved", experiments.c.relieved_at, *experiments.c["owner", "relieved_at"])
 KEPT = experiments.c.state != DELETING
 
@@ -240,6 +241,7 @@ batches = Table(
     Column("checkpoint_crc", BigInteger),
     Column("plugins", PluginList),
     _required("earlier_seconds", Double, server_default="0"),
+    Column("device", Text),
     Column("yielding_since", Instant),
     Column("study", Text),
     Column("stage", Integer),

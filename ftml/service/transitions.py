@@ -58,16 +58,23 @@ _OWNED = batches.c.experiment_id == sa.bindparam("experiment")
 _ANY_FAILED = sa.select(sa.exists().where(_OWNED, batches.c.failed > 0))
 # The orders keep Postgres to the index of an experiment's batches.
 _QUEUED, _RUNNING = (
-    sa.select(batches.c.id).where(_OWNED, batches.c.state == state).order_by(*LONGEST_FIRST)
+    sa.select(*batches.c["id", "device"])
+    .where(_OWNED, batches.c.state == state)
+    .order_by(*LONGEST_FIRST)
     for state in ACTIVE
 )
+_HELD = _RUNNING.subquery()
+_SLOTS = sa.select(
+    sa.func.count().label("running"),
+    sa.func.count(sa.case((_HELD.c.device == "cuda", 1))).label("on_gpus"),
+).subquery()
 _STANDING = sa.select(
     *experiments.c["id", "state", "owner", "kind", "device", "plugins", "slots", "seconds"],
     *experiments.c["started_at", "waiting_since", "running_since"],
-    _QUEUED.limit(1).scalar_subquery().label("queued"),
-    sa.select(sa.func.count()).select_from(_RUNNING.subquery()).scalar_subquery().label("running"),
+    _QUEUED.with_only_columns(batches.c.id).limit(1).label("queued"),
+    *_SLOTS.c,
     next_number(experiments, "turn").label("next_turn"),
-).where(experiments.c.id == sa.bindparam("experiment"))
+).join_from(experiments, _SLOTS, experiments.c.id == sa.bindparam("experiment"))
 _BLANK = dict.fromkeys(
     ("error", "notes", "device", "hardware", "resolved", "versions", "started_at", "finished_at")
 )
@@ -134,22 +141,25 @@ def settle(connection: sa.Connection, experiment_id: str) -> None:
 
 
 def take_stock(
-    connection: sa.Connection, experiment_id: str, instant: datetime, had_turn: bool = False
+    connection: sa.Connection, experiment_id: str, instant: datetime, keeps_turn: bool = False
 ) -> None:
-    """Bring an experiment's place in the queue and its times up to date, or end it."""
+    """Bring an experiment's place in the queue and its times up to date, or end it.
+
+    Taking or leaving a slot sends it behind its equals, unless it `keeps_turn`.
+    """
     which = {"experiment": experiment_id}
     row = connection.execute(_STANDING, which).one()
     in_line = row.queued is not None and row.state in ACTIVE
     values = {
         "line": lines.name(connection, row) if in_line else None,
         "slots": row.running,
+        "gpu_slots": row.on_gpus,
         "waiting_since": (row.waiting_since or instant) if in_line and not row.running else None,
         "running_since": (row.running_since or instant) if row.running else None,
     }
-    if had_turn:
-        values["turn"] = row.next_turn
     if row.running != row.slots:
         values |= {"served_at": instant, "started_at": row.started_at or instant}
+        values |= {} if keeps_turn else {"turn": row.next_turn}
     if row.running_since and not row.running:
         values["seconds"] = row.seconds + max(0, (instant - row.running_since).total_seconds())
     if row.running and row.state == "queued":

@@ -1,8 +1,9 @@
 """Whose turn it is at a worker, and when a batch that is running steps aside.
 
-Slots go to the person who holds the fewest, and of equals to the one served longest ago. Of that
-person's experiments they go to the highest priority, and of equals by the same two rules. So that
-none starves, now and then the one that has waited longest is relieved: it goes first, for a slice.
+Slots go to the person who holds the fewest of that kind, and of equals to the one served longest
+ago. Of that person's experiments they go to the highest priority, and of equals by the same two
+rules. So that none starves, now and then the one that has waited longest is relieved: it goes
+first, for a slice.
 """
 
 import functools
@@ -39,15 +40,14 @@ _OVERDUE = (
     .limit(1)
     .with_for_update(skip_locked=True)
 )
-_THEIRS = experiments.alias()
-_HOLDER = sa.select(
-    *experiments.c["id", "state", "owner", "priority", "slots"],
-    sa.select(sa.func.coalesce(sa.func.sum(_THEIRS.c.slots), 0))
-    .where(_THEIRS.c.owner == experiments.c.owner, _THEIRS.c.running_since.is_not(None))
-    .scalar_subquery()
-    .label("held"),
-    lines.TOP_PRIORITY.scalar_subquery().label("top_priority"),
-).where(experiments.c.id == sa.bindparam("id"))
+_HOLDER = {
+    kind: sa.select(
+        *experiments.c["id", "state", "owner", "priority", "slots"],
+        lines.held(experiments.c.owner, kind),
+        lines.TOP_PRIORITY.label("top_priority"),
+    ).where(experiments.c.id == sa.bindparam("id"))
+    for kind in ("cpu", "cuda")
+}
 _YIELDING = sa.select(sa.func.count()).where(
     batches.c.yielding_since.between(sa.bindparam("since"), sa.bindparam("now")),
     batches.c.state + "" == "running",
@@ -66,9 +66,10 @@ def in_order(
     service: Service, connection: sa.Connection, device: str, plugins: Needs
 ) -> Sequence[Turn]:
     """The lines that a worker can take from, starting with the one whose turn it is."""
-    if not (heads := lines.heads(connection)):
+    own = placement.device_kind(device)
+    if not (heads := lines.heads(connection, own)):
         return []
-    own, instant = placement.device_kind(device), now(connection)
+    instant = now(connection)
     live = functools.cache(lambda: placement.live_sorts(connection))
 
     def may_take(head: Row, needs: Needs) -> bool:
@@ -123,12 +124,12 @@ def lock(connection: sa.Connection, turn: Turn) -> Row | None:
     return free or connection.execute(_HEAD, values).first()
 
 
-def holder(connection: sa.Connection, experiment_id: str) -> Row | None:
+def holder(connection: sa.Connection, experiment_id: str, device: str) -> Row | None:
     """An experiment that holds a slot.
 
-    `held` is all the slots of its owner, and `top_priority` the highest of all that are queued.
+    `held` is its owner's slots of this kind, and `top_priority` the highest of all that are queued.
     """
-    return connection.execute(_HOLDER, {"id": experiment_id}).first()
+    return connection.execute(_HOLDER[placement.device_kind(device)], {"id": experiment_id}).first()
 
 
 def rival(

@@ -23,6 +23,6 @@ def cluster(shared_cluster):
     """Two idle workers, and the unbroken experiments `long` and `short` to compare with."""
     yield shared_cluster.mend(workers=2)
     api = shared_cluster.api
-    for state in ("queued", "running"):
+    for state in ("queued", "running", "paused"):
         for experiment in api.items("/v1/experiments", state=state):
             api.http.delete(f"/v1/experiments/{experiment['id']}")

@@ -5,6 +5,7 @@ import json
 import resource
 import shutil
 import signal
+import subprocess
 
 import psutil
 import pytest
@@ -20,7 +21,7 @@ from tests.cluster.rig import (
     child_of,
     damage,
 )
-from tests.servers import FINISHED, Server, is_gone, until
+from tests.servers import FINISHED, FTML, Server, is_gone, until
 
 
 @pytest.fixture
@@ -68,9 +69,24 @@ def test_sigterm_saves_and_hands_the_batch_back(cluster, busy):
     experiment, worker = busy
     before, child = cluster.events(), child_of(worker)
     child.terminate()
+    child.send_signal(signal.SIGUSR1)
     worker.popen.terminate()
     assert worker.popen.wait() == 0
     assert is_gone(child)
+    assert_resumed(cluster, experiment)
+    assert cluster.events() == before
+
+
+def test_a_pause_saves_and_frees_the_worker(cluster, busy):
+    experiment, before = busy[0], cluster.events()
+    url = f"/v1/experiments/{experiment}"
+    assert cluster.api.http.post(f"{url}/pause").json()["state"] == "paused"
+    until(lambda: batches(cluster.service, experiment)[0].state == "queued")
+    paused = cluster.mend(workers=2).api.status(experiment)
+    assert_same(cluster.api, cluster.api.submit(SHORT), cluster.short)
+    assert cluster.api.status(experiment) == paused
+    assert 0 < paused["progress"]["fraction"] < 1
+    cluster.api.http.post(f"{url}/resume")
     assert_resumed(cluster, experiment)
     assert cluster.events() == before
 
@@ -263,6 +279,14 @@ def test_a_small_experiment_gets_a_turn_while_endless_ones_hold_every_slot(clust
     assert {cluster.api.status(experiment)["state"] for experiment in endless} == {"running"}
 
 
+def test_urgent_work_overtakes_endless_work_that_holds_every_slot(cluster):
+    endless = cluster.api.submit(ENDLESS | {"seeds": 2, "priority": -1})
+    until(lambda: all(w["state"] == "busy" for w in cluster.api.items("/v1/workers")))
+    assert_same(cluster.api, cluster.api.submit(SHORT), cluster.short)
+    log = [entry["text"] for entry in cluster.api.items(f"/v1/experiments/{endless}/logs")]
+    assert "steps aside, since it is another experiment's turn" in log
+
+
 def test_a_second_api_process_serves_the_same_experiments(cluster):
     with Server(cluster.env) as second:
         assert_same(cluster.api, second.submit(SHORT), cluster.short)
@@ -285,3 +309,11 @@ def test_the_time_limit_stops_a_batch_and_retry_goes_on(cluster):
     assert (stopped["state"], "time limit of 0.1 s" in stopped["error"]) == ("failed", True)
     cluster.mend(workers=2).api.http.post(f"/v1/experiments/{stopped['id']}/retry")
     assert_resumed(cluster, stopped["id"])
+
+
+def test_a_worker_does_what_is_queued_and_leaves_when_idle(cluster):
+    experiment = cluster.mend(workers=0).api.submit(SHORT)
+    command = [FTML, "worker", "--device=cpu", "--exit-when-idle=0"]
+    assert subprocess.run(command, env=cluster.env, timeout=100).returncode == 0
+    assert cluster.api.status(experiment)["state"] == "succeeded"
+    assert cluster.api.items("/v1/workers") == []

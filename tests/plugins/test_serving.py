@@ -11,6 +11,7 @@ import psutil
 import pytest
 from playwright.sync_api import expect
 
+from ftml.client import Client
 from tests.browser.conftest import browser, page  # noqa: F401
 from tests.plugins.samples import OTHERS, SPEC, STEADY, ftml, interpreting, write
 from tests.servers import Server
@@ -30,6 +31,14 @@ class Unruly(Steady):
 
         if self.does == "raise" and self.unlucky:
             raise ValueError("<b>no luck</b>")
+        if self.does == "talk" and not self.tasks_seen:
+            import os
+
+            print("my token is", os.environ["MY_TOKEN"])
+            os.write(2, b"waiting \\xff\\n")
+            while not os.path.exists(__file__ + ".heard"):
+                time.sleep(0.05)
+            print("no line end", end="")
         if self.does == "exit":
             sys.exit(3)
         if self.does == "hang":
@@ -59,6 +68,7 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def served(folder):
     variables = {"FTML_PLUGINS": "mine,broken,fatal", "FTML_PLUGIN_PATH": folder}
+    variables["MY_TOKEN"] = "made-up-for-a-test"
     with Server(interpreting(folder / "home", FTML_HANG_SECONDS=5, **variables), 1) as server:
         yield server
 
@@ -127,6 +137,20 @@ def test_one_that_misbehaves_fails_its_own_runs_with_its_line(served, folder, do
             assert run["state"] == "succeeded"
         else:
             assert cause in run["error"] and f'mine.py", line {line_of(line)}' in run["error"]
+
+
+def test_what_it_prints_is_masked_and_followed_live(served, folder):
+    methods = [{"type": "unruly", "does": "talk"}]
+    experiment = served.submit(SPEC | {"methods": methods, "seeds": 1})
+    with Client(served.url, served.token) as client:
+        for entry in client.logs(experiment, follow=True):
+            if "waiting" in entry.text:
+                (folder / "mine.py.heard").touch()
+    lines = ftml(folder, "logs", experiment, FTML_URL=served.url).stdout.splitlines()
+    printed = [line.partition(" | ")[2] for line in lines if " | " in line]
+    assert printed[:2] == ["my token is ***", "waiting \ufffd"]
+    assert printed[-1] == "no line end"
+    assert lines[-1].endswith("the experiment succeeded")
 
 
 def test_the_dashboard_shows_them(served, finished, page):  # noqa: F811

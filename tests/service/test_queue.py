@@ -131,6 +131,21 @@ def test_work_that_a_worker_cannot_take_neither_stops_nor_hides_other_work(servi
     assert not stops(service, held, slice_over=True)
 
 
+def test_holding_many_cores_costs_nobody_their_turn_at_a_gpu(service):
+    queue(service, "ann", 9, device="cpu")
+    cores = [claim(service) for _ in range(3)]
+    workers.announce(service, "core", **FACTS)
+    theirs, hers = (queue(service, owner, 2, device="cuda") for owner in ("bob", "ann"))
+    taken = []
+    for _ in range(4):
+        held = claim(service, "cuda")
+        taken.append(held.experiment_id)
+        finish(service, cores.pop(0))
+        cores.append(claim(service))
+        finish(service, held)
+    assert taken == [theirs, hers] * 2
+
+
 def test_a_queued_experiment_says_what_it_waits_behind(service):
     workers.announce(service, "by-hand", **FACTS)
     running, later, last = (queue(service, owner) for owner in ("ann", "bob", "bob"))

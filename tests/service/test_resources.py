@@ -87,3 +87,12 @@ def test_the_tightest_limit_above_a_process_counts(tmp_path, machine):
 def test_the_count_of_workers_follows_a_slurm_job(tmp_path, job, workers):
     os.environ.update({f"SLURM_{name}": value for name, value in job.items()})
     assert local_devices(Settings(home=tmp_path), None).names == ["cpu"] * workers
+
+
+def test_the_tasks_of_a_slurm_step_share_its_memory():
+    job = {"MEM_PER_NODE": "8000", "CPUS_ON_NODE": "8", "CPUS_PER_TASK": "2"}
+    for tasks, megabytes in ((1, 8000), (4, 2000)):
+        os.environ.update(
+            {f"SLURM_{k}": str(v) for k, v in (job | {"STEP_NUM_TASKS": tasks}).items()}
+        )
+        assert resources.own_memory_bytes() == megabytes * 2**20

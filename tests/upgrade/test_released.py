@@ -7,6 +7,7 @@ import subprocess
 import tarfile
 from collections import Counter
 from contextlib import closing
+from datetime import datetime
 from pathlib import Path
 
 import numpy as np
@@ -19,17 +20,29 @@ from tests.servers import FTML, Server, environment
 RELEASE = Path(__file__).parent / "cd58f6e"
 
 
+def unpack(request, database, folder):
+    """The release's home in `folder`. Gives its database's URL, which is empty for SQLite."""
+    with tarfile.open(RELEASE / database / "home.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    if database == "sqlite":
+        return ""
+    url = request.getfixturevalue("postgres").new_database()
+    with psycopg.connect(url) as connection:
+        connection.execute((folder / "dump.sql").read_text())
+    return url
+
+
+def connect(url, home):
+    return closing(psycopg.connect(url) if url else sqlite3.connect(home / "ftml.sqlite"))
+
+
 @pytest.fixture(scope="module", params=["sqlite", "postgres"])
 def upgraded(request, tmp_path_factory):
     """A server on the release's files. `expected` holds the release's answers."""
     folder, stored = tmp_path_factory.mktemp("upgraded"), RELEASE / request.param
-    with tarfile.open(stored / "home.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
     env = environment(folder / "home")
-    if request.param == "postgres":
-        env["FTML_DATABASE_URL"] = request.getfixturevalue("postgres").new_database()
-        with psycopg.connect(env["FTML_DATABASE_URL"]) as connection:
-            connection.execute((folder / "dump.sql").read_text())
+    if url := unpack(request, request.param, folder):
+        env["FTML_DATABASE_URL"] = url
         subprocess.run([FTML, "migrate"], env=env, check=True, capture_output=True)
     with Server(env, workers=1) as server:
         server.expected = json.loads((stored / "expected.json").read_text())
@@ -53,6 +66,19 @@ def test_every_experiment_is_listed_newest_first(upgraded):
     listed = [(item["name"], item["id"]) for item in upgraded.items("/v1/experiments", limit=3)]
     released = [(name, found["id"]) for name, found in upgraded.expected.items()]
     assert listed[-len(released) :] == released[::-1]
+
+
+def test_what_was_stored_is_the_admins_and_can_be_searched_and_measured(upgraded):
+    assert {item["owner"] for item in upgraded.items("/v1/datasets")} == {"admin"}
+    for name, found in finished(upgraded).items():
+        listed = upgraded.items("/v1/experiments", search=name.upper(), owner="admin")
+        (item,) = (item for item in listed if item["id"] == found["id"])
+        assert (item["tags"], item["notes"], item["priority"]) == ([], "", 0)
+        start, end = (datetime.fromisoformat(item[f"{at}_at"]) for at in ("started", "finished"))
+        assert item["seconds"] == pytest.approx((end - start).total_seconds(), abs=0.002)
+        url = f"/v1/experiments/{found['id']}"
+        assert upgraded.items(f"{url}/logs") == []
+        assert (upgraded.get(f"{url}/storage")["models"] > 0) == (name != "adversary")
 
 
 def test_results_and_curves_are_as_they_were(upgraded):
@@ -110,10 +136,8 @@ def retry(server, name):
 
 def stored_points(server, run_id):
     """The API would hide a point that is stored twice."""
-    url = server.env.get("FTML_DATABASE_URL")
-    connection = psycopg.connect(url) if url else sqlite3.connect(server.home / "ftml.sqlite")
     counts = Counter()
-    with closing(connection):
+    with connect(server.env.get("FTML_DATABASE_URL"), server.home) as connection:
         for metric, size in connection.execute(
             "SELECT metric, length(x) FROM curves JOIN runs USING (batch_id) "
             f"WHERE runs.id = {run_id}"

@@ -49,12 +49,13 @@ def _add_people() -> None:
 
 def _add_queue() -> None:
     instant = sa.DateTime(timezone=True)
-    _add_required("experiments", "0", priority=sa.Integer(), slots=sa.Integer())
+    _add_required("experiments", "0", priority=sa.Integer())
+    _add_required("experiments", "0", slots=sa.Integer(), gpu_slots=sa.Integer())
     _add_required("experiments", "0", turn=sa.BigInteger(), seconds=sa.Double())
     _add("experiments", line=sa.Text(), waiting_since=instant, running_since=instant)
     _add("experiments", relieved_at=instant)
     _add_required("batches", "0", earlier_seconds=sa.Double())
-    _add("batches", yielding_since=instant)
+    _add("batches", device=sa.Text(), yielding_since=instant)
     op.drop_index("ix_batches_experiment_id_state_cost", "batches")
     op.create_index(
         "ix_batches_longest", "batches", ["experiment_id", "state", sa.text("cost DESC"), "id"]
@@ -65,7 +66,7 @@ def _add_queue() -> None:
     _index("experiments", "in_turn", "line", ["line", *in_turn])
     _index("experiments", "urgent", "line", ["priority"])
     _index("experiments", "waiting", "waiting_since", ["line", "waiting_since"])
-    _index("experiments", "running", "running_since", ["owner", "slots"])
+    _index("experiments", "running", "running_since", ["owner", "slots", "gpu_slots"])
     _index("experiments", "relieved", "relieved_at", ["owner", "relieved_at"])
     _index("batches", "yielding", "yielding_since", ["yielding_since"])
 

@@ -1,0 +1,268 @@
+"""500 workers on one Postgres, through PgBouncer: `python -m benchmarks.crowd [WORKERS] [QUEUED]`.
+
+Each worker is the real one, with its own connections, heartbeat and reconciler. Only its computing
+process is simulated: it waits, sends a checkpoint, waits again and sends known numbers. Ten people
+keep the queue at its length, and a lease is taken away each second. Afterwards every stored run is
+checked, and no batch may have been claimed twice in one attempt or finished twice.
+"""
+
+import itertools
+import logging
+import multiprocessing
+import random
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+import psutil
+import sqlalchemy as sa
+
+from benchmarks.harness import Measurement, report
+from ftml.service import claims, saving
+from ftml.service.context import Service, open_service
+from ftml.service.database import now
+from ftml.service.instalment import Instalment
+from ftml.service.reconciler import reconcile
+from ftml.service.settings import Settings
+from ftml.service.submission import submit
+from ftml.service.tables import batches, curves, experiments, metrics, runs
+from ftml_worker.messages import Job, Ready, Stop, Stopped
+from ftml_worker.slot import Slot
+from tests.backends import PgBouncer, Postgres, Redis
+from tests.service.scenes import chunks, copy_experiment, outcomes, spec, value
+
+PROCESSES = 10
+PEOPLE = [f"person {number}" for number in range(10)]
+BATCHES_EACH = 10
+SPEC = spec(seeds=1, sweep={"data.samples_per_task": list(range(1, BATCHES_EACH + 1))})
+# The planner aims at batches of 20 s. Few workers get shorter ones, for as many claims to time.
+CLAIMS_PER_SECOND = 25
+SECONDS = 20
+
+
+class SimulatedChild:
+    """What a worker sees of a computing process whose batches take about `seconds`."""
+
+    device, plugins, refusal = "cpu", (), None
+    ready = Ready({"ftml": "simulated"}, None)
+    output = SimpleNamespace(take=lambda unended: "")
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds, self._stopped = seconds, threading.Event()
+        self._coming: list[tuple[float, object]] = []
+
+    def warm_up(self, seconds: float) -> bool:
+        return True
+
+    def kill(self) -> None:
+        self._stopped.set()
+
+    def send(self, message: Job | Stop) -> None:
+        if isinstance(message, Stop):
+            return self._stopped.set()
+        self._stopped.clear()
+        start, seconds = time.monotonic(), self._seconds * random.uniform(0.5, 1.5)
+        halfway = Instalment(0.5, chunks(message, [1]), [], b"halfway")
+        end = Instalment(1.0, chunks(message, [2]), outcomes(message), None)
+        self._coming = [(start + seconds / 2, halfway)] * (not message.checkpoint)
+        self._coming.append((start + seconds, end))
+        return None
+
+    def has_message(self, seconds: float) -> bool:
+        self._stopped.wait(max(0, self._coming[0][0] - time.monotonic()))
+        return True
+
+    def receive(self) -> object:
+        return Stopped() if self._stopped.is_set() else self._coming.pop(0)[1]
+
+
+def host(settings: Settings, count: int, seconds: float, ramp: float, link: Any) -> None:
+    """Run some workers until told to stop, and send back their claims and their last saves."""
+    logging.disable(logging.WARNING)
+    claimed, finished = [], []
+    claim_next, save = claims.claim_next, saving.save
+
+    def timed_claim(*arguments: Any) -> claims.Claim | None:
+        at, start = time.time(), time.perf_counter()
+        if claim := claim_next(*arguments):
+            claimed.append((at, time.perf_counter() - start, claim.batch_id, claim.attempt))
+        return claim
+
+    def counted_save(service: Service, claim: claims.Claim, *rest: Any) -> claims.Claim:
+        saved = save(service, claim, *rest)
+        finished.extend([claim.batch_id] * (saved.checkpoint is None))
+        return saved
+
+    claims.claim_next, saving.save = timed_claim, counted_save  # type: ignore[assignment]
+    first, compiled, stop = Service(settings), dict[Any, Any](), threading.Event()
+    shared = {"store": first.store, "broker": first.broker}
+
+    def work(slot: Slot) -> None:
+        while not stop.is_set():
+            slot.work()
+            stop.wait(0.2)
+
+    def serve(delay: float) -> None:
+        time.sleep(delay)
+        vars(service := Service(settings)).update(shared)
+        slot = Slot(service, SimulatedChild(seconds), stop)  # type: ignore[arg-type]
+        service.database.engine.update_execution_options(compiled_cache=compiled)
+        (consumer := threading.Thread(target=work, args=[slot])).start()
+        slot.serve(consumer)
+        consumer.join()
+
+    first.database.engine.dispose()
+    link.send("ready")
+    link.recv()
+    threads = [threading.Thread(target=serve, args=[random.uniform(0, ramp)]) for _ in range(count)]
+    for thread in threads:
+        thread.start()
+    link.recv()
+    stop.set()
+    for thread in threads:
+        thread.join()
+    link.send((claimed, finished))
+
+
+class Trial(NamedTuple):
+    claims: list[float]
+    """The seconds that each took."""
+    cores: dict[str, float]
+    connections: int
+
+
+def one(service: Service, query: Any) -> Any:
+    with service.database.read() as connection:
+        return connection.scalar(query)
+
+
+def processor_seconds(pid: int) -> float:
+    root = psutil.Process(pid)
+    return sum(root.cpu_times()[:4]) + sum(sum(own.cpu_times()[:2]) for own in root.children())
+
+
+def take_a_lease_away(service: Service) -> None:
+    running = sa.select(batches.c.id).filter_by(state="running").order_by(sa.func.random()).limit(1)
+    if victim := one(service, running):
+        with service.database.write() as connection:
+            expired = {"lease_until": now(connection)}
+            connection.execute(batches.update().filter_by(id=victim), expired)
+        reconcile(service)
+
+
+def fill(service: Service, queued: int) -> None:
+    for person in PEOPLE:
+        first = submit(service, SPEC, owner=person)
+        if copies := queued // BATCHES_EACH // len(PEOPLE) - 1:
+            copy_experiment(service, first, copies)
+    with service.database.write() as connection:
+        connection.exec_driver_sql("ANALYZE")
+
+
+def trial(
+    service: Service, servers: dict[str, int], workers: int, queued: int, seconds: float
+) -> Trial:
+    """Workers join over `seconds`, which is the time of one batch, and are then watched."""
+    fill(service, queued)
+    context, links, ramp = multiprocessing.get_context("forkserver"), [], max(seconds, 3)
+    context.set_forkserver_preload(["benchmarks.crowd"])
+    for _ in range(PROCESSES):
+        ours, theirs = context.Pipe()
+        given = service.settings, workers // PROCESSES, seconds, ramp, theirs
+        context.Process(target=host, args=given, daemon=True).start()
+        links.append(ours)
+    for link in links:
+        link.recv()
+    for link in links:
+        link.send("start")
+    begin, used, people = time.time() + ramp, None, itertools.cycle(PEOPLE)
+    backlog = sa.select(batches.c.id).filter_by(state="queued").limit(1000).subquery()
+    for tick in itertools.count():
+        if used is None and time.time() > begin:
+            begin, used = time.time(), {name: processor_seconds(p) for name, p in servers.items()}
+        if (end := time.time()) > begin + SECONDS:
+            break
+        missing = min(queued, 1000) - one(service, sa.select(sa.func.count()).select_from(backlog))
+        for _ in range(missing // BATCHES_EACH):
+            submit(service, SPEC, owner=next(people))
+        if tick % 4 == 0:
+            take_a_lease_away(service)
+        time.sleep(0.25)
+    assert used
+    cores = {
+        name: (processor_seconds(p) - used[name]) / (end - begin) for name, p in servers.items()
+    }
+    live = one(service, sa.text("SELECT count(*) FROM workers WHERE lease_until > now()"))
+    assert live == workers, f"only {live} of {workers} workers were live"
+    opened = one(
+        service, sa.text("SELECT count(*) FROM pg_stat_activity WHERE datname IS NOT NULL")
+    )
+    for link in links:
+        link.send("stop")
+    told = [link.recv() for link in links]
+    claimed, finished = ([item for own in told for item in own[part]] for part in (0, 1))
+    check(service, claimed, finished)
+    return Trial([took for at, took, *_ in claimed if begin <= at < end], cores, opened)
+
+
+def check(service: Service, claimed: list[Any], finished: list[int]) -> None:
+    assert len({claim[2:] for claim in claimed}) == len(claimed), "an attempt was claimed twice"
+    with service.database.read() as connection:
+        states = Counter(connection.scalars(sa.select(batches.c.state)))
+        done = connection.scalars(sa.select(batches.c.id).filter_by(state="done")).all()
+        scores = sa.select(*runs.c["batch_id", "method", "state"], metrics.c.value).join(metrics)
+        found = sorted(map(tuple, connection.execute(scores)))
+        stretches = sa.select(*curves.c["batch_id", "method", "x"]).join(batches)
+        stored = connection.execute(stretches.where(batches.c.state == "done")).all()
+    assert states.keys() <= {"queued", "done"}, states
+    assert states.total() == BATCHES_EACH * one(service, sa.func.count(experiments.c.id))
+    assert sorted(finished) == sorted(done), "a batch was lost, or finished twice"
+    pairs = sorted(itertools.product(done, SPEC["methods"]))
+    assert found == [(batch, method, "succeeded", value(method, 0)) for batch, method in pairs]
+    points = sorted((batch, method, x[0]) for batch, method, x in stored)
+    assert points == [(*pair, x) for pair in pairs for x in (1, 2)]
+
+
+def measure(folder: Path, most_workers: int, most_queued: int) -> Iterator[Measurement]:
+    cases = [(w, q, w / CLAIMS_PER_SECOND) for w in (10, most_workers) for q in (100, most_queued)]
+    # Batches that take no time show the most that the database can turn over.
+    cases.append((20, most_queued, 0))
+    medians = []
+    with Postgres() as postgres, Redis(folder) as redis:
+        for number, (workers, queued, seconds) in enumerate(cases):
+            with PgBouncer(postgres.new_database(), pool_size=20) as bouncer:
+                home = folder / str(number)
+                service = open_service(
+                    Settings(home=home, database_url=bouncer.url, broker_url=redis.url)
+                )
+                servers = {"Postgres": postgres._process.pid, "PgBouncer": bouncer.pid}
+                result = trial(service, servers, workers, queued, seconds)
+                service.database.engine.dispose()
+            median, slow = 1000 * np.quantile(result.claims, [0.5, 0.95])
+            medians.append(median)
+            cores = ", ".join(f"{name} {share:.2f}" for name, share in result.cores.items())
+            yield Measurement(
+                f"A claim, {workers} workers, {queued:,} queued batches of {seconds:g} s",
+                median,
+                unit="ms",
+                note=f"{median / medians[0]:.2f} times the first; 95th percentile {slow:.0f} ms; "
+                f"{len(result.claims) / SECONDS:.0f} claims a second; cores used: {cores}; "
+                f"{result.connections} connections to Postgres; nothing lost or doubled",
+            )
+
+
+def main(workers: int = 500, queued: int = 100_000) -> None:
+    logging.disable(logging.WARNING)
+    with tempfile.TemporaryDirectory() as name:
+        report(measure(Path(name), workers, queued))
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))
