@@ -157,3 +157,17 @@ def test_a_cancelled_regret_experiment_finishes(upgraded):
 def test_a_cancelled_few_shot_experiment_finishes(upgraded):
     spec, curves = retry(upgraded, "interrupted")
     assert curves["train_loss"]["x"] == list(range(1, spec["methods"][0]["meta_iterations"] + 1))
+
+
+def test_a_released_experiment_travels_and_grows(upgraded, tmp_path):
+    with ftml.Client(upgraded.url, upgraded.token) as client:
+        for name in ("pictures", "regression", "sweep"):
+            released = upgraded.expected[name]["id"]
+            client.bundle(released, tmp_path / "bundle.zip")
+            copy = client.import_bundle(tmp_path / "bundle.zip")
+            assert client.differences(released, copy, tolerance=0).agrees
+        earlier = client.runs(copy)
+        assert client.wait(client.extend(copy, seeds=[77])).state == "succeeded"
+        assert client.runs(copy)[: len(earlier)] == earlier
+        assert "77" in client.export(copy, "spec", "yaml").decode()
+        client.delete(copy)
