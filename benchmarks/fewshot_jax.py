@@ -22,6 +22,7 @@ class Network(NamedTuple):
     pooled: bool
     products: str
     patches: bool
+    rate = 0.4
 
     def convolve(self, x, kernel):
         """vmap makes JAX's own convolution a grouped one. Patches are mostly far faster."""
@@ -34,7 +35,7 @@ class Network(NamedTuple):
         patches = jnp.concatenate([x[:, rows, columns] for rows in cuts for columns in cuts], -1)
         return patches @ kernel.reshape(-1, kernel.shape[-1])
 
-    def logits(self, weights, x):
+    def features(self, weights, x):
         x = x.transpose(0, 2, 3, 1) / 255
         for block in range(4):
             border = float(block == 0 and not self.pooled)
@@ -44,11 +45,29 @@ class Network(NamedTuple):
             x = jax.nn.relu(x * weights[f"norm{block}.weight"] + weights[f"norm{block}.bias"])
             if self.pooled:
                 x = jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, *2 * [(1, 2, 2, 1)], "SAME")
-        features = x.transpose(0, 3, 1, 2).reshape(len(x), -1)
-        return features @ weights["head.weight"].T + weights["head.bias"]
+        return x.transpose(0, 3, 1, 2).reshape(len(x), -1)
+
+    def logits(self, weights, x):
+        return linear(weights, "head", self.features(weights, x))
 
     def loss(self, weights, batch):
         return cross_entropy(self.logits(weights, batch[0]), batch[1])
+
+
+class Perceptron:
+    """The network of the sinusoids, where a batch is x [n, 1] and y [n]."""
+
+    rate = 0.01
+
+    def loss(self, weights, batch):
+        x, y = batch
+        for name in ("linear0", "linear1"):
+            x = jax.nn.relu(linear(weights, name, x))
+        return ((linear(weights, "head", x)[:, 0] - y) ** 2).sum()
+
+
+def linear(weights, name, x):
+    return x @ weights[f"{name}.weight"].T + weights[f"{name}.bias"]
 
 
 def cross_entropy(logits, y):
@@ -139,27 +158,73 @@ def fmrl(network, phi, iterations):
     return jax.lax.scan(iterate, (phi, 10.0, lipschitz, 0), iterations)
 
 
-def maml(network, phi, iterations, first_order=False):
-    def query_loss(phi, support, queries):
-        gradient = jax.grad(network.loss)(phi, support)
-        gradient = jax.lax.stop_gradient(gradient) if first_order else gradient
-        theta = each(lambda w, g: w - 0.4 / len(support[1]) * g, phi, gradient)
-        return network.loss(theta, queries) / len(queries[1])
+def lowering(task_loss, phi, iterations, rate=0.001):
+    """Adam on the tasks' mean loss."""
 
     def meta_loss(phi, tasks):
-        return jax.vmap(functools.partial(query_loss, phi))(*tasks).mean()
+        return jax.vmap(functools.partial(task_loss, phi))(*tasks).mean()
 
     def iterate(state, tasks):
         phi, first, second, age = state
         loss, gradient = jax.value_and_grad(meta_loss)(phi, tasks)
         first = each(lambda m, g: 0.9 * m + 0.1 * g, first, gradient)
         second = each(lambda v, g: 0.999 * v + 0.001 * g * g, second, gradient)
-        rate, bias = 0.001 / (1 - 0.9**age), 1 - 0.999**age
-        phi = each(lambda w, m, v: w - rate * m / (jnp.sqrt(v / bias) + 1e-8), phi, first, second)
+        size, bias = rate / (1 - 0.9**age), 1 - 0.999**age
+        phi = each(lambda w, m, v: w - size * m / (jnp.sqrt(v / bias) + 1e-8), phi, first, second)
         return (phi, first, second, age + 1), loss
 
     zeros = each(jnp.zeros_like, phi)
     return jax.lax.scan(iterate, (phi, zeros, zeros, 1), iterations)
+
+
+def maml(network, phi, iterations, first_order=False):
+    def query_loss(phi, support, queries):
+        gradient = jax.grad(network.loss)(phi, support)
+        gradient = jax.lax.stop_gradient(gradient) if first_order else gradient
+        theta = each(lambda w, g: w - network.rate / len(support[1]) * g, phi, gradient)
+        return network.loss(theta, queries) / len(queries[1])
+
+    return lowering(query_loss, phi, iterations)
+
+
+def meta_sgd(network, phi, iterations):
+    def query_loss(learned, support, queries):
+        gradient = jax.grad(network.loss)(learned[0], support)
+        theta = each(lambda w, rate, g: w - rate / len(support[1]) * g, *learned, gradient)
+        return network.loss(theta, queries) / len(queries[1])
+
+    rates = each(lambda w: jnp.full_like(w, network.rate), phi)
+    return lowering(query_loss, (phi, rates), iterations)
+
+
+def anil(network, phi, iterations):
+    def loss(head, z, y):
+        return cross_entropy(linear(head, "head", z), y) / len(y)
+
+    def query_loss(phi, support, queries):
+        head = {name: phi[name] for name in ("head.weight", "head.bias")}
+        gradient = jax.grad(loss)(head, network.features(phi, support[0]), support[1])
+        head = each(lambda w, g: w - 0.4 * g, head, gradient)
+        return loss(head, network.features(phi, queries[0]), queries[1])
+
+    return lowering(query_loss, phi, iterations)
+
+
+def protonet(network, phi, iterations):
+    """With one shot, a class's prototype is its example."""
+
+    def query_loss(phi, support, queries):
+        means, z = (network.features(phi, x) for x, _ in (support, queries))
+        return cross_entropy((2 * z @ means.T - (means**2).sum(1)) / 8, queries[1]) / len(z)
+
+    return lowering(query_loss, phi, iterations)
+
+
+def finetune(network, phi, iterations):
+    def loss(learned, x, y):
+        return cross_entropy(network.features(learned[0], x) @ learned[1].T, y) / len(y)
+
+    return lowering(loss, (phi, jnp.zeros((4_400, phi["head.weight"].shape[1]))), iterations)
 
 
 def scratch(network, phi, episodes):

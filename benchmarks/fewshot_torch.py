@@ -4,9 +4,12 @@ A batch is a pair of pictures and labels. Each method yields a loss for each ite
 `products` is None for the plain loop. The tuned one has fused Adam, and convolves in that type.
 """
 
+from functools import partial
+
 import higher
 import torch
-from torch.nn.functional import cross_entropy
+from torch.func import functional_call
+from torch.nn.functional import cross_entropy, linear, mse_loss
 
 
 def logits(module, x, products):
@@ -110,21 +113,93 @@ def fmrl(module, iterations, products):
         yield loss
 
 
-def maml(module, iterations, products, first_order=False):
-    outer = torch.optim.Adam(module.parameters(), 0.001, fused=products and True)
-    inner = torch.optim.SGD(module.parameters(), 0.4)
-    cut = (lambda gradients: [g.detach() for g in gradients]) if first_order else None
-    for support, queries in iterations:
+def loss_of(outputs, y):
+    return mse_loss(outputs[:, 0], y) if y.is_floating_point() else cross_entropy(outputs, y)
+
+
+def lowering(parameters, task_loss, iterations, products):
+    """Adam on the tasks' mean loss."""
+    outer = torch.optim.Adam(parameters, 0.001, fused=products and True)
+    for batch in iterations:
+        tensors = [t for part in batch for t in (part if isinstance(part, tuple) else [part])]
         outer.zero_grad()
         total = 0
-        for x, y, query_x, query_y in zip(*support, *queries, strict=True):
-            with higher.innerloop_ctx(module, inner, copy_initial_weights=False) as (net, descent):
-                descent.step(cross_entropy(logits(net, x, products), y), grad_callback=cut)
-                loss = cross_entropy(logits(net, query_x, products), query_y) / len(support[1])
+        for task in zip(*tensors, strict=True):
+            loss = task_loss(*task) / len(tensors[0])
             loss.backward()
             total += loss.detach()
         outer.step()
         yield total
+
+
+def maml(module, iterations, products, first_order=False, rate=0.4):
+    inner = torch.optim.SGD(module.parameters(), rate)
+    cut = (lambda gradients: [g.detach() for g in gradients]) if first_order else None
+
+    def query_loss(x, y, query_x, query_y):
+        with higher.innerloop_ctx(module, inner, copy_initial_weights=False) as (net, descent):
+            descent.step(loss_of(logits(net, x, products), y), grad_callback=cut)
+            return loss_of(logits(net, query_x, products), query_y)
+
+    return lowering(module.parameters(), query_loss, iterations, products)
+
+
+def stepped(module, rates, products):
+    """The query loss after a step, by `functional_call`, which is faster than `higher`."""
+    phi = dict(module.named_parameters())
+
+    def query_loss(x, y, query_x, query_y):
+        parts = torch.autograd.grad(
+            loss_of(logits(module, x, products), y), phi.values(), create_graph=True
+        )
+        theta = {n: w - rate * g for (n, w), rate, g in zip(phi.items(), rates, parts, strict=True)}
+        return loss_of(logits(partial(functional_call, module, theta), query_x, products), query_y)
+
+    return query_loss
+
+
+def functional_maml(module, iterations, products, rate=0.4):
+    rates = [rate for _ in module.parameters()]
+    return lowering(module.parameters(), stepped(module, rates, products), iterations, products)
+
+
+def meta_sgd(module, iterations, products):
+    rates = [torch.full_like(p, 0.4).requires_grad_() for p in module.parameters()]
+    learned = [*module.parameters(), *rates]
+    return lowering(learned, stepped(module, rates, products), iterations, products)
+
+
+def anil(module, iterations, products):
+    body, head = module[:-1], list(module[-1].parameters())
+
+    def query_loss(x, y, query_x, query_y):
+        loss = cross_entropy(linear(logits(body, x, products), *head), y)
+        parts = torch.autograd.grad(loss, head, create_graph=True)
+        adapted = (w - 0.4 * g for w, g in zip(head, parts, strict=True))
+        return cross_entropy(linear(logits(body, query_x, products), *adapted), query_y)
+
+    return lowering(module.parameters(), query_loss, iterations, products)
+
+
+def protonet(module, iterations, products):
+    """With one shot, a class's prototype is its example."""
+    body = module[:-1]
+
+    def query_loss(x, _, query_x, query_y):
+        means, z = logits(body, x, products), logits(body, query_x, products)
+        return cross_entropy((2 * z @ means.T - means.square().sum(1)) / 8, query_y)
+
+    return lowering(body.parameters(), query_loss, iterations, products)
+
+
+def finetune(module, iterations, products):
+    body, head = module[:-1], module[-1].weight
+    classifier = head.new_zeros(4_400, head.shape[1]).requires_grad_()
+
+    def loss(x, y):
+        return cross_entropy(logits(body, x, products) @ classifier.T, y)
+
+    return lowering([*body.parameters(), classifier], loss, iterations, products)
 
 
 def scratch(module, episodes, products):

@@ -5,8 +5,12 @@ Importing this package does not import torch. Its `torch` does so when it is fir
 
 from ftml.fewshot import methods, networks
 from ftml.fewshot.lazy import Tensor, torch
-from ftml.fewshot.method import MetaLearner, Method, State, Support, Task
-from ftml.fewshot.network import Footprint, Net, Network, Weights
+from ftml.fewshot.method import MetaLearner, Method
+from ftml.fewshot.net import Net
+from ftml.fewshot.network import Footprint, Network
+from ftml.fewshot.state import State
+from ftml.fewshot.tasks import Support, Task, Tasks
+from ftml.fewshot.weights import Weights
 
 __all__ = [
     "Footprint",
@@ -17,6 +21,7 @@ __all__ = [
     "State",
     "Support",
     "Task",
+    "Tasks",
     "Tensor",
     "Weights",
     "methods",

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,84 +13,88 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ftml.data.images_index import Split
-from ftml.fewshot.descent import BatchedTrainer, Descent
-from ftml.fewshot.episodes import Bank, Source, Stream
-from ftml.fewshot.evaluation import score
-from ftml.fewshot.plain import Plain, PlainTrainer
-from ftml.fewshot.plan import Course
-from ftml.fewshot.steps import Steps
+from ftml.fewshot.building import build, calling
+from ftml.fewshot.episodes import Place, noise, scaled
+from ftml.fewshot.evaluation import Learned, Score
+from ftml.fewshot.net import Mode
+from ftml.fewshot.plan import Plan
+from ftml.fewshot.released import upgraded_checkpoint
+from ftml.fewshot.state import public
+from ftml.fewshot.train import Trainer
 from ftml.progress import CurveChunk
-from ftml.specs.fewshot import FewshotEvaluate
 
 # Reading a metric waits for the device, so the metrics of so many iterations are read together.
 UNREAD_ITERATIONS = 16
+STATISTICS_EXAMPLES = 256
+QUERY_FLOATS = 2**24
 
 
 @dataclass
 class Position:
     """With the method's state, all that a checkpoint holds.
 
-    `scored` episodes of the validation or test under way have added up to `scores`, by seed.
-    `errors` is None for a seed that has not diverged.
+    `scored` episodes of the validation or test under way have added up to `scores`, by seed, and
+    the last whole validation to `validation`. `errors` is None for a seed that has not diverged.
     """
 
     errors: list[str | None]
     iteration: int = 0
     validated: int = 0
     scored: int = 0
-    scores: list[list[float]] = field(default_factory=list)
+    scores: list[Sequence[float]] = field(default_factory=list)
+    validation: list[Sequence[float]] = field(default_factory=list)
     work: float = 0.0
-    validation: list[list[float]] = field(default_factory=list)
 
 
 class Cohort:
     """Whenever `run` yields, the state, the position and the curves not yet taken agree."""
 
-    def __init__(
-        self,
-        course: Course,
-        evaluate: FewshotEvaluate,
-        bank: Bank,
-        rotations: bool,
-        trainer: BatchedTrainer | PlainTrainer,
-        seeds: Sequence[int],
-        episode_seed: int | None,
-    ) -> None:
-        self.course, self.evaluate, self.bank, self.rotations = course, evaluate, bank, rotations
-        self.trainer, self.seeds, self.state = trainer, seeds, trainer.initial()
+    def __init__(self, plan: Plan, seeds: Sequence[int], device: torch.device) -> None:
+        spec, data = plan.spec, plan.data
+        self.plan, self.seeds, self.work = plan, seeds, plan.work
+        self.place = Place(device, torch.float64 if spec.precision == "float64" else torch.float32)
+        settings = self.place, spec.precision, data.sample(self.place)
+        self.nets = [build(spec.network, data.inputs, data.outputs, s, *settings) for s in seeds]
+        for net in self.nets if "train" in plan.sources else ():
+            net.classes = plan.sources["train"].variants
+        self.trainer = Trainer(plan, self.nets, seeds)
+        self.state = self.trainer.start()
         self.position = Position(errors=[None] * len(seeds))
-        self.episode_seed = episode_seed
-        self.work = course.work(evaluate)
         self._points: defaultdict[tuple[str, int], list[tuple[int, float]]] = defaultdict(list)
         self._unread: list[tuple[Tensor, dict[str, Tensor]]] = []
+        self._learned: dict[int, Learned] = {}
 
-    def run(self) -> Steps[None]:
-        course, at = self.course, self.position
-        period = course.validation_period(self.evaluate)
-        training = None
-        if (shape := course.schedule.training) is not None:
-            classes = self._classes("train")
-            training = Source(self.bank, classes, shape, Stream.TRAIN, self.rotations)
+    def run(self) -> Iterator[None]:
+        at, period = self.position, self.plan.validation_period
         while not all(at.errors):
-            last = at.iteration == course.schedule.iterations
-            due = at.validated < at.iteration or (training is None and not at.validation)
-            if period and (last or at.iteration % period == 0) and due:
+            last = at.iteration == self.plan.schedule.iterations
+            due = at.validated < at.iteration or (last and not at.validation)
+            if period and due and (last or at.iteration % period == 0):
                 yield from self._validate()
-            if training is None or last:
-                if self.evaluate.episodes:
-                    yield from self._score("test", Stream.TEST, self.evaluate.episodes)
+            if last:
+                self._read()
+                yield from self._score("test")
                 return
-            yield from self._train(training)
+            self._train()
+            yield
 
-    def learned(self) -> Descent | Plain:
-        return self.trainer.learned(self.state, self.position.iteration)
+    def learned(self, row: int) -> Learned:
+        if row not in self._learned:
+            state = {name: value[row] for name, value in public(self.state).items()}
+            statistics = self._statistics(row) if self.plan.method.training_statistics else {}
+            self._learned[row] = Learned(self.plan.method, self.nets[row], state, statistics)
+        return self._learned[row]
 
-    def test_metrics(self, row: int) -> dict[str, float]:
-        at, metrics = self.position, {"transductive": float(self.evaluate.transductive)}
-        if at.validation:
-            metrics["validation_accuracy"], metrics["validation_loss"] = at.validation[row]
+    def metrics(self, row: int) -> dict[str, float]:
+        at, metrics = self.position, dict[str, float]()
+        # A trial's test episodes are of the validation tasks already.
+        if at.validation and at.validation[row][0] > 0 and not self.plan.spec.is_trial:
+            metrics |= self._named("validation", Score(*at.validation[row]))
         if at.scored:
-            metrics["test_accuracy"], metrics["test_loss"] = (t / at.scored for t in at.scores[row])
+            score = Score(*at.scores[row])
+            metrics |= self._named("test", score)
+            if (interval := score.interval) is not None:
+                metrics[f"test_{self._merit}_ci"] = interval * self.plan.data.unit**2
         return metrics
 
     def take_curves(self) -> list[CurveChunk]:
@@ -98,7 +102,7 @@ class Cohort:
         chunks = []
         for (metric, seed), points in self._points.items():
             x, values = zip(*points, strict=True)
-            label = self.course.method.label
+            label = self.plan.method.label
             chunks.append(CurveChunk(label, metric, [seed], np.array(x), np.array([values])))
         self._points.clear()
         return chunks
@@ -106,75 +110,111 @@ class Cohort:
     def save(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
         self._read()
         arrays = {name: value.cpu().numpy() for name, value in self.state.items()}
-        return dataclasses.asdict(self.position) | {"names": list(arrays)}, arrays
+        own = {"names": list(arrays), "mode": int(self.trainer.mode)}
+        return dataclasses.asdict(self.position) | own, arrays
 
     def restore(self, position: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> None:
+        if "mode" not in position:
+            position, arrays = upgraded_checkpoint(self.plan.method, position, arrays)
         # A state may have grown since it began, and the file does not keep the order of its names.
-        names, device = position.pop("names", self.state), self.bank.inputs.device
+        names, self.trainer.mode = position.pop("names"), Mode(position.pop("mode"))
         self.position = Position(**position)
-        self.state = {name: torch.tensor(arrays[name], device=device) for name in names}
+        self.state = {name: torch.tensor(arrays[name], device=self.place.device) for name in names}
 
-    def _classes(self, split: Split) -> NDArray[np.int64]:
-        return np.array(self.course.classes[split])
+    @property
+    def _merit(self) -> str:
+        return "mse" if self.plan.data.supply.regresses else "accuracy"
 
-    def _train(self, source: Source) -> Steps[None]:
-        at = self.position
-        episodes = source.draw(self.seeds, [at.iteration], self.course.schedule.meta_batch)
-        step = self.trainer.step(self.state, at.iteration, episodes, source.fetch)
-        self.state, metrics = yield from step
+    def _named(self, split: Split, score: Score) -> dict[str, float]:
+        data = self.plan.data
+        found = {self._merit: score.mean * data.unit**2}
+        if not data.supply.regresses:
+            found["loss"] = score.loss / score.n
+        elif data.supply.kind == "table":
+            found["rmse"] = math.sqrt(found["mse"])
+        return {f"{split}_{name}": value for name, value in found.items()}
+
+    def _train(self) -> None:
+        at, count = self.position, self.plan.schedule.meta_batch
+        episodes = self.plan.sources["train"].draw(self.seeds, [at.iteration], count, self.place)
+        self.state, curves = self.trainer.step(self.state, episodes, at.iteration)
+        self._learned.clear()
         at.iteration += 1
         at.work += self.work.iteration
-        watched = [*self.state.values(), *metrics.values()]
+        watched = [*self.state.values(), *curves.values()]
         totals = [value.reshape(len(self.seeds), -1).sum(1) for value in watched]
-        self._unread.append((torch.stack(totals).sum(0), metrics))
+        self._unread.append((torch.stack(totals).sum(0), curves))
         if len(self._unread) == UNREAD_ITERATIONS:
             self._read()
 
     def _read(self) -> None:
         first = self.position.iteration - len(self._unread) + 1
-        for iteration, (totals, metrics) in enumerate(self._unread, first):
-            self._fail(totals.tolist(), f"at meta-iteration {iteration}")
-            for metric, values in metrics.items():
+        for iteration, (totals, curves) in enumerate(self._unread, first):
+            for row, total in enumerate(totals.tolist()):
+                if not math.isfinite(total):
+                    self._fail(row, f"at meta-iteration {iteration}")
+            for metric, values in curves.items():
                 self._record(metric, iteration, values.tolist())
         self._unread.clear()
 
-    def _validate(self) -> Steps[None]:
-        at, episodes = self.position, self.evaluate.validation_episodes
-        yield from self._score("validation", Stream.VALIDATION, episodes)
-        at.validation = [[total / episodes for total in totals] for totals in at.scores]
-        if at.iteration:
-            self._record("validation_accuracy", at.iteration, [own[0] for own in at.validation])
-        at.validated, at.scored = at.iteration, 0
+    def _statistics(self, row: int) -> dict[str, Tensor]:
+        """What batch norm finds under φ in the examples of the seed's first training tasks."""
+        net, source = self.nets[row].using(Mode.IN_TURN), self.plan.sources.get("train")
+        if source is None:
+            return {}
+        tasks = -(-STATISTICS_EXAMPLES // (source.protocol.ways * source.protocol.shots))
+        x = source.draw([self.seeds[row]], [0], tasks, self.place).x.flatten(0, 2)
+        x = scaled(x[: min(STATISTICS_EXAMPLES, max(32, 32 * net.rows()))], net.dtype)
+        with calling(net, 0, self.trainer.guarded):
+            return net.measure(net.first.like(self.state["phi"][row]), x)
+
+    def _validate(self) -> Iterator[None]:
+        at = self.position
+        self._read()
+        yield from self._score("validation")
+        if all(at.errors):
+            return
+        if at.validated < at.iteration:
+            for seed, own, error in zip(self.seeds, at.scores, at.errors, strict=True):
+                found = {} if error or own[0] < 0 else self._named("validation", Score(*own))
+                for metric in sorted(found.keys() - {"validation_loss"}):
+                    self._points[metric, seed].append((at.iteration, found[metric]))
+        at.validation, at.validated, at.scored = at.scores, at.iteration, 0
         yield
 
-    def _score(self, split: Split, stream: Stream, episodes: int) -> Steps[None]:
-        self._read()
-        at, shape, learned = self.position, self.course.testing, self.learned()
-        source = Source(self.bank, self._classes(split), shape, stream)
-        inputs = max(shape.batch, shape.ways * shape.queries)
-        width = max(1, learned.width(inputs) // len(self.seeds))
-        # Parts of one size, as far as they can be, so that a GPU replays one recording.
-        width = math.ceil(episodes / math.ceil(episodes / width))
-        shared = self.episode_seed
-        seeds = self.seeds if shared is None else [shared] * len(self.seeds)
+    def _score(self, split: Split) -> Iterator[None]:
+        at, plan, episodes = self.position, self.plan, self.plan.episodes(split)
+        if not episodes:
+            return
+        source, held, shared = plan.sources[split], plan.held_at_test, plan.spec.episode_seed
+        queries = source.protocol.ways * source.protocol.queries * math.prod(plan.data.inputs)
+        width = max(1, min(self.nets[0].width(held), QUERY_FLOATS // queries))
+        final = split == "test" or "test" not in plan.sources
+        final &= at.iteration == plan.schedule.iterations
         if not at.scored:
-            at.scores = [[0.0, 0.0] for _ in self.seeds]
+            at.scores = [Score() for _ in self.seeds]
         while at.scored < episodes and not all(at.errors):
             numbers = range(at.scored, min(at.scored + width, episodes))
-            scores = yield from score(learned, source, seeds, numbers, self.evaluate.transductive)
-            scores = scores.cpu() + torch.tensor(at.scores, dtype=torch.float64)
-            if split == "test":
-                self._fail(scores.sum(1).tolist(), "while adapting to a test episode")
-            at.scores = scores.nan_to_num(0, 0, 0).tolist()
+            for row, seed in enumerate(self.seeds):
+                if at.errors[row] or at.scores[row][0] < 0:
+                    continue
+                drawn = source.draw([seed if shared is None else shared], numbers, 1, self.place)
+                own = noise(seed, source.stream, at.scored)
+                outputs = self.learned(row).outputs(
+                    drawn.at(0), held, plan.spec.evaluate.transductive, own
+                )
+                score = Score(*at.scores[row]).adding(outputs, drawn.query_y[0])
+                if final and not math.isfinite(sum(score)):
+                    self._fail(row, f"while adapting to a {split} episode")
+                # Early in training a validation may diverge, and then it has no point.
+                at.scores[row] = score if math.isfinite(sum(score)) else Score(episodes=-1)
             at.scored = numbers.stop
             at.work += len(numbers) * self.work.episode
             yield
 
-    def _fail(self, values: list[float], when: str) -> None:
-        errors = self.position.errors
-        for row, value in enumerate(values):
-            if not math.isfinite(value) and errors[row] is None:
-                errors[row] = f"diverged {when}: the loss or weights are not finite; lower the rate"
+    def _fail(self, row: int, when: str) -> None:
+        cause = f"diverged {when}: the loss or weights are not finite; lower the rate"
+        self.position.errors[row] = self.position.errors[row] or cause
 
     def _record(self, metric: str, iteration: int, values: list[float]) -> None:
         for seed, value, error in zip(self.seeds, values, self.position.errors, strict=True):

@@ -11,14 +11,15 @@ from torch import Tensor, nn
 from ftml.components import Component
 from ftml.data.images_index import PictureIndex
 from ftml.fewshot import engine
-from ftml.fewshot.episodes import Source, Stream
-from ftml.fewshot.evaluation import query_logits
+from ftml.fewshot.building import build
+from ftml.fewshot.cohort import Cohort
+from ftml.fewshot.episodes import Place
+from ftml.fewshot.library import Classes
 from ftml.fewshot.method import Method
 from ftml.fewshot.model import FewshotModel
-from ftml.fewshot.modules import build
 from ftml.fewshot.network import Network
-from ftml.fewshot.plan import make_plan
-from ftml.fewshot.steps import finish
+from ftml.fewshot.plan import make_plans
+from ftml.fewshot.sources.pictures import Pictures
 from ftml.findings import Finding, attempt
 from ftml.progress import Progress
 from ftml.specs.fewshot import FewshotEvaluate, FewshotSpec
@@ -31,6 +32,7 @@ SHORT = {"meta_iterations": 3, "meta_batch": 2}
 INDEX = PictureIndex(
     "folders", SIDE, 1, [f"{c}" for c in range(CLASSES)], [EACH] * CLASSES, ["train"] * CLASSES
 )
+CPU = Place(torch.device("cpu"), torch.float32)
 ADVICE = "keep all that changes in the state, and draw random numbers from torch"
 
 
@@ -74,14 +76,14 @@ def _network(network: Any) -> Checks:
     def takes_colour() -> str | None:
         x = torch.rand(2, 3, 84, 84, generator=torch.Generator().manual_seed(0))
         try:
-            net = build(network, (3, 84, 84), 5, SEED, x.device, x.dtype)
+            net = build(network, (3, 84, 84), 5, SEED, CPU)
             net(net.first, x)
         except Exception as error:
             return f"it does not take colour pictures of 84 pixels a side: {error}"
         return None
 
     def has_a_head() -> None:
-        net = build(network, (1, SIDE, SIDE), WAYS, SEED, torch.device("cpu"), torch.float32)
+        net = build(network, (1, SIDE, SIDE), WAYS, SEED, CPU)
         assert len(net.features(net.first, _pictures()[:4] / 255)) == 4, "its head is not by input"
 
     yield from _runs(_spec(methods, network))
@@ -127,28 +129,27 @@ def _runs(spec: FewshotSpec) -> Checks:
 
 
 def _model_predicts(spec: FewshotSpec) -> None:
-    plan, bank = make_plan(spec, INDEX), engine.bank_of(spec, INDEX, _pictures())
-    for course in plan.courses:
-        cohort = engine.start(spec, plan, course, bank, spec.seeds)
-        finish(cohort.run())
-        end = engine.outcome(spec, plan, cohort, 0)
+    pictures = _pictures()
+    for plan in make_plans(spec, _data(spec)):
+        cohort = Cohort(plan, spec.seeds, CPU.device)
+        list(cohort.run())
+        end = engine.outcome(cohort, 0)
         assert end.model, end.error
         model = FewshotModel.load(end.model)
-        source = Source(bank, np.arange(CLASSES), course.testing, Stream.TEST)
-        episode = source.draw(spec.seeds, [0], 1)
+        episode = plan.sources["test"].draw(spec.seeds, [0], 1, CPU).at(0)
         live, loaded = (
-            finish(query_logits(learned, episode, source.fetch, transductive=False))
-            for learned in (cohort.learned(), model.learned)
+            learned.outputs(episode, plan.held_at_test, False, 0)
+            for learned in (cohort.learned(0), model.learned)
         )
         cause = "keep all that is learned in the state, and all that is drawn in the module's "
         assert torch.allclose(live, loaded, 1e-4, 1e-5), (
             f"it does not; {cause}parameters or buffers"
         )
         # A user may give fewer classes than the run had, of unequal sizes.
-        classifier = model.adapt(bank.inputs[[0, 1, EACH]], ["ash", "ash", "elm"])
-        shares = classifier.probabilities(bank.inputs[2:4])
+        classifier = model.adapt(pictures[[0, 1, EACH]], ["ash", "ash", "elm"])
+        shares = classifier.probabilities(pictures[2:4])
         assert np.isfinite(shares).all(), "with two classes, its probabilities are not finite"
-        alone = np.vstack([classifier.probabilities(bank.inputs[[row]]) for row in (2, 3)])
+        alone = np.vstack([classifier.probabilities(pictures[[row]]) for row in (2, 3)])
         cause = "`predict` must not change what `adapt` returned"
         assert np.allclose(alone, shares, atol=1e-3), f"a prediction depends on others; {cause}"
 
@@ -180,7 +181,11 @@ def _reports(spec: FewshotSpec, checkpoint: bytes | None = None) -> Iterator[Pro
     """With fresh copies of the classes' settings, as another process would have."""
     methods, network = [type(m)(**dict(m)) for m in spec.methods], spec.network
     fresh = spec.model_copy(update={"methods": methods, "network": type(network)(**dict(network))})
-    return engine.run_on(fresh, INDEX, _pictures(), checkpoint, report_seconds=0)
+    return engine.run_on(fresh, _data(fresh), CPU.device, checkpoint, report_seconds=0)
+
+
+def _data(spec: FewshotSpec) -> Pictures:
+    return Pictures(spec, Classes(_pictures(), INDEX).pictures())
 
 
 def _succeeds(spec: FewshotSpec) -> None:

@@ -2,166 +2,121 @@
 
 import functools
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
-from safetensors.torch import load_file
-from torch import Tensor
 
 from ftml import tensorfile
-from ftml.data.images_index import PictureIndex, read_index
-from ftml.errors import InputError
 from ftml.fewshot.cohort import Cohort
-from ftml.fewshot.descent import BatchedTrainer
-from ftml.fewshot.episodes import Bank
-from ftml.fewshot.methods.batched import BatchedMethod
 from ftml.fewshot.model_file import pack_model
-from ftml.fewshot.modules import ModuleNetwork, build
-from ftml.fewshot.networks.convnet import ConvNet
-from ftml.fewshot.networks.convolutional import Architecture, standard
-from ftml.fewshot.networks.graphs import GraphedConvNet
-from ftml.fewshot.plain import PlainTrainer
-from ftml.fewshot.plan import Course, Plan, make_plan
+from ftml.fewshot.net import CPU_FLOATS, GPU_FLOATS, Mode
+from ftml.fewshot.networks.convolutional import standard
+from ftml.fewshot.plan import Plan, make_plan, make_plans
+from ftml.fewshot.sources import open_data
+from ftml.fewshot.sources.data import Data
 from ftml.progress import Outcome, Progress
 from ftml.specs.fewshot import FewshotSpec
 
 REPORT_SECONDS = 0.5
-GPU_COHORT = 16
+MOST_SEEDS = 16
 
 
 def run_fewshot(
     spec: FewshotSpec, dataset: Path | None, device: str = "cpu", checkpoint: bytes | None = None
 ) -> Iterator[Progress]:
-    if dataset is None:
-        raise InputError("data.dataset", "a few-shot experiment needs a data set of pictures")
-    index = read_index(dataset)
-    return run_on(spec, index, _cached_pictures(dataset, device), checkpoint)
-
-
-def _cached_pictures(dataset: Path, device: str) -> Tensor:
-    """The last data set stays on the device between batches."""
-    status = dataset.stat()
-    return _load_pictures(dataset, device, status.st_size, status.st_mtime_ns)
-
-
-@functools.lru_cache(maxsize=1)
-def _load_pictures(dataset: Path, device: str, *version: int) -> Tensor:
-    return load_file(dataset)["pictures"].to(device)
+    return run_on(spec, open_data(spec, dataset), torch.device(device), checkpoint)
 
 
 def run_on(
     spec: FewshotSpec,
-    index: PictureIndex,
-    inputs: Tensor,
+    data: Data,
+    device: torch.device,
     checkpoint: bytes | None = None,
-    together: int | None = None,
     report_seconds: float | None = None,
 ) -> Iterator[Progress]:
-    """Run on the inputs' device. Built-in methods on a standard network take seeds `together`.
-
-    One seed's tasks already fill a CPU's cache. So there the default is one seed at a time, and a
-    seed's result is the same to the bit whichever seeds share its batch.
-    """
     # Once it has freed a block this large, glibc's allocator keeps freed memory for reuse instead
     # of faulting it in again at every step, which takes a third of the time.
     torch.empty(31 * 2**20, dtype=torch.uint8)
-    plan, bank = make_plan(spec, index), bank_of(spec, index, inputs)
+    plans = make_plans(spec, data)
     header, arrays = tensorfile.unpack(checkpoint) if checkpoint else ({}, {})
-    together = header.get("together", together or _together(spec, plan, inputs.device))
+    together = header.get("together") or min(_together(plan, device) for plan in plans)
     period = REPORT_SECONDS if report_seconds is None else report_seconds
-    jobs = []
-    for course in plan.courses:
-        size = together if isinstance(course.method, BatchedMethod) else 1
-        jobs += [(course, spec.seeds[i : i + size]) for i in range(0, len(spec.seeds), size)]
-    sizes = np.array([course.work(spec.evaluate).total * len(seeds) for course, seeds in jobs])
-    starts = np.concatenate([[0], sizes.cumsum()])
+    cohorts = [spec.seeds[i : i + together] for i in range(0, len(spec.seeds), together)]
+    jobs = [(method, seeds) for method in range(len(plans)) for seeds in cohorts]
+    starts = np.cumsum([0, *(plans[method].work.total * len(seeds) for method, seeds in jobs)])
 
     def save(job: int, cohort: Cohort | None = None) -> bytes:
         position, state = cohort.save() if cohort else (None, {})
         return tensorfile.pack({"job": job, "together": together, "position": position}, state)
 
     for job in range(header.get("job", 0), len(jobs)):
-        course, seeds = jobs[job]
-        cohort = start(spec, plan, course, bank, seeds)
+        method, seeds = jobs[job]
+        cohort = Cohort(make_plan(spec, data.for_seed(seeds[0]), method), seeds, device)
         if position := header.pop("position", None):
             cohort.restore(position, arrays)
         due, validated = time.monotonic() + period, cohort.position.validated
         for _ in cohort.run():
+            # A validation is reported at once, so that a trial can be stopped on it.
             if time.monotonic() >= due or cohort.position.validated != validated:
-                validated = cohort.position.validated
                 done = min(starts[job] + cohort.position.work * len(seeds), starts[job + 1])
                 saver = functools.partial(save, job, cohort)
                 yield Progress(float(done / starts[-1]), cohort.take_curves(), checkpoint=saver)
-                due = time.monotonic() + period
+                due, validated = time.monotonic() + period, cohort.position.validated
         yield Progress(
             float(starts[job + 1] / starts[-1]),
             cohort.take_curves(),
-            [outcome(spec, plan, cohort, row) for row in range(len(seeds))],
+            [outcome(cohort, row) for row in range(len(seeds))],
             functools.partial(save, job + 1),
         )
 
 
-def bank_of(spec: FewshotSpec, index: PictureIndex, inputs: Tensor) -> Bank:
-    dtype = torch.float64 if spec.precision == "float64" else torch.float32
-    return Bank(inputs, np.array(index.counts), dtype)
-
-
-def start(
-    spec: FewshotSpec, plan: Plan, course: Course, bank: Bank, seeds: Sequence[int]
-) -> Cohort:
-    """Only a built-in method on a standard network takes more than one seed."""
-    method, ways, device = course.method, spec.data.ways, bank.inputs.device
-    trainer: BatchedTrainer | PlainTrainer
-    if isinstance(method, BatchedMethod) and (shape := standard(spec.network, plan.inputs, ways)):
-        fast = _fast(spec, shape, device)
-        phi = torch.stack([fast.initial(seed) for seed in seeds])
-        trainer = BatchedTrainer(method, fast, phi.to(device, bank.dtype))
-    else:
-        (seed,) = seeds
-        net = build(spec.network, plan.inputs, ways, seed, device, bank.dtype)
-        if isinstance(method, BatchedMethod):
-            network = ModuleNetwork(net)
-            trainer = BatchedTrainer(method, network, network.flatten(net.first)[None])
-        else:
-            trainer = PlainTrainer(method, net, seed)
-    return Cohort(course, spec.evaluate, bank, plan.rotations, trainer, seeds, spec.episode_seed)
-
-
-def _together(spec: FewshotSpec, plan: Plan, device: torch.device) -> int:
-    shape = standard(spec.network, plan.inputs, spec.data.ways)
-    if device.type == "cpu" or shape is None:
+def _together(plan: Plan, device: torch.device) -> int:
+    """As many seeds as fit the device. One seed of a large network fills a CPU's cache."""
+    data, cpu = plan.data, device.type == "cpu"
+    if not data.same_for_all_seeds or (
+        cpu and standard(plan.spec.network, data.inputs, data.outputs)
+    ):
         return 1
-    largest = max(course.pictures_held for course in plan.courses)
-    return min(GPU_COHORT, _fast(spec, shape, device).width(largest))
+    parameters, floats, _ = plan.spec.network.footprint(data.inputs, data.outputs)
+    seed = max(1, plan.schedule.meta_batch) * (plan.held_in_training * floats + 2 * parameters)
+    return max(1, min(MOST_SEEDS, (CPU_FLOATS if cpu else 4 * GPU_FLOATS) // seed))
 
 
-def _fast(spec: FewshotSpec, architecture: Architecture, device: torch.device) -> ConvNet:
-    precision, gpu = spec.precision, device.type == "cuda"
-    if precision == "auto":
-        native = (
-            torch.cuda.is_bf16_supported(including_emulation=False)
-            if gpu
-            else torch.cpu.get_capabilities().get("avx512_bf16", False)
-        )
-        precision = "bfloat16" if native else "float32"
-    kind = GraphedConvNet if gpu and spec.cuda_graphs else ConvNet
-    return kind(architecture, getattr(torch, precision), device)
-
-
-def outcome(spec: FewshotSpec, plan: Plan, cohort: Cohort, row: int) -> Outcome:
-    course, seed = cohort.course, cohort.seeds[row]
+def outcome(cohort: Cohort, row: int) -> Outcome:
+    plan, seed = cohort.plan, cohort.seeds[row]
     if error := cohort.position.errors[row]:
-        return Outcome(course.method.label, seed, error=error)
-    notes = [
-        "Transductive: batch norm saw all of an episode's queries together."
-        if cohort.evaluate.transductive
-        else "Not transductive: each query was predicted beside the support set alone.",
-        *course.notes,
-    ]
-    model = pack_model(spec.network, plan.inputs, course, cohort.learned(), row)
-    metrics = cohort.test_metrics(row)
-    if getattr(spec, "is_trial", False):
-        metrics = {name: v for name, v in metrics.items() if not name.startswith("validation_")}
-    return Outcome(course.method.label, seed, metrics, notes, model)
+        return Outcome(plan.method.label, seed, error=error)
+    metrics, notes, learned = cohort.metrics(row), list(plan.notes), cohort.learned(row)
+    if plan.data.supply.kind == "pictures" or plan.spec.evaluate.transductive:
+        metrics["transductive"] = float(plan.spec.evaluate.transductive)
+        if metrics["transductive"]:
+            notes.insert(0, "Transductive: an episode's queries were predicted together.")
+        elif learned.statistics:
+            notes.insert(
+                0, "Not transductive: batch norm used the statistics of training pictures."
+            )
+        else:
+            notes.insert(
+                0, "Not transductive: each query was predicted beside the support set alone."
+            )
+    if cohort.trainer.mode == Mode.IN_TURN:
+        notes.append("Tasks were trained one at a time: the method or network does not allow vmap.")
+    model = pack_model(plan, learned)
+    return Outcome(plan.method.label, seed, metrics, notes, model, resolved=_resolved(cohort))
+
+
+def _resolved(cohort: Cohort) -> dict[str, Any]:
+    plan, spec, net = cohort.plan, cohort.plan.spec, cohort.nets[0]
+    found = plan.resolved()
+    if (used := str(net.products or net.dtype).removeprefix("torch.")) != spec.precision:
+        found["precision"] = used
+    if cohort.trainer.replay.compiles != spec.compile:
+        found["compile"] = cohort.trainer.replay.compiles
+    if shape := standard(spec.network, plan.data.inputs, plan.data.outputs):
+        for name in ("type", "filters"):
+            if getattr(spec.network, name) in ("auto", None):
+                found[f"network.{name}"] = getattr(shape, name)
+    return found

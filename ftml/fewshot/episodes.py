@@ -1,10 +1,11 @@
 """Drawing episodes. Each draw follows from a seed, a stream and a number, and from nothing else."""
 
 import dataclasses
-import functools
-from collections.abc import Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,10 +14,15 @@ from ftml.fewshot.lazy import Tensor, torch
 
 Indices = NDArray[np.int64]
 
+PADDING = -(2**60)
+
 
 @dataclass(frozen=True)
 class Protocol:
-    """The shape of an episode: pictures of each class, and the minibatches of the support set."""
+    """The shape of an episode: examples of each class, and the minibatches of the support set.
+
+    Other tasks than of pictures count as one way.
+    """
 
     ways: int
     shots: int
@@ -31,6 +37,11 @@ class Stream(IntEnum):
     VALIDATION = 2
     TEST = 3
     PREDICT = 4
+
+
+def noise(seed: int, stream: Stream, number: int) -> int:
+    """A seed for torch, and so for a network's own randomness, such as dropout."""
+    return hash((seed, int(stream), number)) % 2**62
 
 
 def generator(seed: int, stream: Stream, number: int = 0) -> np.random.Generator:
@@ -69,113 +80,72 @@ def scaled(inputs: Tensor, dtype: "torch.dtype") -> Tensor:
     return inputs.to(dtype) if inputs.is_floating_point() else inputs
 
 
-@dataclass(frozen=True)
-class Examples:
-    """`table` is `[row of a bank | quarter turns | label, ...]`."""
+class Episodes(NamedTuple):
+    """Tasks as tensors, on leading axes that they share. Pictures are still bytes.
 
-    table: Tensor
-
-    @property
-    def shape(self) -> "torch.Size":
-        return self.table.shape[1:]
-
-    @property
-    def rows(self) -> Tensor:
-        return self.table[0]
-
-    @property
-    def turns(self) -> Tensor:
-        return self.table[1]
-
-    @property
-    def labels(self) -> Tensor:
-        return self.table[2]
-
-    def __getitem__(self, index: tuple[slice | int, ...]) -> "Examples":
-        return Examples(self.table[:, *index])
-
-
-@dataclass(frozen=True)
-class Episodes:
-    """`support` and `queries` are `[seeds, tasks, n]`; `batches` is `[seeds, tasks, steps, n]`.
-
-    `noise` seeds a network's own randomness, such as dropout.
+    Where tasks have unequal numbers of queries, those that only fill up have the label `PADDING`.
     """
 
-    support: Examples
-    queries: Examples
-    batches: Examples
-    noise: int
+    x: Tensor
+    y: Tensor
+    order: Tensor
+    """`[..., steps, batch]`: the rows of `x` in each step."""
+    query_x: Tensor
+    query_y: Tensor
+    classes: Tensor
 
-    def chunks(self, most: int) -> Iterator["Episodes"]:
-        """Nearly equal parts of at most `most` tasks."""
-        tasks = self.support.shape[1]
-        parts = -(-tasks // most)
-        for part in range(parts):
-            index = slice(None), slice(part * tasks // parts, (part + 1) * tasks // parts)
-            noise = self.noise + (part << 16)
-            yield Episodes(self.support[index], self.queries[index], self.batches[index], noise)
+    def at(self, index: Any) -> "Episodes":
+        return Episodes(*(part[index] for part in self))
 
 
-@dataclass(frozen=True)
-class Bank:
-    """All examples, on the device, each class's adjacent."""
-
-    inputs: Tensor
-    counts: Indices
+class Place(NamedTuple):
+    device: "torch.device"
     dtype: "torch.dtype"
 
-    def fetch(self, examples: Examples, turned: bool) -> Tensor:
-        """`[learners, n, ...]`, where the learners are all but the last axis of `examples`."""
-        inputs = self.inputs.index_select(0, examples.rows.flatten())
-        if turned:
-            pixels = self._turned_pixels.index_select(0, examples.turns.flatten())
-            inputs = inputs.flatten(2).gather(2, pixels.expand(-1, inputs.shape[1], -1))
-        return scaled(inputs, self.dtype).view(-1, examples.shape[-1], *self.inputs.shape[1:])
-
-    @functools.cached_property
-    def _turned_pixels(self) -> Tensor:
-        """`[quarter turns, 1, pixel]`: where each pixel comes from."""
-        side = self.inputs.shape[2]
-        grid = torch.arange(side * side, device=self.inputs.device).view(side, side)
-        return torch.stack([grid.rot90(turns) for turns in range(4)]).view(4, 1, -1)
+    def put(self, array: NDArray[Any]) -> Tensor:
+        """Real numbers take the run's type."""
+        tensor = torch.from_numpy(array)
+        dtype = self.dtype if tensor.is_floating_point() else tensor.dtype
+        return tensor.to(dtype).to(self.device, non_blocking=True)
 
 
 @dataclass(frozen=True)
-class Source:
-    """Episodes of one shape from one split. With `rotations`, each class counts four times."""
+class Source(ABC):
+    """Episodes of one shape from one split."""
 
-    bank: Bank
-    classes: Indices
     protocol: Protocol
     stream: Stream
-    rotations: bool = False
 
-    def fetch(self, examples: Examples) -> Tensor:
-        return self.bank.fetch(examples, self.rotations)
+    @property
+    def count(self) -> int | None:
+        """How many episodes there are, if they are fixed and not drawn."""
+        return None
 
-    def draw(self, seeds: Sequence[int], numbers: Sequence[int], tasks: int) -> Episodes:
-        """For each seed, `tasks` tasks from each of the numbered draws."""
+    @property
+    def variants(self) -> int:
+        """How many classes of pictures there are to draw, with their turns."""
+        return 0
+
+    def draw(
+        self, seeds: Sequence[int], numbers: Sequence[int], tasks: int, place: Place
+    ) -> Episodes:
+        """`[seeds, numbers × tasks, ...]`: so many tasks from each of the numbered draws."""
         rngs = [generator(seed, self.stream, number) for seed in seeds for number in numbers]
-        drawn = self._draw(rngs, tasks).reshape(3, len(seeds), len(numbers) * tasks, -1)
-        table = torch.from_numpy(drawn).to(self.bank.inputs.device, non_blocking=True)
-        ways, shots, queries, steps, batch = dataclasses.astuple(self.protocol)
-        support, held_out, batches = torch.split(
-            table, [ways * shots, ways * queries, steps * batch], -1
+        x, y, classes = self._examples(rngs, [*numbers] * len(seeds), tasks, place)
+        ways, shots, _, steps, batch = dataclasses.astuple(self.protocol)
+        given, lead = ways * shots, (len(seeds), len(numbers) * tasks)
+        if batch == given or not steps:
+            order = torch.arange(batch, device=place.device).expand(*lead, steps, batch)
+        else:
+            order = place.put(minibatches(rngs, tasks, given, steps, batch).copy())
+        x, y, classes = (part.unflatten(0, lead) for part in (x, y, classes))
+        order = order.view(*lead, steps, batch)
+        return Episodes(
+            x[:, :, :given], y[:, :, :given], order, x[:, :, given:], y[:, :, given:], classes
         )
-        batches = torch.unflatten(batches, -1, (steps, batch))
-        noise = hash((seeds[0], int(self.stream), numbers[0])) % 2**62
-        return Episodes(Examples(support), Examples(held_out), Examples(batches), noise)
 
-    def _draw(self, rngs: Sequence[np.random.Generator], tasks: int) -> Indices:
-        """`[row | turn | label, rng, task, support | queries | batches]`."""
-        shape, counts = self.protocol, self.bank.counts
-        variants = len(self.classes) * (4 if self.rotations else 1)
-        chosen = distinct(rngs, np.full((len(rngs), tasks), variants), shape.ways)
-        turns, classes = chosen // len(self.classes), self.classes[chosen % len(self.classes)]
-        offsets = distinct(rngs, counts[classes], shape.shots + shape.queries)
-        rows = (np.cumsum(counts) - counts)[classes][:, :, None] + offsets.swapaxes(2, 3)
-        columns = np.broadcast_arrays(rows, turns[:, :, None], np.arange(shape.ways))
-        table = np.stack(columns).reshape(3, len(rngs), tasks, -1)
-        order = minibatches(rngs, tasks, shape.ways * shape.shots, shape.steps, shape.batch)
-        return np.concatenate([table, np.take_along_axis(table, order[None], -1)], -1)
+    @abstractmethod
+    def _examples(
+        self, rngs: Sequence[np.random.Generator], numbers: list[int], tasks: int, place: Place
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """x, y and classes, `[rngs × tasks, ...]`. A task's support comes before its queries."""

@@ -1,5 +1,6 @@
 """Meta-training from Python, with no service: a named network or any `torch.nn.Module`."""
 
+import functools
 import os
 import tempfile
 from collections import defaultdict
@@ -19,10 +20,11 @@ from ftml.data.images import store_pictures
 from ftml.data.images_index import PictureIndex, Split, read_index
 from ftml.devices import choose_device
 from ftml.errors import InputError
+from ftml.fewshot.building import seeded
 from ftml.fewshot.engine import run_on
 from ftml.fewshot.model import FewshotModel
-from ftml.fewshot.modules import seeded
 from ftml.fewshot.network import Network
+from ftml.fewshot.sources.pictures import Pictures, PictureSet, checksums
 from ftml.progress import CurveChunk
 from ftml.specs.fewshot import FewshotSpec
 
@@ -72,6 +74,13 @@ class Classes:
         )
         return cls(tensor.detach()[[row for members in rows.values() for row in members]], index)
 
+    def pictures(self) -> PictureSet:
+        on = functools.cache(self.inputs.to)
+        digests = functools.cache(
+            lambda: checksums(self.inputs.cpu().contiguous().view(torch.uint8))
+        )
+        return PictureSet(self.index, tuple(self.inputs.shape[1:]), on, digests)
+
 
 @dataclass(frozen=True)
 class Run:
@@ -103,18 +112,25 @@ def meta_train(
     spec: Mapping[str, Any],
     classes: Classes,
     module: nn.Module | Callable[[], nn.Module] | None = None,
+    test_classes: Classes | None = None,
 ) -> list[Run]:
     """Run a spec that has no sweep, and needs neither `kind` nor `data.dataset`.
 
     `module` maps a batch of inputs to `ways` logits each. Given a module, every seed starts from
     its weights, and it is left unchanged. Given a function, each seed calls it for a fresh one.
+    With `test_classes`, the test is on those.
     """
     data = {"dataset": "in memory", **spec.get("data", {})}
     parsed = FewshotSpec.parse({"kind": "fewshot", **spec, "data": data})
     if parsed.sweep:
         raise InputError("sweep", "meta_train runs one point; call it in a loop")
     device = torch.device(choose_device(parsed.device))
-    inputs, index = classes.inputs.to(device), classes.index
+    if parsed.data.kind != "pictures" or parsed.ranges:
+        raise InputError("spec", "meta_train takes classes and fixed settings; use `ftml.run`")
+    inputs = classes.inputs
+    tested = (test_classes or classes).inputs
+    if tested.shape[1:] != inputs.shape[1:] and {inputs.dim(), tested.dim()} != {4}:
+        raise InputError("test_classes", f"must have inputs of shape {list(inputs.shape[1:])}")
     if inputs.dim() != 4 or inputs.shape[2] != inputs.shape[3]:
         square = "square pictures, [example, channel, row, column]"
         if module is None:
@@ -130,7 +146,8 @@ def meta_train(
         parsed = parsed.model_copy(update={"network": Given(type="given", module=module)})
     runs = []
     chunks: defaultdict[tuple[str, int], dict[str, list[CurveChunk]]] = defaultdict(dict)
-    for report in run_on(parsed, index, inputs):
+    source = Pictures(parsed, classes.pictures(), test_classes.pictures() if test_classes else None)
+    for report in run_on(parsed, source, device):
         for chunk in report.curves:
             (seed,) = chunk.seeds
             chunks[chunk.method, seed].setdefault(chunk.metric, []).append(chunk)

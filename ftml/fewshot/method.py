@@ -1,53 +1,47 @@
 """What a deep method is. The evaluator calls these functions, and nothing else of it."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field
 
 from ftml.components import Component, Labelled, Positive
-from ftml.fewshot.adaptation import adam_step
+from ftml.fewshot.adam import adam
 from ftml.fewshot.episodes import Protocol
 from ftml.fewshot.lazy import Tensor, torch
-from ftml.fewshot.network import Net, Weights, tracked
+from ftml.fewshot.net import Net
+from ftml.fewshot.state import State, flattened, nested, public
+from ftml.fewshot.tasks import Support, Task, Tasks
+from ftml.fewshot.weights import Weights
 
 MAX_STEPS = MAX_BATCH = 10_000
 
 Shots = Annotated[int, Field(ge=1, le=1_000)]
+Ways = Annotated[int, Field(ge=2, le=1_000)]
 InnerSteps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
 TestSteps = Annotated[int, Field(ge=0, le=MAX_STEPS)]
 Batch = Annotated[int, Field(ge=2, le=MAX_BATCH)]
-Tasks = Annotated[int, Field(ge=1, le=1_024)]
+MetaBatch = Annotated[int, Field(ge=1, le=1_024)]
 Iterations = Annotated[int, Field(ge=1, le=10_000_000)]
+FinalRate = Annotated[float, Field(ge=0, le=1e12)]
 
-State = dict[str, Any]
-"""All that a method learns: tensors, and dicts of tensors, by name. `phi` is the network's weights.
+Kind = Literal["pictures", "sinusoid", "table"]
+Defaults = dict[Kind, dict[str, Any]]
+Update = tuple[State, dict[str, Any]]
+"""The next state, and a number for each curve."""
 
-An entry whose name starts with `_` serves training alone, and is left out of tests and models.
-"""
 
+class Supply(NamedTuple):
+    """What the data offers a method. Other tasks than of pictures count as one way."""
 
-class Support(NamedTuple):
-    """A task's labelled examples. `y` counts from 0, and is below `ways`."""
-
-    x: Tensor
-    y: Tensor
+    kind: Kind
     ways: int
-    order: Tensor
-    """`[steps, batch]`: the examples of each adaptation step."""
-
-    def batches(self) -> Iterator[tuple[Tensor, Tensor]]:
-        """`x` and `y` for each adaptation step: passes over the examples, in fresh orders."""
-        return ((self.x[rows], self.y[rows]) for rows in self.order)
-
-
-class Task(NamedTuple):
-    """A training task. `x` and `y` are its queries."""
-
-    support: Support
-    x: Tensor
-    y: Tensor
+    shots: int
+    available: int
+    """The examples that every training class or task has."""
+    classes: int = 1
+    """The training classes of pictures, with their turns."""
+    regresses: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,6 +55,8 @@ class Schedule:
     meta_batch: int = 0
     second_order: bool = False
     """Whether the activations of all a task's steps are kept until its end."""
+    descends: bool = True
+    """Whether each step passes through the whole network, and not just its head."""
 
 
 class Method(Labelled, Component):
@@ -71,6 +67,12 @@ class Method(Labelled, Component):
     """
 
     role = "deep method"
+    defaults: ClassVar[Defaults] = {}
+    """Settings that have another default on some kind of data."""
+    training_statistics: ClassVar[bool] = False
+    """Whether batch norm is tested with the statistics of training examples, not of its batch."""
+    sums_loss: ClassVar[bool] = False
+    """Whether its steps grow with their batch, which must then keep its size in a model."""
 
     def start(self, net: Net, phi: Weights) -> State:
         """The state before any task, from the network's first weights."""
@@ -81,98 +83,97 @@ class Method(Labelled, Component):
         raise NotImplementedError(f"the method {self.type!r} must define `adapt`")
 
     def predict(self, net: Net, adapted: Any, x: Tensor) -> Tensor:
-        """Logits, `[n, ways]`. By default, what was adapted is the network's weights."""
+        """Logits `[n, ways]`, or values `[n, 1]`. By default, `adapted` is weights."""
         return net(adapted, x)
 
-    def make_schedule(self, ways: int, shots: int, available: int) -> Schedule:
-        """For tests of `ways` × `shots`, where each training class has `available` examples."""
-        return Schedule(getattr(self, "inner_steps", 1), self._batch(ways * shots))
+    def schedule(self, data: Supply) -> Schedule:
+        """Raises `InputError` if the method cannot learn from such data."""
+        return Schedule(getattr(self, "inner_steps", 1), self._batch(data.ways * data.shots))
+
+    def suited_to(self, kind: Kind) -> Self:
+        """With the defaults for this kind of data, where the user and no subclass has chosen."""
+        chosen, changes = set(self.model_fields_set), dict[str, Any]()
+        for cls in type(self).__mro__:
+            own = vars(cls).get("defaults", {}).get(kind, {})
+            changes |= {name: value for name, value in own.items() if name not in chosen}
+            chosen |= {*own, *vars(cls).get("__annotations__", ())}
+        return self.model_copy(update=changes)
 
     def _batch(self, examples: int) -> int:
         return min(examples, getattr(self, "inner_batch", None) or examples)
 
     @classmethod
     def __pydantic_init_subclass__(cls, **options: Any) -> None:
-        if hasattr(cls, "update") and not hasattr(cls, "objective"):
+        if hasattr(cls, "update") and not hasattr(cls, "_trains"):
             raise TypeError(f"{cls.__name__} has an `update`, so it must derive from MetaLearner")
         super().__pydantic_init_subclass__(**options)
 
 
-class MetaLearner(Method):
-    """A method that also learns across tasks: by default, with Adam on its query loss."""
+class Trained(Method):
+    """A method that also learns across tasks."""
 
+    _trains: ClassVar[bool] = True
     meta_iterations: Iterations = 1_000
-    meta_batch: Tasks = 8
+    meta_batch: MetaBatch = 8
     """Tasks in a meta-iteration."""
+
+    def update(self, net: Net, state: State, tasks: Tasks, done: int) -> Update:
+        """The state after these tasks. `done` updates came before.
+
+        The built-in methods take `done` as a tensor too, so that one recording serves every step.
+        """
+        raise NotImplementedError
+
+    def _falling(self, first: float, last: float | None, done: int) -> float:
+        """A rate that falls linearly over the run."""
+        return first if last is None else first + (last - first) * (done / self.meta_iterations)
+
+
+class MetaLearner(Trained):
+    """A method that lowers its queries' loss with Adam, through `adapt` and `predict`."""
+
     meta_lr: Positive = 0.001
+    """The rate of the outer Adam."""
+    meta_lr_final: FinalRate | None = None
+    """The rate falls linearly to this. Default: it stays."""
     train_shots: Shots | None = None
-    """Support pictures of each class in a training task. Default: `shots`."""
+    """Support examples in a training task, of each class for pictures. Default: `shots`."""
     train_queries: Shots | None = None
-    """Query pictures of each class in a training task. Default: `shots`."""
+    """Its queries, counted in the same way. Default: `shots`."""
 
     def objective(self, net: Net, state: State, task: Task) -> Tensor:
         """What `update` lowers."""
         adapted = self.adapt(net, state, task.support)
         return net.loss(self.predict(net, adapted, task.x), task.y)
 
-    def update(
-        self, net: Net, state: State, tasks: Sequence[Task], done: int
-    ) -> tuple[State, dict[str, Any]]:
-        """The state after these tasks, and a number for each curve. `done` updates came before."""
-        learned = {name: tracked(value.clone()) for name, value in flattened(public(state)).items()}
-        loss: Tensor | float = 0.0
-        for task in tasks:
-            share = self.objective(net, state | nested(learned), task) / len(tasks)
-            share.backward()
-            loss += share.detach()
-        moments = {
-            key: {name: moment.clone() for name, moment in state.get(key, {}).items()}
-            for key in ("_first", "_second")
-        }
-        number = torch.full((), done + 1, dtype=torch.float32, device=share.device)
-        for name, value in learned.items():
-            if value.grad is not None:
-                first, second = (
-                    m.setdefault(name, torch.zeros_like(value)) for m in moments.values()
-                )
-                adam_step(value.detach(), value.grad, first, second, number, self.meta_lr, 0.9)
-        after = nested({name: value.detach() for name, value in learned.items()})
-        return state | after | moments, {"train_loss": loss}
+    def learned(self, state: State) -> State:
+        """The entries that Adam moves."""
+        return public(state)
 
-    def make_schedule(self, ways: int, shots: int, available: int) -> Schedule:
-        test = super().make_schedule(ways, shots, available)
-        support, queries = self.train_shots or shots, self.train_queries or shots
-        training = Protocol(ways, support, queries, test.test_steps, self._batch(ways * support))
+    def update(self, net: Net, state: State, tasks: Tasks, done: int) -> Update:
+        whole = flattened(self.learned(state), net.layout)
+        real = {name: value for name, value in whole.items() if value.is_floating_point()}
+
+        def objective(point: dict[str, Tensor], task: Task) -> Tensor:
+            return self.objective(net, state | nested(whole | point, net.layout), task)
+
+        loss, gradient = tasks.gradient(objective, real)
+        rate = self._falling(self.meta_lr, self.meta_lr_final, done)
+        first, second = (dict(state.get(key, {})) for key in ("_first", "_second"))
+        for name, value in real.items():
+            moments = (m[name] if name in m else torch.zeros_like(value) for m in (first, second))
+            whole[name], first[name], second[name] = adam(
+                value, gradient[name], next(moments), next(moments), done + 1, rate
+            )
+        after = state | nested(whole, net.layout) | {"_first": first, "_second": second}
+        return after, {"train_loss": loss}
+
+    def schedule(self, data: Supply) -> Schedule:
+        test = super().schedule(data)
+        usual = max(1, data.shots)
+        support, queries = self.train_shots or usual, self.train_queries or usual
+        batch = self._batch(data.ways * support)
+        training = Protocol(data.ways, support, queries, test.test_steps, batch)
         return Schedule(
             test.test_steps, test.test_batch, training, self.meta_iterations, self.meta_batch, True
         )
-
-
-def public(state: State) -> State:
-    return {name: value for name, value in state.items() if not name.startswith("_")}
-
-
-def flattened(state: State) -> dict[str, Tensor]:
-    """A tensor is under `KEY/`, and each tensor of a dict under `KEY/NAME`."""
-    if not isinstance(state, dict) or not isinstance(state.get("phi"), dict):
-        raise TypeError("the state must be a dict, with the network's weights under 'phi'")
-    flat = {}
-    for key, entry in state.items():
-        for name, value in entry.items() if isinstance(entry, dict) else [("", entry)]:
-            if "/" in key or not isinstance(name, str) or not isinstance(value, torch.Tensor):
-                cause = "must be a tensor or a dict of tensors by name, under a name with no '/'"
-                raise TypeError(f"the state's {key!r} {cause}")
-            flat[f"{key}/{name}"] = value
-    return flat
-
-
-def nested(flat: dict[str, Tensor]) -> State:
-    """The inverse of `flattened`."""
-    state: State = {}
-    for path, value in flat.items():
-        key, _, name = path.partition("/")
-        if name:
-            state.setdefault(key, {})[name] = value
-        else:
-            state[key] = value
-    return state

@@ -1,7 +1,6 @@
 """Using a meta-trained network: adapt to a few pictures, then predict."""
 
 import copy
-import functools
 import os
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,10 +16,11 @@ from torch import Tensor, nn
 from ftml import tensorfile
 from ftml.data.images_decoding import decode, flatten, squared
 from ftml.errors import InputError
-from ftml.fewshot.episodes import Bank, Examples, Stream, generator, minibatches, scaled
-from ftml.fewshot.evaluation import Predict
+from ftml.fewshot.building import calling, first_that_works
+from ftml.fewshot.episodes import Stream, generator, minibatches, scaled
 from ftml.fewshot.model_file import Shape, unpack_model
-from ftml.fewshot.steps import finish
+from ftml.fewshot.net import Mode
+from ftml.fewshot.tasks import Support
 
 Picture = str | os.PathLike[str] | Image.Image | NDArray[np.uint8]
 Inputs = Sequence[Picture] | Tensor
@@ -36,7 +36,7 @@ class FewshotModel:
         arrays: Mapping[str, NDArray[Any]],
         module: nn.Module | None = None,
     ) -> None:
-        self.header, self._net, self.learned = unpack_model(header, arrays, module)
+        self.header, self.learned = unpack_model(header, arrays, module)
 
     @classmethod
     def load(
@@ -47,12 +47,20 @@ class FewshotModel:
 
     def module(self) -> nn.Module:
         """A plain PyTorch module that holds φ. It takes pictures scaled to [0, 1]."""
-        return copy.deepcopy(self._net.module).train()
+        net, statistics = self.learned.net, self.learned.statistics
+        module = copy.deepcopy(net.module)
+        module.load_state_dict(net.layout.split(self.learned.state["phi"]), strict=False)
+        for path, value in statistics.items():
+            layer, _, name = path.rpartition(".")
+            setattr(module.get_submodule(layer), name, value.clone())
+        return module.train(not (statistics or net.pretrained))
 
     def adapt(
         self, pictures: Inputs, labels: Sequence[Hashable], steps: int | None = None
     ) -> "Classifier":
         """Learn from a few labelled pictures as a test episode did. The model is unchanged."""
+        if self.header.encoding is not None:
+            raise InputError("", "this model takes a table's rows: open it with `ftml.load`")
         labels = labels.tolist() if isinstance(labels, Tensor | np.ndarray) else list(labels)
         classes = list(dict.fromkeys(labels))
         if len(labels) != _count(pictures):
@@ -60,23 +68,11 @@ class FewshotModel:
         if not 2 <= len(classes) <= self.header.ways:
             cause = f"name {len(classes)} classes; this model tells 2 to {self.header.ways} apart"
             raise InputError("labels", cause)
-        support, count = self.inputs(pictures), len(labels)
-        targets = torch.tensor([classes.index(label) for label in labels])
-        steps = self.header.steps if steps is None else steps
-        rng, batch = generator(0, Stream.PREDICT), self.header.batch or count
-        order = torch.from_numpy(minibatches([rng], 1, count, steps, batch))
-        order = order.view(1, 1, steps, batch)
-        given, batches = (
-            Examples(torch.stack([rows, 0 * rows, targets[rows]]))
-            for rows in (torch.arange(count)[None, None], order)
-        )
-        fetch = functools.partial(
-            Bank(support, np.array([count]), self._net.dtype).fetch, turned=False
-        )
-        predict = finish(self.learned.adapt(given, batches, 0, fetch))
-        if not finish(predict(fetch(given)[:, :1], False)).isfinite().all():
+        support, targets = self.inputs(pictures), [classes.index(label) for label in labels]
+        adapted = Adapted(self, support, torch.tensor(targets), len(classes), steps)
+        if not adapted.outputs(support[:1]).isfinite().all():
             raise InputError("pictures", "adapting to these diverged; try fewer `steps`")
-        return Classifier(classes, self, predict)
+        return Classifier(classes, self, adapted)
 
     def inputs(self, pictures: Inputs) -> Tensor:
         """What the network takes: pictures are prepared as those of the data set were."""
@@ -86,9 +82,42 @@ class FewshotModel:
                 raise InputError("pictures", "a custom network takes a tensor of its inputs")
             white = self.header.white
             pictures = torch.from_numpy(np.stack([_pixels(p, shape, white) for p in pictures]))
-        if shape and pictures.shape[1:] != (expected := (shape.channels, shape.size, shape.size)):
-            raise InputError("pictures", f"a tensor must hold pictures of shape {list(expected)}")
-        return scaled(pictures.cpu(), self._net.dtype)
+        if shape and pictures.shape[1:] != shape.inputs:
+            raise InputError(
+                "pictures", f"a tensor must hold pictures of shape {list(shape.inputs)}"
+            )
+        return scaled(pictures.cpu(), self.learned.net.dtype)
+
+
+class Adapted:
+    """A model that has learned one task's examples as a test episode did."""
+
+    def __init__(
+        self, model: FewshotModel, x: Tensor, y: Tensor, ways: int, steps: int | None = None
+    ) -> None:
+        self._learned, header, dtype = model.learned, model.header, model.learned.net.dtype
+        steps, batch = header.steps if steps is None else steps, header.batch or len(x)
+        order = torch.zeros(0, batch, dtype=torch.int64)
+        if len(x) and steps:
+            drawn = minibatches([generator(0, Stream.PREDICT)], 1, len(x), steps, batch)
+            order = torch.from_numpy(drawn).view(steps, batch)
+        self._support = Support(scaled(x, dtype), scaled(y, dtype), ways, order)
+        self._by_mode: dict[Mode, Any] = {}
+
+    def outputs(self, x: Tensor) -> Tensor:
+        learned = self._learned
+
+        def attempt(mode: Mode) -> Tensor:
+            net = learned.net_in(mode)
+            if mode not in self._by_mode:
+                with calling(net, 0, learned.guarded):
+                    self._by_mode[mode] = learned.adapt(net, self._support)
+            with calling(net, 1, learned.guarded):
+                return learned.predict(
+                    net, self._by_mode[mode], self._support, scaled(x, net.dtype)
+                )
+
+        return first_that_works(learned.net.mode, attempt, learned.guarded)[1]
 
 
 @dataclass(frozen=True)
@@ -97,14 +126,14 @@ class Classifier:
 
     classes: list[Any]
     _model: FewshotModel
-    _predict: Predict
+    _adapted: Adapted
 
     def probabilities(self, pictures: Inputs) -> NDArray[np.float32]:
         """`[pictures, classes]`."""
         parts = [torch.empty(0, len(self.classes))]
         for start in range(0, _count(pictures), 256):
             queries = self._model.inputs(pictures[start : start + 256])
-            (logits,) = finish(self._predict(queries[None], False))
+            logits = self._adapted.outputs(queries)
             parts.append(logits[:, : len(self.classes)].softmax(1).float())
         return torch.cat(parts).numpy()
 
@@ -122,6 +151,7 @@ def _count(pictures: Inputs) -> int:
 
 
 def _pixels(picture: Picture, shape: Shape, white: int) -> NDArray[np.uint8]:
+    assert shape.size
     if isinstance(picture, np.ndarray):
         if picture.dtype != np.uint8 or picture.shape[2:] not in ((), (3,), (4,)):
             raise InputError(

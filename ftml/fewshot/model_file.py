@@ -1,6 +1,7 @@
 """What a run has learned, as one file, and the same read back on the CPU."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
@@ -11,145 +12,145 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from ftml import tensorfile
-from ftml.components import OneOf, Positive, Section
+from ftml.components import OneOf, Section
 from ftml.data.images_index import FULL_WHITE
 from ftml.errors import InputError
-from ftml.fewshot.adaptation import Learner
-from ftml.fewshot.batched import BatchedNetwork
-from ftml.fewshot.descent import Descent
+from ftml.fewshot.building import build
+from ftml.fewshot.episodes import Place
+from ftml.fewshot.evaluation import Learned
 from ftml.fewshot.method import TestSteps
-from ftml.fewshot.modules import ModuleNetwork, build
-from ftml.fewshot.network import Net, Network
-from ftml.fewshot.networks.convnet import ConvNet
+from ftml.fewshot.net import Net
+from ftml.fewshot.network import is_own
 from ftml.fewshot.networks.convolutional import Filters, standard
-from ftml.fewshot.plain import Plain, stored_name
-from ftml.fewshot.plan import Course
+from ftml.fewshot.plan import Plan
+from ftml.fewshot.released import Descent
+from ftml.fewshot.sources.data import made_up
 
 CPU = torch.device("cpu")
-FIXED = "_fixed/"
+FIXED, STATISTICS = "_fixed/", "_statistics/"
 DAMAGED = "this few-shot model file is damaged"
+LARGEST_SAMPLE = 2**20
 
 Arrays = Mapping[str, NDArray[Any]]
-Ways = Annotated[int, Field(ge=2, le=1_000)]
+Outputs = Annotated[int, Field(ge=1, le=1_000)]
 
 
 class Shape(Section):
-    """A standard network has `filters`, and any other its `settings`."""
+    """A standard network has `filters`, and any other its `settings`. Rows have no `size`."""
 
     type: str
     filters: Filters | None = None
-    channels: Annotated[int, Field(ge=1, le=512)]
-    size: Annotated[int, Field(ge=1, le=4_096)]
-    ways: Ways
+    channels: Annotated[int, Field(ge=1, le=1_000_000)]
+    """Of a picture, or the numbers in a row."""
+    size: Annotated[int, Field(ge=1, le=4_096)] | None = None
+    ways: Outputs
     settings: dict[str, Any] | None = None
+
+    @property
+    def inputs(self) -> tuple[int, ...]:
+        return (self.channels, self.size, self.size) if self.size else (self.channels,)
 
 
 class Header(Section):
-    """`network` is None for a module given to `meta_train`, and `batch` for all the examples."""
+    """`network` is None for a module given to `meta_train`, and `batch` for all the examples.
+
+    `ways` is 1 for regression. `state` names the method's state as `flattened` does.
+    """
 
     kind: Literal["fewshot"]
     method: str
     network: Shape | None
-    ways: Ways
+    ways: Outputs
     steps: TestSteps
-    batch: Annotated[int, Field(ge=2, le=1_000_000)] | None
+    batch: Annotated[int, Field(ge=1, le=1_000_000)] | None
     white: Annotated[int, Field(ge=1, le=FULL_WHITE)] = FULL_WHITE
+    encoding: dict[str, Any] | None = None
+    settings: dict[str, Any] = {}  # noqa: RUF012
+    state: list[str] = []  # noqa: RUF012
 
 
-class _DescentHeader(Header):
-    """`rate` is None where it is stored by parameter."""
-
-    rate: Annotated[float, Field(ge=0)] | None
-    age: Annotated[int, Field(ge=0, le=2**63)]
-    penalty_eta: Positive | None
-    averaged: bool
-
-
-class _PlainHeader(Header):
-    settings: dict[str, Any]
-    state: list[str]
-
-
-def pack_model(
-    network: Network, inputs: tuple[int, ...], course: Course, learned: Descent | Plain, row: int
-) -> bytes:
-    test, (own, tensors) = course.testing, learned.stored(row)
+def pack_model(plan: Plan, learned: Learned) -> bytes:
+    network, data, test, net = plan.spec.network, plan.data, plan.testing, learned.net
+    tensors = {STATISTICS + name: value for name, value in learned.statistics.items()}
+    for key, value in learned.state.items():
+        named = {"": value} if "/" in key else net.layout.split(value)
+        tensors |= {_prefix(key) + name: part for name, part in named.items()}
     shape: dict[str, Any] | None = None
-    if architecture := standard(network, inputs, test.ways):
+    if architecture := standard(network, data.inputs, data.outputs):
         shape = dataclasses.asdict(architecture)
     elif network.names():
-        shape = {"type": network.type, "channels": inputs[0], "size": inputs[1], "ways": test.ways}
+        shape = dict(zip(("channels", "size"), data.inputs, strict=False))
+        shape |= {"type": network.type, "ways": data.outputs}
         shape["settings"] = network.model_dump(mode="json")
-        holder = learned if isinstance(learned, Plain) else learned.network
-        assert isinstance(holder, Plain | ModuleNetwork)
-        tensors |= {FIXED + name: value for name, value in holder.net.fixed.items()}
-    whole = own.get("averaged", True) and test.batch == test.ways * test.shots
-    header = {"kind": "fewshot", "method": course.method.type, "network": shape, "ways": test.ways}
-    header |= {"steps": test.steps, "batch": None if whole else test.batch, "white": course.white}
+        tensors |= {FIXED + name: value for name, value in net.fixed.items()}
+    whole = test.batch == test.ways * test.shots and not (plan.method.sums_loss and test.batch)
+    header: dict[str, Any] = {"kind": "fewshot", "method": plan.method.type}
+    header |= {"network": shape, "ways": data.outputs}
+    header |= {"steps": test.steps, "batch": None if whole else test.batch, **data.header()}
+    header |= {"settings": plan.method.model_dump(mode="json"), "state": list(learned.state)}
     arrays = {name: value.numpy(force=True) for name, value in tensors.items()}
-    return tensorfile.pack(_header(header | own).model_dump(exclude_defaults=True), arrays)
+    return tensorfile.pack(Header.model_validate(header).model_dump(exclude_defaults=True), arrays)
+
+
+def _prefix(key: str) -> str:
+    """φ is under the module's own parameter names, and other weights under `KEY/NAME`."""
+    return "" if key == "phi" else key if "/" in key else f"{key}/"
 
 
 def unpack_model(
     written: Mapping[str, Any], arrays: Arrays, module: nn.Module | None
-) -> tuple[Header, Net, Descent | Plain]:
-    """The `Net`'s own module holds φ."""
-    header = _header(written)
-    plain = isinstance(header, _PlainHeader)
-    # A plain method may mix its own types with φ's, so it keeps the type that it was trained in.
-    double = plain and all(a.dtype == np.float64 for name, a in arrays.items() if "/" not in name)
-    net, batched = _network(header, arrays, module, torch.float64 if double else torch.float32)
-    net.module.load_state_dict(_read(arrays, "", net.first), strict=False)
-    if isinstance(header, _PlainHeader):
-        if any(stored_name(name) not in arrays for name in header.state):
-            raise InputError("", DAMAGED)
-        state = {name: torch.tensor(arrays[stored_name(name)]) for name in header.state}
-        return header, net, Plain(_installed("deep method", header.settings), net, state)
-
-    def vector(prefix: str) -> Tensor:
-        return batched.flatten(_read(arrays, prefix, net.first))[None]
-
-    adam = any(name.startswith("moment/") for name in arrays)
-    learner = Learner(
-        phi=vector(""),
-        rate=vector("rate/") if header.rate is None else header.rate,
-        moment=vector("moment/") if adam else None,
-        age=header.age,
-        penalty_eta=header.penalty_eta,
-        averaged=header.averaged,
-    )
-    return header, net, Descent(batched, learner)
-
-
-def _header(written: Mapping[str, Any]) -> _DescentHeader | _PlainHeader:
+) -> tuple[Header, Learned]:
+    released = {name: written[name] for name in Descent.model_fields if name in written}
     try:
-        return (_PlainHeader if "state" in written else _DescentHeader).model_validate(written)
+        header = Header.model_validate({k: v for k, v in written.items() if k not in released})
+        descent = None if "phi" in header.state else Descent.model_validate(released)
     except ValueError as error:
         raise InputError("", DAMAGED) from error
+    if descent:
+        method, keys, more = descent.upgraded(arrays)
+        keys, arrays = [*keys, *more], {**arrays, **more}
+    else:
+        method, keys = _installed("deep method", header.settings), header.state
+    # A method may mix its own types with φ's, so it keeps the type that it was trained in.
+    double = all(array.dtype == np.float64 for name, array in arrays.items() if "/" not in name)
+    net = _network(header, arrays, module, torch.float64 if double else torch.float32)
+    state = {}
+    for key in keys:
+        if "/" not in key:
+            state[key] = net.layout.join(_read(arrays, _prefix(key), net.first))
+        elif key in arrays and np.isfinite(arrays[key]).all():
+            state[key] = torch.tensor(arrays[key])
+        else:
+            raise InputError("", DAMAGED)
+    state["phi"] = state["phi"].to(net.dtype)
+    measured = any(name.startswith(STATISTICS) for name in arrays)
+    statistics = _read(arrays, STATISTICS, net.blank_statistics()) if measured else {}
+    return header, Learned(method, net, state, statistics)
 
 
-def _network(
-    header: Header, arrays: Arrays, module: nn.Module | None, dtype: torch.dtype
-) -> tuple[Net, BatchedNetwork]:
+def _network(header: Header, arrays: Arrays, module: nn.Module | None, dtype: torch.dtype) -> Net:
     if (shape := header.network) is None:
         if module is None:
             cause = "this model is of a custom network: use FewshotModel.load(file, module)"
             raise InputError("module", cause)
-        net = Net(module, header.ways, CPU, dtype)
-        return net, ModuleNetwork(net)
-    network = _installed(
-        "network", shape.settings or {"type": shape.type, "filters": shape.filters}
-    )
-    inputs = shape.channels, shape.size, shape.size
-    if architecture := standard(network, inputs, shape.ways):
-        fast = ConvNet(architecture, dtype, CPU)
+        return Net(module, header.ways, CPU, dtype)
+    settings = shape.settings or {"type": shape.type, "filters": shape.filters}
+    network, inputs, place = _installed("network", settings), shape.inputs, Place(CPU, dtype)
+    if shape.ways != header.ways:
+        raise InputError("", DAMAGED)
+    if is_own(network.build):
         # Before anything is built, since a header may claim any size.
-        _read(arrays, "", fast.export(torch.empty(architecture.parameters, device="meta")))
-        return build(network, inputs, shape.ways, 0, CPU, dtype), fast
-    net = build(network, inputs, shape.ways, 0, CPU, dtype)
+        try:
+            with torch.device("meta"):
+                claimed = dict(network.build(inputs, shape.ways).named_parameters())
+        except (ValueError, RuntimeError) as error:
+            raise InputError("", DAMAGED) from error
+        _read(arrays, "", claimed)
+    sample = made_up(inputs, place) if math.prod(inputs) <= LARGEST_SAMPLE else None
+    net = build(network, inputs, shape.ways, 0, place, sample=sample)
     for name, value in _read(arrays, FIXED, net.fixed, finite=False).items():
-        net.fixed[name].data = value
-    return net, ModuleNetwork(net)
+        net.fixed[name].data = value.to(net.fixed[name].dtype)
+    return net
 
 
 def _installed(role: str, settings: dict[str, Any]) -> Any:
@@ -169,9 +170,9 @@ def _read(
         if (
             array is None
             or array.shape != expected.shape
-            or (finite and not np.isfinite(array).all())
+            or (finite and not (np.isfinite(array).all() and array.dtype.kind == "f"))
         ):
             cause = f"the model file lacks a {'finite ' * finite}{prefix + name} of shape"
             raise InputError("", f"{cause} {list(expected.shape)}")
-        tensors[name] = torch.tensor(array, dtype=expected.dtype)
+        tensors[name] = torch.tensor(array)
     return tensors

@@ -1,19 +1,18 @@
-"""A spec laid against its data: the classes of each split, and every default that depends on it."""
+"""A spec laid against its data: each method's episodes, and every default that depends on them."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ftml.data.images_index import PictureIndex, Split, in_fixed_shuffle
+from ftml.data.images_index import Split
 from ftml.errors import InputError
-from ftml.fewshot.episodes import Protocol
+from ftml.fewshot.episodes import Protocol, Source, Stream
 from ftml.fewshot.method import MAX_STEPS, Method, Schedule
-from ftml.specs.fewshot import FewshotEvaluate, FewshotSpec
-
-HELD_OUT: dict[Split, float] = {"test": 0.20, "validation": 0.16}
+from ftml.fewshot.sources.data import Data
+from ftml.specs.fewshot import FewshotSpec
 
 
 class Work(NamedTuple):
-    """In passes of one picture forwards and backwards, for one seed."""
+    """In passes of one example forwards and backwards, for one seed."""
 
     iteration: float
     episode: float
@@ -21,139 +20,132 @@ class Work(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Course:
-    """What one method does. `classes` has positions in the index, for the splits in use."""
+class Plan:
+    """What one method does. It has a source for each split that it reads."""
 
+    spec: FewshotSpec
+    data: Data
     method: Method
     schedule: Schedule
     testing: Protocol
-    classes: dict[Split, list[int]]
+    sources: dict[Split, Source]
     notes: list[str]
-    white: int
-    """As in the index. The model prepares new pictures of 16 bits by it."""
 
     @property
-    def pictures_held(self) -> int:
-        """The most pictures whose activations one task keeps at a time, in training or at test."""
-        train, held = self.schedule.training, self.testing.batch
-        if train is None:
-            return held
-        queries = train.ways * train.queries
-        if self.schedule.second_order:
-            return max(held, train.steps * train.batch + queries)
-        return max(held, train.batch, queries)
-
-    def validation_period(self, evaluate: FewshotEvaluate) -> int:
-        """Meta-iterations between validations, or 0 for none. The last is validated too."""
-        if "validation" not in self.classes:
+    def held_in_training(self) -> int:
+        """The most examples whose activations one task keeps at a time."""
+        if (train := self.schedule.training) is None:
             return 0
-        return evaluate.every or max(100, self.schedule.iterations // 10)
+        support, queries = train.ways * train.shots, train.ways * train.queries
+        if not self.schedule.descends:
+            return support + queries
+        if self.schedule.second_order:
+            return max(support, train.steps * train.batch) + queries
+        return max(train.batch, queries)
 
-    def work(self, evaluate: FewshotEvaluate) -> Work:
-        test, train = self.testing, self.schedule.training
-        queries = test.ways * test.queries
-        predicted = queries if evaluate.transductive else queries * (test.ways * test.shots + 1)
-        episode = test.steps * test.batch + predicted / 3
+    @property
+    def held_at_test(self) -> int:
+        test = self.testing
+        together = test.ways * test.queries if self.spec.evaluate.transductive else 0
+        return max(test.batch, test.ways * test.shots + 1, together)
+
+    @property
+    def validation_period(self) -> int:
+        """Meta-iterations between validations, or 0 for none. The last is validated too."""
+        if "validation" not in self.sources:
+            return 0
+        return self.spec.evaluate.every or max(100, self.schedule.iterations // 10)
+
+    def episodes(self, split: Split) -> int:
+        if split not in self.sources:
+            return 0
+        evaluate = self.spec.evaluate
+        asked = evaluate.episodes if split == "test" else evaluate.validation_episodes
+        return self.sources[split].count or asked
+
+    @property
+    def work(self) -> Work:
+        test, train, schedule = self.testing, self.schedule.training, self.schedule
+
+        def adapting(shape: Protocol) -> int:
+            return shape.steps * shape.batch if schedule.descends else shape.ways * shape.shots
+
+        alone = self.method.training_statistics or self.data.supply.kind != "pictures"
+        beside = 1 if alone or self.spec.evaluate.transductive else test.ways * test.shots + 1
+        episode = adapting(test) + test.ways * test.queries * beside / 3
         task = 0
         if train is not None:
-            passes = 4 if self.schedule.second_order else 1
-            task = passes * train.steps * train.batch + train.ways * train.queries
-        period = self.validation_period(evaluate)
-        episodes = period and -(-(self.schedule.iterations or 1) // period)
-        episodes *= evaluate.validation_episodes
-        iteration = task * self.schedule.meta_batch
-        total = iteration * self.schedule.iterations + episode * (episodes + evaluate.episodes or 1)
-        return Work(iteration, episode, total)
+            task = (4 if schedule.second_order else 1) * adapting(train)
+            task += train.ways * train.queries
+        validations = -(-max(1, schedule.iterations) // (self.validation_period or 1))
+        episodes = validations * self.episodes("validation") + self.episodes("test")
+        iteration = task * schedule.meta_batch
+        return Work(iteration, episode, iteration * schedule.iterations + episode * episodes + 1)
+
+    def resolved(self) -> dict[str, Any]:
+        """What the settings that the spec left open came to."""
+        evaluate, own = self.spec.evaluate, f"methods.{self.method.label}."
+        found = {"steps": self.testing.steps, "batch": self.testing.batch}
+        found |= {"every": self.validation_period} if self.validation_period else {}
+        settings = {f"evaluate.{k}": v for k, v in found.items() if getattr(evaluate, k) is None}
+        found = {"test_steps": self.testing.steps}
+        if train := self.schedule.training:
+            found |= {
+                f"train_{name}": getattr(train, name) for name in ("ways", "shots", "queries")
+            }
+        settings |= {own + k: v for k, v in found.items() if getattr(self.method, k, 0) is None}
+        return self.data.resolved() | settings
 
 
-@dataclass(frozen=True)
-class Plan:
-    inputs: tuple[int, ...]
-    """The shape of one picture."""
-    rotations: bool
-    courses: list[Course]
-
-
-def make_plan(spec: FewshotSpec, index: PictureIndex) -> Plan:
-    """Raises `InputError` where the spec asks for more than the data has."""
-    data = spec.data
-    notes: list[str] = []
-    splits = _split(index, data.ways)
-
-    def usable(split: Split, need: int, field: str, notes: list[str]) -> list[int]:
-        """The classes of a split that have `need` pictures."""
-        kept = [c for c in splits[split] if index.counts[c] >= need]
-        small = [c for c in splits[split] if index.counts[c] < need]
-        if small and (data.small_classes == "refuse" or not kept):
-            advice = "; `data.small_classes: drop` leaves such classes out" if kept else ""
-            raise InputError(
-                field,
-                f"an episode takes {need} pictures of each class, queries included, but the "
-                f"{split} class {index.classes[small[0]]!r} has {index.counts[small[0]]}{advice}",
-            )
-        if small:
-            notes.append(f"Left out {len(small)} {split} classes with under {need} pictures.")
-        if len(kept) < data.ways and split != "validation":
-            raise InputError(
-                "data.ways",
-                f"is {data.ways}, but only {len(kept)} of the data set's {len(index.classes)} "
-                f"classes can be {split} classes; training and test classes must differ",
-            )
-        return kept
-
-    episode = data.shots + spec.evaluate.queries
-    trial = getattr(spec, "is_trial", False)
-    test = usable("validation" if trial else "test", episode, "data.shots", notes)
-    if spec.episode_seed is not None or not spec.evaluate.episodes:
-        count = len(usable("validation", episode, "data.shots", []))
-        if count < data.ways:
-            cause = f"is {data.ways}, but only {count} classes are left to validate on"
-            raise InputError("data.ways", cause)
-    sizes = [index.counts[c] for c in splits["train"] if index.counts[c] >= episode]
-    courses = []
-    for position, method in enumerate(spec.methods):
-        schedule = method.make_schedule(data.ways, data.shots, min(sizes, default=0))
-        training, testing = schedule.training, _testing(spec, method, schedule)
-        for shape in filter(None, (training, testing)):
-            if shape.steps not in range(MAX_STEPS + 1) or shape.batch < 2:
-                cause = f"must take 0 to {MAX_STEPS:,} steps, each on at least 2 pictures"
-                raise InputError(f"methods.{position}", cause)
-        course = Course(method, schedule, testing, {"test": test}, list(notes), index.white)
-        courses.append(course)
-        if training is not None:
-            explicit = getattr(method, "train_shots", None)
-            field = f"methods.{position}.train_shots" if explicit else "data.shots"
-            need = training.shots + training.queries
-            course.classes["train"] = usable("train", need, field, course.notes)
-        if spec.evaluate.validation_episodes:
-            validation = usable("validation", episode, "data.shots", course.notes)
-            if len(validation) >= data.ways:
-                course.classes["validation"] = validation
-            else:
-                course.notes.append("Too few classes are left for a validation curve.")
-
-    return Plan(
-        inputs=(index.channels, index.size, index.size),
-        rotations=index.layout == "omniglot" if data.rotations is None else data.rotations,
-        courses=courses,
-    )
-
-
-def _split(index: PictureIndex, ways: int) -> dict[Split, list[int]]:
-    """The data set's own splits. One that it lacks is taken from the training classes."""
-    classes: dict[Split, list[int]] = {"train": [], "validation": [], "test": []}
-    positions = {name: position for position, name in enumerate(index.classes)}
-    for name in in_fixed_shuffle(index.classes):
-        classes[index.splits[positions[name]]].append(positions[name])
-    for split, share in HELD_OUT.items():
-        count = max(ways, round(share * len(index.classes)))
-        if not classes[split] and (split == "test" or len(classes["train"]) - count >= ways):
-            classes[split], classes["train"] = classes["train"][:count], classes["train"][count:]
-    return classes
-
-
-def _testing(spec: FewshotSpec, method: Method, schedule: Schedule) -> Protocol:
-    data, evaluate = spec.data, spec.evaluate
+def make_plan(spec: FewshotSpec, data: Data, position: int) -> Plan:
+    """For one method. Raises `InputError` where it asks for more than the data has."""
+    method, where, evaluate = spec.methods[position], f"methods.{position}", spec.evaluate
+    try:
+        schedule = method.schedule(data.supply)
+    except InputError as error:
+        raise InputError(f"{where}.{error.faults[0].field}", error.faults[0].cause) from None
     choices = getattr(method, "test_steps", None), evaluate.steps, schedule.test_steps
-    steps, batch = next(n for n in choices if n is not None), evaluate.batch or schedule.test_batch
-    return Protocol(data.ways, data.shots, evaluate.queries, steps, batch)
+    steps = next(n for n in choices if n is not None) if spec.data.shots else 0
+    batch, ways = evaluate.batch or schedule.test_batch, data.supply.ways
+    training, testing = (
+        schedule.training,
+        Protocol(ways, spec.data.shots, evaluate.queries, steps, batch),
+    )
+    least = 2 if data.supply.kind == "pictures" else 1
+    for shape in filter(None, (training, testing)):
+        if shape.steps not in range(MAX_STEPS + 1) or (shape.steps and shape.batch < least):
+            cause = f"must take 0 to {MAX_STEPS:,} steps, each on at least {least} examples"
+            raise InputError(where, cause)
+
+    plan = Plan(spec, data, method, schedule, testing, {}, [])
+
+    def open_source(use: Split, split: Split, protocol: Protocol, field: str) -> None:
+        stream = Stream[split.upper()]
+        plan.sources[use] = data.source(split, protocol, stream, field, plan.notes)
+
+    if evaluate.episodes and spec.scored_on == "test":
+        open_source("test", "test", testing, "data.shots")
+    if training is not None:
+        explicit = getattr(method, "train_shots", None)
+        open_source(
+            "train", "train", training, f"{where}.train_shots" if explicit else "data.shots"
+        )
+    needed = spec.tune or spec.scored_on != "test" or not evaluate.episodes
+    if not (needed or evaluate.validation_episodes):
+        return plan
+    if lack := data.unvalidated(testing):
+        if needed:
+            raise InputError(*lack)
+        if data.supply.kind == "pictures" and training is not None:
+            plan.notes.append("Too few classes are left for a validation curve.")
+        return plan
+    open_source("validation", "validation", testing, "data.shots")
+    if evaluate.episodes and spec.scored_on != "test":
+        plan.sources["test"] = plan.sources["validation"]
+    if not evaluate.validation_episodes:
+        del plan.sources["validation"]
+    return plan
+
+
+def make_plans(spec: FewshotSpec, data: Data) -> list[Plan]:
+    return [make_plan(spec, data, position) for position in range(len(spec.methods))]

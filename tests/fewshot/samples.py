@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 from torch import nn
 
+from ftml.components import find
 from ftml.specs import parse_spec
 
 METHODS = {
@@ -17,7 +18,14 @@ METHODS = {
     "fmrl": {"type": "fmrl", "guess": 0.05},
     "maml": {"type": "maml", "meta_lr": 0.01, "inner_lr": 0.1},
     "fomaml": {"type": "maml", "meta_lr": 0.01, "inner_lr": 0.1, "first_order": True},
+    "protonet": {"type": "protonet", "train_ways": 4},
+    "anil": {"type": "anil", "meta_lr": 0.01},
+    "meta_sgd": {"type": "meta_sgd", "meta_lr": 0.01, "inner_lr": 0.1},
+    "finetune": {"type": "finetune", "train_batch": 8},
 }
+
+
+EVERY = [{"type": "scratch"}, *({**method, "label": name} for name, method in METHODS.items())]
 
 
 def encoded(picture, kind="PNG", **options):
@@ -52,12 +60,16 @@ def zipped(path, members):
 
 
 def document(*methods, iterations=4, evaluate=None, data=None, **more):
-    short = {"meta_iterations": iterations, "meta_batch": 3, "inner_steps": 2}
+    def shortened(method):
+        short = {"meta_iterations": iterations, "meta_batch": 3, "inner_steps": 2}
+        fields = find("deep method", method["type"]).model_fields
+        return {key: value for key, value in short.items() if key in fields} | method
+
     return {
         "kind": "fewshot",
         "data": {"dataset": "drawings", "ways": 3, "shots": 2, **(data or {})},
-        "methods": [m if m["type"] == "scratch" else short | m for m in methods],
-        "network": {"filters": 8},
+        "methods": [shortened(method) for method in methods],
+        "network": {"type": "auto", "filters": 8},
         "evaluate": {"episodes": 4, "steps": 2, "every": 2, "validation_episodes": 2}
         | (evaluate or {}),
         **more,
@@ -66,6 +78,12 @@ def document(*methods, iterations=4, evaluate=None, data=None, **more):
 
 def small_spec(*methods, **more):
     return parse_spec(document(*methods, **more))
+
+
+def waves(*methods, **more):
+    """The same on sinusoids."""
+    data = {"sinusoid": {}, "shots": 6}
+    return document(*methods, **more) | {"data": data, "network": {"hidden": [8, 8]}}
 
 
 def gathered(reports):
@@ -82,9 +100,8 @@ def gathered(reports):
     return dict(curves), outcomes
 
 
-def plain_network(network, theta):
-    """The textbook network with theta's weights."""
-    shape = network.architecture
+def plain_network(shape, outputs, features):
+    """The textbook four-block network."""
     strided = shape.type == "strided"
     layers, inputs = [nn.ConstantPad2d(1, float(strided))], shape.channels
     for block in range(4):
@@ -95,16 +112,16 @@ def plain_network(network, theta):
             nn.Identity() if strided else nn.MaxPool2d(2, ceil_mode=True),
         ]
         inputs = shape.filters
-    plain = nn.Sequential(
-        *layers, nn.Flatten(), nn.Linear(network.shapes["head.weight"][1], shape.ways)
-    )
-    plain.to(theta.dtype)
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(features, outputs))
+
+
+def holding(module, weights):
+    """The module in float64, with these weights in the order of its parameters."""
     with torch.no_grad():
-        for own, given in zip(plain.parameters(), network.export(theta).values(), strict=True):
+        for own, given in zip(module.double().parameters(), weights.values(), strict=True):
             own.copy_(given)
-    return plain
+    return module
 
 
-def flat(network, tensors):
-    """Tensors shaped like a plain network's parameters, as one of the engine's vectors."""
-    return network.flatten(dict(zip(network.shapes, tensors, strict=True))).detach()
+def flat(tensors):
+    return torch.cat([tensor.detach().reshape(-1) for tensor in tensors])

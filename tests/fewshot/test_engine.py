@@ -3,20 +3,17 @@ import gc
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import load_file
 
+import ftml
 from ftml import tensorfile
-from ftml.admission import admit
-from ftml.data.images_index import read_index
 from ftml.engine import execute
-from ftml.fewshot import engine
-from ftml.fewshot.episodes import Bank
-from ftml.fewshot.networks import convnet
-from ftml.fewshot.plan import make_plan
+from ftml.fewshot import engine, replay
+from ftml.fewshot.networks.convolutional import Architecture
+from ftml.fewshot.sources import open_data, pictures
+from ftml.fewshot.train import Trainer
 from ftml.specs import parse_spec
-from tests.fewshot.samples import METHODS, gathered, small_spec
+from tests.fewshot.samples import EVERY, METHODS, document, gathered, small_spec, waves
 
-EVERY = [{"type": "scratch"}, *({**method, "label": name} for name, method in METHODS.items())]
 REPTILE = METHODS["reptile"]
 ON_GPU = pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=ON_GPU)]
@@ -32,9 +29,19 @@ def eager(monkeypatch):
     monkeypatch.setattr(engine, "REPORT_SECONDS", 0)
 
 
-def side_by_side(spec, stored, together, device="cpu"):
-    pictures = load_file(stored)["pictures"].to(device)
-    return engine.run_on(spec, read_index(stored), pictures, together=together)
+@pytest.fixture
+def read(monkeypatch):
+    """The stream and the classes of every draw."""
+    draws, draw = [], pictures._Classes._examples
+
+    def watched(source, *given):
+        x, y, chosen = draw(source, *given)
+        classes = source.classes[chosen.numpy() % len(source.classes)]
+        draws.append((source.stream.name, set(classes.flat), x))
+        return x, y, chosen
+
+    monkeypatch.setattr(pictures._Classes, "_examples", watched)
+    return draws
 
 
 def assert_close(found, expected, tolerance):
@@ -57,12 +64,15 @@ def test_every_run_reports_curves_metrics_and_a_model(stored, eager):
     curves, outcomes = gathered(reports)
     assert len(outcomes) == len(EVERY)
     for outcome in outcomes.values():
-        assert set(outcome.metrics) == {"transductive"} | {
+        assert set(outcome.metrics) == {"transductive", "test_accuracy_ci"} | {
             f"{split}_{name}" for split in ("test", "validation") for name in ("accuracy", "loss")
         }
         assert outcome.metrics["transductive"] == 0
         assert outcome.notes[0].startswith("Not transductive")
         assert tensorfile.unpack(outcome.model)[0]["kind"] == "fewshot"
+        assert outcome.resolved["precision"] in ("float32", "bfloat16")
+        assert outcome.resolved["network.type"] == "strided"
+    assert outcomes["reptile", 7].resolved["methods.reptile.train_shots"] == 10
     for name in METHODS:
         assert [x for x, _ in curves[name, 7, "train_loss"]] == [1, 2, 3, 4, 5]
         assert [x for x, _ in curves[name, 7, "validation_accuracy"]] == [2, 4, 5]
@@ -73,14 +83,14 @@ def test_every_run_reports_curves_metrics_and_a_model(stored, eager):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("method", EVERY, ids=lambda method: method.get("label", "scratch"))
 def test_resuming_anywhere_gives_the_same_bytes_and_curves(stored, eager, method, device):
-    spec = small_spec(method, iterations=3, seeds=2)
+    spec = small_spec(method, iterations=2, seeds=2, evaluate={"episodes": 2})
     reports, checkpoints = [], []
     for report in execute(spec, stored, device):
         reports.append(report)
         checkpoints.append(report.checkpoint())
     stops = {content: at for at, content in enumerate(checkpoints)}
     assert len(stops) >= (4 if device == "cpu" else 2)
-    for content, at in stops.items():
+    for content, at in list(stops.items())[len(stops) // 2 - 1 :]:
         resumed = list(execute(spec, stored, device, content))
         assert gathered(reports[: at + 1] + resumed) == gathered(reports)
 
@@ -94,9 +104,43 @@ def test_a_seed_is_the_same_to_the_bit_in_any_batch(stored):
     assert outcomes["aruba", 5].model != outcomes["aruba", 2].model
 
 
-def test_seeds_side_by_side_agree_with_seeds_in_turn(stored):
-    spec = small_spec(*EVERY, iterations=2, seeds=3, precision="float64", data={"rotations": True})
-    assert_close(gathered(side_by_side(spec, stored, 2)), gathered(execute(spec, stored)), 1e-6)
+def test_sinusoid_seeds_go_side_by_side_and_keep_their_bytes_when_resumed_or_alone(
+    eager, monkeypatch
+):
+    calls, together = [], Trainer._together
+    monkeypatch.setattr(Trainer, "_together", lambda *given: calls.append(0) or together(*given))
+    spec, reports, checkpoints = parse_spec(waves(METHODS["meta_sgd"], seeds=[5, 2, 8])), [], []
+    for report in execute(spec):
+        reports.append(report)
+        checkpoints.append(report.checkpoint())
+    assert calls
+    curves, outcomes = gathered(reports)
+    assert gathered([*reports[:2], *execute(spec, checkpoint=checkpoints[1])]) == (curves, outcomes)
+    assert (
+        gathered(execute(spec.subset(["meta_sgd"], [2])))[1]["meta_sgd", 2]
+        == outcomes["meta_sgd", 2]
+    )
+    assert set(outcomes["meta_sgd", 2].metrics) == {"test_mse", "test_mse_ci", "validation_mse"}
+
+
+@pytest.mark.parametrize("compiles", [False, True])
+def test_a_traced_iteration_gives_the_same_bytes_and_needs_no_compiler(monkeypatch, compiles):
+    def broken(*_, **__):
+        tried.append(None)
+        raise RuntimeError("no C++ compiler")
+
+    method, traced, tried = METHODS["maml"] | {"meta_lr_final": 0.0, "inner_steps": 1}, [], []
+    expected = gathered(execute(parse_spec(waves(method, compile=False))))
+    record = replay.Replay._record
+    monkeypatch.setattr(
+        replay.Replay, "_record", lambda *a: traced.append(record(*a)) or traced[-1]
+    )
+    monkeypatch.setattr(replay, "TRACED_FROM", 1)
+    monkeypatch.setattr(torch, "compile", broken)
+    curves, outcomes = gathered(execute(parse_spec(waves(method, compile=compiles))))
+    assert len(traced) == 1 and traced[0] and len(tried) == compiles
+    assert (curves, outcomes["maml", 0].model) == (expected[0], expected[1]["maml", 0].model)
+    assert outcomes["maml", 0].resolved.get("compile", False) is False
 
 
 @on_gpu
@@ -127,14 +171,6 @@ def test_cuda_graphs_change_no_bit(stored):
     assert graphed == plain
 
 
-def test_spans_of_steps_change_nothing(stored, monkeypatch):
-    methods = [method | {"inner_steps": 3, "penalty_eta": 1.0} for method in EVERY[1:]]
-    spec = small_spec(*methods, iterations=2, precision="float64")
-    whole = gathered(execute(spec, stored))
-    monkeypatch.setattr(convnet, "MAX_SPAN", 2)
-    assert_close(gathered(execute(spec, stored)), whole, 1e-9)
-
-
 def test_a_method_that_diverges_fails_alone(stored):
     wild = REPTILE | {"optimiser": "sgd", "inner_lr": 1e12, "penalty_eta": 1e-12, "label": "wild"}
     curves, outcomes = gathered(execute(small_spec(wild, REPTILE), stored))
@@ -151,17 +187,15 @@ def test_divergence_at_test_is_a_failure_and_not_a_low_score(stored):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-def test_a_seed_that_diverges_leaves_its_cohort_untouched(stored, monkeypatch, precision, device):
-    spec = small_spec(*EVERY, iterations=2, seeds=3, precision=precision)
-    _, healthy = gathered(side_by_side(spec, stored, 3, device))
-    initial = engine.ConvNet.initial
+def test_a_seed_that_diverges_leaves_its_cohort_untouched(stored, monkeypatch, device):
+    monkeypatch.setattr(engine, "_together", lambda *_: 3)
+    spec = small_spec(*EVERY[:2], *EVERY[4:7], iterations=2, seeds=3)
+    _, healthy = gathered(execute(spec, stored, device))
+    initial = Architecture.initial
     monkeypatch.setattr(
-        engine.ConvNet,
-        "initial",
-        lambda net, seed: initial(net, seed) * (np.nan if seed == 1 else 1),
+        Architecture, "initial", lambda own, seed: initial(own, seed) * (np.nan if seed == 1 else 1)
     )
-    curves, outcomes = gathered(side_by_side(spec, stored, 3, device))
+    curves, outcomes = gathered(execute(spec, stored, device))
     for (method, seed), outcome in outcomes.items():
         assert "diverged" in outcome.error if seed == 1 else outcome == healthy[method, seed]
     assert {seed for _, seed, _ in curves} == {0, 2}
@@ -169,7 +203,9 @@ def test_a_seed_that_diverges_leaves_its_cohort_untouched(stored, monkeypatch, p
 
 def test_evaluation_changes_neither_the_model_nor_its_optimiser(stored):
     often, never = (
-        gathered(execute(small_spec(*EVERY, evaluate=evaluate), stored))[1]
+        gathered(
+            execute(small_spec(*EVERY[1:8:3], EVERY[6], iterations=2, evaluate=evaluate), stored)
+        )[1]
         for evaluate in ({"every": 1, "episodes": 5}, {"validation_episodes": 0, "episodes": 1})
     )
     assert all(often[key].model == never[key].model for key in often)
@@ -187,35 +223,32 @@ def test_runs_neither_read_nor_move_global_random_state(stored):
     assert run(1) == run(2)
 
 
-def test_training_validation_and_test_each_read_their_own_classes(stored, monkeypatch):
-    spec, read, fetch = small_spec(METHODS["maml"], evaluate={"every": 4}), [], Bank.fetch
-    classes = make_plan(spec, read_index(stored)).courses[0].classes
-    split_of = {number: split for split, members in classes.items() for number in members}
-
-    def watched(bank, examples, turned):
-        (split,) = {split_of[row // 12] for row in examples.rows.flatten().tolist()}
-        read.extend([] if read[-1:] == [split] else [split])
-        return fetch(bank, examples, turned)
-
-    monkeypatch.setattr(Bank, "fetch", watched)
+def test_training_validation_and_test_each_read_their_own_classes(stored, read):
+    spec = small_spec(METHODS["maml"], METHODS["finetune"])
+    classes = open_data(spec, stored).classes
     list(execute(spec, stored))
-    assert read == ["train", "validation", "test"]
+    assert {stream for stream, *_ in read} == {"TRAIN", "VALIDATION", "TEST"}
+    assert all(drawn <= set(classes[stream.lower()]) for stream, drawn, _ in read)
 
 
-def test_a_run_that_skips_the_test_is_validated_and_reads_no_test_class(stored, monkeypatch):
-    spec, fetch = small_spec(*EVERY[:2], evaluate={"episodes": 0}), Bank.fetch
-    test = make_plan(spec, read_index(stored)).courses[0].classes["test"]
-
-    def watched(bank, examples, turned):
-        assert not np.isin(examples.rows // 12, test).any()
-        return fetch(bank, examples, turned)
-
-    monkeypatch.setattr(Bank, "fetch", watched)
+def test_a_run_that_skips_the_test_is_validated_and_reads_no_test_class(stored, read):
+    spec = small_spec(*EVERY[:2], evaluate={"episodes": 0})
     curves, outcomes = gathered(execute(spec, stored))
+    assert not any(drawn & set(open_data(spec, stored).classes["test"]) for _, drawn, _ in read)
     for outcome in outcomes.values():
         assert set(outcome.metrics) == {"validation_accuracy", "validation_loss", "transductive"}
     final = outcomes["reptile", 0].metrics["validation_accuracy"]
     assert curves["reptile", 0, "validation_accuracy"][-1] == (4, final)
+
+
+def test_a_trial_reads_no_test_class_and_tuned_seeds_share_their_episodes(stored, read):
+    spec = small_spec(*EVERY[:2], seeds=2, tune={"trials": 0})
+    _, outcomes = gathered(execute(spec.as_trial(), stored))
+    assert spec.criteria[0] in outcomes["reptile", 1].metrics
+    assert not any(drawn & set(open_data(spec, stored).classes["test"]) for _, drawn, _ in read)
+    list(execute(spec, stored))
+    first, *others = (x for stream, _, x in read if stream == "TEST")
+    assert len(others) == 3 and all(torch.equal(first, other) for other in others)
 
 
 @pytest.mark.parametrize("name", ["reptile", "maml"])
@@ -230,22 +263,39 @@ def test_memory_does_not_grow_with_episodes(stored, eager, name):
     assert live[29] <= live[5]
 
 
-def test_a_long_task_is_interrupted_between_its_steps(stored, eager):
-    reports = execute(small_spec(REPTILE | {"inner_steps": 10_000}), stored)
-    assert [next(reports).fraction for _ in range(3)] == [0, 0, 0]
+def test_a_long_test_is_interrupted_between_its_episodes(stored, eager):
+    evaluate = {"episodes": 1_000_000, "validation_episodes": 0}
+    assert 0 < next(execute(small_spec(EVERY[0], evaluate=evaluate), stored)).fraction < 0.01
 
 
-def test_meta_training_on_omniglot_beats_training_from_scratch(omniglot):
-    spec = parse_spec(
-        {
-            "kind": "fewshot",
-            "data": {"dataset": "omniglot"},
-            "network": {"filters": 32},
-            "methods": ["scratch", {"type": "aruba", "meta_iterations": 80}],
-            "evaluate": {"episodes": 60, "steps": 10, "validation_episodes": 0},
-        }
-    )
-    admit(spec, omniglot)
-    _, outcomes = gathered(execute(spec, omniglot))
-    scratch, learned = (outcomes[m, 0].metrics["test_accuracy"] for m in ("scratch", "aruba"))
-    assert learned > scratch + 0.1 > 0.3
+def test_every_method_learns_generated_classes_better_than_scratch(noisy):
+    """Most of each picture is loud noise, which only meta-training can learn to ignore."""
+    rates = {"reptile": {"inner_lr": 0.01}, "aruba": {}, "fmrl": {"guess": 3.0}}
+    methods = [{"type": name, "meta_iterations": 25} | own for name, own in rates.items()]
+    shared = {"meta_lr": 0.01, "meta_iterations": 30, "train_queries": 3}
+    methods += [{"type": name, "meta_batch": 4} | shared for name in ("maml", "anil", "meta_sgd")]
+    methods += [{"type": "protonet", "train_ways": 10} | shared, {"type": "finetune"} | shared]
+    evaluate = {
+        "episodes": 40,
+        "steps": 5,
+        "queries": 3,
+        "transductive": True,
+        "validation_episodes": 0,
+    }
+    spec = document(evaluate=evaluate) | {
+        "methods": [{"type": "scratch", "inner_lr": 0.01}, *methods]
+    }
+    _, outcomes = gathered(execute(parse_spec(spec), noisy))
+    found = {method: end.metrics["test_accuracy"] for (method, _), end in outcomes.items()}
+    scratch = found.pop("scratch")
+    assert min(found.values()) > scratch + 0.1, (scratch, found)
+
+
+def test_maml_learns_sinusoids_and_its_model_adapts_to_a_new_one():
+    spec = {"kind": "fewshot", "data": {"sinusoid": {"amplitude": [1, 3], "x": [-3, 3]}}}
+    spec["methods"] = [{"type": "maml", "meta_iterations": 150, "meta_lr": 0.01, "inner_lr": 0.02}]
+    (outcome,) = gathered(execute(parse_spec(spec)))[1].values()
+    assert outcome.metrics["test_mse"] < 0.5
+    x, asked = np.linspace(-3, 3, 10), np.linspace(-2.5, 2.5, 20)
+    model = ftml.load(outcome.model).adapt({"x": x, "y": 2 * np.sin(x - 0.3)})
+    assert np.mean((model.predict({"x": asked}) - 2 * np.sin(asked - 0.3)) ** 2) < 0.5

@@ -11,8 +11,10 @@ from scipy.stats import chisquare
 from ftml.admission import admit
 from ftml.data.images_index import PictureIndex
 from ftml.errors import InputError
-from ftml.fewshot.episodes import Bank, Protocol, Source, Stream, distinct
+from ftml.fewshot.episodes import Place, Protocol, Stream, distinct
+from ftml.fewshot.library import Classes
 from ftml.fewshot.plan import make_plan
+from ftml.fewshot.sources.pictures import Pictures, _Classes
 from tests.fewshot.samples import METHODS, small_spec
 
 REPTILE = METHODS["reptile"]
@@ -23,8 +25,18 @@ def index_of(counts, splits=None):
     return PictureIndex("folders", 12, 1, names, counts, splits or ["train"] * len(counts))
 
 
+def plan_of(spec, index):
+    return make_plan(spec, Pictures(spec, Classes(torch.empty(0, 1, 12, 12), index).pictures()), 0)
+
+
 def classes_of(spec, index):
-    return make_plan(spec, index).courses[0].classes
+    return {split: own.classes.tolist() for split, own in plan_of(spec, index).sources.items()}
+
+
+def drawn(inputs, counts, protocol, seed=0, turned=False):
+    pictures, classes = Classes(inputs, index_of(counts)).pictures(), np.arange(len(counts))
+    source = _Classes(protocol, Stream.TEST, pictures, classes, turned, pictures.shape)
+    return source.draw([seed], [0, 1], 2, Place(torch.device("cpu"), torch.float32))
 
 
 @given(
@@ -41,23 +53,14 @@ def classes_of(spec, index):
 )
 def test_support_and_queries_never_overlap_and_labels_follow_classes(counts, protocol, seed):
     owner = torch.arange(len(counts)).repeat_interleave(torch.tensor(counts))
-    bank = Bank(owner, np.array(counts), torch.float32)
-    episodes = Source(bank, np.arange(len(counts)), protocol, Stream.TEST).draw([seed], [0, 1], 2)
-    for task in range(4):
-        parts = episodes.support[0, task], episodes.queries[0, task], episodes.batches[0, task]
-        support, queries, batches = (part.rows.flatten().tolist() for part in parts)
-        assert len({*support, *queries}) == protocol.ways * (protocol.shots + protocol.queries)
-        assert set(batches) <= set(support)
-        uses = [batches.count(row) for row in support]
-        assert max(uses) - min(uses) <= 1
-        pairs = {
-            pair
-            for part in parts
-            for pair in zip(
-                owner[part.rows].flatten().tolist(), part.labels.flatten().tolist(), strict=True
-            )
-        }
-        assert len(pairs) == len(dict(pairs)) == len(set(dict(pairs).values())) == protocol.ways
+    episodes = drawn(torch.arange(len(owner))[:, None], counts, protocol, seed)
+    for x, y, order, query_x, query_y, classes in (episodes.at((0, task)) for task in range(4)):
+        rows, labels = torch.cat([x, query_x])[:, 0], torch.cat([y, query_y])
+        assert len(rows.unique()) == protocol.ways * (protocol.shots + protocol.queries)
+        uses = order.flatten().bincount(minlength=len(x))
+        assert len(uses) == len(x) and uses.max() - uses.min() <= 1
+        assert torch.equal(owner[rows], classes[labels])
+        assert len(classes.unique()) == protocol.ways
 
 
 def test_every_ordered_choice_is_equally_likely():
@@ -69,13 +72,11 @@ def test_every_ordered_choice_is_equally_likely():
 
 def test_a_rotated_class_turns_all_its_pictures_alike():
     pictures = torch.rand(12, 2, 4, 4)
-    bank = Bank(pictures, np.full(3, 4), torch.float32)
-    source = Source(bank, np.arange(3), Protocol(12, 2, 0, 0, 2), Stream.TRAIN, rotations=True)
-    support = source.draw([0], [0], 1).support[0, 0]
-    kinds = torch.stack([support.rows // 4, support.turns, support.labels], 1)
-    assert len(kinds.unique(dim=0)) == len(kinds[:, :2].unique(dim=0)) == 12
-    fetched = zip(source.fetch(support)[0], support.rows, support.turns.tolist(), strict=True)
-    assert all(torch.equal(x, pictures[row].rot90(turns, (1, 2))) for x, row, turns in fetched)
+    task = drawn(pictures, [4] * 3, Protocol(12, 2, 0, 0, 2), turned=True).at((0, 0))
+    assert sorted(task.classes.tolist()) == list(range(12))
+    for x, variant in zip(task.x, task.classes[task.y].tolist(), strict=True):
+        members = pictures[4 * (variant % 3) :][:4].rot90(variant // 3, (2, 3))
+        assert (members == x).flatten(1).all(1).any()
 
 
 @given(classes=st.integers(12, 200), ways=st.integers(2, 4))
@@ -103,9 +104,11 @@ def test_given_splits_are_kept_and_validation_comes_from_training():
 
 
 def test_with_few_classes_there_is_no_validation_and_a_note_says_so():
-    (course,) = make_plan(small_spec(REPTILE), index_of([12] * 7)).courses
-    assert set(course.classes) == {"train", "test"}
-    assert "validation curve" in course.notes[0]
+    plan = plan_of(small_spec(REPTILE), index_of([12] * 7))
+    assert set(plan.sources) == {"train", "test"}
+    assert "validation curve" in plan.notes[0]
+    with pytest.raises(InputError, match="only 0 classes are left to validate on"):
+        plan_of(small_spec(REPTILE, evaluate={"episodes": 0}), index_of([12] * 7))
 
 
 @pytest.mark.parametrize(
@@ -116,6 +119,7 @@ def test_with_few_classes_there_is_no_validation_and_a_note_says_so():
         (REPTILE, {"data": {"shots": 12}}, "data.shots: an episode takes 13 pictures.* has 12$"),
         (REPTILE, {"evaluate": {"queries": 11}}, "takes 13 pictures"),
         (REPTILE | {"train_shots": 13}, {}, "methods.0.train_shots: .* train class 'class"),
+        ({"type": "protonet", "train_ways": 20}, {}, "trains on 20 classes at a time, but .* 19"),
         (METHODS["maml"] | {"train_queries": 11}, {}, "takes 13 pictures"),
         (METHODS["maml"] | {"inner_steps": 10_000}, {"network": {}}, "methods.0: .* GiB"),
     ],
@@ -128,15 +132,15 @@ def test_asking_for_more_than_there_is_is_refused(stored, method, changes, messa
 def test_a_small_class_is_refused_or_dropped_but_never_cut():
     index = index_of([12] * 19 + [2], ["train"] * 15 + ["test"] * 5)
     with pytest.raises(InputError, match=r"'class19' has 2; `data.small_classes: drop`"):
-        make_plan(small_spec(REPTILE), index)
-    (course,) = make_plan(small_spec(REPTILE, data={"small_classes": "drop"}), index).courses
-    assert sorted(course.classes["test"]) == [15, 16, 17, 18]
-    assert course.notes == ["Left out 1 test classes with under 3 pictures."]
+        plan_of(small_spec(REPTILE), index)
+    plan = plan_of(small_spec(REPTILE, data={"small_classes": "drop"}), index)
+    assert sorted(plan.sources["test"].classes) == [15, 16, 17, 18]
+    assert plan.notes == ["Left out 1 test classes with under 3 pictures."]
 
 
 def test_a_table_is_not_pictures(tmp_path):
     (tmp_path / "table").write_bytes(b"PAR1" + bytes(64) + b"PAR1")
-    with pytest.raises(InputError, match=r"data.dataset: .* does not hold pictures"):
+    with pytest.raises(InputError, match=r"data.dataset: .* does not hold pictures; for a table"):
         admit(small_spec(REPTILE), tmp_path / "table")
 
 

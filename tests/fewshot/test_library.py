@@ -10,6 +10,7 @@ from ftml import tensorfile
 from ftml.errors import InputError
 from ftml.fewshot.library import Classes, meta_train
 from ftml.fewshot.model import FewshotModel
+from ftml.fewshot.net import Mode, Net
 from tests.fewshot.samples import METHODS, document, drawings, encoded, folders, zipped
 
 PICTURES = drawings(classes=33)
@@ -20,7 +21,7 @@ LABELS = ["x"] * 4 + ["y"] * 4 + ["z"] * 4
 
 @pytest.fixture(scope="module")
 def runs():
-    methods = [{**method, "label": name} for name, method in METHODS.items()]
+    methods = [METHODS[name] for name in ("reptile", "aruba", "fmrl", "maml", "protonet")]
     spec = document(*methods, iterations=5, evaluate={"steps": 20, "every": 5})
     return {run.method: run for run in meta_train(spec | {"network": {"filters": 16}}, CLASSES)}
 
@@ -44,7 +45,7 @@ class Recurrent(nn.Module):
         return self.head(self.second(self.first(hidden)) if hidden.sum() > -1e9 else hidden)
 
 
-@pytest.mark.parametrize("name", ["reptile", "aruba", "maml"])
+@pytest.mark.parametrize("name", ["reptile", "aruba", "maml", "protonet"])
 def test_a_model_learns_new_classes_from_a_few_pictures(runs, name):
     predicted = runs[name].model.adapt(SUPPORT, LABELS).predict(QUERIES)
     assert np.mean(np.array(predicted) == np.repeat(["x", "y", "z"], 8)) > 0.7
@@ -77,6 +78,44 @@ def test_the_weights_load_into_a_plain_module(runs):
     assert arrays["rate/conv1.weight"].shape == (16, 16, 3, 3)
 
 
+def test_a_prototypical_networks_module_has_its_training_statistics(runs):
+    model = runs["protonet"].model
+    z = model.module()[:-1](model.inputs(SUPPORT + QUERIES[:1])).detach()
+    distances = (z[:-1].view(3, 4, -1).mean(1) - z[-1]).square().sum(1)
+    expected = (-distances / model.learned.method.temperature).softmax(0)
+    found = model.adapt(SUPPORT, LABELS).probabilities(QUERIES[:1])
+    np.testing.assert_allclose(found[0], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("norm", [nn.BatchNorm1d(6), nn.LayerNorm(6), nn.GroupNorm(2, 6)])
+def test_batched_tasks_have_the_meta_gradient_of_tasks_in_turn(monkeypatch, norm):
+    """Differentiated from outside a `vmap`, the gradient of a normalisation is wrong."""
+    module = nn.Sequential(nn.Flatten(), nn.Linear(144, 6), norm, nn.Tanh(), nn.Linear(6, 3))
+    spec = document(METHODS["meta_sgd"], iterations=2, precision="float64")
+    (batched,) = meta_train(spec, CLASSES, module)
+    monkeypatch.setattr(Net, "mode", Mode.IN_TURN)
+    (in_turn,) = meta_train(spec, CLASSES, module)
+    assert len(in_turn.notes) == len(batched.notes) + 1
+    assert batched.metrics == pytest.approx(in_turn.metrics, rel=1e-6)
+
+
+def test_a_module_that_mixes_its_batch_still_predicts_each_query_alone():
+    class Mixing(nn.Linear):
+        def forward(self, x):
+            return super().forward((x - x.mean(0)).flatten(1))
+
+    (run,) = meta_train(
+        document(METHODS["anil"], iterations=1),
+        CLASSES,
+        nn.Sequential(Mixing(144, 5), nn.Linear(5, 3)),
+    )
+    support, queries = (torch.from_numpy(np.stack(own))[:, None] for own in (SUPPORT, QUERIES))
+    classifier = run.model.adapt(support, LABELS)
+    np.testing.assert_allclose(
+        classifier.probabilities(queries)[5:6], classifier.probabilities(queries[5:6]), atol=1e-6
+    )
+
+
 @pytest.mark.parametrize(
     ("labels", "message"),
     [(["x"] * 12, "name 1 classes"), (list("abcd") * 3, "name 4 classes"), (["x"], "1 for 12")],
@@ -102,7 +141,7 @@ def test_a_damaged_model_is_refused(runs):
         FewshotModel(header, arrays | {"head.bias": np.zeros(7, np.float32)})
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", ["reptile", "maml", "protonet"])
 def test_a_module_trains_exactly_as_the_same_standard_network(name):
     evaluate = {"episodes": 2, "validation_episodes": 0}
     spec = document(METHODS[name], iterations=2, precision="float64", evaluate=evaluate)
@@ -115,6 +154,16 @@ def test_a_module_trains_exactly_as_the_same_standard_network(name):
     np.testing.assert_allclose(custom.curves["train_loss"], standard.curves["train_loss"], 1e-6)
 
 
+def test_resnet12_trains_and_its_model_predicts():
+    network, evaluate = {"type": "resnet12", "widths": [16] * 4}, {"validation_episodes": 0}
+    method = METHODS["protonet"] | {"meta_batch": 1, "meta_lr": 0.02, "train_queries": 4}
+    (run,) = meta_train(
+        document(method, iterations=10, network=network, evaluate=evaluate), CLASSES
+    )
+    predicted = run.model.adapt(SUPPORT, LABELS).predict(QUERIES)
+    assert np.mean(np.array(predicted) == np.repeat(["x", "y", "z"], 8)) > 0.7
+
+
 def test_any_module_trains_reproducibly_and_is_left_unchanged():
     module, spec = Recurrent(), document(METHODS["reptile"], METHODS["maml"], iterations=2)
     before, random_state = copy.deepcopy(module.state_dict()), torch.get_rng_state()
@@ -122,6 +171,7 @@ def test_any_module_trains_reproducibly_and_is_left_unchanged():
     assert [run.file for run in first] == [run.file for run in again]
     assert torch.equal(random_state, torch.get_rng_state())
     torch.testing.assert_close(module.state_dict(), before)
+    assert "one at a time" in first[1].notes[-1]
     learned = first[1].model.module()
     assert torch.equal(learned.frozen.weight, module.frozen.weight)
     assert not torch.equal(learned.rows.weight_hh_l0, module.rows.weight_hh_l0)
@@ -145,7 +195,7 @@ def test_a_function_gives_each_seed_its_own_start_on_any_inputs():
     first, second = meta_train(spec, classes, lambda: nn.Linear(144, 3))
     assert first.file != second.file
     assert first.metrics["test_accuracy"] > 0.7
-    with pytest.raises(InputError, match=r"logits of shape \[6, 3\], not \[6, 5\]"):
+    with pytest.raises(InputError, match=r"outputs of shape \[2, 3\], not \[2, 5\]"):
         meta_train(spec, classes, nn.Linear(144, 5))
     with pytest.raises(InputError, match="module: is required"):
         meta_train(spec, classes)

@@ -1,204 +1,196 @@
-"""Each method's steps, against a plain PyTorch loop over the same episodes, in float64."""
-
-import math
+"""Each method, in each way that it can run, against its oracle on the same episodes in float64."""
 
 import numpy as np
 import pytest
 import torch
-from torch.nn import functional
+from scipy import stats
+from torch import nn
 
-from ftml.fewshot.descent import BatchedTrainer
-from ftml.fewshot.episodes import Bank, Protocol, Source, Stream
-from ftml.fewshot.evaluation import score
-from ftml.fewshot.networks.convnet import ConvNet
-from ftml.fewshot.networks.convolutional import Architecture
-from ftml.fewshot.steps import finish
-from tests.fewshot.samples import drawings, flat, plain_network, small_spec
+from ftml.fewshot import adam
+from ftml.fewshot.cohort import Cohort
+from ftml.fewshot.episodes import PADDING, scaled
+from ftml.fewshot.evaluation import Score
+from ftml.fewshot.fast.net import FastNet
+from ftml.fewshot.library import Classes
+from ftml.fewshot.net import Mode, Net
+from ftml.fewshot.plan import make_plan
+from ftml.fewshot.sources import open_data
+from ftml.fewshot.sources.pictures import Pictures
+from ftml.specs import parse_spec
+from tests.fewshot import oracles
+from tests.fewshot.samples import document, drawings, flat, holding, plain_network, waves
 
-PICTURES = torch.from_numpy(drawings(classes=8, each=6)).flatten(0, 1)[:, None]
-BANK = Bank(PICTURES, np.full(8, 6), torch.float64)
-SEEDS = [4, 9]
+CLASSES = Classes.of(drawings(classes=16, each=6).reshape(-1, 1, 12, 12), np.arange(16).repeat(6))
+CPU = torch.device("cpu")
+STEPS = {"train_shots": 4, "inner_batch": 5}
+CASES = {
+    "scratch": {"type": "scratch", "inner_lr": 0.01},
+    "reptile": {"type": "reptile", "meta_batch": 1, "inner_lr": 0.01, "meta_lr_final": 0.2} | STEPS,
+    "reptile-sgd": {"type": "reptile", "optimiser": "sgd", "penalty_eta": 0.05} | STEPS,
+    "aruba": {"type": "aruba", "inner_lr": 0.002, "zeta": 2.0} | STEPS,
+    "fmrl": {"type": "fmrl", "guess": 0.05, "memory": 4} | STEPS,
+    "fmrl-paper": {"type": "fmrl", "guess": 0.01, "lipschitz": 10.0, "memory": None} | STEPS,
+    "maml": {"type": "maml", "inner_lr": 0.05},
+    "maml-penalty": {"type": "maml", "inner_lr": 0.05, "penalty_eta": 0.7, "meta_lr_final": 0.0},
+    "maml-first-order": {"type": "maml", "inner_lr": 0.05, "first_order": True},
+    "anil": {"type": "anil"},
+    "meta_sgd": {"type": "meta_sgd", "inner_lr": 0.05, "meta_lr": 0.01},
+    "protonet": {"type": "protonet", "train_ways": 5},
+    "finetune": {"type": "finetune", "train_batch": 6},
+}
+WAYS = [("strided", Mode.FAST), ("pooled", Mode.BATCHED), ("mlp", Mode.BATCHED)]
+EVERY = [(case, *way) for case in CASES for way in WAYS if (case, way[0]) != ("protonet", "mlp")]
+EVERY += [(case, "strided", Mode.IN_TURN) for case in ("aruba", "maml", "anil")]
+EVERY += [("meta_sgd", "pooled", Mode.FAST)]
 
 
-class NarrowNet(ConvNet):
-    """Splits a meta-batch of three into unequal chunks."""
-
-    def width(self, inputs):
-        return 2 * len(SEEDS)
-
-
-def prepared(settings, protocol, kind="strided"):
-    network = NarrowNet(Architecture(kind, 4, 1, 12, 3), torch.float64, torch.device("cpu"))
-    phi = torch.stack([network.initial(seed) for seed in SEEDS])
-    trainer = BatchedTrainer(small_spec(settings).methods[0], network, phi)
-    return trainer, trainer.initial(), Source(BANK, np.arange(8), protocol, Stream.TRAIN)
+def cohort_of(settings, network, seeds=(4,), device=CPU, **more):
+    more = {"precision": "float64", "iterations": 3} | more
+    if network == "mlp":
+        spec = parse_spec(waves(settings, **more))
+        return Cohort(make_plan(spec, open_data(spec, None), 0), seeds, device)
+    spec = parse_spec(document(settings, network={"type": network, "filters": 4}, **more))
+    return Cohort(make_plan(spec, Pictures(spec, CLASSES.pictures()), 0), seeds, device)
 
 
-def trained(settings, iterations=3):
-    """The engine's last state, and each seed's batches as [iteration][task][step] = (x, y)."""
-    trainer, state, source = prepared(settings, Protocol(3, 4, 0, 2, 5))
-    first, batches = state["phi"], [[] for _ in SEEDS]
+def oracle_of(cohort):
+    net, plan = cohort.nets[0], cohort.plan
+    if isinstance(net, FastNet):
+        module = plain_network(net.kernels.architecture, 3, 4)
+    else:
+        layers = nn.Linear(1, 8), nn.ReLU(), nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 1)
+        module = nn.Sequential(*layers)
+    kind = type("Oracle", (oracles.ORACLES[plan.method.type],), {"classes": net.classes})
+    return kind(holding(module, net.first), plan.method)
+
+
+def tasks_of(episodes):
+    real = episodes._replace(
+        x=scaled(episodes.x, torch.float64), query_x=scaled(episodes.query_x, torch.float64)
+    )
+    return [real.at((0, task)) for task in range(episodes.x.shape[1])]
+
+
+def named(cohort, key):
+    return flat(cohort.nets[0].layout.split(cohort.state[key][0]).values())
+
+
+def trained(cohort, oracle, iterations):
     for done in range(iterations):
-        episodes = source.draw(SEEDS, [done], trainer.method.meta_batch)
-        state, _ = finish(trainer.step(state, done, episodes, source.fetch))
-        for row, own in enumerate(batches):
-            rows, labels = episodes.batches.rows[row], episodes.batches.labels[row]
-            tasks = zip(PICTURES[rows].double() / 255, labels, strict=True)
-            own.append([list(zip(x, y, strict=True)) for x, y in tasks])
-    return trainer.network, first, state, batches
+        count = cohort.plan.schedule.meta_batch
+        episodes = cohort.plan.sources["train"].draw([4], [done], count, cohort.place)
+        oracle.train(tasks_of(episodes), done)
+        cohort.state, _ = cohort.trainer.step(cohort.state, episodes, done)
 
 
-def gradient_at(network, theta, x, y):
-    plain = plain_network(network, theta)
-    loss = functional.cross_entropy(plain(x), y, reduction="sum")
-    return flat(network, torch.autograd.grad(loss, list(plain.parameters())))
+def assert_near(found, expected, tolerance=1e-8):
+    assert (found - expected).norm() <= tolerance * expected.norm()
 
 
-def descended(network, phi, task, rate, eta=None):
-    theta, gradients = phi, []
-    for x, y in task:
-        gradients.append(gradient_at(network, theta, x, y) + ((theta - phi) / eta if eta else 0))
-        theta = theta - rate * gradients[-1]
-    return theta, torch.stack(gradients)
+@pytest.mark.parametrize(("case", "network", "mode"), EVERY)
+def test_a_method_trains_and_predicts_as_its_oracle(monkeypatch, case, network, mode):
+    # Three tasks then come in unequal parts, and a standard network takes the fused Adam.
+    for kind in (Net, FastNet):
+        monkeypatch.setattr(kind, "width", lambda net, _: 1 if net.mode == Mode.IN_TURN else 2)
+    monkeypatch.setattr(adam, "FUSED_FROM", 200)
+    cohort = cohort_of(CASES[case], network)
+    plan, oracle = cohort.plan, oracle_of(cohort)
+    cohort.trainer.mode = cohort.nets[0].mode = mode
+    first = oracles.vector(oracle.module)
+    if plan.schedule.iterations:
+        trained(cohort, oracle, 1)
+        if "_first/phi" in cohort.state:
+            parameters = list(oracle.module.parameters())
+            gradient = flat(torch.zeros_like(p) if p.grad is None else p.grad for p in parameters)
+            assert_near(10 * named(cohort, "_first/phi"), gradient, 1e-10)
+        if case == "meta_sgd":
+            assert_near(
+                10 * named(cohort, "_first/rate"), flat(r.grad for r in oracle.rates), 1e-10
+            )
+        for done in (1, 2):
+            episodes = plan.sources["train"].draw(
+                [4], [done], plan.schedule.meta_batch, cohort.place
+            )
+            oracle.train(tasks_of(episodes), done)
+            cohort.state, _ = cohort.trainer.step(cohort.state, episodes, done)
+        assert_near(named(cohort, "phi") - first, oracles.vector(oracle.module) - first, 1e-6)
+    if case == "fmrl-paper":
+        assert cohort.state["guess/"].item() == pytest.approx(oracle.guess)
+        assert oracle.guess > 0.01
 
-
-def test_reptile_is_the_original_loop_when_tasks_come_one_at_a_time():
-    settings = {"type": "reptile", "meta_batch": 1, "inner_lr": 0.01, "meta_lr_final": 0.2}
-    network, first, state, batches = trained(settings)
-    for row, iterations in enumerate(batches):
-        plain = plain_network(network, first[row])
-        optimiser = torch.optim.Adam(plain.parameters(), 0.01, betas=(0.0, 0.999))
-        for done, (task,) in enumerate(iterations):
-            before = [parameter.detach().clone() for parameter in plain.parameters()]
-            for x, y in task:
-                optimiser.zero_grad()
-                functional.cross_entropy(plain(x), y, reduction="sum").backward()
-                optimiser.step()
-            for parameter, old in zip(plain.parameters(), before, strict=True):
-                parameter.data = old + (1 - 0.8 * done / 4) * (parameter.data - old)
-        torch.testing.assert_close(state["phi"][row], flat(network, plain.parameters()))
-
-
-def test_tasks_side_by_side_leave_the_moment_that_tasks_in_turn_would():
-    network, first, state, batches = trained({"type": "reptile", "inner_lr": 1e-12})
-    moment = torch.zeros_like(first[0])
-    for tasks in batches[0]:
-        for x, y in (batch for task in tasks for batch in task):
-            moment = 0.999 * moment + 0.001 * gradient_at(network, first[0], x, y) ** 2
-    torch.testing.assert_close(state["moment"][0], moment, rtol=3e-3, atol=1e-12)
-
-
-@pytest.mark.parametrize("eta", [None, 0.05])
-def test_reptile_averages_last_iterates_with_or_without_the_penalty(eta):
-    settings = {"type": "reptile", "optimiser": "sgd", "inner_lr": 0.01, "penalty_eta": eta}
-    network, first, state, batches = trained(settings)
-    for row, phi in enumerate(first):
-        for done, tasks in enumerate(batches[row]):
-            mean = sum(descended(network, phi, task, 0.01, eta)[0] for task in tasks) / 3
-            phi = phi + (1 - done / 4) * (mean - phi)
-        torch.testing.assert_close(state["phi"][row], phi)
-
-
-def test_fmrl_is_the_last_iterate_algorithm():
-    settings = {"type": "fmrl", "meta_batch": 1, "guess": 0.01, "lipschitz": 30.0}
-    network, first, state, batches = trained(settings, iterations=6)
-    for row, phi in enumerate(first):
-        guess, targets = 0.01, []
-        for (task,) in batches[row]:
-            targets.append(descended(network, phi, task, guess / (30 * math.sqrt(2)))[0])
-            guess *= 2 if (targets[-1] - phi).norm() > guess else 1
-            phi = sum(targets) / len(targets)
-        torch.testing.assert_close(state["phi"][row], phi)
-        assert state["guess"][row].item() == pytest.approx(guess)
-    assert 0.01 < state["guess"].max() < 0.01 * 2**6
-
-
-def test_fmrl_measures_g_and_can_forget():
-    settings = {"type": "fmrl", "guess": 0.5, "growth": 1.0, "memory": 3}
-    network, first, state, batches = trained(settings)
-    phi = first[0]
-    largest = max(descended(network, phi, task, 0)[1].norm(dim=1).max() for task in batches[0][0])
-    for done, tasks in enumerate(batches[0]):
-        ends = [descended(network, phi, task, 0.5 / (largest * math.sqrt(2))) for task in tasks]
-        largest = max(largest, *(gradients.norm(dim=1).max() for _, gradients in ends))
-        phi = phi + (0.5 if done else 1) * (sum(theta for theta, _ in ends) / 3 - phi)
-    torch.testing.assert_close(state["phi"][0], phi)
-    torch.testing.assert_close(state["lipschitz"][0], largest)
-
-
-def test_aruba_learns_a_rate_for_each_parameter():
-    network, first, state, batches = trained({"type": "aruba", "inner_lr": 0.02, "zeta": 2.0})
-    for row, phi in enumerate(first):
-        b, g, t = torch.full_like(phi, 0.04**2), torch.full_like(phi, 4.0), 0
-        for done, tasks in enumerate(batches[row]):
-            ends = [descended(network, phi, task, (b / g).sqrt()) for task in tasks]
-            for theta, gradients in ends:
-                t += 1
-                b = b + (theta - phi) ** 2 / 2 + 0.04**2 / (t + 1)
-                g = g + (gradients**2).sum(0) + 4 / (t + 1)
-            phi = phi + (1 - done / 4) * (sum(theta for theta, _ in ends) / 3 - phi)
-        for name, expected in {"phi": phi, "b": b, "g": g}.items():
-            torch.testing.assert_close(state[name][row], expected)
-
-
-@pytest.mark.parametrize("kind", ["strided", "pooled"])
-@pytest.mark.parametrize(("first_order", "eta"), [(False, None), (False, 0.7), (True, None)])
-def test_maml_has_the_meta_gradient_of_higher(kind, first_order, eta):
-    import higher
-
-    settings = {"type": "maml", "inner_lr": 0.1, "first_order": first_order, "penalty_eta": eta}
-    trainer, state, source = prepared(settings, Protocol(3, 2, 2, 2, 6), kind)
-    episodes = source.draw(SEEDS, [0], 3)
-    _, found = finish(trainer.method.meta_gradient(trainer.network, state, episodes, source.fetch))
-    for row, phi in enumerate(state["phi"]):
-        plain = plain_network(trainer.network, phi)
-        optimiser = torch.optim.SGD(plain.parameters(), 0.1)
-        for task in range(3):
-            support, queries = episodes.support[row, task], episodes.queries[row, task]
-            with higher.innerloop_ctx(plain, optimiser, copy_initial_weights=False) as (net, inner):
-                for _ in range(2):
-                    loss = functional.cross_entropy(net(source.fetch(support)[0]), support.labels)
-                    if eta:
-                        pairs = zip(net.parameters(), plain.parameters(), strict=True)
-                        loss = loss + sum(((a - b) ** 2).sum() for a, b in pairs) / (2 * eta)
-                    cut = (
-                        (lambda gradients: [g.detach() for g in gradients]) if first_order else None
-                    )
-                    inner.step(loss, grad_callback=cut)
-                loss = functional.cross_entropy(net(source.fetch(queries)[0]), queries.labels)
-                (loss / 3).backward()
-        expected = flat(trainer.network, [parameter.grad for parameter in plain.parameters()])
-        assert (found[row] - expected).norm() < 1e-10 * expected.norm()
-
-
-def test_maml_steps_as_adam_does():
-    trainer, state, source = prepared({"type": "maml"}, Protocol(3, 2, 2, 2, 6))
-    phi = state["phi"].clone()
-    optimiser = torch.optim.Adam([phi], 0.001)
-    for done in range(3):
-        episodes = source.draw(SEEDS, [done], 3)
-        _, phi.grad = finish(
-            trainer.method.meta_gradient(trainer.network, state, episodes, source.fetch)
+    if plan.method.training_statistics and network != "mlp":
+        shape = plan.schedule.training
+        drawn = plan.sources["train"].draw(
+            [4], [0], -(-256 // (shape.ways * shape.shots)), cohort.place
         )
-        optimiser.step()
-        state, _ = finish(trainer.step(state, done, episodes, source.fetch))
-    torch.testing.assert_close(state["phi"], phi)
+        oracles.fix_statistics(oracle.module, drawn.x.flatten(0, 2)[:256].double() / 255)
+    episodes = plan.sources["test"].draw([4], range(3), 1, cohort.place)
+    episodes = episodes._replace(
+        query_x=episodes.query_x[:, :, :3], query_y=episodes.query_y[:, :, :3]
+    )
+    solved = [(task, oracle.solve(task)) for task in tasks_of(episodes)]
+    for transductive in (False, True):
+        found = cohort.learned(0).outputs(episodes.at(0), plan.held_at_test, transductive, 0)
+        for outputs, (task, predict) in zip(found, solved, strict=True):
+            alone = [predict(torch.cat([task.x, query[None]]))[-1] for query in task.query_x]
+            expected = predict(task.query_x) if transductive else torch.stack(alone)
+            if network != "mlp":
+                outputs, expected = outputs.log_softmax(1), expected.log_softmax(1)
+            assert_near(outputs, expected.detach(), 1e-6)
 
 
-@pytest.mark.parametrize("transductive", [False, True])
-def test_scores_match_a_plain_evaluation(transductive):
-    settings = {"type": "scratch", "optimiser": "sgd", "inner_lr": 0.02}
-    trainer, state, source = prepared(settings, Protocol(3, 2, 2, 3, 4))
-    network, learned = trainer.network, trainer.learned(state, 0)
-    found = finish(score(learned, source, SEEDS, [0, 1], transductive))
-    expected = torch.zeros(2, 2, dtype=torch.float64)
-    for row, number in np.ndindex(2, 2):
-        episode = source.draw([SEEDS[row]], [number], 1)
-        task = zip(source.fetch(episode.batches), episode.batches.labels[0, 0], strict=True)
-        plain = plain_network(network, descended(network, state["phi"][row], task, 0.02)[0])
-        support, queries = source.fetch(episode.support)[0], source.fetch(episode.queries)[0]
-        alone = torch.stack([plain(torch.cat([support, query[None]]))[-1] for query in queries])
-        logits, labels = plain(queries) if transductive else alone, episode.queries.labels[0, 0]
-        expected[row, 0] += (logits.argmax(1) == labels).double().mean()
-        expected[row, 1] += functional.cross_entropy(logits, labels).item()
-    torch.testing.assert_close(found, expected)
+def test_reptiles_tasks_side_by_side_leave_the_moment_that_tasks_in_turn_would():
+    cohort = cohort_of({"type": "reptile", "inner_lr": 1e-12} | STEPS, "strided")
+    trained(cohort, oracle := oracle_of(cohort), 3)
+    expected = oracle.adam.state[oracle.theta]["exp_avg_sq"]
+    torch.testing.assert_close(named(cohort, "moment"), expected, rtol=3e-3, atol=1e-12)
+
+
+@pytest.mark.parametrize("network", ["strided", "mlp"])
+@pytest.mark.parametrize("case", ["reptile", "aruba", "fmrl", "meta_sgd", "anil", "finetune"])
+def test_seeds_side_by_side_learn_what_each_does_alone(case, network):
+    cohort = cohort_of(CASES[case], network, seeds=[4, 9])
+    trainer, count = cohort.trainer, cohort.plan.schedule.meta_batch
+    episodes = cohort.plan.sources["train"].draw([4, 9], [0], count, cohort.place)
+    given = trainer.mode, cohort.state, episodes, 0
+    torch.testing.assert_close(trainer._together(*given), trainer._in_turn(*given))
+
+
+@pytest.mark.parametrize(
+    "case", ["reptile", "aruba", "fmrl", "maml", "anil", "protonet", "finetune"]
+)
+def test_an_iteration_stays_on_its_device_and_reads_no_number(case):
+    """As a CUDA graph needs. Torch's `meta` device has no numbers, and mixes with no other."""
+    cohort = cohort_of(CASES[case], "strided", seeds=[4, 9], precision="float32")
+    trainer, plan, meta = cohort.trainer, cohort.plan, torch.device("meta")
+    episodes = plan.sources["train"].draw([4, 9], [0], plan.schedule.meta_batch, cohort.place)
+    state, _ = trainer.step(cohort.state, episodes, 0)
+    net = trainer.nets[0]
+    net.module.to(meta)
+    net.device = net.kernels.device = meta
+    given = (
+        {name: value.to(meta) for name, value in state.items()},
+        type(episodes)(*(part.to(meta) for part in episodes)),
+    )
+    step = torch.func.vmap(trainer._update(net, Mode.FAST), in_dims=(0, 0, None))
+    after, curves = step(*given, torch.ones((), dtype=torch.float64, device=meta))
+    assert {value.device for value in (*after.values(), *curves.values())} == {meta}
+    assert {n: v.dtype for n, v in after.items()} == {n: v.dtype for n, v in state.items()}
+
+
+def test_the_interval_over_episodes_is_students():
+    rng = torch.Generator().manual_seed(0)
+    logits, labels = torch.randn(9, 6, 3, generator=rng), torch.randint(3, (9, 6), generator=rng)
+    score = Score().adding(logits[:4], labels[:4]).adding(logits[4:], labels[4:])
+    right = (logits.argmax(2) == labels).double().mean(1).numpy()
+    low, high = stats.t.interval(0.95, 8, right.mean(), stats.sem(right))
+    assert (score.mean, score.interval) == pytest.approx((right.mean(), (high - low) / 2))
+    loss = nn.functional.cross_entropy(logits.flatten(0, 1), labels.flatten())
+    assert score.loss / score.n == pytest.approx(loss.item())
+    assert Score().adding(logits[:1], labels[:1]).interval is None
+
+
+def test_padding_is_not_scored():
+    outputs = torch.tensor([[1.0, 2.0], [3.0, torch.nan]])[..., None]
+    score = Score().adding(outputs, torch.tensor([[0.0, 0.0], [0.0, PADDING]]))
+    assert (score.mean, score.n) == (14 / 3, 3)

@@ -19,7 +19,7 @@ from ftml.data.images_index import read_index
 from ftml.engine import execute
 from ftml.errors import InputError
 from ftml.fewshot.model import FewshotModel
-from ftml.fewshot.plan import make_plan
+from ftml.fewshot.sources import open_data
 from tests.fewshot.samples import METHODS, drawings, encoded, folders, gathered, small_spec, zipped
 
 GREY = encoded(Image.new("L", (10, 10), 100))
@@ -264,7 +264,7 @@ def test_omniglot_is_read_whole(omniglot):
     assert Counter(index.splits) == {"train": 1_100, "validation": 100, "test": 423}
     assert set(index.counts) == {20}
     assert "Angelic/character01" in index.classes
-    assert make_plan(small_spec(METHODS["reptile"]), index).rotations
+    assert open_data(small_spec(METHODS["reptile"]), omniglot).rotations
 
 
 def mini_imagenet_as(train, validation, test):
@@ -338,6 +338,8 @@ def test_both_layouts_of_mini_imagenet_give_one_data_set(real_data, tmp_path):
     methods = [METHODS[name] | {"meta_batch": 1, "inner_steps": 1} for name in ("reptile", "maml")]
     evaluate = {"episodes": 1, "validation_episodes": 1, "steps": 1}
     spec = small_spec(*methods, iterations=1, data={"shots": 1}, network={}, evaluate=evaluate)
-    assert spec.network.architecture(make_plan(spec, index).inputs, 3).type == "pooled"
+    assert (
+        spec.network.architecture(open_data(spec, tmp_path / "stored").inputs, 3).type == "pooled"
+    )
     _, outcomes = gathered(execute(spec, tmp_path / "stored"))
     assert [outcome.error for outcome in outcomes.values()] == [None, None]

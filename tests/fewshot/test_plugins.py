@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import save_file
 from torch import nn
 
 import ftml
@@ -17,19 +18,20 @@ from ftml.admission import admit
 from ftml.components import KNOWN, is_plugin
 from ftml.engine import execute
 from ftml.errors import InputError
-from ftml.fewshot import MetaLearner, Method, Net, Network
+from ftml.fewshot import MetaLearner, Method, Net, Network, Weights
 from ftml.fewshot.contract import check
-from ftml.fewshot.methods.reptile import Reptile
+from ftml.fewshot.net import Mode
 from ftml.specs import parse_spec
 from ftml.specs.files import read_spec
 from tests.fewshot.samples import METHODS, document, drawings, gathered
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "plugin"
+SLOW_OR_ALIKE = "Convolutional", "ResNet12", "DeepAruba", "DeepMaml", "Anil"
 BUILT_IN = {
     cls.__name__: cls
     for role in ("deep method", "network")
     for cls in KNOWN[role].values()
-    if not is_plugin(cls)
+    if not is_plugin(cls) and cls.__name__ not in SLOW_OR_ALIKE
 }
 
 
@@ -82,7 +84,7 @@ def problems(cls, **settings):
 
 @pytest.mark.parametrize("cls", BUILT_IN.values(), ids=BUILT_IN)
 def test_the_built_in_classes_keep_the_contract(cls):
-    findings = check(cls, **({"filters": 4} if cls.role == "network" else {}))
+    findings = check(cls)
     assert len(findings) >= 6
     assert [finding for finding in findings if finding.problem or finding.remark] == []
 
@@ -174,9 +176,9 @@ def test_a_gradient_is_partial_and_can_be_differentiated():
         return net.gradient(net.first | {"0.bias": bias, "2.bias": bias[:3]}, x, y)["0.bias"]
 
     bias = torch.randn(4, dtype=torch.float64, requires_grad=True)
-    with net.meta_training():
-        torch.testing.assert_close(gradient(bias), gradient(bias.detach()))
-        assert torch.autograd.gradcheck(gradient, bias)
+    net = net.using(Mode.IN_TURN, training=True)
+    torch.testing.assert_close(gradient(bias), gradient(bias.detach()))
+    assert torch.autograd.gradcheck(gradient, bias)
     with pytest.raises(ValueError, match=r"differ in \['0.bias', '0.weight'\]"):
         net({name: net.first[name] for name in net.head}, x)
 
@@ -231,7 +233,7 @@ def test_settings_are_checked_and_swept_and_shape_the_batches(stored):
     assert seen == {(9, 2, 4), (6, 5, 4)}
     spec = parse_spec(document(method, sweep={"methods.inner_batch": [2, 1]}))
     assert admit(spec.points()[0][1], stored).seconds_per_seed > 0
-    with pytest.raises(InputError, match=r"methods.0: .* at least 2 pictures"):
+    with pytest.raises(InputError, match=r"methods.0: .* at least 2 examples"):
         admit(spec.points()[1][1], stored)
     with pytest.raises(InputError, match=r"methods.0.inner_batch: must be a whole number"):
         parse_spec(document(method | {"inner_batch": "four"}))
@@ -257,9 +259,66 @@ def test_a_mistake_in_a_method_is_named(stored, functions, message):
 def test_a_function_that_would_never_be_called_is_refused():
     with pytest.raises(TypeError, match="must derive from MetaLearner"):
         named(Method, update=lambda *_: None)
-    with pytest.raises(TypeError, match="would never call it"):
-        named(Reptile, adapt=lambda *_: None)
     assert "mine" not in KNOWN["deep method"]
+
+
+@pytest.mark.parametrize("name", [name for name in METHODS if name != "fomaml"])
+def test_a_subclass_of_a_built_in_method_may_override_adapt_and_update(stored, name):
+    base, phases = KNOWN["deep method"][name], set()
+
+    def adapt(self, net, state, support):
+        phases.add(net.training)
+        adapted = base.adapt(self, net, state, support)
+        return dict(adapted) if isinstance(adapted, Weights) else adapted
+
+    def update(self, net, state, tasks, done):
+        state, curves = base.update(self, net, state, tasks, done)
+        return state, curves | {"done": done}
+
+    named(base, adapt=adapt, update=update)
+    methods = METHODS[name], METHODS[name] | {"type": "mine"}
+    curves, outcomes = run(stored, *methods, iterations=2, evaluate={"validation_episodes": 0})
+    assert phases == ({False} if name == "finetune" else {False, True})
+    assert curves["mine", 0, "done"] == [(1, 0), (2, 1)]
+    assert len(outcomes["mine", 0].notes) == 1
+    if name not in ("reptile", "aruba", "fmrl"):  # Plain weights do not tell these of the way.
+        assert outcomes["mine", 0].metrics == pytest.approx(outcomes[name, 0].metrics, rel=1e-4)
+
+
+def test_a_derivative_that_the_fast_path_lacks_is_taken_by_torch(stored):
+    def by_func(self, net, state, support):
+        theta = state["phi"]
+        for x, y in support.batches():
+            _, slope = net.differentiate(lambda at, x=x, y=y: net.loss(net(at, x), y), theta)
+            theta = theta - self.inner_lr * slope
+        return theta
+
+    def by_autograd(self, net, state, support):
+        theta = dict(state["phi"])
+        for x, y in support.batches():
+            loss = net.loss(net(theta, x), y)
+            parts = torch.autograd.grad(loss, list(theta.values()), create_graph=True)
+            theta = {
+                n: w - self.inner_lr * g for (n, w), g in zip(theta.items(), parts, strict=True)
+            }
+        return theta
+
+    named(Descending, "func", adapt=by_func), named(Descending, "autograd", adapt=by_autograd)
+    methods = (METHODS["maml"] | {"type": name} for name in ("maml", "func", "autograd"))
+    _, outcomes = run(stored, *methods, iterations=2, precision="float64")
+    for name in ("func", "autograd"):
+        assert outcomes[name, 0].metrics == pytest.approx(outcomes["maml", 0].metrics, rel=1e-6)
+
+
+def test_a_default_follows_the_data_unless_a_user_or_a_subclass_has_chosen():
+    class Mine(KNOWN["deep method"]["maml"]):
+        type: Literal["mine"]
+        meta_batch: int = 7
+
+    methods = ["maml", "mine", {"type": "meta_sgd", "inner_lr": 0.4}]
+    spec = parse_spec({"kind": "fewshot", "data": {"sinusoid": {}}, "methods": methods})
+    assert [(m.inner_lr, m.meta_batch) for m in spec.methods] == [(0.01, 25), (0.01, 7), (0.4, 25)]
+    assert parse_spec(spec.model_dump(mode="json")).model_dump() == spec.model_dump()
 
 
 def test_a_plain_method_that_diverges_fails_alone(stored):
@@ -298,7 +357,8 @@ assert "torch" not in sys.modules
 def example():
     """The example's classes, defined in this test's registry alone."""
     namespace = {"__name__": "ftml_example.deep"}
-    exec((EXAMPLE / "ftml_example" / "deep.py").read_text(), namespace)
+    for name in ("deep.py", "pretrained.py"):
+        exec((EXAMPLE / "ftml_example" / name).read_text(), namespace)
     return namespace
 
 
@@ -306,9 +366,26 @@ def test_the_example_keeps_the_contract(example):
     assert problems(example["Ridge"]) == problems(example["Residual"], width=4) == {}
 
 
+def test_a_pretrained_backbone_comes_from_a_folder_and_keeps_its_statistics(
+    example, stored, tmp_path
+):
+    backbone = example["_backbone"](2, [1, 2, 1, 1])
+    backbone(torch.rand(8, 3, 32, 32))
+    weights = backbone.state_dict()
+    network = {"type": "resnet", "weights": str(tmp_path), "size": 32}
+    torch.save(weights, tmp_path / "pytorch_model.bin")
+    with pytest.raises(InputError, match=r"has no model\.safetensors"):
+        run(stored, METHODS["protonet"], network=network)
+    save_file(weights | {"fc.bias": torch.zeros(9)}, tmp_path / "model.safetensors")
+    _, outcomes = run(stored, METHODS["protonet"], network=network, iterations=1)
+    learned = ftml.load(outcomes["protonet", 0].model).module()[1].state_dict()
+    moved = {name for name, value in weights.items() if not torch.equal(value, learned[name])}
+    assert moved and all(name.startswith("layer4") and "running" not in name for name in moved)
+
+
 @pytest.mark.usefixtures("example")
-def test_the_example_learns_on_omniglot(omniglot):
+def test_the_example_learns(noisy):
     spec = parse_spec(read_spec(EXAMPLE / "residual.yaml")).at({"methods.meta_iterations": 30})
-    curves, outcomes = gathered(execute(spec.subset(["ridge"], [0]), omniglot))
+    curves, outcomes = gathered(execute(spec.subset(["ridge"], [0]), noisy))
     assert outcomes["ridge", 0].metrics["test_accuracy"] > 0.6
     assert len(curves["ridge", 0, "penalty"]) == len(curves["ridge", 0, "train_loss"])

@@ -1,5 +1,16 @@
 """The built-in methods, in the order in which they are listed to users."""
 
-from ftml.fewshot.methods import reptile, maml, fmrl, aruba, scratch  # isort: skip
+from ftml.fewshot.methods import reptile, maml, fmrl, aruba  # isort: skip
+from ftml.fewshot.methods import protonet, anil, meta_sgd, finetune, scratch  # isort: skip
 
-__all__ = ["aruba", "fmrl", "maml", "reptile", "scratch"]
+__all__ = [
+    "anil",
+    "aruba",
+    "finetune",
+    "fmrl",
+    "maml",
+    "meta_sgd",
+    "protonet",
+    "reptile",
+    "scratch",
+]

@@ -1,20 +1,21 @@
 """ARUBA for networks.
 
-Khodak, Balcan and Talwalkar, Adaptive Gradient-Based Meta-Learning Methods (2019).
+Khodak, Balcan and Talwalkar, Adaptive Gradient-Based Meta-Learning Methods (2019), with p = 1.
 """
 
-from typing import Literal
+from typing import Any, ClassVar, Literal
 
 from ftml.components import Positive
-from ftml.fewshot import rules
-from ftml.fewshot.adaptation import Fetch, Learner, adapt
-from ftml.fewshot.batched import BatchedNetwork
-from ftml.fewshot.episodes import Episodes
-from ftml.fewshot.lazy import Tensor, torch
-from ftml.fewshot.methods.batched import InterpolatingMethod, State, Step, chunks
+from ftml.fewshot.lazy import torch
+from ftml.fewshot.method import Defaults, Update
+from ftml.fewshot.methods.descent import Descent, Interpolating
+from ftml.fewshot.net import Net
+from ftml.fewshot.state import State
+from ftml.fewshot.tasks import Support, Task, Tasks
+from ftml.fewshot.weights import Weights
 
 
-class DeepAruba(InterpolatingMethod):
+class DeepAruba(Interpolating):
     """Reptile's φ, with the learned rate √(b / g) for each parameter."""
 
     type: Literal["aruba"]
@@ -22,42 +23,43 @@ class DeepAruba(InterpolatingMethod):
     """ε/ζ: every parameter's first rate."""
     zeta: Positive = 10.0
     """ζ: the larger it is, the longer the rates stay near `inner_lr`."""
+    defaults: ClassVar[Defaults] = {
+        "sinusoid": {"inner_lr": 0.001, "zeta": 100.0},
+        "table": {"inner_lr": 0.003},
+    }
 
-    def initial(self, phi: Tensor) -> State:
+    def start(self, net: Net, phi: Weights) -> State:
         """The sums run over all tasks, so they are kept in float64."""
-        zeta, ones = self.zeta, torch.ones_like(phi, dtype=torch.float64)
-        return {"phi": phi, "b": ones * (self.inner_lr * zeta) ** 2, "g": ones * zeta**2}
+        ones = phi.like(torch.ones_like(phi.flat, dtype=torch.float64))
+        return self.state_of(phi, ones * (self.inner_lr * self.zeta) ** 2, ones * self.zeta**2)
 
-    def learner(self, state: State, done: int) -> Learner:
-        rate = rules.aruba_rate(state["b"], state["g"]).to(state["phi"].dtype)
-        return Learner(state["phi"], rate, penalty_eta=self.penalty_eta)
+    @staticmethod
+    def state_of(phi: Weights, b: Weights, g: Weights) -> State:
+        rate = phi.like((b / g).flat.sqrt().to(phi.flat.dtype))
+        return {"phi": phi, "rate": rate, "_b": b, "_g": g}
 
-    def step(
-        self, network: BatchedNetwork, state: State, done: int, episodes: Episodes, fetch: Fetch
-    ) -> Step:
-        learner, phi = self.learner(state, done), state["phi"]
-        total, b, g, losses = torch.zeros_like(phi), state["b"], state["g"], []
-        seen = done * self.meta_batch
-        for chunk in chunks(network, episodes):
-            tasks = chunk.support.shape[1]
-            adapted = yield from adapt(
-                network, learner, chunk.batches, chunk.noise, fetch, _sum_of_squares
-            )
-            assert adapted.tallied is not None
-            numbers = torch.arange(seen + 1, seen + tasks + 1, dtype=phi.dtype, device=phi.device)
-            more_b, more_g = rules.aruba_increments(
-                adapted.theta - phi[:, None],
-                adapted.tallied,
-                numbers[:, None],
-                self.inner_lr * self.zeta,
-                self.zeta,
-            )
-            b, g, seen = b + more_b.sum(1), g + more_g.sum(1), seen + tasks
-            total += adapted.theta.sum(1)
-            losses.append(adapted.loss)
-        phi = self.interpolated(phi, total / self.meta_batch, done)
-        return {"phi": phi, "b": b, "g": g}, {"train_loss": torch.cat(losses, 1).mean(1)}
+    def adapt(self, net: Net, state: State, support: Support) -> Any:
+        theta, squares, total = state["phi"], state["phi"] * 0, 0.0
+        for x, y in support.batches():
+            loss, gradient = self.slope(net, theta, state["phi"], x, y)
+            theta = theta.step(gradient, state["rate"])
+            squares = squares.like(squares.flat.addcmul(gradient.flat, gradient.flat))
+            total = total + loss  # type: ignore[assignment]
+        return Descent(theta, support, total, squares=squares)
 
+    def update(self, net: Net, state: State, tasks: Tasks, done: int) -> Update:
+        phi, count = state["phi"], len(tasks)
 
-def _sum_of_squares(total: Tensor | None, gradient: Tensor) -> Tensor:
-    return gradient.square() if total is None else total.addcmul_(gradient, gradient)
+        def solve(task: Task) -> tuple[Any, ...]:
+            theta = self.descend(net, state, task.support)
+            return net.weights(theta), (theta - phi) ** 2, theta.seen["squares"], theta.loss
+
+        theta, moves, squares, loss = tasks.mean(solve)
+        # Task t = 1, 2, … also adds ε²/(t + 1) to b, and ζ²/(t + 1) to g.
+        t = done * count + torch.arange(1, count + 1, dtype=torch.float64, device=net.device)
+        floor = self.zeta**2 * (1 / (t + 1)).sum()
+        b = state["_b"] + moves * (count / 2) + self.inner_lr**2 * floor
+        g = state["_g"] + squares * count + floor
+        return state | self.state_of(self.interpolated(phi, theta, done), b, g), {
+            "train_loss": loss
+        }

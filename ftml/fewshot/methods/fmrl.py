@@ -1,31 +1,27 @@
 """Follow-the-Meta-Regularized-Leader for networks.
 
 A meta-batch's tasks start from one φ and D, so D grows at most once for all of them. With one task
-to a batch this is the convex `fli_last`, on an unbounded domain.
+to a batch and no limit to its memory this is the convex `fli_last`, on an unbounded domain.
 """
 
 import math
-from typing import Annotated, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
 from ftml.components import Positive
-from ftml.fewshot import rules
-from ftml.fewshot.adaptation import Adapted, Fetch, Learner, adapt
-from ftml.fewshot.batched import BatchedNetwork
-from ftml.fewshot.episodes import Episodes
-from ftml.fewshot.lazy import Tensor, torch
-from ftml.fewshot.methods.batched import (
-    MinibatchMethod,
-    State,
-    Step,
-    chunks,
-)
-from ftml.fewshot.steps import Steps
+from ftml.convex.methods.fmrl import TIE
+from ftml.fewshot.lazy import torch
+from ftml.fewshot.method import Defaults, Update
+from ftml.fewshot.methods.descent import Descent, LastIterate
+from ftml.fewshot.net import Net
+from ftml.fewshot.state import State
+from ftml.fewshot.tasks import Support, Task, Tasks
+from ftml.fewshot.weights import Weights
 
 
-class DeepFmrl(MinibatchMethod):
-    """The last-iterate algorithm: φ is the mean of the last iterates, and η = D/(G√steps)."""
+class DeepFmrl(LastIterate):
+    """The last-iterate algorithm: φ is a mean of the last iterates, and η = D/(G√steps)."""
 
     type: Literal["fmrl"]
     guess: Positive = 10.0
@@ -33,56 +29,38 @@ class DeepFmrl(MinibatchMethod):
     growth: Annotated[float, Field(ge=1, le=1e3)] = 2.0
     lipschitz: Positive | None = None
     """G. Default: the largest gradient norm so far."""
-    memory: Annotated[int, Field(ge=1, le=10**10)] | None = None
-    """Weigh the past as at most this many tasks, so that φ forgets. Default: the plain mean."""
+    memory: Annotated[int, Field(ge=1, le=10**10)] | None = 5
+    """The past weighs as at most this many tasks. Null is the paper's rule: the mean of all."""
+    defaults: ClassVar[Defaults] = {"sinusoid": {"guess": 1.0}, "table": {"guess": 0.3}}
 
-    def initial(self, phi: Tensor) -> State:
-        ones = phi.new_ones(len(phi))
-        lipschitz = ones * (self.lipschitz or 0)
-        return {"phi": phi, "guess": ones * self.guess, "lipschitz": lipschitz}
+    def start(self, net: Net, phi: Weights) -> State:
+        known = {"guess": self.guess} | ({"lipschitz": self.lipschitz} if self.lipschitz else {})
+        return {"phi": phi} | {name: phi.flat.new_full((), value) for name, value in known.items()}
 
-    def learner(self, state: State, done: int) -> Learner:
-        guess, lipschitz = state["guess"], state["lipschitz"]
-        rate = rules.step_size(guess, lipschitz, torch.full_like(guess, self.inner_steps))
-        # Until a gradient has been seen there is no G, and the learner only measures it.
-        rate = torch.where(lipschitz > 0, rate, 0)[:, None]
-        return Learner(state["phi"], rate, penalty_eta=self.penalty_eta)
+    def adapt(self, net: Net, state: State, support: Support) -> Any:
+        theta, total, largest = state["phi"], 0.0, torch.zeros_like(state["guess"])
+        # Until a gradient has been seen there is no G, and the steps only measure it.
+        bound = state.get("lipschitz", largest)
+        rate = torch.where(bound > 0, state["guess"] / (bound * math.sqrt(self.inner_steps)), 0)
+        for x, y in support.batches():
+            loss, gradient = self.slope(net, theta, state["phi"], x, y)
+            theta, largest = theta.step(gradient, rate), largest.maximum(gradient.norm())
+            total = total + loss  # type: ignore[assignment]
+        return Descent(theta, support, total, largest=largest)
 
-    def step(
-        self, network: BatchedNetwork, state: State, done: int, episodes: Episodes, fetch: Fetch
-    ) -> Step:
-        phi = state["phi"]
-        norms, tally = [state["lipschitz"]], None if self.lipschitz else _largest_norm
+    def update(self, net: Net, state: State, tasks: Tasks, done: int) -> Update:
+        phi, guess = state["phi"], state["guess"]
 
-        def descend(state: State, chunk: Episodes) -> Steps[Adapted]:
-            adapted = yield from adapt(
-                network, self.learner(state, done), chunk.batches, chunk.noise, fetch, tally
-            )
-            if adapted.tallied is not None:
-                norms.append(adapted.tallied.amax((1, 2)))
-            return adapted
+        def solve(task: Task) -> tuple[Any, ...]:
+            theta = self.descend(net, state, task.support)
+            return theta - phi, theta.seen["largest"], theta.loss
 
-        if done == 0 and self.lipschitz is None:
-            for chunk in chunks(network, episodes):
-                yield from descend(state, chunk)
-            state = state | {"lipschitz": torch.stack(norms).amax(0)}
-        total, distances, losses = torch.zeros_like(phi), [], []
-        for chunk in chunks(network, episodes):
-            adapted = yield from descend(state, chunk)
-            total += adapted.theta.sum(1)
-            distances.append(torch.linalg.vector_norm(adapted.theta - phi[:, None], dim=2))
-            losses.append(adapted.loss)
-        guess, farthest = state["guess"], torch.cat(distances, 1).amax(1)
-        guess = torch.where(rules.exceeds(farthest, guess), guess * self.growth, guess)
-        # Every task has the same number of steps, so the same weight.
-        ones = torch.ones_like(guess)
-        past = ones * min(done * self.meta_batch, self.memory or math.inf)
-        target = total[:, None] / self.meta_batch
-        phi = rules.running_mean(phi, past, target, ones[:, None] * self.meta_batch)[:, 0]
-        after = {"phi": phi, "guess": guess, "lipschitz": torch.stack(norms).amax(0)}
-        return after, {"train_loss": torch.cat(losses, 1).mean(1), "guess": guess}
-
-
-def _largest_norm(largest: Tensor | None, gradient: Tensor) -> Tensor:
-    norm = torch.linalg.vector_norm(gradient, dim=2, keepdim=True)
-    return norm if largest is None else largest.maximum(norm)
+        if "lipschitz" not in state:
+            state = state | {"lipschitz": tasks.map(solve)[1].max()}
+        moves, norms, losses = tasks.map(solve)
+        guess = torch.where(moves.norm().max() > guess * TIE, guess * self.growth, guess)
+        past = (torch.zeros_like(guess) + done * len(tasks)).clamp(max=self.memory or math.inf)
+        after = {"phi": phi + phi.like(moves.flat.sum(0)) / (past + len(tasks)), "guess": guess}
+        if self.lipschitz is None:
+            after["lipschitz"] = state["lipschitz"].maximum(norms.max())
+        return state | after, {"train_loss": losses.mean(), "guess": guess}

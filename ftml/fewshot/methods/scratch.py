@@ -1,21 +1,16 @@
 """The baseline that learns nothing across tasks."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
-from ftml.components import Positive
-from ftml.fewshot.adaptation import Learner
-from ftml.fewshot.lazy import torch
-from ftml.fewshot.methods.batched import BatchedMethod, State
+from ftml.fewshot.method import Defaults, Schedule, Supply
+from ftml.fewshot.methods.descent import USUAL_TEST_STEPS, Optimising
 
 
-class Scratch(BatchedMethod):
+class Scratch(Optimising):
     """No meta-training: each test episode is learned from a random network."""
 
     type: Literal["scratch"]
-    optimiser: Literal["adam", "sgd"] = "adam"
-    inner_lr: Positive = 0.001
+    defaults: ClassVar[Defaults] = {"sinusoid": {"inner_lr": 0.01}}
 
-    def learner(self, state: State, done: int) -> Learner:
-        phi = state["phi"]
-        moment = torch.zeros_like(phi) if self.optimiser == "adam" else None
-        return Learner(phi, self.inner_lr, moment, penalty_eta=self.penalty_eta)
+    def schedule(self, data: Supply) -> Schedule:
+        return Schedule(USUAL_TEST_STEPS, data.ways * data.shots)

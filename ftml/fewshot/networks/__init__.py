@@ -1,5 +1,5 @@
-"""The built-in networks. The other modules here are their fast path, and import torch."""
+"""The built-in networks."""
 
-from ftml.fewshot.networks import convolutional
+from ftml.fewshot.networks import convolutional, mlp, resnet
 
-__all__ = ["convolutional"]
+__all__ = ["convolutional", "mlp", "resnet"]

@@ -5,8 +5,11 @@ from collections import OrderedDict
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
 
+from ftml.fewshot.episodes import Stream, generator
 from ftml.fewshot.lazy import torch
 from ftml.fewshot.network import Footprint, Network
 
@@ -88,6 +91,17 @@ class Architecture:
             shapes[f"norm{block}.weight"] = shapes[f"norm{block}.bias"] = (self.filters,)
         features = self.sides[4] ** 2 * self.filters
         return shapes | {"head.weight": (self.ways, features), "head.bias": (self.ways,)}
+
+    def initial(self, seed: int) -> NDArray[np.float64]:
+        """Glorot-uniform weights, as in the Reptile paper's code, in the order of `shapes`."""
+        rng, parts = generator(seed, Stream.WEIGHTS), []
+        for name, shape in self.shapes.items():
+            if len(shape) == 1:
+                parts.append(np.full(shape, float(name.endswith("weight"))))
+            else:
+                bound = math.sqrt(6 / (math.prod(shape[1:]) + math.prod(shape[:-1])))
+                parts.append(rng.uniform(-bound, bound, math.prod(shape)))
+        return np.concatenate(parts)
 
     @property
     def parameters(self) -> int:

@@ -21,8 +21,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ftml.fewshot.fast.products import Product
 from ftml.fewshot.networks.convolutional import NORM_EPSILON
-from ftml.fewshot.networks.products import Product
 
 Layer = Generator[Tensor, tuple[Tensor, ...], None]
 
@@ -194,19 +194,19 @@ def relu(x: Tensor) -> Layer:
         (v,) = yield aten.threshold_backward.grad_input(v, x, 0, grad_input=out)
 
 
-def cross_entropy(labels: Tensor, x: Tensor, bias: Tensor) -> Layer:
-    """From the head's product to each learner's summed loss, where the passes turn round."""
+def cross_entropy(labels: Tensor, weight: float, x: Tensor, bias: Tensor) -> Layer:
+    """From the head's product to each learner's loss, `weight` times the sum, where passes turn."""
     logs, labels = (x + bias[:, None]).log_softmax(2), labels[..., None]
-    losses = logs.gather(2, labels).sum((1, 2)).neg_()
+    losses = logs.gather(2, labels).sum((1, 2)).mul_(-weight)
     _, d_bias = yield losses
 
     probabilities = logs.exp()
-    dx = probabilities.scatter(2, labels, -1.0, reduce="add")
+    dx = probabilities.scatter(2, labels, -1.0, reduce="add").mul_(weight)
     torch.sum(dx, 1, out=d_bias)
     x_, bias_ = yield dx
 
     _, d_bias_ = yield losses
-    moved = (x_ + bias_[:, None]) * probabilities
+    moved = (x_ + bias_[:, None]).mul_(weight) * probabilities
     dx_ = moved.addcmul_(probabilities, moved.sum(2, keepdim=True), value=-1)
     torch.sum(dx_, 1, out=d_bias_)
     yield dx_

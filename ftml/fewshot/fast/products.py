@@ -47,8 +47,12 @@ class Dense(Product):
         return torch.bmm(dy.mT, spread)
 
     def to_input(self, dy: Tensor, x: Tensor, weight: Tensor) -> Tensor:
-        features = torch.bmm(dy, weight).view(*x.shape[:2], -1, *x.shape[2:4])
-        return torch.empty_like(x).copy_(features.permute(0, 1, 3, 4, 2))
+        return self.gathered(torch.bmm(dy, weight), x)
+
+    def gathered(self, features: Tensor, x: Tensor) -> Tensor:
+        """The inverse of `spread`."""
+        planes = features.view(*x.shape[:2], -1, *x.shape[2:4])
+        return torch.empty_like(x).copy_(planes.permute(0, 1, 3, 4, 2))
 
 
 class Patches(Product):

@@ -1,0 +1,1 @@
+"""The fast path: the standard networks with their derivatives written out."""

@@ -1,0 +1,55 @@
+"""ANIL: almost no inner loop.
+
+Raghu, Raghu, Bengio and Vinyals, Rapid Learning or Feature Reuse? (2020).
+"""
+
+from dataclasses import replace
+from typing import Any, Literal
+
+from ftml.components import Positive
+from ftml.fewshot.lazy import Tensor
+from ftml.fewshot.method import InnerSteps, MetaBatch, MetaLearner, Schedule, Supply, TestSteps
+from ftml.fewshot.methods.maml import ROW_DEFAULTS
+from ftml.fewshot.net import Net
+from ftml.fewshot.state import State
+from ftml.fewshot.tasks import Support
+
+
+class HeadOnly(MetaLearner):
+    """Descent on the head, over features that are computed once."""
+
+    inner_lr: Positive
+    test_steps: TestSteps | None = None
+    """Adaptation steps at test, in place of `evaluate.steps`."""
+
+    def rate(self, features: Tensor) -> Tensor | float:
+        return self.inner_lr
+
+    def adapt(self, net: Net, state: State, support: Support) -> Any:
+        phi = state["phi"]
+        features, head = net.features(phi, support.x), {name: phi[name] for name in net.head}
+        rate = self.rate(features)
+        for z, y in support.batches(features):
+            _, gradient = net.differentiate(
+                lambda at, z=z, y=y: net.loss(net.apply_head(at, z), y),  # type: ignore[misc]
+                head,
+            )
+            head = {name: weight - rate * gradient[name] for name, weight in head.items()}
+        return phi, head
+
+    def predict(self, net: Net, adapted: Any, x: Tensor) -> Tensor:
+        phi, head = adapted
+        return net.apply_head(head, net.features(phi, x))
+
+    def schedule(self, data: Supply) -> Schedule:
+        return replace(super().schedule(data), second_order=False, descends=False)
+
+
+class Anil(HeadOnly):
+    """MAML in which only the head adapts. The rest of the network is learned across tasks."""
+
+    type: Literal["anil"]
+    inner_steps: InnerSteps = 1
+    inner_lr: Positive = 0.4
+    meta_batch: MetaBatch = 32
+    defaults = ROW_DEFAULTS

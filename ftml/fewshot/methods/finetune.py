@@ -1,0 +1,65 @@
+"""The baseline of transfer learning: train on all the training data, then fit a head to each task.
+
+Chen, Liu, Kira, Wang and Huang, A Closer Look at Few-Shot Classification (2019), call it Baseline.
+"""
+
+from dataclasses import replace
+from typing import ClassVar, Literal
+
+from ftml.components import Positive
+from ftml.fewshot.episodes import Protocol
+from ftml.fewshot.lazy import Tensor, torch
+from ftml.fewshot.method import Batch, Defaults, FinalRate, MetaBatch, Schedule, Supply
+from ftml.fewshot.methods.anil import HeadOnly
+from ftml.fewshot.methods.descent import USUAL_TEST_STEPS
+from ftml.fewshot.net import Net
+from ftml.fewshot.state import State
+from ftml.fewshot.tasks import Task
+from ftml.fewshot.weights import Weights
+
+
+class Finetune(HeadOnly):
+    """Ordinary training, with no adaptation in it. At test the features are frozen.
+
+    Pictures are classified among all the training classes, and a task's head starts at zero. Other
+    tasks share their outputs, so their rows are pooled, and the head starts as it was trained.
+    """
+
+    type: Literal["finetune"]
+    training_statistics = True
+    train_batch: Batch = 64
+    """Examples in a training step: pictures of as many classes, or rows of one task."""
+    inner_lr: Positive = 1.0
+    """The head's rate, times the features' mean squared norm, so that it suits any network."""
+    meta_batch: MetaBatch = 1
+    meta_lr: Positive = 0.003
+    meta_lr_final: FinalRate | None = 0.0
+    defaults: ClassVar[Defaults] = {
+        "sinusoid": {"meta_batch": 16, "train_batch": 10, "inner_lr": 0.5},
+        "table": {"meta_batch": 16, "train_batch": 10, "inner_lr": 0.01, "meta_lr": 0.001},
+    }
+
+    def start(self, net: Net, phi: Weights) -> State:
+        if not net.classes:
+            return {"phi": phi}
+        blank = {name: torch.zeros_like(phi[name]) for name in net.head}
+        classifier = phi.flat.new_zeros(net.classes, net.count_features())
+        return {"phi": net.weights(phi | blank), "_classifier": classifier}
+
+    def learned(self, state: State) -> State:
+        return {name: state[name] for name in ("phi", "_classifier") if name in state}
+
+    def objective(self, net: Net, state: State, task: Task) -> Tensor:
+        x, y = task.support.x, task.support.y
+        if "_classifier" not in state:
+            return net.loss(net(state["phi"], x), y)
+        return net.loss(net.features(state["phi"], x) @ state["_classifier"].T, task.classes[y])
+
+    def rate(self, features: Tensor) -> Tensor:
+        return self.inner_lr / (1 + features.square().sum(1).mean())
+
+    def schedule(self, data: Supply) -> Schedule:
+        ways = min(self.train_batch, data.classes)
+        shots = self.train_shots or max(1, min(self.train_batch // ways, data.available))
+        training = Protocol(ways, shots, 0, 0, ways * shots)
+        return replace(super().schedule(data), training=training, test_steps=USUAL_TEST_STEPS)

@@ -1,0 +1,70 @@
+"""Prototypical networks.
+
+Snell, Swersky and Zemel, Prototypical Networks for Few-Shot Learning (2017).
+"""
+
+from dataclasses import replace
+from typing import Any, ClassVar, Literal
+
+from ftml.components import Positive
+from ftml.errors import InputError
+from ftml.fewshot.episodes import Protocol
+from ftml.fewshot.lazy import Tensor, torch
+from ftml.fewshot.method import (
+    Defaults,
+    FinalRate,
+    Iterations,
+    MetaBatch,
+    MetaLearner,
+    Schedule,
+    Supply,
+    Ways,
+)
+from ftml.fewshot.net import Net
+from ftml.fewshot.state import State
+from ftml.fewshot.tasks import Support
+
+USUAL_TRAIN_WAYS = 60
+ABSENT = 30.0
+"""How far the logit of a class with no example lies below the others."""
+
+
+class Protonet(MetaLearner):
+    """A class is the mean of its examples' features, and a query goes to the nearest mean."""
+
+    type: Literal["protonet"]
+    training_statistics = True
+    train_ways: Ways | None = None
+    """Classes of pictures in a training task. Default: 60 if there are, and at least `ways`."""
+    temperature: Positive = 8.0
+    """Squared distances are divided by this."""
+    meta_batch: MetaBatch = 1
+    meta_iterations: Iterations = 1_500
+    meta_lr: Positive = 0.005
+    meta_lr_final: FinalRate | None = 0.0
+    defaults: ClassVar[Defaults] = {
+        "table": {"meta_batch": 16, "train_queries": 10, "meta_iterations": 1_000}
+    }
+
+    def adapt(self, net: Net, state: State, support: Support) -> Any:
+        z = net.features(state["phi"], support.x)
+        members = (support.y == torch.arange(support.ways, device=z.device)[:, None]).to(z.dtype)
+        counts = members.sum(1)
+        return state["phi"], members @ z / counts.clamp(min=1)[:, None], counts > 0
+
+    def predict(self, net: Net, adapted: Any, x: Tensor) -> Tensor:
+        phi, prototypes, present = adapted
+        # −‖z − c‖², but for ‖z‖², which is the same for every class.
+        nearness = 2 * net.features(phi, x) @ prototypes.T - prototypes.square().sum(1)
+        logits: Tensor = nearness / self.temperature
+        return logits.where(present, logits.detach().amin(1, keepdim=True) - ABSENT)
+
+    def schedule(self, data: Supply) -> Schedule:
+        if data.regresses:
+            raise InputError("type", "`protonet` needs classes, and these tasks have numbers")
+        usual = super().schedule(data)
+        assert usual.training
+        ways = self.train_ways or max(data.ways, min(USUAL_TRAIN_WAYS, data.classes))
+        ways, shots = ways if data.kind == "pictures" else 1, usual.training.shots
+        training = Protocol(ways, shots, usual.training.queries, 0, ways * shots)
+        return replace(usual, training=training, test_steps=0, second_order=False, descends=False)

@@ -1,0 +1,142 @@
+"""Tasks as a method meets them: one at a time in its own code, and side by side underneath."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+from ftml.fewshot.episodes import Episodes, scaled
+from ftml.fewshot.lazy import Tensor, torch
+from ftml.fewshot.net import Net
+from ftml.fewshot.transforms import each, is_tracked, value_and_gradient
+
+Tree = TypeVar("Tree")
+
+
+class Support(NamedTuple):
+    """A task's labelled examples. `y` is a class below `ways`, or for regression a value."""
+
+    x: Tensor
+    y: Tensor
+    ways: int
+    order: Tensor
+    """`[steps, batch]`: the examples of each adaptation step."""
+
+    def batches(self, x: Tensor | None = None) -> Iterator[tuple[Tensor, Tensor]]:
+        """`x` and `y` for each adaptation step: passes over the examples, in fresh orders.
+
+        Given another `x` with a row for each example, such as their features, it takes that.
+        """
+        x = self.x if x is None else x
+        steps, batch = self.order.shape
+        for step in range(steps):
+            rows = self.order[step]
+            yield (x, self.y) if batch == len(x) else (x[rows], self.y[rows])
+
+
+class Task(NamedTuple):
+    """A training task. `x` and `y` are its queries."""
+
+    support: Support
+    x: Tensor
+    y: Tensor
+    classes: Tensor
+    """For pictures, each label's number among all the training classes."""
+
+
+@dataclass(frozen=True)
+class Tasks(Sequence[Task]):
+    """A meta-batch. A function that is given to it is written for one task.
+
+    It runs under `vmap`, for as many tasks at a time as suit the network and the device.
+    """
+
+    _net: Net
+    _episodes: Episodes
+    _ways: int
+    _width: int
+    _plain: bool = False
+    """Whether no gradient within an objective passes through one of torch's normalisations."""
+
+    def map(self, function: Callable[[Task], Tree]) -> Tree:
+        """Every task's result, on a new first axis: weights, tensors, or tuples of those."""
+        parts = [self._mapped(function, chunk) for chunk in self._chunks()]
+        joined: Tree = parts[0] if len(parts) == 1 else each(lambda *own: torch.cat(own), *parts)
+        return joined
+
+    def mean(self, function: Callable[[Task], Tree]) -> Tree:
+        """The mean of the tasks' results."""
+
+        def total(chunk: Episodes) -> Any:
+            if len(chunk.x) == 1:
+                return function(self._task(*chunk.at(0)))
+            return each(lambda results: results.sum(0), self._mapped(function, chunk))
+
+        mean: Tree = each(lambda result: result / len(self), self._summed(total))
+        return mean
+
+    def gradient(
+        self, objective: Callable[[Tree, Task], Tensor], point: Tree
+    ) -> tuple[Tensor, Tree]:
+        """The mean of `objective(point, task)` and its gradient, through any gradient within it."""
+
+        def share(chunk: Episodes) -> Any:
+            def total(at: Tree) -> Tensor:
+                losses: Tensor = self._mapped(lambda task: objective(at, task), chunk, True)
+                return losses.sum() / len(self)
+
+            def own(task: Task) -> tuple[Tensor, Tree]:
+                return value_and_gradient(lambda at: objective(at, task) / len(self), point, False)
+
+            if self._plain or len(chunk.x) == 1:
+                return value_and_gradient(total, point, again=False)
+            return each(lambda results: results.sum(0), self._mapped(own, chunk))
+
+        self._net.differentiating = True
+        try:
+            result: tuple[Tensor, Tree] = self._summed(share)
+        finally:
+            self._net.differentiating = False
+        return result
+
+    def __len__(self) -> int:
+        return len(self._episodes.x)
+
+    def __getitem__(self, index: Any) -> Any:
+        chosen = self._episodes.at(index)
+        if isinstance(index, slice):
+            return Tasks(self._net, chosen, self._ways, self._width, self._plain)
+        return self._task(*chosen)
+
+    def _task(self, *parts: Tensor) -> Task:
+        x, y, order, query_x, query_y, classes = parts
+        support = Support(scaled(x, self._net.dtype), y, self._ways, order)
+        return Task(support, scaled(query_x, self._net.dtype), query_y, classes)
+
+    def _chunks(self) -> Iterator[Episodes]:
+        """Nearly equal parts."""
+        count = -(-len(self) // self._width)
+        for part in range(count):
+            rows = slice(part * len(self) // count, (part + 1) * len(self) // count)
+            yield self._episodes.at(rows) if count > 1 else self._episodes
+
+    def _mapped(
+        self, function: Callable[[Task], Any], chunk: Episodes, tracks: bool = False
+    ) -> Any:
+        def call(*parts: Tensor) -> Any:
+            return function(self._task(*parts))
+
+        if len(chunk.x) == 1:
+            return each(lambda result: result[None], call(*chunk.at(0)))
+        results = torch.func.vmap(call, randomness="different")(*chunk)
+        # `vmap` takes the gradient of batch, layer and group norm with their statistics fixed.
+        # So that gradient's own derivative is wrong, unless it too is taken inside the `vmap`.
+        if is_tracked(results) and not tracks:
+            raise NotImplementedError("a result of `vmap` must not be differentiated")
+        return results
+
+    def _summed(self, function: Callable[[Episodes], Any]) -> Any:
+        total = None
+        for chunk in self._chunks():
+            part = function(chunk)
+            total = part if total is None else each(torch.add, total, part)
+        return total
