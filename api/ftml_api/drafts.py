@@ -36,6 +36,8 @@ class Wish(BaseModel):
     """This column and the target are required for a table."""
     target: Name | None = None
     order: Name | None = None
+    loss: Name | None = None
+    """Default: the one that suits the target's values."""
     drop: list[str] | None = None
     """Columns to leave out, beside those that cannot be features."""
 
@@ -80,7 +82,7 @@ def draft_first_spec(service: ServiceDep, wish: Wish) -> SpecDraft:
 
         try:
             found = drafts.first_spec(
-                path, dataset.name, wish.task, wish.target, wish.order, wish.drop
+                path, dataset.name, wish.task, wish.target, wish.order, wish.drop, wish.loss
             )
         finally:
             release_large_table()

@@ -39,7 +39,7 @@ function Header({ section }) {
     </a>
     <nav aria-label="Pages">${Object.entries(NAVIGATION).map(entry)}</nav>
     <${Menu} label=${html`<span class="person">${person?.name ?? "Settings"}</span>`}>
-      ${person && html`<p class="muted">Signed in as ${person.name}, with the role ${person.role}.</p>`}
+      ${person && html`<p class="muted">Your role is ${person.role}.</p>`}
       <button onClick=${switchTheme}>${theme.use() === "dark" ? "Light" : "Dark"} theme</button>
       ${session() && html`<button onClick=${signOut}>Sign out</button>`}
     <//>

@@ -77,6 +77,8 @@ export function request(path, { query = {}, json, headers = {}, ...options } = {
   );
 }
 
+export const datasetPath = (name) => `datasets/${encodeURIComponent(name)}`;
+
 /** The answer's JSON, or null where it has none. */
 export async function read(path, options) {
   const response = await request(path, options);

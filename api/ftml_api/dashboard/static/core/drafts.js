@@ -1,5 +1,6 @@
 // Specs being written. Each is kept in the browser under its own id, so a new one replaces nothing.
 
+import { go } from "./address.js";
 import { send } from "./api.js";
 import { shared } from "./shared.js";
 
@@ -14,7 +15,7 @@ const stored = () =>
     .map((name) => JSON.parse(localStorage.getItem(name)))
     .sort((one, other) => other.at - one.at);
 
-/** Newest first, as `{id, text, at, unsent}`. An `unsent` one holds typing that has not been run. */
+/** Newest first, as `{id, text, at, unsent}`. An `unsent` one holds typing that never ran. */
 export const drafts = shared(stored());
 
 addEventListener("storage", () => drafts.set(stored()));
@@ -38,6 +39,9 @@ export function startDraft(text) {
   saveDraft({ id, text });
   return id;
 }
+
+/** Open the editor on this text, as a draft of its own. */
+export const edit = (text) => go(["new"], { draft: startDraft(text) });
 
 /** Submit a spec. Until an answer arrives, the same text has the same key, and so runs once. */
 export async function submit(text) {

@@ -28,6 +28,11 @@ export const hasEnded = (experiment) => !isActive(experiment) && experiment.stat
 
 export const nameOf = ({ name }) => name?.trim() || "Unnamed";
 
+export function sizeText({ format, rows, columns }) {
+  if (format === "images") return counted(rows, "picture");
+  return `${counted(rows, "row")}, ${counted(columns.length, "column")}`;
+}
+
 export const versionText = ({ created_at, hash }) => `${moment(created_at)} (${hash.slice(0, 8)})`;
 
 export function runCounts({ total, succeeded, failed, cancelled }) {

@@ -13,14 +13,10 @@ import { html, useState } from "../vendor/preact.js";
 
 // How each field's text becomes what the API takes.
 const READERS = {
-  name: (text) => text,
-  tags: (text) =>
-    text
-      .split(",")
-      .map((tag) => tag.trim())
-      .filter(Boolean),
+  name: String,
+  tags: (text) => text.split(",").map((tag) => tag.trim()).filter(Boolean),
   priority: Number,
-  notes: (text) => text,
+  notes: String,
 };
 
 export const Details = (shared) => html`
@@ -28,38 +24,36 @@ export const Details = (shared) => html`
   <div class="pair"><${Origin} ...${shared} /><${Storage} ...${shared} /></div>`;
 
 /** Only the fields that were typed in are sent, so that another's change to the rest stands. */
-function About({ experiment, path }) {
-  const [typed, keep] = useKept(`about:${experiment.id}`);
+function About({ experiment: { id, owner, name, tags, priority, notes }, path }) {
+  const [typed, keep] = useKept(`about:${id}`);
   const [faults, setFaults] = useState([]);
   const [run, busy] = useAction(async () => {
-    const json = Object.fromEntries(
-      Object.entries(typed ?? {}).map(([name, text]) => [name, READERS[name](text)]),
-    );
+    const entries = Object.entries(typed ?? {}).map(([key, text]) => [key, READERS[key](text)]);
+    setFaults([]);
     try {
-      await send("PATCH", path, { json });
+      await send("PATCH", path, { json: Object.fromEntries(entries) });
     } catch (error) {
-      if (error.status !== 422) throw error;
+      if (error.status !== 422 || !error.faults[0].field) throw error;
       return setFaults(error.faults);
     }
-    setFaults([]);
     keep(null);
     announce("Saved.", "good");
   });
-  const field = (name, stored) => ({
-    value: typed?.[name] ?? stored,
-    error: faults.find(({ field }) => field.split(".")[0] === name)?.cause,
-    onInput: (event) => keep({ ...typed, [name]: event.target.value }),
+  const field = (key, stored) => ({
+    value: typed?.[key] ?? stored,
+    error: faults.find(({ field }) => field.split(".")[0] === key)?.cause,
+    onInput: (event) => keep({ ...typed, [key]: event.target.value }),
   });
   return html`<${Card} title="About">
     <form onSubmit=${run}>
-      <fieldset class="stack" disabled=${!useAllowed(experiment.owner)}>
-        <${Field} label="Name" maxlength="200" ...${field("name", experiment.name ?? "")} />
+      <fieldset class="stack" disabled=${!useAllowed(owner)}>
+        <${Field} label="Name" maxlength="200" ...${field("name", name ?? "")} />
         <div class="fields">
-          <${Field} label="Tags" hint="With commas between." ...${field("tags", experiment.tags.join(", "))} />
-          <${Field} label="Priority" type="number" hint="Of the owner's experiments, the highest goes first."
-            ...${field("priority", experiment.priority)} />
+          <${Field} label="Tags" hint="With commas between." ...${field("tags", tags.join(", "))} />
+          <${Field} label="Priority" type="number" ...${field("priority", priority)}
+            hint="Of the owner's experiments, the highest goes first." />
         </div>
-        <${Field} label="Notes" as="textarea" rows="4" ...${field("notes", experiment.notes)} />
+        <${Field} label="Notes" as="textarea" rows="4" ...${field("notes", notes)} />
         <div class="actions">
           <button class="primary" aria-busy=${busy || null}>Save</button>
           ${typed && html`<span class="muted">Not saved yet.</span>`}
@@ -73,34 +67,40 @@ function Spec({ experiment: { spec, progress }, path }) {
   const query = { content: "spec", format: "yaml" };
   const load = async (signal) => (await request(`${path}/export`, { query, signal })).text();
   const written = useLoaded(path, load, { version: progress.total });
-  return html`<${Card} title="Spec">
-    <div class="stack">
-      <${Loaded} from=${written}>${(text) => html`<pre>${text}</pre>`}<//>
-      <details><summary>With every default</summary><pre>${JSON.stringify(spec, null, 2)}</pre></details>
-    </div>
-  <//>`;
+  const content = (text) => html`<pre>${text}</pre>
+    <details>
+      <summary>With every default</summary><pre>${JSON.stringify(spec, null, 2)}</pre>
+    </details>`;
+  return html`<${Card} title="Spec"><${Loaded} from=${written}>${content}<//><//>`;
 }
 
-const Pairs = ({ pairs }) => html`<dl>
-  ${Object.entries(pairs).map(([name, value]) => value && html`<dt>${name}</dt><dd>${value}</dd>`)}
-</dl>`;
+function Pairs({ pairs }) {
+  const pair = ([name, value]) => value && html`<dt>${name}</dt><dd class="wrap">${value}</dd>`;
+  return html`<dl>${Object.entries(pairs).map(pair)}</dl>`;
+}
+
+const lines = (values) =>
+  Object.entries(values ?? {}).map(([key, value]) => settingsText({ [key]: value })).join("\n");
 
 function Origin({ experiment, path, live }) {
   const run = useList(`${path}/runs`, { state: "succeeded" }, 1, live).data?.items[0];
-  const verify = async () =>
-    go(["compare"], { a: (await send("POST", `${path}/verify`)).id, b: experiment.id });
+  const possible = useAllowed() && hasEnded(experiment);
+  async function verify() {
+    const again = await send("POST", `${path}/verify`);
+    go(["compare"], { a: experiment.id, b: again.id, check: "numbers" });
+  }
   const pairs = {
-    "Imported from": experiment.origin && settingsText(experiment.origin),
+    "Imported from": lines(experiment.origin),
+    "As recorded by": run && `run ${run.id}, of ${run.method}`,
     Hardware: run?.hardware ?? run?.device,
-    Versions: run && settingsText(run.versions),
-    "Settings worked out": run?.resolved && settingsText(run.resolved),
+    Versions: lines(run?.versions),
+    "Worked out": lines(run?.resolved),
   };
   return html`<${Card} title="Where it ran">
     <div class="stack">
-      <p class="muted">${run ? `As recorded by run ${run.id}, of ${run.method}.` : "No run has succeeded."}</p>
       <${Pairs} pairs=${pairs} />
       <div class="actions">
-        <${Button} off=${!useAllowed() || !hasEnded(experiment)} action=${verify}>Run again and compare<//>
+        <${Button} off=${!possible} action=${verify}>Run it again and check<//>
       </div>
     </div>
   <//>`;
@@ -108,21 +108,17 @@ function Origin({ experiment, path, live }) {
 
 function Storage({ experiment, path, live }) {
   const found = useGet(`${path}/storage`, {}, { ...live, every: 30 });
-  const mine = useAllowed(experiment.owner);
+  const possible = useAllowed(experiment.owner) && hasEnded(experiment);
   async function drop() {
-    if (
-      await confirmed(
-        "Drop the models?",
-        "The results and curves stay, but nothing can be predicted.",
-        "Drop",
-      )
-    )
-      await send("DELETE", `${path}/models`);
+    const loss = "The results and curves stay, but nothing can be predicted.";
+    if (await confirmed("Drop the models?", loss, "Drop")) await send("DELETE", `${path}/models`);
   }
-  const content = ({ models, checkpoints, curves, logs }) => html`
-    <${Pairs} pairs=${{ Models: bytes(models), Checkpoints: bytes(checkpoints), Curves: bytes(curves), Log: bytes(logs) }} />
-    <div class="actions">
-      <${Button} off=${!mine || !models || !hasEnded(experiment)} action=${drop}>Drop the models<//>
-    </div>`;
+  function content({ models, checkpoints, curves, logs }) {
+    const [Models, Checkpoints, Curves, Log] = [models, checkpoints, curves, logs].map(bytes);
+    return html`<${Pairs} pairs=${{ Models, Checkpoints, Curves, Log }} />
+      <div class="actions">
+        <${Button} off=${!possible || !models} action=${drop}>Drop the models<//>
+      </div>`;
+  }
   return html`<${Card} title="Storage"><${Loaded} from=${found}>${content}<//><//>`;
 }

@@ -4,14 +4,16 @@ import { send } from "../core/api.js";
 import { useKept } from "../core/shared.js";
 import { counted } from "../core/words.js";
 import { Field, useAction } from "../parts/controls.js";
-import { Prose } from "../parts/layout.js";
 import { Dialog } from "../parts/overlays.js";
+import { causesFor } from "../parts/reading.js";
 import { html, useState } from "../vendor/preact.js";
+
+const HINT = 'Names with commas between, or JSON: {"type": "fal", "label": "wide", "guess": 1}';
 
 const methodsIn = (text) =>
   text.includes("{") ? JSON.parse(`[${text}]`).flat() : text.split(/[\s,]+/).filter(Boolean);
 
-export function Extend({ experiment: { id, spec }, path, onClose }) {
+export function Extend({ id, spec, path, onClose }) {
   const [typed, keep] = useKept(`extend:${id}`);
   const { seeds = "", methods = "" } = typed ?? {};
   const [faults, setFaults] = useState([]);
@@ -25,21 +27,18 @@ export function Extend({ experiment: { id, spec }, path, onClose }) {
     keep(null);
     onClose();
   });
-  const field = (name, value) => {
-    const own = faults.filter(
-      ({ field }) => (field.startsWith("seeds") || !methods.trim()) === (name === "seeds"),
-    );
-    const error =
-      own.length > 0 && html`<${Prose} text=${own.map(({ cause }) => cause).join("; ")} />`;
-    return { value, error, onInput: (event) => keep({ ...typed, [name]: event.target.value }) };
-  };
+  const field = (name, value) => ({
+    value,
+    error: causesFor(name, faults, ["methods", "seeds"]),
+    onInput: (event) => keep({ ...typed, [name]: event.target.value }),
+  });
   return html`<${Dialog} title="Extend this experiment" onClose=${onClose}>
     <p class="muted">Only what you add is computed. The runs so far stay as they are.</p>
     <form class="stack" onSubmit=${run}>
-      <${Field} label="Seeds in all" type="number" min=${spec.seeds.length + 1}
+      <${Field} label="Seeds in all" type="number" min=${spec.seeds.length}
         hint="It has ${counted(spec.seeds.length, "seed")} now." ...${field("seeds", seeds)} />
-      <${Field} label="More methods" autocapitalize="off" spellcheck=${false}
-        hint='Names with commas between, or JSON for settings: {"type": "fal", "label": "wide", "guess": 1}' ...${field("methods", methods)} />
+      <${Field} label="More methods" autocapitalize="off" spellcheck=${false} hint=${HINT}
+        ...${field("methods", methods)} />
       <div class="actions">
         <button type="button" onClick=${onClose}>Close</button>
         <button class="primary" aria-busy=${busy || null}>Add and run</button>

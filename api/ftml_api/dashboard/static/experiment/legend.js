@@ -17,7 +17,7 @@ const SHAPES = {
   "triangle-left": "M-5 0L5 6V-6z",
 };
 
-/** With none `shown`, all are. */
+/** With none `shown`, all are. The ranking's `rows` say whose seeds failed. */
 export function Legend({ looks, shown, rows, meaningOf }) {
   const dark = theme.use() === "dark";
   const on = shown.length ? shown : looks.map(({ label }) => label);
@@ -29,16 +29,21 @@ export function Legend({ looks, shown, rows, meaningOf }) {
     const failed = rows.reduce((sum, row) => sum + (row.method === label ? row.failed : 0), 0);
     const toggle = () => show(checked ? on.filter((other) => other !== label) : [...on, label]);
     return html`<li key=${label}>
-      ${several && html`<input type="checkbox" aria-label="Show ${label}" checked=${checked} onChange=${toggle} />`}
-      <svg viewBox="-7 -7 14 14" aria-hidden="true"><path d=${SHAPES[shape]} fill=${dark ? dark_colour : colour} /></svg>
+      ${several &&
+      html`<input type="checkbox" aria-label="Show ${label}" checked=${checked} onChange=${toggle} />`}
+      <svg viewBox="-7 -7 14 14" aria-hidden="true">
+        <path d=${SHAPES[shape]} fill=${dark ? dark_colour : colour} />
+      </svg>
       <${Term} means=${meaningOf(label)}>${label}<//>
       ${failed > 0 && html`<span class="badge failed">${failed} failed</span>`}
-      ${several && html`<button class="only" aria-label="Only ${label}" onClick=${() => show([label])}>only</button>`}
+      ${several && html`<button class="only" aria-label="Only ${label}"
+        onClick=${() => show([label])}>only</button>`}
     </li>`;
   }
 
   return html`<ul class="legend" aria-label="Methods">
     ${looks.map(entry)}
-    ${shown.length > 0 && html`<li class="all"><${Button} class="small" action=${() => show([])}>Show all<//></li>`}
+    ${shown.length > 0 &&
+    html`<li class="all"><${Button} class="small" action=${() => show([])}>Show all<//></li>`}
   </ul>`;
 }

@@ -9,62 +9,66 @@ import { Card, Loaded, Notes, Table } from "../parts/layout.js";
 import { ReadingOptions, causesFor, formData } from "../parts/reading.js";
 import { html, useState } from "../vendor/preact.js";
 
-const LEVELS = [0.9, 0.5, 0.8, 0.95, 0.99];
+const LEVELS = [0.5, 0.8, 0.9, 0.95, 0.99];
+const NAMED = 12;
 
-export function Predict({ run, data: { task_column, target_column }, columns, view }) {
-  const [files, setFiles] = useState({ picks: 0 });
+export function Predict({ run, data, columns, view }) {
+  const [{ picks, ...files }, setFiles] = useState({ picks: 0 });
   const [options, setOptions] = useState({});
-  const level = chosen(view, "level", LEVELS);
-  const path = `runs/${run.id}/predictions`;
-  const post = () => ({
-    method: "POST",
-    body: formData({ ...options, level, rows: files.rows, examples: files.examples }),
-  });
-  const found = useLoaded(files.rows && [path, files.picks, options, level], (signal) =>
-    read(path, { ...post(), signal }),
-  );
+  const level = chosen(view, "level", LEVELS, 0.9);
+  const path = `runs/${run}/predictions`;
+  const post = () => ({ method: "POST", body: formData({ ...options, ...files, level }) });
+  const load = (signal) => read(path, { ...post(), signal });
+  const found = useLoaded(files.rows && [path, picks, options, level], load);
   const faults = found.error?.status ? found.error.faults : [];
   const file = (name) => ({
     type: "file",
     error: causesFor(name, faults, ["rows", "examples"]),
-    onChange: (event) =>
-      setFiles({ ...files, [name]: event.target.files[0], picks: files.picks + 1 }),
+    onChange: ({ target }) => setFiles({ ...files, [name]: target.files[0], picks: picks + 1 }),
   });
-  const needed = columns
-    ? `A table with the columns ${[task_column, ...columns].filter(Boolean).slice(0, 12).join(", ")}${columns.length > 11 ? " and the rest" : ""}.`
-    : "A table with the columns that it was trained on.";
 
+  const save = () => download(path, { format: "csv" }, post());
   const content = ({ columns, rows, total, notes }) => html`
     <${Notes} notes=${notes} />
     <div class="actions">
-      <${Button} class="primary" action=${() => download(path, { format: "csv" }, post())}>Download the predictions<//>
-      ${total > rows.length && html`<span class="muted">These are the first ${count(rows.length)} of ${count(total)} rows.</span>`}
+      <${Button} class="primary" action=${save}>Download the predictions<//>
+      ${total > rows.length &&
+      html`<span class="muted">Below are the first ${rows.length} of ${count(total)} rows.</span>`}
     </div>
-    <div class="tall"><${Table} name="Predictions" columns=${predictionsFirst(columns)} rows=${rows} /></div>`;
+    <div class="tall">
+      <${Table} name="Predictions" columns=${predictionsFirst(columns)} rows=${rows} />
+    </div>`;
 
+  const option = (share) => html`<option value=${share}>${Math.round(100 * share)}%</option>`;
   return html`<${Card} title="Predict">
     <div class="stack">
       <div class="fields wide">
-        <${Field} label="Rows to predict" hint=${needed} ...${file("rows")} />
+        <${Field} label="Rows to predict" hint=${needed(data, columns)} ...${file("rows")} />
         <${Field} label="Examples (optional)" ...${file("examples")}
-          hint="A few rows of the new task with their ${target_column ?? "target"}, which the model adapts to." />
-        <${Field} label="Interval" as="select" value=${level} onChange=${(event) => choose({ level: event.target.value })}
-          hint="The share of true values that should fall inside it.">
-          ${LEVELS.toSorted().map((share) => html`<option value=${share}>${Math.round(100 * share)}%</option>`)}
-        <//>
+          hint="Rows that also have ${data.target_column ?? "a target"}. It adapts to them first." />
+        <${Field} label="Interval" as="select" value=${level}
+          hint="For a number: the share of true values that should fall inside."
+          onChange=${(event) => choose({ level: event.target.value })}>${LEVELS.map(option)}<//>
       </div>
-      <${ReadingOptions} values=${options} faults=${faults} onChange=${setOptions} without=${["format", "image_size"]} />
+      <${ReadingOptions} values=${options} faults=${faults} onChange=${setOptions}
+        without=${["format", "image_size"]} />
       ${files.rows && !faults.length && html`<${Loaded} from=${found}>${content}<//>`}
     </div>
   <//>`;
 }
 
+function needed({ task_column }, columns) {
+  if (!columns) return "A table with the columns that it was trained on.";
+  const names = [task_column, ...columns].filter(Boolean);
+  const more = names.length > NAMED ? ` and ${names.length - NAMED} more` : "";
+  return `A table with the columns ${names.slice(0, NAMED).join(", ")}${more}.`;
+}
+
 function predictionsFirst(names) {
   const columns = names.map((title, index) => {
     const added = title.startsWith("prediction");
-    const cell = (row) =>
-      added && typeof row[index] === "number" ? digits(row[index]) : String(row[index] ?? "");
-    return { title, added, numeric: added, cell };
+    const text = (value) => (added && typeof value === "number" ? digits(value) : `${value ?? ""}`);
+    return { title, numeric: added, cell: (row) => text(row[index]) };
   });
-  return columns.toSorted((one, other) => other.added - one.added);
+  return columns.toSorted((one, other) => other.numeric - one.numeric);
 }

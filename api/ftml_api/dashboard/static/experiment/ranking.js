@@ -2,7 +2,7 @@
 
 import { meaningOfColumn, meaningOfNote } from "../core/glossary.js";
 import { count } from "../core/words.js";
-import { Notes, Prose, Table } from "../parts/layout.js";
+import { Notes, Prose, Table, classes } from "../parts/layout.js";
 import { Term } from "../parts/overlays.js";
 import { html } from "../vendor/preact.js";
 import { metricMeaning } from "./view.js";
@@ -12,51 +12,39 @@ const MAX_ROWS = 1000;
 export function Ranking({ table, meaningOf, modelLink }) {
   const { headers, metrics, settings, numeric, bold, caption, notes } = table;
   const rows = table.rows.slice(0, MAX_ROWS);
+  // The settings of a single sweep point go in the caption, and not in columns.
   const onePoint = rows.length > 0 && rows.every(({ point }) => point === rows[0].point);
   const swept = headers.slice(0, onePoint ? settings : 0);
   const where = swept.map((path, index) => `${path} = ${rows[0].cells[index]}`).join(", ");
 
   function column(title, index) {
-    const isMethod = index >= settings && title === "Method";
-    const means = metricMeaning(metrics[index]) ?? (index >= settings && meaningOfColumn(title));
+    const own = index >= settings && !metrics[index] && title;
     function cell({ cells, best, method }) {
-      const text = isMethod
-        ? html`<${Term} means=${meaningOf(method)}>${cells[index]}<//>`
-        : cells[index];
+      const text = html`<${Term} means=${own === "Method" && meaningOf(method)}>${cells[index]}<//>`;
       return best && bold.includes(index) ? html`<strong>${text}</strong>` : text;
     }
-    const lead = isMethod || (index === settings && title === "Rank");
-    return {
-      title,
-      cell,
-      lead,
-      numeric: numeric.includes(index),
-      head: html`<${Term} means=${means}>${title}<//>`,
-    };
+    const means = metricMeaning(metrics[index]) ?? meaningOfColumn(own);
+    const lead = own === "Method" || own === "Rank";
+    return { title, means, cell, lead, numeric: numeric.includes(index) };
   }
 
-  const model = ({ model_run, method }) =>
-    model_run
-      ? html`<a href=${modelLink(model_run)} aria-label="Use the model of ${method}">Use</a>`
-      : "–";
+  function model({ model_run, method }) {
+    if (!model_run) return "–";
+    return html`<a href=${modelLink(model_run)} aria-label="Use the model of ${method}">Use</a>`;
+  }
+
   const columns = [
     ...headers.map(column).slice(swept.length),
     modelLink && rows.some((row) => row.model_run) && { title: "Model", cell: model },
   ];
-  const look = (row, index) =>
-    [
-      row.best && "best",
-      row.failed && "unranked",
-      index > 0 && row.point !== rows[index - 1].point && "starts",
-    ]
-      .filter(Boolean)
-      .join(" ");
-  const cut =
-    table.rows.length > MAX_ROWS &&
-    ` These are the first ${count(MAX_ROWS)} rows; a download has them all.`;
+  const look = ({ best, failed, point }, index) =>
+    classes({ best, unranked: failed, starts: index > 0 && point !== rows[index - 1].point });
+  const cut = ` These are the first ${count(MAX_ROWS)} rows; a download has them all.`;
   return html`<div class="ranking">
     <${Table} name="Ranked methods" columns=${columns} rows=${rows} rowClass=${look} />
-    <p class="muted caption">${where && `At ${where}. `}<${Prose} text=${caption} />${cut}</p>
+    <p class="muted caption">
+      ${where && `At ${where}. `}<${Prose} text=${caption} />${table.rows.length > MAX_ROWS && cut}
+    </p>
     <${Notes} notes=${notes} explain=${meaningOfNote} />
   </div>`;
 }

@@ -2,90 +2,59 @@
 
 import { choose, link } from "../core/address.js";
 import { useGet } from "../core/live.js";
-import { Chart } from "../parts/chart.js";
 import { Check, Picker, plainly } from "../parts/controls.js";
 import { Card, Loaded, Prose } from "../parts/layout.js";
 import { html } from "../vendor/preact.js";
+import { Bounds, Curves, Finals } from "./charts.js";
 import { Legend } from "./legend.js";
 import { Ranking } from "./ranking.js";
-import { MetricPicker, PointPicker, choicesOf, metricMeaning, useMethodMeanings } from "./view.js";
+import { PointPicker, useMethodMeanings } from "./view.js";
 
-export const Results = ({ contents, ...rest }) =>
-  html`<${Loaded} from=${contents}>${(contents) => html`<${Shown} contents=${contents} ...${rest} />`}<//>`;
-
-function Shown({ experiment, path, live, view, contents }) {
-  const { id, spec } = experiment;
-  const { point, metric, curve, bound, against, method, table } = choicesOf(
-    view,
-    experiment,
-    contents,
-  );
-  const ranked = useGet(`${path}/table`, table, live);
-  const predicts = Boolean(spec.data.target_column && spec.evaluate);
-  const summary = useGet(predicts && `${path}/summary`, { point }, live).data;
+export function Results(shared) {
+  const { experiment, path, live, view, contents, choices } = shared;
+  const ranked = useGet(`${path}/table`, choices.table, live);
   const meaningOf = useMethodMeanings(experiment);
-
-  const chart = (
-    title,
-    kind,
-    drawn,
-    controls,
-    more,
-  ) => html`<${Chart} title=${title} bare live=${live}
-    path="${path}/figure" query=${{ kind, metric: drawn, point, method, ...more }} controls=${controls}
-    about=${(kind === "final" || drawn !== metric) && metricMeaning(drawn)} labelled=${kind === "final" && !against} />`;
-  const finals = chart(
-    "Final results",
-    "final",
-    metric,
-    html`
-    <${MetricPicker} label="Metric" name="metric" value=${metric} metrics=${contents.finals} />
-    <${Picker} label="Against" name="against" value=${against} options=${plainly(Object.keys(spec.sweep))} />`,
-    { against },
-  );
-  const curves = chart(
-    "Curves",
-    "curves",
-    curve,
-    html`<${MetricPicker} label="Curve" name="curve" value=${curve} metrics=${contents.curves} />`,
-  );
-  const bounds =
-    bound &&
-    chart(
-      "Bounds",
-      "bounds",
-      bound,
-      html`<${MetricPicker} label="Bounds on" name="bound" value=${bound} metrics=${contents.bounded} />`,
-    );
-
-  const baselines = [["", "none"], ...plainly(contents.methods.map(({ label }) => label))];
-  const controls = html`
-    ${point !== null && html`<${Check} checked=${view.has("all")} onCheck=${(on) => choose({ all: on && "points" })}>All points<//>`}
-    ${baselines.length > 2 && html`<${Picker} label="Compare with" name="baseline" value=${table.baseline} options=${baselines} />`}`;
-  const modelLink = (run) => link(["experiments", id, "model"], { run }, view);
-  const ranking = html`<${Card} title="Ranking" controls=${controls}>
+  const modelLink = (run) => link(["experiments", experiment.id, "model"], { run }, view);
+  const legend = html`<${Legend} looks=${contents.methods} shown=${choices.method}
+    rows=${ranked.data?.rows ?? []} meaningOf=${meaningOf} />`;
+  const ranking = html`<${Card} title="Ranking" controls=${html`<${Comparing} ...${shared} />`}>
     <${Loaded} from=${ranked}>
-      ${(found) => html`<${Ranking} table=${found} meaningOf=${meaningOf} modelLink=${modelLink} />`}
+      ${(table) => html`<${Ranking} ...${{ table, meaningOf, modelLink }} />`}
     <//>
   <//>`;
+  const point = html`<div class="controls"><${PointPicker} ...${shared} /></div>`;
 
-  // A table's first result is about prediction, so regret and its bounds wait until asked for.
-  const theory = html`<details open=${view.has("learning")}
-    onToggle=${({ target }) => choose({ learning: target.open && "shown" })}>
-    <summary>How the methods learned, task by task</summary>
-    ${view.has("learning") && html`<div class="pair">${curves}${bounds}</div>`}
-  </details>`;
+  if (!(experiment.spec.data.target_column && experiment.spec.evaluate))
+    return html`${point}${legend}
+      <div class="pair"><${Curves} ...${shared} /><${Finals} ...${shared} /></div>
+      ${ranking}<${Bounds} ...${shared} />`;
 
-  return html`
-    ${point !== null && html`<div class="controls"><${PointPicker} points=${contents.points} point=${point} /></div>`}
-    ${summary?.sentences.length > 0 && html`<${Summary} ...${summary} modelLink=${modelLink} />`}
-    <${Legend} looks=${contents.methods} shown=${method} rows=${ranked.data?.rows ?? []} meaningOf=${meaningOf} />
-    ${predicts ? [finals, ranking, theory] : [html`<div class="pair">${curves}${finals}</div>`, ranking, bounds]}`;
+  // Held-out tasks of a table are about prediction, so regret waits until it is asked for.
+  const open = view.has("learning");
+  return html`${point}<${Summary} ...${shared} modelLink=${modelLink} />
+    ${legend}<${Finals} ...${shared} />${ranking}
+    <details open=${open} onToggle=${({ target }) => choose({ learning: target.open && "shown" })}>
+      <summary>How the methods learned, task by task</summary>
+      ${open && html`<div class="pair"><${Curves} ...${shared} /><${Bounds} ...${shared} /></div>`}
+    </details>`;
 }
 
-const Summary = ({ sentences, run, modelLink }) => html`<${Card} title="What it means">
-  <div class="stack summary">
-    <p><${Prose} text=${sentences.join(" ")} /></p>
-    ${run !== null && html`<div class="actions"><a class="button primary" href=${modelLink(run)}>See the model and predict</a></div>`}
-  </div>
-<//>`;
+function Comparing({ view, contents, choices }) {
+  const labels = contents.methods.map(({ label }) => label);
+  const showAll = (on) => choose({ all: on && "points" });
+  return html`
+    ${choices.point !== null &&
+    html`<${Check} checked=${view.has("all")} onCheck=${showAll}>All points<//>`}
+    ${labels.length > 1 && html`<${Picker} label="Compare with" name="baseline"
+      value=${choices.table.baseline} options=${[["", "none"], ...plainly(labels)]} />`}`;
+}
+
+function Summary({ path, live, choices, modelLink }) {
+  const found = useGet(`${path}/summary`, { point: choices.point }, live);
+  const content = ({ sentences, run }) => html`
+    <p class="summary"><${Prose} text=${sentences.join(" ") || "No run has succeeded yet."} /></p>
+    ${run !== null && html`<div class="actions">
+      <a class="button primary" href=${modelLink(run)}>See the model and predict</a>
+    </div>`}`;
+  return html`<${Card} title="What it means"><${Loaded} from=${found}>${content}<//><//>`;
+}

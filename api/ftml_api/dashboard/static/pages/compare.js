@@ -3,19 +3,12 @@
 import { choose } from "../core/address.js";
 import { download } from "../core/api.js";
 import { useGet, useList } from "../core/live.js";
-import { moment, nameOf, runCounts } from "../core/words.js";
-import { useExperiment } from "../experiment/page.js";
+import { counted, digits, hasEnded, moment, nameOf, runCounts } from "../core/words.js";
+import { Curves, Finals } from "../experiment/charts.js";
 import { Ranking } from "../experiment/ranking.js";
-import {
-  MetricPicker,
-  PointPicker,
-  choicesOf,
-  metricMeaning,
-  useMethodMeanings,
-} from "../experiment/view.js";
-import { Chart } from "../parts/chart.js";
+import { PointPicker, choicesOf, useExperiment, useMethodMeanings } from "../experiment/view.js";
 import { Button, Field } from "../parts/controls.js";
-import { Badge, Card, ExperimentLink, Heading, Loaded } from "../parts/layout.js";
+import { Badge, Card, ExperimentLink, Heading, Loaded, Notes, Notice } from "../parts/layout.js";
 import { html } from "../vendor/preact.js";
 
 const RECENT = 200;
@@ -28,73 +21,72 @@ export function ComparePage({ view }) {
       <${Button} action=${() => choose({ a: view.get("b"), b: view.get("a") })}>Swap<//>
     <//>
     <div class="pair">
-      <${Side} name="a" label="This experiment" found=${a.found} recent=${recent} />
-      <${Side} name="b" label="Against" found=${b.found} recent=${recent} />
+      <${Side} name="a" label="This experiment" ...${a.found} recent=${recent} />
+      <${Side} name="b" label="The other" ...${b.found} recent=${recent} />
     </div>
+    ${ready && view.has("check") && html`<${Agreement} path=${a.path} again=${b.found.data} />`}
     ${ready && html`<${Both} key=${a.path + b.path} a=${a} b=${b} view=${view} />`}`;
 }
 
-function Side({ name, label, found: { data, error }, recent }) {
+function Side({ name, label, data, error, recent }) {
   const offered = data && !recent.some(({ id }) => id === data.id) ? [data, ...recent] : recent;
-  const option = (experiment) =>
-    html`<option value=${experiment.id}>${nameOf(experiment)} · ${moment(experiment.created_at)} · ${experiment.id}</option>`;
+  const option = (one) =>
+    html`<option value=${one.id}>${nameOf(one)} · ${moment(one.created_at)} · ${one.id}</option>`;
   return html`<div class="card stack">
-    <${Field} as="select" label=${label} value=${data?.id ?? ""} error=${error?.status > 0 && error.message}
-      onChange=${(event) => choose({ [name]: event.target.value })}>
+    <${Field} as="select" label=${label} value=${data?.id ?? ""}
+      error=${error?.status > 0 && error.message}
+      onChange=${(event) => choose({ [name]: event.target.value, check: null })}>
       <option value="">choose…</option>
       ${offered.map(option)}
     <//>
-    ${
-      data &&
-      html`<div class="state">
+    ${data && html`<div class="state">
       <${ExperimentLink} experiment=${data} /><${Badge} state=${data.state} />
       <span class="muted">${data.owner} · runs: ${runCounts(data.progress)}</span>
-    </div>`
-    }
+    </div>`}
   </div>`;
 }
 
+/** Whether an experiment that was run `again` gave the same numbers, seed by seed. */
+function Agreement({ path, again }) {
+  const found = useGet(hasEnded(again) && `${path}/differences/${again.id}`);
+  if (!hasEnded(again)) return html`<${Notice} tone="calm">It is being run again.<//>`;
+  function content({ agrees, tolerance, runs, metrics, mismatches, changes }) {
+    const unequal = metrics.filter((one) => one.unequal);
+    const gaps = unequal.map((one) => `${one.metric} differs by up to ${digits(one.largest)}.`);
+    const verdict = unequal.length ? `agree to within ${tolerance}` : "are identical";
+    return html`<${Notice} tone=${agrees ? "good" : "bad"}>
+      <strong>The results of ${counted(runs, "run")} ${agrees ? verdict : "differ"}.</strong>
+      <${Notes} notes=${[...gaps, ...mismatches, ...changes]} />
+    <//>`;
+  }
+  return html`<${Loaded} from=${found}>${content}<//>`;
+}
+
 function Both({ a, b, view }) {
-  const live = {
-    version: `${a.live.version} ${b.live.version}`,
-    paced: a.live.paced || b.live.paced,
-  };
-  const [ours, theirs] = [
-    useGet(`${a.path}/contents`, {}, live),
-    useGet(`${b.path}/contents`, {}, live),
-  ];
-  const [ourMeaning, theirMeaning] = [
-    useMethodMeanings(a.found.data),
-    useMethodMeanings(b.found.data),
-  ];
-  const common = (kind) =>
-    ours.data[kind].filter(({ name }) => theirs.data[kind].some((other) => other.name === name));
-  const contents = ours.data &&
-    theirs.data && { ...ours.data, finals: common("finals"), curves: common("curves") };
-  const { point, metric, curve, against } = contents ? choicesOf(view, a.found.data, contents) : {};
-  const other = b.found.data.id;
-  const ranked = useGet(contents && `${a.path}/table`, { other, metric }, live);
+  const [experiment, other, path] = [a.found.data, b.found.data.id, a.path];
+  const live = { version: a.live.version + b.live.version, paced: a.live.paced || b.live.paced };
+  const [ours, theirs] = [a, b].map((side) => useGet(`${side.path}/contents`, {}, live));
+  const meanings = [a, b].map((side) => useMethodMeanings(side.found.data));
+  const contents = ours.data && theirs.data && inCommon(ours.data, theirs.data);
+  const choices = contents && choicesOf(view, experiment, contents);
+  const query = { other, metric: choices?.metric };
+  const ranked = useGet(contents && `${path}/table`, query, live);
   if (!contents) return html`<${Loaded} from=${ours.data ? theirs : ours} />`;
 
-  const saver = ([format, name]) => html`<${Button} class="small"
-    action=${() => download(`${a.path}/export`, { content: "table", format, other, metric })}>${name}<//>`;
+  const shared = { experiment, other, path, live, contents, choices };
+  const save = (format) => download(`${path}/export`, { ...query, content: "table", format });
   const content = (table) => html`
-    <${Ranking} table=${table} meaningOf=${(label) => ourMeaning(label) ?? theirMeaning(label)} />
-    <div class="actions saving">${Object.entries({ md: "Markdown", tex: "LaTeX" }).map(saver)}</div>`;
-  return html`
-    <${Card} title="Differences" controls=${html`<${MetricPicker} label="Metric" name="metric" value=${metric} metrics=${contents.finals} />`}>
-      <${Loaded} from=${ranked}>${content}<//>
-    <//>
-    ${
-      ranked.data &&
-      html`
-      <div class="controls"><${PointPicker} points=${contents.points} point=${point} /></div>
-      <div class="pair">
-        <${Chart} title="Curves" path="${a.path}/figure" live=${live} about=${metricMeaning(curve)}
-          query=${{ kind: "curves", metric: curve, point, other }}
-          controls=${html`<${MetricPicker} label="Curve" name="curve" value=${curve} metrics=${contents.curves} />`} />
-        <${Chart} title="Final results" path="${a.path}/figure" live=${live} about=${metricMeaning(metric)}
-          query=${{ kind: "final", metric, point, against, other }} labelled=${!against} />
-      </div>`
-    }`;
+    <${Ranking} table=${table} meaningOf=${(label) => meanings[0](label) ?? meanings[1](label)} />
+    <div class="actions saving">
+      <${Button} class="small" action=${() => save("md")}>Markdown<//>
+      <${Button} class="small" action=${() => save("tex")}>LaTeX<//>
+    </div>`;
+  return html`<${Card} title="Differences"><${Loaded} from=${ranked}>${content}<//><//>
+    ${ranked.data && html`<div class="controls"><${PointPicker} ...${shared} /></div>
+      <div class="pair"><${Curves} ...${shared} /><${Finals} ...${shared} /></div>`}`;
+}
+
+function inCommon(ours, theirs) {
+  const both = (kind) => ours[kind].filter(({ name }) => theirs[kind].some((m) => m.name === name));
+  return { ...ours, finals: both("finals"), curves: both("curves") };
 }

@@ -5,7 +5,7 @@ import { upload } from "../core/api.js";
 import { useList } from "../core/live.js";
 import { useAllowed } from "../core/me.js";
 import { shared } from "../core/shared.js";
-import { count, counted, moment } from "../core/words.js";
+import { count, moment, sizeText } from "../core/words.js";
 import { Field, useAction } from "../parts/controls.js";
 import { Card, Empty, Heading, Loaded, Table } from "../parts/layout.js";
 import { announce } from "../parts/overlays.js";
@@ -22,17 +22,13 @@ const nameIn = ({ typed, files }) =>
 
 addEventListener("beforeunload", (event) => form.get().sent !== null && event.preventDefault());
 
-export const sizeText = ({ format, rows, columns }) =>
-  format === "images"
-    ? counted(rows, "picture")
-    : `${counted(rows, "row")}, ${counted(columns.length, "column")}`;
+const TAKEN = `A data set has this name. The upload becomes its latest version, and experiments
+  keep the one that they ran on.`;
+
+const named = ({ name }) => html`<a class="name" href=${link(["data", name])}>${name}</a>`;
 
 const COLUMNS = [
-  {
-    title: "Name",
-    lead: true,
-    cell: ({ name }) => html`<a class="name" href=${link(["data", name])}>${name}</a>`,
-  },
+  { title: "Name", lead: true, cell: named },
   { title: "Size", cell: ({ info }) => sizeText(info) },
   { title: "Versions", numeric: true, cell: ({ versions }) => count(versions.length) },
   { title: "Uploaded", cell: ({ created_at }) => moment(created_at) },
@@ -42,7 +38,7 @@ export function DataPage() {
   const found = useList("datasets", {}, Infinity, { every: 10 });
   const content = ({ items }) =>
     items.length
-      ? html`<${Table} name="Stored data sets" columns=${COLUMNS} rows=${items} rowKey=${({ name }) => name} />`
+      ? html`<${Table} name="Stored data sets" columns=${COLUMNS} rows=${items} />`
       : html`<${Empty}>No data sets yet.<//>`;
   return html`<${Heading} title="Data" />
     ${useAllowed() && html`<${Upload} stored=${found.data?.items ?? []} />`}
@@ -58,9 +54,8 @@ async function sendForm() {
     const { versions } = await upload("datasets", body, (sent) => change({ sent }));
     const kept = versions.length > 1 ? ` It now has ${versions.length} versions.` : "";
     form.set(BLANK);
+    if (kept || !stayed()) announce(html`${named({ name })} was uploaded.${kept}`, "good");
     if (stayed()) go(["data", name]);
-    if (kept || address.get().path.join("/") !== "data")
-      announce(html`<a href=${link(["data", name])}>${name}</a> was uploaded.${kept}`, "good");
   } catch (error) {
     change({ sent: null, faults: error.faults ?? [] });
     if (!error.faults) throw error;
@@ -70,36 +65,39 @@ async function sendForm() {
 
 function Upload({ stored }) {
   const { files, options, faults, sent } = form.use();
-  const [node, [run]] = [useRef(), useAction(() => sent === null && sendForm())];
+  const node = useRef();
+  const [run] = useAction(() => sent === null && sendForm());
   const name = nameIn(form.get());
   const exists = stored.some((dataset) => dataset.name === name.trim());
+  // On a return to this page, the files are picked again.
   useLayoutEffect(() => {
     const picked = new DataTransfer();
     for (const file of files) picked.items.add(file);
     node.current.querySelector("[type=file]").files = picked.files;
   }, []);
   const error = (field) => causesFor(field, faults, ["file", "name"]);
-  const taken =
-    "A data set has this name. The upload becomes its latest version, and experiments keep the one that they ran on.";
   return html`<${Card} title="Upload">
     <form ref=${node} class="stack" onSubmit=${run}>
       <p class="muted">
-        A table with a row for each example, as CSV, Parquet or Excel; or an archive with a folder of
-        pictures for each class.
+        A table with a row for each example, as CSV, Parquet or Excel; or an archive with a folder
+        of pictures for each class.
       </p>
       <fieldset class="stack" disabled=${sent !== null}>
         <div class="fields wide">
           <${Field} label="File" type="file" required multiple error=${error("file")}
             onChange=${(event) => change({ files: [...event.target.files], faults: [] })} />
           <${Field} label="Name" required maxlength="200" value=${name} error=${error("name")}
-            hint=${exists && html`<strong>${taken}</strong>`}
+            hint=${exists && html`<strong>${TAKEN}</strong>`}
             onInput=${(event) => change({ typed: event.target.value })}
             onBlur=${(event) => event.target.value || change({ typed: null })} />
         </div>
-        <${ReadingOptions} values=${options} faults=${faults} onChange=${(options) => change({ options })} />
+        <${ReadingOptions} values=${options} faults=${faults}
+          onChange=${(options) => change({ options })} />
       </fieldset>
       <div class="actions">
-        <button class="primary" aria-busy=${sent !== null || null}>Upload${exists ? " a new version" : ""}</button>
+        <button class="primary" aria-busy=${sent !== null || null}>
+          Upload${exists && " a new version"}
+        </button>
         <span class="muted" role="status">
           ${sent !== null && (sent < 1 ? `Sending: ${Math.floor(100 * sent)}%` : "Reading…")}
         </span>

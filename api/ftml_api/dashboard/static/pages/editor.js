@@ -2,7 +2,7 @@
 
 import { choose, go, link } from "../core/address.js";
 import { setup } from "../core/api.js";
-import { discardDraft, drafts, saveDraft, startDraft, submit } from "../core/drafts.js";
+import { discardDraft, drafts, edit, saveDraft, startDraft, submit } from "../core/drafts.js";
 import { useLoaded } from "../core/live.js";
 import { counted, moment } from "../core/words.js";
 import { Button, Picker } from "../parts/controls.js";
@@ -10,9 +10,6 @@ import { Card, Heading, Notice, Prose, Table } from "../parts/layout.js";
 import { announce, confirmed } from "../parts/overlays.js";
 import { inFormWords } from "../parts/reading.js";
 import { html, useLayoutEffect, useRef, useState } from "../vendor/preact.js";
-
-/** Open the editor on this text, as a draft of its own. */
-export const edit = (text) => go(["new"], { draft: startDraft(text) });
 
 export function EditorPage({ view }) {
   const all = drafts.use();
@@ -32,16 +29,13 @@ export function EditorPage({ view }) {
       <div class="controls">
         <${Picker} label="Start from" options=${options} value=${example < 0 ? "" : example}
           onPick=${(index) => index && edit(examples[index].text)} />
-        <span class="muted">Or <a href="#/data">fit a model to a table</a>, with no spec to write.</span>
+        <span class="muted">Or <a href="#/data">fit a table</a>, with no spec to write.</span>
       </div>
       ${draft && code && html`<${Editor} key=${draft.id} draft=${draft} code=${code} />`}
     </div>
-    ${
-      others.length > 0 &&
-      html`<${Card} title="Your other drafts">
-      <${Table} name="Drafts" columns=${DRAFTS} rows=${others} rowKey=${({ id }) => id} />
-    <//>`
-    }`;
+    ${others.length > 0 && html`<${Card} title="Your other drafts">
+      <${Table} name="Drafts" columns=${DRAFTS} rows=${others} />
+    <//>`}`;
 }
 
 const faultText = ({ field, cause }) => inFormWords(field ? `\`${field}\`: ${cause}` : cause);
@@ -87,10 +81,9 @@ function Editor({ draft: { id, text }, code }) {
   return html`
     <div ref=${host} class="editor" />
     <div id="faults" role="alert">
-      ${
-        faults.length > 0 &&
-        html`<${Notice} tone="bad"><strong>Nothing was queued.</strong><ul>${faults.map(item)}</ul><//>`
-      }
+      ${faults.length > 0 && html`<${Notice} tone="bad">
+        <strong>Nothing was queued.</strong><ul>${faults.map(item)}</ul>
+      <//>`}
     </div>
     <div ref=${footer} class="actions">
       <${Button} class="primary" action=${run}>Run experiment<//>
@@ -98,26 +91,21 @@ function Editor({ draft: { id, text }, code }) {
     </div>`;
 }
 
-const titleOf = ({ text }) =>
-  text
-    .match(/^\s*"?name"?:(.*\S.*)|\S.*/m)?.[0]
-    .trim()
-    .slice(0, 80) ?? "Empty";
+function opener({ id, text }) {
+  const [line] = text.match(/^name:.*/m) ?? text.match(/\S.*/) ?? ["Empty"];
+  return html`<a href=${link(["new"], { draft: id })}>${line.slice(0, 80)}</a>`;
+}
 
-async function discard(draft) {
-  const loss = `Its ${counted(draft.text.trimEnd().split("\n").length, "line")} will be lost.`;
-  if (await confirmed("Discard this draft?", loss, "Discard")) discardDraft(draft.id);
+function discarder({ id, text }) {
+  async function discard() {
+    const loss = `Its ${counted(text.trimEnd().split("\n").length, "line")} will be lost.`;
+    if (await confirmed("Discard this draft?", loss, "Discard")) discardDraft(id);
+  }
+  return html`<${Button} class="small" action=${discard}>Discard<//>`;
 }
 
 const DRAFTS = [
-  {
-    title: "Draft",
-    lead: true,
-    cell: (draft) => html`<a href=${link(["new"], { draft: draft.id })}>${titleOf(draft)}</a>`,
-  },
+  { title: "Draft", lead: true, cell: opener },
   { title: "Last typed", cell: ({ at }) => moment(at) },
-  {
-    title: "Action",
-    cell: (draft) => html`<${Button} class="small" action=${() => discard(draft)}>Discard<//>`,
-  },
+  { title: "Action", lead: true, cell: discarder },
 ];

@@ -2,107 +2,95 @@
 
 import { choose, chosen, go } from "../core/address.js";
 import { read } from "../core/api.js";
-import { submit } from "../core/drafts.js";
-import { meaningOfLoss } from "../core/glossary.js";
+import { edit, submit } from "../core/drafts.js";
 import { useLoaded } from "../core/live.js";
 import { useAllowed } from "../core/me.js";
 import { count } from "../core/words.js";
-import { Button, Check, Field, ShowMore, listLength } from "../parts/controls.js";
+import { Button, Check, Field, ShowMore, listLength, plainly } from "../parts/controls.js";
 import { Card, Notice, Prose, Table } from "../parts/layout.js";
 import { inFormWords } from "../parts/reading.js";
 import { html } from "../vendor/preact.js";
-import { edit } from "./editor.js";
 
-const ROLES = {
-  task: [
-    "Task column",
-    "choose…",
-    "Which group a row belongs to, such as a patient, a shop or a school.",
-  ],
+// Each picker's label, its empty choice and its hint.
+const PICKERS = {
+  task: ["Task column", "choose…", "The group that a row belongs to, such as a patient or a shop."],
   target: ["Target column", "choose…", "What to predict."],
-  order: ["Order column", "none", "The time or step within a task, if its rows come in an order."],
+  order: ["Order column", "none", "The time or step within a task, if its rows have an order."],
+  loss: ["Predict it as", "its values suggest", "Classes that are written as numbers may need this."],
 };
+const LOSSES = { squared: "a number", poisson: "a count", logistic: "a class" };
+
+const say = (text) => html`<p><${Prose} text=${inFormWords(text)} /></p>`;
 
 export function Fit({ dataset: { name, hash, info }, view }) {
   const isTable = info.format === "table";
   const names = info.columns.map((column) => column.name);
-  const usual = (role) => names.find((column) => column.toLowerCase() === role) ?? null;
-  const roles = Object.fromEntries(
-    Object.keys(ROLES).map((role) => [
-      role,
-      chosen(view, role, names, usual(role === "order" ? null : role)),
-    ]),
-  );
-  const drop = view.has("features")
-    ? view.getAll("drop").filter((column) => names.includes(column))
-    : null;
-  const json = { dataset: name, hash, ...(isTable && { ...roles, drop }) };
+  const column = (role) => chosen(view, role, names, names.includes(role) ? role : null);
+  const order = chosen(view, "order", names, null);
+  const roles = { task: column("task"), target: column("target"), order };
+  const drop = view.getAll("drop").filter((one) => !Object.values(roles).includes(one));
+  const picked = { ...roles, loss: chosen(view, "loss", Object.keys(LOSSES), null) };
+  const json = { dataset: name, hash, ...(isTable && { ...picked, drop }) };
   const ready = !isTable || (roles.task && roles.target);
-  const found = useLoaded(ready && json, (signal) =>
-    read("drafts", { method: "POST", json, signal }),
-  );
-  const { data: draft, error, stale } = found;
-  const [allowed, usable] = [useAllowed(), draft && !stale];
+  const load = (signal) => read("drafts", { method: "POST", json, signal });
+  const { data: draft, error, stale } = useLoaded(ready && json, load);
+  const allowed = useAllowed();
 
-  const picker = ([
-    role,
-    [label, none, hint],
-  ]) => html`<${Field} as="select" label=${label} hint=${hint}
-    value=${roles[role] ?? ""} onChange=${(event) => choose({ [role]: event.target.value, features: null, drop: null })}>
-    <option value="">${none}</option>
-    ${names.map((column) => html`<option value=${column}>${column}</option>`)}
-  <//>`;
-  const say = (text) => html`<p><${Prose} text=${inFormWords(text)} /></p>`;
+  function picker([key, [label, none, hint]]) {
+    const options = [["", none], ...(key === "loss" ? Object.entries(LOSSES) : plainly(names))];
+    const reset = key === "target" && { loss: null };
+    return html`<${Field} as="select" label=${label} hint=${hint} value=${picked[key] ?? ""}
+      onChange=${(event) => choose({ ...reset, [key]: event.target.value })}>
+      ${options.map(([value, text]) => html`<option value=${value}>${text}</option>`)}
+    <//>`;
+  }
+
   const fit = async () => go(["experiments", (await submit(draft.text)).id]);
-
+  const faults = error?.status ? error.faults.map(({ cause }) => cause) : [];
   return html`<${Card} title="Fit a model">
     <div class="stack">
-      ${isTable && html`<div class="fields">${Object.entries(ROLES).map(picker)}</div>`}
+      ${isTable && html`<div class="fields">${Object.entries(PICKERS).map(picker)}</div>`}
       <div class="stack" role="status" aria-busy=${stale || null}>
-        ${error?.status > 0 && html`<${Notice} tone="bad">${error.faults.map(({ cause }) => say(cause))}<//>`}
+        ${faults.length > 0 && html`<${Notice} tone="bad">${faults.map(say)}<//>`}
         ${draft?.cautions.length > 0 && html`<${Notice}>${draft.cautions.map(say)}<//>`}
-        ${draft && isTable && html`<p>${meaningOfLoss(draft.loss, roles.target)}</p>`}
+        ${draft && !isTable && html`<pre class="sample">${draft.text}</pre>`}
+        ${draft && isTable && html`<p>
+          ${roles.target} is predicted as ${LOSSES[draft.loss] ?? "a number"}, from the features
+          ticked below. Some tasks are held out first, to measure how well a new one is predicted.
+        </p>`}
       </div>
-      ${draft && !isTable && html`<pre>${draft.text}</pre>`}
       <div class="actions">
-        <${Button} class="primary" off=${!usable || !allowed} action=${fit}>Fit<//>
-        <${Button} off=${!usable} action=${() => edit(draft.text)}>Write a spec<//>
+        <${Button} class="primary" off=${!draft || stale || !allowed} action=${fit}>Fit<//>
+        <${Button} off=${!draft || stale} action=${() => edit(draft.text)}>Write a spec<//>
         ${!ready && html`<span class="muted">Choose a task column and a target column first.</span>`}
       </div>
-      ${names.length > 0 && html`<${Columns} columns=${info.columns} roles=${roles} drop=${drop} draft=${draft} view=${view} />`}
+      ${names.length > 0 && html`<${Columns} ...${{ info, roles, drop, draft, view }} />`}
     </div>
   <//>`;
 }
 
-function Columns({ columns, roles, drop, draft, view }) {
-  const most = listLength(view, "show", 100);
+function Columns({ info: { columns }, roles, drop, draft, view }) {
+  const most = listLength(view, 100);
   const judged = new Map(draft?.columns.map((column) => [column.name, column]));
-  const roleOf = (name) => Object.keys(roles).find((role) => roles[role] === name);
-  const dropped =
-    drop ??
-    [...judged.values()].filter(({ name, used }) => !used && !roleOf(name)).map(({ name }) => name);
   const include = (name, on) =>
-    choose({
-      features: "chosen",
-      drop: on ? dropped.filter((other) => other !== name) : [...dropped, name],
-    });
+    choose({ drop: on ? drop.filter((other) => other !== name) : [...drop, name] });
 
   function use({ name }) {
+    const role = Object.keys(roles).find((key) => roles[key] === name);
+    if (role) return html`<strong>${role}</strong>`;
     const { usable = true, reason } = judged.get(name) ?? {};
-    if (roleOf(name)) return html`<strong>${roleOf(name)}</strong>`;
-    if (!draft && !drop) return "–";
-    return html`<${Check} aria-label="Use ${name}" checked=${usable && !dropped.includes(name)}
+    return html`<${Check} aria-label="Use ${name}" checked=${usable && !drop.includes(name)}
         disabled=${!usable} onCheck=${(on) => include(name, on)}>feature<//>
       ${reason && html`<span class="sub"><${Prose} text=${inFormWords(reason)} /></span>`}`;
   }
 
   const shown = [
     { title: "Column", lead: true, cell: ({ name }) => name },
-    { title: "Use", lead: true, cell: use },
     { title: "Type", cell: ({ type }) => type },
     { title: "Missing", numeric: true, cell: ({ missing }) => count(missing) },
     { title: "First value", cell: ({ example }) => example },
+    { title: "Use", lead: true, cell: use },
   ];
   return html`<${Table} name="Columns" columns=${shown} rows=${columns.slice(0, most)} />
-    ${columns.length > most && html`<${ShowMore} name="show" most=${most} />`}`;
+    ${columns.length > most && html`<${ShowMore} most=${most} />`}`;
 }

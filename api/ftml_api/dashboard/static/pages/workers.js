@@ -28,25 +28,18 @@ function Workers({ workers }) {
     [...worker.plugins.map(pluginText), ...worker.plugin_failures].join("\n");
   const experiment = ({ experiment_id: id }) =>
     id ? html`<a href=${link(["experiments", id])}><code>${id}</code></a>` : "–";
+  const host = (one) => html`${one.host}<span class="sub">process ${one.pid}</span>`;
+  const state = (one) => html`${one.state}<span class="sub">${one.trouble}</span>`;
+  const installed = (one) => html`<span class="wrap">${plugins(one) || "–"}</span>`;
   const columns = [
-    {
-      title: "Host",
-      lead: true,
-      cell: ({ host, pid }) => html`${host}<span class="sub">process ${pid}</span>`,
-    },
+    { title: "Host", lead: true, cell: host },
     { title: "Device", cell: (worker) => worker.device },
-    {
-      title: "State",
-      cell: ({ state, trouble }) => html`${state}<span class="sub">${trouble}</span>`,
-    },
+    { title: "State", cell: state },
     { title: "Experiment", cell: experiment },
     { title: "Started", cell: (worker) => moment(worker.started_at) },
-    workers.some(plugins) && {
-      title: "Plug-ins",
-      cell: (worker) => html`<span class="wrap">${plugins(worker) || "–"}</span>`,
-    },
+    workers.some(plugins) && { title: "Plug-ins", cell: installed },
   ];
-  return html`<${Table} name="Workers" columns=${columns} rows=${workers} rowKey=${({ id }) => id} />`;
+  return html`<${Table} name="Workers" columns=${columns} rows=${workers} />`;
 }
 
 const Queues = ({ queues }) =>

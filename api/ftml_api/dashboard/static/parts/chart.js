@@ -16,38 +16,16 @@ const OPTIONS = {
   defaultStyle: false,
   tooltip: { disableDefaultStyle: true },
 };
+// In pixels.
 const AXIS_WIDTH = 76;
 const LABELS_WIDTH = 170;
+const LEAST_PANEL = 320;
+const GAP = 50;
 
-/** The last drawing stays until the next is ready, so a live chart does not flicker. */
-export function Drawing({ spec }) {
-  const [area, drawn] = [useRef(), useRef()];
-  const text = useMemo(() => JSON.stringify(spec), [spec]);
-  useLayoutEffect(() => {
-    let wanted = true;
-    import("../vega.js").then(async () => {
-      const holder = document.createElement("div");
-      const fresh = wanted && (await window.vegaEmbed(holder, JSON.parse(text), OPTIONS));
-      if (!wanted) return fresh && fresh.finalize();
-      drawn.current?.finalize();
-      drawn.current = fresh;
-      area.current.replaceChildren(holder);
-    });
-    return () => (wanted = false);
-  }, [text]);
-  useLayoutEffect(
-    () => () => {
-      drawn.current?.finalize();
-      document.getElementById("vg-tooltip-element")?.classList.remove("visible");
-    },
-    [],
-  );
-  return html`<div ref=${area} class="chart" />`;
-}
-
-/** `[ref, width]` of an element. Small changes are ignored, since each would fetch a figure. */
+/** `[ref, width]` of an element. Small changes are ignored, since each would draw anew. */
 function useWidth() {
-  const [node, [width, setWidth]] = [useRef(), useState(0)];
+  const node = useRef();
+  const [width, setWidth] = useState(0);
   useLayoutEffect(() => {
     const element = node.current;
     const measure = () =>
@@ -60,34 +38,54 @@ function useWidth() {
   return [node, width];
 }
 
+const withoutLegends = (key, value) => (key === "legend" && !value?.orient ? null : value);
+
 /**
- * The figure at `path` for `query`. A `labelled` one has a named row for each method, and sets its
- * own height. A `bare` one leaves its legend to the page.
+ * A spec with as many panels in a row as fit. A `bare` one leaves its legend to the page. The last
+ * drawing stays until the next is ready, so a live chart does not flicker.
  */
-export function Chart({ title, controls, path, query, live, about, labelled, bare }) {
+export function Drawing({ spec, bare }) {
+  const [[area, room], drawn] = [useWidth(), useRef()];
+  const text = useMemo(() => JSON.stringify(spec, bare && withoutLegends), [spec]);
+  const across = Math.max(1, Math.floor(room / ((spec.concat?.[0].width ?? room) + GAP)));
+  useLayoutEffect(() => {
+    let wanted = room > 0;
+    import("../vega.js").then(async () => {
+      const holder = document.createElement("div");
+      const fitted = { ...JSON.parse(text), ...(spec.concat && { columns: across }) };
+      const fresh = wanted && (await window.vegaEmbed(holder, fitted, OPTIONS));
+      if (!wanted) return fresh && fresh.finalize();
+      drawn.current?.finalize();
+      drawn.current = fresh;
+      area.current.replaceChildren(holder);
+    });
+    return () => (wanted = false);
+  }, [text, across, room > 0]);
+  useLayoutEffect(() => () => {
+    drawn.current?.finalize();
+    document.getElementById("vg-tooltip-element")?.classList.remove("visible");
+  }, []);
+  return html`<div ref=${area} class="chart" />`;
+}
+
+/** The figure at `path`. A `labelled` one has a named row for each method, and sets its height. */
+export function Chart({ title, controls, path, query, live, about, labelled, bare, panels = 1 }) {
   const [node, room] = useWidth();
-  const width = Math.max(120, Math.min(1200, room - (labelled ? LABELS_WIDTH : AXIS_WIDTH)));
+  const share = Math.floor(room / Math.max(1, Math.min(panels, Math.floor(room / LEAST_PANEL))));
+  const width = Math.max(120, Math.min(1200, share - (labelled ? LABELS_WIDTH : AXIS_WIDTH)));
   const height = labelled ? null : Math.round(Math.max(200, Math.min(280, 0.6 * width)));
   const figure = useGet(room > 0 && path, { ...query, width, height, theme: theme.use() }, live);
-  const spec = useMemo(
-    () => figure.data && (bare ? unkeyed(figure.data) : figure.data),
-    [figure.data],
-  );
   const saver = (format) => html`<${Button} class="small" aria-label="${title} as ${format}"
     action=${() => download(path, { ...query, format: format.toLowerCase() })}>${format}<//>`;
-  const content = () =>
-    spec
-      ? html`<${Drawing} spec=${spec} />
-          <p class="muted">${bare && !labelled && spec.description} ${about}</p>
-          <div class="actions saving">${["PNG", "SVG", "PDF"].map(saver)}</div>`
-      : html`<${Empty}>${live?.paced ? "Nothing to draw yet." : "Nothing to draw."}<//>`;
+
+  function content(spec) {
+    if (!spec) return html`<${Empty}>Nothing to draw${live.paced && " yet"}.<//>`;
+    return html`<${Drawing} spec=${spec} bare=${bare} />
+      <p class="muted">${bare && !labelled && spec.description} ${about}</p>
+      <div class="actions saving">${["PNG", "SVG", "PDF"].map(saver)}</div>`;
+  }
+
   return html`<${Card} title=${title} controls=${controls}>
     <div ref=${node} class="figure"><${Loaded} from=${figure}>${content}<//></div>
   <//>`;
 }
-
-/** The spec without the legend of any channel. */
-const unkeyed = (spec) =>
-  JSON.parse(
-    JSON.stringify(spec, (key, value) => (key === "legend" && !value?.orient ? null : value)),
-  );

@@ -47,6 +47,9 @@ export function Picker({ label, name, value, options, onPick = (to) => choose({ 
 
 export const plainly = (values) => values.map((value) => [value, value]);
 
+export const Filter = ({ values, ...picker }) =>
+  html`<${Picker} options=${[["", "any"], ...plainly(values)]} ...${picker} />`;
+
 export const Check = ({ checked, onCheck, children, ...attributes }) => html`<label class="check">
   <input type="checkbox" checked=${checked} onChange=${(event) => onCheck(event.target.checked)}
     ...${attributes} />${children}
@@ -65,9 +68,8 @@ export function Field({ label, hint, error, as = "input", children, ...attribute
   </div>`;
 }
 
-/** Lengthens a list whose length is kept in the address under `name`. */
-export const ShowMore = ({ name, most }) => html`<div class="actions">
-  <${Button} action=${() => choose({ [name]: 4 * most })}>Show more<//>
-</div>`;
+export const listLength = (view, least) => Math.max(least, parseInt(view.get("show")) || 0);
 
-export const listLength = (view, name, least) => Math.max(least, parseInt(view.get(name)) || 0);
+export const ShowMore = ({ most }) => html`<div class="actions">
+  <${Button} action=${() => choose({ show: 4 * most })}>Show more<//>
+</div>`;

@@ -3,6 +3,7 @@
 import { link } from "../core/address.js";
 import { nameOf } from "../core/words.js";
 import { html, useLayoutEffect } from "../vendor/preact.js";
+import { Term } from "./overlays.js";
 
 export function Heading({ title, children }) {
   useLayoutEffect(() => void (document.title = `${title} · ftml`), [title]);
@@ -31,18 +32,19 @@ export function Loaded({ from: { data, error, stale }, children }) {
   return html`<${Empty}>Loading…<//>`;
 }
 
+export const classes = (wanted) => Object.keys(wanted).filter((name) => wanted[name]).join(" ");
+
 /**
- * Each of the `columns` is `{title, cell, numeric, lead, head}`, or false to leave it out. On a
+ * Each of the `columns` is `{title, cell, means, numeric, lead}`, or false to leave it out. On a
  * phone a row becomes a block: its `lead` cells first, and then the others under their titles.
  */
-export function Table({ name, columns, rows, rowKey = (_, index) => index, rowClass }) {
+export function Table({ name, columns, rows, rowClass }) {
   const shown = columns.filter(Boolean);
-  const look = ({ numeric, lead }) =>
-    [numeric && "number", lead && "lead"].filter(Boolean).join(" ");
+  const look = ({ numeric, lead }) => classes({ number: numeric, lead });
   const header = (column) => html`<th scope="col" class=${look(column)}>
-    ${column.head ?? column.title}
+    <${Term} means=${column.means}>${column.title}<//>
   </th>`;
-  const line = (row, index) => html`<tr key=${rowKey(row, index)} class=${rowClass?.(row, index)}>
+  const line = (row, index) => html`<tr key=${row.id ?? index} class=${rowClass?.(row, index)}>
     ${shown.map((c) => html`<td class=${look(c)} data-title=${c.title}>${c.cell(row)}</td>`)}
   </tr>`;
   return html`<div class="scroll" role="group" aria-label=${name} tabindex="0">

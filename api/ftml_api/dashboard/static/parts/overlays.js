@@ -73,31 +73,25 @@ function TokenDialog({ wrong, answer }) {
   <//>`;
 }
 
-const Question = ({ title, content, buttons, answer }) => html`
-  <${Dialog} title=${title} onClose=${answer}>
+function Question({ title, content, buttons, answer }) {
+  const button = ([text, look]) =>
+    html`<button class=${look} onClick=${() => answer(text)}>${text}</button>`;
+  return html`<${Dialog} title=${title} onClose=${answer}>
     <div class="muted">${content}</div>
-    <div class="actions">
-      ${Object.entries(buttons).map(
-        ([text, look]) =>
-          html`<button class=${look} onClick=${() => answer(text)}>${text}</button>`,
-      )}
-    </div>
+    <div class="actions">${Object.entries(buttons).map(button)}</div>
   <//>`;
+}
 
 export function Overlays() {
-  const [said, asked, token, { term, means }] = [message, question, tokenWanted, meaning].map(
-    (value) => value.use(),
-  );
+  const [said, asked, token] = [message.use(), question.use(), tokenWanted.use()];
+  const { term, means } = meaning.use();
   return html`
     <div class="messages" role="alert">
       ${offline.use() && html`<p class="notice bad">The server cannot be reached. Trying again…</p>`}
-      ${
-        said &&
-        html`<p class="notice ${said.tone}">
+      ${said && html`<p class="notice ${said.tone}">
         <span>${said.content}</span>
         <button class="small" onClick=${() => announce(null)}>Dismiss</button>
-      </p>`
-      }
+      </p>`}
     </div>
     <div id="meaning" popover="auto" role="status"><strong>${term}</strong><p>${means}</p></div>
     ${asked && html`<${Question} ...${asked} />`}

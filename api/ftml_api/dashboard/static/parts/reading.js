@@ -1,6 +1,6 @@
 // The options that settle an ambiguous file, and refusals in the words of the form that has them.
 
-import { html } from "../vendor/preact.js";
+import { html, useLayoutEffect, useRef } from "../vendor/preact.js";
 import { Field } from "./controls.js";
 import { Prose } from "./layout.js";
 
@@ -16,15 +16,8 @@ const OPTIONS = {
   encoding: ["Encoding"],
   image_size: ["Picture size"],
 };
-const VALUES = [
-  "\\d+",
-  ",(?=`)",
-  "cp1252",
-  "utf-16",
-  ...Object.values(OPTIONS).flatMap(([, ...choices]) =>
-    choices.filter((choice) => /\w/.test(choice)),
-  ),
-];
+const CHOICES = Object.values(OPTIONS).flatMap(([, ...choices]) => choices);
+const VALUES = ["\\d+", ",(?=`)", "cp1252", "utf-16", ...CHOICES.filter((one) => /\w/.test(one))];
 const FLAGS = Object.keys(OPTIONS).map((name) => name.replace("_", "-"));
 const FLAG = new RegExp(`(give )?\`?--(${FLAGS.join("|")})(?: (${VALUES.join("|")}))?\`?`, "g");
 
@@ -44,18 +37,19 @@ export function causesFor(name, faults, own) {
   return causes.length > 0 && html`<${Prose} text=${causes.join("; ")} />`;
 }
 
+const needsAnOption = ({ field, cause }) => Object.hasOwn(OPTIONS, field) || cause.match(FLAG);
+
 export function ReadingOptions({ values, onChange, faults, without = [] }) {
-  const needed = faults.some(
-    ({ field, cause }) => Object.hasOwn(OPTIONS, field) || cause.match(FLAG),
-  );
+  const node = useRef();
+  const needed = faults.some(needsAnOption) || Object.values(values).some(Boolean);
+  useLayoutEffect(() => void (node.current.open ||= needed), [needed]);
+  const option = (value) => html`<option value=${value}>${value || "as found"}</option>`;
   const field = ([name, [label, ...choices]]) => html`<${Field} label=${label}
     as=${choices.length ? "select" : "input"} placeholder="as found" value=${values[name] ?? ""}
     onInput=${(event) => onChange({ ...values, [name]: event.target.value })}
-    error=${causesFor(name, faults, [])}>
-    ${choices.length > 0 && ["", ...choices].map((c) => html`<option value=${c}>${c || "as found"}</option>`)}
-  <//>`;
+    error=${causesFor(name, faults, [])}>${choices.length > 0 && ["", ...choices].map(option)}<//>`;
   const offered = Object.entries(OPTIONS).filter(([name]) => !without.includes(name));
-  return html`<details open=${needed || Object.values(values).some(Boolean)}>
+  return html`<details ref=${node}>
     <summary>Reading options</summary>
     <div class="fields">${offered.map(field)}</div>
   </details>`;
