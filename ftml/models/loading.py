@@ -21,4 +21,8 @@ def load(file: bytes | str | os.PathLike[str]) -> "TableModel | FewshotModel":
     from ftml.fewshot.model import FewshotModel
 
     with naming_plugins():
+        if header.get("encoding"):
+            from ftml.fewshot.table_model import NetworkModel
+
+            return NetworkModel.of(header, arrays)
         return FewshotModel(header, arrays)
