@@ -1,6 +1,7 @@
 """`auto`'s model of a table: the mixed model, with the table's names around its numbers."""
 
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -18,13 +19,15 @@ from ftml.models.assessment import Assessment
 from ftml.models.mixed import Mixed
 from ftml.models.mixed import Rows as Numbers
 from ftml.models.roster import UNNAMED, Codes, Roster
-from ftml.models.table import DAMAGED, Adaptation, Floats, Rows, TableModel
+from ftml.models.straight import Straight
+from ftml.models.table import DAMAGED, Adaptation, Floats, Reported, Rows, TableModel
 
 if TYPE_CHECKING:
     from ftml.data.tasks import TaskTable
     from ftml.models.explanation import Explanation
 
 FINGERPRINTS = "row fingerprints"
+BULK_ROWS, MOST_THREADS = 1 << 15, 4
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -74,6 +77,30 @@ class AutoModel(TableModel):
         }
         return tensorfile.pack(header, arrays | {FINGERPRINTS: self.seen})
 
+    def predict(self, rows: Rows) -> NDArray[Any]:
+        frame = self._frame(rows)
+        given = rows if isinstance(rows, Reported) else frame
+        if (
+            frame.height < 2 * BULK_ROWS
+            or not 0 < len(self.columns) <= 100
+            or (straight := self._straight) is None
+        ):
+            return super().predict(given)
+        tasks, sources = self.roster.codes(frame), self._sources(frame)
+        result = np.empty(frame.height)
+
+        def fill(start: int) -> bool:
+            part = slice(start, start + BULK_ROWS)
+            x = np.array([source[part] for source in sources], float)
+            if not (done := straight.predict(x, tasks[part], result[part])):
+                result[part] = self.mixed.predict(Numbers(x.T, tasks[part]))
+            return done
+
+        with ThreadPoolExecutor(min(pl.thread_pool_size(), MOST_THREADS)) as threads:
+            if not all(list(threads.map(fill, range(0, frame.height, BULK_ROWS)))):
+                self._asked(given)
+        return result
+
     def update(self, rows: Rows, targets: Iterable[Any] | None = None) -> Self:
         frame = self._asked(rows)
         if frame.height and self.roster.cells(frame) is None:
@@ -112,6 +139,16 @@ class AutoModel(TableModel):
     @cached_property
     def _fences(self) -> list[tuple[float, float]]:
         return [(low, high) for low, high in self.mixed.fences.T.tolist()]
+
+    @cached_property
+    def _straight(self) -> Straight | None:
+        """Rows that would be warned of lie past its limits."""
+        near = [
+            (0, len(c.levels)) if c.type == "category" else c.bounds or (-1e15, 1e15)
+            for c in self.encoding.columns
+        ]
+        limits = np.array(near, float).T.clip(*self.mixed.fences)
+        return Straight.of(self.mixed, len(self.roster.names), limits)
 
     def _adapt(self, frame: pl.DataFrame, y: NDArray[Any], how: Adaptation | None) -> Self:
         return self._learn(frame, y, shared=False)

@@ -65,11 +65,12 @@ class Roster:
             column = pl.repeat(UNNAMED, frame.height, eager=True)
         codes, names = self._find(column), self.names
         if (new := codes == NEW).any():
-            strangers = column.filter(new).cast(pl.String)
-            added = strangers.unique(maintain_order=True).rename(names.name)
+            strangers = column if new.all() else column.filter(new)
+            strangers = strangers if strangers.dtype.is_integer() else strangers.cast(pl.String)
+            added = strangers.unique(maintain_order=True)
             codes = codes.copy()
             codes[new] = len(names) + conversion.positions(strangers, added)
-            names = pl.concat([names, added], rechunk=True)
+            names = pl.concat([names, added.cast(pl.String).rename(names.name)], rechunk=True)
         count = int(np.count_nonzero(np.bincount(codes)))
         return replace(self, names=names, latest=int(codes[0]), latest_count=count), codes
 
@@ -96,13 +97,13 @@ class Roster:
             return np.full(len(column), NEW)
         if len(column) <= conversion.FEW_CELLS:
             return self._find_each(column)
-        if column.dtype.is_integer() and not column.has_nulls():
-            values = column.cast(pl.Int64, strict=False).fill_null(2**62).to_numpy()
+        if column.dtype in (pl.Int64, pl.Int32) and not column.has_nulls():
+            values = column.to_numpy()
             least, greatest = int(values.min()), int(values.max())
             if least == greatest:
-                return np.full(len(column), self._find_each(column.head(1))[0])
+                return np.broadcast_to(self._find_each(column.head(1)), len(column))
             if 10 * (greatest - least) < len(column):
-                table = self._find_each(pl.Series(np.arange(least, greatest + 1)))
+                table = self._find_each(pl.Series(least + np.arange(greatest - least + 1)))
                 return np.asarray(table.take(values - least if least else values))
         distinct = column.unique()
         return np.asarray(self._find_each(distinct)[conversion.positions(column, distinct)])

@@ -218,6 +218,8 @@ class TableModel(ABC):
         return InputError("", f"only a mixed model {ability}; fit one with `ftml fit`")
 
     def _frame(self, rows: Rows) -> pl.DataFrame:
+        if isinstance(rows, Reported):
+            return rows.frame
         if isinstance(rows, str | os.PathLike):
             return self.read(Path(rows))
         if isinstance(rows, np.ndarray):
@@ -230,10 +232,8 @@ class TableModel(ABC):
 
     def _asked(self, rows: Rows) -> pl.DataFrame:
         """The rows as a frame, with a warning for each column that is out of range."""
-        if isinstance(rows, Reported):
-            return rows.frame
         frame = self._frame(rows)
-        for sentence in self.out_of_range(frame).values():
+        for sentence in () if isinstance(rows, Reported) else self.out_of_range(frame).values():
             warnings.warn(sentence, RangeWarning, stacklevel=3)
         return frame
 

@@ -105,6 +105,18 @@ def test_a_forecast_goes_on_with_a_widening_interval():
         assert (np.diff(np.diff(model.interval(rows)).ravel()) > 0).all()
 
 
+def test_many_rows_are_predicted_as_few_are(table):
+    model = ftml.fit(table, "shop", "sold", linear=True, assess=False)
+    odd = table[:3].with_columns(price=pl.Series([None, 1e6, 2000.0]), shop=pl.lit("new"))
+    kinds = pl.concat([table, odd])
+    # A block of one task, a block of all, and a block with odd rows.
+    places = np.r_[np.arange(2**15) % 16, np.arange(2**15) % len(table), np.arange(len(kinds))]
+    with pytest.warns(RangeWarning):
+        expected = model.predict(kinds)[places]
+    with pytest.warns(RangeWarning, match="1 of 66,179 rows"):
+        np.testing.assert_allclose(model.predict(kinds[places]), expected, 1e-10)
+
+
 def test_numbers_out_of_range_are_reported(model, train, rest):
     rows = rest.with_columns(price=pl.Series([1e6, 1e6, *rest["price"][2:]]))
     for own, fate in (model, "is extrapolated"), (ftml.load(train(method="fal")), "clipped in 2"):
