@@ -127,7 +127,7 @@ def _unusable_text(column: pl.Series) -> Objection | None:
         return None
     sample = distinct.head(MAX_CATEGORIES)
     numbers = max(spelled_numbers(sample, mark).count() for mark in ("point", "comma"))
-    mend = "correct it, upload again with --missing if it means no value"
+    mend = "correct it, read it again with --missing if it means no value"
     if 0.8 * len(sample) < numbers and not sample.str.contains(_CODE).any():
         return Objection(f"holds numbers, but also {non_number(column)}", mend)
     units = sample.str.extract(r"^[+-]?[\d.,]*\d ?([^\d.,].{0,11})$")

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from ftml import tensorfile
 from ftml.data import conversion
 from ftml.data.encoding import BLOCK_CELLS, LEAST_BLOCK_ROWS, Encoding
+from ftml.data.suitability import LARGEST_VALUE
 from ftml.errors import InputError
 from ftml.models import fingerprints
 from ftml.models.assessment import Assessment
@@ -159,6 +160,8 @@ class AutoModel(TableModel):
         roster = roster.without_examples() if shared else roster
         if not len(y):
             return replace(self, roster=roster)
+        if abs(y).max() > LARGEST_VALUE:
+            raise InputError("examples", "hold values too large to adapt to")
         x = stacked(self._sources(frame), len(y))
         new = fingerprints.of(tasks, x, y)
         rows, model, seen = Numbers(x, tasks, y, self._weights(frame)), self.mixed, self.seen

@@ -79,5 +79,5 @@ class Straight:
                 added *= x[column] if level is None else x[column] == level
             out += added
         if self.ends != (None, None):
-            out.clip(*self.ends, out=out)
+            np.clip(out, self.ends[0], self.ends[1], out=out)
         return True

@@ -135,6 +135,7 @@ def test_a_model_of_generated_tasks_takes_arrays():
         ("squared", lambda m, few: m.adapt(few.drop("sold")), "lacks the column 'sold'"),
         ("squared", lambda m, few: m.adapt(few, [1, 2, None, 4, 5]), "row 3 has no target"),
         ("squared", lambda m, few: m.adapt(few, [1, 2]), "2 for 5 rows"),
+        ("squared", lambda m, few: m.adapt(few, [1e200] * 5), "too large to adapt to"),
         ("squared", lambda m, few: m.adapt(few, 7), "1 for 5 rows"),
         ("squared", lambda m, few: m.predict(few.with_columns(sky=[1])), "'sky' holds List"),
         ("squared", lambda m, few: m.adapt(few, how="best"), "must be 'mean'"),
