@@ -34,6 +34,7 @@ def run(
     spec: Mapping[str, Any] | AnyPath,
     data: Any = None,
     *,
+    test_data: Any = None,
     device: str | None = None,
     compiled: bool = True,
     **options: str | int,
@@ -43,7 +44,7 @@ def run(
     `data` stands in for the data set that the spec names: a file, a list of files, or a Polars or
     pandas frame. `options` are those of `ftml data add`, such as `separator=";"`, and its
     notes on how a file was read come as warnings. Unless `compiled`, your own convex code runs as
-    plain Python, where a debugger can follow it.
+    plain Python, where a debugger can follow it. `test_data` stands in for `evaluate.dataset`.
     """
     with ExitStack() as reading:
         if isinstance(spec, Mapping):
@@ -61,6 +62,14 @@ def run(
     if parsed.data.dataset is not None:
         stored.append(DataRecord(name=parsed.data.dataset, info=_store(data, folder, options)))
         parsed = parsed.pinned(stored[0].info.hash)
+    other = parsed.test_data if parsed.kind == "fewshot" else None
+    if (test_data is None) != (other is None):
+        raise InputError(
+            "test_data", "pass the files that `evaluate.dataset` names, if it names any"
+        )
+    if other and other.dataset and parsed.kind == "fewshot":
+        stored.append(DataRecord(name=other.dataset, info=_store(test_data, folder, options)))
+        parsed = parsed.with_test_hash(stored[-1].info.hash)
     return compute(parsed, folder, stored, written, device, compiled)
 
 
