@@ -12,6 +12,9 @@ import numpy as np
 from ftml.models.mixed.design import Design
 from ftml.models.mixed.rows import Array, Rows, alike, padded, runs
 
+SURE_ROWS = 30
+"""With this many rows for each shared weight, their uncertainty adds little to a misfit."""
+
 
 class Shared(NamedTuple):
     """The posterior of the shared weights, for each column of targets."""
@@ -115,8 +118,14 @@ class Observed:
         """Stacks of V⁻¹[a | y], where V is the covariance of a task's rows."""
         raise NotImplementedError
 
+    def plain_misfits(self, contrast: Array) -> Array:
+        pairs = zip(self.stacks, self.solved(), strict=True)
+        return np.concatenate([np.vecdot(times(s, contrast), times(v, contrast)) for s, v in pairs])
+
     def misfits(self, contrast: Array, factor: Array) -> Array:
         """Each task's expected rᵀV⁻¹r, over the posterior of the shared weights."""
+        if self.sample.count > SURE_ROWS * len(factor):
+            return self.plain_misfits(contrast)
         both = np.c_[contrast, np.pad(factor, ((0, len(contrast) - len(factor)), (0, 0)))]
         pairs = zip(self.stacks, self.solved(), strict=True)
         return np.concatenate([(times(s, both @ both.T) * left).sum((1, 2)) for s, left in pairs])
@@ -147,6 +156,11 @@ class Summed(Observed):
     def solved(self) -> list[Array]:
         parts = zip(self.stacks, self.z, self.sample.split(self.moved), strict=True)
         return [(stack - z @ moved) / self.noise for stack, z, moved in parts]
+
+    def plain_misfits(self, contrast: Array) -> Array:
+        squares = np.concatenate([(times(stack, contrast) ** 2).sum(1) for stack in self.stacks])
+        fitted = np.vecdot(times(self.sums, contrast), times(self.moved, contrast))
+        return np.asarray((squares - fitted) / self.noise)
 
     def precisions(self, factor: Array) -> tuple[list[Array], list[Array]]:
         """`solved`, and the diagonal of the precision with the shared weights integrated out."""

@@ -32,22 +32,31 @@ def pooled_weights(search: Search) -> tuple[Array, float, float] | None:
     def grams(left: Array, right: Array) -> Array:
         return np.stack([left[rows].T @ right[rows] for rows in members])
 
-    def fits(own: Array, ridge: Array) -> Array:
-        """[folds + 1, width]: without each fold, and then with all."""
-        used, found = len(ridge), np.zeros((count + 1, width))
+    def fits(own: Array, ridge: Array, start: Array) -> Array:
+        """[folds + 1, width], without each fold and then with all. The first weights may move."""
+        used, found = len(ridge), start.copy()
         rest = own[:, :used].sum(0) - np.concatenate([own[:, :used], 0 * own[:1, :used]])
+        pull = rest[..., -1:] - rest[..., :-1] @ start[..., None]
         ridge = np.diag(ridge + 1e-12 * abs(rest[-1].diagonal()))
-        found[:, :used] = np.linalg.solve(rest[..., :used] + ridge, rest[..., -1:])[..., 0]
+        found[:, :used] += np.linalg.solve(rest[..., :used] + ridge, pull)[..., 0]
         return found
 
-    observed, plain = search.observed, np.c_[search.matrix[:, :width], y] * np.sqrt(weight)[:, None]
+    observed, a = search.observed, search.matrix[:, :width]
     mixed = grams(sample.unstacked(observed.stacks), sample.unstacked(observed.solved()))
-    pooled, straight = grams(plain, plain), np.append(1e-9, np.ones(terms - 1)) * len(y)
+    own = fits(mixed, 1 / variances.prior, np.zeros((count + 1, width)))
+    # Where tasks' means of a term differ only by chance, it says nothing of their levels.
+    residual, chance = y - a @ variances.weights, _by_chance(a, starts, sizes)
+    levels = (np.add.reduceat(residual, starts) / sizes).repeat(sizes)
+    plain = np.c_[a, y, levels] * np.sqrt(weight)[:, None]
+    both = grams(plain[:, :-1], plain)
+    pooled, adjusted = both[..., :-1], both[..., :-1].copy()
+    adjusted[:, :width, -1] -= chance * both[:, :width, -1]
     # Rows of one task repeat one another, so the curves are held tighter than by noise alone.
-    noise = np.mean((plain @ np.append(-variances.weights, 1)) ** 2) * np.sqrt(sizes.mean())
-    curved = np.append(straight * RIDGES[0], (noise + 1e-9) / variances.prior[terms:])
-    ridges = [curved, *(straight * ridge for ridge in RIDGES)]
-    candidates = np.stack([fits(mixed, 1 / variances.prior), *(fits(pooled, r) for r in ridges)], 2)
+    noise = np.mean(residual**2 * weight) * np.sqrt(sizes.mean()) + 1e-9
+    straight = np.append(1e-9, np.ones(terms - 1)) * len(y)
+    ridges = [np.append(straight * RIDGES[0], noise / variances.prior[terms:])]
+    ridges += [straight * ridge for ridge in RIDGES]
+    candidates = np.stack([own, *(fits(adjusted, ridge, own * chance) for ridge in ridges)], 2)
 
     contrasts = np.concatenate([-candidates[:-1], np.ones((count, 1, len(ODDS)))], 1)
     products = contrasts.mT @ pooled @ contrasts / len(y)
@@ -58,3 +67,11 @@ def pooled_weights(search: Search) -> tuple[Array, float, float] | None:
     shares /= shares.sum()
     error = float(shares @ products.sum(0) @ shares)
     return candidates[-1, :, 1:] @ shares[1:], float(shares[0]), error
+
+
+def _by_chance(a: Array, starts: Array, sizes: Array) -> Array:
+    """For each term, at most what share of the spread of the tasks' means is sampling error."""
+    means, tasks = np.add.reduceat(a, starts) / sizes[:, None], len(sizes)
+    between = sizes @ (means - a.mean(0)) ** 2
+    within = (len(a) * a.var(0) - between).clip(0) / max(len(a) - tasks, 1)
+    return np.asarray(within * (1 + 3 * np.sqrt(2 / tasks)) / (between / tasks + 1e-12)).clip(0, 1)

@@ -16,7 +16,7 @@ FIRST_STEPS, LATER_STEPS, ENOUGH = 6, 16, 0.15
 WARP_COSTS = {"identity": (0, 0), "sqrt": (4, 0.03), "logit": (4, 0.06), "log": (4, 0.3)}
 """The log-likelihood that a scale must gain, in all and for each row. Errors count in the target's
 own units, and the further a scale is from those, the more it neglects the large values."""
-NEEDED = {"curve": 2.0, "timed": 2.0, "surface": 4.0, "trend": 0.0, "level": 0.0}
+NEEDED = {"curve": 2.0, "timed": 2.0, "surface": 2.0, "trend": 0.0, "level": 0.0}
 """The log-likelihood that a part of each kind must add. The kinds not named always stay."""
 REWEIGHINGS = (2, 4, 8, 13)
 """The steps after which each task's scale is estimated anew."""

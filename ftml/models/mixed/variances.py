@@ -17,7 +17,7 @@ from ftml.models.mixed.rows import Array
 LEAST, GREATEST, FLAT = 1e-10, 1e3, 1e4
 LEANING = 1.0
 """How many weights' worth of evidence a kind's common level counts for."""
-OFF_ZERO = {"intercept": 0.5, "slope": 0.5, "drift": 0.6, "linear": 0.5, "group": 0.5}
+OFF_ZERO = {"intercept": 0.5, "slope": 0.5, "drift": 1.0, "linear": 0.5, "group": 0.5}
 """Twice the shape of a gamma prior on the kind's level, less 2."""
 DOUBT = 1.0
 """Correlations grow only where they exceed this many of their sampling errors."""

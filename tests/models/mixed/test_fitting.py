@@ -120,6 +120,16 @@ def test_a_new_task_is_predicted_by_how_tasks_differ_and_not_by_the_slope_within
     assert covered(model, rows[task >= 60]) == pytest.approx(0.9, abs=0.07)
 
 
+def test_a_column_on_which_tasks_differ_only_by_chance_keeps_its_slope_for_a_new_task():
+    random, task = np.random.default_rng(0), np.arange(40).repeat(8)
+    x = random.normal(size=(320, 2))
+    y = x @ [1, 0] + 30 * random.normal(size=40)[task] + 0.1 * random.normal(size=320)
+    guess = fit(Rows(x, task, y), Columns((0, 0)), "gaussian").predict(
+        Rows(np.eye(3, 2), -np.ones(3, int))
+    )
+    np.testing.assert_allclose(guess[:2] - guess[2], [1, 0], atol=0.03)
+
+
 def test_a_new_task_takes_its_groups_level_and_a_new_group_is_less_sure():
     random, task = np.random.default_rng(0), np.arange(120).repeat(5)
     levels = 2 * random.normal(size=30)
