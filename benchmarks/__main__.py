@@ -16,6 +16,7 @@ ON_THE_CPU = (
     "tables",
     "prediction",
     "accuracy",
+    "tuning",
 )
 
 failed = []
