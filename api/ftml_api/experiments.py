@@ -52,7 +52,8 @@ async def submit_experiment(
     given = body, idempotency_key, caller.name
     experiment = await heavy.run(request, heavy.SUBMISSIONS, _submit, *given)
     response.headers["Location"] = f"/v1/experiments/{experiment.id}"
-    afterwards.add_task(placement.wake_workers, service)
+    if service.settings.broker_url:
+        afterwards.add_task(placement.wake_workers, service)
     return experiment
 
 
@@ -66,7 +67,11 @@ def _submit(service: Service, body: bytes, idempotency_key: str | None, owner: s
         # Polars loads only for a table.
         if tables := sys.modules.get("ftml.data.tasks"):
             tables.release_large_table()
-    return experiments.get(service, experiment_id)
+    experiment = experiments.get(service, experiment_id)
+    # The home's own broker cannot keep the answer waiting, so the work starts as that is sent.
+    if not service.settings.broker_url:
+        placement.wake_workers(service)
+    return experiment
 
 
 @router.get("/experiments")
@@ -108,8 +113,9 @@ async def pause_experiment(
     """Have its workers save and move on. The answer waits up to 3 s for the last of them."""
     await run_in_threadpool(control.pause, service, experiment_id, caller.name)
     deadline = time.monotonic() + PAUSE_SECONDS
-    while await run_in_threadpool(experiments.is_stopping, service, experiment_id):
-        if time.monotonic() > deadline:
+    while time.monotonic() < deadline:
+        brief = await run_in_threadpool(experiments.brief, service, experiment_id)
+        if brief.state != "paused" or not brief.slots:
             break
         await asyncio.sleep(0.1)
     return await run_in_threadpool(experiments.get, service, experiment_id)

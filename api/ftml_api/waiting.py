@@ -42,18 +42,15 @@ def _next_commit(service: Service) -> asyncio.Event | None:
 
 async def wait_for_end(service: Service, experiment_id: str, seconds: float) -> Experiment:
     """The experiment as soon as it has ended, or as it stands after `seconds` or at shutdown."""
-    deadline, commit = time.monotonic() + seconds, _next_commit(service) if seconds else None
-    experiment = await run_in_threadpool(experiments.get, service, experiment_id)
-    if experiment.state in FINISHED or not seconds:
-        return experiment
+    deadline = time.monotonic() + seconds
     while (left := deadline - time.monotonic()) > 0 and not service.stopping.is_set():
-        age = (datetime.now(UTC) - experiment.created_at).total_seconds()
+        commit = _next_commit(service)
+        found = await run_in_threadpool(_ending_or_age, service, experiment_id)
+        if isinstance(found, Experiment):
+            return found
         with suppress(TimeoutError):
             async with asyncio.timeout(min(left, LONGEST_PAUSE)):
-                await _pause(age, commit)
-        commit = _next_commit(service)
-        if ended := await run_in_threadpool(_if_ended, service, experiment_id):
-            return ended
+                await _pause(found, commit)
     return await run_in_threadpool(experiments.get, service, experiment_id)
 
 
@@ -66,6 +63,8 @@ async def _pause(age: float, commit: asyncio.Event | None) -> None:
         await asyncio.sleep(max(0.004, min(age / 10, 0.015), age / 100))
 
 
-def _if_ended(service: Service, experiment_id: str) -> Experiment | None:
-    ended = experiments.state(service, experiment_id) in FINISHED
-    return experiments.get(service, experiment_id) if ended else None
+def _ending_or_age(service: Service, experiment_id: str) -> Experiment | float:
+    brief = experiments.brief(service, experiment_id)
+    if brief.state in FINISHED:
+        return experiments.get(service, experiment_id)
+    return float((datetime.now(UTC) - brief.created_at).total_seconds())

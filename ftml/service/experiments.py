@@ -17,10 +17,12 @@ from ftml.service.queries import ExperimentQuery, Name, Serial, cut_page, read_c
 from ftml.service.tables import KEPT, Row, batches, datasets, experiments, fold, fold_tags, points
 from ftml.service.troubles import FULL, Trouble
 
-_STATE = sa.select(experiments.c.state).where(experiments.c.id == sa.bindparam("id"), KEPT)
+_BRIEF = sa.select(*experiments.c["state", "slots", "created_at"]).where(
+    experiments.c.id == sa.bindparam("id"), KEPT
+)
 _DESCRIBED = sa.select(*(c for c in experiments.c if not c.name.startswith("folded_"))).where(KEPT)
 _ONE = _DESCRIBED.where(experiments.c.id == sa.bindparam("id"))
-_METHODS = _STATE.with_only_columns(experiments.c.methods)
+_METHODS = _BRIEF.with_only_columns(experiments.c.methods)
 _POINTS = (
     sa.select(points.c.settings)
     .where(points.c.experiment_id == sa.bindparam("id"))
@@ -68,20 +70,17 @@ def layout(connection: sa.Connection, experiment_id: str) -> Layout:
     return Layout(methods, list(connection.scalars(_POINTS, {"id": experiment_id})))
 
 
-def state(service: Service, experiment_id: str) -> str:
-    """The state alone, cheap enough to poll."""
+def brief(service: Service, experiment_id: str) -> Row:
+    """Its `state`, `slots` and `created_at` alone, which are cheap enough to poll."""
     with service.database.read() as connection:
-        found: str | None = connection.scalar(_STATE, {"id": experiment_id})
+        found = connection.execute(_BRIEF, {"id": experiment_id}).first()
     if found is None:
         raise NotFound("experiment", experiment_id)
     return found
 
 
-def is_stopping(service: Service, experiment_id: str) -> bool:
-    """Whether it is paused, and a worker has yet to let go of it."""
-    held = _STATE.where(experiments.c.state == "paused", experiments.c.slots > 0)
-    with service.database.read() as connection:
-        return connection.scalar(held, {"id": experiment_id}) is not None
+def state(service: Service, experiment_id: str) -> str:
+    return str(brief(service, experiment_id).state)
 
 
 def get(service: Service, experiment_id: str) -> Experiment:

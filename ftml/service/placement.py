@@ -1,9 +1,10 @@
 """Which workers may take an experiment, and waking them."""
 
+import functools
 import itertools
 import logging
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from datetime import timedelta
 
 import sqlalchemy as sa
@@ -59,6 +60,13 @@ def takers(kind: str, device: str, live: Collection[str]) -> set[str]:
     return {"cpu", "cuda"}
 
 
+def goes_to(own: str, experiment: Row, needs: Needs, live: Callable[[], Sequence[Row]]) -> bool:
+    """Whether a live worker of this kind may take a batch. Mostly the others make no difference."""
+    if own in takers(experiment.kind, experiment.device, ("cpu", "cuda")):
+        return True
+    return own in takers(experiment.kind, experiment.device, {own, *kinds_of(live(), needs)})
+
+
 def why_waiting(kind: str, device: str, needs: Needs, live: Sequence[Row]) -> str | None:
     """Why no live worker can take a batch, if none can."""
     possible = [worker for worker in live if device_kind(worker.device) in takers(kind, device, ())]
@@ -71,26 +79,28 @@ def why_waiting(kind: str, device: str, needs: Needs, live: Sequence[Row]) -> st
     return "no worker is running; start one with `ftml worker`"
 
 
-def wake_workers(service: Service) -> None:
+def wake_workers(service: Service) -> bool:
     """Ring once for each idle worker that has a batch to take. A busy one looks when it ends.
 
     A failure is only logged: the work is in the database, and the reconciler rings again.
+    False if nothing is queued.
     """
     try:
         with service.troubles.watching("waking"):
-            _ring(service)
+            return _ring(service)
     except (ConnectionError, *OUTAGES) as error:
         log.warning("could not wake workers", extra={"cause": error})
+        return True
 
 
-def _ring(service: Service) -> None:
+def _ring(service: Service) -> bool:
     rings: Counter[str] = Counter()
     with service.database.read() as connection:
         if connection.scalar(lines.TOP_PRIORITY) is None:
-            return
+            return False
         if not (idle := connection.execute(_IDLE, {"now": now(connection)}).all()):
-            return
-        live = live_sorts(connection)
+            return True
+        live = functools.cache(lambda: live_sorts(connection))
         pools = {
             kind: [w for w in idle if device_kind(w.device) == kind] for kind in kinds_of(idle)
         }
@@ -99,8 +109,9 @@ def _ring(service: Service) -> None:
             count = lines.count_batches(connection, head.line, len(idle)) if idle[1:] else 1
             for (taker, pool), needs in itertools.product(pools.items(), queued):
                 able = matching.able(pool, needs)
-                if able and taker in takers(head.kind, head.device, kinds_of(live, needs)):
+                if able and goes_to(taker, head, needs, live):
                     # Any idle worker may get a ring, so there is one more for each that is unable.
                     rings[taker] += count + len(pool) - len(able)
     for taker, count in rings.items():
         service.broker.ring(taker, min(len(pools[taker]), count))
+    return True

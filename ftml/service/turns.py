@@ -73,12 +73,7 @@ def in_order(
     live = functools.cache(lambda: placement.live_sorts(connection))
 
     def may_take(head: Row, needs: Needs) -> bool:
-        if not matching.covers(plugins, needs):
-            return False
-        if own in placement.takers(head.kind, head.device, ("cpu", "cuda")):
-            return True
-        kinds = {own, *placement.kinds_of(live(), needs)}
-        return own in placement.takers(head.kind, head.device, kinds)
+        return matching.covers(plugins, needs) and placement.goes_to(own, head, needs, live)
 
     open_lines, top = [], dict[str, int]()
     for head in heads:

@@ -59,7 +59,8 @@ class Slot:
                     self._attempt = Attempt(self._service, self._child, claim, self._leisure)
                     self._attempt.run()
                     self._busy_at = time.monotonic()
-                    placement.wake_workers(self._service)
+                    if not placement.wake_workers(self._service):
+                        return
                 except OUTAGES as error:
                     log.warning("the database does not answer", extra={"cause": error})
                     return
