@@ -1,7 +1,6 @@
 """`auto`'s model of a table: the mixed model, with the table's names around its numbers."""
 
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -28,7 +27,7 @@ if TYPE_CHECKING:
     from ftml.models.explanation import Explanation
 
 FINGERPRINTS = "row fingerprints"
-BULK_ROWS, MOST_THREADS = 1 << 15, 4
+BULK_ROWS = 1 << 15
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -88,18 +87,14 @@ class AutoModel(TableModel):
         ):
             return super().predict(given)
         tasks, sources = self.roster.codes(frame), self._sources(frame)
-        result = np.empty(frame.height)
-
-        def fill(start: int) -> bool:
+        result, room, usual = np.empty(frame.height), np.empty((len(sources), BULK_ROWS)), True
+        for start in range(0, frame.height, BULK_ROWS):
             part = slice(start, start + BULK_ROWS)
-            x = np.array([source[part] for source in sources], float)
-            if not (done := straight.predict(x, tasks[part], result[part])):
-                result[part] = self.mixed.predict(Numbers(x.T, tasks[part]))
-            return done
-
-        with ThreadPoolExecutor(min(pl.thread_pool_size(), MOST_THREADS)) as threads:
-            if not all(list(threads.map(fill, range(0, frame.height, BULK_ROWS)))):
-                self._asked(given)
+            x = np.stack([source[part] for source in sources], out=room[:, : len(tasks[part])])
+            if not straight.predict(x, tasks[part], result[part]):
+                result[part], usual = self.mixed.predict(Numbers(x.T, tasks[part])), False
+        if not usual:
+            self._asked(given)
         return result
 
     def update(self, rows: Rows, targets: Iterable[Any] | None = None) -> Self:

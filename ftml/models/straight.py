@@ -60,11 +60,12 @@ class Straight:
 
     def predict(self, x: Floats, tasks: NDArray[np.int64], out: Floats) -> bool:
         """From x [columns, rows]. False if a task is new, or a cell missing or past the limits."""
-        first, (low, high) = tasks.min(), self.limits
+        distinct = tasks if tasks.strides[0] else tasks[:1]  # One task comes as a broadcast.
+        first, (low, high) = distinct.min(), self.limits
         if first < 0 or not ((low <= x.min(1)).all() and (x.max(1) <= high).all()):
             return False
         constant, slopes, own = self.constant, self.slopes.copy(), dict(self.own)
-        if first == tasks.max():
+        if first == distinct.max():
             for column in [column for column, level in own if level is None]:
                 effect = own.pop((column, None))[first]
                 constant += effect * (column == INTERCEPT)
