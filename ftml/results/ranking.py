@@ -40,14 +40,10 @@ def tabulate(
     """
     available = {item.metric for item in results.items}
     main = metrics.choose(available, metric)
-    shown = [main]
+    shown, split = [main], split_of(tally.split for tally in results.tallies)
     if metric is None and baseline is None:
-        beside = [
-            main.replace("test_", "validation_"),
-            *metrics.HEADLINES,
-            "upper_bound",
-            "lower_bound",
-        ]
+        twin = main.replace("test_", "validation_") if split == "test" else main
+        beside = [twin, *metrics.HEADLINES, "upper_bound", "lower_bound"]
         if "test_risk_bound" in available:
             beside = [*(name for name in beside if name != "test_loss"), *TRANSFER]
         shown += [name for name in dict.fromkeys(beside) if name in available and name != main]
@@ -57,7 +53,6 @@ def tabulate(
     if episodic in available and not inline:
         shown.insert(1, episodic)
     paths = list(results.tallies[0].point) if results.tallies else []
-    split = split_of(tally.split for tally in results.tallies)
     titles = [metrics.final_title(name, split, curves) for name in shown]
     if episodic in shown:
         titles[1] = "± over episodes"
@@ -97,7 +92,7 @@ def tabulate(
                 Row(point=number, method=tally.method, cells=cells, best=best, failed=tally.failed)
             )
     columns = [None] * (len(paths) + 2) + shown
-    judged = [item for item in results.items if item.metric == main]
+    judged = [item for item in results.items if item.metric in shown]
     start = [heading(titles[0], main), *about_intervals(judged)]
     if inline:
         start[1:] = ["Mean ± 95% interval over test episodes, of one seed."]
