@@ -16,7 +16,8 @@ from ftml.progress import CurveChunk
 from ftml.results.bundle import records, stored_data
 from ftml.results.bundle.archive import Archive, checked, parse, refused
 from ftml.results.bundle.records import ChunkRecord, Header, Outline, RunRecord, TrialRecord
-from ftml.specs import MAX_ALL_TRIALS, parse_spec, written
+from ftml.specs import parse_spec, written
+from ftml.specs.base import MAX_TRIALS
 
 
 class Placed(NamedTuple):
@@ -45,7 +46,9 @@ class Bundle:
             _require_end(models, records.MODELS)
 
     def trials(self) -> Iterator[TrialRecord]:
-        return self._archive.lines(records.TRIALS, TrialRecord, MAX_ALL_TRIALS)
+        """Points that share a method's trials each list them."""
+        most = len(self.outline.points) * len(self.outline.labels) * MAX_TRIALS
+        return self._archive.lines(records.TRIALS, TrialRecord, most)
 
     def curves(self) -> Iterator[Placed]:
         def array(dtype: str, count: int) -> NDArray[np.generic]:
