@@ -52,7 +52,7 @@ class Geometry(Part, Component):
         sized = self.model_copy()
         sized.shape = outputs, features
         # With a radius of None it would be another type to the compiler, and be compiled again.
-        sized.radius = sized.size = float(self.radius or sized.ample(classifies))
+        sized.size = vars(sized)["radius"] = float(self.radius or sized.ample(classifies))
         sized.reach = float(sized.furthest())
         return sized
 
