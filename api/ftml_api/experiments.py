@@ -59,7 +59,7 @@ async def submit_experiment(
 
 def _submit(service: Service, body: bytes, idempotency_key: str | None, owner: str) -> Experiment:
     try:
-        with located(body):
+        with located(body), service.database.unflushed():
             document = parse_spec_text(body)
             written = body.decode("utf-8-sig")
             experiment_id = submission.submit(service, document, idempotency_key, owner, written)
@@ -68,9 +68,10 @@ def _submit(service: Service, body: bytes, idempotency_key: str | None, owner: s
         if tables := sys.modules.get("ftml.data.tasks"):
             tables.release_large_table()
     experiment = experiments.get(service, experiment_id)
-    # The home's own broker cannot keep the answer waiting, so the work starts as that is sent.
+    # The home's own broker cannot keep the answer waiting, so the work starts at once.
     if not service.settings.broker_url:
         placement.wake_workers(service)
+    service.database.flush()
     return experiment
 
 

@@ -5,6 +5,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import UTC, datetime
 from os import environ
 from pathlib import Path
@@ -37,6 +38,7 @@ _EVICT = sa.text(
     "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
     "WHERE application_name = :name AND xact_start IS NOT NULL AND pid <> pg_backend_pid()"
 )
+_FLUSHING = ContextVar("flushing", default=True)
 
 
 class Database:
@@ -89,6 +91,8 @@ class Database:
             try:
                 if on_postgres and not self.file:
                     connection.execution_options(**on_postgres)
+                if self.file and self.file.has_log:
+                    _set_flushing(connection, _FLUSHING.get())
                 connection.exec_driver_sql(on_sqlite if self.file else self._postgres_preamble)
             except BaseException as error:
                 connection.close()
@@ -131,6 +135,25 @@ class Database:
         finally:
             self._writing.release()
 
+    @contextmanager
+    def unflushed(self) -> Iterator[None]:
+        """In this block, SQLite commits without waiting for the disk, so that work can start.
+
+        A power cut could undo such a commit, so `flush` before anything is done that rests on it.
+        """
+        before = _FLUSHING.set(False)
+        try:
+            yield
+        finally:
+            _FLUSHING.reset(before)
+
+    def flush(self) -> None:
+        if self.file and self.file.has_log:
+            try:
+                self.file.flush_log()
+            except OSError as error:
+                raise OperationalError("fsync", None, error) from error
+
     def is_full(self) -> bool:
         """Only SQLite's disk can be seen from here."""
         return self.file is not None and self.file.is_full()
@@ -149,6 +172,12 @@ class Database:
         if not self.is_sqlite:
             with self.write() as connection:
                 connection.execute(_EVICT, {"name": f"ftml {client}"})
+
+
+def _set_flushing(connection: sa.Connection, flushing: bool) -> None:
+    if connection.info.get("flushing", True) != flushing:
+        connection.exec_driver_sql(f"PRAGMA synchronous = {'FULL' if flushing else 'NORMAL'}")
+        connection.info["flushing"] = flushing
 
 
 def now(connection: sa.Connection) -> datetime:

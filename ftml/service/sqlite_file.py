@@ -77,6 +77,15 @@ class SqliteFile:
         while time.monotonic() < deadline and seen != (seen := written.stat().st_mtime_ns):
             time.sleep(min(held_seconds, 0.11))
 
+    @property
+    def has_log(self) -> bool:
+        return self._journal == "wal"
+
+    def flush_log(self) -> None:
+        """Put every commit so far on the disk. The log bears no lock that closing it could drop."""
+        with suppress(FileNotFoundError), self._beside("-wal").open("rb") as log:
+            os.fsync(log.fileno())
+
     def is_full(self) -> bool:
         return shutil.disk_usage(self.path.parent).free < 2**18
 

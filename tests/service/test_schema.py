@@ -65,3 +65,15 @@ def test_the_query_in_the_docs_runs(service):
     with service.database.read() as connection:
         rows = connection.execute(sa.text(text.replace("task_averaged_regret", "score"))).all()
     assert [(row.method, row.seeds, row.mean) for row in rows[:2]] == [("fal", 3, 14)] * 2
+
+
+@pytest.mark.parametrize("settings", ["sqlite"], indirect=True)
+def test_commits_wait_for_the_disk_again_after_some_that_did_not(service):
+    def level():
+        with service.database.write() as connection:
+            return connection.exec_driver_sql("PRAGMA synchronous").scalar()
+
+    with service.database.unflushed():
+        inside = level()
+    service.database.flush()
+    assert (inside, level()) == (1, 2)

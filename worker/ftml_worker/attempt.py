@@ -194,6 +194,8 @@ class Attempt:
         self._child.send(job)
         self._computing = True
         try:
+            # The attempt's number names its files, so the claim must be on the disk before any is.
+            self._service.database.flush()
             ending = self._follow(provenance)
         except Exception:
             self._child.kill()

@@ -51,9 +51,10 @@ class Slot:
                 if not self._child.warm_up(0.1):
                     continue
                 try:
-                    claim = claims.claim_next(
-                        self._service, self.id, self._child.device, self._child.plugins
-                    )
+                    with self._service.database.unflushed():
+                        claim = claims.claim_next(
+                            self._service, self.id, self._child.device, self._child.plugins
+                        )
                     if claim is None:
                         return
                     self._attempt = Attempt(self._service, self._child, claim, self._leisure)
