@@ -158,6 +158,10 @@ class TableModel(ABC):
             low, high = max(near[0], fences[0]), min(near[1], fences[1])
             values = column.source(own)
             if np.fmin.reduce(values) < low or np.fmax.reduce(values) > high:
+                if (
+                    endless := np.isinf(values) & (values >= fences[0]) & (values <= fences[1])
+                ).any():
+                    raise InputError(column.name, f"row {np.argmax(endless) + 1} is infinite")
                 far = np.count_nonzero((values < low) | (values > high))
                 cut = np.count_nonzero((values < fences[0]) | (values > fences[1]))
                 fate = f"was clipped in {cut:,}" if cut else "its effect is extrapolated"

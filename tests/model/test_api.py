@@ -140,6 +140,7 @@ def test_a_model_of_generated_tasks_takes_arrays():
         ("squared", lambda m, few: m.predict(few.with_columns(sky=[1])), "'sky' holds List"),
         ("squared", lambda m, few: m.adapt(few, how="best"), "must be 'mean'"),
         ("squared", lambda m, few: m.predict(few.with_columns(price=pl.lit("dear"))), "'dear'"),
+        ("squared", lambda m, few: m.predict(few.with_columns(price=np.inf)), "1 is infinite"),
         ("squared", lambda m, few: m.predict(7), "expected a data frame"),
         ("squared", lambda m, few: m.probabilities(few), "no class probabilities"),
         ("logistic", lambda m, few: m.adapt(few, ["dead"] * 5), "'dead', which is not one of"),
