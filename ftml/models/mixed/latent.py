@@ -37,8 +37,10 @@ class Latent:
     """The factor on such a task's own variance."""
     known: Known
 
-    def taking(self, design: Design, tails: Tails, rows: Rows) -> tuple[Known, Array]:
-        """These rows' tasks with the rows added, and what they add to the gram of `Shared`.
+    def taking(
+        self, design: Design, tails: Tails, rows: Rows, shared: bool = True
+    ) -> tuple[Known, Array]:
+        """These rows' tasks with the rows added, and if wanted their part of the `shared` gram.
 
         The rows' targets are observed scores, and their weights are precisions before the noise.
         """
@@ -47,12 +49,12 @@ class Latent:
         edges = np.append(starts[np.unique(starts // PIECE_ROWS, return_index=True)[1]], len(rows))
         parts, gram = [], np.zeros((design.width + 1,) * 2)
         for first, last in pairwise(edges):
-            parts.append(self._take(design, tails, rows[first:last], gram))
+            parts.append(self._take(design, tails, rows[first:last], gram if shared else None))
         return parts[0] if len(parts) == 1 else merged(parts), gram
 
-    def _take(self, design: Design, tails: Tails, rows: Rows, gram: Array) -> Known:
+    def _take(self, design: Design, tails: Tails, rows: Rows, gram: Array | None) -> Known:
         """Where tasks drift, their old rows are taken out of the gram, and all are put in."""
-        places = self.known.find(np.unique(rows.task))
+        places = self.known.find(rows.task[runs(rows.task)[0]])
         old, again = self.known.only(places[places >= 0]), places >= 0
         if design.clock:
             rows = joined(old.path, rows)
@@ -76,6 +78,8 @@ class Latent:
         new = Known(rows.task[starts], sums, counts, misfits, trust, extras, path)
         misfits[:] = (misfits - self._fitted(design, new)).clip(0)
         trust[:], trust[again] = tails.trust(counts, misfits), old.trust
+        if gram is None:
+            return new
         gram += _gram(stacks, trust) - self._explained(design, new)
         if again.any():
             gram += self._explained(design, old)

@@ -167,7 +167,7 @@ class Mixed:
         latents = []
         for latent, value, precision in zip(self.latents, *sites, strict=True):
             known, gram = latent.taking(
-                self.design, self.tails, Rows(rows.x, rows.task, value, precision)
+                self.design, self.tails, Rows(rows.x, rows.task, value, precision), shared
             )
             latents.append(replace(latent.learning(gram) if shared else latent, known=known))
         return replace(self, latents=tuple(latents))
