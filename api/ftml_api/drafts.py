@@ -71,7 +71,9 @@ def draft_first_spec(service: ServiceDep, wish: Wish) -> SpecDraft:
     path, about = service.store.dataset(dataset.hash), {}
     spec: dict[str, Any]
     if dataset.info.format == "images":
-        spec = {"kind": "fewshot", "data": {"dataset": dataset.name}, "methods": ["reptile"]}
+        from ftml.fewshot import starter
+
+        spec = starter.first_spec(path, dataset.name)
     elif dataset.info.format == "miniwiki":
         spec = {"kind": "regret", "data": {"dataset": dataset.name, "scale": "none"}} | _MINIWIKI
     elif wish.task is None or wish.target is None:
@@ -93,7 +95,7 @@ def draft_first_spec(service: ServiceDep, wish: Wish) -> SpecDraft:
 def _named(spec: dict[str, Any], dataset: Dataset, target: str | None) -> dict[str, Any]:
     pin = {"hash": dataset.hash} if dataset.hash != dataset.versions[0].hash else {}
     name = f"{target} from {dataset.name}" if target else dataset.name
-    return {"name": name[:200]} | spec | {"data": spec["data"] | pin}
+    return {"name": None} | spec | {"name": name[:200], "data": spec["data"] | pin}
 
 
 @router.get("/experiments/{experiment_id}/draft")
