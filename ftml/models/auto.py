@@ -114,9 +114,8 @@ class AutoModel(TableModel):
 
     def rows_of(self, table: "TaskTable", rows: NDArray[np.integer] | None) -> Numbers:
         """Rows of the table that it was fitted on. Tasks that it lacks get codes past its own."""
-        own = self.roster.names
-        codes = conversion.positions(pl.Series(table.names), own).copy()
-        codes[codes < 0] = len(own) + np.arange(np.count_nonzero(codes < 0))
+        own = self.roster.places
+        codes = np.array([own.get(name, len(own) + at) for at, name in enumerate(table.names)])
         return table_rows(self.encoding, table, rows, codes)
 
     @property
@@ -161,8 +160,9 @@ class AutoModel(TableModel):
         new = fingerprints.of(tasks, x, y)
         rows, model, seen = Numbers(x, tasks, y, self._weights(frame)), self.mixed, self.seen
         if not shared:
-            anew = roster.unnamed and UNNAMED in self.roster.names
-            if len(again := tasks[:1] if anew else fingerprints.repeated(seen, new)):
+            known = tasks < len(self.roster.places)
+            anew = roster.unnamed and UNNAMED in self.roster.places
+            if len(again := tasks[:1] if anew else fingerprints.repeated(seen, new[known])):
                 model, seen = model.forget(again), fingerprints.without(seen, again)
         model = model.update(rows) if shared else model.adapt(rows)
         return replace(self, roster=roster, mixed=model, seen=np.concatenate([seen, new]))

@@ -108,7 +108,7 @@ def of_auto(model: "AutoModel") -> Explanation:
         _coefficients(outputs, terms, found.coefficient, found.error, found.spread),
         _effects(
             outputs,
-            model.roster.names[found.tasks],
+            _tasks(model)[found.tasks],
             pl.Series(terms)[varies],
             found.coefficient[:, varies],
             found.effects[..., varies],
@@ -147,7 +147,7 @@ def of_linear(model: "LinearModel") -> Explanation:
     return Explanation(
         _scale(model, "log" if encoding.counts else "identity", raw.shape[1]),
         _coefficients(outputs, names, raw[0], unknown, unknown),
-        _effects(outputs, model.roster.names, pl.Series(names), raw[0], own),
+        _effects(outputs, _tasks(model), pl.Series(names), raw[0], own),
     )
 
 
@@ -168,6 +168,11 @@ def _term(column: Number | Category, level: int | str | None) -> str:
     return f"{column.name} (days)" if column.type == "date" else column.name
 
 
+def _tasks(model: "TableModel") -> pl.Series:
+    names = [None if name == UNNAMED else name for name in model.roster.names]
+    return pl.Series(names, dtype=pl.String)
+
+
 def _outputs(model: "TableModel", count: int) -> pl.Series | None:
     labels: list[Label] = model.classes or []
     return pl.Series([str(label) for label in labels]) if count > 1 else None
@@ -184,7 +189,7 @@ def _coefficients(
 def _effects(
     outputs: pl.Series | None, tasks: pl.Series, terms: pl.Series, shared: Floats, effects: Floats
 ) -> pl.DataFrame:
-    axes = {"class": outputs, "task": tasks.replace(UNNAMED, None), "term": terms}
+    axes = {"class": outputs, "task": tasks, "term": terms}
     return _long(axes, coefficient=shared[:, None] + effects, effect=effects)
 
 

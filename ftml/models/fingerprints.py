@@ -33,7 +33,7 @@ def are_of(prints: NDArray[Any], tasks: int) -> bool:
 
 def repeated(seen: Prints, new: Prints) -> Codes:
     """The tasks whose seen rows are all among the new ones."""
-    seen = seen[np.isin(_tasks(seen), _tasks(new))]
+    seen = seen[np.isin(_tasks(seen), _tasks(new))] if len(new) else new
     if not len(seen):
         return _tasks(seen)
     seen, new = np.sort(seen), np.sort(new)

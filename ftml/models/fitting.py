@@ -26,7 +26,7 @@ from ftml.models import drafts, fingerprints
 from ftml.models.auto import AutoModel, levels, table_columns, table_rows
 from ftml.models.mixed import Columns
 from ftml.models.mixed import fitting as mixed
-from ftml.models.roster import Roster
+from ftml.models.roster import Roster, numbered
 from ftml.models.validation import cross_validate
 
 Indices = NDArray[np.integer]
@@ -140,7 +140,7 @@ def fit_table(table: TaskTable, rows: Indices | None, loss: str, linear: bool = 
     return AutoModel(
         loss,
         encoding,
-        Roster(table.task_column, pl.Series(list(compress(table.names, present)))),
+        Roster(table.task_column, numbered(compress(table.names, present))),
         mixed.fit(numbers, columns, family, len(encoding.classes or ()), linear),
         fingerprints.of(numbers.task, numbers.x, numbers.y),
         None if table.weights is None else table.weights.name,

@@ -50,7 +50,7 @@ def answer(
     with _blaming("rows", of_rows):
         values = model.predict(Reported(rows))
         notes += doubts(model, rows, of_rows.name if of_rows else "rows")
-    if len(model.roster.names) and (new := int((~model.has_examples(rows)).sum())):
+    if model.roster.places and (new := int((~model.has_examples(rows)).sum())):
         notes.append(f"Rows of a new task with no examples, which were not adapted to: {new:,}.")
     return Answer(
         values,

@@ -1,6 +1,7 @@
 """The tasks that a model knows, and which of them each row of a table belongs to."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -25,10 +26,9 @@ _NUMBER = re.compile(r"0*(\d+)(?:(\.\d*[1-9])0*)?")
 
 @dataclass(frozen=True, eq=False)
 class Roster:
-    """A task's code is its place in `names`."""
-
     column: str | None
-    names: pl.Series = field(default_factory=lambda: pl.Series(dtype=pl.String))
+    places: dict[str | None, int] = field(default_factory=dict)
+    """The code of each name, counting from 0. It is never changed."""
     latest: int = NEW
     """The first task of the last examples."""
     latest_count: int = 0
@@ -36,20 +36,23 @@ class Roster:
 
     @classmethod
     def of(cls, column: str | None, stored: dict[str, Any]) -> Self:
-        names = pl.Series(stored["names"], dtype=pl.String)
+        names = pl.Series(stored["names"], dtype=pl.String).to_list()
         latest, count = int(stored["latest"]), int(stored["latest_count"])
-        if names.n_unique() < len(names) or not NEW <= latest < len(names):
+        if len(set(names)) < len(names) or not NEW <= latest < len(names):
             raise ValueError("the tasks do not fit together")
-        return cls(column, names, latest, count)
+        return cls(column, numbered(names), latest, count)
 
     def stored(self) -> dict[str, Any]:
-        names = self.names.to_list()
-        return {"names": names, "latest": self.latest, "latest_count": self.latest_count}
+        return {"names": self.names, "latest": self.latest, "latest_count": self.latest_count}
+
+    @cached_property
+    def names(self) -> list[str | None]:
+        return list(self.places)
 
     @property
     def unnamed(self) -> bool:
         """Whether the last examples had no task column."""
-        return self.latest != NEW and self.names[self.latest] == UNNAMED
+        return self.places.get(UNNAMED) == self.latest
 
     def cells(self, frame: pl.DataFrame) -> pl.Series | None:
         found = None if self.column is None else conversion.optional(frame, self.column)
@@ -61,18 +64,18 @@ class Roster:
         """The roster with these rows' tasks, and each row's code in it."""
         if not frame.height:
             return self.without_examples(), np.zeros(0, np.int64)
-        if (column := self.cells(frame)) is None:
-            column = pl.repeat(UNNAMED, frame.height, eager=True)
-        codes, names = self._find(column), self.names
-        if (new := codes == NEW).any():
+        column, places = self.cells(frame), self.places
+        if column is None:
+            places = places | {UNNAMED: places.get(UNNAMED, len(places))}
+            codes = np.full(frame.height, places[UNNAMED])
+        elif (new := (codes := self._find(column)) == NEW).any():
+            few = len(column) <= conversion.FEW_CELLS
             strangers = column if new.all() else column.filter(new)
-            strangers = strangers if strangers.dtype.is_integer() else strangers.cast(pl.String)
-            added = strangers.unique(maintain_order=True)
-            codes = codes.copy()
-            codes[new] = len(names) + conversion.positions(strangers, added)
-            names = pl.concat([names, added.cast(pl.String).rename(names.name)], rechunk=True)
+            added = (strangers if few else strangers.unique(maintain_order=True)).cast(pl.String)
+            places = places | numbered(dict.fromkeys(added.to_list()), len(places))
+            codes = replace(self, places=places)._find(column)
         count = int(np.count_nonzero(np.bincount(codes)))
-        return replace(self, names=names, latest=int(codes[0]), latest_count=count), codes
+        return replace(self, places=places, latest=int(codes[0]), latest_count=count), codes
 
     def without_examples(self) -> Self:
         """Rows with no task column are then of a new task."""
@@ -93,7 +96,7 @@ class Roster:
 
     def _find(self, column: pl.Series) -> Codes:
         """Two files may have been read differently: 7 in one, and "7" or 7.0 in the other."""
-        if not (len(self.names) and len(column)):
+        if not (self.places and len(column)):
             return np.full(len(column), NEW)
         if len(column) <= conversion.FEW_CELLS:
             return self._find_each(column)
@@ -110,7 +113,7 @@ class Roster:
 
     def _find_each(self, column: pl.Series) -> Codes:
         texts, numeric = column.cast(pl.String).to_list(), column.dtype.is_numeric()
-        codes = [self._places.get(text, NEW) for text in texts]
+        codes = [self.places.get(text, NEW) for text in texts]
         if NEW in codes:
             keys = self._by_number if numeric else self._by_text
             codes = [
@@ -120,16 +123,16 @@ class Roster:
         return np.array(codes, np.int64)
 
     @cached_property
-    def _places(self) -> dict[str | None, int]:
-        return {name: code for code, name in enumerate(self.names.to_list())}
-
-    @cached_property
     def _by_number(self) -> dict[str, int]:
-        return {_key(name, True): code for name, code in reversed(self._places.items()) if name}
+        return {_key(name, True): code for name, code in reversed(self.places.items()) if name}
 
     @cached_property
     def _by_text(self) -> dict[str, int]:
-        return {_key(name, False): code for name, code in reversed(self._places.items()) if name}
+        return {_key(name, False): code for name, code in reversed(self.places.items()) if name}
+
+
+def numbered(names: Iterable[str | None], first: int = 0) -> dict[str | None, int]:
+    return {name: code for code, name in enumerate(names, first)}
 
 
 def _key(name: str, numeric: bool) -> str:
