@@ -34,7 +34,7 @@ def test_held_out_scores_are_those_of_the_saved_model(loss):
     frame = frame_for(loss)
     for outcome in outcomes(frame, loss, {"shuffle": False}, evaluate={"shots": 2}, seeds=2):
         model = ftml.load(outcome.model)
-        new = frame.filter(~pl.col("task").cast(str).is_in(model.roster.names.to_list()))
+        new = frame.filter(~pl.col("task").cast(str).is_in(model.tasks))
         early = np.arange(len(new)) % 6 < 2
         adapted, rows = model.adapt(new.filter(early)), new.filter(~early)
         guess, y = adapted.predict(rows), rows["y"].to_numpy()
@@ -52,7 +52,7 @@ def test_a_refit_saves_all_tasks_and_leaves_the_scores():
         outcomes(frame, "squared", evaluate={"refit": r}, seeds=1) for r in (False, True)
     )
     assert plain.metrics == refit.metrics
-    assert [len(ftml.load(each.model).roster.names) for each in (plain, refit)] == [7, 9]
+    assert [len(ftml.load(each.model).tasks) for each in (plain, refit)] == [7, 9]
 
 
 def test_a_spec_that_sets_the_radius_gets_a_point_of_that_ball():
