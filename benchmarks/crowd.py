@@ -2,8 +2,8 @@
 
 Each worker is the real one, with its own connections, heartbeat and reconciler. Only its computing
 process is simulated: it waits, sends a checkpoint, waits again and sends known numbers. Ten people
-keep the queue at its length, and a lease is taken away each second. Afterwards every stored run is
-checked, and no batch may have been claimed twice in one attempt or finished twice.
+keep the queue at its length, and a lease is taken away every two seconds. Afterwards every stored
+run is checked, and no batch may have been claimed twice in one attempt or finished twice.
 """
 
 import itertools
@@ -42,8 +42,11 @@ PROCESSES = 10
 PEOPLE = [f"person {number}" for number in range(10)]
 BATCHES_EACH = 10
 SPEC = spec(seeds=1, sweep={"data.samples_per_task": list(range(1, BATCHES_EACH + 1))})
-# The planner aims at batches of 20 s. Few workers get shorter ones, for as many claims to time.
-CLAIMS_PER_SECOND = 25
+# Batches are as long as gives this many, which leaves two cores room to play 500 workers too.
+CLAIMS_PER_SECOND = 5
+JOINING_PER_SECOND = 12
+# Until each worker has heard how many there are.
+SETTLING_SECONDS = 8
 SECONDS = 20
 
 
@@ -56,6 +59,7 @@ class SimulatedChild:
 
     def __init__(self, seconds: float) -> None:
         self._seconds, self._stopped = seconds, threading.Event()
+        self._has_begun = False
         self._coming: list[tuple[float, object]] = []
 
     def warm_up(self, seconds: float) -> bool:
@@ -68,7 +72,9 @@ class SimulatedChild:
         if isinstance(message, Stop):
             return self._stopped.set()
         self._stopped.clear()
-        start, seconds = time.monotonic(), self._seconds * random.uniform(0.5, 1.5)
+        # A first batch is as if under way already, so that batches end at a steady rate at once.
+        share = random.uniform(0.5, 1.5) if self._has_begun else random.random()
+        start, seconds, self._has_begun = time.monotonic(), self._seconds * share, True
         halfway = Instalment(0.5, chunks(message, [1]), [], b"halfway")
         end = Instalment(1.0, chunks(message, [2]), outcomes(message), None)
         self._coming = [(start + seconds / 2, halfway)] * (not message.checkpoint)
@@ -90,9 +96,10 @@ def host(settings: Settings, count: int, seconds: float, ramp: float, link: Any)
     claim_next, save = claims.claim_next, saving.save
 
     def timed_claim(*arguments: Any) -> claims.Claim | None:
-        at, start = time.time(), time.perf_counter()
+        at, start, used = time.time(), time.perf_counter(), time.thread_time()
         if claim := claim_next(*arguments):
-            claimed.append((at, time.perf_counter() - start, claim.batch_id, claim.attempt))
+            took = time.perf_counter() - start, time.thread_time() - used
+            claimed.append((at, took, claim.batch_id, claim.attempt))
         return claim
 
     def counted_save(service: Service, claim: claims.Claim, *rest: Any) -> claims.Claim:
@@ -132,8 +139,8 @@ def host(settings: Settings, count: int, seconds: float, ramp: float, link: Any)
 
 
 class Trial(NamedTuple):
-    claims: list[float]
-    """The seconds that each took."""
+    claims: list[tuple[float, float]]
+    """The seconds that each took, and its worker's processor seconds."""
     cores: dict[str, float]
     connections: int
 
@@ -169,10 +176,14 @@ def fill(service: Service, queued: int) -> None:
 def trial(
     service: Service, servers: dict[str, int], workers: int, queued: int, seconds: float
 ) -> Trial:
-    """Workers join over `seconds`, which is the time of one batch, and are then watched."""
+    """Workers join one by one, and are then watched. `seconds` is the time of one batch."""
     fill(service, queued)
-    context, links, ramp = multiprocessing.get_context("forkserver"), [], max(seconds, 3)
-    context.set_forkserver_preload(["benchmarks.crowd"])
+    context, links, ramp = (
+        multiprocessing.get_context("forkserver"),
+        [],
+        workers / JOINING_PER_SECOND,
+    )
+    context.set_forkserver_preload(["ftml_worker.slot", "tests.backends", "tests.service.scenes"])
     for _ in range(PROCESSES):
         ours, theirs = context.Pipe()
         given = service.settings, workers // PROCESSES, seconds, ramp, theirs
@@ -182,7 +193,11 @@ def trial(
         link.recv()
     for link in links:
         link.send("start")
-    begin, used, people = time.time() + ramp, None, itertools.cycle(PEOPLE)
+    begin, used, people = (
+        time.time() + ramp + min(ramp + 2, SETTLING_SECONDS),
+        None,
+        itertools.cycle(PEOPLE),
+    )
     backlog = sa.select(batches.c.id).filter_by(state="queued").limit(1000).subquery()
     for tick in itertools.count():
         if used is None and time.time() > begin:
@@ -192,9 +207,9 @@ def trial(
         missing = min(queued, 1000) - one(service, sa.select(sa.func.count()).select_from(backlog))
         for _ in range(missing // BATCHES_EACH):
             submit(service, SPEC, owner=next(people))
-        if tick % 4 == 0:
+        if used and tick % 4 == 0:
             take_a_lease_away(service)
-        time.sleep(0.25)
+        time.sleep(0.5)
     assert used
     cores = {
         name: (processor_seconds(p) - used[name]) / (end - begin) for name, p in servers.items()
@@ -231,9 +246,10 @@ def check(service: Service, claimed: list[Any], finished: list[int]) -> None:
 
 
 def measure(folder: Path, most_workers: int, most_queued: int) -> Iterator[Measurement]:
-    cases = [(w, q, w / CLAIMS_PER_SECOND) for w in (10, most_workers) for q in (100, most_queued)]
+    sizes = (10, 100), (10, most_queued), (most_workers, most_queued)
+    cases = [(workers, queued, workers / CLAIMS_PER_SECOND) for workers, queued in sizes]
     # Batches that take no time show the most that the database can turn over.
-    cases.append((20, most_queued, 0))
+    cases.append((20, 5000, 0))
     medians = []
     with Postgres() as postgres, Redis(folder) as redis:
         for number, (workers, queued, seconds) in enumerate(cases):
@@ -245,7 +261,7 @@ def measure(folder: Path, most_workers: int, most_queued: int) -> Iterator[Measu
                 servers = {"Postgres": postgres._process.pid, "PgBouncer": bouncer.pid}
                 result = trial(service, servers, workers, queued, seconds)
                 service.database.engine.dispose()
-            median, slow = 1000 * np.quantile(result.claims, [0.5, 0.95])
+            (median, own), (slow, _) = 1000 * np.quantile(result.claims, [0.5, 0.95], axis=0)
             medians.append(median)
             cores = ", ".join(f"{name} {share:.2f}" for name, share in result.cores.items())
             yield Measurement(
@@ -253,6 +269,7 @@ def measure(folder: Path, most_workers: int, most_queued: int) -> Iterator[Measu
                 median,
                 unit="ms",
                 note=f"{median / medians[0]:.2f} times the first; 95th percentile {slow:.0f} ms; "
+                f"{own:.1f} ms of the worker's processor; "
                 f"{len(result.claims) / SECONDS:.0f} claims a second; cores used: {cores}; "
                 f"{result.connections} connections to Postgres; nothing lost or doubled",
             )
