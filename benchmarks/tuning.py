@@ -45,10 +45,10 @@ FEWSHOT = {
     "data": {"dataset": "omniglot", "ways": 5, "shots": 1},
     "network": {"filters": 16},
     "methods": [
-        {"type": "reptile", "meta_iterations": 400}
+        {"type": "reptile", "meta_iterations": 200, "meta_batch": 2}
         | {"inner_lr": {"loguniform": [1e-4, 1]}, "meta_lr": {"loguniform": [0.01, 1]}}
     ],
-    "evaluate": {"episodes": 200, "every": 40, "steps": 5},
+    "evaluate": {"episodes": 200, "every": 20, "steps": 5},
     "tune": {"trials": 24},
 }
 
@@ -186,6 +186,8 @@ def fewshot(folder: Path) -> Iterator[Measurement]:
         (chosen,) = (trial for trial in trials if trial.chosen)
         pruned = sum(trial.state == "pruned" for trial in trials)
         scores = f"validation {chosen.value:.3f}, test {outcome.metrics['test_accuracy']:.3f}"
+        iterations = FEWSHOT["evaluate"]["every"] * sum(len(trial.steps) for trial in trials)
+        scores = f"{iterations:,} meta-iterations, {scores}"
         found.append((time.process_time() - start, f"{pruned} pruned: {scores}"))
     (ours, first), (whole, second) = found
     name = f"{FEWSHOT['tune']['trials']} trials of Reptile on Omniglot"

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from ftml.errors import InputError
 from ftml.progress import Cost
 from ftml.specs import RegretSpec, Spec
 from ftml.tuning.rounds import score_name
@@ -14,6 +15,9 @@ def admit(spec: Spec, dataset: Path | None) -> Cost:
     With ranges, it is the cost of the final runs at the dearest of the ranges' ends.
     """
     if spec.ranges:
+        if spec.scored_on != "test":
+            cause = "must be `test` with ranges: the validation tasks choose the settings"
+            raise InputError("evaluate.split", cause)
         score_name(spec)
         extremes = spec.extremes()
         admit(extremes[0].as_trial(), dataset)

@@ -16,7 +16,7 @@ from ftml.service.context import Service
 from ftml.service.database import now
 from ftml.service.errors import Conflict
 from ftml.service.tables import experiments, next_number, points
-from ftml.specs import parse_spec
+from ftml.specs import FewshotSpec, parse_spec
 from ftml.specs.written import require_honest_labels
 
 log = logging.getLogger(__name__)
@@ -46,9 +46,9 @@ def submit(
         dataset_id, content_hash = datasets.resolve(service, spec.data.dataset, spec.data.hash)
         spec, path = spec.pinned(content_hash), service.store.dataset(content_hash)
     test_dataset_id = None
-    if other := getattr(spec, "test_data", None):
+    if isinstance(spec, FewshotSpec) and (other := spec.test_data):
         test_dataset_id, test_hash = datasets.resolve(service, other.dataset, other.hash)
-        spec = spec.with_test_hash(test_hash)  # type: ignore[union-attr]
+        spec = spec.with_test_hash(test_hash)
         service.store.dataset(test_hash)
     try:
         prepared = batching.prepare(service, spec, path)

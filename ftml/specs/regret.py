@@ -185,8 +185,6 @@ class RegretSpec(BaseSpec):
             cause = "synthetic tasks have no splits of their own"
             validates = evaluate.split != "test"
             yield data.synthetic and validates and not self.tune, "evaluate.split", cause
-            cause = "must be `test` with ranges: the validation tasks choose the settings"
-            yield validates and self.tune and self.tune.trials, "evaluate.split", cause
             few = data.synthetic and data.synthetic.tasks < 2
             yield few, "data.synthetic.tasks", "must be at least 2 to hold one out"
             cause = f"`drawn` applies to the paper's methods, not to {others}"
