@@ -22,7 +22,7 @@ from ftml.engine import execute
 from ftml.specs import parse_spec
 
 RANGES = {"guess": (0.001, 10), "step_scale": (0.001, 100)}
-TRIALS, REPEATS = 100, 5
+TRIALS, REPEATS = 100, 3
 WIKI4 = {
     "kind": "regret",
     "data": {"dataset": "wiki4", "task_column": "task", "target_column": "label"}
