@@ -85,7 +85,7 @@ class AutoModel(TableModel):
             or not 0 < len(self.columns) <= 100
             or (straight := self._straight) is None
         ):
-            return super().predict(given)
+            return self._predict(self._asked(given), self.roster.codes(frame))
         tasks, sources = self.roster.codes(frame), self._sources(frame)
         result, room, usual = np.empty(frame.height), np.empty((len(sources), BULK_ROWS)), True
         for start in range(0, frame.height, BULK_ROWS):

@@ -235,10 +235,10 @@ class TableModel(ABC):
         return conversion.as_frame(rows)
 
     def _asked(self, rows: Rows) -> pl.DataFrame:
-        """The rows as a frame, with a warning for each column that is out of range."""
+        """The rows as a frame, with a warning if any column is out of range."""
         frame = self._frame(rows)
-        for sentence in () if isinstance(rows, Reported) else self.out_of_range(frame).values():
-            warnings.warn(sentence, RangeWarning, stacklevel=3)
+        if not isinstance(rows, Reported) and (found := self.out_of_range(frame)):
+            warnings.warn(" ".join(found.values()), RangeWarning, stacklevel=3)
         return frame
 
     def _targets(self, frame: pl.DataFrame, targets: Iterable[Any] | None) -> NDArray[Any]:
