@@ -73,7 +73,7 @@ def in_a_program(model: Any, fit: Fit, tasks: int, size: int) -> Iterator[Measur
 
 def by_command(content: bytes, fit: Fit, tasks: int, size: int) -> Measurement:
     def predicted(*command: object) -> tuple[float, np.ndarray]:
-        seconds, text = timed(partial(subprocess.check_output, command), 3)
+        seconds, text = timed(partial(subprocess.check_output, command), 7 if tasks == 1 else 1)
         return seconds, pl.read_csv(text)["prediction"].to_numpy()
 
     rows = rows_of(tasks, size, 2)
