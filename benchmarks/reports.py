@@ -142,12 +142,9 @@ def exports(
         yield Measurement(f"Exporting {case} as {format}", ours, theirs, "pandas with pyarrow")
 
 
-def large(folder: Path, browser: Browser, ftml: Ftml) -> Iterator[Measurement]:
+def large(folder: Path, ftml: Ftml) -> Iterator[Measurement]:
     curves = made_curves(200, 10_000)
     experiment = ftml.store(curves, (MAIN, "upper_bound"))
-    empty, _ = our_page(browser, ftml, experiment, curves, 3)
-    note = "three charts and the table; too many points to store in MLflow"
-    yield Measurement("The page of 1,000 runs of 10,000 points, empty cache", empty, note=note)
     for label, values in curves.items():
         np.save(folder / label, values)
     yield from exports(folder, ftml, "their mean curves", experiment, "curves", folder)
@@ -158,7 +155,7 @@ def large(folder: Path, browser: Browser, ftml: Ftml) -> Iterator[Measurement]:
 def cases() -> Iterator[Measurement]:
     with both_servers() as (folder, ftml, mlflow), launched() as browser:
         yield from beside_mlflow(browser, ftml, mlflow)
-        yield from large(folder, browser, ftml)
+        yield from large(folder, ftml)
 
 
 if __name__ == "__main__":

@@ -34,10 +34,10 @@ def executable(name):
 
 
 @contextmanager
-def launched(name="chromium"):
+def launched(name="chromium", downloads=None):
     with sync_playwright() as playwright:
         browser = getattr(playwright, name).launch(
-            executable_path=executable(name), **OPTIONS[name]
+            executable_path=executable(name), downloads_path=downloads, **OPTIONS[name]
         )
         yield browser
         browser.close()

@@ -14,10 +14,12 @@ expect.set_options(timeout=PATIENCE_MILLISECONDS)
 
 
 @pytest.fixture(scope="package", params=PROGRAMS)
-def browser(request):
+def browser(request, tmp_path_factory):
     if not executable(request.param):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{request.param} is not on PATH")
-    with launched(request.param) as started:
+    downloads = tmp_path_factory.mktemp("downloads")
+    with launched(request.param, downloads) as started:
+        started.downloads = downloads
         yield started
 
 
@@ -31,6 +33,7 @@ def page(browser):
     with browser.new_context(viewport=viewport, ignore_https_errors=True) as context:
         context.set_default_timeout(PATIENCE_MILLISECONDS)
         tab = context.new_page()
+        tab.downloads = browser.downloads
         tab.refusals, tab.addresses, messages = [], [], []
         context.on("console", lambda message: messages.append(message.text))
         context.on("weberror", lambda error: messages.append(str(error.error)))

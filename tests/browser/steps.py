@@ -1,13 +1,13 @@
 """What the tests do on a page, and what they ask of every page."""
 
 from contextlib import contextmanager
-from pathlib import Path
 
 from axe_playwright_python.base import AXE_SCRIPT
 from playwright.sync_api import expect
 
 from ftml.service import claims, saving, workers
 from ftml.service.instalment import Instalment
+from tests.servers import until
 from tests.service.scenes import PROVENANCE
 from tests.service.test_queue import FACTS
 
@@ -75,16 +75,37 @@ def state(page):
 
 def saved(page, name):
     """The name and the content of what a button downloads."""
-    with page.expect_download() as started:
-        press(page, name)
-    return started.value.suggested_filename, Path(started.value.path()).read_bytes()
+    if page.context.browser.browser_type.name == "chromium":
+        with page.expect_download() as started:
+            press(page, name)
+        return started.value.suggested_filename, started.value.path().read_bytes()
+    # Firefox saves the file, but does not tell Playwright.
+    before = set(page.downloads.iterdir())
+    press(page, name)
+
+    def finished():
+        new = set(page.downloads.iterdir()) - before
+        whole = not any(path.suffix == ".part" for path in new)
+        return whole and next((path for path in new if path.stat().st_size), None)
+
+    path = until(finished)
+    return path.name, path.read_bytes()
+
+
+_PASTE = """(node, text) => {
+    const clipboardData = new DataTransfer();
+    clipboardData.setData("text/plain", text);
+    node.dispatchEvent(Object.assign(new Event("paste", {bubbles: true}), {clipboardData}));
+}"""
 
 
 def type_spec(page, text):
-    field(page, "Spec").click()
+    """Type the first letter over what is there, and paste the rest."""
+    field(page, "Spec").focus()
     page.keyboard.press("Control+a")
-    page.keyboard.insert_text(text)
-    expect_spec(page, text)
+    page.keyboard.press(text[0])
+    expect_spec(page, text[0])
+    field(page, "Spec").evaluate(_PASTE, text[1:])
 
 
 def expect_spec(page, text):

@@ -74,7 +74,8 @@ def test_a_fault_is_in_view_below_its_line_and_a_lost_reply_runs_once(page, stag
             "mean shuffle",
         ),
     ]:
-        type_long(page, text)
+        type_spec(page, text)
+        page.keyboard.press("Control+Home")
         page.keyboard.press("Control+Enter")
         expect(page.locator(".cm-line.faulty + .fault")).to_contain_text(words)
         expect(page.locator(".cm-line.faulty")).to_contain_text(line)
@@ -100,11 +101,3 @@ def test_a_fault_is_in_view_below_its_line_and_a_lost_reply_runs_once(page, stag
     expect(state(page)).to_contain_text("queued")
     follow(page, "Experiments")
     expect(page.locator("a.name")).to_have_count(2)
-
-
-def type_long(page, text):
-    """Then go to the top, far from the fault."""
-    field(page, "Spec").focus()
-    page.keyboard.press("Control+a")
-    page.keyboard.insert_text(text)
-    page.keyboard.press("Control+Home")

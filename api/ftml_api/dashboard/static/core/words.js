@@ -49,7 +49,8 @@ export const pluginText = ({ role, name, source, version, hash }) =>
   `${role} ${name} (${[source, version, hash.slice(0, 12)].filter(Boolean).join(", ")})`;
 
 export function timeLeft({ fraction, seconds_left }) {
-  return `${Math.floor(100 * fraction + 1e-6)}%${seconds_left ? `, ${duration(seconds_left)} left` : ""}`;
+  const left = seconds_left ? `, ${duration(seconds_left)} left` : "";
+  return `${Math.floor(100 * fraction + 1e-6)}%${left}`;
 }
 
 export function settingsText(settings, number = String) {

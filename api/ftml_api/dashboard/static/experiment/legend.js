@@ -29,8 +29,8 @@ export function Legend({ looks, shown, rows, meaningOf }) {
     const failed = rows.reduce((sum, row) => sum + (row.method === label ? row.failed : 0), 0);
     const toggle = () => show(checked ? on.filter((other) => other !== label) : [...on, label]);
     return html`<li key=${label}>
-      ${several &&
-      html`<input type="checkbox" aria-label="Show ${label}" checked=${checked} onChange=${toggle} />`}
+      ${several && html`<input type="checkbox" aria-label="Show ${label}"
+        checked=${checked} onChange=${toggle} />`}
       <svg viewBox="-7 -7 14 14" aria-hidden="true">
         <path d=${SHAPES[shape]} fill=${dark ? dark_colour : colour} />
       </svg>

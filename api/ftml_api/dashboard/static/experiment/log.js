@@ -23,7 +23,8 @@ export function Log({ path, live }) {
   const found = useLoaded(path, load, { ...live, every: live.paced && 2 });
   const content = ({ items, dropped }) =>
     items.length
-      ? html`${dropped && html`<p class="muted">Earlier entries are left out.</p>`}<${Lines} items=${items} />`
+      ? html`${dropped && html`<p class="muted">Earlier entries are left out.</p>`}
+          <${Lines} items=${items} />`
       : html`<${Empty}>The log is empty.<//>`;
   return html`<${Card} title="Log"><${Loaded} from=${found}>${content}<//><//>`;
 }
@@ -39,7 +40,8 @@ function Lines({ items }) {
   const line = ({ position, time, source, text }) => html`<div key=${position} class=${source}>
     <time>${CLOCK.format(new Date(time))}</time><pre>${text}</pre>
   </div>`;
-  return html`<div ref=${node} class="log" role="log" aria-label="Entries" tabindex="0" onScroll=${scrolled}>
+  return html`<div ref=${node} class="log" role="log" aria-label="Entries" tabindex="0"
+    onScroll=${scrolled}>
     ${items.map(line)}
   </div>`;
 }

@@ -74,7 +74,7 @@ function Elsewhere({ run, kind }) {
   const python = `model = ftml.load("${file}")\nmodel.adapt(${examples}).predict(rows)`;
   return html`<${Card} title="Use it elsewhere">
     <div class="stack">
-      <p>The model is one file, and needs no server. Give it a few examples and the rows to predict.</p>
+      <p>The model is one file, and needs no server. Give it a few examples, and rows.</p>
       <div class="actions"><${Button} action=${save}>Download the model<//></div>
       <pre class="sample">ftml predict ${file} --examples examples.csv rows.csv</pre>
       <pre class="sample">${python}</pre>

@@ -42,7 +42,9 @@ export function ExperimentsPage({ view }) {
   }
 
   const linked = ([name, label]) => query[name] && html`<${Button} class="wraps"
-    title="Remove this filter" action=${() => choose({ [name]: null })}>${label}: ${query[name]} ✕<//>`;
+    title="Remove this filter" action=${() => choose({ [name]: null })}>
+    ${label}: ${query[name]} ✕
+  <//>`;
   return html`
     <${Heading} title="Experiments">
       <div class="actions">
@@ -50,7 +52,8 @@ export function ExperimentsPage({ view }) {
           action=${() => go(["compare"], { a: picked[0], b: picked[1] })}>
           Compare${picked.length === 1 && ": tick one more"}
         <//>
-        ${useAllowed() && html`<${Import} /><a class="button primary" href="#/new">New experiment</a>`}
+        ${useAllowed() &&
+        html`<${Import} /><a class="button primary" href="#/new">New experiment</a>`}
       </div>
     <//>
     <div class="card stack experiments">
