@@ -4,11 +4,10 @@ import functools
 
 from ftml.fewshot.lazy import Tensor, torch
 from ftml.fewshot.transforms import for_one
+from ftml.fewshot.weights import FUSED_FROM
 
 BETA2 = 0.999
 EPSILON = 1e-8
-FUSED_FROM = 16_384
-"""With fewer parameters, calling the fused kernel costs more than its one pass saves."""
 
 
 def adam(

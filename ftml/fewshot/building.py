@@ -26,6 +26,7 @@ def build(
     place: Place,
     precision: str = "float32",
     sample: Tensor | None = None,
+    twice: bool = False,
 ) -> Net:
     """With the seed's first weights, which are the same under every method."""
     with seeded(seed, place.device):
@@ -34,7 +35,7 @@ def build(
             with torch.no_grad():
                 module.eval()(torch.zeros(2, *inputs))
         if not is_own(network.build):
-            return Net(module, outputs, *place, sample, network.pretrained)
+            return Net(module, outputs, *place, sample, network.pretrained, twice=twice)
     architecture, floats = standard(network, inputs, outputs), network.footprint(inputs, outputs)[1]
     net = (FastNet if architecture else Net)(module, outputs, *place, floats=floats)
     if precision == "auto":

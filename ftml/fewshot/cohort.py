@@ -20,7 +20,7 @@ from ftml.fewshot.net import Mode
 from ftml.fewshot.plan import Plan
 from ftml.fewshot.released import upgraded_checkpoint
 from ftml.fewshot.state import public
-from ftml.fewshot.train import Trainer
+from ftml.fewshot.train import Trainer, of_seed
 from ftml.progress import CurveChunk
 
 # Reading a metric waits for the device, so the metrics of so many iterations are read together.
@@ -53,7 +53,7 @@ class Cohort:
         spec, data = plan.spec, plan.data
         self.plan, self.seeds, self.work = plan, seeds, plan.work
         self.place = Place(device, torch.float64 if spec.precision == "float64" else torch.float32)
-        settings = self.place, spec.precision, data.sample(self.place)
+        settings = self.place, spec.precision, data.sample(self.place), plan.schedule.second_order
         self.nets = [build(spec.network, data.inputs, data.outputs, s, *settings) for s in seeds]
         for net in self.nets if "train" in plan.sources else ():
             net.classes = plan.sources["train"].variants
@@ -80,7 +80,7 @@ class Cohort:
 
     def learned(self, row: int) -> Learned:
         if row not in self._learned:
-            state = {name: value[row] for name, value in public(self.state).items()}
+            state = of_seed(public(self.state), row)
             statistics = self._statistics(row) if self.plan.method.training_statistics else {}
             self._learned[row] = Learned(self.plan.method, self.nets[row], state, statistics)
         return self._learned[row]

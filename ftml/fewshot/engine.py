@@ -14,6 +14,7 @@ from ftml.fewshot.cohort import Cohort
 from ftml.fewshot.model_file import pack_model
 from ftml.fewshot.net import CPU_FLOATS, GPU_FLOATS, Mode
 from ftml.fewshot.networks.convolutional import standard
+from ftml.fewshot.networks.mlp import Mlp
 from ftml.fewshot.plan import Plan, make_plan, make_plans
 from ftml.fewshot.sources import open_data
 from ftml.fewshot.sources.data import Data
@@ -74,11 +75,9 @@ def run_on(
 
 
 def _together(plan: Plan, device: torch.device) -> int:
-    """As many seeds as fit the device. One seed of a large network fills a CPU's cache."""
+    """As many seeds as fit the device. On a CPU only those of an `mlp` gain by it."""
     data, cpu = plan.data, device.type == "cpu"
-    if not data.same_for_all_seeds or (
-        cpu and standard(plan.spec.network, data.inputs, data.outputs)
-    ):
+    if not data.same_for_all_seeds or (cpu and not isinstance(plan.spec.network, Mlp)):
         return 1
     parameters, floats, _ = plan.spec.network.footprint(data.inputs, data.outputs)
     seed = max(1, plan.schedule.meta_batch) * (plan.held_in_training * floats + 2 * parameters)

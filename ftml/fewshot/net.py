@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
+from dataclasses import replace
 from enum import IntEnum
 from functools import cached_property
 from types import MappingProxyType
@@ -59,8 +60,12 @@ class Net:
         sample: Tensor | None = None,
         pretrained: bool = False,
         floats: int = 0,
+        twice: bool = False,
     ) -> None:
-        """A module is tried on a `sample` of two inputs. One of ftml's own states its `floats`."""
+        """A module is tried on a `sample` of two inputs. One of ftml's own states its `floats`.
+
+        `twice` says that its gradients will be differentiated.
+        """
         if not isinstance(module, torch.nn.Module):
             raise InputError("network", f"must be a torch.nn.Module, not {type(module).__name__}")
         trees()  # Before any transform meets its weights.
@@ -84,8 +89,9 @@ class Net:
         self._sample, self._floats, self.own = sample, floats, floats > 0
         self.convolves = any(p.dim() > 2 for p in parameters.values())
         shapes = tuple((name, tuple(value.shape)) for name, value in learned.items())
-        # Convolutions are faster with their channels last, but a module's `view` may not allow it.
-        for channels_last in (True, False):
+        # Convolutions are faster with their channels last, though not in their second derivative.
+        # And a module's `view` may not allow it.
+        for channels_last in (False,) if twice else (True, False):
             self.layout = Layout(shapes, channels_last)
             self.first = self.weights(learned)
             try:
@@ -177,6 +183,12 @@ class Net:
         """A dict with the names of φ, as `Weights`."""
         flat = named.flat if isinstance(named, Weights) else self.layout.join(named)
         return Weights(flat, self.layout)
+
+    def align(self) -> None:
+        """Make the weights whole cache lines: a CPU's products round by where their factors lie."""
+        named = dict(self.first)
+        self.layout = replace(self.layout, padding=-len(self.first.flat) % 16)
+        self.first = self.weights(named)
 
     def using(self, mode: Mode, training: bool = False, statistics: Named | None = None) -> Self:
         return self._with(mode=mode, training=training, statistics=statistics or {})

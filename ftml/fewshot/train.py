@@ -21,7 +21,7 @@ from ftml.fewshot.replay import Replay, Step, Stepped, Tensors, agree
 from ftml.fewshot.state import flattened, nested
 from ftml.fewshot.tasks import Tasks
 from ftml.fewshot.transforms import each
-from ftml.fewshot.weights import Layout
+from ftml.fewshot.weights import FUSED_FROM, Layout
 
 CURVE = re.compile(r"(?!test_|validation_)[a-z][a-z0-9_]{0,63}")
 
@@ -35,7 +35,16 @@ class Trainer:
         self.mode = nets[0].mode
         """It falls for good when the code turns out not to allow it."""
         self.replay = Replay(plan, nets[0], self.guarded)
-        self._side_by_side: bool | None = None
+        net, cpu = nets[0], nets[0].device.type == "cpu"
+        small = len(net.first.flat) < FUSED_FROM and net.dtype == torch.float32
+        small &= not (self.guarded or net.convolves or self.replay.compiles)
+        self._doubled = cpu and small and plan.data.same_for_all_seeds
+        """On a CPU a seed gets the same bytes beside any others, which only a small `mlp` allows.
+        Even then a batch of one is rounded differently, so a lone seed goes beside its own copy.
+        """
+        for own in nets if self._doubled else ():
+            own.align()
+        self._side_by_side = None if self._doubled or not (cpu or net.fixed) else False
 
     def start(self) -> Tensors:
         states = []
@@ -59,11 +68,9 @@ class Trainer:
         return result
 
     def _choose(self, *given: Any) -> Stepped:
-        """Seeds go side by side if they can. On a CPU each must get the bytes it gets alone."""
+        """Try both ways once. On a CPU they must agree to the bit."""
         result, net = self._in_turn(*given), self.nets[0]
         self._side_by_side = False
-        if net.fixed or self.replay.compiles:
-            return result
         try:
             other = self._together(*given)
         except Exception:
@@ -76,10 +83,11 @@ class Trainer:
     def _in_turn(self, mode: Mode, state: Tensors, episodes: Episodes, done: int) -> Stepped:
         results = []
         for row, (net, seed) in enumerate(zip(self.nets, self.seeds, strict=True)):
-            own, step = {name: value[row] for name, value in state.items()}, self._update(net, mode)
+            (own, tasks), step = of_seed((state, episodes), row), self._update(net, mode)
+            step = _doubled(step) if self._doubled else step
             with calling(net, noise(seed, Stream.TRAIN, done), self.guarded):
                 key = mode, row if net.fixed else 0
-                results.append(self.replay(key, step, own, episodes.at(row), done))
+                results.append(self.replay(key, step, own, tasks, done))
         joined: Stepped = each(lambda *own: torch.stack(own) if own[1:] else own[0][None], *results)
         return joined
 
@@ -111,6 +119,21 @@ class Trainer:
             return _kept(result[0], net.layout, net.device), curves
 
         return update
+
+
+def of_seed(stacked: Any, row: int) -> Any:
+    """One seed's part, laid in memory as it would be alone."""
+    return each(lambda value: value[row].clone() if len(value) > 1 else value[row], stacked)
+
+
+def _doubled(step: Step) -> Step:
+    def both(state: Tensors, episodes: Episodes, done: Any) -> Stepped:
+        states, tasks = each(lambda value: torch.stack([value, value]), (state, episodes))
+        results = torch.func.vmap(step, in_dims=(0, 0, None))(states, tasks, done)
+        first: Stepped = each(lambda value: value[0], results)
+        return first
+
+    return both
 
 
 def _kept(state: Any, layout: Layout, device: torch.device) -> Tensors:

@@ -97,8 +97,7 @@ def _learners() -> Callable[..., tuple[Tensor, ...]]:
                 for tensor, axis in zip(tensors, in_dims[1:], strict=True)
             )
             results = _learners()(kernel, *(tensor.flatten(0, 1) for tensor in stacked))
-            return tuple(result.unflatten(0, (count, -1)) for result in results), (0,) * len(
-                results
-            )
+            parted = tuple(result.unflatten(0, (count, -1)) for result in results)
+            return parted, (0,) * len(parted)
 
     return Learners.apply

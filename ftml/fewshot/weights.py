@@ -9,6 +9,10 @@ from ftml.fewshot.lazy import Tensor, torch
 
 Named = Mapping[str, Tensor]
 
+FUSED_FROM = 16_384
+"""With fewer parameters a fused kernel saves no time. It would also round an entry by its place in
+memory, and so by the seeds beside it."""
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -16,12 +20,15 @@ class Layout:
 
     shapes: tuple[tuple[str, tuple[int, ...]], ...]
     channels_last: bool
+    padding: int = 0
+    """Entries at the end that belong to no parameter."""
 
     def split(self, flat: Tensor) -> dict[str, Tensor]:
         """Views of the last axis, each of the shape that the module gives it."""
         lead, named = flat.shape[:-1], {}
-        parts = torch.split(flat, [math.prod(shape) for _, shape in self.shapes], -1)
-        for (name, shape), part in zip(self.shapes, parts, strict=True):
+        sizes = [math.prod(shape) for _, shape in self.shapes]
+        parts = torch.split(flat, sizes + [self.padding] * bool(self.padding), -1)
+        for (name, shape), part in zip(self.shapes, parts, strict=False):
             if self.channels_last and len(shape) == 4:
                 part = part.view(*lead, shape[0], *shape[2:], shape[1]).movedim(-1, -3)
             elif len(shape) != 1:
@@ -34,7 +41,8 @@ class Layout:
             raise ValueError(f"the weights must have exactly the names of φ, and differ in {odd}")
         parts = (named[name] for name, _ in self.shapes)
         last = (p.movedim(1, 3) if self.channels_last and p.dim() == 4 else p for p in parts)
-        return torch.cat([part.reshape(-1) for part in last])
+        flat = torch.cat([part.reshape(-1) for part in last])
+        return torch.nn.functional.pad(flat, (0, self.padding)) if self.padding else flat
 
     def fits(self, named: Named) -> bool:
         found = {name: tuple(value.shape) for name, value in named.items()}
@@ -57,7 +65,9 @@ class Weights(Mapping[str, Tensor]):
         return Weights(flat, self.layout)
 
     def step(self, gradient: "Weights", rate: "Weights | Tensor | float") -> "Weights":
-        """`self - rate * gradient`, in one pass."""
+        """`self - rate * gradient`, in one pass if that pays."""
+        if self.flat.shape[-1] < FUSED_FROM:
+            return self - gradient * rate
         if isinstance(rate, float | int):
             return self.like(self.flat.sub(gradient.flat, alpha=rate))
         return self.like(self.flat.addcmul(self._operand(rate), gradient.flat, value=-1))

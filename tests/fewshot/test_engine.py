@@ -109,11 +109,12 @@ def test_sinusoid_seeds_go_side_by_side_and_keep_their_bytes_when_resumed_or_alo
 ):
     calls, together = [], Trainer._together
     monkeypatch.setattr(Trainer, "_together", lambda *given: calls.append(0) or together(*given))
-    spec, reports, checkpoints = parse_spec(waves(METHODS["meta_sgd"], seeds=[5, 2, 8])), [], []
+    method, reports, checkpoints = METHODS["meta_sgd"] | {"inner_lr": 0.01}, [], []
+    spec = parse_spec(waves(method, seeds=[5, 2, 8]) | {"network": "mlp"})
     for report in execute(spec):
         reports.append(report)
         checkpoints.append(report.checkpoint())
-    assert calls
+    assert len(calls) == 4
     curves, outcomes = gathered(reports)
     assert gathered([*reports[:2], *execute(spec, checkpoint=checkpoints[1])]) == (curves, outcomes)
     assert (

@@ -6,7 +6,7 @@ import torch
 from scipy import stats
 from torch import nn
 
-from ftml.fewshot import adam
+from ftml.fewshot import adam, weights
 from ftml.fewshot.cohort import Cohort
 from ftml.fewshot.episodes import PADDING, scaled
 from ftml.fewshot.evaluation import Score
@@ -92,7 +92,8 @@ def test_a_method_trains_and_predicts_as_its_oracle(monkeypatch, case, network, 
     # Three tasks then come in unequal parts, and a standard network takes the fused Adam.
     for kind in (Net, FastNet):
         monkeypatch.setattr(kind, "width", lambda net, _: 1 if net.mode == Mode.IN_TURN else 2)
-    monkeypatch.setattr(adam, "FUSED_FROM", 200)
+    for module in (adam, weights):
+        monkeypatch.setattr(module, "FUSED_FROM", 200)
     cohort = cohort_of(CASES[case], network)
     plan, oracle = cohort.plan, oracle_of(cohort)
     cohort.trainer.mode = cohort.nets[0].mode = mode

@@ -43,7 +43,7 @@ class DeepAruba(Interpolating):
         for x, y in support.batches():
             loss, gradient = self.slope(net, theta, state["phi"], x, y)
             theta = theta.step(gradient, state["rate"])
-            squares = squares.like(squares.flat.addcmul(gradient.flat, gradient.flat))
+            squares = squares + gradient * gradient
             total = total + loss  # type: ignore[assignment]
         return Descent(theta, support, total, squares=squares)
 

@@ -15,7 +15,7 @@ from ftml.fewshot.state import State
 from ftml.fewshot.tasks import Support
 
 ROW_DEFAULTS: Defaults = {
-    "sinusoid": {"inner_lr": 0.01, "meta_batch": 25, "meta_iterations": 5_000},
+    "sinusoid": {"inner_lr": 0.01, "meta_batch": 25, "meta_lr": 0.003, "meta_iterations": 5_000},
     "table": {"inner_lr": 0.01, "meta_batch": 16, "train_queries": 10},
 }
 

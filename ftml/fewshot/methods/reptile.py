@@ -35,6 +35,7 @@ class Reptile(Interpolating, Optimising):
             # The tasks ran side by side. Let the moment forget as if they had run in turn.
             kept, before = BETA2**self.inner_steps, state["moment"]
             pace = (1 - kept ** len(tasks)) / (1 - kept)
-            after["moment"] = before.like(before.flat.lerp(mean["moment"], pace).clamp(min=0))
+            pooled = before.lerp(before.like(mean["moment"]), pace)
+            after["moment"] = before.like(pooled.flat.clamp(min=0))
             after["age"] = state["age"] + len(tasks) * self.inner_steps
         return state | after, {"train_loss": mean["loss"]}
