@@ -16,6 +16,7 @@ from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from ftml import metrics
+from ftml.errors import InputError
 from ftml.progress import Trial
 from ftml.specs import Spec
 from ftml.specs.ranges import Range
@@ -34,8 +35,8 @@ class Search:
 
     def __init__(self, spec: Spec, earlier: Sequence[Trial]) -> None:
         assert spec.tune
-        self._method, self._tune, self._earlier = spec.methods[0], spec.tune, earlier
-        self._ranges = spec.ranges[self._method.label]
+        self._spec, self._tune, self._earlier = spec, spec.tune, earlier
+        self._ranges = spec.ranges[spec.methods[0].label]
         self._space = {name: _distribution(own) for name, own in self._ranges.items()}
         self._sign = metrics.direction(score_name(spec))
         self._random = np.random.default_rng([spec.tune.split_seed, len(earlier)])
@@ -57,9 +58,7 @@ class Search:
         twice while others are left.
         """
         tried = [self._parameters(trial.settings) for trial in self._earlier]
-        fields = type(self._method).model_fields
-        defaults = {name: fields[name].default for name in self._ranges}
-        if not tried and all(self._ranges[name].holds(v) for name, v in defaults.items()):
+        if not tried and (defaults := self._defaults()):
             self._study.enqueue_trial(self._parameters(defaults))
         while len(tried) <= last:
             trial = self._study.ask(self._space)
@@ -75,6 +74,16 @@ class Search:
         trial = create_trial(state=TrialState.RUNNING, intermediate_values=dict(enumerate(steps)))
         pruner = optuna.pruners.PercentilePruner(KEPT_PERCENT, n_startup_trials=1)
         return self._tune.prune and pruner.prune(self._study, trial)
+
+    def _defaults(self) -> Settings | None:
+        """They may depend on the data, and a plug-in's setting may have none."""
+        untuned = self._spec.methods[0].model_dump(mode="json", exclude=set(self._ranges))
+        try:
+            method = self._spec.settled([untuned], [0]).methods[0].model_dump(mode="json")
+        except InputError:
+            return None
+        defaults = {name: method[name] for name in self._ranges}
+        return defaults if all(self._ranges[n].holds(v) for n, v in defaults.items()) else None
 
     def _seed(self) -> int:
         return int(self._random.integers(2**31))

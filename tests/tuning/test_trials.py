@@ -72,6 +72,13 @@ def test_the_search_closes_in_and_says_when_the_best_is_at_an_edge(best, edge):
     )
 
 
+def test_the_first_trial_has_the_defaults_that_suit_the_data():
+    plain = {"kind": "fewshot", "data": {"sinusoid": {}}, "methods": ["maml"]}
+    method = {"type": "maml", "inner_lr": {"loguniform": [1e-4, 1]}}
+    tuned = parse_spec(plain | {"methods": [method], "tune": {"trials": 1}})
+    assert Search(tuned, []).propose(0) == {0: {"inner_lr": parse_spec(plain).methods[0].inner_lr}}
+
+
 def test_nothing_is_said_of_an_edge_that_the_setting_itself_has():
     parsed = parse_spec(spec({"type": "fal", "growth": {"uniform": [1, 4]}}, trials=6))
     assert choose(parsed, searched(parsed, lambda growth: growth)).notes == []
