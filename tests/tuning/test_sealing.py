@@ -12,10 +12,8 @@ from ftml.convex import Generator
 from ftml.convex.tasks.cohorts import first_cohort
 from ftml.convex.tasks.sampling import TaskBounds, sample
 from ftml.data.images import store_pictures
-from ftml.data.images_index import read_index
 from ftml.engine import execute
 from ftml.errors import InputError
-from ftml.fewshot.plan import make_plan
 from ftml.specs import parse_spec
 from tests.fewshot import samples
 from tests.tuning.panels import FAL, panel, spec
@@ -99,12 +97,13 @@ def test_a_generator_s_test_tasks_may_hold_anything():
 def test_the_test_classes_pictures_may_show_anything(tmp_path):
     method = {"type": "reptile", "inner_lr": {"loguniform": [0.001, 0.1]}}
     parsed = parse_spec(samples.document(method, iterations=2, tune={"trials": 2, "at_once": 1}))
-    pictures, paths = samples.drawings(15, 4), [tmp_path / "one", tmp_path / "other"]
-    store_pictures(samples.folders(pictures), paths[0])
-    test = make_plan(parsed, read_index(paths[0])).courses[0].classes["test"]
-    mixed = np.random.default_rng(0).permutation(pictures[test].reshape(-1, 12, 12))
-    pictures[test] = mixed.reshape(pictures[test].shape)
-    store_pictures(samples.folders(pictures), paths[1])
+    pictures, paths = samples.drawings(12, 4), [tmp_path / "one", tmp_path / "other"]
+    mixed = np.random.default_rng(0).permutation(pictures[9:].reshape(-1, 12, 12))
+    changed = np.concatenate([pictures[:9], mixed.reshape(pictures[9:].shape)])
+    splits = np.repeat(["train", "train", "val", "test"], 3 * 4)
+    for own, path in zip((pictures, changed), paths, strict=True):
+        files = zip(splits, samples.folders(own), strict=True)
+        store_pictures([(name.replace("top", split), file) for split, (name, file) in files], path)
     reports = [list(execute(parsed, path)) for path in paths]
     assert_sealed(
         [list({t.number: t for report in own for t in report.trials}.values()) for own in reports],
