@@ -46,7 +46,7 @@ def submit(
         dataset_id, content_hash = datasets.resolve(service, spec.data.dataset, spec.data.hash)
         spec, path = spec.pinned(content_hash), service.store.dataset(content_hash)
     test_dataset_id = None
-    if isinstance(spec, FewshotSpec) and (other := spec.test_data):
+    if isinstance(spec, FewshotSpec) and (other := spec.test_data) and other.dataset:
         test_dataset_id, test_hash = datasets.resolve(service, other.dataset, other.hash)
         spec = spec.with_test_hash(test_hash)
         service.store.dataset(test_hash)
