@@ -80,8 +80,9 @@ def predict(
     A task that the model knows, or that has examples, is predicted from its own fit. For a few-shot
     model, ROWS has a column `picture` of paths from the file's folder, and FEW has `label` too.
     """
-    # Looking for pydantic's plug-ins reads every installed package, and takes a tenth of the time.
+    # Looking for pydantic's plug-ins, and starting BLAS threads, take longer than predicting does.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from ftml.data.archives import blaming
     from ftml.data.datasets import ReadOptions
     from ftml.models.loading import load
