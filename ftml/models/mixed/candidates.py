@@ -50,7 +50,7 @@ def design_for(
             values = curve(x[:, column])[:, :3]
             gains[term] = ((values.T @ residual).T ** 2 / (values**2).sum(0)).sum() / len(a)
             curves.append((term, curve))
-    chosen = _best(gains, gains > 0, MOST_CURVES)
+    chosen = _best(gains, gains > 0, max(4, MOST_CURVES // score.shape[1]))
     shapes = [curve for term, curve in curves if term in chosen]
     clock, timed, strength = None, varying[:0], strength + gains
     if columns.order is not None and is_time.any():

@@ -13,14 +13,14 @@ from ftml.models.mixed.known import Known
 from ftml.models.mixed.latent import Latent
 from ftml.models.mixed.model import Mixed
 from ftml.models.mixed.newcomers import pooled_weights
-from ftml.models.mixed.rows import Columns, Rows, canonical, sample
+from ftml.models.mixed.rows import Columns, Rows, canonical, runs, sample
 from ftml.models.mixed.search import Search
 from ftml.models.mixed.variances import Variances
 from ftml.models.mixed.warps import Warp, bounds_of, warps_for
 from ftml.models.mixed.windows import WINDOW
 
 SAMPLE_ROWS, SAMPLE_TASKS, SAMPLE_ORDERED = 20_000, 2_000, 8_000
-FULL_PASSES, SHARED_STEPS = 3, 8
+SAMPLE_CUBES, FULL_PASSES, SHARED_STEPS = 4e8, 3, 8
 
 
 def fit(
@@ -36,11 +36,8 @@ def fit(
     shared slopes or change of scale.
     """
     rows = canonical(replace(rows, x=np.asarray(rows.x, float)), columns.order)
-    if columns.order is None or linear:
-        some = sample(rows, SAMPLE_ROWS, SAMPLE_TASKS, SAMPLE_ROWS)
-    else:
-        some = sample(rows, SAMPLE_ORDERED, SAMPLE_TASKS, WINDOW)
     start, warps = _family(family, rows, classes, linear)
+    some = _sample(rows, columns.order is not None and not linear, start.outputs)
     score = start.start(some.targets, some.weights).value.T
     search = Search(design_for(rows, some, score, columns, linear), some, start, linear)
     search.begin(warps)
@@ -62,6 +59,16 @@ def fit(
         sites = sites.towards(new) if turn else new
         model = _posterior(model, search.variances, rows, sites, True)
     return model
+
+
+def _sample(rows: Rows, drifts: bool, outputs: int) -> Rows:
+    most = SAMPLE_ORDERED if drifts else SAMPLE_ROWS
+    most = min(most, max(most // 2, 100 * outputs)) if outputs > 1 else most
+    if not drifts:
+        return sample(rows, most, SAMPLE_TASKS, most)
+    # A task costs the cube of its rows, so a few can each be longer.
+    longest = np.clip((SAMPLE_CUBES / len(runs(rows.task)[0])) ** (1 / 3), WINDOW, 3 * WINDOW)
+    return sample(rows, most, SAMPLE_TASKS, int(longest))
 
 
 def _family(name: str, rows: Rows, classes: int, linear: bool) -> tuple[Family, list[Warp]]:

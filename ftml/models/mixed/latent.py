@@ -10,7 +10,7 @@ import numpy as np
 from ftml.models.mixed.design import Design
 from ftml.models.mixed.evidence import Shared, flat, times
 from ftml.models.mixed.known import Known, joined, merged
-from ftml.models.mixed.rows import Array, Rows, runs
+from ftml.models.mixed.rows import Array, Rows, alike, padded, runs
 from ftml.models.mixed.tails import Tails
 from ftml.models.mixed.windows import smoothed, whitened
 
@@ -113,7 +113,7 @@ class Latent:
             prior = np.tile(prior, (len(pulls), 1, 1))
             prior[:, 0, 0] += known.extras[at]
         inner = np.eye(len(self.tasks)) + known.sums[at].take(design.varying, 2) @ prior
-        return np.asarray(prior @ np.linalg.inv(inner) @ pulls)
+        return np.asarray(prior @ np.linalg.solve(inner, pulls))
 
     def effects(self, design: Design, known: Known, at: Places = EVERY) -> Array:
         """The posterior means of the tasks' own weights."""
@@ -158,22 +158,19 @@ class Latent:
         """The mean, and the variances from the shared weights and from the task."""
         rest, new = design(x, 1), place < 0
         added = rest[:, :-1] @ self.newcomers * new
-        own, tasks = np.zeros(len(x)), self.tasks
+        own = np.zeros(len(x))
         if design.clock:
             drifted, own = smoothed(design, self.drift, self.known, x, place)
             rest -= drifted
         z = rest[:, design.varying]
-        own[new] = (own[new] + np.vecdot(z[new] @ tasks, z[new])) * self.doubt
-        if not new.all():
-            present, which = np.unique(place[~new], return_inverse=True)
-            sums, z, left = self.known.sums[present], z[~new], rest[~new]
-            unit = np.broadcast_to(np.eye(len(tasks)), (len(present), *tasks.shape))
-            covariances = self._conditional(design, self.known, unit, present)
-            moved = covariances @ sums
-            for j, column in enumerate(z.T):
-                left -= column[:, None] * moved[which, j]
-                own[~new] += column * np.vecdot(covariances[which, j], z)
-            rest[~new] = left
+        own[new] = (own[new] + np.vecdot(z[new] @ self.tasks, z[new])) * self.doubt
+        order = np.argsort(place, kind="stable")[new.sum() :]
+        starts, sizes = runs(place[order])
+        for some in alike(sizes, False):
+            rows, present = order[padded(starts[some], sizes[some])[0]], place[order[starts[some]]]
+            spread = self._conditional(design, self.known, z[rows].mT, present).mT
+            rest[rows] -= spread @ self.known.sums[present]
+            own[rows] += np.vecdot(spread, z[rows])
         lost = rest[:, :-1] @ self.factor
         unsure = np.vecdot(lost, lost) + self._extras(design, x) * new
         return added - rest @ self.contrast, unsure, own.clip(0)

@@ -37,8 +37,13 @@ class Search:
         self._steps(FIRST_STEPS, 0, warps)
 
     def finish(self) -> None:
-        design, gains = self.design, sum(variances.gains() for variances in self.variances)
-        kept = gains > np.array([NEEDED.get(block.kind, -np.inf) for block in design.blocks])
+        design, gains = self.design, np.mean([own.gains() for own in self.variances], 0)
+        kinds, kept = np.array([block.kind for block in design.blocks]), np.ones(len(gains), bool)
+        for kind, needed in NEEDED.items():
+            # Where some columns clearly have such a part, the others are likelier to.
+            kept[kinds == kind] = (own := gains[kinds == kind]) > needed / (
+                1 + (own > 2 * needed).sum()
+            )
         columns = np.flatnonzero(kept.repeat(self.variances[0].sizes))
         self.design = design.keeping(kept)
         self.matrix = self.matrix.take(np.append(columns, design.width), 1)

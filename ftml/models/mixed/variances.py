@@ -146,8 +146,8 @@ class Variances:
         `precision` is that of the usual row.
         """
         own = self.tasks.diagonal()
-        size, shown = (np.bincount(self.owner, part) for part in (own, own * self._shown))
-        size = size / np.bincount(self.owner)
+        size = np.bincount(self.owner, own) / np.bincount(self.owner)
+        shown = np.bincount(self.owner, own * self._shown)
         wanted = (size * precision > NEGLIGIBLE * self.noise) | (shown > 2.5 * np.sqrt(2 * tasks))
         return np.asarray(wanted[self.owner] | (self.owner == 0) | self.linear)
 
