@@ -87,7 +87,7 @@ class Sample:
             roots.append(np.sqrt(precision[places] * real)[..., None])
             z.append(stack.take(self.varying, 2) * roots[-1])
             stacks.append(stack * (roots[-1] * np.sqrt(own)[:, None, None]))
-        return (Dense if self.kernels else Summed)(self, stacks, z, roots)
+        return (Dense if self.kernels else Summed)(self, stacks, z, roots, trust)
 
     def split(self, by_task: Array) -> list[Array]:
         return np.split(by_task, self.ends[:-1])
@@ -111,8 +111,12 @@ def times(stack: Array, matrix: Array) -> Array:
 class Observed:
     """A sample with its targets. `gram` comes first, and the other methods use its variances."""
 
-    def __init__(self, sample: Sample, stacks: list[Array], z: list[Array], roots: list[Array]):
+    def __init__(
+        self, sample: Sample, stacks: list[Array], z: list[Array], roots: list[Array], trust: Array
+    ) -> None:
         self.sample, self.stacks, self.z, self.roots = sample, stacks, z, roots
+        self.untrusted = trust[:, None] ** -0.5
+        """Trust is for the shared weights. In the tasks' own variances, all count alike."""
 
     def solved(self) -> list[Array]:
         """Stacks of V⁻¹[a | y], where V is the covariance of a task's rows."""
@@ -134,8 +138,10 @@ class Observed:
 class Summed(Observed):
     """Without drift, a task needs only the sums zᵀ[a | y], so a pass takes no time for a row."""
 
-    def __init__(self, sample: Sample, stacks: list[Array], z: list[Array], roots: list[Array]):
-        super().__init__(sample, stacks, z, roots)
+    def __init__(
+        self, sample: Sample, stacks: list[Array], z: list[Array], roots: list[Array], trust: Array
+    ) -> None:
+        super().__init__(sample, stacks, z, roots, trust)
         self.sums = np.concatenate([own.mT @ stack for own, stack in zip(z, stacks, strict=True)])
         self.own = np.concatenate([own.mT @ own for own in z])
         self.total = sum(flat(stack).T @ flat(stack) for stack in stacks)
@@ -150,6 +156,7 @@ class Summed(Observed):
 
     def score(self, contrast: Array, factor: Array) -> Scored:
         pull, lost = times(self.left, contrast), times(self.left[..., : len(factor)], factor)
+        pull *= self.untrusted
         expected = (self.inverse @ self.own - lost @ lost.mT).sum(0)
         return Scored(pull.T @ pull, (expected + expected.T) / 2, np.zeros(0), np.zeros(0))
 
@@ -188,9 +195,10 @@ class Dense(Observed):
         return [root * root.mT for root in self.roots]
 
     def score(self, contrast: Array, factor: Array) -> Scored:
-        parts, self.diagonals = [], []
+        parts, self.diagonals, untrusted = [], [], self.sample.split(self.untrusted)
         for i, (z, left) in enumerate(zip(self.z, self.lefts, strict=True)):
             pull, lost = times(left, contrast), times(left[..., : len(factor)], factor)
+            pull *= untrusted[i]
             precision, own = self.inverses[i] - lost @ lost.mT, (pull[:, None] @ z)[:, 0]
             kernels, pairs = self.sample.kernels[i], self.pairs[i]
             seen = kernels @ (pull[:, :, None] * pull[:, None] * pairs).ravel()

@@ -83,7 +83,9 @@ class Search:
             if self.taken <= REWEIGHINGS[0] or step == 0:
                 best = int(np.argmax(merits - len(y) / 2 * np.log(shared.misfit.clip(1e-9))))
             contrast = shared.contrast(best)
-            gain = variances.step(shared, best, observed.score(contrast, shared.factor), len(y))
+            misfit = float((observed.plain_misfits(contrast) / self.trust).sum())
+            scored = observed.score(contrast, shared.factor)
+            gain = variances.step(shared, best, scored, len(y), misfit)
             if gain < enough or step == most - 1:
                 break
             if self.taken in REWEIGHINGS and not self.linear:

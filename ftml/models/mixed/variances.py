@@ -94,13 +94,15 @@ class Variances:
         self.expected = np.add.reduceat(1 - left, self.starts)
         return self.shared.step(self.seen[1:] * ~self.fixed, self.expected[1:] * ~self.fixed)
 
-    def step(self, shared: Shared, target: int, scored: Scored, rows: int) -> float:
+    def step(
+        self, shared: Shared, target: int, scored: Scored, rows: int, misfit: float = 0
+    ) -> float:
         """One step in every variance. Returns about twice the gain in log-likelihood."""
         tasks, drift, own = self.tasks, self.drift.values, self.own.values
         gain, self._shown = self.step_shared(shared, target), scored.expected.diagonal()
         if self.noisy:
-            # Over all parts, `seen` sums to the misfit and `expected` to the number of rows.
-            seen = shared.misfit[target] - self.seen.sum() - np.vdot(tasks, scored.seen)
+            # Over all parts, `expected` sums to the rows. Over a task's, `seen` sums to its misfit.
+            seen = misfit - np.vdot(tasks, scored.seen)
             expected = rows - self.expected.sum() - np.vdot(tasks, scored.expected)
             seen, expected = (
                 seen - drift @ scored.drift_seen,
@@ -119,7 +121,8 @@ class Variances:
     def _step_joint(self, seen: Array, expected: Array) -> float:
         """The same rule for a matrix: its factor is multiplied by (expected⁻¹ seen)^½."""
         values, vectors = np.linalg.eigh(expected)
-        values = np.sqrt(values.clip(0) + 1e-8 * abs(values).max() + 1e-8)
+        # A weak prior keeps it from growing where collinear columns leave almost no evidence.
+        values = np.sqrt(values.clip(0) + 1e-8 * abs(values).max() + (1e-8 if self.linear else 1))
         ratios, axes = np.linalg.eigh((vectors / values).T @ seen @ (vectors / values))
         ratios = (ratios / (1 + self.doubt)).clip(0.2, 5)
         turned = ((vectors * values) @ axes).T @ self.joint

@@ -92,16 +92,14 @@ def test_the_evidence_gives_the_derivatives_of_the_dense_likelihood(columns):
     design = design_for(rows, rows, rows.y[:, None], columns, False)
     a, root = design(rows.x), random.normal(size=(len(design.varying),) * 2)
     prior, drift = random.uniform(0.1, 1, design.width), random.uniform(0.1, 1, 5)
-    weight, trust = random.uniform(0.5, 2, len(rows)), random.uniform(0.5, 2, 8)
+    weight = random.uniform(0.5, 2, len(rows))
 
     def likelihood(tasks, drift):
         own = own_covariance(design, tasks, drift, rows) + np.diag(0.3 / weight)
-        return stats.multivariate_normal.logpdf(
-            rows.y, cov=a * prior @ a.T + own / trust[rows.task]
-        )
+        return stats.multivariate_normal.logpdf(rows.y, cov=a * prior @ a.T + own)
 
     sample, tasks = Sample(design, rows, design(rows.x, 1)), root @ root.T
-    observed = sample.observed(rows.y[:, None], weight, trust[sample.order])
+    observed = sample.observed(rows.y[:, None], weight, np.ones(8))
     shared = Shared.of(observed.gram(tasks, drift, 0.3), prior)
     scored = observed.score(shared.contrast(0), shared.factor)
     turn, move = np.outer(root[0], root[0]) * 1e-6, random.normal(size=5) * 1e-6
@@ -109,7 +107,6 @@ def test_the_evidence_gives_the_derivatives_of_the_dense_likelihood(columns):
     slope += (scored.drift_seen - scored.drift_expected) @ move if design.clock else 0
     change = likelihood(tasks + turn, drift + move) - likelihood(tasks - turn, drift - move)
     assert slope == pytest.approx(change, rel=1e-5)
-    assert observed.misfits(shared.contrast(0), shared.factor).shape == (8,)
 
 
 def test_the_linear_model_is_statsmodels_reml_in_the_columns_own_units():

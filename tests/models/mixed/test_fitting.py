@@ -69,6 +69,7 @@ def test_a_noisy_task_gets_a_wide_interval():
     model = fit(with_targets(rows, mean + (rows.y - mean) * (1 + 4 * noisy)), PLAIN, "gaussian")
     width = np.ptp(model.interval(rows, 0.9), axis=1)
     assert width[noisy].mean() > 3 * width[~noisy].mean()
+    np.testing.assert_allclose(model.explain().spread[0, [0, 3]], [1, 0.5], rtol=0.25)
 
 
 def test_it_keeps_the_curve_and_the_slope_that_are_there_and_no_others():
