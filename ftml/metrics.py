@@ -44,6 +44,7 @@ _SETTINGS = {
     "evaluate.adapt": "Adaptation",
     "synthetic": "Generated tasks",
 }
+_RANGES = ("uniform", "loguniform", "choice")
 _SECTIONS = {"data", "synthetic", "adversary", "evaluate", "methods", "*"}
 _WORDS = {"lr": "learning rate", "rmse": "RMSE", "mse": "MSE"}
 _DIRECTIONS = {"regret": -1, "loss": -1, "risk": -1, "rmse": -1, "mse": -1, "accuracy": 1}
@@ -64,11 +65,22 @@ def final_title(metric: str, split: str | None = None, curves: Collection[str] =
     return title(metric)
 
 
+def setting_at(spec: Mapping[str, Any], point: Mapping[str, Any], section: str, key: str) -> Any:
+    """A section's setting at a point of the sweep, or None."""
+    whole = point.get(section, spec.get(section))
+    return point.get(f"{section}.{key}", whole.get(key) if isinstance(whole, dict) else None)
+
+
 def split_at(spec: Mapping[str, Any], point: Mapping[str, Any]) -> str | None:
     """The name of the held-out tasks, if the spec chooses among several."""
-    evaluate = point.get("evaluate", spec.get("evaluate"))
-    split = point.get("evaluate.split", isinstance(evaluate, dict) and evaluate.get("split"))
+    split = setting_at(spec, point, "evaluate", "split")
     return split if isinstance(split, str) else None
+
+
+def sealed_at(spec: Mapping[str, Any], point: Mapping[str, Any]) -> bool:
+    """Whether `tune` or a split column gives every seed the same test tasks."""
+    paths = ("tune", "trials"), ("data", "split_column")
+    return any(setting_at(spec, point, *path) is not None for path in paths)
 
 
 def _in_words(name: str) -> str:
@@ -120,6 +132,15 @@ def setting_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
+def swept_text(value: Any) -> str:
+    """A value of a sweep, which may be a range."""
+    if isinstance(value, dict) and len(value) == 1:
+        ((kind, values),) = value.items()
+        if kind in _RANGES and isinstance(values, list):
+            return f"tuned in {setting_text(values)}"
+    return setting_text(value)
+
+
 def point_text(point: Mapping[str, Any]) -> str:
     return ", ".join(f"{path} = {setting_text(value)}" for path, value in point.items())
 
@@ -143,7 +164,7 @@ def contrasted(points: Sequence[Mapping[str, Any]]) -> list[str]:
 
 def _setting_line(path: str, value: Any) -> str:
     setting, _, kind = path.rpartition(".")
-    if kind in ("uniform", "loguniform", "choice") and isinstance(value, list):
+    if kind in _RANGES and isinstance(value, list):
         return f"{setting_title(setting)} tuned in {setting_text(value)}"
     return f"{setting_title(path)} = {setting_text(value)}"
 

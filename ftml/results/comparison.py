@@ -94,7 +94,7 @@ class Pairing:
         }
         self._whole = not methods and point is None and baseline is None
         self.matches = [m for m in matches(ours.points, theirs.points) if point in (None, m.ours)]
-        self._rounding = rounding_of(bool(ours.document["data"].get("dataset")))
+        self._rounding = max(rounding_of(ours.document), rounding_of(theirs.document))
         self._settings = settings_at(ours), settings_at(theirs)
         self._changed = {match: changed_tasks(*self._specs(match)) for match in self.matches}
 
@@ -168,6 +168,8 @@ class Pairing:
             where = "" if all(self._changed.values()) else " at some points"
             causes = _listed([*changed])
             notes.append(f"The tasks differ{where}, through {causes}, so seeds are not paired.")
+        if "tune" in changed:
+            notes.append("`tune: {trials: 0}` gives an untuned spec the tasks of a tuned one.")
         found: dict[str, set[str]] = defaultdict(set)
         for match in self.matches:
             for path, values in differing(*self._specs(match), self.rivals):
@@ -204,7 +206,7 @@ class Pairing:
                 means = difference.sides if difference else (None, None)
                 places = ranking.places(filter(None, means))
                 cells = [
-                    *(metrics.setting_text((points[1] | points[0])[path]) for path in paths),
+                    *(metrics.swept_text((points[1] | points[0])[path]) for path in paths),
                     label if label == rival else f"{label} against {rival}",
                     *(ranking.interval(mean, places) if mean else BLANK for mean in means),
                     *_cells(difference, places),
@@ -216,9 +218,14 @@ class Pairing:
                 concerned += filter(None, means)
         splits = [tally.split for side in sides for tally in side.tallies]
         title = metrics.final_title(metric, ranking.split_of(splits))
+        sealed = all(
+            metrics.sealed_at(source.document, source.points[number])
+            for match in self.matches
+            for source, number in zip((self.ours, self.theirs), match, strict=True)
+        )
         return Table(
             metric=metric,
-            caption=_caption(title, metric, self.names, comparison.items, concerned),
+            caption=_caption(title, metric, self.names, comparison.items, concerned, sealed),
             headers=[*paths, "Method", *self.names, "Difference", "Pairs", "Verdict"],
             metrics=[None] * (len(paths) + 1) + [metric, metric, None, None, None],
             settings=len(paths),
@@ -246,8 +253,9 @@ def _caption(
     sides: tuple[str, str],
     items: Sequence[Difference],
     means: Sequence[Result],
+    sealed: bool,
 ) -> str:
-    sentences = [ranking.heading(title, metric), *ranking.about_intervals(means)]
+    sentences = [ranking.heading(title, metric), *ranking.about_intervals(means, sealed)]
     sentences.append(f"A difference is {sides[0]} minus {sides[1]}.")
     if any(item.paired for item in items):
         sentences.append("A paired row rests on the seeds that both have.")

@@ -53,7 +53,7 @@ class Finals:
 
     @cached_property
     def rounding(self) -> float:
-        return rounding_of(bool(self.spec.get("data", {}).get("dataset")))
+        return rounding_of(self.spec)
 
     def results(self, methods: Sequence[str] = ()) -> Results:
         """Each metric's mean over the seeds that succeeded, for these methods or for all."""

@@ -6,20 +6,20 @@ have not, as the seeds that one lacks may be the hard ones.
 """
 
 import math
-import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from ftml import metrics
 from ftml.results.statistics import ROUNDING, varies
 from ftml.results.table import BLANK, Row, Table
-from ftml.schemas import Result, Results, Tally
+from ftml.schemas import Result, Results, Tally, Trial
+from ftml.specs.ranges import value_text
 
 MAX_REMARKS = 8
 MAX_PLACES = 7
 MAX_NAMED_POINTS = 4
-# A tuned run's note of its settings. It differs for each row, and so gets a column.
-CHOSEN = re.compile(r"Tuned in ([\d,]+ trials?): (.*)\.")
+SEALED = "All seeds have the same held-out tasks, so intervals omit the luck of the split."
 TRANSFER = ("test_risk", "test_risk_bound")
 
 
@@ -32,11 +32,13 @@ def tabulate(
     baseline: str | None = None,
     differences: Iterable[Result] = (),
     curves: Collection[str] = (),
+    chosen: Iterable[Trial] = (),
+    spec: Mapping[str, Any] | None = None,
 ) -> Table:
     """Rank by `metric`, or by the main one with the other headline metrics beside it.
 
-    `differences` are the paired differences from the method labelled `baseline`, and `curves`
-    the metrics that have a value for each task.
+    `differences` are the paired differences from the method labelled `baseline`, `curves`
+    the metrics that have a value for each task, and `chosen` the trials that tuning chose.
     """
     available = {item.metric for item in results.items}
     main = metrics.choose(available, metric)
@@ -61,8 +63,9 @@ def tabulate(
     if baseline is not None:
         numeric += [len(headers), len(headers) + 1]
         headers += [f"Minus {baseline}", "Pairs", "Verdict"]
-    budgets = {match[1] for match in map(_chosen, results.tallies) if match}
-    headers += ["Chosen settings"] * bool(budgets)
+    settings = {(metrics.point_key(own.point), own.method): own.settings for own in chosen}
+    tuned = [t for t in results.tallies if (metrics.point_key(t.point), t.method) in settings]
+    headers += ["Chosen settings"] * bool(tuned)
 
     found, paired = _index(results.items), _index(differences)
     rows = []
@@ -72,7 +75,7 @@ def tabulate(
         finals = {method: scores[main] for method, scores in own.items() if main in scores}
         for rank, tally in ranked(tallies, finals):
             cells = [
-                *map(metrics.setting_text, tally.point.values()),
+                *map(metrics.swept_text, tally.point.values()),
                 BLANK if rank is None else str(rank),
                 tally.method,
                 *(_estimate(own[tally.method].get(name), digits[name], tally) for name in shown),
@@ -85,21 +88,22 @@ def tabulate(
                 cells += [BLANK, BLANK, "baseline"]
             elif baseline is not None:
                 cells += difference_cells(paired[key, tally.method].get(main), digits[main])
-            if budgets:
-                cells.append(own_choice[2] if (own_choice := _chosen(tally)) else BLANK)
+            if tuned:
+                cells.append(_settings(settings.get((key, tally.method), {})))
             best = rank == 1 and len(finals) > 1
             rows.append(
                 Row(point=number, method=tally.method, cells=cells, best=best, failed=tally.failed)
             )
     columns = [None] * (len(paths) + 2) + shown
     judged = [item for item in results.items if item.metric in shown]
-    start = [heading(titles[0], main), *about_intervals(judged)]
+    sealed = all(metrics.sealed_at(spec or {}, tally.point) for tally in results.tallies)
+    start = [heading(titles[0], main), *about_intervals(judged, sealed)]
     if inline:
         start[1:] = ["Mean ± 95% interval over test episodes, of one seed."]
     elif episodic in shown:
         start.append("The interval over episodes is each run's own at 95%, averaged.")
-    if budgets:
-        start.append(f"Settings were chosen on validation tasks, in {' or '.join(budgets)} each.")
+    if tuned:
+        start.append(_about_tuning(spec or {}, tuned))
     ended = [tally for tally in results.tallies if tally.succeeded or tally.notes]
     return Table(
         metric=main,
@@ -109,16 +113,21 @@ def tabulate(
         settings=len(paths),
         numeric=numeric,
         rows=rows,
-        notes=_remarks(
-            ended, ((t, note) for t in ended for note in t.notes if not CHOSEN.fullmatch(note))
-        )
+        notes=_remarks(ended, ((tally, note) for tally in ended for note in tally.notes))
         + _similarity(results.items),
         failures=failures(results.tallies),
     )
 
 
-def _chosen(tally: Tally) -> re.Match[str] | None:
-    return next(filter(None, map(CHOSEN.fullmatch, tally.notes)), None)
+def _settings(chosen: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name} = {value_text(value)}" for name, value in chosen.items()) or BLANK
+
+
+def _about_tuning(spec: Mapping[str, Any], tuned: Sequence[Tally]) -> str:
+    budgets = (metrics.setting_at(spec, tally.point, "tune", "trials") for tally in tuned)
+    counts = dict.fromkeys(metrics.counted(n, "trial") for n in budgets if isinstance(n, int))
+    each = f", in {' or '.join(counts)} each" if counts else ""
+    return f"Settings were chosen on validation tasks{each}."
 
 
 def split_of(names: Iterable[str | None]) -> str | None:
@@ -238,10 +247,11 @@ def heading(title: str, metric: str) -> str:
     return f"{title}{way}."
 
 
-def about_intervals(items: Sequence[Result]) -> list[str]:
+def about_intervals(items: Sequence[Result], sealed: bool) -> list[str]:
     sentences = []
     if any(item.ci_low is not None for item in items):
         sentences.append("Mean ± 95% Student's t interval over seeds.")
+        sentences += [SEALED] * sealed
     if any(item.ci_low is None and item.n > 1 for item in items):
         sentences.append("Where every seed gives the same result, there is no interval.")
     return sentences or ["One seed gives no interval."] * bool(items)

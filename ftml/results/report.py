@@ -224,7 +224,7 @@ class Report:
     def mean_curves(
         self, metric: str, point: int | None, max_points: int | None
     ) -> Iterator[Curve]:
-        rounding = rounding_of(bool(self.header.data))
+        rounding = rounding_of(self.document)
         for number, group in self.placed():
             if point in (None, number):
                 found = group.seed_curves(metric, max_points)._replace(rounding=rounding)

@@ -37,7 +37,9 @@ class Source(Protocol):
     def seed_curves(self) -> Iterable[SeedCurves]:
         """By point, method and the metric's name, each in one or more stretches of x."""
 
-    def trials(self, *, point: int | None = None) -> Sequence[Trial]: ...
+    def trials(
+        self, *, point: int | None = None, chosen: bool | None = None
+    ) -> Sequence[Trial]: ...
 
     def machines(self) -> Sequence[Mapping[str, str]]:
         """Each distinct set of versions, with the hardware, that computed a run."""

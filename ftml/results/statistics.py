@@ -3,7 +3,7 @@
 Seeds run along the first axis. NaN marks a value that a seed lacks, and is left out.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,9 +82,10 @@ def summarise_curves(curves: SeedCurves) -> Summary:
     return summary.only_where(np.ptp(values, axis=0).max() > allowed)
 
 
-def rounding_of(has_dataset: bool) -> float:
-    """Generated tasks differ with every seed, so that the least variation among them is real."""
-    return ROUNDING * has_dataset
+def rounding_of(spec: Mapping[str, Any]) -> float:
+    """Where each seed generates tasks of its own, the least variation among them is real."""
+    is_tuned = spec.get("tune") or any(spec.get("sweep", {}).get("tune", ()))
+    return ROUNDING * bool(is_tuned or spec.get("data", {}).get("dataset"))
 
 
 def varies(values: Sequence[float], rounding: float) -> bool:

@@ -75,8 +75,11 @@ def differing(
     ours: Settings, theirs: Settings, rivals: Mapping[str, str]
 ) -> Iterator[tuple[str, tuple[Any, Any]]]:
     """Each setting that differs, with its two values, also between rivals of one type."""
+    # Where only one is tuned, its budget stands for all of `tune`.
+    lone = ("tune.trials" in ours) != ("tune.trials" in theirs)
     for path in ours | theirs:
-        if path != "methods" and ours.get(path) != theirs.get(path):
+        is_implied = lone and path.startswith("tune.") and path != "tune.trials"
+        if path != "methods" and not is_implied and ours.get(path) != theirs.get(path):
             yield path, (ours.get(path), theirs.get(path))
     for label, rival in rivals.items():
         own, other = ours["methods"][label], theirs["methods"][rival]

@@ -1,6 +1,7 @@
 """Whether running an experiment again gave the same numbers."""
 
 import itertools
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from ftml.errors import InputError
 from ftml.results.finals import Finals
 from ftml.results.plain import aligned, line, plain
 from ftml.results.source import Source
-from ftml.schemas import Resource
+from ftml.schemas import Resource, Trial
 
 # Single precision rounds differently in batches of other sizes, and on other processors.
 TOLERANCE = 1e-4
@@ -74,12 +75,13 @@ class Verification(Resource):
 
 
 def verify(first: Source, again: Source, tolerance: float = TOLERANCE) -> Verification:
-    """Compare every final value and every point of every curve, seed by seed."""
+    """Compare every final value and every point of every curve, seed by seed, and the trials."""
     if (first.methods, first.points) != (again.methods, again.points):
         raise InputError("other", "has other methods or sweep points; `compare` takes such a one")
     check = _Check(first)
     runs = check.finals(first.finals(), again.finals())
     check.curves(_curves(first), _curves(again))
+    check.trials(first.trials(), again.trials())
     found = [check.found[name] for name in metrics.ordered(check.found)]
     mismatches = [f"{text} ({metrics.counted(n, 'run')})" for text, n in check.odd.items()]
     if not runs:
@@ -137,13 +139,28 @@ class _Check:
                 theirs = found[3][np.searchsorted(found[1], shared)]
                 self._compare(point, label, name, shared, ours, theirs)
 
+    def trials(self, first: Sequence[Trial], again: Sequence[Trial]) -> None:
+        """Of the methods that had chosen their settings."""
+        ours, theirs = _studies(first), _studies(again)
+        numbers = {metrics.point_key(point): n for n, point in enumerate(self.source.points)}
+        for (key, label), own in ours.items():
+            if not any(trial.chosen for trial in own):
+                continue
+            point, other = numbers[key], theirs.get((key, label), [])
+            if len(own) != len(other) or not all(map(_alike, own, other)):
+                runs = len(self._both[point, label])
+                self.odd[f"{label} was tuned through other trials, or to other settings"] += runs
+                continue
+            scores = [[[t.value for t in side if t.value is not None]] for side in (own, other)]
+            self._compare(point, label, f"{own[0].metric} of trials", [None], *np.array(scores))
+
     def _shared(self, label: str, what: str, ours: set[int], theirs: set[int]) -> list[int]:
         if lost := len(ours - theirs):
             self.odd[f"{label} no longer has {what} as it was"] += lost
         return sorted(ours & theirs)
 
     def _compare(
-        self, point: int, label: str, name: str, seeds: list[int], ours: Any, theirs: Any
+        self, point: int, label: str, name: str, seeds: Sequence[int | None], ours: Any, theirs: Any
     ) -> None:
         if not seeds:
             return
@@ -157,6 +174,22 @@ class _Check:
         if share > found.largest:
             found.largest, found.seed = float(share), seeds[gaps.max(1).argmax()]
             found.method, found.point = label, self.source.points[point]
+
+
+def _studies(trials: Sequence[Trial]) -> dict[tuple[str, str], list[Trial]]:
+    found = defaultdict(list)
+    for trial in sorted(trials, key=lambda trial: trial.number):
+        found[metrics.point_key(trial.point), trial.method].append(trial)
+    return found
+
+
+def _alike(one: Trial, other: Trial) -> bool:
+    """But for their scores. Another machine may round a proposal's last digits differently."""
+    ends = [(own.state, own.chosen, own.value is None, own.settings.keys()) for own in (one, other)]
+    return ends[0] == ends[1] and all(
+        math.isclose(a, b) if type(a) is type(b) is float else a == b
+        for a, b in ((value, other.settings[name]) for name, value in one.settings.items())
+    )
 
 
 def _curves(source: Source) -> Iterator[_Curve]:
@@ -185,4 +218,5 @@ def _changes(
 
 def _run(found: Discrepancy) -> str:
     where = metrics.point_text(found.point or {})
-    return ", ".join(filter(None, (found.method, where, f"seed {found.seed}")))
+    seed = "" if found.seed is None else f"seed {found.seed}"
+    return ", ".join(filter(None, (found.method, where, seed)))

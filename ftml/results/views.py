@@ -99,7 +99,8 @@ def table(source: Source, view: TableView, other: Source | None = None) -> Table
     found = _at(finals.results(labels), source, view.point)
     if metric is None and not found.items:
         metric = metrics.MAIN[source.document["kind"]]
-    ranked = tabulate(found, metric, view.baseline, differences, _per_task(source, metric))
+    curves, chosen = _per_task(source, metric), source.trials(point=view.point, chosen=True)
+    ranked = tabulate(found, metric, view.baseline, differences, curves, chosen, source.document)
     for row in ranked.rows if view.point else ():
         row.point = view.point or 0
     if len({machine.get("source") for machine in source.machines()}) > 1:

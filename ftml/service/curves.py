@@ -27,7 +27,7 @@ MAX_CELLS = 100_000_000
 STRETCH_CELLS = 8_000_000
 READ_BYTES = 16_000_000
 
-_DATASET = sa.select(experiments.c.dataset_id).where(experiments.c.id == sa.bindparam("id"))
+_SPEC = sa.select(experiments.c.spec).where(experiments.c.id == sa.bindparam("id"))
 _VALUES = sa.select(*curves.c["id", "y"]).where(curves.c.id.in_(sa.bindparam("ids")))
 
 
@@ -114,7 +114,7 @@ def _placed(
     with service.database.read() as connection:
         experiment = layout(connection, experiment_id)
         experiment.require_method("method", query.method)
-        rounding = rounding_of(connection.scalar(_DATASET, {"id": experiment_id}) is not None)
+        rounding = rounding_of(connection.execute(_SPEC, {"id": experiment_id}).scalar_one())
         for point, method, seed, state, batch_id in connection.execute(members).all():
             stage = state if state in ("succeeded", "failed") else "unfinished"
             seeds[point, method][stage][batch_id].append(seed)

@@ -85,8 +85,8 @@ class Stored:
     def seed_curves(self) -> Iterator[SeedCurves]:
         return curves.seed_curves(self._service, self.id, CurveQuery())
 
-    def trials(self, *, point: int | None = None) -> list[Trial]:
-        return list(trials.every(self._service, self.id, point))
+    def trials(self, *, point: int | None = None, chosen: bool | None = None) -> list[Trial]:
+        return list(trials.every(self._service, self.id, point, chosen))
 
     def machines(self) -> list[dict[str, str]]:
         with self._service.database.read() as connection:

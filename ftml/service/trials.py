@@ -44,12 +44,12 @@ def page(service: Service, experiment_id: str, query: TrialQuery) -> schemas.Pag
 
 
 def every(
-    service: Service, experiment_id: str, point: int | None = None
+    service: Service, experiment_id: str, point: int | None = None, chosen: bool | None = None
 ) -> Iterator[schemas.Trial]:
-    query = TrialQuery(point=point)
+    query = TrialQuery(point=point, chosen=chosen)
     while True:
         found = page(service, experiment_id, query)
         yield from found.items
         if found.next_cursor is None:
             return
-        query = TrialQuery(point=point, cursor=found.next_cursor)
+        query = TrialQuery(point=point, chosen=chosen, cursor=found.next_cursor)

@@ -26,12 +26,10 @@ def run_chosen(
         error = f"none of its {metrics.counted(len(trials), 'trial')} succeeded: {cause}"
         yield Progress(1.0, outcomes=[Outcome(label, seed, error=error) for seed in spec.seeds])
         return
-    settings = ", ".join(f"{name} = {value_text(value)}" for name, value in best.settings.items())
-    notes = [f"Tuned in {metrics.counted(len(trials), 'trial')}: {settings}.", *best.notes]
     resolved = {f"methods.{label}.{name}": value for name, value in best.settings.items()}
     for progress in execute(_with(spec, best.settings), dataset, device, checkpoint):
         outcomes = [
-            replace(own, notes=[*notes, *own.notes], resolved={**own.resolved, **resolved})
+            replace(own, notes=[*best.notes, *own.notes], resolved={**own.resolved, **resolved})
             for own in progress.outcomes
         ]
         yield replace(progress, outcomes=outcomes, trials=[best])
@@ -51,7 +49,7 @@ def choose(spec: Spec, trials: Sequence[Trial]) -> Trial | None:
 
 
 def _edges(spec: Spec, best: Trial, trials: Sequence[Trial]) -> Iterator[str]:
-    """A best value is at an edge if it is near the end, or if no trial lies beyond it."""
+    """A word for each best value that is near an end of its range, or has no trial beyond it."""
     for name, own in spec.ranges[best.method].items():
         if own.kind == "choice":
             continue
@@ -68,10 +66,12 @@ def _edges(spec: Spec, best: Trial, trials: Sequence[Trial]) -> Iterator[str]:
             _with(spec, best.settings | {name: beyond})
         except InputError:
             continue  # The setting itself ends there.
-        yield (
-            f"The best `{name}` lies at the {side} edge of its range, {value_text(low)} to "
-            f"{value_text(high)}: a wider range may do better."
-        )
+        ends = f"its range, {value_text(low)} to {value_text(high)}"
+        if min(share, 1 - share) <= EDGE:
+            found = f"lies at the {side} edge of {ends}: a wider range"
+        else:
+            found = f"is the {side}est that was tried in {ends}: more trials or a wider range"
+        yield f"The best `{name}` {found} may do better."
 
 
 def _with(spec: Spec, settings: dict[str, Any]) -> Spec:

@@ -21,6 +21,8 @@ def test_trials_are_served_drawn_listed_and_kept_when_seeds_are_added(server):
         assert client.figure(experiment, "trials").spec == expected.plot("trials").spec
         client.extend(experiment, seeds=2)
         client.wait(experiment)
+        chosen = [row.cells[-1] for row in expected.table().rows]
+        assert [row.cells[-1] for row in client.table(experiment).rows] == chosen
         assert client.trials(experiment) == expected.trials()
         means = [
             [r.mean for r in own.items] for own in (client.results(experiment), expected.results())

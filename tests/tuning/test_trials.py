@@ -72,6 +72,12 @@ def test_the_search_closes_in_and_says_when_the_best_is_at_an_edge(best, edge):
     )
 
 
+def test_a_best_far_from_the_ends_is_not_said_to_lie_at_an_edge():
+    parsed = parse_spec(spec(FAL, trials=1))
+    (note,) = choose(parsed, searched(parsed, lambda guess: guess)).notes
+    assert note.startswith("The best `guess` is the lowest that was tried in its range, 0.01 to 10")
+
+
 def test_the_first_trial_has_the_defaults_that_suit_the_data():
     plain = {"kind": "fewshot", "data": {"sinusoid": {}}, "methods": ["maml"]}
     method = {"type": "maml", "inner_lr": {"loguniform": [1e-4, 1]}}
