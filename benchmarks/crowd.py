@@ -36,6 +36,7 @@ from ftml.service.tables import batches, curves, experiments, metrics, runs
 from ftml_worker.messages import Job, Ready, Stop, Stopped
 from ftml_worker.slot import Slot
 from tests.backends import PgBouncer, Postgres, Redis
+from tests.servers import until
 from tests.service.scenes import chunks, copy_experiment, outcomes, spec, value
 
 PROCESSES = 10
@@ -44,10 +45,11 @@ BATCHES_EACH = 10
 SPEC = spec(seeds=1, sweep={"data.samples_per_task": list(range(1, BATCHES_EACH + 1))})
 # Batches are as long as gives this many, which leaves two cores room to play 500 workers too.
 CLAIMS_PER_SECOND = 5
-JOINING_PER_SECOND = 12
+JOINING_PER_SECOND = 8
 # Until each worker has heard how many there are.
 SETTLING_SECONDS = 8
-SECONDS = 20
+LIVE = sa.text("SELECT count(*) FROM workers WHERE lease_until > now()")
+SECONDS = 15
 
 
 class SimulatedChild:
@@ -143,6 +145,8 @@ class Trial(NamedTuple):
     """The seconds that each took, and its worker's processor seconds."""
     cores: dict[str, float]
     connections: int
+    attempts: list[tuple[int, int]]
+    finished: list[int]
 
 
 def one(service: Service, query: Any) -> Any:
@@ -173,11 +177,17 @@ def fill(service: Service, queued: int) -> None:
         connection.exec_driver_sql("ANALYZE")
 
 
+def top_up(service: Service, queued: int) -> None:
+    backlog = sa.select(batches.c.id).filter_by(state="queued").limit(1000).subquery()
+    missing = min(queued, 1000) - one(service, sa.select(sa.func.count()).select_from(backlog))
+    for _ in range(missing // BATCHES_EACH):
+        submit(service, SPEC, owner=random.choice(PEOPLE))
+
+
 def trial(
     service: Service, servers: dict[str, int], workers: int, queued: int, seconds: float
 ) -> Trial:
     """Workers join one by one, and are then watched. `seconds` is the time of one batch."""
-    fill(service, queued)
     context, links, ramp = (
         multiprocessing.get_context("forkserver"),
         [],
@@ -193,20 +203,19 @@ def trial(
         link.recv()
     for link in links:
         link.send("start")
-    begin, used, people = (
-        time.time() + ramp + min(ramp + 2, SETTLING_SECONDS),
-        None,
-        itertools.cycle(PEOPLE),
-    )
-    backlog = sa.select(batches.c.id).filter_by(state="queued").limit(1000).subquery()
+
+    def have_joined() -> bool:
+        top_up(service, queued)
+        return bool(one(service, LIVE) == workers)
+
+    until(have_joined, seconds=60 + 3 * ramp, pause=0.5)
+    begin, used = time.time() + min(ramp + 2, SETTLING_SECONDS), None
     for tick in itertools.count():
         if used is None and time.time() > begin:
             begin, used = time.time(), {name: processor_seconds(p) for name, p in servers.items()}
         if (end := time.time()) > begin + SECONDS:
             break
-        missing = min(queued, 1000) - one(service, sa.select(sa.func.count()).select_from(backlog))
-        for _ in range(missing // BATCHES_EACH):
-            submit(service, SPEC, owner=next(people))
+        top_up(service, queued)
         if used and tick % 4 == 0:
             take_a_lease_away(service)
         time.sleep(0.5)
@@ -214,7 +223,7 @@ def trial(
     cores = {
         name: (processor_seconds(p) - used[name]) / (end - begin) for name, p in servers.items()
     }
-    live = one(service, sa.text("SELECT count(*) FROM workers WHERE lease_until > now()"))
+    live = one(service, LIVE)
     assert live == workers, f"only {live} of {workers} workers were live"
     opened = one(
         service, sa.text("SELECT count(*) FROM pg_stat_activity WHERE datname IS NOT NULL")
@@ -223,12 +232,19 @@ def trial(
         link.send("stop")
     told = [link.recv() for link in links]
     claimed, finished = ([item for own in told for item in own[part]] for part in (0, 1))
-    check(service, claimed, finished)
-    return Trial([took for at, took, *_ in claimed if begin <= at < end], cores, opened)
+    return Trial(
+        [took for at, took, *_ in claimed if begin <= at < end],
+        cores,
+        opened,
+        [claim[2:] for claim in claimed],
+        finished,
+    )
 
 
-def check(service: Service, claimed: list[Any], finished: list[int]) -> None:
-    assert len({claim[2:] for claim in claimed}) == len(claimed), "an attempt was claimed twice"
+def check(service: Service, trials: list[Trial]) -> None:
+    attempts = [attempt for own in trials for attempt in own.attempts]
+    finished = [batch for own in trials for batch in own.finished]
+    assert len(set(attempts)) == len(attempts), "an attempt was claimed twice"
     with service.database.read() as connection:
         states = Counter(connection.scalars(sa.select(batches.c.state)))
         done = connection.scalars(sa.select(batches.c.id).filter_by(state="done")).all()
@@ -246,33 +262,37 @@ def check(service: Service, claimed: list[Any], finished: list[int]) -> None:
 
 
 def measure(folder: Path, most_workers: int, most_queued: int) -> Iterator[Measurement]:
-    sizes = (10, 100), (10, most_queued), (most_workers, most_queued)
+    sizes = (10, 100), (most_workers, 100), (10, most_queued)
     cases = [(workers, queued, workers / CLAIMS_PER_SECOND) for workers, queued in sizes]
     # Batches that take no time show the most that the database can turn over.
-    cases.append((20, 5000, 0))
-    medians = []
-    with Postgres() as postgres, Redis(folder) as redis:
-        for number, (workers, queued, seconds) in enumerate(cases):
-            with PgBouncer(postgres.new_database(), pool_size=20) as bouncer:
-                home = folder / str(number)
-                service = open_service(
-                    Settings(home=home, database_url=bouncer.url, broker_url=redis.url)
-                )
-                servers = {"Postgres": postgres._process.pid, "PgBouncer": bouncer.pid}
-                result = trial(service, servers, workers, queued, seconds)
-                service.database.engine.dispose()
+    cases.append((10, most_queued, 0))
+    trials: list[Trial] = []
+    with (
+        Postgres() as postgres,
+        Redis(folder) as redis,
+        PgBouncer(postgres.new_database(), pool_size=20) as bouncer,
+    ):
+        settings = Settings(home=folder / "home", database_url=bouncer.url, broker_url=redis.url)
+        service, filled = open_service(settings), 0
+        servers = {"Postgres": postgres._process.pid, "PgBouncer": bouncer.pid}
+        for workers, queued, seconds in cases:
+            if queued > filled:
+                fill(service, filled := queued)
+            trials.append(result := trial(service, servers, workers, queued, seconds))
+            check(service, trials)
             (median, own), (slow, _) = 1000 * np.quantile(result.claims, [0.5, 0.95], axis=0)
-            medians.append(median)
+            first = 1000 * np.median(trials[0].claims, axis=0)[0]
             cores = ", ".join(f"{name} {share:.2f}" for name, share in result.cores.items())
             yield Measurement(
                 f"A claim, {workers} workers, {queued:,} queued batches of {seconds:g} s",
                 median,
                 unit="ms",
-                note=f"{median / medians[0]:.2f} times the first; 95th percentile {slow:.0f} ms; "
+                note=f"{median / first:.2f} times the first; 95th percentile {slow:.0f} ms; "
                 f"{own:.1f} ms of the worker's processor; "
-                f"{len(result.claims) / SECONDS:.0f} claims a second; cores used: {cores}; "
+                f"{len(result.claims) / SECONDS:.1f} claims a second; cores used: {cores}; "
                 f"{result.connections} connections to Postgres; nothing lost or doubled",
             )
+        service.database.engine.dispose()
 
 
 def main(workers: int = 500, queued: int = 100_000) -> None:

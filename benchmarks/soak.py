@@ -10,6 +10,7 @@ a small disk of its own, so this needs the right to mount one.
 """
 
 import itertools
+import math
 import random
 import sys
 import tempfile
@@ -32,7 +33,7 @@ from tests.cluster.rig import (
     damage,
     query,
 )
-from tests.servers import FINISHED, Server, until
+from tests.servers import FINISHED, Server, is_gone, until
 
 DATA = {"adversary": {"tasks": 120, "features": 6}, "samples_per_task": 320}
 SPEC = LONG | {"data": DATA, "seeds": 100}
@@ -180,7 +181,9 @@ def soak(folder: Path, faults: int, chance: random.Random) -> dict[str, list[flo
                 np.testing.assert_allclose(found_numbers, numbers, rtol=1e-7, atol=1e-9)
                 ask(api, "DELETE", f"{experiment}/models")
             for name, process in spared.items():
-                megabytes[name].append(process.memory_info().rss / 1e6)
+                megabytes[name].append(
+                    math.nan if is_gone(process) else process.memory_info().rss / 1e6
+                )
             print(f"{struck.total():3} {kind} and {steering}: struck the {victim}", flush=True)
         ((runs,),) = query(cluster.service, "SELECT count(*) - 400 FROM runs")
         print(f"{runs:,} runs whole after {dict(struck)}; batches: {cluster.events()}")
@@ -206,6 +209,8 @@ def main(faults: int = 50, seed: int = 0) -> None:
     assert not left
     fifth = max(1, faults // 5)
     for process, series in megabytes.items():
+        # A worker replaces a child that is slow to obey a cancel, as on an overloaded machine.
+        assert not math.isnan(series[-1]), f"the spared {process} did not last"
         early, late = median(series[fifth : 2 * fifth]), median(series[-fifth:])
         print(
             f"The spared {process}: {early:.0f} MB in the second fifth, {late:.0f} MB in the last"

@@ -41,6 +41,8 @@ class Slot:
         self._announced: tuple[float, object] | None = None
         self._looked = 0.0
         self._leisure = 1.0
+        self._memory_bytes = resources.memory_bytes()
+        self._own_memory_bytes = resources.own_memory_bytes()
         self._idle_seconds, self._busy_at = idle_seconds, time.monotonic()
         service.database.keep_one_connection()
 
@@ -149,7 +151,7 @@ class Slot:
                 return
         batch_bytes, failures = None, ready.plugin_failures if ready else ()
         if ready:
-            own = resources.own_memory_bytes()
+            own = self._own_memory_bytes
             room = max(own - TORCH_MEGABYTES * 10**6, own // 4)
             usual = min(settings.batch_megabytes * 10**6, room)
             batch_bytes = ready.gpu_bytes // 2 if ready.gpu_bytes else usual
@@ -160,7 +162,7 @@ class Slot:
             pid=os.getpid(),
             device=self._child.device,
             batch_bytes=batch_bytes,
-            memory_bytes=resources.memory_bytes(),
+            memory_bytes=self._memory_bytes,
             versions=ready.versions if ready else {},
             plugins=ready and ready.plugins,
             plugin_failures=[claims.storable(self._service, text) for text in failures],
