@@ -18,8 +18,8 @@ import ftml
 from benchmarks.harness import Measurement, report, timed
 
 SIZES, TASK_ROWS = (1_000, 10_000, 100_000, 1_000_000), 20
-STATSMODELS_ROWS = 10_000
-"""It is by far the slower peer, and takes minutes beyond this."""
+STATSMODELS_ROWS, GPBOOST_ROWS = 10_000, 100_000
+"""Beyond these, the peers take minutes."""
 
 
 def table(rows: int, kind: str) -> pl.DataFrame:
@@ -72,7 +72,7 @@ def cases(sizes: Sequence[int] = SIZES) -> Iterator[Measurement]:
             if kind == "numbers" and rows <= STATSMODELS_ROWS:
                 peers["statsmodels"] = partial(by_statsmodels, frame)
             seconds = timed(partial(ours, frame), repeats)[0]
-            if kind != "numbers" and rows > 100_000:
+            if rows > GPBOOST_ROWS:
                 yield Measurement(f"{kind}, {rows:,} rows", seconds)
                 continue
             for name, peer in peers.items():
