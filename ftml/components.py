@@ -93,6 +93,26 @@ class Labelled(Section):
         return value
 
 
+class SettingRange(Section):
+    """A method's setting that `tune` chooses. It has one of these keys."""
+
+    # This is only the schema's picture of a range, which `ftml.specs.ranges` reads.
+    model_config = ConfigDict(json_schema_extra={"minProperties": 1, "maxProperties": 1})
+
+    uniform: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
+    loguniform: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
+    choice: Annotated[list[Any], Field(min_length=1)] | None = None
+
+
+def _allow_ranges(properties: dict[str, Any], handler: GetJsonSchemaHandler) -> None:
+    SettingRange.model_rebuild()
+    tuned = handler(core_schema.union_schema([SettingRange.__pydantic_core_schema__]))
+    for name, own in properties.items():
+        if name not in ("type", "label") and tuned not in own.get("anyOf", ()):
+            about = {key: own.pop(key) for key in ("title", "description", "default") if key in own}
+            properties[name] = about | {"anyOf": [own, tuned]}
+
+
 class Unknown(InputError):
     """No component of this role has the name. `failures` are the plug-ins that did not import."""
 
@@ -150,6 +170,8 @@ class OneOf:
             # As the member of a union, it gets a schema of its own name.
             forms.append(handler(core_schema.union_schema([cls.__pydantic_core_schema__])))
             described = handler.resolve_ref_schema(forms[-1])
+            if issubclass(cls, Labelled):
+                _allow_ranges(described["properties"], handler)
             if self.default in cls.names():
                 described["required"] = [key for key in described["required"] if key != "type"]
         return {"anyOf": [{"type": "string", "enum": [*known]}, *forms]}

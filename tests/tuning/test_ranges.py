@@ -3,11 +3,13 @@
 import subprocess
 import sys
 
+import jsonschema
 import pytest
+from pydantic import TypeAdapter
 
 import ftml
 from ftml.errors import InputError
-from ftml.specs import parse_spec
+from ftml.specs import Spec, parse_spec
 from tests.fewshot.samples import document
 from tests.tuning.panels import FAL, panel, spec
 
@@ -73,3 +75,10 @@ def test_a_bad_range_is_refused_by_name(changes, message):
 def test_the_api_plans_a_study_without_optuna():
     program = "import sys, ftml_api.app, ftml.service.batching; sys.exit('optuna' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def test_the_json_schema_takes_a_range_for_a_method_s_setting():
+    validator = jsonschema.Draft202012Validator(TypeAdapter(Spec).json_schema())
+    guesses = [1, FAL["guess"], {"choice": [1, 2]}, {"uniform": [1]}, {}, -1]
+    valid = [validator.is_valid(spec({"type": "fal", "guess": own})) for own in guesses]
+    assert valid == [True] * 3 + [False] * 3
