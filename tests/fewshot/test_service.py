@@ -62,3 +62,18 @@ def test_the_mini_imagenet_examples_sweep_the_training_shots():
     for name in ("mini-imagenet-shots.yaml", "mini-imagenet-shots-cpu.yaml"):
         points = parse_spec(read_spec(EXAMPLES / name)).points()
         assert {5, 15, 25} <= {spec.methods[0].train_shots for _, spec in points}
+
+
+def test_a_second_data_set_is_pinned_kept_and_tested_on(server, tmp_path):
+    pictures = drawings(classes=36)
+    server.upload("learned", zipped(tmp_path / "learned.zip", folders(pictures[:30])))
+    server.upload("unseen", zipped(tmp_path / "unseen.zip", folders(pictures[30:])))
+    spec = document(
+        METHODS["protonet"], data={"dataset": "learned"}, evaluate={"dataset": "unseen"}
+    )
+    experiment = server.run(spec)
+    pinned = server.status(experiment)["spec"]["evaluate"]["hash"]
+    assert pinned == server.get("/v1/datasets/unseen")["hash"]
+    (run,) = server.items(f"/v1/experiments/{experiment}/runs")
+    assert "Tested on 6 classes of 'unseen'." in run["notes"]
+    assert server.http.delete("/v1/datasets/unseen").status_code == 409
