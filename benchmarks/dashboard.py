@@ -23,7 +23,8 @@ TABS = 10
 PRESS = """async ([name, state]) => {
     const badge = document.querySelector('.state .badge'), start = performance.now();
     [...document.querySelectorAll('button')].find(node => node.textContent === name).click();
-    await new Promise(done => new MutationObserver(() => badge.textContent.includes(state) && done())
+    const shown = () => badge.textContent.includes(state);
+    await new Promise(done => new MutationObserver(() => shown() && done())
         .observe(badge, {subtree: true, characterData: true, childList: true}));
     return performance.now() - start;
 }"""

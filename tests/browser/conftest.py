@@ -13,7 +13,7 @@ PATIENCE_MILLISECONDS = 90_000
 expect.set_options(timeout=PATIENCE_MILLISECONDS)
 
 
-@pytest.fixture(scope="package", params=PROGRAMS)
+@pytest.fixture(scope="module", params=PROGRAMS)
 def browser(request, tmp_path_factory):
     if not executable(request.param):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{request.param} is not on PATH")

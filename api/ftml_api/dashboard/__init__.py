@@ -50,23 +50,31 @@ def warm_up() -> None:
 
 
 @router.api_route("/", methods=["GET", "HEAD"])
-def dashboard(request: Request) -> Response:
-    return static_file(request, "index.html")
+async def dashboard(request: Request) -> Response:
+    page = FILES["index.html"].read_text().replace("<!-- modules -->", _preloads())
+    return _file(request, "index.html", page.encode())
+
+
+@router.get("/static/vega.js")
+def chart_library(request: Request) -> Response:
+    return _answer(request, "vega.js", bundle.version(), bundle.script)
+
+
+@router.get("/static/setup.json")
+def setup(request: Request) -> Response:
+    known = {"needs_token": bool(request.app.state.credentials.token), "examples": _examples()}
+    return _file(request, "setup.json", json.dumps(known).encode())
 
 
 @router.get("/static/{name:path}")
-def static_file(request: Request, name: str) -> Response:
-    if name == "vega.js":
-        return _answer(request, name, bundle.version(), bundle.script)
-    if name == "setup.json":
-        setup = {"needs_token": bool(request.app.state.credentials.token), "examples": _examples()}
-        content = json.dumps(setup).encode()
-    elif name == "index.html":
-        content = FILES[name].read_text().replace("<!-- modules -->", _preloads()).encode()
-    elif name in FILES:
-        content = FILES[name].read_bytes()
-    else:
+async def static_file(request: Request, name: str) -> Response:
+    """A page asks for dozens at once, and each is read sooner than a thread could take it."""
+    if name not in FILES:
         raise NotFound("file", name[:80])
+    return _file(request, name, FILES[name].read_bytes())
+
+
+def _file(request: Request, name: str, content: bytes) -> Response:
     return _answer(request, name, hashlib.sha256(content).hexdigest(), lambda: content)
 
 
@@ -84,7 +92,7 @@ def _answer(request: Request, name: str, version: str, content: Callable[[], byt
 
 def _preloads() -> str:
     """With these the browser fetches every module at once, and not one import after another."""
-    modules = ["vega.js", *(n for n in FILES if n.endswith(".js") and n not in LOADED_LATER)]
+    modules = [*(n for n in FILES if n.endswith(".js") and n not in LOADED_LATER), "vega.js"]
     return "".join(f'<link rel="modulepreload" href="static/{name}">' for name in modules)
 
 

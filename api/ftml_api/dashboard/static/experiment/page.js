@@ -26,15 +26,16 @@ const TABS = new Map([
 
 export function ExperimentPage({ id, tab, view }) {
   const { path, found, live } = useExperiment(id);
+  const listed = useGet(`${path}/contents`, {}, live);
   if (found.error?.status === 404) return html`<${Missing} what="This experiment" />`;
-  const content = (experiment) => html`<${Opened} ...${{ experiment, path, live, tab, view }} />`;
+  const content = (experiment) =>
+    html`<${Opened} ...${{ experiment, listed, path, live, tab, view }} />`;
   return html`<${Loaded} from=${found}>${content}<//>`;
 }
 
-function Opened({ experiment, path, live, tab, view }) {
+function Opened({ experiment, listed, path, live, tab, view }) {
   const { id, spec } = experiment;
-  const found = useGet(`${path}/contents`, {}, live);
-  const contents = found.data;
+  const contents = listed.data;
   const choices = contents && choicesOf(view, experiment, contents);
   const shared = { experiment, path, live, view, contents, choices };
   const current = TABS.has(tab) ? tab : "";
@@ -46,5 +47,5 @@ function Opened({ experiment, path, live, tab, view }) {
     <${Actions} ...${shared} />
     <${State} experiment=${experiment} />
     <nav class="tabs" aria-label="Parts of the experiment">${offered.map(entry)}</nav>
-    <${Loaded} from=${found}>${() => html`<${TABS.get(current)[1]} ...${shared} />`}<//>`;
+    <${Loaded} from=${listed}>${() => html`<${TABS.get(current)[1]} ...${shared} />`}<//>`;
 }

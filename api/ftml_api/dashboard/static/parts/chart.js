@@ -75,6 +75,8 @@ export function Chart({ title, controls, path, query, live, about, labelled, bar
   const width = Math.max(120, Math.min(1200, share - (labelled ? LABELS_WIDTH : AXIS_WIDTH)));
   const height = labelled ? null : Math.round(Math.max(200, Math.min(280, 0.6 * width)));
   const figure = useGet(room > 0 && path, { ...query, width, height, theme: theme.use() }, live);
+  // Vega starts up while the server works on the figure.
+  useLayoutEffect(() => void (room > 0 && import("../vega.js")), [room > 0]);
   const saver = (format) => html`<${Button} class="small" aria-label="${title} as ${format}"
     action=${() => download(path, { ...query, format: format.toLowerCase() })}>${format}<//>`;
 
