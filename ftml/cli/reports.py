@@ -65,7 +65,7 @@ class FigurePath(OutputPath):
 def results(experiment: str | None, metric: str | None, as_json: bool, **part: Any) -> None:
     """Print the ranked table of final results.
 
-    EXPERIMENT is an id, the start of one, or a name. Default: the newest.
+    EXPERIMENT is an id, the start of one, or a name. Default: your newest.
     """
     found = find(experiment)
     if as_json:

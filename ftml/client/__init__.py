@@ -16,8 +16,8 @@ class Client(Models, Sharing, Reading, Tuning, Server):
     With no address, it finds the `ftml serve` of FTML_HOME. With no token, it sends the home's,
     but only to a server that proves to hold it already.
 
-    An experiment may be given by its name. Of several with one name the newest is meant, but a
-    call that would change it is refused.
+    An experiment may be given by its name. Your own come before other people's. Of several the
+    newest is meant, but a call that would change it is refused.
 
     A refusal raises `ApiError`, and a server that cannot be reached raises `ConnectionError`.
     """

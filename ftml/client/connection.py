@@ -3,20 +3,15 @@
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import IO, TYPE_CHECKING, Any, Self, TypeVar
+from typing import IO, Any, Self, TypeVar
 from urllib.parse import quote
 
 import httpx
 
-from ftml.errors import Fault, InputError
-from ftml.schemas import (
-    Experiment,
-    Page,
-)
+from ftml.errors import Fault
+from ftml.references import meant
+from ftml.schemas import Experiment, Page, Person
 from ftml.transport import ApiError, Transport
-
-if TYPE_CHECKING:
-    pass
 
 Item = TypeVar("Item")
 AnyPage = TypeVar("AnyPage", bound="Page[Any]")
@@ -43,6 +38,10 @@ class Connection:
     def close(self) -> None:
         self._transport.close()
 
+    def me(self) -> Person:
+        """The name and role of this client's token."""
+        return Person.model_validate_json(self._get("/v1/me"))
+
     def _path(self, which: Which, unique: bool = False) -> str:
         return f"/v1/experiments/{segment(self._id(which, unique))}"
 
@@ -60,14 +59,12 @@ class Connection:
                     raise
         is_name = which.isprintable() and 0 < len(which) <= 200
         found = self._items(Page[Experiment], "/v1/experiments", name=which) if is_name else []
-        named = [experiment.id for experiment in found if experiment.name == which]
+        named = [experiment for experiment in found if experiment.name == which]
         if not named:
             raise ApiError(404, Fault("", f"there is no experiment {which!r:.80}"))
-        if unique and len(named) > 1:
-            ids = ", ".join(named[:5])
-            raise InputError("", f"{which!r} fits {len(named)} experiments; give an id: {ids}")
-        self._ids.add(named[0])
-        return named[0]
+        chosen = meant(which, named, lambda: self.me().name, unique)
+        self._ids.add(chosen.id)
+        return chosen.id
 
     def _known(self, answer: bytes) -> Experiment:
         experiment = Experiment.model_validate_json(answer)
