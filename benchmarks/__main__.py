@@ -16,6 +16,8 @@ ON_THE_CPU = (
     "tables",
     "prediction",
     "accuracy",
+    "panels",
+    "fitting",
     "tuning",
 )
 
