@@ -23,6 +23,7 @@ OPTIONS = {
         "firefox_user_prefs": {
             "network.dns.disabled": True,
             "network.proxy.type": 0,
+            "pdfjs.disabled": True,  # It would open each saved figure.
             "dom.ipc.processPrelaunch.enabled": False,
         },
     },
