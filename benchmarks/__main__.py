@@ -11,6 +11,7 @@ ON_THE_CPU = (
     "startup",
     "queries",
     "reports",
+    "dashboard",
     "sharing",
     "load",
     "tables",
