@@ -28,7 +28,9 @@ class Search:
     def __init__(self, design: Design, rows: Rows, family: Family, linear: bool) -> None:
         self.design, self.rows, self.family, self.linear = design, rows, family, linear
         tasks, noisy = len(runs(rows.task)[0]), isinstance(family, Numbers)
-        self.variances = [Variances(design, tasks, noisy, linear) for _ in range(family.outputs)]
+        self.variances = [
+            Variances(design, len(rows), tasks, noisy, linear) for _ in range(family.outputs)
+        ]
         self.sites, self.taken = family.start(rows.targets, rows.weights), 0
         self.trust, self.tails = np.ones(tasks), Tails()
 

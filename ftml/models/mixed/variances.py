@@ -15,8 +15,9 @@ from ftml.models.mixed.evidence import Scored, Shared
 from ftml.models.mixed.rows import Array
 
 LEAST, GREATEST, FLAT = 1e-10, 1e3, 1e4
-LEANING = 1.0
-"""How many weights' worth of evidence a kind's common level counts for."""
+WIDE_LEANING, CROWDED_LEANING = 4.0, 10.0
+"""A kind's common level counts for one weight's worth of evidence. It counts for this many more
+where terms are as many as rows, or slopes crowd a task's rows, since each alone would fit noise."""
 OFF_ZERO = {"intercept": 0.5, "slope": 0.5, "drift": 1.0, "linear": 0.5, "group": 0.5}
 """Twice the shape of a gamma prior on the kind's level, less 2."""
 DOUBT = 1.0
@@ -29,7 +30,8 @@ START = {"intercept": 0.2, "linear": 0.1, "group": 0.1, "slope": 0.01, "drift": 
 class Pooled:
     """Variances of several kinds. Those of a kind have a Student prior around its level."""
 
-    def __init__(self, kinds: Sequence[str], apart: Sequence[str] = ()) -> None:
+    def __init__(self, kinds: Sequence[str], apart: Sequence[str] = (), more: float = 0) -> None:
+        self.leaning = 1 + more
         names = [f"{kind} {i}" if kind in apart else kind for i, kind in enumerate(kinds)]
         _, first, self.kind = np.unique(
             np.array(names, str), return_index=True, return_inverse=True
@@ -44,7 +46,8 @@ class Pooled:
         more = np.bincount(self.kind, seen, count) + self.off_zero + 1e-12
         less = np.bincount(self.kind, expected, count) + self.off_zero * self.level + 1e-12
         self.level = (self.level * (more / less).clip(0.1, 10)).clip(LEAST, GREATEST)
-        values = (seen * self.values + LEANING * self.level[self.kind]) / (expected + LEANING)
+        values = seen * self.values + self.leaning * self.level[self.kind]
+        values /= expected + self.leaning
         alone = np.bincount(self.kind, minlength=count)[self.kind] == 1
         values = np.where(alone, self.level[self.kind], values.clip(LEAST, GREATEST))
         change, self.values = np.log(values / self.values), values
@@ -57,15 +60,23 @@ class Pooled:
 class Variances:
     """Those of one output. A task's weights have the covariance diag(own) + joint jointᵀ."""
 
-    def __init__(self, design: Design, tasks: int, noisy: bool, linear: bool) -> None:
+    def __init__(self, design: Design, rows: int, tasks: int, noisy: bool, linear: bool) -> None:
         self.linear, self.noisy, self.noise = linear, noisy, 0.2 if noisy else 1.0
-        self.shared = Pooled([block.kind for block in design.blocks[1:]], ["group"])
+        wide = min(1, len(np.unique(design.terms.column)) / rows)
+        crowded = min(1, len(design.varying) * tasks / rows / 2) ** 2
+        kinds = [block.kind for block in design.blocks[1:]]
+        self.shared = Pooled(kinds, ["group"], WIDE_LEANING * wide)
         self._lay_out(design.blocks)
         columns, self.owner = np.unique(design.terms.column[design.varying], return_inverse=True)
-        self.own = Pooled(["intercept"] + ["slope"] * (len(columns) - 1))
+        self.own = Pooled(
+            ["intercept"] + ["slope"] * (len(columns) - 1), more=CROWDED_LEANING * crowded
+        )
         self.joint = np.diag(np.sqrt(self.own.values[self.owner] * (1 if linear else 0.3)))
         self.drift = Pooled(["drift"] * PARTS * (design.clock is not None), ["drift"])
-        self.doubt = 0.0 if linear else DOUBT * np.sqrt(len(self.owner) / tasks)
+        # More slopes than a task has rows could pass through every row, and leave no noise. There
+        # a correlation must exceed the largest that chance gives (Marchenko and Pastur).
+        error = np.sqrt(len(self.owner) / tasks)
+        self.doubt = 0.0 if linear else error * (DOUBT + crowded * (1 + error))
         self.seen = self.expected = np.zeros(len(design.blocks))
         self.weights = np.zeros(design.width)
 

@@ -266,3 +266,13 @@ def test_a_model_with_any_array_cut_short_is_refused():
     for name, array in arrays.items():
         with pytest.raises(ValueError):  # noqa: PT011
             Mixed.unpack(header, arrays | {name: array[:-1]})
+
+
+def test_more_slopes_than_a_task_has_rows_leave_the_noise_in_the_intervals():
+    random, task = np.random.default_rng(0), np.arange(40).repeat(20)
+    x = random.normal(size=(800, 30))
+    rows = Rows(x, task, x[:, :4].sum(1) + random.normal(size=40)[task] + random.normal(size=800))
+    given = np.arange(800) % 20 < 6
+    model = fit(rows[given], Columns((0,) * 30), "gaussian")
+    assert covered(model, rows[~given]) > 0.8
+    assert rmse(model.predict(rows[~given]), rows.y[~given]) < 1.25
