@@ -60,7 +60,7 @@ def fit(
     """
     from ftml.data.datasets import ReadOptions
     from ftml.data.uploads import of_files
-    from ftml.models import fitting
+    from ftml.models import drafts, fitting
 
     _keep(table, output)
     notes: list[str] = []
@@ -71,6 +71,8 @@ def fit(
     for note in notes:
         click.echo(note, err=True)
     model = fitting.fit_table(tasks, None, loss, linear)
+    for note in model.notes or drafts.order_hint(tasks):
+        click.echo(note, err=True)
     size = f"{counted(len(tasks.targets), 'row')} of {counted(len(tasks.names), 'task')}"
     names = [repr(name) for name in model.columns[:SHOWN_COLUMNS]] or ["none"]
     more = [f"and {len(model.columns) - len(names):,} more"] * (len(model.columns) > len(names))

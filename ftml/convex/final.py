@@ -31,11 +31,12 @@ _fits: "WeakKeyDictionary[TaskTable, dict[object, tuple[AutoModel, bytes]]]" = W
 
 
 class Final:
-    """After `steps`, it has each seed's file, and the sums that `Scorer` would give."""
+    """After `steps`, it has each seed's file and notes, and the sums that `Scorer` would give."""
 
     def __init__(self, spec: RegretSpec, cohort: Cohort, table: "TaskTable") -> None:
         self.spec, self.cohort, self.table = spec, cohort, table
         self.files: list[bytes] = []
+        self.notes: list[list[str]] = []
         self.sums = np.empty((3, len(cohort.seeds), len(cohort.query.sizes) // len(cohort.seeds)))
 
     @classmethod
@@ -58,8 +59,9 @@ class Final:
             if spec.evaluate:
                 self.sums[:, seed] = self._score(model, seed)
                 if spec.evaluate.refit and not spec.is_trial:
-                    file = self._fit(np.arange(len(table.targets)))[1]
+                    model, file = self._fit(np.arange(len(table.targets)))
             self.files.append(file)
+            self.notes.append(model.notes)
             yield
 
     def _rows(self, tasks: Tasks, seed: int) -> Array:

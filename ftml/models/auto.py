@@ -38,6 +38,8 @@ class AutoModel(TableModel):
     weight_column: str | None = None
     assessment: Assessment | None = None
     """How well tasks that were held out were predicted, if `fit` measured that."""
+    order_found: bool = False
+    """Whether the fit chose the order itself. A row may then lack it, as it may any feature."""
 
     @classmethod
     def of(cls, header: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> Self:
@@ -52,6 +54,7 @@ class AutoModel(TableModel):
                 seen,
                 header["weight_column"] and str(header["weight_column"]),
                 assessed and Assessment.model_validate(assessed),
+                bool(header["order_found"]),
             )
             fits = model.mixed.design.columns.levels == levels(encoding)
             fits &= fingerprints.are_of(seen, len(model.roster.names))
@@ -72,6 +75,7 @@ class AutoModel(TableModel):
             "encoding": self.encoding.model_dump(mode="json"),
             "weight_column": self.weight_column,
             "assessment": self.assessment and self.assessment.model_dump(mode="json"),
+            "order_found": self.order_found,
             "tasks": self.roster.stored(),
             "mixed": own,
         }
@@ -122,6 +126,15 @@ class AutoModel(TableModel):
     def order_column(self) -> str | None:
         order = self.mixed.design.columns.order
         return None if order is None else self.columns[order]
+
+    @property
+    def notes(self) -> list[str]:
+        """What the fit decided that its user should know."""
+        found = (
+            f"Tasks drift along {self.order_column!r}, so the model takes it as their order. It "
+            "holds their rows unless it forgets its tasks."
+        )
+        return [found] * self.order_found
 
     @property
     def has_intervals(self) -> bool:
@@ -202,7 +215,7 @@ class AutoModel(TableModel):
     def _sources(self, frame: pl.DataFrame) -> list[NDArray[Any]]:
         given = conversion.named(frame, self.columns)
         sources = [c.source(own) for c, own in zip(self.encoding.columns, given, strict=True)]
-        order = self.mixed.design.columns.order
+        order = None if self.order_found else self.mixed.design.columns.order
         if order is not None and not (known := np.isfinite(sources[order])).all():
             raise InputError(self.columns[order], f"row {np.argmin(known) + 1} has no value")
         return sources

@@ -71,7 +71,8 @@ def first_spec(
         seeds = 5 if len(table.targets) < MANY_ROWS else 2
         spec |= {"evaluate": {"shots": shots, "refit": True}, "seeds": seeds}
     RegretSpec.parse(spec)
-    return Draft(spec=spec, columns=columns, cautions=cautions(table, dropped))
+    notes = cautions(table, dropped) + order_hint(table, dropped)
+    return Draft(spec=spec, columns=columns, cautions=notes)
 
 
 def survey(stored: pl.LazyFrame, data: dict[str, Any], loss: str | None) -> tuple[TaskTable, str]:
@@ -99,12 +100,15 @@ def cautions(table: TaskTable, dropped: Collection[str] = ()) -> list[str]:
         found.append("The table has one task, so nothing shows how a new task would differ.")
     elif len(table.names) == len(table.targets):
         found.append(f"Every row has its own {table.task_column!r}, so no task can be adapted to.")
-    times = (c.name for c in table.features if c.dtype.is_temporal() or suspects.is_time(c.name))
-    if table.order is None and (time := next((n for n in times if _varies(table, n)), None)):
-        found += [f"If {time!r} puts each task's rows in order, name it as the order."] * (
-            time not in dropped
-        )
     return found
+
+
+def order_hint(table: TaskTable, dropped: Collection[str] = ()) -> list[str]:
+    times = (c.name for c in table.features if c.dtype.is_temporal() or suspects.is_time(c.name))
+    time = None if table.order is not None else next((n for n in times if _varies(table, n)), None)
+    if time is None or time in dropped:
+        return []
+    return [f"If {time!r} puts each task's rows in order, name it as the order."]
 
 
 def _varies(table: TaskTable, name: str) -> bool:

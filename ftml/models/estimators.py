@@ -16,6 +16,7 @@ from ftml.data import conversion, uploads
 from ftml.data.targets import loss_for
 from ftml.errors import InputError
 from ftml.models.auto import AutoModel
+from ftml.models.drafts import order_hint
 from ftml.models.fitting import fit_table, named_as, prepare
 
 Column = str | int
@@ -49,9 +50,10 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             stored = uploads.of_frame(frame, notes)
             names = [name for name in above if name]
             table, _ = prepare(stored, notes, task, target, order, weight, names, (), loss)
+        self.model_ = fit_table(table, None, loss, self.linear)
+        notes += self.model_.notes or order_hint(table)
         for note in notes if self.task is not None else ():
             warnings.warn(note, stacklevel=3)
-        self.model_ = fit_table(table, None, loss, self.linear)
         return self
 
     def _frame(self, X: Any, reset: bool) -> pl.DataFrame:

@@ -26,6 +26,7 @@ from ftml.models import drafts, fingerprints
 from ftml.models.auto import AutoModel, levels, table_columns, table_rows
 from ftml.models.mixed import Columns
 from ftml.models.mixed import fitting as mixed
+from ftml.models.mixed.serial import order_among
 from ftml.models.roster import Roster, numbered
 from ftml.models.validation import cross_validate
 
@@ -69,9 +70,9 @@ def fit(
         frame = uploads.of_frame(table, notes)
     with named_as("{}"):
         tasks, chosen = prepare(frame, notes, task, target, order, weight, groups, drop, loss)
-    for note in notes:
-        warnings.warn(note, stacklevel=2)
     model = fit_table(tasks, None, chosen, linear)
+    for note in notes + (model.notes or drafts.order_hint(tasks)):
+        warnings.warn(note, stacklevel=2)
     return assessed(model, tasks, linear) if assess else model
 
 
@@ -137,6 +138,8 @@ def fit_table(table: TaskTable, rows: Indices | None, loss: str, linear: bool = 
         "classes" if encoding.classes else "poisson" if loss == "poisson" else "gaussian"
     )
     assert numbers.y is not None
+    if order is None and not linear:
+        columns = replace(columns, order=order_among(_times(encoding), numbers, columns))
     return AutoModel(
         loss,
         encoding,
@@ -144,7 +147,16 @@ def fit_table(table: TaskTable, rows: Indices | None, loss: str, linear: bool = 
         mixed.fit(numbers, columns, family, len(encoding.classes or ()), linear),
         fingerprints.of(numbers.task, numbers.x, numbers.y),
         None if table.weights is None else table.weights.name,
+        order_found=order is None and columns.order is not None,
     )
+
+
+def _times(encoding: Encoding) -> list[int]:
+    return [
+        place
+        for place, column in enumerate(encoding.columns)
+        if column.type == "date" or (column.type != "category" and is_time(column.name))
+    ]
 
 
 def _encoding(table: TaskTable, rows: Indices | None) -> Encoding:
