@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from ftml.cli.terminal import Update
 from ftml.errors import InputError
+from ftml.references import ambiguous, meant
 
 if TYPE_CHECKING:
     from ftml.cli.stack import Stack
@@ -86,18 +87,35 @@ def add_dataset(
 
 
 def find(reference: str | None, unique: bool = False) -> "Experiment":
-    """The experiment with this id, name or start of an id. With no reference, the newest.
+    """The experiment with this id, name or start of an id. With no reference, the `newest`.
 
-    Of several with one name, the newest is meant, unless the match must be `unique`.
+    Of several with one name, the caller's newest is meant, unless the match must be `unique`.
     """
-    found = list_experiments(1 if reference is None else MAX_MATCHES, name=reference)
-    if reference is not None:
-        named = [e for e in found if e.id == reference] or [e for e in found if e.name == reference]
-        found = named or [e for e in found if e.id.startswith(reference)]
-        if len(found) > 1 and (unique or not named):
-            ids = ", ".join(experiment.id for experiment in found[:5])
-            raise InputError("", f"{reference!r} fits {len(found)} experiments; give an id: {ids}")
+    if reference is None:
+        if (last := newest()) is None:
+            raise InputError("", "there is no experiment yet")
+        return last
+    found = list_experiments(MAX_MATCHES, name=reference)
+    named = [e for e in found if e.id == reference] or [e for e in found if e.name == reference]
+    if named:
+        return meant(reference, named, _caller, unique)
+    found = [e for e in found if e.id.startswith(reference)]
+    if len(found) > 1:
+        raise ambiguous(reference, found)
     if not found:
-        which = "yet" if reference is None else repr(reference)
-        raise InputError("", f"there is no experiment {which}")
+        raise InputError("", f"there is no experiment {reference!r}")
     return found[0]
+
+
+def newest() -> "Experiment | None":
+    """The caller's newest experiment, or anyone's if they have none."""
+    return next(iter(list_experiments(1, owner=_caller()) or list_experiments(1)), None)
+
+
+def _caller() -> str:
+    from ftml.schemas import ADMIN
+
+    if not is_remote():
+        return ADMIN
+    with connect() as client:
+        return client.me().name

@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ftml.cli.connection import connect, connect_with_workers, find, is_remote, list_experiments
+from ftml.cli.connection import (
+    connect,
+    connect_with_workers,
+    find,
+    is_remote,
+    list_experiments,
+    newest,
+)
 from ftml.cli.interruptions import interruptible, postponed
 from ftml.cli.reports import FigurePath, json_option, optional_experiment
 from ftml.cli.terminal import duration, indented, plain, print_results, print_table, progress_bar
@@ -117,18 +124,18 @@ def list_(state: "State | None", limit: int, as_json: bool, **filters: str | Non
 def status(experiment: str | None, wait: bool, as_json: bool) -> None:
     """Show the state and progress of an experiment.
 
-    EXPERIMENT is an id, the start of one, or a name. Default: the newest.
+    EXPERIMENT is an id, the start of one, or a name. Default: your newest.
     """
     if wait:
         found = find(experiment)
         workers = 0 if found.finished_at else None
         see_through(lambda _: found, workers, as_json, started_here=False)
         return
-    newest = [find(experiment)] if experiment is not None or as_json else list_experiments(1)
-    if not newest:
+    shown = find(experiment) if experiment is not None or as_json else newest()
+    if shown is None:
         click.echo("No experiments. Start one with `ftml run`.")
     else:
-        click.echo(newest[0].model_dump_json() if as_json else _describe(newest[0]))
+        click.echo(shown.model_dump_json() if as_json else _describe(shown))
 
 
 @click.command()

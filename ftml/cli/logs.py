@@ -22,7 +22,7 @@ from ftml.cli.terminal import plain
 def logs(experiment: str | None, follow: bool | None, as_json: bool) -> None:
     """Print what happened to an experiment, and what its plug-ins printed.
 
-    EXPERIMENT is an id, the start of one, or a name. Default: the newest.
+    EXPERIMENT is an id, the start of one, or a name. Default: your newest.
     """
     found = find(experiment)
     with suppress(KeyboardInterrupt), connect() as client:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ftml.client.connection import AnyPath, Which, given
 from ftml.client.datasets import Datasets
@@ -21,9 +21,6 @@ from ftml.schemas import (
     Storage,
 )
 from ftml.transport import PATIENCE_SECONDS, ApiError
-
-if TYPE_CHECKING:
-    pass
 
 STREAM_SECONDS = 30
 LOG_SECONDS = 0.5

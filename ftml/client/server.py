@@ -1,7 +1,6 @@
 """The client's calls about the server itself: people, workers and plug-ins."""
 
 import json
-from typing import TYPE_CHECKING
 
 from ftml.client.connection import Connection, segment
 from ftml.schemas import (
@@ -13,15 +12,8 @@ from ftml.schemas import (
     Workers,
 )
 
-if TYPE_CHECKING:
-    pass
-
 
 class Server(Connection):
-    def me(self) -> Person:
-        """The name and role of this client's token."""
-        return Person.model_validate_json(self._get("/v1/me"))
-
     def add_token(self, name: str, role: Role = "write") -> NewPerson:
         """Make a named token, which cannot be shown again."""
         body = json.dumps({"name": name, "role": role})
