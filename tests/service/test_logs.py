@@ -1,11 +1,14 @@
 """An experiment's log: what is in it, what is kept out, and its size."""
 
+import json
 import os
 
 import pytest
 
 from ftml.client import Client
 from ftml.service import claims, logbook, people
+from ftml.service.masking import mask
+from ftml.service.settings import Settings
 from ftml_worker import output
 from tests.service.scenes import claim, expire_leases, finish, spec
 
@@ -66,6 +69,15 @@ def test_secrets_are_masked_in_output_and_errors(api, client, monkeypatch):
     masked = "*** *** *** redis://:***@cache/0 plain-setting"
     assert [entry.text for entry in client.logs(experiment)][1:3] == [masked, f"failed: {masked}"]
     assert client.experiment(experiment).error == masked
+
+
+@pytest.mark.parametrize("name", ["SLURM_JWT", "DB_PASS", "MYSQL_PWD", "PGPASSWORD"])
+@pytest.mark.parametrize("show", [repr, json.dumps])
+def test_a_secret_is_masked_in_a_printed_mapping(monkeypatch, tmp_path, name, show):
+    monkeypatch.setenv(name, secret := 'made\\up "for" a test\'s sake, é')
+    monkeypatch.setenv("PWD", "/some/folder")
+    masked = mask(Settings(home=tmp_path), show({name: secret, "PWD": "/some/folder"}))
+    assert masked == show({name: "***", "PWD": "/some/folder"})
 
 
 def test_output_is_taken_in_whole_lines_and_a_flood_keeps_its_end():

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 import signal
 import sys
 import threading
@@ -147,7 +148,10 @@ def _failure(error: BaseException, has_plugins: bool = False) -> Failure:
     refused = isinstance(error, InputError)
     cause = str(error) if refused else f"{type(error).__name__}: {error}"
     if has_plugins and not refused:
-        cause = f"{cause[:MAX_CAUSE]}\n{tracebacks.of_exception(error, plugins.hashed())}"
+        if len(cause) > MAX_CAUSE:
+            # Cut between words, since a part of a secret would not be masked.
+            cause = re.sub(r"\S{0,200}\Z", "…", cause[:MAX_CAUSE], count=1)
+        cause = f"{cause}\n{tracebacks.of_exception(error, plugins.hashed())}"
     return Failure(cause, traceback.format_exc(), isinstance(error, BadCheckpoint), refused)
 
 
