@@ -1,5 +1,6 @@
 """From a spec's network to a `Net`, and the guards around code that is not ftml's."""
 
+import copy
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 from ftml.fewshot.episodes import Place
 from ftml.fewshot.fast.convnet import ConvNet
 from ftml.fewshot.fast.net import FastNet
-from ftml.fewshot.net import Mode, Net
+from ftml.fewshot.net import Mode, Net, is_lazy
 from ftml.fewshot.network import Network, is_own
 from ftml.fewshot.networks.convolutional import standard
 
@@ -30,10 +31,7 @@ def build(
 ) -> Net:
     """With the seed's first weights, which are the same under every method."""
     with seeded(seed, place.device):
-        module = network.build(inputs, outputs)
-        if isinstance(module, nn.Module) and any(map(nn.parameter.is_lazy, module.parameters())):
-            with torch.no_grad():
-                module.eval()(torch.zeros(2, *inputs))
+        module = sized(network.build(inputs, outputs), inputs, sample)
         if not is_own(network.build):
             return Net(module, outputs, *place, sample, network.pretrained, twice=twice)
     architecture, floats = standard(network, inputs, outputs), network.footprint(inputs, outputs)[1]
@@ -53,6 +51,16 @@ def build(
     return net
 
 
+def sized(module: nn.Module, inputs: tuple[int, ...], sample: Tensor | None) -> nn.Module:
+    """If it has lazy layers, a copy in which they have their sizes."""
+    if isinstance(module, nn.Module) and is_lazy(module):
+        module = copy.deepcopy(module).eval()
+        x, first = torch.zeros(2, *inputs) if sample is None else sample, next(module.parameters())
+        with torch.no_grad():
+            module(x.to(first.device, first.dtype if x.is_floating_point() else x.dtype, copy=True))
+    return module
+
+
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Seed torch's global generator for a while, and leave it as it was."""
@@ -70,6 +78,8 @@ def calling(net: Net, noise: int, guarded: bool) -> Iterator[None]:
     """Where `guarded`, random numbers follow from `noise`, and new tensors are on the device."""
     with ExitStack() as stack:
         if net.device.type == "cuda":
+            # A graph records the current card's work, and would be empty for another's.
+            stack.enter_context(torch.cuda.device(net.device))
             # cuDNN's recurrent layers have no second derivative.
             recurrent = any(isinstance(layer, nn.RNNBase) for layer in net.module.modules())
             flags = torch.backends.cudnn.flags(not recurrent, deterministic=True, allow_tf32=False)

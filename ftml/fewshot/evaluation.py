@@ -45,7 +45,8 @@ class Learned:
             torch.arange(count, device=self.net.device),
         )
         episodes = episodes._replace(query_x=episodes.query_x[tasks[:, None], order])
-        transductive = transductive or self._independent
+        # Found out here, since its trial can run neither under `vmap` nor in `calling`.
+        transductive = self._independent or transductive
 
         def attempt(mode: Mode) -> Tensor:
             net = self.net_in(mode)

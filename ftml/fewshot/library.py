@@ -20,8 +20,9 @@ from ftml.data.images import store_pictures
 from ftml.data.images_index import PictureIndex, Split, read_index
 from ftml.devices import choose_device
 from ftml.errors import InputError
-from ftml.fewshot.building import seeded
+from ftml.fewshot.building import seeded, sized
 from ftml.fewshot.engine import run_on
+from ftml.fewshot.episodes import Place
 from ftml.fewshot.model import FewshotModel
 from ftml.fewshot.network import Network
 from ftml.fewshot.sources.pictures import Pictures, PictureSet, checksums
@@ -139,8 +140,11 @@ def meta_train(
             raise InputError("data.rotations", f"needs {square}")
 
     def module_of(seed: int) -> nn.Module | None:
+        if module is None:
+            return None
         with seeded(seed, device):
-            return None if module is None else parsed.network.build((), parsed.data.ways)
+            built = parsed.network.build(source.inputs, source.outputs)
+            return sized(built, source.inputs, source.sample(Place(device, torch.float32)))
 
     if module is not None:
         parsed = parsed.model_copy(update={"network": Given(type="given", module=module)})

@@ -31,6 +31,10 @@ class Mode(IntEnum):
     """A task at a time, with plain autograd."""
 
 
+def is_lazy(module: "torch.nn.Module") -> bool:
+    return any(map(torch.nn.parameter.is_lazy, module.parameters()))
+
+
 class Net:
     """A private copy of a module. No call changes it.
 
@@ -68,6 +72,8 @@ class Net:
         """
         if not isinstance(module, torch.nn.Module):
             raise InputError("network", f"must be a torch.nn.Module, not {type(module).__name__}")
+        if is_lazy(module):
+            raise InputError("network", "has lazy layers: call it on a batch of inputs first")
         trees()  # Before any transform meets its weights.
         self.module = copy.deepcopy(module).to(device, dtype).eval()
         self.outputs, self.device, self.dtype = outputs, device, dtype
@@ -87,6 +93,8 @@ class Net:
         self._tied = len([*self.module.named_parameters(remove_duplicate=False)]) > len(parameters)
         self._tied |= len([*self.module.named_buffers(remove_duplicate=False)]) > len(self._buffers)
         self._sample, self._floats, self.own = sample, floats, floats > 0
+        self._head_shape: list[int] = []
+        """Of what the head was last given for one input, before `features` flattened it."""
         self.convolves = any(p.dim() > 2 for p in parameters.values())
         shapes = tuple((name, tuple(value.shape)) for name, value in learned.items())
         # Convolutions are faster with their channels last, though not in their second derivative.
@@ -124,6 +132,8 @@ class Net:
         given |= {
             n.removeprefix(prefix): v for n, v in self.statistics.items() if n.startswith(prefix)
         }
+        if len(self._head_shape) > 1:
+            features = features.unflatten(1, self._head_shape)
         outputs: Tensor = torch.func.functional_call(self._head, given, features)
         return outputs
 
@@ -264,17 +274,26 @@ class Net:
         named |= {name: buffer.clone() for name, buffer in self._buffers.items()}
         named |= self.statistics
         x = x if self.own else x.clone()
-        outputs = torch.func.functional_call(self.module, named, x, tie_weights=self._tied)
+        with ExitStack() as hooks:
+            if self.convolves and torch._C._are_functorch_transforms_active():
+                for norm in self._norms.values():
+                    hooks.enter_context(norm.register_forward_pre_hook(self._plain_input))
+            outputs = torch.func.functional_call(self.module, named, x, tie_weights=self._tied)
         if not isinstance(outputs, torch.Tensor) or outputs.shape != (len(x), self.outputs):
             found = list(outputs.shape) if isinstance(outputs, torch.Tensor) else type(outputs)
             cause = f"must return outputs of shape {[len(x), self.outputs]}, not {found}"
             raise InputError("network", cause)
         return outputs
 
+    def _plain_input(self, _: Any, inputs: tuple[Tensor]) -> Tensor:
+        """Under `vmap`, batch norm cannot mix types, and cuDNN's cannot have its channels last."""
+        return inputs[0].to(self.dtype).reshape(-1).view(inputs[0].shape)
+
     def _head_input(self, weights: Named, x: Tensor) -> Tensor:
         given: list[Tensor] = []
         with self._head.register_forward_pre_hook(lambda _, inputs: given.append(inputs[0])):
             self._call(weights, x)
+        self._head_shape[:] = given[-1].shape[1:]
         return given[-1]
 
     def _count_floats(self, sample: Tensor) -> int:
@@ -294,10 +313,15 @@ class Net:
     @cached_property
     def _head_path(self) -> str:
         layers = dict(self.module.named_modules())
-        linear = [name for name, layer in layers.items() if isinstance(layer, torch.nn.Linear)]
+        # Layers are listed as they were defined, which need not be the order of their use.
+        linear = [
+            name
+            for name, layer in layers.items()
+            if isinstance(layer, torch.nn.Linear) and layer.out_features == self.outputs
+        ]
         if "head" not in layers and not linear:
-            cause = "has no head for this method: no layer is named `head`, and none is a Linear"
-            raise InputError("network", cause)
+            cause = f"no layer is named `head`, and none is a Linear with {self.outputs} outputs"
+            raise InputError("network", f"has no head for this method: {cause}")
         return "head" if "head" in layers else linear[-1]
 
     @property

@@ -42,7 +42,10 @@ class Finetune(HeadOnly):
     def start(self, net: Net, phi: Weights) -> State:
         if not net.classes:
             return {"phi": phi}
-        blank = {name: torch.zeros_like(phi[name]) for name in net.head}
+        # Only the head's last layer: through two layers of zeros no gradient passes.
+        last = [name.rpartition(".")[0] for name in net.head[-1:]]
+        names = [f"{layer}.{part}".lstrip(".") for layer in last for part in ("weight", "bias")]
+        blank = {name: torch.zeros_like(phi[name]) for name in names if name in phi}
         classifier = phi.flat.new_zeros(net.classes, net.count_features())
         return {"phi": net.weights(phi | blank), "_classifier": classifier}
 

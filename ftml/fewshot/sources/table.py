@@ -64,7 +64,8 @@ class Table(Data):
         if not len(usable):
             raise InputError(field, "every training task has one row, which leaves it no query")
         if len(usable) < len(sizes):
-            notes.append(f"Left out {len(sizes) - len(usable):,} training tasks of one row.")
+            count = len(sizes) - len(usable)
+            notes.append(f"Left out {count:,} training task{'s' * (count > 1)} of one row.")
         return _Training(protocol, stream, self, (sizes.cumsum() - sizes)[usable], sizes[usable])
 
     def unvalidated(self, protocol: Protocol) -> tuple[str, str] | None:
