@@ -11,7 +11,7 @@ from ftml.results.finals import Point, Seeds, paired, require_methods
 from ftml.results.source import Source, names
 from ftml.results.statistics import rounding_of, summarise, unpaired, varies
 from ftml.results.table import BLANK, Row, Table
-from ftml.results.tasks import Settings, changed_tasks, differing, settings_at
+from ftml.results.tasks import Settings, changed_tasks, differing, is_deep_table, settings_at
 from ftml.schemas import Resource, Result, Results
 
 MAX_MATCHES = 1000
@@ -79,7 +79,9 @@ class Pairing:
         methods: Sequence[str] = (),
         point: int | None = None,
     ) -> None:
-        if ours.document["kind"] != theirs.document["kind"]:
+        self._settings = settings_at(ours), settings_at(theirs)
+        has_table = any(is_deep_table(own[0]) for own in self._settings)
+        if ours.document["kind"] != theirs.document["kind"] and not has_table:
             kinds = f"`{theirs.document['kind']}`, and not `{ours.document['kind']}`"
             raise InputError("other", f"is of the kind {kinds}")
         require_methods(ours.methods, "method", methods)
@@ -95,7 +97,6 @@ class Pairing:
         self._whole = not methods and point is None and baseline is None
         self.matches = [m for m in matches(ours.points, theirs.points) if point in (None, m.ours)]
         self._rounding = max(rounding_of(ours.document), rounding_of(theirs.document))
-        self._settings = settings_at(ours), settings_at(theirs)
         self._changed = {match: changed_tasks(*self._specs(match)) for match in self.matches}
 
     def _specs(self, match: Match) -> tuple[Settings, Settings]:

@@ -21,10 +21,12 @@ _SAME_TASKS = {
     *("data.dataset", "data.drop_columns", "data.scale"),
     *("evaluate.adapt", "evaluate.state", "evaluate.delta", "evaluate.steps", "evaluate.batch"),
     *("evaluate.transductive", "evaluate.every", "evaluate.validation_episodes"),
-    *("evaluate.dataset", "data.weight_column"),
+    *("evaluate.dataset", "evaluate.refit", "data.weight_column"),
 }
 LAST_HELD_OUT = "data.last_tasks_held_out"
 """Under `shuffle: false`, the first release held out a table's last tasks for every seed."""
+# These have no effect on a table, each of whose held-out tasks is one episode.
+_EPISODES = ("data.ways", "data.small_classes", "evaluate.episodes", "evaluate.queries")
 _SEALING = ("tune.split_seed", "tune.validation_tasks")
 
 
@@ -52,8 +54,20 @@ def _flat(document: Mapping[str, Any]) -> Settings:
     return flat | {"methods": methods}
 
 
+def is_deep_table(settings: Settings) -> bool:
+    return settings["kind"] == "fewshot" and "data.task_column" in settings
+
+
+def _of_a_table(settings: Settings) -> Settings:
+    """A few-shot spec holds out the tasks and rows that these settings of `kind: regret` do."""
+    kept = {path: value for path, value in settings.items() if path not in _EPISODES}
+    kept["evaluate.shots"] = kept.pop("data.shots", None)
+    return kept
+
+
 def changed_tasks(ours: Settings, theirs: Settings) -> list[str]:
     """The settings through which a seed gives other tasks, other rows or another split."""
+    ours, theirs = (_of_a_table(own) if is_deep_table(own) else own for own in (ours, theirs))
     roots = {"data", "evaluate"}
     if "data.dataset" not in ours:  # Tasks are generated to suit these.
         roots |= {"loss", "domain"}
@@ -75,6 +89,9 @@ def differing(
     ours: Settings, theirs: Settings, rivals: Mapping[str, str]
 ) -> Iterator[tuple[str, tuple[Any, Any]]]:
     """Each setting that differs, with its two values, also between rivals of one type."""
+    if ours["kind"] != theirs["kind"]:
+        yield "kind", (ours["kind"], theirs["kind"])
+        return
     # Where only one is tuned, its budget stands for all of `tune`.
     lone = ("tune.trials" in ours) != ("tune.trials" in theirs)
     for path in ours | theirs:

@@ -43,6 +43,17 @@ def test_a_comparison_says_how_to_pair_an_untuned_spec_with_a_tuned_one(tuned):
     assert {row["Pairs"] for row in records(sealed)} == {"2"}
 
 
+def test_a_network_and_a_convex_method_are_paired_on_one_table():
+    deep = {"type": "reptile", "meta_iterations": 1}
+    ours = ftml.run(spec(deep, trials=0, kind="fewshot", evaluate={"shots": 2}, seeds=2), panel())
+    for shots, pairs in ((2, "2"), (3, "unpaired")):
+        theirs = ftml.run(spec("frozen", trials=0, evaluate={"shots": shots}, seeds=2), panel())
+        table = ours.compare(theirs)
+        assert (table.metric, records(table)[0]["Pairs"]) == ("test_rmse", pairs)
+    assert "through evaluate.shots," in table.notes[0]
+    assert theirs.plot(other=ours).spec
+
+
 @pytest.mark.parametrize("change", [{"value": 1e3}, {"settings": {"guess": 7.0}}])
 def test_verify_finds_a_trial_that_was_changed(tuned, change):
     assert verify(tuned, tuned).agrees
