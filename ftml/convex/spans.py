@@ -33,7 +33,7 @@ def open_records(players: Sequence[Player], seeds: Sequence[int], records: list[
     records += [Record(player.settings.label, seeds) for player in players[len(records) :]]
     for player, record in zip(players, records, strict=True):
         record.state = player.named()
-        if player.method.foresees and player.settings.type not in NAMED_FOR_IT:
+        if player.method.foresees and player.settings.label not in NAMED_FOR_IT:
             record.note("This method was told every task's optimum in advance.")
 
 
