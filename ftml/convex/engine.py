@@ -128,6 +128,9 @@ def _conclude(
     bounds.conclude(player, record, cohort.sizes, spread.radius)
     for note in cohort.notes:
         record.note(note)
+    for seed, notes in enumerate(final.notes if final else ()):
+        for note in notes:
+            record.note(note, np.arange(len(cohort.seeds)) == seed)
     files = final.files if final else model_files(spec, cohort, player.settings, player.learned())
     record.close(files, resolved(spec, player))
 
