@@ -30,10 +30,20 @@ def require_honest_labels(spec: Spec, labels: Sequence[str] | None = None) -> No
 
 
 def offered(written: str | None, stored: Mapping[str, Any]) -> str:
-    """Text to copy and change: YAML as it was written, or else the nearest to that."""
+    """Text to copy and change: YAML as it was written, or else the nearest to that.
+
+    It has the name and the priority that the experiment has now.
+    """
+    from ftml.specs.editing import with_value
+
     if written is None:
         return as_text(without_defaults(stored))
-    return as_text(parse_spec_text(written)) if _is_json(written) else written
+    document = parse_spec_text(written)
+    text = as_text(document) if _is_json(written) else written
+    for key, default in (("name", None), ("priority", 0)):
+        if (value := stored.get(key, default)) != document.get(key, default):
+            text = with_value(text, key, value)
+    return text
 
 
 def as_text(document: Mapping[str, Any]) -> str:
