@@ -129,7 +129,7 @@ class Cohort:
         data = self.plan.data
         found = {self._merit: score.mean * data.unit**2}
         if not data.supply.regresses:
-            found["loss"] = score.loss / score.n
+            found["loss"] = score.loss / max(score.n - score.unseen, 1)
         elif data.supply.kind == "table":
             found["rmse"] = math.sqrt(found["mse"])
         return {f"{split}_{name}": value for name, value in found.items()}

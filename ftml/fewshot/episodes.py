@@ -15,6 +15,8 @@ from ftml.fewshot.lazy import Tensor, torch
 Indices = NDArray[np.int64]
 
 PADDING = -(2**60)
+UNSEEN = -1
+"""The label of a held-out query whose class no training task has: always wrong, with no loss."""
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ftml.fewshot.building import calling, first_that_works
-from ftml.fewshot.episodes import PADDING, Episodes
+from ftml.fewshot.episodes import PADDING, UNSEEN, Episodes
 from ftml.fewshot.method import Method
 from ftml.fewshot.net import Mode, Net
 from ftml.fewshot.network import is_own
@@ -117,16 +117,21 @@ class Score(NamedTuple):
     mm: float = 0.0
     mn: float = 0.0
     nn: float = 0.0
+    unseen: float = 0.0
 
     def adding(self, outputs: Tensor, targets: Tensor) -> Self:
         real, outputs = targets != PADDING, outputs.double()
+        unseen = torch.zeros_like(real)
         if targets.is_floating_point():
             merits = losses = (outputs[..., 0] - targets).square()
         else:
             merits = (outputs.argmax(2) == targets) & outputs.isfinite().all(2)
-            losses = functional.cross_entropy(outputs.mT, targets * real, reduction="none")
+            losses = functional.cross_entropy(outputs.mT, targets.clamp(min=0), reduction="none")
+            unseen = targets == UNSEEN
+            losses = losses.where(~unseen, 0)
         loss, m, n = (part.double().where(real, 0).sum(1) for part in (losses, merits, real))
-        sums = torch.stack([torch.ones_like(n), loss, m, n, m * m, m * n, n * n]).sum(1).tolist()
+        parts = [torch.ones_like(n), loss, m, n, m * m, m * n, n * n, unseen.double().sum(1)]
+        sums = torch.stack(parts).sum(1).tolist()
         return type(self)(*(a + b for a, b in zip(self, sums, strict=True)))
 
     @property

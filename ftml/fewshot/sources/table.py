@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,7 +14,16 @@ from ftml.data.encoding import Encoding
 from ftml.data.images_index import Split
 from ftml.data.tasks import load_task_table
 from ftml.errors import InputError
-from ftml.fewshot.episodes import PADDING, Indices, Place, Protocol, Source, Stream, distinct
+from ftml.fewshot.episodes import (
+    PADDING,
+    UNSEEN,
+    Indices,
+    Place,
+    Protocol,
+    Source,
+    Stream,
+    distinct,
+)
 from ftml.fewshot.lazy import Tensor, torch
 from ftml.fewshot.method import MAX_BATCH, Supply
 from ftml.fewshot.sources.data import Data
@@ -37,8 +47,14 @@ class Table(Data):
         known = ranges(self.bounds.starts[chosen.tasks], self.bounds.sizes[chosen.tasks])
         # A network does best on columns of variance 1, where a linear model wants rows of norm 1.
         fitted = Encoding.fit(self.table, known, spec.data.scale)
-        self.encoding = fitted.model_copy(update={"gain": 1.0})
-        self.inputs, self.outputs = (self.encoding.width,), len(self.table.classes or [0])
+        self.targets, classes = fitted.table_targets(self.table), self.table.classes
+        if classes:  # One that only held-out tasks have gets no output.
+            seen = np.bincount(self.targets[known], minlength=len(classes)) > 0
+            self.targets = np.where(seen, seen.cumsum() - 1, UNSEEN)[self.targets]
+            if len(classes := list(compress(classes, seen))) < 2:
+                raise InputError("data.target_column", "has only one class in the training tasks")
+        self.encoding = fitted.model_copy(update={"gain": 1.0, "classes": classes})
+        self.inputs, self.outputs = (self.encoding.width,), len(classes or [0])
         if (cells := len(self.table.targets) * self.encoding.width) > MAX_CELLS:
             cause = f"has {cells:,} cells once it is encoded; the limit is {MAX_CELLS:,}"
             raise InputError("data.dataset", cause)
@@ -58,7 +74,7 @@ class Table(Data):
             most = Protocol(
                 1, protocol.shots, int(chosen.query.sizes.max()), protocol.steps, protocol.batch
             )
-            return _HeldOut(most, stream, self, chosen.support, chosen.query)
+            return _HeldOut(most, stream, self, self._teachable(chosen.support), chosen.query)
         sizes = self.train.sizes
         usable = np.flatnonzero(sizes > bool(protocol.queries))
         if not len(usable):
@@ -81,11 +97,22 @@ class Table(Data):
         if place not in self._placed:
             dtype = np.float64 if place.dtype == torch.float64 else np.float32
             x = self.encoding.features(self.table.features, dtype)
-            y = self.encoding.table_targets(self.table)
-            self._placed[place] = place.put(x), place.put(y.copy())
+            self._placed[place] = place.put(x), place.put(self.targets.copy())
         (inputs, targets), chosen = self._placed[place], place.put(rows)
         real, chosen = chosen >= 0, torch.where(chosen >= 0, chosen, chosen[:, :1])
         return inputs[chosen], targets[chosen].where(real, PADDING), 0 * chosen[:, :1]
+
+    def _teachable(self, support: Rows) -> Rows:
+        """A row of an unseen class gives way to another of its task, or else to a training row."""
+        rows = support.order.reshape(len(support.sizes), shots := self.spec.data.shots)
+        if self.outputs == 1 or (seen := self.targets[rows] != UNSEEN).all():
+            return support
+        count = seen.sum(1, keepdims=True)
+        places = np.argsort(~seen, axis=1, kind="stable")
+        places = np.take_along_axis(places, np.arange(shots) % count.clip(1), 1)
+        spare = self.train.order[np.arange(shots) * len(self.train.order) // shots]
+        order = np.where(count > 0, np.take_along_axis(rows, places, 1), spare)
+        return support._replace(order=order.ravel())
 
     def _sample(self, split: Split) -> Sample:
         try:
