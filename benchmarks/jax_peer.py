@@ -102,7 +102,8 @@ def regrets(
     """Regret [seeds, methods, T] from a table x, y and each seed's rows [seeds, T, m] of it.
 
     `mask` marks real rows where tasks are unequal. Where every seed has the same whole tasks in
-    another order, `tasks` [seeds, T] says which, and they are solved once. `first` is the first guess.
+    another order, `tasks` [seeds, T] says which, and they are solved once.
+    `first` is the first guess.
     """
     project = partial(step, domain, radius)
     size = y.shape[1] * x.shape[1]
