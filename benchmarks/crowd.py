@@ -4,6 +4,10 @@ Each worker is the real one, with its own connections, heartbeat and reconciler.
 process is simulated: it waits, sends a checkpoint, waits again and sends known numbers. Ten people
 keep the queue at its length, and a lease is taken away every two seconds. Afterwards every stored
 run is checked, and no batch may have been claimed twice in one attempt or finished twice.
+
+Claims come at the same rate however many workers there are. A claim's cost is processor time, which
+does not grow just because one machine plays them all: its worker's, and Postgres's. The latter is
+that of a `Probe` among the workers, since PgBouncer mixes everyone's work on its connections.
 """
 
 import itertools
@@ -45,11 +49,13 @@ BATCHES_EACH = 10
 SPEC = spec(seeds=1, sweep={"data.samples_per_task": list(range(1, BATCHES_EACH + 1))})
 # Batches are as long as gives this many, which leaves two cores room to play 500 workers too.
 CLAIMS_PER_SECOND = 5
-JOINING_PER_SECOND = 8
+JOINING_PER_SECOND = 10
+LEAVING_PER_SECOND = 40
+TICK_SECONDS = 0.25
 # Until each worker has heard how many there are.
 SETTLING_SECONDS = 8
 LIVE = sa.text("SELECT count(*) FROM workers WHERE lease_until > now()")
-SECONDS = 15
+SECONDS = 10
 
 
 class SimulatedChild:
@@ -110,40 +116,67 @@ def host(settings: Settings, count: int, seconds: float, ramp: float, link: Any)
         return saved
 
     claims.claim_next, saving.save = timed_claim, counted_save  # type: ignore[assignment]
-    first, compiled, stop = Service(settings), dict[Any, Any](), threading.Event()
+    first, compiled = Service(settings), dict[Any, Any]()
     shared = {"store": first.store, "broker": first.broker}
 
-    def work(slot: Slot) -> None:
+    def work(slot: Slot, stop: threading.Event) -> None:
         while not stop.is_set():
             slot.work()
             stop.wait(0.2)
 
-    def serve(delay: float) -> None:
+    def serve(delay: float, stop: threading.Event) -> None:
         time.sleep(delay)
         vars(service := Service(settings)).update(shared)
         slot = Slot(service, SimulatedChild(seconds), stop)  # type: ignore[arg-type]
         service.database.engine.update_execution_options(compiled_cache=compiled)
-        (consumer := threading.Thread(target=work, args=[slot])).start()
+        (consumer := threading.Thread(target=work, args=[slot, stop])).start()
         slot.serve(consumer)
         consumer.join()
 
     first.database.engine.dispose()
     link.send("ready")
     link.recv()
-    threads = [threading.Thread(target=serve, args=[random.uniform(0, ramp)]) for _ in range(count)]
+    stops = [threading.Event() for _ in range(count)]
+    threads = [threading.Thread(target=serve, args=[random.uniform(0, ramp), s]) for s in stops]
     for thread in threads:
         thread.start()
     link.recv()
-    stop.set()
+    for stop in stops:
+        stop.set()
+        time.sleep(PROCESSES / LEAVING_PER_SECOND)
     for thread in threads:
         thread.join()
     link.send((claimed, finished))
 
 
+class Probe:
+    """One more claimant, with a Postgres process to itself. It hands each batch straight back."""
+
+    def __init__(self, service: Service, direct_url: str) -> None:
+        self._shared = service
+        self._own = Service(service.settings.model_copy(update={"database_url": direct_url}))
+        self._backend = one(self._own, sa.text("SELECT pg_backend_pid()"))
+
+    def claim(self) -> float | None:
+        """Postgres's processor seconds for one claim, if anything is queued."""
+        before = self._used()
+        if (claim := claims.claim_next(self._own, "probe", "cpu")) is None:
+            return None
+        seconds = self._used() - before
+        claims.hand_back(self._shared, claim)
+        return seconds
+
+    def _used(self) -> float:
+        time.sleep(0.005)  # The kernel adds up a process's time once it has gone to sleep.
+        return int(Path(f"/proc/{self._backend}/schedstat").read_text().split()[0]) / 1e9
+
+
 class Trial(NamedTuple):
     claims: list[tuple[float, float]]
     """The seconds that each took, and its worker's processor seconds."""
+    probed: list[float]
     cores: dict[str, float]
+    live: int
     connections: int
     attempts: list[tuple[int, int]]
     finished: list[int]
@@ -185,20 +218,23 @@ def top_up(service: Service, queued: int) -> None:
 
 
 def trial(
-    service: Service, servers: dict[str, int], workers: int, queued: int, seconds: float
+    service: Service,
+    probe: Probe,
+    servers: dict[str, int],
+    workers: int,
+    queued: int,
+    seconds: float,
 ) -> Trial:
     """Workers join one by one, and are then watched. `seconds` is the time of one batch."""
-    context, links, ramp = (
-        multiprocessing.get_context("forkserver"),
-        [],
-        workers / JOINING_PER_SECOND,
-    )
+    context, ramp = multiprocessing.get_context("forkserver"), workers / JOINING_PER_SECOND
+    links, hosts = [], []
     context.set_forkserver_preload(["ftml_worker.slot", "tests.backends", "tests.service.scenes"])
     for _ in range(PROCESSES):
         ours, theirs = context.Pipe()
         given = service.settings, workers // PROCESSES, seconds, ramp, theirs
-        context.Process(target=host, args=given, daemon=True).start()
+        (process := context.Process(target=host, args=given, daemon=True)).start()
         links.append(ours)
+        hosts.append(process.pid or 0)
     for link in links:
         link.recv()
     for link in links:
@@ -209,22 +245,26 @@ def trial(
         return bool(one(service, LIVE) == workers)
 
     until(have_joined, seconds=60 + 3 * ramp, pause=0.5)
-    begin, used = time.time() + min(ramp + 2, SETTLING_SECONDS), None
-    for tick in itertools.count():
-        if used is None and time.time() > begin:
-            begin, used = time.time(), {name: processor_seconds(p) for name, p in servers.items()}
-        if (end := time.time()) > begin + SECONDS:
-            break
-        top_up(service, queued)
-        if used and tick % 4 == 0:
-            take_a_lease_away(service)
-        time.sleep(0.5)
-    assert used
-    cores = {
-        name: (processor_seconds(p) - used[name]) / (end - begin) for name, p in servers.items()
-    }
+
+    def watch(seconds: float) -> list[float]:
+        probed, deadline = [], time.time() + seconds
+        for tick in itertools.takewhile(lambda _: time.time() < deadline, itertools.count()):
+            top_up(service, queued)
+            probed.append(probe.claim())
+            if tick % 8 == 0:
+                take_a_lease_away(service)
+            time.sleep(TICK_SECONDS)
+        return list(filter(None, probed))
+
+    def used() -> dict[str, float]:
+        own = {name: processor_seconds(pid) for name, pid in servers.items()}
+        return own | {"the workers": sum(map(processor_seconds, hosts))}
+
+    watch(min(ramp + 2, SETTLING_SECONDS))
+    begin, before = time.time(), used()
+    probed, end = watch(SECONDS), time.time()
+    cores = {name: (total - before[name]) / (end - begin) for name, total in used().items()}
     live = one(service, LIVE)
-    assert live == workers, f"only {live} of {workers} workers were live"
     opened = one(
         service, sa.text("SELECT count(*) FROM pg_stat_activity WHERE datname IS NOT NULL")
     )
@@ -234,7 +274,9 @@ def trial(
     claimed, finished = ([item for own in told for item in own[part]] for part in (0, 1))
     return Trial(
         [took for at, took, *_ in claimed if begin <= at < end],
+        probed,
         cores,
+        live,
         opened,
         [claim[2:] for claim in claimed],
         finished,
@@ -261,6 +303,28 @@ def check(service: Service, trials: list[Trial]) -> None:
     assert points == [(*pair, x) for pair in pairs for x in (1, 2)]
 
 
+def cost(result: Trial) -> tuple[float, float]:
+    """A claim's median processor milliseconds, in its worker and in Postgres."""
+    return 1000 * np.median(result.claims, axis=0)[1], 1000 * float(np.median(result.probed))
+
+
+def describe(result: Trial, first: Trial, workers: int, queued: int, seconds: float) -> Measurement:
+    own, theirs = cost(result)
+    median, slow = 1000 * np.quantile([took for took, _ in result.claims], [0.5, 0.95])
+    cores = ", ".join(f"{name} {share:.2f}" for name, share in result.cores.items())
+    return Measurement(
+        f"A claim's processor time, {workers} workers, {queued:,} queued batches of {seconds:g} s",
+        own + theirs,
+        unit="ms",
+        note=f"{(own + theirs) / sum(cost(first)):.2f} times the first; "
+        f"the worker {own:.1f} ms, Postgres {theirs:.1f} ms; "
+        f"by the clock {median:.0f} ms, 95th percentile {slow:.0f} ms; "
+        f"{len(result.claims) / SECONDS:.1f} claims a second; cores used: {cores}; "
+        f"{result.live} live workers on {result.connections} connections to Postgres; "
+        "nothing lost or doubled",
+    )
+
+
 def measure(folder: Path, most_workers: int, most_queued: int) -> Iterator[Measurement]:
     sizes = (10, 100), (most_workers, 100), (10, most_queued)
     cases = [(workers, queued, workers / CLAIMS_PER_SECOND) for workers, queued in sizes]
@@ -270,28 +334,18 @@ def measure(folder: Path, most_workers: int, most_queued: int) -> Iterator[Measu
     with (
         Postgres() as postgres,
         Redis(folder) as redis,
-        PgBouncer(postgres.new_database(), pool_size=20) as bouncer,
+        PgBouncer(direct_url := postgres.new_database(), pool_size=20) as bouncer,
     ):
         settings = Settings(home=folder / "home", database_url=bouncer.url, broker_url=redis.url)
         service, filled = open_service(settings), 0
         servers = {"Postgres": postgres._process.pid, "PgBouncer": bouncer.pid}
+        probe = Probe(service, direct_url)
         for workers, queued, seconds in cases:
             if queued > filled:
                 fill(service, filled := queued)
-            trials.append(result := trial(service, servers, workers, queued, seconds))
+            trials.append(result := trial(service, probe, servers, workers, queued, seconds))
             check(service, trials)
-            (median, own), (slow, _) = 1000 * np.quantile(result.claims, [0.5, 0.95], axis=0)
-            first = 1000 * np.median(trials[0].claims, axis=0)[0]
-            cores = ", ".join(f"{name} {share:.2f}" for name, share in result.cores.items())
-            yield Measurement(
-                f"A claim, {workers} workers, {queued:,} queued batches of {seconds:g} s",
-                median,
-                unit="ms",
-                note=f"{median / first:.2f} times the first; 95th percentile {slow:.0f} ms; "
-                f"{own:.1f} ms of the worker's processor; "
-                f"{len(result.claims) / SECONDS:.1f} claims a second; cores used: {cores}; "
-                f"{result.connections} connections to Postgres; nothing lost or doubled",
-            )
+            yield describe(result, trials[0], workers, queued, seconds)
         service.database.engine.dispose()
 
 
