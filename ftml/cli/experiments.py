@@ -71,16 +71,21 @@ def run(
 
     if detach and plot:
         raise click.UsageError("--plot needs the results, which --detach does not wait for.")
-    document = read_spec(spec)  # A file that cannot be read is refused before any worker starts.
-    given = spec if priority is None else document | {"priority": priority}
+    read_spec(spec)  # A file that cannot be read is refused before any worker starts.
     if os.environ.get("FTML_PLUGINS"):
         from ftml.plugins import look_beside
 
         look_beside(spec)
+
+    def start(client: "Client") -> "Experiment":
+        # The file goes as it is, so that it keeps its comments, and a fault its line.
+        experiment = client.submit(spec)
+        return experiment if priority is None else client.edit(experiment, priority=priority)
+
     if detach:
-        leave(lambda client: client.submit(given), as_json)
+        leave(start, as_json)
     else:
-        see_through(lambda client: client.submit(given), workers, as_json, plot)
+        see_through(start, workers, as_json, plot)
 
 
 @click.command("list")

@@ -81,8 +81,8 @@ def test_only_the_winner_and_its_ranked_metric_are_bold(stage, ftml):
 def test_bad_input_is_refused_before_any_work(stage, ftml, tmp_path):
     bad = written(tmp_path, spec(seeds=[1, 1], colour="red"))
     assert ftml("run", bad, status=1).stderr.split("\n")[:2] == [
-        "Error: seeds: the seed 1 is repeated",
-        "       colour: unknown key",
+        "Error: spec.json: line 1: seeds: the seed 1 is repeated",
+        "       spec.json: line 1: colour: unknown key",
     ]
     good = written(tmp_path, spec())
     assert "must end in .png" in ftml("run", good, "--plot", "a.gif", status=1).stderr
