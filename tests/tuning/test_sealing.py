@@ -71,6 +71,24 @@ def test_a_table_s_test_tasks_may_hold_anything(classes, data, more):
     assert_reports_sealed(ftml.run(document, frame), ftml.run(document, changed))
 
 
+@pytest.mark.parametrize("every", [1, 2])
+def test_a_network_learns_nothing_of_a_class_that_only_test_tasks_have(every):
+    method = {"type": "reptile", "inner_lr": {"choice": [0.01, 0.1]}, "meta_iterations": 2}
+    document = spec(method, trials=2, data={"shots": 2}, kind="fewshot", loss="logistic")
+    is_new = (pl.col("part") == "test") & (pl.int_range(pl.len()) % every == 0)
+    changed = panel(2).with_columns(y=pl.when(is_new).then(-5).otherwise("y"))
+    reports = [ftml.run(document, frame) for frame in (panel(2), changed)]
+    assert_reports_sealed(*reports)
+    if every == 1:
+        assert reports[1].runs("reptile").outcomes[0].metrics["test_accuracy"] == 0
+
+
+def test_a_baseline_under_another_label_says_that_it_was_told_the_optima():
+    methods = "frozen_omniscient", {"type": "frozen_omniscient", "label": "ours"}
+    notes = ftml.run(spec(*methods, trials=0), panel()).table().notes
+    assert "ours: This method was told every task's optimum in advance." in notes
+
+
 class Shifted(Generator):
     """Its last two tasks, which are the test tasks since it is ordered, may be shifted."""
 
