@@ -8,7 +8,7 @@ from ftml.specs.files import outline, parse_spec_text
 from ftml.specs.written import as_text
 
 
-def with_value(text: str, path: str, value: str) -> str:
+def with_value(text: str, path: str, value: str | int | None) -> str:
     """The text with `value` at a dotted path, whose last key may be new."""
     *steps, key = path.split(".")
     wanted = section = parse_spec_text(text)
