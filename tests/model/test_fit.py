@@ -239,3 +239,22 @@ def test_the_commands_go_from_a_file_to_intervals(sales, tmp_path, monkeypatch):
     heavy = "{'torch', 'numba', 'scipy', 'ftml.convex'} & set(sys.modules)"
     code = f"import sys, ftml; ftml.load('m').adapt('new.csv').interval('new.csv'); print({heavy})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_a_time_along_which_tasks_drift_is_taken_as_the_order():
+    table = panel(lambda r, level, x, week: level + x + r.normal(size=(12, 10)).cumsum(1).ravel())
+    named = ftml.fit(table, "task", "y", "week", assess=False)
+    data = {"dataset": "d", "task_column": "task", "target_column": "y"}
+    spec = {"kind": "regret", "data": data, "loss": "squared", "methods": ["auto"]}
+    outcome = ftml.run(spec, table).runs("auto").outcomes[0]
+    found, later = ftml.load(outcome.model), table.with_columns(pl.col("week") + 3)
+    assert any("drift along 'week'" in note for note in outcome.notes)
+    np.testing.assert_allclose(found.interval(later), named.interval(later))
+    undated = table.head(3).with_columns(week=pl.Series([None, 1, None]), task=99)
+    assert np.isfinite(found.adapt(undated).interval(undated)).all()
+
+
+def test_a_straight_trend_is_no_drift():
+    table = panel(lambda r, level, x, week: level * week + x + r.normal(size=1200), 120)
+    with pytest.warns(UserWarning, match="name it as the order"):
+        assert ftml.fit(table, "task", "y", assess=False).order_column is None
