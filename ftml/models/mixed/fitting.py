@@ -16,7 +16,7 @@ from ftml.models.mixed.newcomers import pooled_weights
 from ftml.models.mixed.rows import Columns, Rows, canonical, runs, sample
 from ftml.models.mixed.search import Search
 from ftml.models.mixed.variances import Variances
-from ftml.models.mixed.warps import Warp, bounds_of, warps_for
+from ftml.models.mixed.warps import REACH, Warp, bounds_of, warps_for
 from ftml.models.mixed.windows import WINDOW
 
 SAMPLE_ROWS, SAMPLE_TASKS, SAMPLE_ORDERED = 20_000, 2_000, 8_000
@@ -39,9 +39,10 @@ def fit(
     start, warps = _family(family, rows, classes, linear)
     some = _sample(rows, columns.order is not None and not linear, start.outputs)
     score = start.start(some.targets, some.weights).value.T
-    search = Search(design_for(rows, some, score, columns, linear), some, start, linear)
+    link = "log" if family == "poisson" and not linear else "identity"
+    search = Search(design_for(rows, some, score, columns, linear, link), some, start, linear)
     search.begin(warps)
-    if isinstance(chosen := search.family, Numbers) and chosen.warp.link in ("sqrt", "log"):
+    if isinstance(chosen := search.family, Numbers) and chosen.warp.link in REACH:
         design = design_for(rows, some, search.sites.value.T, columns, linear, chosen.warp.link)
         if any(warp.link != "identity" for warp in design.terms.warps):
             search = Search(design, some, chosen, linear)
@@ -76,7 +77,8 @@ def _family(name: str, rows: Rows, classes: int, linear: bool) -> tuple[Family, 
     if name == "classes":
         return Classes(classes), []
     if name == "poisson":
-        return Counts(5.0, Warp("log", 1e-12, 2 * y.max() + 10, 1.0, np.log(y.mean() + 0.01))), []
+        high = REACH["log"] * y.max() + 10
+        return Counts(5.0, Warp("log", 1e-12, high, 1.0, np.log(y.mean() + 0.01))), []
     warps = warps_for(y)[: 1 if linear else None]
     bounds = (None, None) if linear else bounds_of(y)
     return Numbers(warps[0], *bounds, float(rows.weights.mean())), warps

@@ -133,7 +133,8 @@ class Mixed:
         counts[seen], misfits[seen] = known.counts[place[seen]], known.misfits[place[seen]]
         freedom, scale = self.tails.posterior(counts, misfits)
         noise = latent.noise * (1 if rows.weight is None else family.usual_weight / rows.weights)
-        return mean, shared + scale * (own + noise), freedom
+        variance = shared + scale * (own + noise)
+        return mean, variance, self.tails.doubting(freedom, 1 - scale * noise / variance)
 
     def _knowing(self, known: list[Known]) -> Self:
         pairs = zip(self.latents, known, strict=True)

@@ -32,7 +32,7 @@ class Search:
             Variances(design, len(rows), tasks, noisy, linear) for _ in range(family.outputs)
         ]
         self.sites, self.taken = family.start(rows.targets, rows.weights), 0
-        self.trust, self.tails = np.ones(tasks), Tails()
+        self.trust, self.tails = np.ones(tasks), Tails(tasks=float(tasks))
 
     def begin(self, warps: list[Warp]) -> None:
         self.matrix = self.design(self.rows.x, max(1, len(warps)))

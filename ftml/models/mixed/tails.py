@@ -28,12 +28,14 @@ class Tails:
     """Squared."""
     unit: float = 1.0
     """It scales the tasks' say, so that the model's variances are those of the average task."""
+    tasks: float = 1e12
+    """How many the variances were learned from."""
 
     @classmethod
     def fit(cls, counts: Array, misfits: Array) -> Self:
         """By maximum likelihood. Among few tasks, a prior near 14 degrees of freedom matters."""
         if not misfits.sum() > 0:
-            return cls()
+            return cls(tasks=float(len(counts)))
         nu = FREEDOMS[:, None]
         scale = np.full_like(nu, np.exp(np.log((misfits / counts).clip(1e-6)).mean()))
         for _ in range(8):
@@ -43,13 +45,18 @@ class Tails:
         gammas = np.vectorize(math.lgamma)(np.c_[nu + sizes, nu] / 2) @ np.r_[repeats, -len(counts)]
         terms = counts * np.log(nu * scale) + (nu + counts) * np.log1p(misfits / (nu * scale))
         best = np.argmax(gammas - terms.sum(1) / 2 - np.log(FREEDOMS / 14) ** 2 / 4)
-        found = cls(float(FREEDOMS[best]), float(scale[best, 0]))
+        found = cls(float(FREEDOMS[best]), float(scale[best, 0]), tasks=float(len(counts)))
         return replace(found, unit=float(misfits.sum() / (found.trust(counts, misfits) @ misfits)))
 
     def posterior(self, counts: Array, misfits: Array) -> tuple[Array, Array]:
         """Each task's degrees of freedom and squared scale."""
         freedom = self.freedom + counts
         return freedom, (self.freedom * self.scale + misfits) / freedom
+
+    def doubting(self, freedom: Array, share: Array) -> Array:
+        """The degrees of freedom where this share of a variance is known only from how tasks differ
+        (Satterthwaite, 1946)."""
+        return np.asarray(1 / (1 / freedom + share**2 / max(self.tasks - 1, 3)))
 
     def trust(self, counts: Array, misfits: Array) -> Array:
         return np.asarray(self.unit / self.posterior(counts, misfits)[1] ** TEMPER)

@@ -7,12 +7,12 @@ from typing import Self
 import numpy as np
 
 from ftml.models.mixed.rows import Array, Columns
-from ftml.models.mixed.warps import Warp
+from ftml.models.mixed.warps import REACH, Warp
 
 NUMBER, MISSING = -1, -2
 FENCE = 2.0
 """A value is wild if it lies this many times the central 98% range beyond that range."""
-FARTHEST, LARGEST = 1e300, 1e9
+LARGEST = 1e9
 """No number counts as more deviations than this, so that squares stay finite."""
 MOST_LEVELS = 1024
 """All categories together get this many terms. The rarest levels of the largest go without."""
@@ -37,7 +37,8 @@ class Terms:
     def fit(cls, x: Array, columns: Columns, link: str) -> Self:
         """Positive columns with a long upper tail are read through the `link`, as the target is.
 
-        A target in proportion to such a column is then still a straight line in it.
+        A target in proportion to such a column is then still a straight line in it, and stays
+        so past the range of training, where both scales go on straight.
         """
         warps = [Warp()] * x.shape[1]
         terms = [(-1, NUMBER, 0.0, 1.0)]
@@ -51,8 +52,9 @@ class Terms:
                 terms += _category(j, values, levels, most, j in columns.groups)
                 continue
             present = values[~np.isnan(values)]
-            if link in ("sqrt", "log") and j != columns.order and _long_tailed(present):
-                warps[j] = Warp(link, float(present.min() / 2), FARTHEST)
+            if link in REACH and j != columns.order and _long_tailed(present):
+                low, high = present[present > 0].min() / 2, REACH[link] * present.max()
+                warps[j] = Warp(link, float(low), float(high))
             elif j != columns.order:
                 fences[:, j] = _fences(present)
             read = warps[j](present.clip(*fences[:, j])) if len(present) else np.zeros(1)
@@ -120,8 +122,11 @@ class Terms:
 
 
 def _long_tailed(values: Array) -> bool:
-    some = values[:: len(values) // 20_000 + 1]
-    if len(some) < 3 or not 0 < 5 * values.min() < some.max() or not np.ptp(some):
+    """A few zeros are allowed, as a count has them."""
+    every = values[:: len(values) // 20_000 + 1]
+    if len(some := every[every > 0]) < max(3, 0.75 * len(every)) or values.min() < 0:
+        return False
+    if 5 * some.min() >= some.max():
         return False
     raw, logged = (np.mean(((v - v.mean()) / v.std()) ** 3) for v in (some, np.log(some)))
     return bool(raw > max(0.5, abs(logged)))

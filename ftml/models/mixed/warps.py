@@ -9,6 +9,8 @@ import numpy as np
 from ftml.models.mixed.rows import Array
 
 ROUND_TOPS = (1, 4, 5, 7, 10, 20, 100)
+REACH = {"sqrt": 1, "log": 2}
+"""A scale holds up to this many times the greatest value of training."""
 
 
 class Link(NamedTuple):
@@ -86,7 +88,7 @@ def warps_for(y: Array) -> list[Warp]:
     if floor is not None and len(np.unique(y[:20_000])) > 12:
         inner = y[y > 0]
         low = float(np.quantile(inner, 0.1) if len(inner) < len(y) else inner.min() / 2)
-        warps += [Warp(link, low, float(y.max())) for link in ("sqrt", "log")]
+        warps += [Warp(link, low, reach * float(y.max())) for link, reach in REACH.items()]
         if top is not None:
             inner = y[y < top]
             high = np.quantile(inner, 0.9) if len(inner) < len(y) else (inner.max() + top) / 2

@@ -276,3 +276,25 @@ def test_more_slopes_than_a_task_has_rows_leave_the_noise_in_the_intervals():
     model = fit(rows[given], Columns((0,) * 30), "gaussian")
     assert covered(model, rows[~given]) > 0.8
     assert rmse(model.predict(rows[~given]), rows.y[~given]) < 1.25
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_a_target_in_proportion_to_a_skewed_count_stays_so_past_training(family):
+    random, task = np.random.default_rng(0), np.arange(60).repeat(5)
+    x = random.poisson(8 * np.exp(random.normal(size=(300, 1)))).astype(float)
+    y = random.poisson((0.2 + x[:, 0]) * np.exp(0.2 * random.normal(size=300)))
+    model = fit(Rows(x, task, y.astype(float)), Columns((0,)), family)
+    asked = np.array([[10], [50], [4 * x.max()]])
+    assert x.min() == 0
+    np.testing.assert_allclose(model.predict(Rows(asked, np.full(3, -1))), asked[:, 0], rtol=0.25)
+
+
+def test_few_tasks_widen_a_new_tasks_interval_as_students_t_does():
+    random, task = np.random.default_rng(0), np.arange(5).repeat(30)
+    rows = Rows(
+        np.zeros((150, 0)), task, 10 * random.normal(size=5)[task] + random.normal(size=150)
+    )
+    model, new = fit(rows, Columns(()), "gaussian"), Rows(np.zeros((1, 0)), np.full(1, -1))
+    model = Mixed.unpack(*model.forget().pack())
+    wide, narrow = (np.ptp(model.interval(new, level)) for level in (0.95, 0.5))
+    assert wide / narrow == pytest.approx(2.776 / 0.741, rel=0.1)
