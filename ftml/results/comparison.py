@@ -11,7 +11,14 @@ from ftml.results.finals import Point, Seeds, paired, require_methods
 from ftml.results.source import Source, names
 from ftml.results.statistics import rounding_of, summarise, unpaired, varies
 from ftml.results.table import BLANK, Row, Table
-from ftml.results.tasks import Settings, changed_tasks, differing, is_deep_table, settings_at
+from ftml.results.tasks import (
+    Settings,
+    changed_tasks,
+    differing,
+    is_deep_table,
+    same_units,
+    settings_at,
+)
 from ftml.schemas import Resource, Result, Results
 
 MAX_MATCHES = 1000
@@ -32,6 +39,8 @@ class Difference(Result):
     """If not, the interval is Welch's."""
     same_tasks: bool
     """Whether a seed means the same tasks in both experiments."""
+    same_units: bool
+    """Whether both measure the metric with the same loss and scaling."""
 
 
 class Comparison(Resource):
@@ -153,6 +162,7 @@ class Pairing:
                 ),
                 paired=is_paired,
                 same_tasks=same,
+                same_units=same_units(*self._specs(match), name),
             )
 
     def _mean(
@@ -243,9 +253,9 @@ class Pairing:
 
 def _cells(difference: Difference | None, places: int) -> list[str]:
     text, pairs, verdict = ranking.difference_cells(difference, places)
-    if difference is None or difference.paired:
-        return [text, pairs, verdict]
-    return [text, "unpaired", verdict if difference.same_tasks else "tasks differ"]
+    if difference and not (difference.same_tasks and difference.same_units):
+        verdict = "units differ" if difference.same_tasks else "tasks differ"
+    return [text, "unpaired" if difference and not difference.paired else pairs, verdict]
 
 
 def _caption(

@@ -85,6 +85,13 @@ def changed_tasks(ours: Settings, theirs: Settings) -> list[str]:
     return ["the data set" if path.endswith(".hash") else path for path in changed]
 
 
+def same_units(ours: Settings, theirs: Settings, metric: str) -> bool:
+    """Most metrics are sums of the loss on scaled targets, so they follow those two settings."""
+    paths = (path for path in ours | theirs if path.startswith(("loss", "data.scale")))
+    is_alike = all(ours.get(path) == theirs.get(path) for path in paths)
+    return is_alike or metric in ("test_accuracy", "test_rmse")
+
+
 def differing(
     ours: Settings, theirs: Settings, rivals: Mapping[str, str]
 ) -> Iterator[tuple[str, tuple[Any, Any]]]:

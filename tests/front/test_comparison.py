@@ -74,6 +74,9 @@ def test_a_table_is_paired_by_its_content_and_not_its_name(stage):
     first, copy = play("one", rows), play("two", rows, scale="none")
     changed = play("one", rows | {"x": [1, 2, 3, 5, 4, 8]})
     assert all(item.paired for item in stage.client.compare(first, other=copy).items)
+    absolute = stage.play(stage.client.experiment(first).spec | {"loss": "absolute"})
+    for other in (copy, absolute):
+        assert stage.client.table(first, other=other).rows[0].cells[-1] == "units differ"
     assert "through the data set" in stage.client.compare(first, other=changed).notes[0]
 
 
