@@ -74,12 +74,9 @@ class Slot:
         """Keep the slot alive and known until it is told to stop, and then let its batch go."""
         self._beat()
         log.info("worker started", extra={"worker": self.id, "device": self._child.device})
-        longest = self._service.settings.lease_seconds / 4
         try:
             with reconciling(self._service, as_worker=True):
-                while consumer.is_alive() and not self._stop.wait(
-                    min(BEAT_SECONDS * self._leisure, longest)
-                ):
+                while consumer.is_alive() and not self._stop.wait(self._beat_seconds):
                     self._beat()
                     self._leave_if_idle()
             self._finish()
@@ -89,13 +86,20 @@ class Slot:
         placement.wake_workers(self._service)
         log.info("worker stopped", extra={"worker": self.id})
 
+    @property
+    def _beat_seconds(self) -> float:
+        return min(BEAT_SECONDS * self._leisure, self._service.settings.lease_seconds / 4)
+
     def _finish(self) -> None:
-        deadline = time.monotonic() + SECONDS_TO_OBEY[Interruption.SHUTDOWN] + 2
+        """It beats no faster meanwhile, since a whole cluster may be saving at this moment."""
+        deadline = (beaten := time.monotonic()) + SECONDS_TO_OBEY[Interruption.SHUTDOWN] + 2
         while not self._working.acquire(timeout=0.05) and time.monotonic() < deadline:
             if attempt := self._attempt:
                 attempt.interrupt(Interruption.SHUTDOWN)
-                with contextlib.suppress(*OUTAGES):
-                    attempt.keep_up()
+                if time.monotonic() > beaten + self._beat_seconds:
+                    beaten = time.monotonic()
+                    with contextlib.suppress(*OUTAGES):
+                        attempt.keep_up()
 
     def _beat(self) -> None:
         if self._working.acquire(blocking=False):
