@@ -39,6 +39,7 @@ def test_schemathesis_finds_no_server_error(api, tmp_path):
         f"{api.url}/openapi.json",
         "--phases=examples,fuzzing",
         "--exclude-operation-id=delete_experiment",
+        "--exclude-operation-id=import_bundle",  # Schemathesis cannot write a zip.
         "--max-examples=12",
         "--generation-deterministic",
         "--suppress-health-check=all",

@@ -35,6 +35,15 @@ def test_names_tags_and_notes_are_changed_and_found_in_any_case(client):
 
 
 @pytest.mark.parametrize("idle", ["sqlite"], indirect=True)
+def test_the_exported_spec_has_the_new_name_and_priority_and_its_comments(api, client, tmp_path):
+    rest = "kind: regret\ndata: {synthetic: {tasks: 5, features: 2}}  # small\nmethods: [fal]\n"
+    (tmp_path / "spec.yaml").write_text(f"name: old\npriority: 900\n{rest}")
+    id = client.edit(client.submit(tmp_path / "spec.yaml"), name="new", priority=0).id
+    exported = api.http.get(f"/v1/experiments/{id}/export?content=spec&format=yaml")
+    assert exported.text == f'name: "new"\npriority: 0\n{rest}'
+
+
+@pytest.mark.parametrize("idle", ["sqlite"], indirect=True)
 def test_a_bad_change_is_refused_whole(api, client):
     experiment = client.submit(spec(name="kept"))
     for field, value in [
