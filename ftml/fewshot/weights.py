@@ -67,7 +67,7 @@ class Weights(Mapping[str, Tensor]):
     def step(self, gradient: "Weights", rate: "Weights | Tensor | float") -> "Weights":
         """`self - rate * gradient`, in one pass if that pays."""
         if self.flat.shape[-1] < FUSED_FROM:
-            return self - gradient * rate
+            return self + gradient * -rate  # A difference's derivative would take a pass more.
         if isinstance(rate, float | int):
             return self.like(self.flat.sub(gradient.flat, alpha=rate))
         return self.like(self.flat.addcmul(self._operand(rate), gradient.flat, value=-1))

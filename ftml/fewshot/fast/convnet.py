@@ -96,9 +96,12 @@ class ConvNet:
 
     def _convolution(self, area: int) -> Product:
         """A GPU loops over a convolution's groups. A CPU is faster with them than with patches,
-        except on the smallest pictures, or with a stride in a type other than float32.
+        except on the smallest pictures. With a stride, it is only in float32 with AVX-512.
         """
-        pays = area > 4 and (self.stride == 1 or self.products == torch.float32)
+        wide = (
+            self.products == torch.float32 and torch.backends.cpu.get_cpu_capability() == "AVX512"
+        )
+        pays = area > 4 and (self.stride == 1 or wide)
         return (Grouped if pays and self.device.type == "cpu" else Patches)(self.stride)
 
     def _by_layer(self, theta: Tensor) -> Views:
