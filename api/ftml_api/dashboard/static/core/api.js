@@ -70,7 +70,19 @@ async function authorised(attempt) {
   }
 }
 
-export function request(path, { query = {}, json, headers = {}, ...options } = {}) {
+/** A browser will not send a file that changed after it was picked, and blames the network. */
+async function checkFiles(form) {
+  for (const [field, file] of form instanceof FormData ? form : []) {
+    if (!(file instanceof File)) continue;
+    await file.slice(0, 1).text().catch(() => {
+      const cause = `${file.name} has changed or moved since it was chosen; choose it again`;
+      throw new Refusal(400, { detail: cause, errors: [{ field, cause }] });
+    });
+  }
+}
+
+export async function request(path, { query = {}, json, headers = {}, ...options } = {}) {
+  await checkFiles(options.body);
   if (json) [options.body, headers["Content-Type"]] = [JSON.stringify(json), "application/json"];
   return authorised((token) =>
     fetch(`v1/${path}${search(query)}`, { ...options, headers: { ...headers, ...token } }),
@@ -125,6 +137,7 @@ export async function upload(path, form, onProgress) {
       transfer.onerror = () => reject(new Error());
       transfer.send(form);
     });
+  await checkFiles(form);
   const response = await authorised(attempt);
   changes.set(changes.get() + 1);
   return response.json();

@@ -4,8 +4,8 @@ export const count = (number) => number.toLocaleString("en");
 
 export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 
-export const digits = (number) =>
-  number == null ? "–" : String(Number(number.toPrecision(4))).replace("-", "−");
+export const digits = (number, most = 4) =>
+  number == null ? "–" : String(Number(number.toPrecision(most))).replace("-", "−");
 
 export function bytes(size) {
   const power = Math.min(4, Math.floor(Math.log10(size || 1) / 3));

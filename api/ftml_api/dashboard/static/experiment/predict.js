@@ -4,7 +4,7 @@ import { choose, chosen } from "../core/address.js";
 import { download, read } from "../core/api.js";
 import { useLoaded } from "../core/live.js";
 import { count, digits } from "../core/words.js";
-import { Button, Field } from "../parts/controls.js";
+import { Button, Field, FileField } from "../parts/controls.js";
 import { Card, Loaded, Notes, Table } from "../parts/layout.js";
 import { ReadingOptions, causesFor, formData } from "../parts/reading.js";
 import { html, useState } from "../vendor/preact.js";
@@ -22,9 +22,8 @@ export function Predict({ run, data, columns, view }) {
   const found = useLoaded(files.rows && [path, picks, options, level], load);
   const faults = found.error?.status ? found.error.faults : [];
   const file = (name) => ({
-    type: "file",
     error: causesFor(name, faults, ["rows", "examples"]),
-    onChange: ({ target }) => setFiles({ ...files, [name]: target.files[0], picks: picks + 1 }),
+    onPick: ([picked]) => setFiles({ ...files, [name]: picked, picks: picks + 1 }),
   });
 
   const save = () => download(path, { format: "csv" }, post());
@@ -36,15 +35,15 @@ export function Predict({ run, data, columns, view }) {
       html`<span class="muted">Below are the first ${rows.length} of ${count(total)} rows.</span>`}
     </div>
     <div class="tall">
-      <${Table} name="Predictions" columns=${predictionsFirst(columns)} rows=${rows} />
+      <${Table} name="Predictions" columns=${predictionsFirst(columns, rows)} rows=${rows} />
     </div>`;
 
   const option = (share) => html`<option value=${share}>${Math.round(100 * share)}%</option>`;
   return html`<${Card} title="Predict">
     <div class="stack">
       <div class="fields wide">
-        <${Field} label="Rows to predict" hint=${needed(data, columns)} ...${file("rows")} />
-        <${Field} label="Examples (optional)" ...${file("examples")}
+        <${FileField} label="Rows to predict" hint=${needed(data, columns)} ...${file("rows")} />
+        <${FileField} label="Examples (optional)" ...${file("examples")}
           hint="Rows that also have ${data.target_column ?? "a target"}. It adapts to them first." />
         <${Field} label="Interval" as="select" value=${level}
           hint="For a number: the share of true values that should fall inside."
@@ -64,10 +63,16 @@ function needed({ task_column }, columns) {
   return `A table with the columns ${names.slice(0, NAMED).join(", ")}${more}.`;
 }
 
-function predictionsFirst(names) {
+/** With enough digits to tell an interval's ends apart. A whole number may be a class, and stays. */
+function predictionsFirst(names, rows) {
+  const [low, high] = ["low", "high"].map((end) => names.indexOf(`prediction_${end}`));
+  const precision = (row) =>
+    Math.ceil(Math.log10(Math.abs(row[high] / (row[high] - row[low])))) + 2;
+  const most = Math.min(15, Math.max(4, ...rows.map(precision).filter(Number.isFinite)));
+  const rounded = (value) => typeof value === "number" && !Number.isInteger(value);
   const columns = names.map((title, index) => {
     const added = title.startsWith("prediction");
-    const text = (value) => (added && typeof value === "number" ? digits(value) : `${value ?? ""}`);
+    const text = (value) => (added && rounded(value) ? digits(value, most) : `${value ?? ""}`);
     return { title, numeric: added, cell: (row) => text(row[index]) };
   });
   return columns.toSorted((one, other) => other.numeric - one.numeric);

@@ -6,7 +6,7 @@ import { useList } from "../core/live.js";
 import { useAllowed } from "../core/me.js";
 import { shared } from "../core/shared.js";
 import { count, moment, sizeText } from "../core/words.js";
-import { Field, useAction } from "../parts/controls.js";
+import { Field, FileField, useAction } from "../parts/controls.js";
 import { Card, Empty, Heading, Loaded, Table } from "../parts/layout.js";
 import { announce } from "../parts/overlays.js";
 import { ReadingOptions, causesFor, formData } from "../parts/reading.js";
@@ -84,8 +84,8 @@ function Upload({ stored }) {
       </p>
       <fieldset class="stack" disabled=${sent !== null}>
         <div class="fields wide">
-          <${Field} label="File" type="file" required multiple error=${error("file")}
-            onChange=${(event) => change({ files: [...event.target.files], faults: [] })} />
+          <${FileField} label="File" required multiple error=${error("file")}
+            onPick=${(files) => change({ files, faults: [] })} />
           <${Field} label="Name" required maxlength="200" value=${name} error=${error("name")}
             hint=${exists && html`<strong>${TAKEN}</strong>`}
             onInput=${(event) => change({ typed: event.target.value })}

@@ -22,6 +22,16 @@ const LOSSES = { squared: "a number", poisson: "a count", logistic: "a class" };
 
 const say = (text) => html`<p><${Prose} text=${inFormWords(text)} /></p>`;
 
+/** A refusal, with the form's words for the spec's. */
+function sentence({ field, cause }) {
+  const label = (key) => PICKERS[key.replace(/^data\.|_column$/g, "")]?.[0];
+  const subject = label(field) ? `“${label(field)}”` : "The data set";
+  const text = cause
+    .replace(/\b(task|target|order)_column\b/g, (key) => `“${label(key)}”`)
+    .replace(/use loss: (\w+)/, (all, loss) => (LOSSES[loss] ? `choose “${LOSSES[loss]}”` : all));
+  return `${subject}: ${text}`;
+}
+
 export function Fit({ dataset: { name, hash, info }, view }) {
   const isTable = info.format === "table";
   const names = info.columns.map((column) => column.name);
@@ -46,7 +56,7 @@ export function Fit({ dataset: { name, hash, info }, view }) {
   }
 
   const fit = async () => go(["experiments", (await submit(draft.text)).id]);
-  const faults = error?.status ? error.faults.map(({ cause }) => cause) : [];
+  const faults = error?.status ? error.faults.map(sentence) : [];
   return html`<${Card} title="Fit a model">
     <div class="stack">
       ${isTable && html`<div class="fields">${Object.entries(PICKERS).map(picker)}</div>`}

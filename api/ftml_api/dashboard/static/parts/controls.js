@@ -68,6 +68,12 @@ export function Field({ label, hint, error, as = "input", children, ...attribute
   </div>`;
 }
 
+/** Chromium reports a file that is picked again, as after mending it, with `cancel`. */
+export function FileField({ onPick, ...field }) {
+  const picked = ({ target }) => onPick([...target.files]);
+  return html`<${Field} type="file" onChange=${picked} onCancel=${picked} ...${field} />`;
+}
+
 export const listLength = (view, least) => Math.max(least, parseInt(view.get("show")) || 0);
 
 export const ShowMore = ({ most }) => html`<div class="actions">
