@@ -1,5 +1,7 @@
 """Tokens, roles, the page's policy, and a proxy."""
 
+import re
+
 from playwright.sync_api import expect
 
 from ftml.service import people
@@ -52,6 +54,12 @@ def test_the_page_forbids_inline_code_and_is_revalidated(stage):
     assert stage.http.get("/", headers={"If-None-Match": first.headers["etag"]}).status_code == 304
     assert stage.http.get("/static/..%2F__init__.py").status_code == 404
     assert "MIT" in stage.http.get("/static/vendor/LICENSES.txt").text
+
+
+def test_a_file_is_kept_only_under_the_address_of_its_contents(stage):
+    script = re.search(r'src="(.+?)"', stage.http.get("/").text)[1]
+    assert "immutable" in stage.http.get(f"/{script}").headers["cache-control"]
+    assert stage.http.get("/static/@earlier/app.js").headers["cache-control"] == "no-cache"
 
 
 def test_the_pages_and_the_api_reference_work_under_a_proxys_prefix(page, stage, tmp_path):

@@ -10,6 +10,7 @@ from pathlib import Path
 from subprocess import CalledProcessError
 
 from fastapi import APIRouter, Request, Response
+from fastapi.concurrency import run_in_threadpool
 
 from ftml.results.statistics import summarise
 from ftml.service.errors import NotFound
@@ -52,7 +53,20 @@ def warm_up() -> None:
 @router.api_route("/", methods=["GET", "HEAD"])
 async def dashboard(request: Request) -> Response:
     page = FILES["index.html"].read_text().replace("<!-- modules -->", _preloads())
+    page = page.replace('="static/', f'="static/@{_edition()}/')
     return _file(request, "index.html", page.encode())
+
+
+@router.get("/static/@{edition}/{name:path}")
+async def lasting_file(request: Request, edition: str, name: str) -> Response:
+    """This address changes whenever any file does, so a browser need never ask for it again."""
+    if name == "vega.js":
+        response = await run_in_threadpool(chart_library, request)
+    else:
+        response = await static_file(request, name)
+    if edition == _edition():
+        response.headers["Cache-Control"] = "max-age=31536000, immutable"
+    return response
 
 
 @router.get("/static/vega.js")
@@ -88,6 +102,17 @@ def _answer(request: Request, name: str, version: str, content: Callable[[], byt
     if headers["ETag"] in request.headers.get("If-None-Match", ""):
         return Response(status_code=304, headers=headers)
     return Response(content(), headers=headers, media_type=MEDIA_TYPES[Path(name).suffix])
+
+
+def _edition() -> str:
+    return _digest(tuple(path.stat().st_mtime_ns for path in FILES.values()))
+
+
+@functools.lru_cache(1)
+def _digest(modified: tuple[int, ...]) -> str:
+    """Of the contents, so that all servers behind one proxy agree on it."""
+    contents = [bundle.version().encode(), *(path.read_bytes() for path in FILES.values())]
+    return hashlib.sha256(b"\0".join(contents)).hexdigest()[:12]
 
 
 def _preloads() -> str:

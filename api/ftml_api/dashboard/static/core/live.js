@@ -58,7 +58,9 @@ export function useLoaded(key, load, { every, version, paced } = {}) {
 
 function restAfter(found, { every, version, paced }) {
   if (found.error?.passing) return RETRY_MILLISECONDS;
-  if (found.version !== version) return paced ? Math.max(PACE_MILLISECONDS, 3 * found.took) : 0;
+  // What was loaded before any version was known is most likely current, so it waits too.
+  const waits = paced || !found.version;
+  if (found.version !== version) return waits ? Math.max(PACE_MILLISECONDS, 3 * found.took) : 0;
   const seconds = typeof every === "function" ? every(found.data) : every;
   return seconds ? Math.max(1000 * seconds, found.took) : Infinity;
 }

@@ -15,7 +15,7 @@ export function useExperiment(id) {
   const path = id && `experiments/${encodeURIComponent(id)}`;
   const found = useGet(path, {}, { every: (last) => (last && isActive(last) ? 1 : 3) });
   const { state, finished_at, progress: { total, fraction, failed } = {} } = found.data ?? {};
-  const version = [state, finished_at, total, fraction, failed].join();
+  const version = found.data && [state, finished_at, total, fraction, failed].join();
   return { path, found, live: { version, paced: isActive({ state }) } };
 }
 
