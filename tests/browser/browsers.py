@@ -30,6 +30,12 @@ OPTIONS = {
 }
 
 
+def also_in_firefox(test):
+    """For the main journeys and one test of each kind, since Firefox takes far longer."""
+    test.browsers = list(PROGRAMS)
+    return test
+
+
 def executable(name):
     return next(filter(None, map(shutil.which, PROGRAMS[name])), None)
 

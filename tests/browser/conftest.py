@@ -1,11 +1,11 @@
-"""Every test that takes `page` runs in Chromium and in Firefox."""
+"""A test that takes `page` runs in Chromium, and one marked `also_in_firefox` in both."""
 
 import os
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser.browsers import PROGRAMS, executable, launched
+from tests.browser.browsers import executable, launched
 from tests.front.staging import shared_stage, stage  # noqa: F401
 
 PATIENCE_MILLISECONDS = 90_000
@@ -13,7 +13,13 @@ PATIENCE_MILLISECONDS = 90_000
 expect.set_options(timeout=PATIENCE_MILLISECONDS)
 
 
-@pytest.fixture(scope="module", params=PROGRAMS)
+def pytest_generate_tests(metafunc):
+    if "browser" in metafunc.fixturenames:
+        names = getattr(metafunc.function, "browsers", ["chromium"])
+        metafunc.parametrize("browser", names, indirect=True, scope="module")
+
+
+@pytest.fixture(scope="module")
 def browser(request, tmp_path_factory):
     if not executable(request.param):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{request.param} is not on PATH")

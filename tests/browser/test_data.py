@@ -1,9 +1,11 @@
 """Uploads: their names, versions, refusals and outcomes."""
 
+import os
 import re
 
 from playwright.sync_api import expect
 
+from tests.browser.browsers import also_in_firefox
 from tests.browser.steps import audit, field, follow, press, region, status, visit
 from tests.service.test_datasets import table, table_spec
 
@@ -12,6 +14,7 @@ def pick(page, name, content):
     field(page, "File").set_input_files({"name": name, "mimeType": "text/csv", "buffer": content})
 
 
+@also_in_firefox
 def test_a_name_follows_its_file_and_keeps_its_versions(page, stage):
     page.refusals.append(status(404))
     visit(page, stage.link, "data")
@@ -59,3 +62,23 @@ def test_an_upload_tells_its_outcome_on_any_page_and_in_the_forms_words(page, st
     upload_and_leave()
     follow(page, "towns")
     expect(page.locator(".facts")).to_contain_text("24 rows, 3 columns")
+
+
+def test_a_refused_file_is_mended_and_sent_again(page, stage, tmp_path):
+    page.refusals.append(status(422))
+    file = tmp_path / "mended.csv"
+    file.write_text("a,b\n1,2\n1,2,3\n")
+    os.utime(file, (1e9, 1e9))
+    visit(page, stage.link, "data")
+    field(page, "File").set_input_files(file)
+    press(page, "Upload")
+    expect(page.locator(".error")).to_contain_text("line 3")
+    file.write_bytes(table())
+    press(page, "Upload")
+    expect(page.locator(".error")).to_contain_text("mended.csv has changed")
+    field(page, "File").set_input_files(file)
+    press(page, "Upload")
+    expect(page.locator(".facts")).to_contain_text("24 rows")
+    field(page, "Task column").select_option("y")
+    field(page, "Target column").select_option("y")
+    expect(page.locator(".notice")).to_have_text("“Target column”: must differ from “Task column”")

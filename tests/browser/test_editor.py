@@ -4,6 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
+from tests.browser.browsers import also_in_firefox
 from tests.browser.steps import (
     YAML,
     audit,
@@ -57,6 +58,7 @@ def test_a_draft_outlasts_examples_and_copies_and_a_copy_is_as_written(page, sta
     expect_spec(page, typed)
 
 
+@also_in_firefox
 def test_a_fault_is_in_view_below_its_line_and_a_lost_reply_runs_once(page, stage):
     page.refusals += [status(422), "net::ERR_"]
     start = "kind: regret\n" + "#\n" * 60

@@ -7,6 +7,7 @@ import polars as pl
 from playwright.sync_api import expect
 
 from ftml.components import KNOWN, is_plugin
+from tests.browser.browsers import also_in_firefox
 from tests.browser.steps import (
     audit,
     chart,
@@ -31,6 +32,9 @@ methods:
 tune: {trials: 3}
 seeds: 2"""
 
+# Far above the noise, so that four digits would not tell an interval's ends apart.
+LEVEL = 100_060
+
 UNEXPLAINED = """async ([methods, metrics]) => {
     const {meaningOfMethod, meaningOfMetric} = await import("./static/core/glossary.js");
     return [
@@ -44,19 +48,20 @@ def shops():
     """Sales are 3 × price plus a shop's own level. `till` gives them away, and one is missing."""
     random = np.random.default_rng(0)
     shop, price = np.repeat(np.arange(20), 12), random.normal(size=240)
-    sales = 50 + 3 * price + 5 * random.normal(size=20)[shop] + random.normal(size=240)
+    sales = LEVEL - 10 + 3 * price + 5 * random.normal(size=20)[shop] + random.normal(size=240)
     columns = {"order_id": np.arange(240), "shop": shop, "<b>price</b>": price}
     columns |= {"class": random.choice(["a", "b"], 240), "sales": [None, *sales[1:]]}
     return pl.DataFrame(columns | {"till": sales + random.normal(0, 0.01, 240)})
 
 
+@also_in_firefox
 def test_from_a_table_to_predictions_with_no_spec(page, server, tmp_path):
     page.refusals.append(status(422))
     table, name = shops(), f"shops-{page.context.browser.browser_type.name}"
     new_shop = pl.DataFrame({"shop": 99, "<b>price</b>": [-1.0, 0.0, 1.0], "class": "a"})
     files = {
         name: table,
-        "examples": new_shop.with_columns(sales=pl.Series([57.0, 60.0, 63.0])),
+        "examples": new_shop.with_columns(sales=pl.Series([-3.0, 0.0, 3.0]) + LEVEL),
         "rows": new_shop,
         "short": new_shop.drop("<b>price</b>"),
     }
@@ -97,7 +102,9 @@ def test_from_a_table_to_predictions_with_no_spec(page, server, tmp_path):
     expect(region(page, "Predict").get_by_role("row")).to_have_count(4)
     audit(page)
     predicted = pl.read_csv(io.BytesIO(saved(page, "Download the predictions")[1]))
-    np.testing.assert_allclose(predicted["prediction"], [57, 60, 63], atol=1)
+    np.testing.assert_allclose(predicted["prediction"] - LEVEL, [-3, 0, 3], atol=1)
+    shown = region(page, "Predict").locator("td[data-title=prediction_low]").all_inner_texts()
+    np.testing.assert_allclose(list(map(float, shown)), predicted["prediction_low"], atol=0.06)
     assert (predicted["prediction_low"] < predicted["prediction_high"]).all()
     file, model = saved(page, "Download the model")
     assert model == server.http.get(f"/v1/runs/{summary['run']}/model").content
@@ -105,6 +112,7 @@ def test_from_a_table_to_predictions_with_no_spec(page, server, tmp_path):
     expect(region(page, "Use it elsewhere")).to_contain_text(f"ftml predict {file}")
 
 
+@also_in_firefox
 def test_from_a_tuned_result_to_a_paper(page, server, tmp_path):
     visit(page, server.links()[0], "new")
     type_spec(page, TUNED)
@@ -135,11 +143,13 @@ def test_from_a_tuned_result_to_a_paper(page, server, tmp_path):
     follow(page, "Details")
     field(page, "Tags").fill(f"paper, {experiment}")
     field(page, "Notes").fill("For <b>figure 2</b>")
+    field(page, "Priority").fill("3")
     follow(page, "Log")
     expect(region(page, "Log")).to_contain_text("succeeded")
     follow(page, "Details")
     press(page, "Save")
     expect(page.locator("p.wrap")).to_have_text("For <b>figure 2</b>")
+    expect(page.locator(".facts")).to_contain_text("priority 3")
     audit(page)
     follow(page, experiment)
     expect(page.locator("a.name")).to_have_text(["tuned"])
@@ -151,6 +161,13 @@ def test_from_a_tuned_result_to_a_paper(page, server, tmp_path):
     expect(region(page, "Differences").get_by_role("row")).to_have_count(3)
     expect(chart(page, "Final results")).to_be_visible()
     audit(page)
+
+    go(page, f"experiments/{experiment}/details")
+    press(page, "Drop the models")
+    press(page, "Drop")
+    expect(region(page, "Storage").get_by_role("definition").first).to_have_text("0 B")
+    press(page, "Run it again and check")
+    expect(page.locator(".notice.good")).to_contain_text("The results of 6 runs")
 
     kinds = {"regret": "method", "fewshot": "deep method"}
     known = [(k, name, cls) for k, role in kinds.items() for name, cls in KNOWN[role].items()]

@@ -3,6 +3,7 @@
 from playwright.sync_api import expect
 
 from ftml_api.server import serving
+from tests.browser.browsers import also_in_firefox
 from tests.browser.steps import (
     audit,
     button,
@@ -22,6 +23,7 @@ from tests.front.staging import ERROR, labelled
 from tests.servers import free_port
 
 
+@also_in_firefox
 def test_watch_pause_cancel_retry_and_delete_by_keyboard(page, stage):
     def key_press(name, role="button"):
         tab_to(page, page.get_by_role(role, name=name, exact=True))

@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 from playwright.sync_api import expect
 
+from tests.browser.browsers import also_in_firefox
 from tests.browser.steps import (
     audit,
     button,
@@ -24,6 +25,7 @@ from tests.front.staging import AWKWARD, ERROR, MAIN, labelled, staged
 SWEEP = {"data.samples_per_task": [4, 8]}
 
 
+@also_in_firefox
 def test_choices_outlast_a_reload_and_shape_the_downloads(page, stage):
     labels = [f"{letter}-method" for letter in "abcdefghijkl"]
     experiment = stage.play(labelled(*labels, sweep=SWEEP))
@@ -55,6 +57,14 @@ def test_choices_outlast_a_reload_and_shape_the_downloads(page, stage):
     shown = pl.read_csv(io.BytesIO(content)).select("method", "metric", "data.samples_per_task")
     assert sorted(shown.unique().rows()) == [("c-method", MAIN, 4), ("e-method", MAIN, 4)]
     assert "Minus b-method" in saved(page, "Table: Markdown")[1].decode()
+    means, gaps = (
+        pl.read_csv(io.BytesIO(saved(page, f"{title}: CSV")[1]))["mean"]
+        for title in ("Results", "Differences")
+    )
+    found = stage.http.get(f"/v1/experiments/{experiment}/results", params={"metric": MAIN}).json()
+    at_first = {r["method"]: r["mean"] for r in found["items"] if 4 in r["point"].values()}
+    assert sorted(means) == pytest.approx(sorted([at_first["c-method"], at_first["e-method"]]))
+    assert sorted(gaps) == pytest.approx(sorted(means - at_first["b-method"]))
     field(page, "Everything").check()
     other, content = saved(page, "Curves: CSV")
     assert (other != name, pl.read_csv(io.BytesIO(content)).height) == (True, 12 * 2 * 2 * 30)
@@ -67,6 +77,7 @@ def test_choices_outlast_a_reload_and_shape_the_downloads(page, stage):
     expect(page.locator("#meaning")).to_contain_text("A run of fal. Starts each task from")
 
 
+@also_in_firefox
 def test_names_stay_text_and_every_page_fits_a_dark_phone(page, stage):
     name = AWKWARD[0] * 4
     experiment = stage.play(labelled(*AWKWARD, name=name), failing={(AWKWARD[1], 0)})
@@ -93,9 +104,7 @@ def test_names_stay_text_and_every_page_fits_a_dark_phone(page, stage):
     audit(page)
 
 
-def test_a_dark_system_gives_a_dark_page(page, stage, browser):
-    if browser.browser_type.name == "firefox":
-        pytest.skip("Firefox cannot be told the system's theme over BiDi")
+def test_a_dark_system_gives_a_dark_page(page, stage):
     page.emulate_media(color_scheme="dark")
     visit(page, stage.link)
     expect(page.locator("body")).to_have_css("background-color", "rgb(15, 19, 26)")

@@ -87,10 +87,10 @@ def test_a_prefix_that_is_no_plain_path_is_ignored(stage, prefix):
 
 
 def test_a_compressed_file_is_revalidated(http):
-    tag = http.get("/static/api.js").headers["etag"]
+    tag = http.get("/static/app.js").headers["etag"]
     assert tag.startswith("W/")
     for sent, status in ((tag, 304), (f'"other", {tag}', 304), ('W/"other"', 200)):
-        assert http.get("/static/api.js", headers={"If-None-Match": sent}).status_code == status
+        assert http.get("/static/app.js", headers={"If-None-Match": sent}).status_code == status
 
 
 def test_the_client_uploads_and_follows_through_it(client, stage, tmp_path):
