@@ -37,7 +37,7 @@ def test_a_spec_may_be_yaml(api):
     [
         ({"colour": "red"}, "colour", "unknown key"),
         ({"seeds": [1, 1]}, "seeds", "repeated"),
-        ({"seeds": [True]}, "seeds.0", "integer"),
+        ({"seeds": [True]}, "seeds.0", "whole number"),
         ({"seeds": 100_000}, "seeds", "limit"),
         ({"methods": ["fal", "fal"]}, "methods", "repeated"),
         ({"lipschitz": float("nan")}, "lipschitz", "finite"),
@@ -123,8 +123,8 @@ def test_a_stored_data_set_that_cannot_be_read_is_named_as_damaged(api, tmp_path
 
 
 def test_a_server_that_stops_answers_those_who_wait(service, monkeypatch):
-    polled, state = threading.Event(), experiments.state
-    monkeypatch.setattr(experiments, "state", lambda *args: polled.set() or state(*args))
+    polled, brief = threading.Event(), experiments.brief
+    monkeypatch.setattr(experiments, "brief", lambda *args: polled.set() or brief(*args))
     with ThreadPoolExecutor(1) as pool:
         with serving(service, "127.0.0.1", 0) as url:
             api = Api.of(service, url)

@@ -72,8 +72,9 @@ def test_later_targets_do_not_reach_it_through_the_scaling(loss, power):
     x, y, task = draw(loss, [20] * 14)
     regrets = []
     for targets in (y, np.where(task >= 10, 40 + 7 * y, y)):
-        report = run(table(x, targets, task), loss, ["auto"], {"shuffle": False})
-        scale = ftml.load(report.runs("auto").outcomes[0].model).encoding.target_scale
+        report = run(table(x, targets, task), loss, ["auto", "pooled"], {"shuffle": False})
+        # The model of `auto` is in the table's own units, and that of `pooled` in the play's.
+        scale = ftml.load(report.runs("pooled").outcomes[0].model).encoding.target_scale
         regrets.append(curve(report, "auto")[0, 1:10] * scale**power)
     np.testing.assert_allclose(*regrets, rtol=1e-4)
 
