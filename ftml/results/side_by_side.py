@@ -18,10 +18,10 @@ class SideBySide:
         if len(partners) < len(pairing.matches):
             cause = "sweeps a setting that this experiment does not; put it first to draw both"
             raise InputError("other", cause)
-        self._ours, self._theirs, self._names = ours, theirs, pairing.names
+        self._ours, self._theirs, self._names = ours, theirs, _short(pairing.names)
         self._sides = [
-            (ours, pairing.names[0], {number: number for number in range(len(ours.points))}),
-            (theirs, pairing.names[1], partners),
+            (ours, self._names[0], {number: number for number in range(len(ours.points))}),
+            (theirs, self._names[1], partners),
         ]
         self.methods = [
             _named(label, name) for source, name, _ in self._sides for label in source.methods
@@ -55,6 +55,12 @@ class SideBySide:
                     yield curve.model_copy(
                         update={"method": label, "point": self._ours.points[here]}
                     )
+
+
+def _short(names: Sequence[str]) -> Sequence[str]:
+    """A figure cuts a long label at its end, which is where the method is."""
+    short = [name if len(name) <= 18 else f"{name[:9]}…{name[-8:]}" for name in names]
+    return short if short[0] != short[1] else [f"{names[0][:9]}… {side}" for side in "AB"]
 
 
 def _named(label: str, experiment: str) -> str:

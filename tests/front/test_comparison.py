@@ -104,3 +104,10 @@ def test_a_name_means_the_newest_unless_the_call_changes_something(stage):
     with pytest.raises(ApiError, match="there is no experiment 'twi'") as refusal:
         stage.client.results("twi")
     assert refusal.value.status == 404
+
+
+def test_long_names_leave_the_methods_readable_in_a_figure_of_both(stage):
+    name = "total_UPDRS from parkinsons_updrs of the spring"
+    ours, theirs = (stage.play(labelled("able", name=name + end)) for end in ("", " (copy)"))
+    drawn = texts(stage.client.figure(ours, other=theirs, kind="final"))
+    assert {"total_UPD…e spring: able", "total_UPD…g (copy): able"} <= set(drawn)

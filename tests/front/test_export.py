@@ -184,7 +184,7 @@ def test_the_exported_spec_can_be_submitted_again(stage):
 def test_a_name_cannot_shape_the_downloads_header(stage):
     experiment = stage.play(labelled("a", name='../"é; x=<y>'))
     response = stage.http.get(f"/v1/experiments/{experiment}/export")
-    expected = f'attachment; filename="x-y-{experiment}-results.csv"'
+    expected = f'attachment; filename="e-x-y-{experiment}-results.csv"'
     assert response.headers["content-disposition"] == expected
 
 

@@ -1,6 +1,7 @@
 """Answers that are files."""
 
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 
 from ftml.results.views import View
@@ -40,6 +41,8 @@ def download_headers(
 ) -> dict[str, str]:
     name = experiments.get(service, experiment_id).name or ""
     text = " ".join([name[:60], experiment_id, *(part[:30] for part in parts)])
+    letters = unicodedata.normalize("NFKD", text)  # So that "ü" loses only its dots.
+    text = "".join(letter for letter in letters if not unicodedata.combining(letter))
     stem = "-".join(re.findall(r"[A-Za-z0-9_]+", text))[:200]
     media_type = MEDIA_TYPES[format]
     return {
