@@ -356,9 +356,10 @@ assert "torch" not in sys.modules
 @pytest.fixture
 def example():
     """The example's classes, defined in this test's registry alone."""
-    namespace = {"__name__": "ftml_example.deep"}
-    for name in ("deep.py", "pretrained.py"):
-        exec((EXAMPLE / "ftml_example" / name).read_text(), namespace)
+    namespace = {}
+    for name in ("deep", "pretrained"):
+        namespace["__name__"] = f"ftml_example.{name}"
+        exec((EXAMPLE / "ftml_example" / f"{name}.py").read_text(), namespace)
     return namespace
 
 
