@@ -129,7 +129,9 @@ def test_theorem_3_holds_and_says_when_it_says_nothing():
     spec = table_spec("absolute", "ball", 1, ["fal"], data={"samples_per_task": 4}, seeds=2)
     runs = ftml.run(spec | {"evaluate": {"shots": 4, "state": "drawn"}}, tasks).runs("fal")
     assert runs.outcomes[0].notes == [
-        "Told in advance: G, derived from the rows of all training tasks."
+        "The column 'x0' alone explains 96% of 'y'. "
+        "Drop it unless it will be known when you predict.",
+        "Told in advance: G, derived from the rows of all training tasks.",
     ]
     assert (final(runs, "test_risk") < final(runs, "test_risk_bound")).all()
     slack = 1.6 * np.sqrt(8 / 480 * np.log(20))
