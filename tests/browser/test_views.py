@@ -39,6 +39,7 @@ def test_choices_outlast_a_reload_and_shape_the_downloads(page, stage):
     field(page, "Show e-method").check()
     follow(page, "Workers")
     page.go_back()
+    expect(chart(page, "Curves").locator(".mark-line path")).to_have_count(2)
     page.reload()
 
     expect(field(page, "Compare with")).to_have_value("b-method")

@@ -121,7 +121,7 @@ def test_its_own_curves_and_metrics_are_reported_like_any_other(served, finished
     [
         ("raise", "raise ValueError", "ValueError: <b>no luck</b>\nTraceback"),
         ("exit", "sys.exit", "SystemExit: 3\nTraceback"),
-        ("hang", "time.sleep", "'unruly' from mine hung: it made no progress for 5 s"),
+        ("hang", "time.sleep(1000)", "'unruly' from mine hung: it made no progress for 5 s"),
         ("crash", "ctypes.string_at", "(Segmentation fault) in a batch with the method 'unruly'"),
         ("import", "import late", "late.py has changed since the worker started"),
     ],

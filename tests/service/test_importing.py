@@ -164,6 +164,8 @@ def test_an_import_that_fails_or_dies_on_the_way_leaves_nothing(
 ):
     (path := tmp_path / "bundle.zip").write_bytes(packed(members))
     before = stored(service)
+    # Other tests define plug-ins, which would make an error in this package a plug-in's.
+    monkeypatch.setattr("ftml.plugins._sources", {})
 
     def fail(*_):
         assert stored(service) != before

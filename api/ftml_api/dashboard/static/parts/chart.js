@@ -21,6 +21,10 @@ const AXIS_WIDTH = 76;
 const LABELS_WIDTH = 170;
 const LEAST_PANEL = 320;
 const GAP = 50;
+const UNDRAWN = "The code that draws charts could not be fetched. Reload the page.";
+
+/** Whether Vega has loaded. A reload or a lost connection cuts it short. */
+const vega = () => import("../vega.js").then(() => true, () => false);
 
 /** `[ref, width]` of an element. Small changes are ignored, since each would draw anew. */
 function useWidth() {
@@ -50,7 +54,8 @@ export function Drawing({ spec, bare }) {
   const across = Math.max(1, Math.floor(room / ((spec.concat?.[0].width ?? room) + GAP)));
   useLayoutEffect(() => {
     let wanted = room > 0;
-    import("../vega.js").then(async () => {
+    vega().then(async (isThere) => {
+      if (!isThere) return wanted && area.current.replaceChildren(UNDRAWN);
       const holder = document.createElement("div");
       const fitted = { ...JSON.parse(text), ...(spec.concat && { columns: across }) };
       const fresh = wanted && (await window.vegaEmbed(holder, fitted, OPTIONS));
@@ -76,7 +81,7 @@ export function Chart({ title, controls, path, query, live, about, labelled, bar
   const height = labelled ? null : Math.round(Math.max(200, Math.min(280, 0.6 * width)));
   const figure = useGet(room > 0 && path, { ...query, width, height, theme: theme.use() }, live);
   // Vega starts up while the server works on the figure.
-  useLayoutEffect(() => void (room > 0 && import("../vega.js")), [room > 0]);
+  useLayoutEffect(() => void (room > 0 && vega()), [room > 0]);
   const saver = (format) => html`<${Button} class="small" aria-label="${title} as ${format}"
     action=${() => download(path, { ...query, format: format.toLowerCase() })}>${format}<//>`;
 
