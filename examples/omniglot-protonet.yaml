@@ -1,5 +1,5 @@
 # A prototypical network on Omniglot, 20-way 1-shot: a longer run than the default 1,500 iterations.
-# About five minutes on one core.
+# About four minutes on one core.
 #   ftml data add omniglot images_background.zip images_evaluation.zip
 name: omniglot-protonet
 kind: fewshot

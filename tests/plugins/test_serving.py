@@ -12,7 +12,7 @@ import pytest
 from playwright.sync_api import expect
 
 from ftml.client import Client
-from tests.browser.conftest import browser, page  # noqa: F401
+from tests.browser.conftest import browser, page, pytest_generate_tests  # noqa: F401
 from tests.plugins.samples import OTHERS, SPEC, STEADY, ftml, interpreting, write
 from tests.servers import Server
 
