@@ -5,12 +5,13 @@ import socket
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 
 import uvicorn
 
 from ftml.service.context import Service
 from ftml.service.reconciler import reconciling
+from ftml.service.tokens import announcing
 from ftml_api import heavy
 from ftml_api.app import create_app
 from ftml_api.credentials import Credentials
@@ -23,11 +24,12 @@ def serving(
     port: int,
     credentials: Credentials | None = None,
     apart: bool = False,
+    announced: bool = False,
 ) -> Iterator[str]:
     """Serve from a background thread for as long as the block runs, and give the URL.
 
     By default the token is that of the settings, or else the home's. With `apart`, heavy requests
-    run in child processes.
+    run in child processes. If it is `announced`, `Client()` finds it as soon as it answers.
     """
     credentials = credentials or Credentials.of(service.settings)
     credentials.check_exposure(host)
@@ -47,9 +49,12 @@ def serving(
     with (
         socket.create_server((host, port), family=family, backlog=2048) as listener,
         heavy.processes(service) if apart else nullcontext(),
+        ExitStack() as exits,
     ):
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         url = _url(*listener.getsockname()[:2])
+        if announced:
+            exits.enter_context(announcing(service.settings.home, url))
         thread = threading.Thread(target=server.run, args=([listener],), name="api", daemon=True)
         thread.start()
         while not server.started:

@@ -5,7 +5,7 @@ import secrets
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -119,7 +119,7 @@ def _stack(
         from ftml_api.server import serving
 
         service = open_service(settings)
-        with serving(service, host, port, credentials, apart) as url:
+        with serving(service, host, port, credentials, apart, credentials.kept) as url:
             # Batches are planned for the workers that are known, so wait until all are.
             # On a full disk, none can make itself known.
             deadline = time.monotonic() + REGISTRATION_SECONDS
@@ -153,7 +153,6 @@ def serve(host: str, port: int, workers: int | None, no_token: bool) -> None:
     Requests need the token that `ftml token` prints.
     """
     from ftml.service.settings import Settings
-    from ftml.service.tokens import announcing
     from ftml_api.credentials import Credentials
 
     settings = Settings.from_environment()
@@ -162,7 +161,6 @@ def serve(host: str, port: int, workers: int | None, no_token: bool) -> None:
         suppress(KeyboardInterrupt),
         interruptible(),
         _stack(settings, credentials, host, port, workers, apart=True) as stack,
-        announcing(settings.home, stack.url) if credentials.kept else nullcontext(),
     ):
         from ftml_api.dashboard import warm_up
 
