@@ -1,4 +1,4 @@
-"""10,000 runs on a cluster with 50 random faults: `python -m benchmarks.soak [FAULTS] [SEED]`.
+"""Over 10,000 runs on a cluster with 50 random faults: `python -m benchmarks.soak [FAULTS] [SEED]`.
 
 One experiment of 200 runs is submitted for each fault, which strikes while it runs: a process is
 killed, the checkpoints are damaged, or the store fills up. A third of them are tuned, and a third
