@@ -1,6 +1,5 @@
 """A network that was meta-trained on a table or on sinusoids, as a model of that table."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, NoReturn, Self
 
@@ -89,13 +88,6 @@ class NetworkModel(TableModel):
     @property
     def _method(self) -> str:
         return self.network.header.method
-
-    @property
-    def _fences(self) -> list[tuple[float, float]]:
-        return [
-            (c.type != "category" and c.scale and c.bounds) or (-math.inf, math.inf)
-            for c in self.encoding.columns
-        ]
 
     def _adapt(self, frame: pl.DataFrame, y: NDArray[Any], how: Adaptation | None) -> Self:
         if how is not None:

@@ -1,6 +1,5 @@
 """The model of an online method: a start φ, from which the method plays each task's examples."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self, get_args
 
@@ -75,13 +74,6 @@ class LinearModel(TableModel):
     @property
     def _method(self) -> str:
         return self.learned.method.type
-
-    @property
-    def _fences(self) -> list[tuple[float, float]]:
-        return [
-            (c.type != "category" and c.scale and c.bounds) or (-math.inf, math.inf)
-            for c in self.encoding.columns
-        ]
 
     def _adapt(self, frame: pl.DataFrame, y: NDArray[Any], how: Adaptation | None) -> Self:
         """Each task of the examples starts from φ."""

@@ -1,5 +1,6 @@
 """What every model of a table does, in that table's own names, units and labels."""
 
+import math
 import os
 import warnings
 from abc import ABC, abstractmethod
@@ -202,9 +203,12 @@ class TableModel(ABC):
     def _method(self) -> str: ...
 
     @property
-    @abstractmethod
     def _fences(self) -> list[tuple[float, float]]:
         """For each column, the ends to which its numbers are clipped."""
+        return [
+            (c.type != "category" and c.scale and c.bounds) or (-math.inf, math.inf)
+            for c in self.encoding.columns
+        ]
 
     @abstractmethod
     def _predict(self, frame: pl.DataFrame, tasks: Codes) -> NDArray[Any]: ...
