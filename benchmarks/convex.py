@@ -26,7 +26,7 @@ from benchmarks.contest import (
 from benchmarks.harness import DEVICE, Measurement, real_data, report, timed
 from ftml.data.datasets import ingest
 from ftml.specs import parse_spec
-from ftml.specs.files import read_spec
+from ftml.specs.text import read_spec
 from tests.servers import FTML, start_server
 
 EXAMPLES = Path(__file__).parents[1] / "examples"

@@ -29,15 +29,16 @@ import psutil
 import sqlalchemy as sa
 
 from benchmarks.harness import Measurement, report
-from ftml.service import claims, saving
+from ftml.service import saving
 from ftml.service.context import Service, open_service
-from ftml.service.database import now
-from ftml.service.instalment import Instalment
-from ftml.service.reconciler import reconcile
+from ftml.service.db.database import now
+from ftml.service.db.schema import batches, curves, experiments, metrics, runs
+from ftml.service.partial_results import PartialResults
+from ftml.service.queue import leases
+from ftml.service.queue.reconciler import reconcile
 from ftml.service.settings import Settings
 from ftml.service.submission import submit
-from ftml.service.tables import batches, curves, experiments, metrics, runs
-from ftml_worker.messages import Job, Ready, Stop, Stopped
+from ftml_worker.protocol import Job, Ready, Stop, Stopped
 from ftml_worker.slot import Slot
 from tests.backends import PgBouncer, Postgres, Redis
 from tests.servers import until
@@ -83,8 +84,8 @@ class SimulatedChild:
         # A first batch is as if under way already, so that batches end at a steady rate at once.
         share = random.uniform(0.5, 1.5) if self._has_begun else random.random()
         start, seconds, self._has_begun = time.monotonic(), self._seconds * share, True
-        halfway = Instalment(0.5, chunks(message, [1]), [], b"halfway")
-        end = Instalment(1.0, chunks(message, [2]), outcomes(message), None)
+        halfway = PartialResults(0.5, chunks(message, [1]), [], b"halfway")
+        end = PartialResults(1.0, chunks(message, [2]), outcomes(message), None)
         self._coming = [(start + seconds / 2, halfway)] * (not message.checkpoint)
         self._coming.append((start + seconds, end))
         return None
@@ -101,21 +102,21 @@ def host(settings: Settings, count: int, seconds: float, ramp: float, link: Any)
     """Run some workers until told to stop, and send back their claims and their last saves."""
     logging.disable(logging.WARNING)
     claimed, finished = [], []
-    claim_next, save = claims.claim_next, saving.save
+    claim_next, save = leases.claim_next, saving.save
 
-    def timed_claim(*arguments: Any) -> claims.Claim | None:
+    def timed_claim(*arguments: Any) -> leases.Claim | None:
         at, start, used = time.time(), time.perf_counter(), time.thread_time()
         if claim := claim_next(*arguments):
             took = time.perf_counter() - start, time.thread_time() - used
             claimed.append((at, took, claim.batch_id, claim.attempt))
         return claim
 
-    def counted_save(service: Service, claim: claims.Claim, *rest: Any) -> claims.Claim:
+    def counted_save(service: Service, claim: leases.Claim, *rest: Any) -> leases.Claim:
         saved = save(service, claim, *rest)
         finished.extend([claim.batch_id] * (saved.checkpoint is None))
         return saved
 
-    claims.claim_next, saving.save = timed_claim, counted_save  # type: ignore[assignment]
+    leases.claim_next, saving.save = timed_claim, counted_save  # type: ignore[assignment]
     first, compiled = Service(settings), dict[Any, Any]()
     shared = {"store": first.store, "broker": first.broker}
 
@@ -160,10 +161,10 @@ class Probe:
     def claim(self) -> float | None:
         """Postgres's processor seconds for one claim, if anything is queued."""
         before = self._used()
-        if (claim := claims.claim_next(self._own, "probe", "cpu")) is None:
+        if (claim := leases.claim_next(self._own, "probe", "cpu")) is None:
             return None
         seconds = self._used() - before
-        claims.hand_back(self._shared, claim)
+        leases.hand_back(self._shared, claim)
         return seconds
 
     def _used(self) -> float:

@@ -9,8 +9,9 @@ from playwright.sync_api import Browser, Page
 from benchmarks.harness import Measurement, report, timed
 from benchmarks.reports import LABELS, Ftml, made_curves, our_page
 from ftml.client import Client
-from ftml.service import claims, saving
+from ftml.service import saving
 from ftml.service.context import open_service
+from ftml.service.queue import leases
 from ftml.service.settings import Settings
 from tests.browser.browsers import launched
 from tests.front.staging import MAIN, instalment, labelled
@@ -41,7 +42,7 @@ def large_page(browser: Browser, ftml: Ftml) -> Iterator[Measurement]:
 
 def half_done(ftml: Ftml) -> str:
     experiment = ftml.client.submit(labelled(*LABELS, seeds=8))
-    while held := claims.claim_next(ftml.service, "benchmark", "cpu"):
+    while held := leases.claim_next(ftml.service, "benchmark", "cpu"):
         saving.save(ftml.service, held, instalment(held.spec, length=600, fraction=0.5), PROVENANCE)
     return experiment.id
 

@@ -33,7 +33,7 @@ from ftml.fewshot.cohort import Cohort
 from ftml.fewshot.episodes import scaled
 from ftml.fewshot.evaluation import Score
 from ftml.fewshot.fast.net import FastNet
-from ftml.fewshot.net import Mode
+from ftml.fewshot.functional import Mode
 from ftml.fewshot.plan import make_plan
 from ftml.fewshot.sources import open_data
 from ftml.specs import parse_spec

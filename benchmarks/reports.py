@@ -18,10 +18,11 @@ from benchmarks import mlflow_peer
 from benchmarks.harness import Measurement, report, timed
 from benchmarks.mlflow_peer import NAME, Curves, Mlflow
 from ftml.client import Client
-from ftml.progress import CurveChunk, Outcome
-from ftml.service import claims, saving
+from ftml.runtime.progress import CurveChunk, Outcome
+from ftml.service import saving
 from ftml.service.context import Service, open_service
-from ftml.service.instalment import Instalment
+from ftml.service.partial_results import PartialResults
+from ftml.service.queue import leases
 from ftml.service.settings import Settings
 from tests.browser.browsers import launched
 from tests.front.staging import MAIN, labelled, regret
@@ -56,11 +57,11 @@ class Ftml(NamedTuple):
         """Submit over HTTP, then claim each batch and save it as a worker does."""
         seeds, length = curves[LABELS[0]].shape
         experiment, x = self.client.submit(labelled(*LABELS, seeds=seeds)), np.arange(1, length + 1)
-        while held := claims.claim_next(self.service, "benchmark", "cpu"):
+        while held := leases.claim_next(self.service, "benchmark", "cpu"):
             own, labels = held.spec["seeds"], [method["label"] for method in held.spec["methods"]]
             chunks = [CurveChunk(m, k, own, x, curves[m][own]) for m in labels for k in metrics]
             ends = [Outcome(m, seed, {MAIN: curves[m][seed, -1]}) for m in labels for seed in own]
-            saving.save(self.service, held, Instalment(1.0, chunks, ends, None), PROVENANCE)
+            saving.save(self.service, held, PartialResults(1.0, chunks, ends, None), PROVENANCE)
         assert self.client.experiment(experiment.id).state == "succeeded"
         return experiment.id
 

@@ -17,8 +17,8 @@ def ftml_store(source: Path, style: str, stored: Path) -> None:
 
 
 def ftml_encode(stored: Path, target: str) -> tuple[np.ndarray, list[str]]:
-    from ftml.data.encoding import Encoding
-    from ftml.data.tasks import load_task_table
+    from ftml.data.features import Encoding
+    from ftml.data.task_table import load_task_table
     from ftml.specs.regret import RegretData
 
     stored.touch()  # Or the table would come from the cache.

@@ -18,7 +18,7 @@ from benchmarks.contest import warm_server
 from benchmarks.harness import Measurement, real_data, report, timed
 from ftml.convex.tasks.cohorts import first_cohort
 from ftml.data.datasets import ingest
-from ftml.engine import execute
+from ftml.runtime.dispatch import execute
 from ftml.specs import parse_spec
 
 RANGES = {"guess": (0.001, 10), "step_scale": (0.001, 100)}

@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from ftml.models.estimators import Classifier, Regressor
     from ftml.models.fitting import fit
     from ftml.models.loading import load
-    from ftml.notebook import run
     from ftml.results.report import Report
+    from ftml.runtime.in_process import run
 
 __all__ = ["Classifier", "Client", "InputError", "Regressor", "Report", "fit", "load", "run"]
 
@@ -26,7 +26,7 @@ _HOMES = {
     "Report": "ftml.results.report",
     "fit": "ftml.models.fitting",
     "load": "ftml.models.loading",
-    "run": "ftml.notebook",
+    "run": "ftml.runtime.in_process",
 }
 
 

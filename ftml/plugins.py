@@ -17,15 +17,15 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from ftml import sources
 from ftml.components import KNOWN, Component, Section, is_plugin
 from ftml.errors import InputError
+from ftml.runtime import source_files
 from ftml.schemas import InstalledPlugin, Plugin, Plugins
 
 GROUP = "ftml.plugins"
 
 _lock = threading.RLock()
-_sources: dict[type[Component], tuple[dict[str, sources.Source], str]] = {}
+_sources: dict[type[Component], tuple[dict[str, source_files.SourceFile], str]] = {}
 """The source of each plug-in's class and its hash, as they were when it was imported."""
 
 
@@ -146,7 +146,7 @@ def defined_by(module: str) -> list[type[Component]]:
 
 def describe(cls: type[Component], name: str | None = None) -> Plugin:
     if cls not in _sources:
-        _sources[cls] = (own := _read(cls)), sources.digest(own)
+        _sources[cls] = (own := _read(cls)), source_files.digest(own)
     top = _top(cls.__module__)
     versions = [version for module, version in _declared().items() if _top(module) == top]
     version = versions[0] if versions else getattr(sys.modules.get(top), "__version__", None)
@@ -159,10 +159,10 @@ def describe(cls: type[Component], name: str | None = None) -> Plugin:
     )
 
 
-def _read(cls: type[Component]) -> dict[str, sources.Source]:
+def _read(cls: type[Component]) -> dict[str, source_files.SourceFile]:
     """Its base may be another plug-in's."""
     bases = (base for base in cls.__mro__ if issubclass(base, Component) and is_plugin(base))
-    found = map(sources.read, {base.__module__ for base in bases})
+    found = map(source_files.read, {base.__module__ for base in bases})
     return {name: source for own in found for name, source in own.items()}
 
 
@@ -212,13 +212,13 @@ def require_unchanged(used: Iterable[Plugin]) -> None:
     """Someone who has edited a plug-in does not mean the code from before."""
     for plugin in ordered(used):
         with suppress(OSError):
-            if sources.digest(_read(KNOWN[plugin.role][plugin.name])) == plugin.hash:
+            if source_files.digest(_read(KNOWN[plugin.role][plugin.name])) == plugin.hash:
                 continue
         cause = f"{plugin.title} has been changed or removed since the server imported it"
         raise InputError("", f"{cause}; restart the server and its workers")
 
 
-def hashed() -> dict[str, sources.Source]:
+def hashed() -> dict[str, source_files.SourceFile]:
     """By name, every module that is part of a plug-in."""
     return {name: source for own, _ in [*_sources.values()] for name, source in own.items()}
 

@@ -28,7 +28,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from ftml.specs import parse_spec
-from ftml.specs.files import parse_spec_text
+from ftml.specs.text import parse_spec_text
 from tests.servers import FTML, Server, environment, free_port, start_server
 
 ROOT = Path(__file__).parents[1]

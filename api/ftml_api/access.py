@@ -14,9 +14,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from ftml.schemas import Person
 from ftml.service import people, tokens
 from ftml.service.context import Service
-from ftml.service.database import OUTAGES
+from ftml.service.db.database import OUTAGES
+from ftml.service.outages import Trouble
 from ftml.service.settings import Settings
-from ftml.service.troubles import Trouble
 from ftml_api import rules
 from ftml_api.credentials import Credentials
 from ftml_api.problems import problem

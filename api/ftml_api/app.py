@@ -11,9 +11,10 @@ from ftml import plugins
 from ftml.schemas import Problem
 from ftml.service.context import Service
 from ftml.specs import Spec
-from ftml_api import (
-    access,
-    dashboard,
+from ftml_api import access, dashboard, problems, reference, reports, rules
+from ftml_api.credentials import Credentials
+from ftml_api.probes import Probes
+from ftml_api.routes import (
     datasets,
     drafts,
     events,
@@ -21,16 +22,10 @@ from ftml_api import (
     models,
     operation,
     people,
-    problems,
-    reference,
-    reports,
     results,
-    rules,
     sharing,
     trials,
 )
-from ftml_api.credentials import Credentials
-from ftml_api.probes import Probes
 
 SCHEMAS = "#/components/schemas/"
 

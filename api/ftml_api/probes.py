@@ -8,9 +8,10 @@ from concurrent.futures import Future, wait
 import sqlalchemy as sa
 
 from ftml.schemas import Readiness, Worker
-from ftml.service import tables, workers
 from ftml.service.context import Service
-from ftml.service.troubles import FULL, READ_ONLY, Trouble, condition
+from ftml.service.db import schema
+from ftml.service.outages import FULL, READ_ONLY, Trouble, condition
+from ftml.service.queue import workers
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +46,7 @@ class Probes:
         database = self._service.database
         with database.read() as connection:
             revision = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
-            if revision != tables.REVISION:
+            if revision != schema.REVISION:
                 return "has another version's schema"
             live = workers.describe(connection)
             self._workers, self._reported = len(live), self._reports(live)

@@ -12,10 +12,10 @@ from starlette.requests import ClientDisconnect
 
 from ftml.errors import Fault, InputError
 from ftml.schemas import FieldError, Problem
-from ftml.service.database import OUTAGES
+from ftml.service.db.database import OUTAGES
 from ftml.service.errors import Conflict, Forbidden, NotFound, StoreError, StoreOutage
-from ftml.service.troubles import Trouble
-from ftml.specs.files import Located
+from ftml.service.outages import Trouble
+from ftml.specs.text import Located
 
 log = logging.getLogger(__name__)
 

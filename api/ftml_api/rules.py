@@ -10,7 +10,7 @@ from starlette.concurrency import run_in_threadpool
 from ftml.schemas import Person, Role
 from ftml.service import people
 from ftml.service.errors import Forbidden
-from ftml.specs.files import MAX_SPEC_BYTES
+from ftml.specs.text import MAX_SPEC_BYTES
 from ftml_api.dependencies import checked_experiment_id
 
 Route = TypeVar("Route", bound=Callable[..., Any])

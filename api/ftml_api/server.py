@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, nullcontext
 import uvicorn
 
 from ftml.service.context import Service
-from ftml.service.reconciler import reconciling
+from ftml.service.queue.reconciler import reconciling
 from ftml.service.tokens import announcing
 from ftml_api import heavy
 from ftml_api.app import create_app

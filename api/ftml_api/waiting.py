@@ -10,8 +10,8 @@ from starlette.concurrency import run_in_threadpool
 
 from ftml.schemas import FINISHED, Experiment
 from ftml.service import experiments
-from ftml.service.bell import Bell
 from ftml.service.context import Service
+from ftml.service.db.notifications import Bell
 
 LONGEST_PAUSE = 0.5
 

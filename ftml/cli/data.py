@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from ftml.cli.connection import add_dataset, connect
+from ftml.cli.backend import add_dataset, connect
 from ftml.cli.reports import json_option
 from ftml.cli.terminal import print_table, progress_bar
 from ftml.data.downloads import PUBLIC_SETS, download

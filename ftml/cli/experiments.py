@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ftml.cli.connection import (
+from ftml.cli.backend import (
     connect,
     connect_with_workers,
     find,
@@ -67,7 +67,7 @@ def run(
 
     SPEC is a YAML or JSON file. The exit status is 1 unless every run succeeds.
     """
-    from ftml.specs.files import read_spec
+    from ftml.specs.text import read_spec
 
     if detach and plot:
         raise click.UsageError("--plot needs the results, which --detach does not wait for.")

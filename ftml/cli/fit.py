@@ -60,7 +60,7 @@ def fit(
     """
     from ftml.data.datasets import ReadOptions
     from ftml.data.uploads import of_files
-    from ftml.models import drafts, fitting
+    from ftml.models import first_settings, fitting
 
     _keep(table, output)
     notes: list[str] = []
@@ -71,7 +71,7 @@ def fit(
     for note in notes:
         click.echo(note, err=True)
     model = fitting.fit_table(tasks, None, loss, linear)
-    for note in model.notes or drafts.order_hint(tasks):
+    for note in model.notes or first_settings.order_hint(tasks):
         click.echo(note, err=True)
     size = f"{counted(len(tasks.targets), 'row')} of {counted(len(tasks.names), 'task')}"
     names = [repr(name) for name in model.columns[:SHOWN_COLUMNS]] or ["none"]
@@ -123,7 +123,7 @@ def explain(model_file: Path, plot: Path | None, effects: bool) -> None:
 def _load(file: Path) -> "TableModel":
     from ftml.data.archives import blaming
     from ftml.models.file import table_model
-    from ftml.tensorfile import unpack
+    from ftml.runtime.tensorfile import unpack
 
     with blaming(file):
         return table_model(*unpack(file.read_bytes()))

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import click
 
-from ftml.cli.connection import connect, find
+from ftml.cli.backend import connect, find
 from ftml.cli.reports import optional_experiment
 from ftml.cli.terminal import plain
 

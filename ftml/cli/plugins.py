@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ftml.cli.connection import connect, is_remote
+from ftml.cli.backend import connect, is_remote
 from ftml.cli.terminal import plain, print_table
 from ftml.errors import InputError
 
 if TYPE_CHECKING:
-    from ftml.findings import Finding
+    from ftml.testing.findings import Finding
 
 NONE = "No plug-ins. Install a package that has some, or name a module in FTML_PLUGINS."
 

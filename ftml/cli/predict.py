@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ftml.cli.connection import connect, find
+from ftml.cli.backend import connect, find
 from ftml.cli.data import reading_options
 from ftml.cli.reports import OutputPath, optional_experiment
 from ftml.errors import InputError
@@ -86,7 +86,7 @@ def predict(
     from ftml.data.archives import blaming
     from ftml.data.datasets import ReadOptions
     from ftml.models.loading import load
-    from ftml.models.pictures import classified
+    from ftml.models.picture_rows import classified
     from ftml.models.predictions import Asked, for_spreadsheets, predicted
     from ftml.models.table import TableModel
 

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ftml.cli.connection import connect, find, is_remote
+from ftml.cli.backend import connect, find, is_remote
 from ftml.cli.terminal import print_results
 from ftml.errors import InputError
-from ftml.results.files import drafted
+from ftml.results.atomic import drafted
 
 if TYPE_CHECKING:
-    from ftml.results.table import Table
+    from ftml.results.text_table import Table
 
 FORMATS = ("csv", "parquet", "md", "tex", "json", "yaml")
 USUAL_CONTENT = {"md": "table", "tex": "table", "json": "spec", "yaml": "spec"}

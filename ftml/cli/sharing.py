@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from ftml.cli.connection import connect, find
+from ftml.cli.backend import connect, find
 from ftml.cli.experiments import detach_option, followed, leave, see_through, workers_option
 from ftml.cli.reports import OutputPath, json_option, optional_experiment
 from ftml.cli.terminal import plain
@@ -50,7 +50,7 @@ def extend(
 
 
 def _method(text: str) -> Any:
-    from ftml.specs.files import parse_spec_text
+    from ftml.specs.text import parse_spec_text
 
     try:
         return parse_spec_text(text) if ":" in text else text

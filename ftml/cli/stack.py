@@ -54,7 +54,7 @@ class Stack:
 
     def _lack_of_workers(self, experiment: "Experiment") -> str | None:
         """Why no worker, of this stack or any other, is going to take the experiment."""
-        from ftml.service.placement import device_kind, kinds_of, live_workers, takers
+        from ftml.service.queue.placement import device_kind, kinds_of, live_workers, takers
 
         def suffice(kinds: set[str]) -> bool:
             return not takers(experiment.kind, experiment.spec["device"], kinds).isdisjoint(kinds)
@@ -74,8 +74,8 @@ class Stack:
         """Why no worker is going to take what is left, once all else has been done."""
         if not (experiment.plugins and experiment.waiting) or experiment.progress.running:
             return None
-        from ftml.service.matching import queued_needs
-        from ftml.service.placement import live_workers, why_waiting
+        from ftml.service.queue.matching import queued_needs
+        from ftml.service.queue.placement import live_workers, why_waiting
 
         with self.service.database.read() as connection:
             live, queued = live_workers(connection), queued_needs(connection, experiment)
@@ -107,7 +107,7 @@ def _stack(
     workers: int | None,
     apart: bool,
 ) -> Iterator[Stack]:
-    from ftml.service.logs import configure_logs
+    from ftml.service.log_format import configure_logs
     from ftml.service.supervisor import local_devices, local_workers
 
     credentials.check_exposure(host)
@@ -115,7 +115,7 @@ def _stack(
     # The workers start first, so that torch loads while this process imports the API.
     with local_workers(settings, _names(local_devices(settings, workers))) as started:
         from ftml.service.context import open_service
-        from ftml.service.placement import live_workers
+        from ftml.service.queue.placement import live_workers
         from ftml_api.server import serving
 
         service = open_service(settings)
@@ -185,7 +185,7 @@ def worker(device: str, exit_when_idle: float | None) -> None:
 
     On SIGTERM, SIGINT or SIGUSR1 it saves, hands its batch back and exits.
     """
-    from ftml.devices import check_name
+    from ftml.runtime.devices import check_name
     from ftml.service.settings import Settings
     from ftml.service.supervisor import own_device
     from ftml_worker.startup import run_worker
@@ -205,7 +205,7 @@ def worker(device: str, exit_when_idle: float | None) -> None:
 def migrate() -> None:
     """Bring the database's schema up to date."""
     from ftml.service.context import open_service
-    from ftml.service.tables import REVISION
+    from ftml.service.db.schema import REVISION
 
     open_service(upgrade=True)
     click.echo(f"The database has schema {REVISION}.")

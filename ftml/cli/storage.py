@@ -2,7 +2,7 @@
 
 import click
 
-from ftml.cli.connection import connect, find
+from ftml.cli.backend import connect, find
 from ftml.cli.reports import json_option, optional_experiment
 from ftml.cli.terminal import print_table
 

@@ -13,7 +13,7 @@ from ftml.results.plain import indented as indented
 from ftml.results.plain import plain as plain
 
 if TYPE_CHECKING:
-    from ftml.results.table import Table
+    from ftml.results.text_table import Table
 
 LOG_SECONDS = 10
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ftml.cli.connection import connect, is_remote
+from ftml.cli.backend import connect, is_remote
 from ftml.cli.reports import json_option
 from ftml.cli.terminal import plain, print_table
 

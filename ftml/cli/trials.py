@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ftml.cli.connection import connect, find
+from ftml.cli.backend import connect, find
 from ftml.cli.reports import json_option, optional_experiment
 from ftml.cli.terminal import plain, print_table
 

@@ -1,16 +1,16 @@
 """A typed client of the HTTP API."""
 
-from ftml.client.models import Models
-from ftml.client.results import Reading
-from ftml.client.server import Server
-from ftml.client.sharing import Sharing
-from ftml.client.tuning import Tuning
-from ftml.transport import ApiError
+from ftml.client.models import ModelCalls
+from ftml.client.results import ResultCalls
+from ftml.client.server import ServerCalls
+from ftml.client.sharing import SharingCalls
+from ftml.client.transport import ApiError
+from ftml.client.tuning import TuningCalls
 
 __all__ = ["ApiError", "Client"]
 
 
-class Client(Models, Sharing, Reading, Tuning, Server):
+class Client(ModelCalls, SharingCalls, ResultCalls, TuningCalls, ServerCalls):
     """Talks to the server at `url` with the bearer `token`. Default: FTML_URL and FTML_TOKEN.
 
     With no address, it finds the `ftml serve` of FTML_HOME. With no token, it sends the home's,

@@ -8,10 +8,10 @@ from urllib.parse import quote
 
 import httpx
 
+from ftml.client.transport import ApiError, Transport
 from ftml.errors import Fault
 from ftml.references import meant
 from ftml.schemas import Experiment, Page, Person
-from ftml.transport import ApiError, Transport
 
 Item = TypeVar("Item")
 AnyPage = TypeVar("AnyPage", bound="Page[Any]")

@@ -10,6 +10,7 @@ from typing import Any
 
 from ftml.client.connection import AnyPath, Which, given
 from ftml.client.datasets import Datasets
+from ftml.client.transport import PATIENCE_SECONDS, ApiError
 from ftml.errors import InputError
 from ftml.schemas import (
     FINISHED,
@@ -20,7 +21,6 @@ from ftml.schemas import (
     State,
     Storage,
 )
-from ftml.transport import PATIENCE_SECONDS, ApiError
 
 STREAM_SECONDS = 30
 LOG_SECONDS = 0.5
@@ -37,7 +37,7 @@ class Experiments(Datasets):
 
         `data` is a frame or files, to upload first under the name in the spec's `data.dataset`.
         """
-        from ftml.specs.files import spec_file
+        from ftml.specs.text import spec_file
 
         with ExitStack() as stack:
             if isinstance(spec, Mapping):

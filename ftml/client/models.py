@@ -9,7 +9,7 @@ from ftml.client.connection import PATIENT, Connection, Which
 from ftml.models.messages import Explained, Predictions, Summary
 
 
-class Models(Connection):
+class ModelCalls(Connection):
     def predict(
         self, run_id: int, rows: Any, examples: Any = None, level: float | None = None
     ) -> Predictions:

@@ -5,7 +5,7 @@ from typing import IO, TYPE_CHECKING, Any, Literal, overload
 
 from ftml.client.connection import Connection, Filter, Which, segment
 from ftml.results.figure import Figure, NothingToDraw
-from ftml.results.table import Table
+from ftml.results.text_table import Table
 from ftml.schemas import (
     Curve,
     Page,
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 Content = Literal["results", "curves", "runs"]
 
 
-class Reading(Connection):
+class ResultCalls(Connection):
     def results(self, id: Which, metric: str | None = None, method: str | None = None) -> Results:
         return self._results(f"{self._path(id)}/results", metric=metric, method=method)
 

@@ -13,7 +13,7 @@ from ftml.schemas import (
 )
 
 
-class Server(Connection):
+class ServerCalls(Connection):
     def add_token(self, name: str, role: Role = "write") -> NewPerson:
         """Make a named token, which cannot be shown again."""
         body = json.dumps({"name": name, "role": role})

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ftml.client.connection import PATIENT, AnyPath, Which, segment
 from ftml.client.experiments import Experiments
-from ftml.results.files import drafted
+from ftml.results.atomic import drafted
 from ftml.schemas import (
     Experiment,
 )
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from ftml.results.verification import Verification
 
 
-class Sharing(Experiments):
+class SharingCalls(Experiments):
     def extend(
         self, id: Which, seeds: int | Sequence[int] | None = None, methods: Sequence[Any] = ()
     ) -> Experiment:
@@ -41,7 +41,7 @@ class Sharing(Experiments):
             "Content-Type": "application/zip",
             "Content-Length": f"{Path(path).stat().st_size}",
         }
-        request = {"content": _File(Path(path)), "headers": headers, "timeout": PATIENT}
+        request = {"content": _Upload(Path(path)), "headers": headers, "timeout": PATIENT}
         return self._known(self._send("POST", "/v1/experiments/import", **request))
 
     def verify(self, id: Which, tolerance: float | None = None) -> "Verification":
@@ -68,7 +68,7 @@ class Sharing(Experiments):
 
 
 @dataclass
-class _File:
+class _Upload:
     """A body that starts again each time that it is sent."""
 
     path: Path

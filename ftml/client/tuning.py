@@ -4,7 +4,7 @@ from ftml.client.connection import Connection, Which
 from ftml.schemas import Page, Trial
 
 
-class Tuning(Connection):
+class TuningCalls(Connection):
     def trials(
         self,
         id: Which,

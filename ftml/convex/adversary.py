@@ -24,7 +24,7 @@ from ftml.convex.method import MetaLearner, Method
 from ftml.convex.parts import scratch
 from ftml.convex.players import Player
 from ftml.convex.problem import Problem
-from ftml.convex.records import Record
+from ftml.convex.recording import Record
 from ftml.convex.resolved import resolved
 from ftml.convex.tasks import Optima, Tasks
 from ftml.specs.regret import RegretSpec

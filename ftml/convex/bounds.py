@@ -9,7 +9,7 @@ from ftml.convex.arithmetic import Array
 from ftml.convex.method import Method
 from ftml.convex.methods.fmrl import Fmrl
 from ftml.convex.players import Player
-from ftml.convex.records import Record
+from ftml.convex.recording import Record
 from ftml.convex.solvers.hindsight import Hindsight
 from ftml.convex.tasks import Optima
 from ftml.convex.tasks.cohorts import Cohort

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from ftml.convex.arithmetic import Array
-from ftml.progress import Progress
+from ftml.runtime.progress import Progress
 from ftml.specs.regret import RegretSpec
 
 TRIAL = {

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ftml.convex import adversary, bounds, records, spans
+from ftml.convex import adversary, bounds, recording, spans
 from ftml.convex.arithmetic import Array
 from ftml.convex.cards import why_unfit
 from ftml.convex.compile.kernels import Kernel, pieces
@@ -23,13 +23,13 @@ from ftml.convex.method import MetaLearner
 from ftml.convex.parts import State
 from ftml.convex.players import Player, gains_from_packs, player_of
 from ftml.convex.problem import Problem
-from ftml.convex.records import Record
+from ftml.convex.recording import Record
 from ftml.convex.resolved import resolved
 from ftml.convex.solvers.hindsight import Hindsight
 from ftml.convex.tasks import Optima
 from ftml.convex.tasks.cohorts import Cohort, first_cohort
 from ftml.errors import InputError
-from ftml.progress import Progress
+from ftml.runtime.progress import Progress
 from ftml.specs.regret import RegretSpec
 
 MAX_SEEDS = {"cpu": 256, "cuda": 4096}
@@ -58,7 +58,7 @@ def run_regret(
 def _compute(
     spec: RegretSpec, dataset: Path | None, device: str, checkpoint: bytes | None
 ) -> Iterator[Progress]:
-    done, begun = records.load(checkpoint) if checkpoint else (0, [])
+    done, begun = recording.load(checkpoint) if checkpoint else (0, [])
     most = MAX_SEEDS["cuda" if device.startswith("cuda") else "cpu"]
     while done < len(spec.seeds):
         # A cohort that was begun keeps its seeds, whatever room this device has.
@@ -73,8 +73,8 @@ def _compute(
         while (share := _quietly(steps)) is not None:
             fraction = (done + share * len(seeds)) / len(spec.seeds)
             position = (done + len(seeds), []) if share == 1 else (done, begun)
-            progress = records.report(fraction, begun)
-            yield replace(progress, checkpoint=partial(records.save, *position))
+            progress = recording.report(fraction, begun)
+            yield replace(progress, checkpoint=partial(recording.save, *position))
         done, begun = done + len(seeds), []
 
 

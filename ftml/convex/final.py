@@ -20,7 +20,7 @@ from ftml.convex.tasks.sampling import ranges
 from ftml.specs.regret import RegretSpec
 
 if TYPE_CHECKING:
-    from ftml.data.tasks import TaskTable
+    from ftml.data.task_table import TaskTable
     from ftml.models.auto import AutoModel
 
 LIKELIHOODS = (losses.Squared, losses.Poisson, losses.Logistic, losses.OneVersusAllLogistic)

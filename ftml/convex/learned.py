@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from ftml import tensorfile
 from ftml.components import OneOf
 from ftml.convex.arithmetic import Array
 from ftml.convex.method import Method
@@ -13,6 +12,7 @@ from ftml.convex.players import player_of
 from ftml.convex.problem import Adaptation, Problem
 from ftml.convex.tasks import Tasks
 from ftml.convex.tasks.cohorts import Cohort
+from ftml.runtime import tensorfile
 from ftml.specs.regret import Evaluate, RegretSpec
 
 

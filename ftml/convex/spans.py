@@ -8,7 +8,7 @@ from ftml.convex.arithmetic import Array
 from ftml.convex.compile.kernels import run_all
 from ftml.convex.evaluate import Results
 from ftml.convex.players import Player
-from ftml.convex.records import Record
+from ftml.convex.recording import Record
 from ftml.convex.tasks import Optima, Tasks
 
 WORK = 2**30

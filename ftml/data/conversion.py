@@ -11,9 +11,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from ftml.data import cells
 from ftml.data.datasets import ReadOptions
-from ftml.data.dates import as_dates, looks_like_date
+from ftml.data.tables import cells
+from ftml.data.tables.dates import as_dates, looks_like_date
 from ftml.errors import InputError
 
 Label = bool | int | float | str

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import polars as pl
 
-from ftml.data.cells import magnitude, spelled_numbers
-from ftml.data.dates import looks_like_date
+from ftml.data.tables.cells import magnitude, spelled_numbers
+from ftml.data.tables.dates import looks_like_date
 from ftml.errors import Fault
 
 MAX_CATEGORIES = 1_000

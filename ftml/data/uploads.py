@@ -9,8 +9,12 @@ from typing import Any, Literal
 
 import polars as pl
 
-from ftml.data import archives, limits, miniwiki, names, parquet, suitability, workbooks
-from ftml.data.cells import (
+from ftml.data import archives, limits, miniwiki, suitability
+from ftml.data.conversion import as_frame
+from ftml.data.datasets import ColumnInfo, DatasetInfo, ReadOptions
+from ftml.data.images.index import FULL_WHITE, PICTURE_SUFFIXES
+from ftml.data.tables import names, parquet, workbooks
+from ftml.data.tables.cells import (
     column_type,
     is_code,
     refuse_na_beside_gaps,
@@ -18,11 +22,8 @@ from ftml.data.cells import (
     stripped,
     typed,
 )
-from ftml.data.conversion import as_frame
-from ftml.data.datasets import ColumnInfo, DatasetInfo, ReadOptions
-from ftml.data.headers import column_names
-from ftml.data.images_index import FULL_WHITE, PICTURE_SUFFIXES
-from ftml.data.tables import TABLE_SUFFIXES, read_file, read_table
+from ftml.data.tables.headers import column_names
+from ftml.data.tables.reading import TABLE_SUFFIXES, read_file, read_table
 from ftml.errors import InputError
 
 Format = Literal["table", "miniwiki", "images"]
@@ -189,7 +190,7 @@ def _described(column: pl.Series) -> ColumnInfo:
 
 
 def _store_pictures(files: Sequence[Path], destination: Path, size: int | None) -> DatasetInfo:
-    from ftml.data.images import store_pictures
+    from ftml.data.images.storing import store_pictures
 
     index = store_pictures(archives.members(files), destination, size)
     splits = ", ".join(f"{count:,} {split}" for split, count in Counter(index.splits).items())

@@ -4,9 +4,9 @@ Importing this package does not import torch. Its `torch` does so when it is fir
 """
 
 from ftml.fewshot import methods, networks
+from ftml.fewshot.functional import Net
 from ftml.fewshot.lazy import Tensor, torch
 from ftml.fewshot.method import MetaLearner, Method
-from ftml.fewshot.net import Net
 from ftml.fewshot.network import Footprint, Network
 from ftml.fewshot.state import State
 from ftml.fewshot.tasks import Support, Task, Tasks

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from ftml.fewshot.episodes import Place
 from ftml.fewshot.fast.convnet import ConvNet
 from ftml.fewshot.fast.net import FastNet
-from ftml.fewshot.net import Mode, Net, is_lazy
+from ftml.fewshot.functional import Mode, Net, is_lazy
 from ftml.fewshot.network import Network, is_own
 from ftml.fewshot.networks.convolutional import standard
 

@@ -12,16 +12,16 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ftml.data.images_index import Split
+from ftml.data.images.index import Split
 from ftml.fewshot.building import build, calling
 from ftml.fewshot.episodes import Place, noise, scaled
 from ftml.fewshot.evaluation import Learned, Score
-from ftml.fewshot.net import Mode
+from ftml.fewshot.functional import Mode
 from ftml.fewshot.plan import Plan
 from ftml.fewshot.released import upgraded_checkpoint
 from ftml.fewshot.state import public
 from ftml.fewshot.train import Trainer, of_seed
-from ftml.progress import CurveChunk
+from ftml.runtime.progress import CurveChunk
 
 # Reading a metric waits for the device, so the metrics of so many iterations are read together.
 UNREAD_ITERATIONS = 16

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from ftml import tensorfile
 from ftml.fewshot.cohort import Cohort
+from ftml.fewshot.functional import CPU_FLOATS, GPU_FLOATS, Mode
 from ftml.fewshot.model_file import pack_model
-from ftml.fewshot.net import CPU_FLOATS, GPU_FLOATS, Mode
 from ftml.fewshot.networks.convolutional import standard
 from ftml.fewshot.networks.mlp import Mlp
 from ftml.fewshot.plan import Plan, make_plan, make_plans
 from ftml.fewshot.sources import open_data
-from ftml.fewshot.sources.data import Data
-from ftml.progress import Outcome, Progress
+from ftml.fewshot.sources.base import Data
+from ftml.runtime import tensorfile
+from ftml.runtime.progress import Outcome, Progress
 from ftml.specs.fewshot import FewshotSpec
 
 REPORT_SECONDS = 0.5

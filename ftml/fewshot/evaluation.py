@@ -11,8 +11,8 @@ from torch.nn import functional
 
 from ftml.fewshot.building import calling, first_that_works
 from ftml.fewshot.episodes import PADDING, UNSEEN, Episodes
+from ftml.fewshot.functional import Mode, Net
 from ftml.fewshot.method import Method
-from ftml.fewshot.net import Mode, Net
 from ftml.fewshot.network import is_own
 from ftml.fewshot.state import nested
 from ftml.fewshot.tasks import Support, Task, Tasks

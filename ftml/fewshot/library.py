@@ -16,9 +16,8 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from ftml.data import archives
-from ftml.data.images import store_pictures
-from ftml.data.images_index import PictureIndex, Split, read_index
-from ftml.devices import choose_device
+from ftml.data.images.index import PictureIndex, Split, read_index
+from ftml.data.images.storing import store_pictures
 from ftml.errors import InputError
 from ftml.fewshot.building import seeded, sized
 from ftml.fewshot.engine import run_on
@@ -26,7 +25,8 @@ from ftml.fewshot.episodes import Place
 from ftml.fewshot.model import FewshotModel
 from ftml.fewshot.network import Network
 from ftml.fewshot.sources.pictures import Pictures, PictureSet, checksums
-from ftml.progress import CurveChunk
+from ftml.runtime.devices import choose_device
+from ftml.runtime.progress import CurveChunk
 from ftml.specs.fewshot import FewshotSpec
 
 

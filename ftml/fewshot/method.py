@@ -8,8 +8,8 @@ from pydantic import Field
 from ftml.components import Component, Labelled, Positive
 from ftml.fewshot.adam import adam
 from ftml.fewshot.episodes import Protocol
+from ftml.fewshot.functional import Net
 from ftml.fewshot.lazy import Tensor, torch
-from ftml.fewshot.net import Net
 from ftml.fewshot.state import State, flattened, nested, public
 from ftml.fewshot.tasks import Support, Task, Tasks
 from ftml.fewshot.weights import Weights

@@ -13,14 +13,14 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor, nn
 
-from ftml import tensorfile
-from ftml.data.images_decoding import decode, flatten, squared
+from ftml.data.images.decoding import decode, flatten, squared
 from ftml.errors import InputError
 from ftml.fewshot.building import calling, first_that_works
 from ftml.fewshot.episodes import Stream, generator, minibatches, scaled
+from ftml.fewshot.functional import Mode
 from ftml.fewshot.model_file import Shape, unpack_model
-from ftml.fewshot.net import Mode
 from ftml.fewshot.tasks import Support
+from ftml.runtime import tensorfile
 
 Picture = str | os.PathLike[str] | Image.Image | NDArray[np.uint8]
 Inputs = Sequence[Picture] | Tensor

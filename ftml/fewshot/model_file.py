@@ -11,20 +11,20 @@ from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor, nn
 
-from ftml import tensorfile
 from ftml.components import OneOf, Section
-from ftml.data.images_index import FULL_WHITE
+from ftml.data.images.index import FULL_WHITE
 from ftml.errors import InputError
 from ftml.fewshot.building import build
 from ftml.fewshot.episodes import Place
 from ftml.fewshot.evaluation import Learned
+from ftml.fewshot.functional import Net
 from ftml.fewshot.method import TestSteps
-from ftml.fewshot.net import Net
 from ftml.fewshot.network import is_own
 from ftml.fewshot.networks.convolutional import Filters, standard
 from ftml.fewshot.plan import Plan
 from ftml.fewshot.released import Descent
-from ftml.fewshot.sources.data import made_up
+from ftml.fewshot.sources.base import made_up
+from ftml.runtime import tensorfile
 
 CPU = torch.device("cpu")
 FIXED, STATISTICS = "_fixed/", "_statistics/"

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ftml.data.images_index import Split
+from ftml.data.images.index import Split
 from ftml.errors import InputError
 from ftml.fewshot.episodes import Protocol, Source, Stream
 from ftml.fewshot.method import MAX_STEPS, Method, Schedule
-from ftml.fewshot.sources.data import Data
+from ftml.fewshot.sources.base import Data
 from ftml.specs.fewshot import FewshotSpec
 
 

@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from ftml.components import Positive, Section
+from ftml.fewshot.functional import Mode
 from ftml.fewshot.method import Method
 from ftml.fewshot.methods.aruba import DeepAruba
 from ftml.fewshot.methods.maml import DeepMaml
 from ftml.fewshot.methods.scratch import Scratch
-from ftml.fewshot.net import Mode
 
 Arrays = dict[str, NDArray[Any]]
 

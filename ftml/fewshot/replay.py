@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from ftml.fewshot.episodes import Episodes
-from ftml.fewshot.net import Mode, Net
+from ftml.fewshot.functional import Mode, Net
 from ftml.fewshot.network import is_own
 from ftml.fewshot.plan import Plan
 from ftml.fewshot.transforms import each

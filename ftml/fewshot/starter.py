@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from ftml.errors import InputError
-from ftml.fewshot.admission import admit_fewshot
+from ftml.fewshot.cost import admit_fewshot
 from ftml.fewshot.sources.pictures import stored_pictures
 from ftml.specs.fewshot import FewshotSpec
 

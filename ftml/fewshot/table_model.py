@@ -8,12 +8,12 @@ import polars as pl
 import torch
 from numpy.typing import NDArray
 
-from ftml import tensorfile
-from ftml.data.encoding import Encoding
+from ftml.data.features import Encoding
 from ftml.errors import InputError
 from ftml.fewshot.model import Adapted, FewshotModel
-from ftml.models.roster import NEW, Codes, Roster
 from ftml.models.table import DAMAGED, Adaptation, Floats, TableModel
+from ftml.models.task_index import NEW, Codes, Roster
+from ftml.runtime import tensorfile
 
 EXAMPLES = "_examples/"
 

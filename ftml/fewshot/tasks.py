@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 from ftml.fewshot.episodes import Episodes, scaled
+from ftml.fewshot.functional import Net
 from ftml.fewshot.lazy import Tensor, torch
-from ftml.fewshot.net import Net
 from ftml.fewshot.transforms import each, is_tracked, value_and_gradient
 
 Tree = TypeVar("Tree")

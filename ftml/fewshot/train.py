@@ -13,8 +13,8 @@ from torch import Tensor
 
 from ftml.fewshot.building import calling, first_that_works
 from ftml.fewshot.episodes import Episodes, Stream, noise
+from ftml.fewshot.functional import Mode, Net
 from ftml.fewshot.method import Trained
-from ftml.fewshot.net import Mode, Net
 from ftml.fewshot.network import is_own
 from ftml.fewshot.plan import Plan
 from ftml.fewshot.replay import Replay, Step, Stepped, Tensors, agree

@@ -9,21 +9,21 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from ftml import tensorfile
 from ftml.data import conversion
-from ftml.data.encoding import BLOCK_CELLS, LEAST_BLOCK_ROWS, Encoding
+from ftml.data.features import BLOCK_CELLS, LEAST_BLOCK_ROWS, Encoding
 from ftml.data.suitability import LARGEST_VALUE
 from ftml.errors import InputError
 from ftml.models import fingerprints
 from ftml.models.assessment import Assessment
 from ftml.models.mixed import Mixed
 from ftml.models.mixed import Rows as Numbers
-from ftml.models.roster import UNNAMED, Codes, Roster
 from ftml.models.straight import Straight
 from ftml.models.table import DAMAGED, Adaptation, Floats, Reported, Rows, TableModel
+from ftml.models.task_index import UNNAMED, Codes, Roster
+from ftml.runtime import tensorfile
 
 if TYPE_CHECKING:
-    from ftml.data.tasks import TaskTable
+    from ftml.data.task_table import TaskTable
     from ftml.models.explanation import Explanation
 
 FINGERPRINTS = "row fingerprints"

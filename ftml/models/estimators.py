@@ -16,7 +16,7 @@ from ftml.data import conversion, uploads
 from ftml.data.targets import loss_for
 from ftml.errors import InputError
 from ftml.models.auto import AutoModel
-from ftml.models.drafts import order_hint
+from ftml.models.first_settings import order_hint
 from ftml.models.fitting import fit_table, named_as, prepare
 
 Column = str | int

@@ -8,9 +8,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from ftml.data.conversion import MICROSECONDS_A_DAY, Label
-from ftml.data.encoding import Category, Number
+from ftml.data.features import Category, Number
 from ftml.models.assessment import figure
-from ftml.models.roster import UNNAMED
+from ftml.models.task_index import UNNAMED
 
 if TYPE_CHECKING:
     from ftml.models.auto import AutoModel

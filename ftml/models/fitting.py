@@ -16,18 +16,18 @@ from numpy.typing import NDArray
 
 from ftml.data import conversion, uploads
 from ftml.data.datasets import ReadOptions
-from ftml.data.encoding import FENCE, Category, Encoding, Number
+from ftml.data.features import FENCE, Category, Encoding, Number
 from ftml.data.suitability import is_category
 from ftml.data.suspects import is_time
 from ftml.data.targets import LossName
-from ftml.data.tasks import TaskTable, usable
+from ftml.data.task_table import TaskTable, usable
 from ftml.errors import Fault, InputError
-from ftml.models import drafts, fingerprints
+from ftml.models import fingerprints, first_settings
 from ftml.models.auto import AutoModel, levels, table_columns, table_rows
 from ftml.models.mixed import Columns
 from ftml.models.mixed import fitting as mixed
 from ftml.models.mixed.serial import order_among
-from ftml.models.roster import Roster, numbered
+from ftml.models.task_index import Roster, numbered
 from ftml.models.validation import cross_validate
 
 Indices = NDArray[np.integer]
@@ -71,7 +71,7 @@ def fit(
     with named_as("{}"):
         tasks, chosen = prepare(frame, notes, task, target, order, weight, groups, drop, loss)
     model = fit_table(tasks, None, chosen, linear)
-    for note in notes + (model.notes or drafts.order_hint(tasks)):
+    for note in notes + (model.notes or first_settings.order_hint(tasks)):
         warnings.warn(note, stacklevel=2)
     return assessed(model, tasks, linear) if assess else model
 
@@ -99,11 +99,11 @@ def prepare(
     data |= {"order_column": order, "weight_column": weight}
     for key, names in {"group_columns": groups, "drop_columns": drop}.items():
         data[key] = [names] if isinstance(names, str) else list(names)
-    table, loss = drafts.survey(frame.lazy(), data, loss)
+    table, loss = first_settings.survey(frame.lazy(), data, loss)
     ids = {name: objection for name, objection in table.unusable.items() if not objection.remedy}
     table = usable(replace(table, unusable={n: o for n, o in table.unusable.items() if o.remedy}))
     notes += [f"The column {name!r} {why.cause}, and was left out." for name, why in ids.items()]
-    notes += drafts.cautions(table)
+    notes += first_settings.cautions(table)
     return table, loss
 
 

@@ -7,13 +7,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from ftml import tensorfile
 from ftml.components import KNOWN, is_plugin
 from ftml.convex.learned import Learned
-from ftml.data.encoding import Encoding, Number
+from ftml.data.features import Encoding, Number
 from ftml.errors import InputError
-from ftml.models.roster import Codes, Roster
 from ftml.models.table import DAMAGED, Adaptation, Floats, TableModel
+from ftml.models.task_index import Codes, Roster
+from ftml.runtime import tensorfile
 
 if TYPE_CHECKING:
     from ftml.models.explanation import Explanation

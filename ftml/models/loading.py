@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ftml import tensorfile
 from ftml.models.file import naming_plugins, table_model
+from ftml.runtime import tensorfile
 
 if TYPE_CHECKING:
     from ftml.fewshot.model import FewshotModel

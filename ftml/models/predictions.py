@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ftml.data.archives import blaming
 from ftml.data.datasets import ReadOptions
-from ftml.data.tables import read_table
+from ftml.data.tables.reading import read_table
 from ftml.errors import InputError
 from ftml.models.table import Reported, TableModel
 

@@ -13,13 +13,14 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from ftml.data import cells, conversion
+from ftml.data import conversion
 from ftml.data.conversion import Label
 from ftml.data.datasets import ReadOptions
-from ftml.data.encoding import Encoding
-from ftml.data.tables import read_table
+from ftml.data.features import Encoding
+from ftml.data.tables import cells
+from ftml.data.tables.reading import read_table
 from ftml.errors import InputError
-from ftml.models.roster import NEW, UNNAMED, Codes, Roster
+from ftml.models.task_index import NEW, UNNAMED, Codes, Roster
 
 if TYPE_CHECKING:
     from ftml.models.explanation import Explanation

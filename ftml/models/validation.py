@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ftml.data.tasks import TaskTable
+from ftml.data.task_table import TaskTable
 from ftml.models.assessment import Assessment, Plain, Score, best_plain, merit, plain_guesses
 from ftml.models.auto import AutoModel
-from ftml.models.drafts import SHOTS
+from ftml.models.first_settings import SHOTS
 
 Indices = NDArray[np.int64]
 

@@ -8,10 +8,7 @@ from ftml import metrics
 from ftml.errors import InputError
 from ftml.results import ranking
 from ftml.results.finals import Point, Seeds, paired, require_methods
-from ftml.results.source import Source, names
-from ftml.results.statistics import rounding_of, summarise, unpaired, varies
-from ftml.results.table import BLANK, Row, Table
-from ftml.results.tasks import (
+from ftml.results.pairing import (
     Settings,
     changed_tasks,
     differing,
@@ -19,6 +16,9 @@ from ftml.results.tasks import (
     same_units,
     settings_at,
 )
+from ftml.results.source import ResultSource, names
+from ftml.results.statistics import rounding_of, summarise, unpaired, varies
+from ftml.results.text_table import BLANK, Row, Table
 from ftml.schemas import Resource, Result, Results
 
 MAX_MATCHES = 1000
@@ -82,8 +82,8 @@ class Pairing:
 
     def __init__(
         self,
-        ours: Source,
-        theirs: Source,
+        ours: ResultSource,
+        theirs: ResultSource,
         baseline: str | None = None,
         methods: Sequence[str] = (),
         point: int | None = None,

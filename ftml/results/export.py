@@ -9,7 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 from polars.io.plugins import register_io_source
 
-from ftml.data import parquet
+from ftml.data.tables import parquet
 from ftml.metrics import setting_text
 from ftml.results.statistics import SeedCurves, summarise_curves
 from ftml.schemas import Result

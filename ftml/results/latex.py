@@ -10,7 +10,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 
 from ftml import metrics
-from ftml.results.table import BLANK, Row, Table
+from ftml.results.text_table import BLANK, Row, Table
 
 # In points, for \small type.
 TEXT_WIDTH = 345

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from ftml.results.table import Table
+from ftml.results.text_table import Table
 
 _SPECIAL = re.compile(r"[\\`*\[\]<>&|~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.")
 

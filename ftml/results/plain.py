@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ftml.results.table import Table
+    from ftml.results.text_table import Table
 
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]+")
 

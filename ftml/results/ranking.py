@@ -12,7 +12,7 @@ from typing import Any
 
 from ftml import metrics
 from ftml.results.statistics import ROUNDING, varies
-from ftml.results.table import BLANK, Row, Table
+from ftml.results.text_table import BLANK, Row, Table
 from ftml.schemas import Result, Results, Tally, Trial
 from ftml.specs.ranges import value_text
 

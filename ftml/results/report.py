@@ -16,14 +16,14 @@ from numpy.typing import NDArray
 
 from ftml import metrics, schemas
 from ftml.errors import InputError
-from ftml.progress import CurveChunk, Outcome, Trial
 from ftml.results import verification, views
+from ftml.results.atomic import drafted
 from ftml.results.bundle import Header
 from ftml.results.figure import Figure
-from ftml.results.files import drafted
 from ftml.results.finals import Finals, Point, require_methods
 from ftml.results.statistics import SeedCurves, rounding_of, summarise_curves, thin
-from ftml.results.table import Table
+from ftml.results.text_table import Table
+from ftml.runtime.progress import CurveChunk, Outcome, Trial
 from ftml.schemas import Curve, Results
 from ftml.specs import Spec, written
 
@@ -161,7 +161,7 @@ class Report:
         self, tolerance: float = verification.TOLERANCE, device: str | None = None
     ) -> verification.Verification:
         """Run the spec again, and report how its numbers differ from these."""
-        from ftml.notebook import compute
+        from ftml.runtime.in_process import compute
 
         again = compute(self.spec, self.folder, self.header.data, None, device)
         return verification.verify(self, again, tolerance)

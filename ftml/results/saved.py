@@ -7,10 +7,10 @@ from typing import IO
 
 from ftml import plugins
 from ftml.errors import InputError
-from ftml.progress import Outcome, Trial
 from ftml.results import bundle
 from ftml.results.bundle import RunRecord, TrialRecord
 from ftml.results.report import DataFolder, Report, Runs
+from ftml.runtime.progress import Outcome, Trial
 from ftml.specs import parse_spec
 
 

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 from ftml.errors import InputError
 from ftml.results.comparison import Pairing
 from ftml.results.finals import Finals
-from ftml.results.source import Source
+from ftml.results.source import ResultSource
 from ftml.schemas import Curve
 
 
 class SideBySide:
     """It has the points of `ours`. Each label follows the name of its experiment."""
 
-    def __init__(self, ours: Source, theirs: Source) -> None:
+    def __init__(self, ours: ResultSource, theirs: ResultSource) -> None:
         pairing = Pairing(ours, theirs)
         partners = dict(pairing.matches)
         if len(partners) < len(pairing.matches):

@@ -8,7 +8,7 @@ from ftml.results.statistics import SeedCurves
 from ftml.schemas import Curve, Trial
 
 
-class Source(Protocol):
+class ResultSource(Protocol):
     """A stored experiment, or the `Report` of `ftml.run`."""
 
     @property
@@ -45,7 +45,7 @@ class Source(Protocol):
         """Each distinct set of versions, with the hardware, that computed a run."""
 
 
-def names(one: Source, other: Source) -> tuple[str, str]:
+def names(one: ResultSource, other: ResultSource) -> tuple[str, str]:
     """What to call two experiments, so that a reader can tell them apart."""
     first, second = (source.document.get("name") or source.id for source in (one, other))
     if first != second:

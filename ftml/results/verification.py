@@ -14,7 +14,7 @@ from ftml import metrics
 from ftml.errors import InputError
 from ftml.results.finals import Finals
 from ftml.results.plain import aligned, line, plain
-from ftml.results.source import Source
+from ftml.results.source import ResultSource
 from ftml.schemas import Resource, Trial
 
 # Single precision rounds differently in batches of other sizes, and on other processors.
@@ -74,7 +74,7 @@ class Verification(Resource):
     __str__ = __repr__
 
 
-def verify(first: Source, again: Source, tolerance: float = TOLERANCE) -> Verification:
+def verify(first: ResultSource, again: ResultSource, tolerance: float = TOLERANCE) -> Verification:
     """Compare every final value and every point of every curve, seed by seed, and the trials."""
     if (first.methods, first.points) != (again.methods, again.points):
         raise InputError("other", "has other methods or sweep points; `compare` takes such a one")
@@ -98,7 +98,7 @@ def verify(first: Source, again: Source, tolerance: float = TOLERANCE) -> Verifi
 
 @dataclass
 class _Check:
-    source: Source
+    source: ResultSource
 
     def __post_init__(self) -> None:
         self.found: dict[str, Discrepancy] = {}
@@ -192,7 +192,7 @@ def _alike(one: Trial, other: Trial) -> bool:
     )
 
 
-def _curves(source: Source) -> Iterator[_Curve]:
+def _curves(source: ResultSource) -> Iterator[_Curve]:
     """Each curve whole, in order."""
     numbers = {repr(point): number for number, point in enumerate(source.points)}
     for key, stretches in itertools.groupby(

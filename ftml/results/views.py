@@ -15,8 +15,8 @@ from ftml.results.figure import Figure
 from ftml.results.finals import Point, require_methods
 from ftml.results.ranking import split_of, tabulate
 from ftml.results.side_by_side import SideBySide
-from ftml.results.source import Source
-from ftml.results.table import Table
+from ftml.results.source import ResultSource
+from ftml.results.text_table import Table
 from ftml.schemas import Results
 from ftml.specs.faults import refusal
 
@@ -52,7 +52,7 @@ class View(BaseModel):
         is_elsewhere = None not in (point, self.point) and point != self.point
         return (not self.method or method in self.method) and not is_elsewhere
 
-    def check(self, source: Source) -> None:
+    def check(self, source: ResultSource) -> None:
         require_methods(source.methods, "method", self.method)
         if self.point is not None and self.point >= len(source.points):
             raise InputError("point", f"must be from 0 to {len(source.points) - 1}")
@@ -77,7 +77,7 @@ class FigureView(View):
     height: Size | None = None
 
 
-def results(source: Source, view: TableView) -> Results:
+def results(source: ResultSource, view: TableView) -> Results:
     """Means, or differences from the baseline."""
     view.check(source)
     metrics.choose(source.final_metrics(), view.metric)
@@ -87,7 +87,7 @@ def results(source: Source, view: TableView) -> Results:
     return _at(finals.minus(view.baseline, view.method), source, view.point)
 
 
-def table(source: Source, view: TableView, other: Source | None = None) -> Table:
+def table(source: ResultSource, view: TableView, other: ResultSource | None = None) -> Table:
     view.check(source)
     if other is not None:
         return Pairing(source, other, view.baseline, view.method, view.point).table(view.metric)
@@ -108,11 +108,11 @@ def table(source: Source, view: TableView, other: Source | None = None) -> Table
     return ranked
 
 
-def figure(source: Source, view: FigureView, other: Source | None = None) -> Figure:
+def figure(source: ResultSource, view: FigureView, other: ResultSource | None = None) -> Figure:
     """Mean curves, final results against the swept setting, or regret beside its bounds."""
     view.check(source)
     labels: Sequence[str] = view.method
-    shown: Source | SideBySide = source
+    shown: ResultSource | SideBySide = source
     if other is not None:
         shown = SideBySide(source, other)
         labels = shown.labels_of(labels)
@@ -148,7 +148,7 @@ def figure(source: Source, view: FigureView, other: Source | None = None) -> Fig
     return draw(items, metric, style, X_TITLES[source.document["kind"]], found.tallies)
 
 
-def _per_task(source: Source, metric: str | None) -> Sequence[str]:
+def _per_task(source: ResultSource, metric: str | None) -> Sequence[str]:
     """A plug-in's own curves also end at the last task."""
     is_own = metric is not None and source.document["kind"] == "regret"
     return source.curve_metrics() if is_own else ()
@@ -160,7 +160,9 @@ def _usual_kind(view: FigureView, points: int, drawn: Sequence[str]) -> str:
     return "curves" if has_curves and one_point and not view.against else "final"
 
 
-def _at(found: Results, source: Source, number: int | None, free: str | None = None) -> Results:
+def _at(
+    found: Results, source: ResultSource, number: int | None, free: str | None = None
+) -> Results:
     """The results that agree with a point at every path but `free`."""
     if number is None:
         return found

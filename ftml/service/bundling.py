@@ -12,10 +12,10 @@ from ftml.results.bundle import DataRecord, Header, Machine, RunRecord, TrialRec
 from ftml.schemas import FINISHED, Experiment
 from ftml.service import experiments, runs
 from ftml.service.context import Service
+from ftml.service.db.schema import Row, batches, datasets, metrics, trials
+from ftml.service.db.schema import runs as run_rows
 from ftml.service.errors import Conflict
 from ftml.service.results import Stored
-from ftml.service.tables import Row, batches, datasets, metrics, trials
-from ftml.service.tables import runs as run_rows
 from ftml.specs.written import pins
 
 READ_BYTES = 16_000_000

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 from sqlalchemy.exc import DBAPIError
 
-from ftml.service.database import Database
-from ftml.service.migration import require_schema
+from ftml.service.db.database import Database
+from ftml.service.db.migration import require_schema
+from ftml.service.outages import Troubles
 from ftml.service.settings import Settings
-from ftml.service.troubles import Troubles
 
 if TYPE_CHECKING:
-    from ftml.service.broker import Broker
+    from ftml.service.queue.broker import Broker
     from ftml.service.store import Store
 
 
@@ -34,7 +34,7 @@ class Service:
 
     @cached_property
     def broker(self) -> "Broker":
-        from ftml.service.broker import Broker
+        from ftml.service.queue.broker import Broker
 
         return Broker(self.settings)
 

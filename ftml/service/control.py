@@ -10,15 +10,25 @@ import sqlalchemy as sa
 from ftml import plugins
 from ftml.errors import InputError
 from ftml.schemas import ADMIN, Changes, Plugin
-from ftml.service import extension, logbook, matching, studies, transitions
+from ftml.service import extension, logbook, studies, transitions
 from ftml.service.context import Service
-from ftml.service.database import now
+from ftml.service.db.database import now
+from ftml.service.db.schema import (
+    DELETING,
+    Row,
+    batches,
+    experiments,
+    fold,
+    fold_tags,
+    garbage,
+    runs,
+)
 from ftml.service.errors import Conflict, StoreOutage
-from ftml.service.matching import Needs
-from ftml.service.placement import ACTIVE, UNENDED
 from ftml.service.purging import purge
+from ftml.service.queue import matching
+from ftml.service.queue.matching import Needs
+from ftml.service.queue.placement import ACTIVE, UNENDED
 from ftml.service.store import experiment_key
-from ftml.service.tables import DELETING, Row, batches, experiments, fold, fold_tags, garbage, runs
 from ftml.specs import parse_spec
 
 # Well within a proxy's patience. The reconciler removes whatever is left after this.

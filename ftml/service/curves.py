@@ -17,10 +17,10 @@ from ftml.errors import InputError
 from ftml.results.statistics import SeedCurves, Summary, rounding_of, summarise_curves, thin
 from ftml.schemas import Curve, Page
 from ftml.service.context import Service
+from ftml.service.db.schema import batches, curves, experiments, runs
 from ftml.service.errors import Conflict
 from ftml.service.experiments import layout
 from ftml.service.queries import CurveQuery, Serial, read_cursor, write_cursor
-from ftml.service.tables import batches, curves, experiments, runs
 
 MAX_PAGE_POINTS = 2_000_000
 MAX_CELLS = 100_000_000

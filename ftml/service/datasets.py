@@ -14,11 +14,11 @@ from ftml.errors import InputError
 from ftml.schemas import Dataset, DatasetVersion, Page, Person
 from ftml.service import people
 from ftml.service.context import Service
-from ftml.service.database import now
+from ftml.service.db.database import now
+from ftml.service.db.schema import Row, datasets, experiments, next_number
 from ftml.service.errors import Conflict, NotFound
 from ftml.service.queries import Name, PageQuery, cut_page, read_cursor
 from ftml.service.store import dataset_key
-from ftml.service.tables import Row, datasets, experiments, next_number
 
 _USERS = 5
 _NEWEST_FIRST = datasets.select().order_by(datasets.c.name, datasets.c.number.desc())

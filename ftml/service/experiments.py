@@ -8,14 +8,23 @@ import sqlalchemy as sa
 
 from ftml.errors import InputError
 from ftml.schemas import Experiment, ExperimentProgress, Page
-from ftml.service import matching, placement
-from ftml.service.behind import Outlook
 from ftml.service.context import Service
-from ftml.service.database import now
+from ftml.service.db.database import now
+from ftml.service.db.schema import (
+    KEPT,
+    Row,
+    batches,
+    datasets,
+    experiments,
+    fold,
+    fold_tags,
+    points,
+)
 from ftml.service.errors import NotFound
+from ftml.service.outages import FULL, Trouble
 from ftml.service.queries import ExperimentQuery, Name, Serial, cut_page, read_cursor
-from ftml.service.tables import KEPT, Row, batches, datasets, experiments, fold, fold_tags, points
-from ftml.service.troubles import FULL, Trouble
+from ftml.service.queue import matching, placement
+from ftml.service.queue.position import Outlook
 
 _BRIEF = sa.select(*experiments.c["state", "slots", "created_at"]).where(
     experiments.c.id == sa.bindparam("id"), KEPT
@@ -49,7 +58,7 @@ _PROGRESS = (
 )
 
 
-class Layout(NamedTuple):
+class RunIndex(NamedTuple):
     """An experiment's method labels in the spec's order, and its sweep points by number."""
 
     methods: list[str]
@@ -63,11 +72,11 @@ class Layout(NamedTuple):
         return point, self.methods.index(method), *rest
 
 
-def layout(connection: sa.Connection, experiment_id: str) -> Layout:
+def layout(connection: sa.Connection, experiment_id: str) -> RunIndex:
     methods = connection.scalar(_METHODS, {"id": experiment_id})
     if methods is None:
         raise NotFound("experiment", experiment_id)
-    return Layout(methods, list(connection.scalars(_POINTS, {"id": experiment_id})))
+    return RunIndex(methods, list(connection.scalars(_POINTS, {"id": experiment_id})))
 
 
 def brief(service: Service, experiment_id: str) -> Row:

@@ -10,14 +10,15 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
 from ftml import plugins
 from ftml.errors import Fault, InputError
 from ftml.metrics import counted
-from ftml.results.tasks import LAST_HELD_OUT, settings_at
+from ftml.results.pairing import LAST_HELD_OUT, settings_at
 from ftml.schemas import ADMIN, Experiment
-from ftml.service import batching, experiments, logbook, matching, submission, transitions
+from ftml.service import experiments, logbook, submission, transitions
 from ftml.service.context import Service
+from ftml.service.db.schema import batches, runs
+from ftml.service.db.schema import experiments as experiment_rows
 from ftml.service.errors import Conflict
+from ftml.service.queue import batching, matching
 from ftml.service.results import Stored
-from ftml.service.tables import batches, runs
-from ftml.service.tables import experiments as experiment_rows
 from ftml.specs import Spec, parse_spec, written
 from ftml.specs.base import MAX_METHODS, Seeds
 

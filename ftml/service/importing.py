@@ -27,12 +27,8 @@ from ftml.results.bundle import Bundle, DataRecord, Machine, RunRecord
 from ftml.service import datasets as named
 from ftml.service import transitions
 from ftml.service.context import Service
-from ftml.service.database import OUTAGES, insert_many, now
-from ftml.service.errors import Conflict, StoreOutage
-from ftml.service.matching import Needs
-from ftml.service.purging import purge
-from ftml.service.store import dataset_key, experiment_key
-from ftml.service.tables import (
+from ftml.service.db.database import OUTAGES, insert_many, now
+from ftml.service.db.schema import (
     DELETING,
     batches,
     curves,
@@ -45,6 +41,10 @@ from ftml.service.tables import (
     runs,
     trials,
 )
+from ftml.service.errors import Conflict, StoreOutage
+from ftml.service.purging import purge
+from ftml.service.queue.matching import Needs
+from ftml.service.store import dataset_key, experiment_key
 from ftml.specs import written
 
 log = logging.getLogger(__name__)

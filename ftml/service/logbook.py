@@ -7,10 +7,10 @@ import sqlalchemy as sa
 
 from ftml.schemas import Log, LogEntry
 from ftml.service.context import Service
-from ftml.service.database import now
+from ftml.service.db.database import now
+from ftml.service.db.schema import KEPT, experiments, logs
 from ftml.service.errors import NotFound
 from ftml.service.queries import LogQuery, Serial, cut_page, read_cursor
-from ftml.service.tables import KEPT, experiments, logs
 
 # Past this, the oldest entries are dropped.
 MAX_BYTES = 1_000_000

@@ -6,10 +6,9 @@ from statistics import fmean
 import numpy as np
 import sqlalchemy as sa
 
-from ftml import tensorfile
 from ftml.convex.tasks.sampling import TaskBounds, sample
 from ftml.data import conversion
-from ftml.data.tasks import TaskTable, load_task_table, release_large_table
+from ftml.data.task_table import TaskTable, load_task_table, release_large_table
 from ftml.errors import InputError
 from ftml.models.assessment import Assessment, Plain, Score, best_plain, merit, plain_guesses
 from ftml.models.file import table_model
@@ -17,9 +16,11 @@ from ftml.models.messages import Explained, Predictions, Question, Summary
 from ftml.models.predictions import Asked, answer
 from ftml.models.table import TableModel
 from ftml.results.charts.themes import ThemeName
+from ftml.runtime import tensorfile
 from ftml.schemas import Run
-from ftml.service import experiments, runs, tables
+from ftml.service import experiments, runs
 from ftml.service.context import Service
+from ftml.service.db import schema
 from ftml.service.queries import RunQuery
 from ftml.specs import parse_spec
 from ftml.specs.regret import RegretSpec
@@ -27,9 +28,9 @@ from ftml.specs.regret import RegretSpec
 KEPT_MODELS, MOST_RUNS, BASELINE_SEEDS = 8, 5000, 20
 
 _PLACE = (
-    sa.select(*tables.runs.c["model_file", "model_start", "model_crc"])
-    .join_from(tables.runs, tables.experiments)
-    .where(tables.runs.c.id == sa.bindparam("id"), tables.KEPT)
+    sa.select(*schema.runs.c["model_file", "model_start", "model_crc"])
+    .join_from(schema.runs, schema.experiments)
+    .where(schema.runs.c.id == sa.bindparam("id"), schema.KEPT)
 )
 _models: OrderedDict[object, TableModel] = OrderedDict()
 

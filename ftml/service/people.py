@@ -9,11 +9,11 @@ import sqlalchemy as sa
 from ftml.errors import InputError
 from ftml.schemas import ADMIN, NewPerson, Page, Person, Role
 from ftml.service.context import Service
-from ftml.service.database import now
+from ftml.service.db.database import now
+from ftml.service.db.schema import KEPT, experiments, fold, people
 from ftml.service.errors import Conflict, Forbidden, NotFound
 from ftml.service.queries import Name, PageQuery, cut_page, read_cursor
 from ftml.service.settings import NAMED_TOKEN
-from ftml.service.tables import KEPT, experiments, fold, people
 
 MAX_NAME_LENGTH = 64
 # The holder of the server's own token.

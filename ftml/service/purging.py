@@ -7,8 +7,8 @@ import sqlalchemy as sa
 from sqlalchemy.exc import OperationalError
 
 from ftml.service import transitions
-from ftml.service.database import Database
-from ftml.service.tables import DELETING, batches, curves, experiments, metrics, runs
+from ftml.service.db.database import Database
+from ftml.service.db.schema import DELETING, batches, curves, experiments, metrics, runs
 
 # On a slow disk a step shrinks, to as little as a fifth of these runs. On a full one, further.
 STEP_RUNS = 10_000

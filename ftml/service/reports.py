@@ -3,7 +3,7 @@
 from typing import Any
 
 from ftml.results import views
-from ftml.results.table import Table
+from ftml.results.text_table import Table
 from ftml.service.context import Service
 from ftml.service.results import Stored
 

@@ -11,9 +11,9 @@ from ftml.results.statistics import SeedCurves
 from ftml.schemas import Curve, Results, Trial
 from ftml.service import curves, trials
 from ftml.service.context import Service
+from ftml.service.db.schema import experiments, metrics, runs
 from ftml.service.experiments import layout
 from ftml.service.queries import CurveQuery
-from ftml.service.tables import experiments, metrics, runs
 
 _OWNED = runs.c.experiment_id == sa.bindparam("id")
 _SPEC = sa.select(*experiments.c["spec", "name"]).where(experiments.c.id == sa.bindparam("id"))

@@ -9,11 +9,7 @@ import sqlalchemy as sa
 from ftml.errors import InputError
 from ftml.schemas import Page, Run
 from ftml.service.context import Service
-from ftml.service.errors import NotFound, StoreError
-from ftml.service.experiments import layout
-from ftml.service.queries import Finite, Name, RunQuery, Serial, cut_page, read_cursor
-from ftml.service.store import is_intact
-from ftml.service.tables import (
+from ftml.service.db.schema import (
     DELETING,
     KEPT,
     Row,
@@ -24,6 +20,10 @@ from ftml.service.tables import (
     points,
     runs,
 )
+from ftml.service.errors import NotFound, StoreError
+from ftml.service.experiments import layout
+from ftml.service.queries import Finite, Name, RunQuery, Serial, cut_page, read_cursor
+from ftml.service.store import is_intact
 
 _AT_POINT = (points.c.experiment_id == runs.c.experiment_id) & (points.c.point == runs.c.point)
 _DESCRIBE = (

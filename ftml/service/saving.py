@@ -12,21 +12,22 @@ import numpy as np
 import sqlalchemy as sa
 
 from ftml.errors import BadCheckpoint
-from ftml.progress import Assignment, CurveChunk, Outcome, Trial
-from ftml.service import claims, studies, transitions
-from ftml.service.claims import Claim, LostClaim
+from ftml.runtime.progress import Assignment, CurveChunk, Outcome, Trial
+from ftml.service import studies, transitions
 from ftml.service.context import Service
-from ftml.service.database import insert_many, now, update_many
+from ftml.service.db.database import insert_many, now, update_many
+from ftml.service.db.schema import KEPT, Row, batches, curves, experiments, metrics, runs
 from ftml.service.errors import StoreError
-from ftml.service.instalment import Instalment
+from ftml.service.partial_results import PartialResults
+from ftml.service.queue import leases
+from ftml.service.queue.leases import Claim, LostClaim
 from ftml.service.store import experiment_key, is_intact
-from ftml.service.tables import KEPT, Row, batches, curves, experiments, metrics, runs
 
 _ENDING = "state, error, notes, resolved, model_file, model_start, model_size, model_crc"
 
 
 def save(
-    service: Service, claim: Claim, instalment: Instalment, provenance: Mapping[str, Any]
+    service: Service, claim: Claim, instalment: PartialResults, provenance: Mapping[str, Any]
 ) -> Claim:
     """Store an instalment, and give the claim as it then stands.
 
@@ -43,7 +44,7 @@ def save(
         service.store.put(f"{stem}.models", models)
     chunks = [_encode(claim.batch_id, chunk) for chunk in instalment.curves]
     try:
-        with claims.holding(service, claim) as (connection, batch):
+        with leases.holding(service, claim) as (connection, batch):
             if batch.saves == claim.saves:
                 insert_many(
                     connection, curves, "batch_id, method, metric, dtype, seeds, x, y", chunks
@@ -91,7 +92,7 @@ def _checked(outcome: Outcome) -> Outcome:
 
 
 def _storable(service: Service, trial: Trial) -> Trial:
-    return dataclasses.replace(trial, error=trial.error and claims.storable(service, trial.error))
+    return dataclasses.replace(trial, error=trial.error and leases.storable(service, trial.error))
 
 
 def _encode(batch_id: int, chunk: CurveChunk) -> tuple[Any, ...]:
@@ -121,7 +122,7 @@ def _end_runs(
     for outcome in outcomes:
         own, model = run_ids.pop((outcome.method, outcome.seed)), outcome.model
         state = "succeeded" if outcome.error is None else "failed"
-        error = outcome.error and claims.storable(service, outcome.error)
+        error = outcome.error and leases.storable(service, outcome.error)
         notes = "\n".join(outcome.notes).replace("\0", "") or None
         place = (model_file, start, len(model), zlib.crc32(model)) if model else (None,) * 4
         resolved = json.dumps(outcome.resolved) if outcome.resolved else None

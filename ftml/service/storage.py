@@ -8,11 +8,11 @@ import sqlalchemy as sa
 from ftml.schemas import Page, Storage
 from ftml.service import logbook, transitions
 from ftml.service.context import Service
+from ftml.service.db.schema import KEPT, Row, batches, curves, experiments, logs, runs
 from ftml.service.errors import NotFound, StoreOutage
 from ftml.service.experiments import select_page
 from ftml.service.queries import ExperimentQuery
 from ftml.service.store import experiment_key
-from ftml.service.tables import KEPT, Row, batches, curves, experiments, logs, runs
 
 _NAMED = sa.select(*experiments.c["id", "name", "owner", "number"]).where(KEPT)
 _CURVES = (

@@ -23,8 +23,9 @@ from fsspec.implementations.cached import CachingFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
 from ftml.errors import InputError
-from ftml.service import private, tables
-from ftml.service.database import Database
+from ftml.service import private
+from ftml.service.db import schema
+from ftml.service.db.database import Database
 from ftml.service.errors import StoreError, StoreOutage
 from ftml.service.settings import Settings
 
@@ -50,7 +51,7 @@ def is_intact(content: bytes, crc: int | None) -> bool:
     """Schema 0001 kept no checksums, so of its files only the structure can be checked."""
     if crc is not None:
         return zlib.crc32(content) == crc
-    from ftml import tensorfile
+    from ftml.runtime import tensorfile
 
     try:
         tensorfile.unpack(content)
@@ -109,15 +110,15 @@ class Store:
 
     def _own_mark(self, database: Database) -> str:
         with database.read() as connection:
-            mark: str | None = connection.scalar(sa.select(tables.stores.c.id))
+            mark: str | None = connection.scalar(sa.select(schema.stores.c.id))
         if mark is not None:
             return mark
         with database.write(alone=True) as connection:
-            mark = connection.scalar(sa.select(tables.stores.c.id))
+            mark = connection.scalar(sa.select(schema.stores.c.id))
             if mark is None:
                 mark = secrets.token_hex(8)
                 self._place(mark)
-                connection.execute(tables.stores.insert().values(id=mark))
+                connection.execute(schema.stores.insert().values(id=mark))
         return mark
 
     def _place(self, mark: str) -> None:

@@ -11,9 +11,9 @@ from dataclasses import asdict, fields
 
 import sqlalchemy as sa
 
-from ftml.progress import Assignment, Trial
-from ftml.service.database import now
-from ftml.service.tables import Row, batches, runs, trials
+from ftml.runtime.progress import Assignment, Trial
+from ftml.service.db.database import now
+from ftml.service.db.schema import Row, batches, runs, trials
 
 WAITING = "waiting"
 

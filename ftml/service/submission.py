@@ -11,11 +11,12 @@ from sqlalchemy.exc import IntegrityError
 from ftml import plugins
 from ftml.errors import InputError
 from ftml.schemas import ADMIN
-from ftml.service import batching, datasets, transitions
+from ftml.service import datasets, transitions
 from ftml.service.context import Service
-from ftml.service.database import now
+from ftml.service.db.database import now
+from ftml.service.db.schema import experiments, next_number, points
 from ftml.service.errors import Conflict
-from ftml.service.tables import experiments, next_number, points
+from ftml.service.queue import batching
 from ftml.specs import FewshotSpec, parse_spec
 from ftml.specs.written import require_honest_labels
 

@@ -58,7 +58,7 @@ def _usable_gpus() -> Devices:
     has_driver = shutil.which("nvidia-smi") or Path("/dev/nvidiactl").exists()
     if not has_driver or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return Devices([])
-    probe = [sys.executable, "-P", "-m", "ftml.devices"]
+    probe = [sys.executable, "-P", "-m", "ftml.runtime.devices"]
     try:
         done = subprocess.run(probe, capture_output=True, timeout=PROBE_SECONDS)
         output = done.stdout

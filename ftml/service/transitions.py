@@ -22,12 +22,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ftml.service import lines, logbook, studies
-from ftml.service.database import now
-from ftml.service.errors import NotFound
-from ftml.service.matching import Needs
-from ftml.service.placement import ACTIVE, UNENDED
-from ftml.service.tables import (
+from ftml.service import logbook, studies
+from ftml.service.db.database import now
+from ftml.service.db.schema import (
     DELETING,
     LONGEST_FIRST,
     Row,
@@ -38,6 +35,10 @@ from ftml.service.tables import (
     next_number,
     runs,
 )
+from ftml.service.errors import NotFound
+from ftml.service.queue import backlog
+from ftml.service.queue.matching import Needs
+from ftml.service.queue.placement import ACTIVE, UNENDED
 
 _LOCK = (
     sa.select(experiments.c.state).where(experiments.c.id == sa.bindparam("id")).with_for_update()
@@ -151,7 +152,7 @@ def take_stock(
     row = connection.execute(_STANDING, which).one()
     in_line = row.queued is not None and row.state in ACTIVE
     values = {
-        "line": lines.name(connection, row) if in_line else None,
+        "line": backlog.name(connection, row) if in_line else None,
         "slots": row.running,
         "gpu_slots": row.on_gpus,
         "waiting_since": (row.waiting_since or instant) if in_line and not row.running else None,

@@ -8,9 +8,9 @@ import sqlalchemy as sa
 from ftml import schemas
 from ftml.service import experiments
 from ftml.service.context import Service
+from ftml.service.db.schema import trials
 from ftml.service.queries import Int32, Limit, Name, PageQuery, cut_page, read_cursor
 from ftml.service.studies import trial_of
-from ftml.service.tables import trials
 
 
 class TrialQuery(PageQuery):

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from ftml.errors import InputError
-from ftml.specs.files import outline, parse_spec_text
+from ftml.specs.text import outline, parse_spec_text
 from ftml.specs.written import as_text
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from ftml.components import KNOWN
 from ftml.errors import InputError
 from ftml.specs import KINDS, Spec
-from ftml.specs.files import MAX_YAML_CHARACTERS, parse_spec_text
+from ftml.specs.text import MAX_YAML_CHARACTERS, parse_spec_text
 
 Document = dict[str, Any]
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from ftml import metrics
-from ftml.engine import execute
 from ftml.errors import InputError
-from ftml.progress import Outcome, Progress, Trial
+from ftml.runtime.dispatch import execute
+from ftml.runtime.progress import Outcome, Progress, Trial
 from ftml.specs import Spec
 from ftml.specs.ranges import value_text
 

@@ -1,7 +1,7 @@
 """How one method's trials are cut into rounds and batches, and what they are scored by."""
 
 from ftml.errors import InputError
-from ftml.progress import Cost
+from ftml.runtime.progress import Cost
 from ftml.specs import Spec
 from ftml.specs.base import MAX_METHODS
 

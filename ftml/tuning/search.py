@@ -17,7 +17,7 @@ from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from ftml import metrics
 from ftml.errors import InputError
-from ftml.progress import Trial
+from ftml.runtime.progress import Trial
 from ftml.specs import Spec
 from ftml.specs.ranges import Range
 from ftml.tuning.rounds import score_name
@@ -30,7 +30,7 @@ RANDOM_TRIALS = 4, 10
 Settings = dict[str, Any]
 
 
-class Search:
+class TrialSearch:
     """For a spec of one method, in the round that follows the `earlier` trials."""
 
     def __init__(self, spec: Spec, earlier: Sequence[Trial]) -> None:

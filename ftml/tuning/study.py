@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from ftml.admission import admit
-from ftml.engine import execute
-from ftml.progress import Assignment, Progress, Trial
+from ftml.runtime.admission import admit
+from ftml.runtime.dispatch import execute
+from ftml.runtime.progress import Assignment, Progress, Trial
 from ftml.specs import Spec
 from ftml.tuning.rounds import rounds
 

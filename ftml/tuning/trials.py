@@ -9,21 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from ftml import tensorfile
-from ftml.admission import admit
-from ftml.engine import execute
 from ftml.errors import BadCheckpoint, InputError
-from ftml.progress import Assignment, Progress, Trial
+from ftml.runtime import tensorfile
+from ftml.runtime.admission import admit
+from ftml.runtime.dispatch import execute
+from ftml.runtime.progress import Assignment, Progress, Trial
 from ftml.specs import Spec
 from ftml.tuning.rounds import score_name
-from ftml.tuning.search import Search
+from ftml.tuning.search import TrialSearch
 
 SEEDS_AT_ONCE = {"regret": 8, "fewshot": 1}
 """A trial may be pruned after so many seeds. Eight convex ones take about as long as one."""
 
 
 @dataclass
-class Position:
+class TrialsCheckpoint:
     """With the engine's own checkpoint, all that is needed to go on."""
 
     trials: list[Trial]
@@ -36,7 +36,7 @@ class Position:
         return tensorfile.pack(asdict(self), {"engine": np.frombuffer(engine(), np.uint8)})
 
     @classmethod
-    def load(cls, checkpoint: bytes) -> tuple["Position", bytes]:
+    def load(cls, checkpoint: bytes) -> tuple["TrialsCheckpoint", bytes]:
         header, arrays = tensorfile.unpack(checkpoint)
         trials = [Trial(**trial) for trial in header["trials"]]
         return cls(trials, header["left"], header["scores"]), arrays["engine"].tobytes()
@@ -51,11 +51,11 @@ class Trials:
         assert spec.tune
         self.spec, self.dataset, self.device, self.assignment = spec, dataset, device, assignment
         self.seeds, self.metric = spec.tune.seeds, score_name(spec)
-        self.search = Search(spec, assignment.earlier)
-        self.at = Position([], [])
+        self.search = TrialSearch(spec, assignment.earlier)
+        self.at = TrialsCheckpoint([], [])
 
     def run(self, checkpoint: bytes | None) -> Iterator[Progress]:
-        self.at, inner = Position.load(checkpoint) if checkpoint else (self._start(), None)
+        self.at, inner = TrialsCheckpoint.load(checkpoint) if checkpoint else (self._start(), None)
         at = self.at
         while at.left:
             places, seeds = at.left[0]
@@ -75,14 +75,14 @@ class Trials:
             at.left, inner = at.left[1:], None
         yield Progress(1.0, trials=at.trials)
 
-    def _start(self) -> Position:
+    def _start(self) -> TrialsCheckpoint:
         numbers, size = self.assignment.numbers, SEEDS_AT_ONCE[self.spec.kind]
         proposed, label = self.search.propose(max(numbers)), self.spec.methods[0].label
         trials = [Trial(label, number, proposed[number], self.metric) for number in numbers]
         trials = [self._recalled(trial) for trial in self._admitted(trials)]
         places, starts = list(range(len(trials))), range(0, len(self.seeds), size)
         left = [(places, self.seeds[first : first + size]) for first in starts]
-        return Position(trials, left, [{} for _ in trials])
+        return TrialsCheckpoint(trials, left, [{} for _ in trials])
 
     def _admitted(self, trials: list[Trial]) -> list[Trial]:
         """Settings that are each valid may be refused together."""

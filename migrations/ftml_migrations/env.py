@@ -1,8 +1,8 @@
-"""Alembic's entry point. `ftml.service.migration` lends it a connection that holds the lock."""
+"""Alembic's entry point. `ftml.service.db.migration` lends it a connection that holds the lock."""
 
 from alembic import context
 
-from ftml.service.tables import metadata
+from ftml.service.db.schema import metadata
 
 context.configure(
     connection=context.config.attributes["connection"],

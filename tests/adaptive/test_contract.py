@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from ftml.admission import admit
 from ftml.convex import spans
 from ftml.data.datasets import ingest_frame
-from ftml.engine import execute
 from ftml.errors import InputError
+from ftml.runtime.admission import admit
+from ftml.runtime.dispatch import execute
 from ftml.specs import parse_spec
 from tests.adaptive import runs
 from tests.adaptive.runs import (

@@ -5,8 +5,9 @@ from contextlib import contextmanager
 from axe_playwright_python.base import AXE_SCRIPT
 from playwright.sync_api import expect
 
-from ftml.service import claims, saving, workers
-from ftml.service.instalment import Instalment
+from ftml.service import saving
+from ftml.service.partial_results import PartialResults
+from ftml.service.queue import leases, workers
 from tests.servers import until
 from tests.service.scenes import PROVENANCE
 from tests.service.test_queue import FACTS
@@ -18,10 +19,10 @@ YAML = {"Content-Type": "application/yaml"}
 def working(stage):
     """A worker that holds the next batch. Call what this gives with the share that it has done."""
     workers.announce(stage.service, "by-hand", **FACTS)
-    held = [claims.claim_next(stage.service, "by-hand", "cpu")]
+    held = [leases.claim_next(stage.service, "by-hand", "cpu")]
 
     def report(fraction):
-        done = Instalment(fraction, [], [], b"a checkpoint")
+        done = PartialResults(fraction, [], [], b"a checkpoint")
         held.append(saving.save(stage.service, held[-1], done, PROVENANCE))
 
     try:

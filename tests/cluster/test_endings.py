@@ -60,7 +60,7 @@ def newest_state(service):
 def test_an_unusable_gpu_costs_one_line(command, tmp_path):
     (tmp_path / "nvidia-smi").touch(mode=0o755)
     variables = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "CUDA_VISIBLE_DEVICES": 0}
-    options = command(SHORT, "ftml.devices", OLD_DRIVER, **variables)
+    options = command(SHORT, "ftml.runtime.devices", OLD_DRIVER, **variables)
     done = subprocess.run(**options, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert [line for line in done.stderr.splitlines() if "GPU" in line or "update" in line] == [

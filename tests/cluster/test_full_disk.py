@@ -7,8 +7,8 @@ import pytest
 
 from ftml.service import control, experiments
 from ftml.service.context import open_service
-from ftml.service.database import OUTAGES
-from ftml.service.reconciler import reconcile
+from ftml.service.db.database import OUTAGES
+from ftml.service.queue.reconciler import reconcile
 from ftml.service.settings import Settings
 from ftml.service.submission import submit
 from ftml_api.probes import Probes

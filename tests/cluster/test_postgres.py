@@ -5,10 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 
-from ftml.service import claims, control, experiments, workers
+from ftml.service import control, experiments
 from ftml.service.context import Service, open_service
 from ftml.service.queries import ExperimentQuery, PageQuery
-from ftml.service.reconciler import reconcile
+from ftml.service.queue import leases, workers
+from ftml.service.queue.reconciler import reconcile
 from ftml.service.settings import Settings
 from ftml.service.submission import submit
 from tests.backends import PgBouncer
@@ -51,7 +52,7 @@ def test_two_hundred_workers_share_a_default_postgres_through_pgbouncer(postgres
             # One process need not compile each statement 200 times.
             service.database.engine.update_execution_options(compiled_cache=compiled)
             workers.announce(service, workers.own_id(service), **FACTS)
-            return claims.claim_next(service, workers.own_id(service), "cpu")
+            return leases.claim_next(service, workers.own_id(service), "cpu")
 
         compiled = {}
         with ThreadPoolExecutor(30) as pool:

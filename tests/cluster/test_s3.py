@@ -1,4 +1,4 @@
-from ftml.tensorfile import unpack
+from ftml.runtime.tensorfile import unpack
 from tests.backends import S3, Redis
 from tests.cluster.rig import LONG, Cluster, await_checkpoint, batches
 

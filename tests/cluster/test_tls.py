@@ -6,8 +6,8 @@ import subprocess
 import psycopg
 import pytest
 
-from ftml.service.broker import Broker
 from ftml.service.context import open_service
+from ftml.service.queue.broker import Broker
 from ftml.service.settings import Settings
 from tests.backends import Postgres, Redis, program
 from tests.servers import free_port, until

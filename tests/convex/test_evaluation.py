@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 import ftml
-from ftml import tensorfile
+from ftml.runtime import tensorfile
 from tests.convex import oracles
 from tests.convex.problems import curve, final, random_task, synthetic_spec, table, table_spec
 

@@ -7,7 +7,7 @@ import torch
 import ftml
 from ftml.convex import engine, spans
 from ftml.convex.solvers.hindsight import Hindsight
-from ftml.engine import execute
+from ftml.runtime.dispatch import execute
 from ftml.specs import parse_spec
 from tests.convex import oracles
 from tests.convex.problems import (

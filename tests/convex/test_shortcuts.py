@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import pdist
 
-from ftml import tensorfile
 from ftml.convex.bounds import spread
 from ftml.convex.compile.kernels import pieces
 from ftml.convex.tasks import Optima
 from ftml.convex.tasks.twister import Twister
+from ftml.runtime import tensorfile
 
 
 @given(seed=st.integers(0, 2**31 - 1), counts=st.lists(st.integers(1, 70), min_size=1, max_size=5))

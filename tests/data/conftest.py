@@ -6,7 +6,7 @@ import zipfile
 import pytest
 
 from ftml.data.datasets import ingest_frame
-from ftml.data.tasks import load_task_table
+from ftml.data.task_table import load_task_table
 from ftml.specs.regret import RegretData
 
 

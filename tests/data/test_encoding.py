@@ -7,10 +7,10 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from ftml.data import encoding as encoding_module
+from ftml.data import features as encoding_module
 from ftml.data.conversion import as_frame
-from ftml.data.encoding import Encoding
-from ftml.data.tables import read_table
+from ftml.data.features import Encoding
+from ftml.data.tables.reading import read_table
 from ftml.errors import InputError
 
 ROWS = 200

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from ftml.data.datasets import ReadOptions, ingest
-from ftml.data.tasks import load_task_table
+from ftml.data.task_table import load_task_table
 from ftml.errors import InputError
 from ftml.specs.regret import RegretData
 

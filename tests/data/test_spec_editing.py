@@ -3,7 +3,7 @@ import json
 import pytest
 
 from ftml.specs.editing import with_value
-from ftml.specs.files import parse_spec_text
+from ftml.specs.text import parse_spec_text
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from ftml.errors import InputError
 from ftml.specs import parse_spec
-from ftml.specs.files import located, parse_spec_text, spec_file
+from ftml.specs.text import located, parse_spec_text, spec_file
 
 START = "kind: regret\ndata:\n  synthetic: {}\n"
 WHOLE = f"{START}methods:\n  - type: fal\n    guess: 1\n  - {{type: maml}}\nseeds: [1, 2]\n"

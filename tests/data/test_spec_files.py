@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ftml.errors import InputError
-from ftml.specs.files import MAX_SPEC_BYTES, parse_spec_text, read_spec
+from ftml.specs.text import MAX_SPEC_BYTES, parse_spec_text, read_spec
 
 SPEC = {"name": "no", "guess": 1e-5, "seeds": [10, 2], "data": {"dataset": "2024-01-31"}}
 YAML = "name: no\nguess: 1e-5 # small\nseeds: [010, 2]\ndata:\n  dataset: 2024-01-31\n"

@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from ftml.data.encoding import Encoding
+from ftml.data.features import Encoding
 from ftml.data.targets import loss_for
 from ftml.errors import InputError
 

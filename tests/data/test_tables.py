@@ -19,9 +19,10 @@ from hypothesis import strategies as st
 from PIL import Image
 from polars.testing import assert_frame_equal
 
-from ftml.data import delimited, limits
+from ftml.data import limits
 from ftml.data.datasets import ReadOptions, ingest, ingest_frame
-from ftml.data.tables import read_table
+from ftml.data.tables import delimited
+from ftml.data.tables.reading import read_table
 from ftml.errors import InputError
 
 HEADER = ["shop", "day", "amount", "units", "open"]

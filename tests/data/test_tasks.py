@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from ftml.data.datasets import ingest
-from ftml.data.encoding import Encoding
-from ftml.data.tasks import load_task_table, release_large_table
+from ftml.data.features import Encoding
+from ftml.data.task_table import load_task_table, release_large_table
 from ftml.errors import InputError
 from ftml.specs.regret import RegretData
 
@@ -143,7 +143,7 @@ def test_names_stay_apart_beside_negative_codes(codes, twins, rows, saved, tmp_p
 
 @pytest.mark.parametrize("twin", ["1.10", "1.1"])
 def test_names_stay_apart_in_a_long_table_of_short_tasks(twin, saved, tmp_path, monkeypatch):
-    monkeypatch.setattr("ftml.data.delimited.BLOCK_CHARACTERS", 100_000)
+    monkeypatch.setattr("ftml.data.tables.delimited.BLOCK_CHARACTERS", 100_000)
     names = [f"{number}.1" for number in range(1, 40_000)] + [twin]
     info, table = stored_tasks([saved("task,y\n" + "".join(f"{n},1\n" for n in names))], tmp_path)
     assert table.names == list(dict.fromkeys(names))
@@ -166,7 +166,7 @@ def test_only_a_large_table_is_let_go(tasks, monkeypatch):
     table = weakref.ref(tasks(BASE))
     release_large_table()
     assert table() is not None
-    monkeypatch.setattr("ftml.data.tasks.LARGE_CELLS", ROWS - 1)
+    monkeypatch.setattr("ftml.data.task_table.LARGE_CELLS", ROWS - 1)
     release_large_table()
     assert table() is None
 

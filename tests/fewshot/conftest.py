@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from ftml.data.datasets import ReadOptions, ingest
-from ftml.data.images import store_pictures
+from ftml.data.images.storing import store_pictures
 from tests.fewshot.samples import drawings, folders
 
 

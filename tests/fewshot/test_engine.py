@@ -5,12 +5,12 @@ import pytest
 import torch
 
 import ftml
-from ftml import tensorfile
-from ftml.engine import execute
 from ftml.fewshot import engine, replay
 from ftml.fewshot.networks.convolutional import Architecture
 from ftml.fewshot.sources import open_data, pictures
 from ftml.fewshot.train import Trainer
+from ftml.runtime import tensorfile
+from ftml.runtime.dispatch import execute
 from ftml.specs import parse_spec
 from tests.fewshot.samples import EVERY, METHODS, document, gathered, small_spec, waves
 

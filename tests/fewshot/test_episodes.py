@@ -8,13 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import chisquare
 
-from ftml.admission import admit
-from ftml.data.images_index import PictureIndex
+from ftml.data.images.index import PictureIndex
 from ftml.errors import InputError
 from ftml.fewshot.episodes import Place, Protocol, Stream, distinct
 from ftml.fewshot.library import Classes
 from ftml.fewshot.plan import make_plan
 from ftml.fewshot.sources.pictures import Pictures, _Classes
+from ftml.runtime.admission import admit
 from tests.fewshot.samples import METHODS, small_spec
 
 REPTILE = METHODS["reptile"]

@@ -6,11 +6,11 @@ import torch
 from PIL import Image
 from torch import nn
 
-from ftml import tensorfile
 from ftml.errors import InputError
+from ftml.fewshot.functional import Mode, Net
 from ftml.fewshot.library import Classes, meta_train
 from ftml.fewshot.model import FewshotModel
-from ftml.fewshot.net import Mode, Net
+from ftml.runtime import tensorfile
 from tests.fewshot.samples import METHODS, document, drawings, encoded, folders, zipped
 
 PICTURES = drawings(classes=33)

@@ -11,8 +11,8 @@ from ftml.fewshot.cohort import Cohort
 from ftml.fewshot.episodes import PADDING, scaled
 from ftml.fewshot.evaluation import Score
 from ftml.fewshot.fast.net import FastNet
+from ftml.fewshot.functional import Mode, Net
 from ftml.fewshot.library import Classes
-from ftml.fewshot.net import Mode, Net
 from ftml.fewshot.plan import make_plan
 from ftml.fewshot.sources import open_data
 from ftml.fewshot.sources.pictures import Pictures

@@ -10,9 +10,9 @@ from torch._prims_common import suggest_memory_format
 from torch.nn import functional
 
 from ftml.errors import InputError
+from ftml.fewshot.functional import Mode, Net
 from ftml.fewshot.library import Classes, meta_train
 from ftml.fewshot.model import FewshotModel
-from ftml.fewshot.net import Mode, Net
 from tests.fewshot.samples import METHODS, document, drawings
 
 CPU = torch.device("cpu")

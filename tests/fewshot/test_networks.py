@@ -8,7 +8,7 @@ from ftml.fewshot.building import build
 from ftml.fewshot.episodes import Place
 from ftml.fewshot.fast.convnet import ConvNet
 from ftml.fewshot.fast.products import Grouped, Patches
-from ftml.fewshot.net import Mode, Net
+from ftml.fewshot.functional import Mode, Net
 from ftml.fewshot.networks.convolutional import Architecture
 from ftml.fewshot.weights import Layout
 from tests.fewshot.samples import flat, holding, plain_network

@@ -12,14 +12,14 @@ import pytest
 from PIL import Image
 from safetensors.numpy import load_file, save
 
-from ftml.data import images, mini_imagenet
 from ftml.data.datasets import ReadOptions, ingest
-from ftml.data.images import store_pictures
-from ftml.data.images_index import read_index
-from ftml.engine import execute
+from ftml.data.images import mini_imagenet, storing
+from ftml.data.images.index import read_index
+from ftml.data.images.storing import store_pictures
 from ftml.errors import InputError
 from ftml.fewshot.model import FewshotModel
 from ftml.fewshot.sources import open_data
+from ftml.runtime.dispatch import execute
 from tests.fewshot.samples import METHODS, drawings, encoded, folders, gathered, small_spec, zipped
 
 GREY = encoded(Image.new("L", (10, 10), 100))
@@ -227,7 +227,7 @@ def test_bad_uploads_are_refused_with_the_cause(target, members, message):
 
 
 def test_decoding_stops_at_its_limit(target, monkeypatch):
-    monkeypatch.setattr(images, "MAX_DECODED_BYTES", 1_000)
+    monkeypatch.setattr(storing, "MAX_DECODED_BYTES", 1_000)
     endless = ((f"a/{number}.png", GREY) for number in range(10**9))
     with pytest.raises(InputError, match="smaller image_size"):
         store_pictures(endless, target)

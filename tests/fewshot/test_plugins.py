@@ -13,16 +13,16 @@ from safetensors.torch import save_file
 from torch import nn
 
 import ftml
-from ftml import tensorfile
-from ftml.admission import admit
 from ftml.components import KNOWN, is_plugin
-from ftml.engine import execute
 from ftml.errors import InputError
 from ftml.fewshot import MetaLearner, Method, Net, Network, Weights
-from ftml.fewshot.contract import check
-from ftml.fewshot.net import Mode
+from ftml.fewshot.functional import Mode
+from ftml.runtime import tensorfile
+from ftml.runtime.admission import admit
+from ftml.runtime.dispatch import execute
 from ftml.specs import parse_spec
-from ftml.specs.files import read_spec
+from ftml.specs.text import read_spec
+from ftml.testing.fewshot_checks import check
 from tests.fewshot.samples import METHODS, document, drawings, gathered
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "plugin"
@@ -338,7 +338,7 @@ def test_the_api_describes_and_admits_a_plug_in_without_torch(stored):
 import pathlib, sys
 import ftml_api.app, ftml_example
 from pydantic import TypeAdapter
-from ftml.admission import admit
+from ftml.runtime.admission import admit
 from ftml.specs import Spec, parse_spec
 
 described = TypeAdapter(Spec).json_schema()["$defs"]

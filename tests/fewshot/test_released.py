@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import ftml
-from ftml.engine import execute
+from ftml.runtime.dispatch import execute
 from ftml.specs import parse_spec
 from tests.fewshot.samples import drawings, gathered
 

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from ftml.admission import admit
 from ftml.data.datasets import ReadOptions, ingest
-from ftml.engine import execute
+from ftml.runtime.admission import admit
+from ftml.runtime.dispatch import execute
 from ftml.specs import parse_spec
-from ftml.specs.files import read_spec
+from ftml.specs.text import read_spec
 from tests.fewshot.samples import METHODS, document, drawings, folders, gathered, zipped
 from tests.servers import is_gone, start_server, until
 

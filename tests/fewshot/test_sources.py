@@ -7,15 +7,15 @@ import torch
 from scipy import stats
 
 import ftml
-from ftml.admission import admit
 from ftml.data.datasets import ingest_frame
-from ftml.data.images import store_pictures
-from ftml.engine import execute
+from ftml.data.images.storing import store_pictures
 from ftml.errors import InputError
 from ftml.fewshot.episodes import PADDING, Place
 from ftml.fewshot.plan import make_plan
 from ftml.fewshot.sources import open_data
 from ftml.fewshot.starter import first_spec
+from ftml.runtime.admission import admit
+from ftml.runtime.dispatch import execute
 from ftml.specs import parse_spec
 from tests.fewshot.samples import METHODS, document, drawings, folders, gathered, waves
 

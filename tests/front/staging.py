@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 from ftml.client import Client
-from ftml.progress import CurveChunk, Outcome
-from ftml.service import claims, saving
+from ftml.runtime.progress import CurveChunk, Outcome
+from ftml.service import saving
 from ftml.service.context import open_service
-from ftml.service.instalment import Instalment
+from ftml.service.partial_results import PartialResults
+from ftml.service.queue import leases
 from ftml.service.settings import Settings
 from ftml_api.credentials import Credentials
 from ftml_api.server import serving
@@ -58,8 +59,8 @@ def instalment(batch, failing=(), length=30, fraction=1.0):
                 Outcome(label, seed, error=ERROR) if (label, seed) in failing else outcome
             )
     if fraction < 1:
-        return Instalment(fraction, chunks, [], b"a checkpoint")
-    return Instalment(1.0, chunks, outcomes, None)
+        return PartialResults(fraction, chunks, [], b"a checkpoint")
+    return PartialResults(1.0, chunks, outcomes, None)
 
 
 class Stage:
@@ -75,7 +76,7 @@ class Stage:
 
     def advance(self, **options):
         """Store an instalment of the next batch. False if none is queued."""
-        held = claims.claim_next(self.service, "by-hand", "cpu")
+        held = leases.claim_next(self.service, "by-hand", "cpu")
         return held and saving.save(
             self.service, held, instalment(held.spec, **options), PROVENANCE
         )

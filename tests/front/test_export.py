@@ -17,7 +17,7 @@ from ftml.client import ApiError
 from ftml.results import export
 from ftml.results.latex import escape, latex
 from ftml.results.markdown import markdown
-from ftml.results.table import Row, Table
+from ftml.results.text_table import Row, Table
 from ftml.schemas import Result
 from ftml.service import curves
 from ftml.service.queries import CurveQuery

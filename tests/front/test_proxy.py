@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from ftml.client import ApiError, Client
-from ftml_api import events, experiments
+from ftml_api.routes import events, experiments
 from tests.front.nginx import Nginx, example_proxy
 from tests.front.staging import labelled
 from tests.servers import Api

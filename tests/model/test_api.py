@@ -7,12 +7,12 @@ import polars as pl
 import pytest
 
 import ftml
-from ftml import tensorfile
 from ftml.convex.tasks.sampling import TaskBounds, sample
 from ftml.data.datasets import ingest_frame
-from ftml.data.tasks import load_task_table
+from ftml.data.task_table import load_task_table
 from ftml.errors import InputError
-from ftml.models.roster import Roster
+from ftml.models.task_index import Roster
+from ftml.runtime import tensorfile
 from ftml.specs import parse_spec
 
 

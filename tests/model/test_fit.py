@@ -10,10 +10,10 @@ import statsmodels.api as sm
 from click.testing import CliRunner
 
 import ftml
-from ftml import tensorfile
 from ftml.cli import main
 from ftml.errors import InputError
 from ftml.models.table import RangeWarning
+from ftml.runtime import tensorfile
 
 
 def rmse(predictions, rows):

@@ -6,7 +6,7 @@ import pytest
 
 import ftml
 from ftml.data.datasets import ingest_frame
-from ftml.models.drafts import first_spec
+from ftml.models.first_settings import first_spec
 
 
 @pytest.fixture(scope="module")

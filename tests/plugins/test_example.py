@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from ftml.specs.files import read_spec
+from ftml.specs.text import read_spec
 from tests.backends import Redis
 from tests.cluster.rig import HASTY, Cluster, assert_same, await_checkpoint, child_of
 from tests.fewshot.samples import drawings, folders, zipped

@@ -4,7 +4,8 @@ import pytest
 
 from ftml.data.datasets import ReadOptions
 from ftml.results.comparison import Pairing
-from ftml.service import datasets, experiments, reports, tables
+from ftml.service import datasets, experiments, reports
+from ftml.service.db import schema
 from ftml.service.errors import Conflict
 from ftml.service.extension import Extension, extend
 from ftml.service.results import Stored
@@ -38,7 +39,7 @@ def test_tasks_that_the_first_release_held_out_are_neither_joined_nor_paired(ser
     )
     drain(service)
     with service.database.write() as connection:
-        recent = tables.runs.update().filter_by(experiment_id=new)
+        recent = schema.runs.update().filter_by(experiment_id=new)
         connection.execute(recent, {"versions": {"source": "abc"}})
     with pytest.raises(Conflict, match="held out the table's last tasks"):
         extend(service, old, Extension(seeds=4))

@@ -8,8 +8,9 @@ import pytest
 
 from ftml import InputError, plugins
 from ftml.components import KNOWN
-from ftml.service import claims, control, experiments, results, workers
+from ftml.service import control, experiments, results
 from ftml.service.errors import Conflict
+from ftml.service.queue import leases, workers
 from ftml.service.submission import submit
 from tests.plugins.samples import OTHERS, STEADY, write
 from tests.service.conftest import service, settings  # noqa: F401
@@ -35,7 +36,7 @@ def announce(service, name, has, device="cpu", **facts):
 
 
 def claim(service, has=(), device="cpu"):
-    return claims.claim_next(service, "by-hand", device, has)
+    return leases.claim_next(service, "by-hand", device, has)
 
 
 def only(held, *seeds):
@@ -127,7 +128,7 @@ def test_a_checkpoint_is_resumed_only_by_the_code_that_made_it(service, here, ch
 def test_the_server_does_not_go_on_with_code_that_was_edited_or_removed(service, here):
     has = start(here)
     experiment = submit(service, spec(methods=["steady"]))
-    claims.give_up(service, claim(service, has), "it raised")
+    leases.give_up(service, claim(service, has), "it raised")
     write(here, mine=SOURCE + "# new")
     with pytest.raises(InputError, match=r"'steady' from mine has been changed .* restart"):
         submit(service, spec(methods=["steady"]))

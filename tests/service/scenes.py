@@ -5,12 +5,14 @@ import secrets
 import numpy as np
 import sqlalchemy as sa
 
-from ftml.progress import CurveChunk, Outcome
-from ftml.service import claims, curves, experiments, runs, saving, tables
-from ftml.service.database import now
-from ftml.service.instalment import Instalment
+from ftml.runtime.progress import CurveChunk, Outcome
+from ftml.service import curves, experiments, runs, saving
+from ftml.service.db import schema
+from ftml.service.db.database import now
+from ftml.service.partial_results import PartialResults
 from ftml.service.queries import CurveQuery, RunQuery
-from ftml.service.reconciler import reconcile
+from ftml.service.queue import leases
+from ftml.service.queue.reconciler import reconcile
 
 PROVENANCE = {"device": "cpu", "versions": {"ftml": "test"}}
 
@@ -25,7 +27,7 @@ def spec(**changes):
 
 
 def claim(service, device="cpu"):
-    return claims.claim_next(service, "by-hand", device)
+    return leases.claim_next(service, "by-hand", device)
 
 
 def value(method, seed, x=0):
@@ -56,12 +58,12 @@ def outcomes(held, failing=()):
 
 def advance(service, held, x, ended=()):
     """Store the curves at `x` with a checkpoint."""
-    instalment = Instalment(0.5, chunks(held, x), ended, f"after {x[-1]}".encode())
+    instalment = PartialResults(0.5, chunks(held, x), ended, f"after {x[-1]}".encode())
     return saving.save(service, held, instalment, PROVENANCE)
 
 
 def finish(service, held, x=(1, 2, 3), failing=()):
-    instalment = Instalment(1.0, chunks(held, x), outcomes(held, failing), None)
+    instalment = PartialResults(1.0, chunks(held, x), outcomes(held, failing), None)
     return saving.save(service, held, instalment, PROVENANCE)
 
 
@@ -72,7 +74,7 @@ def drain(service, **options):
 
 def expire_leases(service):
     with service.database.write() as connection:
-        connection.execute(tables.batches.update(), {"lease_until": now(connection)})
+        connection.execute(schema.batches.update(), {"lease_until": now(connection)})
     reconcile(service)
 
 
@@ -105,23 +107,23 @@ def refusal(response, status=422):
 
 def copy_experiment(service, experiment, times):
     """Queue so many more like a queued one, far sooner than submitting each would."""
-    original = tables.experiments.select().filter_by(id=experiment)
+    original = schema.experiments.select().filter_by(id=experiment)
     with service.database.write() as connection:
         row = connection.execute(original).one()._asdict()
-        number = connection.scalar(sa.select(tables.next_number(tables.experiments)))
+        number = connection.scalar(sa.select(schema.next_number(schema.experiments)))
         ids = [secrets.token_hex(6) for _ in range(times)]
         copies = [row | {"id": id, "number": number + place} for place, id in enumerate(ids)]
-        connection.execute(tables.experiments.insert(), copies)
-        new = tables.experiments.alias()
-        for table in (tables.points, tables.batches, tables.runs):
+        connection.execute(schema.experiments.insert(), copies)
+        new = schema.experiments.alias()
+        for table in (schema.points, schema.batches, schema.runs):
             same = [own for own in table.c if own.name not in ("id", "experiment_id", "batch_id")]
             rows = sa.select(new.c.id, *same).join_from(table, new, new.c.number >= number)
             names = ["experiment_id", *(own.name for own in same)]
-            if table is tables.runs:
+            if table is schema.runs:
                 # Each point is one batch.
-                batch = tables.batches.c
+                batch = schema.batches.c
                 at_point = (batch.experiment_id == new.c.id) & (batch.point == table.c.point)
-                rows, names = rows.join(tables.batches, at_point), [*names, "batch_id"]
+                rows, names = rows.join(schema.batches, at_point), [*names, "batch_id"]
                 rows = rows.add_columns(batch.id)
             rows = rows.where(table.c.experiment_id == experiment)
             connection.execute(table.insert().from_select(names, rows))

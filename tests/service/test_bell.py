@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ftml.service import control, submission
-from ftml.service.bell import Bell
 from ftml.service.context import open_service
+from ftml.service.db.notifications import Bell
 from ftml.service.settings import Settings
 from tests.service.scenes import spec
 

@@ -6,12 +6,13 @@ import numpy as np
 import polars as pl
 import pytest
 
-from ftml.admission import admit
 from ftml.data.datasets import ingest
-from ftml.data.tasks import load_task_table
-from ftml.engine import execute
+from ftml.data.task_table import load_task_table
 from ftml.errors import InputError
-from ftml.service import capacity, submission, workers
+from ftml.runtime.admission import admit
+from ftml.runtime.dispatch import execute
+from ftml.service import submission
+from ftml.service.queue import capacity, workers
 from ftml.specs import parse_spec
 from tests.service.scenes import spec
 

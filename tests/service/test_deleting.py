@@ -5,10 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import sqlalchemy as sa
 
-from ftml.service import control, experiments, purging, reconciler, runs, tables
-from ftml.service.database import now
+from ftml.service import control, experiments, purging, runs
+from ftml.service.db import schema
+from ftml.service.db.database import now
 from ftml.service.errors import NotFound
 from ftml.service.queries import ExperimentQuery, RunQuery
+from ftml.service.queue import reconciler
 from ftml.service.submission import submit
 from tests.service.scenes import all_runs, assert_whole, drain, spec
 
@@ -24,7 +26,7 @@ def test_a_deletion_that_is_cut_short_shows_nothing_and_is_finished_later(servic
     run = all_runs(service, deleted)[-1].id
     monkeypatch.setattr(control, "PURGE_SECONDS", 0)
     control.delete(service, deleted)
-    assert count(service, tables.runs) == 306
+    assert count(service, schema.runs) == 306
     assert [found.id for found in experiments.page(service, ExperimentQuery()).items] == [kept]
     for sort in ("-id", "-score"):
         page = runs.page(service, RunQuery(limit=6, sort=sort))
@@ -42,14 +44,14 @@ def test_a_deletion_that_is_cut_short_shows_nothing_and_is_finished_later(servic
 
     monkeypatch.setattr(purging, "STEP_RUNS", 100)
     with service.database.write() as connection:
-        connection.execute(tables.garbage.update(), {"due_at": now(connection)})
+        connection.execute(schema.garbage.update(), {"due_at": now(connection)})
     monkeypatch.setattr(reconciler, "INTERVAL_SECONDS", 0)
     passes = 0
-    while count(service, tables.garbage):
+    while count(service, schema.garbage):
         reconciler.reconcile(service)
         passes += 1
     assert passes > 3
-    left = [count(service, table) for table in (tables.experiments, tables.runs, tables.metrics)]
+    left = [count(service, table) for table in (schema.experiments, schema.runs, schema.metrics)]
     assert left == [2, 12, 6]
     assert_whole(service, kept)
 

@@ -13,10 +13,11 @@ import sqlalchemy as sa
 
 import ftml
 from ftml.errors import InputError
-from ftml.service import control, experiments, importing, tables
-from ftml.service.database import now
+from ftml.service import control, experiments, importing
+from ftml.service.db import schema
+from ftml.service.db.database import now
 from ftml.service.errors import StoreOutage
-from ftml.service.reconciler import reconcile
+from ftml.service.queue.reconciler import reconcile
 from tests.service.scenes import all_runs, drain, refusal, spec
 
 ZIP = {"Content-Type": "application/zip"}
@@ -119,7 +120,7 @@ def stored(service):
     service.store.require_there()
     names = "experiments", "points", "batches", "runs", "metrics", "curves", "datasets", "trials"
     with service.database.read() as connection:
-        counts = [sa.select(sa.func.count()).select_from(getattr(tables, name)) for name in names]
+        counts = [sa.select(sa.func.count()).select_from(getattr(schema, name)) for name in names]
         rows = [connection.scalar(count) for count in counts]
     return rows, sorted(p for p in (service.settings.home / "store").rglob("*") if p.is_file())
 
@@ -188,7 +189,7 @@ def test_an_import_that_fails_or_dies_on_the_way_leaves_nothing(
     reconcile(service)
     assert stored(service) != before
     with service.database.write() as connection:
-        connection.execute(tables.garbage.update(), {"due_at": now(connection)})
+        connection.execute(schema.garbage.update(), {"due_at": now(connection)})
     reconcile(service)
     assert stored(service) == before
 

@@ -6,8 +6,9 @@ import os
 import pytest
 
 from ftml.client import Client
-from ftml.service import claims, logbook, people
+from ftml.service import logbook, people
 from ftml.service.masking import mask
+from ftml.service.queue import leases
 from ftml.service.settings import Settings
 from ftml_worker import output
 from tests.service.scenes import claim, expire_leases, finish, spec
@@ -27,7 +28,7 @@ def test_the_log_says_what_happened_and_can_be_followed(api, client):
     client.pause(experiment)
     assert next(followed).text == "admin paused it"
     client.resume(experiment)
-    claims.record_output(api.service, claim(api.service), "é\0 <b>\n\x1b[31mred\ud800")
+    leases.record_output(api.service, claim(api.service), "é\0 <b>\n\x1b[31mred\ud800")
     expire_leases(api.service)
     finish(api.service, claim(api.service))
     assert [(entry.source, entry.text) for entry in followed] == [
@@ -48,11 +49,11 @@ def test_a_log_keeps_its_newest_entries_within_its_size(api, client, monkeypatch
     monkeypatch.setattr(logbook, "MAX_BYTES", 5000)
     experiment, held = client.submit(spec()), claim(api.service)
     for number in range(12):
-        claims.record_output(api.service, held, f"{number:02} " + "ü" * 400)
+        leases.record_output(api.service, held, f"{number:02} " + "ü" * 400)
     notice, *kept = (entry.text for entry in client.logs(experiment))
     assert "dropped" in notice
     assert [int(text[:2]) for text in kept] == [7, 8, 9, 10, 11]
-    claims.record_output(api.service, held, "x" * 10**5)
+    leases.record_output(api.service, held, "x" * 10**5)
     assert list(client.logs(experiment))[-1].text.endswith("x [and 96,000 more characters]")
 
 
@@ -64,8 +65,8 @@ def test_secrets_are_masked_in_output_and_errors(api, client, monkeypatch):
     people.remove(api.service, "masked")
     text = f"{api.token} {named} made-up-for-a-test redis://:pw@cache/0 plain-setting"
     experiment, held = client.submit(spec()), claim(api.service)
-    claims.record_output(api.service, held, text)
-    claims.give_up(api.service, held, text)
+    leases.record_output(api.service, held, text)
+    leases.give_up(api.service, held, text)
     masked = "*** *** *** redis://:***@cache/0 plain-setting"
     assert [entry.text for entry in client.logs(experiment)][1:3] == [masked, f"failed: {masked}"]
     assert client.experiment(experiment).error == masked

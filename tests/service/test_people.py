@@ -7,7 +7,8 @@ import pytest
 from fastapi.routing import iter_route_contexts
 
 from ftml.client import ApiError, Client
-from ftml.service import people, tables
+from ftml.service import people
+from ftml.service.db import schema
 from ftml.service.submission import submit
 from ftml_api import access, rules
 from ftml_api.app import create_app
@@ -35,7 +36,7 @@ def lab(api):
     for caller in callers.values():
         caller.http.close()
     with api.service.database.write() as connection:
-        connection.execute(tables.people.delete())
+        connection.execute(schema.people.delete())
 
 
 def routes(app):
@@ -90,7 +91,7 @@ def test_a_token_is_stored_hashed_and_ends_at_once(api):
     with Client(api.url, api.token) as admin:
         made = admin.add_token("Jürgen M/2")
         with api.service.database.read() as connection:
-            assert made.token[5:] not in str(connection.execute(tables.people.select()).all())
+            assert made.token[5:] not in str(connection.execute(schema.people.select()).all())
         assert [(p.name, p.role) for p in admin.tokens()] == [("Jürgen M/2", "write")]
         assert (admin.me().name, admin.me().role) == ("admin", "admin")
         with Client(api.url, made.token) as theirs:

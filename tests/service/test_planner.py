@@ -3,9 +3,9 @@ from collections import Counter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ftml.admission import admit
-from ftml.progress import Cost
-from ftml.service.planner import MAX_BATCH_RUNS, Work, plan
+from ftml.runtime.admission import admit
+from ftml.runtime.progress import Cost
+from ftml.service.queue.planner import MAX_BATCH_RUNS, Workload, plan
 from ftml.specs import parse_spec
 from tests.service.scenes import spec
 
@@ -20,7 +20,7 @@ COSTS = st.builds(
 
 
 def work(costs, methods, seeds):
-    return [Work(point, methods, range(seeds), cost) for point, cost in enumerate(costs)]
+    return [Workload(point, methods, range(seeds), cost) for point, cost in enumerate(costs)]
 
 
 @given(st.lists(COSTS, min_size=1, max_size=5), st.integers(1, 3000), st.integers(1, 40))

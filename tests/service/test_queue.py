@@ -9,11 +9,13 @@ import pytest
 import sqlalchemy as sa
 
 from ftml.schemas import Changes
-from ftml.service import claims, control, experiments, placement, tables, turns, workers
-from ftml.service.claims import LostClaim
-from ftml.service.database import now
+from ftml.service import control, experiments
+from ftml.service.db import schema
+from ftml.service.db.database import now
 from ftml.service.errors import Conflict
 from ftml.service.queries import PageQuery
+from ftml.service.queue import fair_share, leases, placement, workers
+from ftml.service.queue.leases import LostClaim
 from ftml.service.submission import submit
 from tests.service.scenes import (
     advance,
@@ -39,16 +41,16 @@ def queue(service, owner, batches=1, priority=0, **changes):
 
 
 def stops(service, held, slice_over=False):
-    return claims.why_stop(service, held, "cpu", slice_over=slice_over)
+    return leases.why_stop(service, held, "cpu", slice_over=slice_over)
 
 
 def let_time_pass(service, slices):
     earlier = timedelta(seconds=slices * service.settings.slice_seconds)
-    times = tables.experiments.c["served_at", "waiting_since", "relieved_at"]
+    times = schema.experiments.c["served_at", "waiting_since", "relieved_at"]
     with service.database.write() as connection:
-        for id, *values in connection.execute(sa.select(tables.experiments.c.id, *times)).all():
+        for id, *values in connection.execute(sa.select(schema.experiments.c.id, *times)).all():
             moved = {c.name: at and at - earlier for c, at in zip(times, values, strict=True)}
-            connection.execute(tables.experiments.update().filter_by(id=id), moved)
+            connection.execute(schema.experiments.update().filter_by(id=id), moved)
 
 
 def test_a_thousand_experiments_delay_anothers_first_by_one_slice(service):
@@ -57,7 +59,7 @@ def test_a_thousand_experiments_delay_anothers_first_by_one_slice(service):
     first = queue(service, "bob")
     assert not stops(service, held)
     assert stops(service, held, slice_over=True) == "wanted"
-    claims.hand_back(service, held)
+    leases.hand_back(service, held)
     held = claim(service)
     assert held.experiment_id == first
     # Nor does their priority cut the other's slice short.
@@ -87,7 +89,7 @@ def test_only_as_many_batches_step_aside_as_a_fair_share_needs(service):
     leaving += [own for own in held[2:] if stops(service, own, slice_over=True)]
     assert len(leaving) == 3
     for own in leaving:
-        claims.hand_back(service, own)
+        leases.hand_back(service, own)
         assert claim(service).experiment_id == large
     assert not any(stops(service, own, slice_over=True) for own in held[3:])
 
@@ -98,9 +100,9 @@ def test_urgent_work_takes_a_slot_at_the_next_checkpoint(service, owner):
     held, urgent = claim(service), queue(service, owner)
     assert not stops(service, held)
     control.edit(service, urgent, Changes(priority=1))
-    assert not claims.why_stop(service, held, "cpu", may_yield=False)
+    assert not leases.why_stop(service, held, "cpu", may_yield=False)
     assert stops(service, held) == "wanted"
-    claims.hand_back(service, held)
+    leases.hand_back(service, held)
     held = claim(service)
     assert held.experiment_id == urgent
     assert bool(stops(service, held, slice_over=True)) == (owner == "bob")
@@ -110,12 +112,12 @@ def test_low_priority_gets_a_whole_slice_now_and_then(service):
     low, high = queue(service, "ann"), queue(service, "ann", priority=1)
     let_time_pass(service, 100)
     held, served = claim(service), []
-    for _ in range(3 * turns.RELIEF_SLICES + 6):
+    for _ in range(3 * fair_share.RELIEF_SLICES + 6):
         served.append(held.experiment_id)
         assert not stops(service, held)
         let_time_pass(service, 1)
         if stops(service, held, slice_over=True):
-            claims.hand_back(service, held)
+            leases.hand_back(service, held)
             held = claim(service)
     assert served[0] == high
     assert served.count(low) == 4
@@ -168,8 +170,8 @@ def test_a_paused_experiment_saves_waits_and_goes_on(service):
     experiment = queue(service, "ann", 2)
     held = claim(service)
     control.pause(service, experiment)
-    assert claims.why_stop(service, held, "cpu", may_yield=False) == "paused"
-    claims.hand_back(service, advance(service, held, [1]))
+    assert leases.why_stop(service, held, "cpu", may_yield=False) == "paused"
+    leases.hand_back(service, advance(service, held, [1]))
     assert claim(service) is None
     assert workers.page(service, PageQuery()).queues == []
     with pytest.raises(Conflict, match="it is paused"):
@@ -194,17 +196,17 @@ def test_a_paused_experiment_saves_waits_and_goes_on(service):
 def test_times_leave_out_the_wait_before_a_retry(service):
     experiment = queue(service, "ann")
     held = advance(service, claim(service), [1])
-    claims.renew(service, held, None, 8)
+    leases.renew(service, held, None, 8)
     with service.database.write() as connection:
         earlier = dict.fromkeys(("started_at", "running_since"), now(connection))
         earlier["started_at"] -= timedelta(hours=1)
         earlier["running_since"] -= timedelta(seconds=8)
-        connection.execute(tables.experiments.update(), earlier)
+        connection.execute(schema.experiments.update(), earlier)
     control.cancel(service, experiment)
     control.retry(service, experiment)
     held = claim(service)
     assert held.seconds == held.earlier_seconds == 8
-    claims.renew(service, held, 0.6, held.seconds + 1)
+    leases.renew(service, held, 0.6, held.seconds + 1)
     found = experiments.get(service, experiment)
     assert found.progress.seconds_left == pytest.approx(6)
     assert 8 < found.seconds < 60
@@ -213,8 +215,8 @@ def test_times_leave_out_the_wait_before_a_retry(service):
 def assert_in_step(service):
     """What the queue keeps about each experiment is what its batches say."""
     with service.database.read() as connection:
-        states = Counter(connection.execute(sa.select(*tables.batches.c["experiment_id", "state"])))
-        for row in connection.execute(tables.experiments.select()):
+        states = Counter(connection.execute(sa.select(*schema.batches.c["experiment_id", "state"])))
+        for row in connection.execute(schema.experiments.select()):
             queued, running = (states[row.id, state] for state in placement.ACTIVE)
             assert (row.slots, bool(row.running_since)) == (running, running > 0)
             assert bool(row.line) == (queued > 0 and row.state != "paused")
@@ -236,8 +238,8 @@ def test_any_order_of_steering_keeps_the_queue_in_step_and_every_run_whole(servi
             assert_in_step(service),
             control.retry(service, id),
         ),
-        lambda _: claims.hand_back(service, holders.pop()),
-        lambda _: claims.report_failure(service, holders.pop(), "mishap", raised=True),
+        lambda _: leases.hand_back(service, holders.pop()),
+        lambda _: leases.report_failure(service, holders.pop(), "mishap", raised=True),
         lambda _: finish(service, holders.pop()),
         lambda _: expire_leases(service),
     ]

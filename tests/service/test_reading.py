@@ -3,8 +3,9 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from scipy import stats
 
-from ftml.progress import Outcome
-from ftml.service import claims, curves, results
+from ftml.runtime.progress import Outcome
+from ftml.service import curves, results
+from ftml.service.queue import leases
 from tests.service.scenes import advance, claim, drain, finish, refusal, spec, value
 
 FAILING = {("fal", 1)}
@@ -92,7 +93,7 @@ def test_curves_can_be_read_while_runs_go_on_and_never_mix_stages(api):
     experiment = api.submit(spec(methods=["fal"], seeds=2))
     url = f"/v1/experiments/{experiment}"
     assert api.items(f"{url}/curves") == api.items(f"{url}/results") == []
-    claims.report_failure(api.service, claim(api.service), "split it", raised=True)
+    leases.report_failure(api.service, claim(api.service), "split it", raised=True)
     ahead = advance(api.service, claim(api.service), [1, 2, 3])
     advance(api.service, claim(api.service), [1, 2])
     (curve,) = api.items(f"{url}/curves")
@@ -158,7 +159,7 @@ def test_metrics_and_workers_show_the_queue(api, url):
 
     before = sample()
     api.submit(spec(device="cuda"))
-    claims.report_failure(api.service, claim(api.service, "cuda"), "died", raised=False)
+    leases.report_failure(api.service, claim(api.service, "cuda"), "died", raised=False)
     after = sample()
     assert [after["ftml_runs", state] for state in ("queued", "succeeded", "failed")] == [6, 14, 2]
     assert after["ftml_queue_depth", "cuda"] == 1

@@ -8,8 +8,8 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from ftml.errors import InputError
-from ftml.service import tables
 from ftml.service.context import Service, open_service
+from ftml.service.db import schema
 from ftml.service.settings import Settings
 from ftml.service.submission import submit
 from tests.service.scenes import drain, spec
@@ -20,15 +20,15 @@ DOCS = Path(__file__).parents[2] / "docs"
 def test_migrations_give_the_declared_schema(service):
     with service.database.read() as connection:
         context = MigrationContext.configure(connection, opts={"compare_server_default": True})
-        assert compare_metadata(context, tables.metadata) == []
-        assert context.get_current_revision() == tables.REVISION
+        assert compare_metadata(context, schema.metadata) == []
+        assert context.get_current_revision() == schema.REVISION
 
 
 def test_many_processes_may_start_at_once(settings):
     with ThreadPoolExecutor(4) as pool:
         services = list(pool.map(open_service, [settings] * 4))
     with services[0].database.read() as connection:
-        assert len(connection.execute(tables.counters.select()).all()) == 4
+        assert len(connection.execute(schema.counters.select()).all()) == 4
     for service in services:
         service.database.engine.dispose()
 
@@ -51,7 +51,7 @@ def test_a_store_that_is_not_the_databases_own_is_refused(service, tmp_path):
 
 def test_the_docs_name_every_column_and_setting():
     sections = re.split(r"^### ", (DOCS / "sql.md").read_text(), flags=re.MULTILINE)
-    for table in tables.metadata.sorted_tables:
+    for table in schema.metadata.sorted_tables:
         (section,) = (text for text in sections if text.startswith(f"`{table.name}`"))
         assert [column.name for column in table.c if f"`{column.name}`" not in section] == []
     manual = (DOCS / "cluster.md").read_text()

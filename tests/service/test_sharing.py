@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-import ftml.provenance
-import ftml.specs.files
+import ftml.runtime.provenance
+import ftml.specs.text
 from ftml.client import ApiError, Client
 from ftml.results.report import Report
 from ftml.service import extension, submission
@@ -52,7 +52,7 @@ def test_an_extended_experiment_equals_one_that_was_run_whole(grown):
     client, experiment, earlier = grown
     whole = client.wait(client.submit(WHOLE))
     assert (experiment.state, experiment.spec) == ("succeeded", whole.spec)
-    assert ftml.specs.files.parse_spec_text(experiment.written_spec) == WHOLE
+    assert ftml.specs.text.parse_spec_text(experiment.written_spec) == WHOLE
     ours, theirs = everything(client, experiment), everything(client, whole)
     for run in ours["runs"] + theirs["runs"]:
         del run["started_at"], run["finished_at"]
@@ -63,8 +63,8 @@ def test_an_extended_experiment_equals_one_that_was_run_whole(grown):
 
 def test_each_run_says_what_computed_it(grown):
     run = grown[2][0][0]
-    assert run.hardware == ftml.provenance.hardware("cpu")
-    assert run.versions["source"] == ftml.provenance.versions()["source"]
+    assert run.hardware == ftml.runtime.provenance.hardware("cpu")
+    assert run.versions["source"] == ftml.runtime.provenance.versions()["source"]
     assert {"precision", "lipschitz", "domain.radius", "methods.fal.guess"} <= run.resolved.keys()
     assert run.resolved["lipschitz"] == run.metrics["lipschitz"]
 
@@ -106,7 +106,7 @@ def test_a_notebook_and_a_server_open_each_others_bundles(grown, tmp_path):
 
 def test_only_new_runs_are_queued_in_any_state(service):
     text = "kind: regret  # Kept\ndata: {synthetic: {}}\nmethods:\n  - fal\nseeds: 2\n"
-    experiment = submission.submit(service, ftml.specs.files.parse_spec_text(text), written=text)
+    experiment = submission.submit(service, ftml.specs.text.parse_spec_text(text), written=text)
     held = claim(service)
     extension.extend(service, experiment, Extension(seeds=[1, 5], methods=["single_task"]))
     finish(service, held)

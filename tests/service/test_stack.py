@@ -8,9 +8,9 @@ import numpy as np
 import openapi_spec_validator
 import pytest
 
-from ftml.engine import execute
+from ftml.runtime.dispatch import execute
+from ftml.runtime.tensorfile import unpack
 from ftml.specs import parse_spec
-from ftml.tensorfile import unpack
 from tests.service.scenes import spec
 
 

@@ -10,13 +10,15 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from ftml import tensorfile
 from ftml.data.datasets import ReadOptions
 from ftml.errors import BadCheckpoint, InputError
-from ftml.service import claims, control, database, datasets, experiments, runs, saving, tables
+from ftml.runtime import tensorfile
+from ftml.service import control, datasets, experiments, runs, saving
 from ftml.service.context import Service, open_service
+from ftml.service.db import database, schema
 from ftml.service.errors import StoreError, StoreOutage
 from ftml.service.queries import ExperimentQuery
+from ftml.service.queue import leases
 from ftml.service.settings import Settings
 from ftml.service.submission import submit
 from tests.service import scenes
@@ -69,7 +71,7 @@ def test_databases_that_already_share_a_folder_spare_each_others_data(tmp_path):
     first, second = (on_store(tmp_path / name, tmp_path / "store") for name in "ab")
     content_hash = upload(first, tmp_path)
     with second.database.write() as connection:
-        connection.execute(tables.stores.insert(), {"id": "0123456789abcdef"})
+        connection.execute(schema.stores.insert(), {"id": "0123456789abcdef"})
     (tmp_path / "store/stores/0123456789abcdef").touch()
     upload(second, tmp_path)
     datasets.delete(second, "rows")
@@ -154,14 +156,14 @@ def test_a_bad_checkpoint_starts_only_the_unfinished_runs_again(service, damage,
     held = claim(service)
     held = advance(service, held, [1, 2, 3], scenes.outcomes(held)[:ended])
     assert saving.load_checkpoint(service, held) == b"after 3"
-    claims.hand_back(service, held)
+    leases.hand_back(service, held)
     service.store.remove(held.checkpoint)
     if damage is not None:
         service.store.put(held.checkpoint, damage)
     held = claim(service)
     with pytest.raises(BadCheckpoint):
         saving.load_checkpoint(service, held)
-    claims.start_again(service, held, "damaged")
+    leases.start_again(service, held, "damaged")
     assert experiments.get(service, experiment).progress.queued == 6 - ended
     drain(service)
     assert_whole(service, experiment)
@@ -179,9 +181,9 @@ def test_a_store_that_is_not_mounted_is_waited_for(service):
 
 def test_a_long_outage_keeps_the_checkpoint_for_a_retry(service):
     experiment = submit(service, spec())
-    claims.hand_back(service, advance(service, claim(service), [1]))
+    leases.hand_back(service, advance(service, claim(service), [1]))
     while held := claim(service):
-        claims.report_outage(service, held, "the store is full")
+        leases.report_outage(service, held, "the store is full")
     assert experiments.get(service, experiment).error.startswith("the store is full")
     control.retry(service, experiment)
     drain(service, x=[2, 3])
@@ -198,7 +200,7 @@ def test_a_damaged_model_is_never_served(api):
     assert f"the model of run {first.id} is damaged" in refusal(response, 503)[""]
     assert api.http.get(f"/v1/runs/{second.id}/model").content == b"single_task1"
     with api.service.database.write() as connection:
-        connection.execute(tables.runs.update(), {"model_crc": None})
+        connection.execute(schema.runs.update(), {"model_crc": None})
     with pytest.raises(StoreError, match="damaged"):
         runs.model(api.service, first.id)
 

@@ -10,14 +10,16 @@ import psycopg
 import pytest
 import sqlalchemy as sa
 
-from ftml.progress import Outcome
-from ftml.service import claims, control, experiments, saving, tables, workers
-from ftml.service.claims import LostClaim
+from ftml.runtime.progress import Outcome
+from ftml.service import control, experiments, saving
 from ftml.service.context import Service
-from ftml.service.database import OUTAGES, now
+from ftml.service.db import schema
+from ftml.service.db.database import OUTAGES, now
 from ftml.service.errors import Conflict
-from ftml.service.instalment import Instalment
-from ftml.service.reconciler import reconcile
+from ftml.service.partial_results import PartialResults
+from ftml.service.queue import leases, workers
+from ftml.service.queue.leases import LostClaim
+from ftml.service.queue.reconciler import reconcile
 from ftml.service.submission import submit
 from tests.service import scenes
 from tests.service.scenes import (
@@ -52,13 +54,13 @@ def test_a_worker_that_lost_its_lease_can_change_nothing(service):
     expire_leases(service)
     new = claim(service)
     assert (new.attempt, service.store.read(new.checkpoint)) == (2, b"after 1")
-    assert not claims.renew(service, old, 0.9, 1)
+    assert not leases.renew(service, old, 0.9, 1)
     for late in (
         lambda: advance(service, old, [2]),
         lambda: finish(service, old, [2, 3]),
-        lambda: claims.hand_back(service, old),
-        lambda: claims.give_up(service, old, "late"),
-        lambda: claims.report_failure(service, old, "late", True),
+        lambda: leases.hand_back(service, old),
+        lambda: leases.give_up(service, old, "late"),
+        lambda: leases.report_failure(service, old, "late", True),
     ):
         with pytest.raises(LostClaim):
             late()
@@ -72,11 +74,11 @@ def test_a_worker_that_lost_its_lease_can_change_nothing(service):
 def test_a_worker_that_stalls_in_the_middle_of_a_save_holds_nobody_up(service):
     experiment = submit(service, spec())
     stalled = Service(service.settings)
-    held = claims.claim_next(stalled, workers.own_id(stalled), "cpu")
+    held = leases.claim_next(stalled, workers.own_id(stalled), "cpu")
 
     def stall():
         with (
-            claims.holding(stalled, held) as (connection, _),
+            leases.holding(stalled, held) as (connection, _),
             connection.connection.cursor().copy("COPY metrics FROM STDIN"),
         ):
             expire_leases(service)
@@ -103,7 +105,7 @@ def test_one_failing_run_takes_no_other_with_it(service, raised):
     experiment = submit(service, spec(seeds=5))
     while held := claim(service):
         if "fal" in scenes.labels(held) and 3 in held.spec["seeds"]:
-            claims.report_failure(service, held, "boom\0\ud800", raised)
+            leases.report_failure(service, held, "boom\0\ud800", raised)
         else:
             finish(service, held)
     (failed,) = (run for run in all_runs(service, experiment) if run.state != "succeeded")
@@ -147,8 +149,8 @@ def test_retry_goes_on_from_the_checkpoint(service, stop):
     if stop == "cancel":
         control.cancel(service, experiment)
     else:
-        claims.give_up(service, held, "out of time", resumable=True)
-    assert not claims.renew(service, held, None, 0)
+        leases.give_up(service, held, "out of time", resumable=True)
+    assert not leases.renew(service, held, None, 0)
     assert claim(service) is None
     reconcile(service)
     control.retry(service, experiment)
@@ -165,7 +167,7 @@ def test_retry_ends_a_batch_that_was_cancelled_after_its_last_run(service):
     advance(service, held, [1, 2, 3], scenes.outcomes(held))
     control.cancel(service, experiment)
     control.retry(service, experiment)
-    saving.save(service, claim(service), Instalment(1, [], [], None), scenes.PROVENANCE)
+    saving.save(service, claim(service), PartialResults(1, [], [], None), scenes.PROVENANCE)
     assert_whole(service, experiment)
     reconcile(service)
     assert not stored_files(service, "*.checkpoint")
@@ -174,7 +176,7 @@ def test_retry_ends_a_batch_that_was_cancelled_after_its_last_run(service):
 def test_results_that_are_missing_or_not_finite_fail_their_runs(service):
     experiment = submit(service, spec(methods=["fal"]))
     ended = [Outcome("fal", 0, {"score": 1.0}), Outcome("fal", 1, {"score": float("nan")})]
-    saving.save(service, claim(service), Instalment(1, [], ended, None), scenes.PROVENANCE)
+    saving.save(service, claim(service), PartialResults(1, [], ended, None), scenes.PROVENANCE)
     good, diverged, missing = all_runs(service, experiment)
     assert (good.state, diverged.metrics) == ("succeeded", {})
     assert "not finite" in diverged.error
@@ -192,7 +194,7 @@ def test_deleting_frees_files_even_those_a_worker_writes_afterwards(service):
         finish(service, held)
     assert not stored_files(service)
     with service.database.read() as connection:
-        for table in (tables.runs, tables.metrics, tables.batches, tables.curves, tables.points):
+        for table in (schema.runs, schema.metrics, schema.batches, schema.curves, schema.points):
             assert connection.scalar(sa.select(sa.func.count()).select_from(table)) == 0
 
 
@@ -200,10 +202,10 @@ def test_a_small_experiment_goes_ahead_of_the_rest_of_a_huge_one(service):
     huge = submit(service, spec(sweep={"data.samples_per_task": [2, 400, 30]}))
     first = claim(service)
     assert first.spec["data"]["samples_per_task"] == 400
-    assert not claims.why_stop(service, first, "cpu", slice_over=True)
+    assert not leases.why_stop(service, first, "cpu", slice_over=True)
     small = submit(service, spec())
-    assert claims.why_stop(service, first, "cpu", slice_over=True) == "wanted"
-    claims.hand_back(service, first)
+    assert leases.why_stop(service, first, "cpu", slice_over=True) == "wanted"
+    leases.hand_back(service, first)
     assert [claim(service).experiment_id for _ in range(2)] == [small, huge]
 
 
@@ -249,10 +251,10 @@ def test_any_order_of_mishaps_ends_with_every_run_whole(service, seed):
             elif holders:
                 held = holders.pop(chance.randrange(len(holders)))
                 if action == "fail":
-                    claims.report_failure(service, held, "mishap", chance.random() < 0.5)
+                    leases.report_failure(service, held, "mishap", chance.random() < 0.5)
                 elif action == "back":
-                    claims.hand_back(service, held)
-                elif claims.renew(service, held, None, 0):
+                    leases.hand_back(service, held)
+                elif leases.renew(service, held, None, 0):
                     step(held)
         states = Counter(run.state for run in all_runs(service, experiment))
         progress = experiments.get(service, experiment).progress.model_dump()
@@ -261,7 +263,7 @@ def test_any_order_of_mishaps_ends_with_every_run_whole(service, seed):
     with contextlib.suppress(Conflict):
         control.retry(service, experiment)
     while held := holders.pop() if holders else claim(service):
-        if claims.renew(service, held, None, 0):
+        if leases.renew(service, held, None, 0):
             step(held)
     assert_whole(service, experiment)
 
@@ -274,11 +276,11 @@ def test_a_clock_that_is_set_back_costs_no_turn_and_stretches_no_lease(service):
     with service.database.write() as connection:
         ahead = now(connection) + timedelta(days=1)
         lease = {"lease_until": ahead + timedelta(microseconds=1)}
-        connection.execute(tables.experiments.update().filter_by(id=first), {"served_at": ahead})
-        connection.execute(tables.workers.update(), lease | {"seen_at": ahead})
-        connection.execute(tables.batches.update(), lease)
-    claims.hand_back(service, claim(service))
+        connection.execute(schema.experiments.update().filter_by(id=first), {"served_at": ahead})
+        connection.execute(schema.workers.update(), lease | {"seen_at": ahead})
+        connection.execute(schema.batches.update(), lease)
+    leases.hand_back(service, claim(service))
     for _ in range(2):
         reconcile(service)
-    assert not claims.renew(service, held, None, 0)
+    assert not leases.renew(service, held, None, 0)
     assert [claim(service).experiment_id for _ in range(2)] == [first, second]

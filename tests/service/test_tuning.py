@@ -7,10 +7,11 @@ from functools import cache
 import pytest
 
 import ftml
-from ftml.engine import execute
-from ftml.service import claims, control, curves, experiments, saving, trials
-from ftml.service.instalment import Instalment
+from ftml.runtime.dispatch import execute
+from ftml.service import control, curves, experiments, saving, trials
+from ftml.service.partial_results import PartialResults
 from ftml.service.queries import CurveQuery
+from ftml.service.queue import leases
 from ftml.service.submission import submit
 from ftml.service.trials import TrialQuery
 from ftml.specs import parse_spec
@@ -31,7 +32,7 @@ TUNED = scenes.spec(
 @pytest.fixture(autouse=True)
 def a_batch_for_each_trial(monkeypatch):
     monkeypatch.setattr("ftml.tuning.rounds.BATCH_SECONDS", 0)
-    monkeypatch.setattr("ftml.convex.admission.PER_KERNEL", 0)
+    monkeypatch.setattr("ftml.convex.cost.PER_KERNEL", 0)
 
 
 def work(service, held, stop_after=None):
@@ -41,7 +42,7 @@ def work(service, held, stop_after=None):
         last = progress.fraction == 1
         checkpoint = None if last else progress.checkpoint()
         found = progress.curves, progress.outcomes, checkpoint, progress.trials
-        held = saving.save(service, held, Instalment(progress.fraction, *found), PROVENANCE)
+        held = saving.save(service, held, PartialResults(progress.fraction, *found), PROVENANCE)
         if count == stop_after and not last:
             return False
     return True
@@ -116,7 +117,7 @@ def test_a_trial_that_cannot_be_computed_stops_its_method_until_a_retry(service)
     while held := claim(service):
         part = saving.load_assignment(service, held)
         if scenes.labels(held) == ["fal"] and 4 in part.numbers:
-            claims.report_failure(service, held, "killed for memory", False)
+            leases.report_failure(service, held, "killed for memory", False)
         else:
             work(service, held)
     assert experiments.get(service, experiment).state == "failed"
@@ -124,7 +125,7 @@ def test_a_trial_that_cannot_be_computed_stops_its_method_until_a_retry(service)
         assert run.state == ("failed" if run.method == "fal" else "succeeded")
         assert run.error is None or run.error.startswith("tuning stopped: killed for memory")
     control.retry(service, experiment)
-    claims.start_again(service, claim(service), "the checkpoint is damaged")
+    leases.start_again(service, claim(service), "the checkpoint is damaged")
     drain(service)
     assert_as_in_one_process(service, experiment)
 

@@ -73,7 +73,9 @@ def test_a_bad_range_is_refused_by_name(changes, message):
 
 
 def test_the_api_plans_a_study_without_optuna():
-    program = "import sys, ftml_api.app, ftml.service.batching; sys.exit('optuna' in sys.modules)"
+    program = (
+        "import sys, ftml_api.app, ftml.service.queue.batching; sys.exit('optuna' in sys.modules)"
+    )
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
 

@@ -7,13 +7,13 @@ import polars as pl
 import pytest
 
 import ftml
-from ftml import tensorfile
 from ftml.convex import Generator
 from ftml.convex.tasks.cohorts import first_cohort
 from ftml.convex.tasks.sampling import TaskBounds, sample
-from ftml.data.images import store_pictures
-from ftml.engine import execute
+from ftml.data.images.storing import store_pictures
 from ftml.errors import InputError
+from ftml.runtime import tensorfile
+from ftml.runtime.dispatch import execute
 from ftml.specs import parse_spec
 from tests.fewshot import samples
 from tests.tuning.panels import FAL, panel, spec

@@ -7,12 +7,12 @@ import pytest
 
 import ftml
 from ftml.convex import Method
-from ftml.data.images import store_pictures
-from ftml.engine import execute
-from ftml.progress import Assignment, Trial
+from ftml.data.images.storing import store_pictures
+from ftml.runtime.dispatch import execute
+from ftml.runtime.progress import Assignment, Trial
 from ftml.specs import parse_spec
 from ftml.tuning.choice import choose
-from ftml.tuning.search import Search
+from ftml.tuning.search import TrialSearch
 from tests.fewshot import samples
 from tests.tuning.panels import FAL, panel, spec
 
@@ -57,7 +57,7 @@ def searched(parsed, score):
         last = min(len(trials) + parsed.tune.at_once, parsed.tune.trials) - 1
         trials += [
             Trial("fal", number, own, "validation_regret", "succeeded", score(**own))
-            for number, own in Search(parsed, trials).propose(last).items()
+            for number, own in TrialSearch(parsed, trials).propose(last).items()
         ]
     return trials
 
@@ -82,7 +82,9 @@ def test_the_first_trial_has_the_defaults_that_suit_the_data():
     plain = {"kind": "fewshot", "data": {"sinusoid": {}}, "methods": ["maml"]}
     method = {"type": "maml", "inner_lr": {"loguniform": [1e-4, 1]}}
     tuned = parse_spec(plain | {"methods": [method], "tune": {"trials": 1}})
-    assert Search(tuned, []).propose(0) == {0: {"inner_lr": parse_spec(plain).methods[0].inner_lr}}
+    assert TrialSearch(tuned, []).propose(0) == {
+        0: {"inner_lr": parse_spec(plain).methods[0].inner_lr}
+    }
 
 
 def test_nothing_is_said_of_an_edge_that_the_setting_itself_has():

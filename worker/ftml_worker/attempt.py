@@ -10,15 +10,16 @@ from contextlib import suppress
 from typing import TypeVar
 
 from ftml.errors import BadCheckpoint
-from ftml.service import claims, saving
-from ftml.service.claims import Claim, LostClaim
+from ftml.service import saving
 from ftml.service.context import Service
-from ftml.service.database import OUTAGES
+from ftml.service.db.database import OUTAGES
 from ftml.service.errors import StoreError, StoreOutage
-from ftml.service.instalment import Instalment
-from ftml.service.troubles import Trouble
+from ftml.service.outages import Trouble
+from ftml.service.partial_results import PartialResults
+from ftml.service.queue import leases
+from ftml.service.queue.leases import Claim, LostClaim
 from ftml_worker.child_process import ChildDied, ChildProcess
-from ftml_worker.messages import Failure, Job, Stop, Tick
+from ftml_worker.protocol import Failure, Job, Stop, Tick
 
 log = logging.getLogger(__name__)
 
@@ -84,7 +85,7 @@ class Attempt:
         """Renew the lease, and interrupt the child if there is cause."""
         settings, age = self._service.settings, time.monotonic() - self._started
         seconds = self._claim.seconds + age
-        if not claims.renew(self._service, self._claim, self._fraction, seconds):
+        if not leases.renew(self._service, self._claim, self._fraction, seconds):
             self._lost = True
             self.interrupt(Interruption.LOST)
         elif seconds - self._claim.earlier_seconds > settings.time_limit_seconds:
@@ -93,7 +94,7 @@ class Attempt:
             self.interrupt(Interruption.PAUSE if cause == "paused" else Interruption.TURN)
 
     def _why_stop(self, age: float) -> str | None:
-        return claims.why_stop(
+        return leases.why_stop(
             self._service,
             self._claim,
             self._child.device,
@@ -127,12 +128,12 @@ class Attempt:
         except LostClaim:
             raise
         except BadCheckpoint as error:
-            return self._persist(claims.start_again, str(error))
+            return self._persist(leases.start_again, str(error))
         except (*OUTAGES, StoreOutage) as error:
             cause = f"{Trouble.of(error)}, and stayed so for {PATIENCE_SECONDS} s"
-            return self._persist(claims.report_outage, cause)
+            return self._persist(leases.report_outage, cause)
         except StoreError as error:
-            return self._persist(claims.give_up, str(error))
+            return self._persist(leases.give_up, str(error))
         except ChildDied as error:
             if self._interruption <= Interruption.TURN:
                 return self._report_death(error)
@@ -140,26 +141,26 @@ class Attempt:
         except Exception as error:
             log.exception("could not load or store a batch", extra=self._claim.fields)
             cause = f"could not load or store the batch: {type(error).__name__}: {error}"
-            return self._persist(claims.report_failure, cause, False)
-        if isinstance(ending, Instalment):
+            return self._persist(leases.report_failure, cause, False)
+        if isinstance(ending, PartialResults):
             seconds = round(time.monotonic() - self._started, 3)
             return log.info("batch finished", extra=self._claim.fields | {"seconds": seconds})
         if isinstance(ending, Failure) and ending.bad_checkpoint and self._claim.checkpoint:
-            return self._persist(claims.start_again, ending.cause)
+            return self._persist(leases.start_again, ending.cause)
         if isinstance(ending, Failure):
             self._log_failure("engine failed", ending.traceback)
             # A CUDA error can leave the context unusable, and a full heap stays full.
             if self._child.device != "cpu" or "memory" in ending.cause.lower():
                 self._child.kill()
             if ending.refused and self._claim.plugins:
-                return self._persist(claims.give_up, ending.cause)
-            return self._persist(claims.report_failure, ending.cause, True)
+                return self._persist(leases.give_up, ending.cause)
+            return self._persist(leases.report_failure, ending.cause, True)
         if self._interruption is Interruption.TIME_LIMIT:
             limit = service.settings.time_limit_seconds
             cause = f"the batch reached its time limit of {limit:g} s; a retry goes on from here"
-            return self._persist(claims.give_up, cause, True)
+            return self._persist(leases.give_up, cause, True)
         cause = CAUSES.get(self._interruption, "its worker is stopping")
-        self._persist(claims.hand_back, cause)
+        self._persist(leases.hand_back, cause)
         return log.info("batch handed back", extra=self._claim.fields)
 
     def _report_death(self, error: ChildDied) -> None:
@@ -167,7 +168,7 @@ class Attempt:
         if not error.from_outside:
             self._log_failure("a plug-in hung" if error.hung else str(error), error.traceback)
         if error.from_outside or not self._claim.plugins:
-            return self._persist(claims.report_failure, str(error), False)
+            return self._persist(leases.report_failure, str(error), False)
         used = " and ".join(plugin.title for plugin in self._claim.plugins)
         cause = f"{error} in a batch with {used}"
         if error.hung:
@@ -176,7 +177,7 @@ class Attempt:
                 f"{self._service.settings.hang_seconds:g} s. If it is only slow, raise "
                 "FTML_HANG_SECONDS on the workers, and retry"
             )
-        return self._persist(claims.give_up, f"{cause}\n{error.traceback}".strip(), error.hung)
+        return self._persist(leases.give_up, f"{cause}\n{error.traceback}".strip(), error.hung)
 
     def _log_failure(self, event: str, traceback: str) -> None:
         """A plug-in's traceback is in its runs' error, and is no fault of the service."""
@@ -204,7 +205,7 @@ class Attempt:
             with self._lock:
                 self._computing = False
             self._record_output(last=True)
-        if isinstance(ending, Instalment):
+        if isinstance(ending, PartialResults):
             self._persist(saving.save, ending, provenance)
         return ending
 
@@ -217,7 +218,7 @@ class Attempt:
             match message := self._child.receive():
                 case Tick():
                     self._fraction = message.fraction
-                case Instalment(checkpoint=bytes()):
+                case PartialResults(checkpoint=bytes()):
                     self._fraction = message.fraction
                     self._save_on_the_way(message, provenance)
                 case _:
@@ -227,10 +228,10 @@ class Attempt:
         """Here, and not beside the heartbeat, which must never wait for the experiment's lock."""
         if printed := self._child.output.take(unended=last):
             with suppress(LostClaim, *OUTAGES):
-                self._persist(claims.record_output, printed)
+                self._persist(leases.record_output, printed)
         self._output_due = time.monotonic() + OUTPUT_SECONDS
 
-    def _save_on_the_way(self, instalment: Instalment, provenance: dict[str, object]) -> None:
+    def _save_on_the_way(self, instalment: PartialResults, provenance: dict[str, object]) -> None:
         if self._interruption is not Interruption.LOST:
             try:
                 self._claim = self._persist(saving.save, instalment, provenance)

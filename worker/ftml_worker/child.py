@@ -14,15 +14,16 @@ from multiprocessing.connection import Connection
 
 import numpy as np
 
-from ftml import plugins, provenance
-from ftml.devices import why_unusable
-from ftml.engine import execute
+from ftml import plugins
 from ftml.errors import BadCheckpoint, InputError
-from ftml.progress import CurveChunk, Outcome, Progress, Trial
-from ftml.service.instalment import Instalment
+from ftml.runtime import provenance
+from ftml.runtime.devices import why_unusable
+from ftml.runtime.dispatch import execute
+from ftml.runtime.progress import CurveChunk, Outcome, Progress, Trial
+from ftml.service.partial_results import PartialResults
 from ftml.specs import parse_spec
 from ftml_worker import tracebacks
-from ftml_worker.messages import Failure, Importing, Job, Ready, Stop, Stopped, Tick
+from ftml_worker.protocol import Failure, Importing, Job, Ready, Stop, Stopped, Tick
 from ftml_worker.watchdog import Watchdog
 
 BUFFER_BYTES = 4_000_000
@@ -53,7 +54,7 @@ class Buffer:
         self._trials |= {trial.number: trial for trial in progress.trials}
         self.size += sum(len(outcome.model or b"") for outcome in progress.outcomes)
 
-    def instalment(self, fraction: float, checkpoint: bytes | None) -> Instalment:
+    def instalment(self, fraction: float, checkpoint: bytes | None) -> PartialResults:
         curves = [
             CurveChunk(
                 *key,
@@ -62,7 +63,9 @@ class Buffer:
             )
             for key, chunks in self._curves.items()
         ]
-        return Instalment(fraction, curves, self._outcomes, checkpoint, [*self._trials.values()])
+        return PartialResults(
+            fraction, curves, self._outcomes, checkpoint, [*self._trials.values()]
+        )
 
 
 def compute(parent: Connection, job: Job, watchdog: Watchdog) -> None:
@@ -113,7 +116,7 @@ def _interval(job: Job, age: float, last_took: float) -> float:
 
 def _warm_up(device: str) -> Ready:
     """torch takes seconds to load, so on a CPU it waits for the first batch that needs it."""
-    import ftml.convex.compile.targets
+    import ftml.convex.compile.cache
     import ftml.convex.engine  # noqa: F401
 
     if device == "cpu":

@@ -17,8 +17,8 @@ from ftml.service.masking import mask
 from ftml.service.settings import Settings
 from ftml.service.supervisor import FAILED_STARTS, describe_exit
 from ftml_worker import tracebacks
-from ftml_worker.messages import Failure, Importing, Job, Ready, Stop
 from ftml_worker.output import Output
+from ftml_worker.protocol import Failure, Importing, Job, Ready, Stop
 
 if TYPE_CHECKING:
     from ftml.schemas import Plugin

@@ -3,9 +3,9 @@
 import threading
 from collections.abc import Callable
 
-from ftml.service.broker import TASK, queue_name
 from ftml.service.context import Service
-from ftml.service.placement import device_kind
+from ftml.service.queue.broker import TASK, queue_name
+from ftml.service.queue.placement import device_kind
 
 
 def consume(service: Service, device: str, work: Callable[[], None]) -> threading.Thread:

@@ -3,8 +3,8 @@
 import socket
 import sys
 
-from ftml.service.database import Database
-from ftml.service.placement import live_workers
+from ftml.service.db.database import Database
+from ftml.service.queue.placement import live_workers
 from ftml.service.settings import Settings
 
 if __name__ == "__main__":

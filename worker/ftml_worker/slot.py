@@ -8,10 +8,11 @@ import threading
 import time
 
 from ftml.errors import InputError
-from ftml.service import claims, placement, resources, turns, workers
+from ftml.service import resources
 from ftml.service.context import Service
-from ftml.service.database import OUTAGES
-from ftml.service.reconciler import reconciling
+from ftml.service.db.database import OUTAGES
+from ftml.service.queue import fair_share, leases, placement, workers
+from ftml.service.queue.reconciler import reconciling
 from ftml.service.supervisor import TORCH_MEGABYTES
 from ftml_worker.attempt import SECONDS_TO_OBEY, Attempt, Interruption
 from ftml_worker.child_process import ChildProcess
@@ -54,7 +55,7 @@ class Slot:
                     continue
                 try:
                     with self._service.database.unflushed():
-                        claim = claims.claim_next(
+                        claim = leases.claim_next(
                             self._service, self.id, self._child.device, self._child.plugins
                         )
                     if claim is None:
@@ -127,7 +128,7 @@ class Slot:
         """Start on what is queued without waiting for a ring, and say whether there was any."""
         with self._service.database.read() as connection:
             child = self._child
-            found = turns.in_order(self._service, connection, child.device, child.plugins)
+            found = fair_share.in_order(self._service, connection, child.device, child.plugins)
         if found:
             threading.Thread(target=self.work, daemon=True).start()
         return bool(found)
@@ -169,7 +170,7 @@ class Slot:
             memory_bytes=self._memory_bytes,
             versions=ready.versions if ready else {},
             plugins=ready and ready.plugins,
-            plugin_failures=[claims.storable(self._service, text) for text in failures],
+            plugin_failures=[leases.storable(self._service, text) for text in failures],
             trouble=trouble,
         )
         self._announced = time.monotonic(), news

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import NoReturn
 
-from ftml.service.logs import configure_logs
+from ftml.service.log_format import configure_logs
 from ftml.service.settings import Settings
 from ftml_worker.child_process import ChildProcess
 

@@ -16,7 +16,7 @@ from ftml import plugins
 
 Item = TypeVar("Item")
 
-COMPILER = ("ftml.convex.compile.targets", "numba.core.")
+COMPILER = ("ftml.convex.compile.cache", "numba.core.")
 LONGEST_COMPILATION_SECONDS = 1800
 
 

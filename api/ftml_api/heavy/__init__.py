@@ -4,9 +4,9 @@ So no such request can hold the API's interpreter lock, use up its memory or cra
 whose client has gone can be stopped wherever it is.
 """
 
+from ftml_api.heavy.decorator import route
 from ftml_api.heavy.kinds import FILES, READS, SUBMISSIONS, UPLOADS
 from ftml_api.heavy.queues import processes, run, temporary_room
-from ftml_api.heavy.routes import route
 
 __all__ = [
     "FILES",

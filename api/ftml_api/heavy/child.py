@@ -21,8 +21,8 @@ from starlette.exceptions import HTTPException
 
 from ftml.errors import InputError
 from ftml.service.context import Service
-from ftml.service.database import OUTAGES
-from ftml.service.logs import configure_logs
+from ftml.service.db.database import OUTAGES
+from ftml.service.log_format import configure_logs
 
 # Enough that the API is scheduled first, and not so much that busy workers starve a figure.
 NICENESS = 4

@@ -20,7 +20,7 @@ from ftml.errors import InputError
 from ftml.service.resources import memory_bytes
 from ftml.service.settings import Settings
 from ftml_api.heavy.answers import Spooled
-from ftml_api.heavy.kinds import Queue
+from ftml_api.heavy.kinds import RequestKind
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ class _Child:
         self.connection = Connection(ours.detach())
         self.connection.send(settings)
         self.memory = 0
-        self.last_queue: Queue | None = None
+        self.last_queue: RequestKind | None = None
 
     def is_usable(self) -> bool:
         """Many systems remove a temporary folder that has been idle for ten days."""
@@ -77,7 +77,7 @@ class _Child:
         shutil.rmtree(self._folder, ignore_errors=True)
 
 
-class Pool:
+class ProcessPool:
     """A process for each call in progress, and one or two that wait with their modules loaded."""
 
     def __init__(self, settings: Settings) -> None:
@@ -93,7 +93,7 @@ class Pool:
         function: Callable[..., Any],
         arguments: tuple[Any, ...],
         check: Callable[[], None],
-        queue: Queue,
+        queue: RequestKind,
     ) -> Any:
         """`function(service, *arguments)` in a child, which is ended if ever `check` raises."""
         child, reusable, advice = self._take(queue), False, queue.advice
@@ -123,7 +123,7 @@ class Pool:
         for child in idle:
             child.end()
 
-    def _take(self, queue: Queue) -> _Child:
+    def _take(self, queue: RequestKind) -> _Child:
         """Best is one that has done the same work, so that only one loads the chart library."""
         with self._lock:
             self._lock.wait_for(lambda: self._idle, PATIENCE_SECONDS)

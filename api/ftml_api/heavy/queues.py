@@ -13,10 +13,10 @@ from starlette.requests import ClientDisconnect
 
 from ftml.service.context import Service
 from ftml.service.errors import StoreError, StoreOutage
-from ftml.service.troubles import FULL, condition
+from ftml.service.outages import FULL, condition
 from ftml_api.heavy.answers import Spooled, hang_up
-from ftml_api.heavy.kinds import Queue
-from ftml_api.heavy.pool import Pool
+from ftml_api.heavy.kinds import RequestKind
+from ftml_api.heavy.pool import ProcessPool
 
 Result = TypeVar("Result")
 
@@ -28,15 +28,15 @@ RETRY_SECONDS = 5
 class _Line:
     """One server's state of a queue."""
 
-    def __init__(self, queue: Queue) -> None:
+    def __init__(self, queue: RequestKind) -> None:
         self.threads = ThreadPoolExecutor(queue.at_once, "heavy")
         self.outstanding = 0
         self.answers: WeakSet[Spooled] = WeakSet()
         self.lock = threading.Lock()
 
 
-_lines: WeakKeyDictionary[Service, dict[Queue, _Line]] = WeakKeyDictionary()
-_pools: dict[Service, Pool] = {}
+_lines: WeakKeyDictionary[Service, dict[RequestKind, _Line]] = WeakKeyDictionary()
+_pools: dict[Service, ProcessPool] = {}
 
 
 @contextmanager
@@ -45,7 +45,7 @@ def processes(service: Service) -> Iterator[None]:
 
     Outside it they run in threads, which suits the API that one command starts for itself.
     """
-    _pools[service] = Pool(service.settings)
+    _pools[service] = ProcessPool(service.settings)
     try:
         yield
     finally:
@@ -53,7 +53,7 @@ def processes(service: Service) -> Iterator[None]:
 
 
 async def run(
-    request: Request, queue: Queue, function: Callable[..., Result], *arguments: Any
+    request: Request, queue: RequestKind, function: Callable[..., Result], *arguments: Any
 ) -> Result:
     """`function(service, *arguments)` in its turn. The request's body must have been read."""
     service: Service = request.app.state.service

@@ -19,8 +19,8 @@ from ftml.specs import written
 from ftml_api import heavy
 from ftml_api.dependencies import ExperimentId, ServiceDep
 from ftml_api.heavy.answers import Spooled
-from ftml_api.reports.files import answers, choices, download_headers
-from ftml_api.reports.tables import TableQuery
+from ftml_api.reports.ranking import TableQuery
+from ftml_api.reports.responses import answers, choices, download_headers
 from ftml_api.rules import allow
 
 MAX_EXPORT_ROWS = 10_000_000

@@ -10,8 +10,8 @@ from ftml.results.figure import NothingToDraw
 from ftml.service.results import Stored
 from ftml_api import heavy
 from ftml_api.dependencies import ExperimentId, ServiceDep
-from ftml_api.reports.files import MEDIA_TYPES, answers, choices, download_headers
-from ftml_api.reports.tables import Beside
+from ftml_api.reports.ranking import Beside
+from ftml_api.reports.responses import MEDIA_TYPES, answers, choices, download_headers
 from ftml_api.rules import allow
 
 router = APIRouter()

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from numba import config, cuda
 
+from ftml.convex.compile.cache import Target, explained
 from ftml.convex.compile.layout import Layout, Memory
 from ftml.convex.compile.objects import Instance, binder
-from ftml.convex.compile.targets import Target, explained
 from ftml.convex.parts import Part
 from ftml.convex.tasks import Optima, Tasks
 

@@ -78,7 +78,7 @@ class Kernel:
             return launcher(part, memory, dtype, problem.device, data)
         rows, key = _Rows(memory, dtype, kind), (memory.layout, kind, dtype, _dtypes(data))
         if key not in _entries:
-            from ftml.convex.compile.targets import target
+            from ftml.convex.compile.cache import target
 
             _entries[key] = target(kind, dtype).entry(
                 memory.layout, (*rows.own, 0, 0, data), problem

@@ -31,8 +31,8 @@ from ftml.errors import InputError
 from ftml.specs.regret import RegretSpec
 
 if TYPE_CHECKING:
-    from ftml.data.encoding import Encoding
-    from ftml.data.tasks import TaskTable
+    from ftml.data.features import Encoding
+    from ftml.data.task_table import TaskTable
 
 COHORT_BYTES = 2**26
 
@@ -155,7 +155,7 @@ def _draw_cohort(
 
 class _Table:
     def __init__(self, spec: RegretSpec, dataset: Path) -> None:
-        from ftml.data.tasks import load_task_table  # Generated tasks need no Polars.
+        from ftml.data.task_table import load_task_table  # Generated tasks need no Polars.
 
         self.spec = spec
         self.table = load_task_table(dataset, spec.data, spec.classifies, spec.counts)
@@ -175,7 +175,7 @@ class _Table:
         return np.sort(ranges(self.bounds.starts[tasks], self.bounds.sizes[tasks]))
 
     def _pool(self, known: Array | None) -> Pool:
-        from ftml.data.encoding import Encoding
+        from ftml.data.features import Encoding
 
         spec, table = self.spec, self.table
         encoding = Encoding.fit(table, known, spec.data.scale)

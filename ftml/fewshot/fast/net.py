@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ftml.fewshot.fast.convnet import ConvNet, Linear
-from ftml.fewshot.net import CPU_FLOATS, GPU_FLOATS, Mode, Net
+from ftml.fewshot.functional import CPU_FLOATS, GPU_FLOATS, Mode, Net
 from ftml.fewshot.transforms import for_one
 from ftml.fewshot.weights import Named, Weights
 

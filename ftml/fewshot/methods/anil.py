@@ -7,10 +7,10 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from ftml.components import Positive
+from ftml.fewshot.functional import Net
 from ftml.fewshot.lazy import Tensor
 from ftml.fewshot.method import InnerSteps, MetaBatch, MetaLearner, Schedule, Supply, TestSteps
 from ftml.fewshot.methods.maml import ROW_DEFAULTS
-from ftml.fewshot.net import Net
 from ftml.fewshot.state import State
 from ftml.fewshot.tasks import Support
 

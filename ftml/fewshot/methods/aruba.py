@@ -6,10 +6,10 @@ Khodak, Balcan and Talwalkar, Adaptive Gradient-Based Meta-Learning Methods (201
 from typing import Any, ClassVar, Literal
 
 from ftml.components import Positive
+from ftml.fewshot.functional import Net
 from ftml.fewshot.lazy import torch
 from ftml.fewshot.method import Defaults, Update
 from ftml.fewshot.methods.descent import Descent, Interpolating
-from ftml.fewshot.net import Net
 from ftml.fewshot.state import State
 from ftml.fewshot.tasks import Support, Task, Tasks
 from ftml.fewshot.weights import Weights

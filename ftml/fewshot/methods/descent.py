@@ -7,6 +7,7 @@ from pydantic import Field
 from ftml.components import Positive
 from ftml.fewshot.adam import adam
 from ftml.fewshot.episodes import Protocol
+from ftml.fewshot.functional import Net
 from ftml.fewshot.lazy import Tensor, torch
 from ftml.fewshot.method import (
     Batch,
@@ -19,7 +20,6 @@ from ftml.fewshot.method import (
     TestSteps,
     Trained,
 )
-from ftml.fewshot.net import Net
 from ftml.fewshot.state import State
 from ftml.fewshot.tasks import Support
 from ftml.fewshot.weights import Weights

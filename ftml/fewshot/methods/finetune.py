@@ -8,11 +8,11 @@ from typing import ClassVar, Literal
 
 from ftml.components import Positive
 from ftml.fewshot.episodes import Protocol
+from ftml.fewshot.functional import Net
 from ftml.fewshot.lazy import Tensor, torch
 from ftml.fewshot.method import Batch, Defaults, FinalRate, MetaBatch, Schedule, Supply
 from ftml.fewshot.methods.anil import HeadOnly
 from ftml.fewshot.methods.descent import USUAL_TEST_STEPS
-from ftml.fewshot.net import Net
 from ftml.fewshot.state import State
 from ftml.fewshot.tasks import Task
 from ftml.fewshot.weights import Weights

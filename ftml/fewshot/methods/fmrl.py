@@ -11,10 +11,10 @@ from pydantic import Field
 
 from ftml.components import Positive
 from ftml.convex.methods.fmrl import TIE
+from ftml.fewshot.functional import Net
 from ftml.fewshot.lazy import torch
 from ftml.fewshot.method import Defaults, Update
 from ftml.fewshot.methods.descent import Descent, LastIterate
-from ftml.fewshot.net import Net
 from ftml.fewshot.state import State
 from ftml.fewshot.tasks import Support, Task, Tasks
 from ftml.fewshot.weights import Weights

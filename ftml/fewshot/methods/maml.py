@@ -7,10 +7,10 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from ftml.components import Positive
+from ftml.fewshot.functional import Net
 from ftml.fewshot.lazy import torch
 from ftml.fewshot.method import Defaults, InnerSteps, MetaBatch, MetaLearner, Schedule, Supply
 from ftml.fewshot.methods.descent import Descending
-from ftml.fewshot.net import Net
 from ftml.fewshot.state import State
 from ftml.fewshot.tasks import Support
 

@@ -6,10 +6,10 @@ Li, Zhou, Chen and Li, Meta-SGD: Learning to Learn Quickly for Few-Shot Learning
 from typing import Any, Literal
 
 from ftml.components import Positive
+from ftml.fewshot.functional import Net
 from ftml.fewshot.method import InnerSteps, MetaBatch, MetaLearner
 from ftml.fewshot.methods.descent import Descending
 from ftml.fewshot.methods.maml import ROW_DEFAULTS
-from ftml.fewshot.net import Net
 from ftml.fewshot.state import State
 from ftml.fewshot.tasks import Support
 from ftml.fewshot.weights import Weights

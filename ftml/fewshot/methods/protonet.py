@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal
 from ftml.components import Positive
 from ftml.errors import InputError
 from ftml.fewshot.episodes import Protocol
+from ftml.fewshot.functional import Net
 from ftml.fewshot.lazy import Tensor, torch
 from ftml.fewshot.method import (
     Defaults,
@@ -20,7 +21,6 @@ from ftml.fewshot.method import (
     Supply,
     Ways,
 )
-from ftml.fewshot.net import Net
 from ftml.fewshot.state import State
 from ftml.fewshot.tasks import Support
 

@@ -6,9 +6,9 @@ Nichol, Achiam and Schulman, On First-Order Meta-Learning Algorithms (2018).
 from typing import Any, ClassVar, Literal
 
 from ftml.fewshot.adam import BETA2
+from ftml.fewshot.functional import Net
 from ftml.fewshot.method import Defaults, Update
 from ftml.fewshot.methods.descent import Interpolating, Optimising
-from ftml.fewshot.net import Net
 from ftml.fewshot.state import State
 from ftml.fewshot.tasks import Task, Tasks
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ftml.errors import InputError
-from ftml.fewshot.sources.data import Data
+from ftml.fewshot.sources.base import Data
 from ftml.fewshot.sources.pictures import Pictures, stored_pictures
 from ftml.fewshot.sources.sinusoids import Sinusoids
 from ftml.specs.fewshot import FewshotSpec
@@ -16,7 +16,7 @@ def open_data(spec: FewshotSpec, dataset: Path | None) -> Data:
     if dataset is None:
         raise InputError("data.dataset", "this experiment needs its data set")
     if spec.data.kind == "table":
-        from ftml.fewshot.sources.table import Table  # Only a table needs Polars.
+        from ftml.fewshot.sources.tabular import Table  # Only a table needs Polars.
 
         return Table(spec, dataset, spec.seeds[0])
     other = None

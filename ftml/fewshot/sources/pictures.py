@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from ftml.data.images_index import PictureIndex, Split, in_fixed_shuffle, read_index
+from ftml.data.images.index import PictureIndex, Split, in_fixed_shuffle, read_index
 from ftml.errors import InputError
 from ftml.fewshot.episodes import Indices, Place, Protocol, Source, Stream, distinct, scaled
 from ftml.fewshot.lazy import Tensor, torch
 from ftml.fewshot.method import Supply
-from ftml.fewshot.sources.data import Data
+from ftml.fewshot.sources.base import Data
 from ftml.specs.fewshot import FewshotSpec
 
 HELD_OUT: dict[Split, float] = {"test": 0.20, "validation": 0.16}

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ftml.data.images_index import Split
+from ftml.data.images.index import Split
 from ftml.fewshot.episodes import Place, Protocol, Source, Stream
 from ftml.fewshot.lazy import Tensor, torch
 from ftml.fewshot.method import MAX_BATCH, Supply
-from ftml.fewshot.sources.data import Data
+from ftml.fewshot.sources.base import Data
 from ftml.specs.fewshot import FewshotSpec, Sinusoid
 
 

@@ -7,7 +7,7 @@ Each score is a sum of Gaussian parts, whose variances are chosen by marginal li
 `design` gives a and z, `families` links the scores to the target, and `fitting` makes a `Mixed`.
 """
 
-from ftml.models.mixed.model import Mixed
+from ftml.models.mixed.fitted import Mixed
 from ftml.models.mixed.rows import Columns, Rows
 
 __all__ = ["Columns", "Mixed", "Rows"]

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ftml.models.mixed.curves import Curve, Shape, Surface
 from ftml.models.mixed.design import Design
 from ftml.models.mixed.drift import Clock
 from ftml.models.mixed.rows import Array, Columns, Rows, runs
+from ftml.models.mixed.splines import Curve, Shape, Surface
 from ftml.models.mixed.terms import NUMBER, Terms
 
 MOST_SLOPES, MOST_CURVES, MOST_TIMED, MOST_SURFACE = 64, 12, 16, 10

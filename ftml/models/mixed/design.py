@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ftml.models.mixed.curves import Curve, Surface
 from ftml.models.mixed.drift import Clock
 from ftml.models.mixed.rows import Array, Columns, runs
+from ftml.models.mixed.splines import Curve, Surface
 from ftml.models.mixed.terms import NUMBER, Terms
 
 

@@ -9,12 +9,12 @@ from ftml.models.mixed.candidates import design_for
 from ftml.models.mixed.design import Design
 from ftml.models.mixed.evidence import Shared
 from ftml.models.mixed.families import Classes, Counts, Family, Numbers, Sites
+from ftml.models.mixed.fitted import Mixed
 from ftml.models.mixed.known import Known
 from ftml.models.mixed.latent import Latent
-from ftml.models.mixed.model import Mixed
 from ftml.models.mixed.newcomers import pooled_weights
 from ftml.models.mixed.rows import Columns, Rows, canonical, runs, sample
-from ftml.models.mixed.search import Search
+from ftml.models.mixed.selection import Search
 from ftml.models.mixed.variances import Variances
 from ftml.models.mixed.warps import REACH, Warp, bounds_of, warps_for
 from ftml.models.mixed.windows import WINDOW

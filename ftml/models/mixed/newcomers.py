@@ -9,7 +9,7 @@ tasks that were left out.
 import numpy as np
 
 from ftml.models.mixed.rows import Array, runs
-from ftml.models.mixed.search import Search
+from ftml.models.mixed.selection import Search
 
 FOLDS, FEWEST_TASKS, WIDEST = 16, 5, 256
 RIDGES = (0.001, 0.05)

@@ -30,7 +30,7 @@ def refused(cause: str) -> InputError:
     return InputError("", f"the bundle {cause}")
 
 
-class _File(io.BufferedReader):
+class _ArchiveFile(io.BufferedReader):
     """zipfile reads its list of members whole, however long the file claims that it is."""
 
     most: int | None = MAX_LISTING_BYTES
@@ -144,7 +144,7 @@ def checked(path: Path, limit: int = limits.MAX_ARCHIVE_BYTES) -> Iterator[Archi
         raise InputError("", "this is not an ftml bundle; `ftml bundle` makes one")
     if path.stat().st_size > limit:
         raise refused(f"is larger than the limit of {limit:,} bytes")
-    with _File(io.FileIO(path)) as file:
+    with _ArchiveFile(io.FileIO(path)) as file:
         with _blaming_damage():
             opened = zipfile.ZipFile(file)
         with opened:

@@ -9,13 +9,13 @@ from typing import IO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ftml import tensorfile
 from ftml.data import limits
 from ftml.errors import InputError
-from ftml.progress import CurveChunk
 from ftml.results.bundle import records, stored_data
 from ftml.results.bundle.archive import Archive, checked, parse, refused
 from ftml.results.bundle.records import ChunkRecord, Header, Outline, RunRecord, TrialRecord
+from ftml.runtime import tensorfile
+from ftml.runtime.progress import CurveChunk
 from ftml.specs import parse_spec, written
 from ftml.specs.base import MAX_TRIALS
 

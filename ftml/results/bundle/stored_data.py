@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ftml.data import limits
 from ftml.data.datasets import DatasetInfo
-from ftml.data.images_index import read_index
+from ftml.data.images.index import read_index
 from ftml.errors import InputError
 
 
@@ -43,7 +43,7 @@ def _pictures(path: Path) -> int:
     from pydantic import TypeAdapter, ValidationError
     from safetensors import SafetensorError, safe_open
 
-    from ftml.data.images import MAX_DECODED_BYTES, MAX_SIZE, MIN_SIZE
+    from ftml.data.images.storing import MAX_DECODED_BYTES, MAX_SIZE, MIN_SIZE
 
     index = read_index(path)
     try:

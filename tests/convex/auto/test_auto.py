@@ -8,13 +8,13 @@ from scipy.optimize import minimize
 from scipy.special import logsumexp
 
 import ftml
-from ftml import tensorfile
 from ftml.convex import Loss
 from ftml.convex.geometries import AMPLE
 from ftml.convex.losses import OneVersusAllLogistic
 from ftml.convex.methods.auto.evidence import GramEvidence, RowEvidence
 from ftml.convex.methods.auto.matrices import Matrices
 from ftml.convex.methods.auto.sketches import Observer
+from ftml.runtime import tensorfile
 from tests.adaptive.runs import LOSS_NAMES, curve, draw, played, run, span_of, table
 from tests.convex.auto.watching import SIZES, plays
 from tests.convex.problems import problem_of

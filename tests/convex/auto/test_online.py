@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 import ftml
-from ftml.admission import admit
 from ftml.convex import spans
 from ftml.convex.methods.auto import player
 from ftml.data.datasets import ingest_frame
-from ftml.engine import execute
 from ftml.errors import InputError
+from ftml.runtime.admission import admit
+from ftml.runtime.dispatch import execute
 from ftml.specs import parse_spec
 from tests.adaptive.runs import (
     LOSS_NAMES,

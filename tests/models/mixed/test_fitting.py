@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from ftml import tensorfile
 from ftml.models.mixed import Columns, Mixed, Rows, fitting
 from ftml.models.mixed.fitting import fit
+from ftml.runtime import tensorfile
 from tests.models.mixed.panels import ORDERED, PLAIN, panel, rmse, with_targets
 
 pytestmark = pytest.mark.filterwarnings("error")

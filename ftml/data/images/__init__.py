@@ -1,0 +1,1 @@
+"""Reading sets of pictures, and storing each as one file."""

@@ -1,0 +1,1 @@
+"""What both engines share: checking a spec, running it, and reporting its progress."""

@@ -1,0 +1,160 @@
+"""Running a spec in this process, with no service."""
+
+import json
+import os
+import secrets
+import warnings
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import Progress as ProgressBar
+
+from ftml import plugins
+from ftml.data.datasets import DatasetInfo, ReadOptions, ingest, ingest_frame
+from ftml.errors import InputError
+from ftml.results.bundle import DataRecord, Header, Machine
+from ftml.results.report import DataFolder, Report, Runs
+from ftml.runtime import provenance
+from ftml.runtime.admission import admit
+from ftml.runtime.devices import choose_device
+from ftml.runtime.dispatch import execute
+from ftml.specs import Spec, parse_spec
+from ftml.specs.sweep import Point, first_alike
+from ftml.specs.text import spec_file
+from ftml.specs.written import require_honest_labels
+
+AnyPath = str | os.PathLike[str]
+
+
+def run(
+    spec: Mapping[str, Any] | AnyPath,
+    data: Any = None,
+    *,
+    test_data: Any = None,
+    device: str | None = None,
+    compiled: bool = True,
+    **options: str | int,
+) -> Report:
+    """Compute a spec, given as a mapping or a file, and return its results.
+
+    `data` stands in for the data set that the spec names: a file, a list of files, or a Polars or
+    pandas frame. `options` are those of `ftml data add`, such as `separator=";"`, and its
+    notes on how a file was read come as warnings. Unless `compiled`, your own convex code runs as
+    plain Python, where a debugger can follow it. `test_data` stands in for `evaluate.dataset`.
+    """
+    with ExitStack() as reading:
+        if isinstance(spec, Mapping):
+            document, written = dict(spec), _as_json(spec)
+        else:
+            plugins.look_beside(Path(spec))
+            document = reading.enter_context(spec_file(Path(spec)))
+            written = Path(spec).read_text(encoding="utf-8-sig")
+        parsed = parse_spec(document)
+        require_honest_labels(parsed)
+    if (data is None) != (parsed.data.dataset is None):
+        cause = "pass the file or frame that `data.dataset` names, and nothing for generated tasks"
+        raise InputError("data", cause)
+    folder, stored = DataFolder(), []
+    if parsed.data.dataset is not None:
+        stored.append(DataRecord(name=parsed.data.dataset, info=_store(data, folder, options)))
+        parsed = parsed.pinned(stored[0].info.hash)
+    other = parsed.test_data if parsed.kind == "fewshot" else None
+    if (test_data is None) != (other is None):
+        raise InputError(
+            "test_data", "pass the files that `evaluate.dataset` names, if it names any"
+        )
+    if other and other.dataset and parsed.kind == "fewshot":
+        stored.append(DataRecord(name=other.dataset, info=_store(test_data, folder, options)))
+        parsed = parsed.with_test_hash(stored[-1].info.hash)
+    return compute(parsed, folder, stored, written, device, compiled)
+
+
+def compute(
+    spec: Spec,
+    folder: DataFolder,
+    data: list[DataRecord],
+    written: str | None,
+    device: str | None = None,
+    compiled: bool = True,
+) -> Report:
+    """Run a spec whose data is pinned, and lies in `folder`."""
+    device = str(device or spec.device)
+    # A convex experiment is seldom wide enough to gain from a GPU.
+    device = choose_device("cpu" if (device, spec.kind) == ("auto", "regret") else device)
+    if not compiled and spec.kind == "regret":
+        device = "python"
+    points: Sequence[tuple[Point, Spec]] = spec.points()
+    started = datetime.now(UTC)
+    stored = folder.file(spec.data.hash) if spec.data.hash else None
+    for _, at in points:
+        admit(at, stored)
+    groups: list[Runs] = []
+    first = first_alike(points)
+    console = Console(stderr=True)
+    quiet = not (console.is_terminal or console.is_jupyter)
+    with ProgressBar(console=console, transient=True, disable=quiet) as bar:
+        line = bar.add_task("Running", total=len(points))
+        for index, (point, at) in enumerate(points):
+            labels = [method.label for method in at.methods]
+            by_label = {own: Runs(own, point) for own in labels if first[index, own] == index}
+            part = at.subset(list(by_label), at.seeds)
+            for progress in execute(part, stored, device) if by_label else ():
+                for chunk in progress.curves:
+                    by_label[chunk.method].chunks[chunk.metric].append(chunk)
+                for outcome in progress.outcomes:
+                    by_label[outcome.method].outcomes[outcome.seed] = outcome
+                for trial in progress.trials:
+                    by_label[trial.method].trials[trial.number] = trial
+                bar.update(line, completed=index + progress.fraction)
+            for place, label in enumerate(labels):
+                own = by_label.get(label) or groups[first[index, label] * len(labels) + place]
+                groups.append(replace(own, point=point))
+    used = (p for _, at in points if plugins.any_defined() for p in plugins.used_by(at))
+    machine = Machine(
+        device=device,
+        hardware=provenance.hardware(device),
+        versions=provenance.versions(),
+        plugins=list(plugins.ordered(used)),
+    )
+    # Nothing that a bundle would refuse may cost a user the results.
+    header = Header.model_construct(
+        id=secrets.token_hex(6),
+        name=spec.name,
+        spec=spec.model_dump(mode="json"),
+        written_spec=written,
+        data=data,
+        machines=[machine],
+        created_at=started,
+        started_at=started,
+        finished_at=(finished := datetime.now(UTC)),
+        seconds=(finished - started).total_seconds(),
+    )
+    return Report(spec, groups, header, folder)
+
+
+def _as_json(document: Mapping[str, Any]) -> str | None:
+    """A mapping may hold objects, such as a plug-in's method, that have no text."""
+    try:
+        return json.dumps(dict(document))
+    except (TypeError, ValueError):
+        return None
+
+
+def _store(data: Any, folder: DataFolder, options: Mapping[str, str | int]) -> DatasetInfo:
+    files, draft = [data] if isinstance(data, str | os.PathLike) else data, folder.path / "draft"
+    if isinstance(files, Sequence) and all(isinstance(file, str | os.PathLike) for file in files):
+        settings = ReadOptions.parse({key: str(value) for key, value in options.items()})
+        info = ingest([Path(file) for file in files], draft, settings)
+    elif options:
+        raise InputError(next(iter(options)), "is only for files")
+    else:
+        info = ingest_frame(data, draft)
+    for note in info.notes:
+        warnings.warn(note, stacklevel=3)
+    draft.rename(folder.path / info.hash)
+    return info

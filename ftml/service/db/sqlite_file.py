@@ -1,0 +1,131 @@
+"""A SQLite file that is private, used by one host at a time, and able to shrink on a full disk."""
+
+import mmap
+import os
+import shutil
+import sqlite3
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+
+from ftml.service import private
+from ftml.service.db.host_lock import take_lease
+
+BUSY_SECONDS = 60
+MIN_RESERVE_BYTES = 2**20
+MAX_RESERVE_BYTES = 2**25
+SHARED_MEMORY_BYTES = 2**15
+
+
+class SqliteFile:
+    def __init__(self, path: Path, lease_seconds: float) -> None:
+        self.path = path.resolve()
+        self.lease = take_lease(self.path, lease_seconds)
+        # SQLite gives its side files the mode of the main one.
+        for suffix in ("", "-wal", "-shm", "-reserve"):
+            private.close(self._beside(suffix))
+        self._journal = "wal" if _can_share_memory(self.lease.descriptor) else "delete"
+
+    def connect(self) -> sqlite3.Connection:
+        """A connection that opens no transaction by itself."""
+        self.lease.check()
+        deadline = time.monotonic() + BUSY_SECONDS
+        while True:
+            connection = sqlite3.connect(
+                self.path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            )
+            try:
+                self._configure(connection)
+            except sqlite3.OperationalError as error:
+                connection.close()
+                if time.monotonic() > deadline or not self._remedy(error):
+                    raise
+                time.sleep(0.02)
+            else:
+                return connection
+
+    def _configure(self, connection: sqlite3.Connection) -> None:
+        """Let readers go on beside a writer, in a file that shrinks when rows are deleted."""
+        if not connection.execute("PRAGMA page_count").fetchone()[0]:
+            connection.execute("PRAGMA page_size = 16384")
+            connection.execute("PRAGMA auto_vacuum = FULL")
+        connection.execute(f"PRAGMA journal_mode = {self._journal}")
+        connection.execute("PRAGMA journal_size_limit = 33554432")
+        connection.execute("PRAGMA foreign_keys = ON")
+        connection.execute("PRAGMA cache_size = -16000")
+        connection.execute("PRAGMA secure_delete = FAST")
+
+    def _remedy(self, error: sqlite3.OperationalError) -> bool:
+        """Do what may let a connection open, and say whether to try again."""
+        if error.sqlite_errorcode == sqlite3.SQLITE_IOERR_SHMMAP and self._journal != "wal":
+            # The file comes from another disk. Held exclusively, its log needs no shared memory.
+            with closing(sqlite3.connect(self.path)) as alone, suppress(sqlite3.OperationalError):
+                alone.executescript("PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = DELETE")
+            return True
+        # SQLite does not wait for the lock that two first starts contend for.
+        if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
+            return True
+        return self.give_room(error, SHARED_MEMORY_BYTES)  # Opening may have no deletion in mind.
+
+    def let_others_write(self, held_seconds: float) -> None:
+        """Pause after holding the lock, and for longer while others use the pause.
+
+        SQLite keeps no queue: a writer tries again after as long as it has waited, up to 0.1 s.
+        """
+        written = self._beside("-wal" if self._journal == "wal" else "")
+        deadline, seen = time.monotonic() + 3 * held_seconds, None
+        while time.monotonic() < deadline and seen != (seen := written.stat().st_mtime_ns):
+            time.sleep(min(held_seconds, 0.11))
+
+    @property
+    def has_log(self) -> bool:
+        return self._journal == "wal"
+
+    def flush_log(self) -> None:
+        """Put every commit so far on the disk. The log bears no lock that closing it could drop."""
+        with suppress(FileNotFoundError), self._beside("-wal").open("rb") as log:
+            os.fsync(log.fileno())
+
+    def is_full(self) -> bool:
+        return shutil.disk_usage(self.path.parent).free < 2**18
+
+    def keep_reserve(self) -> None:
+        """Hold room in a file of filler, since deleting rows takes room before it gives any."""
+        reserve = self._beside("-reserve")
+        needed = MIN_RESERVE_BYTES + _size(self.path) + _size(self._beside("-wal"))
+        lacking = min(needed, MAX_RESERVE_BYTES) - _size(reserve)
+        if lacking > 2**19 and shutil.disk_usage(self.path.parent).free > 2 * lacking:
+            reserve.touch(0o600)
+            with suppress(OSError), reserve.open("ab") as file:
+                file.write(os.urandom(lacking))  # Zeros take no room on a disk that compresses.
+
+    def give_room(self, error: BaseException | None, amount: int = 2**22) -> bool:
+        """Free some of the reserve, if `error` may come from a full disk and there is any left."""
+        # A quota that is used up is reported as an I/O error.
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        size = _size(self._beside("-reserve"))
+        if not size or code not in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
+            return False
+        os.truncate(self._beside("-reserve"), max(0, size - amount))
+        return True
+
+    def _beside(self, suffix: str) -> Path:
+        return self.path.with_name(self.path.name + suffix)
+
+
+def _size(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:
+        return 0
+
+
+def _can_share_memory(descriptor: int) -> bool:
+    """A write-ahead log needs a file mapped into memory, which some network disks refuse."""
+    try:
+        mmap.mmap(descriptor, 1).close()
+    except OSError:
+        return False
+    except ValueError:  # The file is empty, for lack of room.
+        pass
+    return True

@@ -1,0 +1,1 @@
+"""The queue: cutting experiments into batches, and leasing those to workers."""

@@ -1,0 +1,33 @@
+"""The contract that ftml's own methods, losses, geometries, generators and networks keep.
+
+In a plug-in's tests, with any settings that are to differ from their defaults:
+
+    from ftml.testing import verify
+
+    def test_my_method():
+        verify(MyMethod, rate=0.5)
+"""
+
+from typing import Any
+
+from ftml.components import Component
+from ftml.testing import convex_checks
+from ftml.testing.findings import Finding
+
+__all__ = ["Finding", "check", "verify"]
+
+
+def check(cls: type[Component], **settings: Any) -> list[Finding]:
+    """Try the class on small generated problems, under each of its names."""
+    if cls.role not in convex_checks.CHECKS:
+        from ftml.testing.fewshot_checks import check as check_deep
+
+        return check_deep(cls, **settings)
+    return convex_checks.check(cls, **settings)
+
+
+def verify(cls: type[Component], **settings: Any) -> None:
+    """Raise an `AssertionError` that lists whatever `check` finds wrong."""
+    problems = [f"{name}: {problem}" for name, problem, _ in check(cls, **settings) if problem]
+    if problems:
+        raise AssertionError("\n".join([f"{cls.__name__} breaks the contract.", *problems]))
