@@ -65,7 +65,9 @@ def load() -> list[str]:
 
 
 def load_module(module: str) -> None:
-    import ftml.specs  # noqa: F401  The built-in names are taken first.
+    # The built-in classes take their names first, so that no plug-in can replace one.
+    import ftml.convex
+    import ftml.fewshot  # noqa: F401
 
     with _lock, redirect_stdout(sys.stderr):
         known, imported = set(_classes()), set(sys.modules)

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from ftml.components import OneOf
 from ftml.convex.arithmetic import Array
 from ftml.convex.method import Method
 from ftml.convex.players import player_of
 from ftml.convex.problem import Adaptation, Problem
 from ftml.convex.tasks import Tasks
 from ftml.convex.tasks.cohorts import Cohort
+from ftml.registry import OneOf
 from ftml.runtime import tensorfile
 from ftml.specs.regret import Evaluate, RegretSpec
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor, nn
 
-from ftml.components import OneOf, Section
+from ftml.components import Section
 from ftml.data.images.index import FULL_WHITE
 from ftml.errors import InputError
 from ftml.fewshot.building import build
@@ -24,6 +24,7 @@ from ftml.fewshot.networks.convolutional import Filters, standard
 from ftml.fewshot.plan import Plan
 from ftml.fewshot.released import Descent
 from ftml.fewshot.sources.base import made_up
+from ftml.registry import OneOf
 from ftml.runtime import tensorfile
 
 CPU = torch.device("cpu")

@@ -32,7 +32,7 @@ def table_model(header: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> "Tab
 @contextmanager
 def naming_plugins() -> Iterator[None]:
     """A reader takes any name that it does not know for damage. This says which one it lacks."""
-    from ftml.components import Unknown
+    from ftml.registry import Unknown
 
     try:
         yield

@@ -1,10 +1,11 @@
-"""The one entry to both engines. A worker and a notebook call the same generator."""
+"""The one entry to both engines. A worker and `ftml.run` call the same generator."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
+from ftml.runtime.engines import run_engine
 from ftml.runtime.progress import Assignment, Progress
-from ftml.specs import RegretSpec, Spec
+from ftml.specs import Spec
 
 
 def execute(
@@ -20,22 +21,10 @@ def execute(
     outcome; a run that diverges ends with an error, and the others go on. Settings that have a
     range are tuned first. With an `assignment`, only that part of one method's tuning is done.
     """
-    if assignment and assignment.numbers:
-        from ftml.tuning.trials import Trials
+    if not (assignment or spec.ranges):
+        return run_engine(spec, dataset, device, checkpoint)
+    from ftml.tuning.study import run_assignment, tune_and_run
 
-        return Trials(spec, dataset, device, assignment).run(checkpoint)
     if assignment:
-        from ftml.tuning.choice import run_chosen
-
-        return run_chosen(spec, dataset, device, checkpoint, assignment.earlier)
-    if spec.ranges:
-        from ftml.tuning.study import tune_and_run
-
-        return tune_and_run(spec, dataset, device)
-    if isinstance(spec, RegretSpec):
-        from ftml.convex.engine import run_regret
-
-        return run_regret(spec, dataset, device, checkpoint)
-    from ftml.fewshot.engine import run_fewshot
-
-    return run_fewshot(spec, dataset, device, checkpoint)
+        return run_assignment(spec, dataset, device, checkpoint, assignment)
+    return tune_and_run(spec, dataset, device)

@@ -4,8 +4,7 @@ import json
 from typing import Any
 
 from ftml.errors import InputError
-from ftml.specs.text import outline, parse_spec_text
-from ftml.specs.written import as_text
+from ftml.specs.text import as_text, outline, parse_spec_text
 
 
 def with_value(text: str, path: str, value: str | int | None) -> str:

@@ -5,12 +5,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
-from ftml.components import OneOf, Section, Text
+from ftml.components import Section, Text
 from ftml.errors import InputError
 from ftml.fewshot import Method, Network
 from ftml.fewshot.method import Batch, Iterations, Kind, Shots, TestSteps, Ways
 from ftml.fewshot.networks.convolutional import Convolutional
 from ftml.fewshot.networks.resnet import ResNet12
+from ftml.registry import OneOf
 from ftml.specs.base import MAX_METHODS, BaseSpec, DataSource
 from ftml.specs.regret import RegretSpec, TableData
 

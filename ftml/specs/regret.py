@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from ftml.components import OneOf, Positive, Section, Text
+from ftml.components import Positive, Section, Text
 from ftml.convex import Generator, Geometry, Kinked, Loss, MetaLearner, Method
 from ftml.convex.geometries import Ball, Simplex
 from ftml.convex.losses import Linear
@@ -15,6 +15,7 @@ from ftml.convex.methods.baselines import Frozen
 from ftml.convex.problem import Adaptation
 from ftml.convex.tasks.generators import MAX_FEATURES, MAX_TASKS
 from ftml.errors import InputError
+from ftml.registry import OneOf
 from ftml.specs.base import MAX_METHODS, BaseSpec, DataSource
 
 MAX_SAMPLES = 1_000_000

@@ -1,9 +1,10 @@
 """Specs as text: JSON, or YAML 1.2 with only the values that JSON has."""
 
+import io
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import pairwise
 from pathlib import Path
@@ -236,3 +237,17 @@ def _on(line: int, cause: str) -> InputError:
     error = InputError("", cause)
     error.faults = [Located.at(line, error.faults[0])]
     return error
+
+
+def as_text(document: Mapping[str, Any]) -> str:
+    """YAML, unless that is too long to be read back."""
+    from ruamel.yaml import YAML
+
+    if len(text := json.dumps(document, ensure_ascii=False)) > MAX_YAML_CHARACTERS / 2:
+        return f"{text}\n"
+    yaml = YAML(typ="safe", pure=True)
+    yaml.default_flow_style, yaml.width = None, 100
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.dump(json.loads(text), stream := io.StringIO())
+    return stream.getvalue()

@@ -11,7 +11,8 @@ from typing import Any
 from ftml.components import KNOWN
 from ftml.errors import InputError
 from ftml.specs import KINDS, Spec
-from ftml.specs.text import MAX_YAML_CHARACTERS, parse_spec_text
+from ftml.specs.editing import with_value
+from ftml.specs.text import MAX_YAML_CHARACTERS, as_text, parse_spec_text
 
 Document = dict[str, Any]
 
@@ -34,8 +35,6 @@ def offered(written: str | None, stored: Mapping[str, Any]) -> str:
 
     It has the name and the priority that the experiment has now.
     """
-    from ftml.specs.editing import with_value
-
     if written is None:
         return as_text(without_defaults(stored))
     document = parse_spec_text(written)
@@ -44,20 +43,6 @@ def offered(written: str | None, stored: Mapping[str, Any]) -> str:
         if (value := stored.get(key, default)) != document.get(key, default):
             text = with_value(text, key, value)
     return text
-
-
-def as_text(document: Mapping[str, Any]) -> str:
-    """YAML, unless that is too long to be read back."""
-    from ruamel.yaml import YAML
-
-    if len(text := json.dumps(document, ensure_ascii=False)) > MAX_YAML_CHARACTERS / 2:
-        return f"{text}\n"
-    yaml = YAML(typ="safe", pure=True)
-    yaml.default_flow_style, yaml.width = None, 100
-    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
-    yaml.indent(mapping=2, sequence=4, offset=2)
-    yaml.dump(json.loads(text), stream := io.StringIO())
-    return stream.getvalue()
 
 
 def agrees(written: str, stored: Mapping[str, Any]) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 from ftml import metrics
 from ftml.errors import InputError
-from ftml.runtime.dispatch import execute
+from ftml.runtime.engines import run_engine
 from ftml.runtime.progress import Outcome, Progress, Trial
 from ftml.specs import Spec
 from ftml.specs.ranges import value_text
@@ -27,7 +27,7 @@ def run_chosen(
         yield Progress(1.0, outcomes=[Outcome(label, seed, error=error) for seed in spec.seeds])
         return
     resolved = {f"methods.{label}.{name}": value for name, value in best.settings.items()}
-    for progress in execute(_with(spec, best.settings), dataset, device, checkpoint):
+    for progress in run_engine(_with(spec, best.settings), dataset, device, checkpoint):
         outcomes = [
             replace(own, notes=[*best.notes, *own.notes], resolved={**own.resolved, **resolved})
             for own in progress.outcomes

@@ -1,18 +1,30 @@
-"""A spec with ranges in one process: the batches that a service would share out, in turn."""
+"""Tuning a spec's methods: one batch of it for a worker, or all of it for `ftml.run`."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from ftml.runtime.admission import admit
-from ftml.runtime.dispatch import execute
+from ftml.runtime.engines import run_engine
 from ftml.runtime.progress import Assignment, Progress, Trial
 from ftml.specs import Spec
+from ftml.tuning.choice import run_chosen
 from ftml.tuning.rounds import rounds
 
 
+def run_assignment(
+    spec: Spec, dataset: Path | None, device: str, checkpoint: bytes | None, assignment: Assignment
+) -> Iterator[Progress]:
+    """Run the assigned trials of a spec's one method, or its best settings if none is assigned."""
+    if not assignment.numbers:
+        return run_chosen(spec, dataset, device, checkpoint, assignment.earlier)
+    from ftml.tuning.trials import Trials  # It imports Optuna, which is slow to load.
+
+    return Trials(spec, dataset, device, assignment).run(checkpoint)
+
+
 def tune_and_run(spec: Spec, dataset: Path | None, device: str) -> Iterator[Progress]:
-    """It has no checkpoints."""
+    """Run in turn the batches that a service would share out. This saves no checkpoints."""
     assert spec.tune
     plain = [method.label for method in spec.methods if method.label not in spec.ranges]
     tried = spec.tune.trials * len(spec.tune.seeds) * len(spec.ranges)
@@ -20,7 +32,12 @@ def tune_and_run(spec: Spec, dataset: Path | None, device: str) -> Iterator[Prog
 
     def compute(part: Spec, assignment: Assignment | None, runs: int) -> Iterator[Progress]:
         nonlocal done
-        for progress in execute(part, dataset, device, None, assignment):
+        reports = (
+            run_assignment(part, dataset, device, None, assignment)
+            if assignment
+            else run_engine(part, dataset, device, None)
+        )
+        for progress in reports:
             fraction = (done + progress.fraction * runs) / total
             yield replace(progress, fraction=fraction, checkpoint=None)
         done += runs

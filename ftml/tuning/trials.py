@@ -12,7 +12,7 @@ import numpy as np
 from ftml.errors import BadCheckpoint, InputError
 from ftml.runtime import tensorfile
 from ftml.runtime.admission import admit
-from ftml.runtime.dispatch import execute
+from ftml.runtime.engines import run_engine
 from ftml.runtime.progress import Assignment, Progress, Trial
 from ftml.specs import Spec
 from ftml.tuning.rounds import score_name
@@ -120,7 +120,7 @@ class Trials:
         at = self.at
         spec = self._spec([at.trials[place] for place in places], seeds)
         place_of = {str(at.trials[place].number): place for place in places}
-        for progress in execute(spec, self.dataset, self.device, checkpoint):
+        for progress in run_engine(spec, self.dataset, self.device, checkpoint):
             for chunk in progress.curves if seeds == self.seeds[:1] else ():
                 for value in chunk.values[0].tolist() if chunk.metric == self.metric else ():
                     self._step(place_of[chunk.method], value)

@@ -5,11 +5,11 @@ from itertools import pairwise
 import numpy as np
 
 import ftml
-from ftml.components import OneOf
 from ftml.convex.compile.kernels import run_all
 from ftml.convex.players import player_of
 from ftml.convex.problem import Problem
 from ftml.convex.tasks import Optima, Tasks
+from ftml.registry import OneOf
 
 LOSS_NAMES = ["logistic", "ova_logistic", "hinge", "squared", "absolute"]
 RATES = ["scalar", "per_entry", "full"]

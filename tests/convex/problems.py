@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ftml.components import KNOWN, OneOf
+from ftml.components import KNOWN
 from ftml.convex import MetaLearner
 from ftml.convex.arithmetic import copy
 from ftml.convex.compile.functions import is_built_in
@@ -11,6 +11,7 @@ from ftml.convex.players import Player
 from ftml.convex.problem import Problem
 from ftml.convex.solvers.hindsight import Hindsight
 from ftml.convex.tasks import Optima, Tasks
+from ftml.registry import OneOf
 
 
 def built_in(role):

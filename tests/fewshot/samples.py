@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 from torch import nn
 
-from ftml.components import find
+from ftml.registry import find
 from ftml.specs import parse_spec
 
 METHODS = {

@@ -3,7 +3,6 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from ftml.components import OneOf
 from ftml.fewshot.building import build
 from ftml.fewshot.episodes import Place
 from ftml.fewshot.fast.convnet import ConvNet
@@ -11,6 +10,7 @@ from ftml.fewshot.fast.products import Grouped, Patches
 from ftml.fewshot.functional import Mode, Net
 from ftml.fewshot.networks.convolutional import Architecture
 from ftml.fewshot.weights import Layout
+from ftml.registry import OneOf
 from tests.fewshot.samples import flat, holding, plain_network
 
 CPU = torch.device("cpu")

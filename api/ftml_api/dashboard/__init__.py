@@ -14,7 +14,7 @@ from fastapi.concurrency import run_in_threadpool
 
 from ftml.results.statistics import summarise
 from ftml.service.errors import NotFound
-from ftml.specs.written import as_text
+from ftml.specs.text import as_text
 from ftml_api.dashboard import bundle
 from ftml_api.examples import SPECS
 

@@ -11,7 +11,7 @@ from ftml.service import datasets, experiments
 from ftml.service.queries import Name
 from ftml.specs import written
 from ftml.specs.editing import with_value
-from ftml.specs.text import parse_spec_text
+from ftml.specs.text import as_text, parse_spec_text
 from ftml_api import heavy
 from ftml_api.dependencies import ExperimentId, ServiceDep
 from ftml_api.rules import allow
@@ -89,7 +89,7 @@ def draft_first_spec(service: ServiceDep, wish: Wish) -> SpecDraft:
         finally:
             release_large_table()
         spec, about = found.spec, found.model_dump(exclude={"spec"}) | {"loss": found.spec["loss"]}
-    return SpecDraft(text=written.as_text(_named(spec, dataset, wish.target)), **about)
+    return SpecDraft(text=as_text(_named(spec, dataset, wish.target)), **about)
 
 
 def _named(spec: dict[str, Any], dataset: Dataset, target: str | None) -> dict[str, Any]:
