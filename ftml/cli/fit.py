@@ -93,7 +93,7 @@ def update(model_file: Path, rows: Path, output: Path, **options: Any) -> None:
     """Let MODEL learn from ROWS that it has not seen, of known tasks or of new ones."""
     from ftml.data.archives import blaming
     from ftml.data.datasets import ReadOptions
-    from ftml.models.predictions import doubts
+    from ftml.models.predictions import cautions_about
     from ftml.models.table import Reported
 
     _keep(rows, output)
@@ -101,7 +101,7 @@ def update(model_file: Path, rows: Path, output: Path, **options: Any) -> None:
     frame = model.read(rows, ReadOptions.parse(options), notes)
     with blaming(rows):
         updated = model.update(Reported(frame))
-    for note in notes + doubts(model, frame, rows.name):
+    for note in notes + cautions_about(model, frame, rows.name):
         click.echo(note, err=True)
     _write(updated, output)
 

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from ftml.client.connection import PATIENT, Connection, Which
-from ftml.models.messages import Explained, Predictions, Summary
+from ftml.models.messages import Explained, ModelSummary, Predictions
 
 
 class ModelCalls(Connection):
@@ -31,9 +31,9 @@ class ModelCalls(Connection):
         """The coefficients of the run's model of a table."""
         return Explained.model_validate_json(self._get(f"/v1/runs/{run_id:d}/explain"))
 
-    def summary(self, id: Which, point: int = 0) -> Summary:
+    def summary(self, id: Which, point: int = 0) -> ModelSummary:
         """How well a new task is predicted, and the run whose model to use."""
-        return Summary.model_validate_json(self._get(f"{self._path(id)}/summary", point=point))
+        return ModelSummary.model_validate_json(self._get(f"{self._path(id)}/summary", point=point))
 
 
 def _records(rows: Any) -> Any:

@@ -21,12 +21,12 @@ from ftml.specs.regret import RegretSpec
 
 if TYPE_CHECKING:
     from ftml.data.task_table import TaskTable
-    from ftml.models.auto import AutoModel
+    from ftml.models.mixed_model import MixedModel
 
 LIKELIHOODS = (losses.Squared, losses.Poisson, losses.Logistic, losses.OneVersusAllLogistic)
 KEPT_BYTES = 2**26
 
-_fits: "WeakKeyDictionary[TaskTable, dict[object, tuple[AutoModel, bytes]]]" = WeakKeyDictionary()
+_fits: "WeakKeyDictionary[TaskTable, dict[object, tuple[MixedModel, bytes]]]" = WeakKeyDictionary()
 """A table's last fits are kept with it, since seeds and sweep points often share their rows."""
 
 
@@ -69,7 +69,7 @@ class Final:
         starts, sizes = (a.reshape(len(self.cohort.seeds), -1)[seed] for a in tasks[-2:])
         return np.asarray(tasks.order[ranges(starts, sizes)] % len(self.table.targets))
 
-    def _fit(self, rows: Array) -> "tuple[AutoModel, bytes]":
+    def _fit(self, rows: Array) -> "tuple[MixedModel, bytes]":
         from ftml.models.fitting import fit_table  # Generated tasks need no Polars.
 
         assert self.spec.loss
@@ -82,7 +82,7 @@ class Final:
             found = kept[key] = model, model.to_bytes()
         return found
 
-    def _score(self, model: "AutoModel", seed: int) -> Array:
+    def _score(self, model: "MixedModel", seed: int) -> Array:
         """By held-out task: the loss, the rows that have one, and the squared error or hits."""
         cohort, loss = self.cohort, self.spec.loss
         support, query = (

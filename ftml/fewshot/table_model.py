@@ -12,7 +12,7 @@ from ftml.data.features import Encoding
 from ftml.errors import InputError
 from ftml.fewshot.model import Adapted, FewshotModel
 from ftml.models.table import DAMAGED, Adaptation, Floats, TableModel
-from ftml.models.task_index import NEW, Codes, Roster
+from ftml.models.task_index import NEW, Codes, TaskIndex
 from ftml.runtime import tensorfile
 
 EXAMPLES = "_examples/"
@@ -44,7 +44,7 @@ class NetworkModel(TableModel):
         try:
             encoding = Encoding.model_validate(network.header.encoding)
             column, targets = encoding.task_column, np.int64 if encoding.classes else np.float64
-            roster = Roster.of(column, tasks) if tasks else Roster(column)
+            task_index = TaskIndex.of(column, tasks) if tasks else TaskIndex(column)
             x, y, task = kept if tasks else [np.zeros(n) for n in ((0, encoding.width), 0, 0)]
             examples = Examples(
                 np.asarray(x, float), np.asarray(y, targets), np.asarray(task, np.int64)
@@ -65,7 +65,7 @@ class NetworkModel(TableModel):
         if not fits or (encoding.classes and not np.isin(examples.y, range(outputs)).all()):
             raise InputError("", DAMAGED)
         loss = "logistic" if encoding.classes else "squared"
-        return cls(loss, encoding, roster, network, (header, arrays), examples)
+        return cls(loss, encoding, task_index, network, (header, arrays), examples)
 
     def module(self) -> torch.nn.Module:
         """A plain PyTorch module that holds φ. It takes `encoding.features(rows)`."""
@@ -73,7 +73,7 @@ class NetworkModel(TableModel):
 
     def forget(self) -> Self:
         none = Examples(*(part[:0] for part in self.examples))
-        return replace(self, roster=Roster(self.roster.column), examples=none)
+        return replace(self, task_index=TaskIndex(self.task_index.column), examples=none)
 
     def explain(self) -> NoReturn:
         raise InputError("", "a network has no coefficients to explain")
@@ -83,7 +83,7 @@ class NetworkModel(TableModel):
         if not len(self.examples.task):
             return tensorfile.pack(header, arrays)
         kept = {EXAMPLES + name: part for name, part in self.examples._asdict().items()}
-        return tensorfile.pack(header | {"tasks": self.roster.stored()}, arrays | kept)
+        return tensorfile.pack(header | {"tasks": self.task_index.stored()}, arrays | kept)
 
     @property
     def _method(self) -> str:
@@ -92,9 +92,9 @@ class NetworkModel(TableModel):
     def _adapt(self, frame: pl.DataFrame, y: NDArray[Any], how: Adaptation | None) -> Self:
         if how is not None:
             raise InputError("how", "does not apply to a network, which adapts as its method says")
-        roster, codes = self.roster.with_examples(frame)
+        task_index, codes = self.task_index.with_examples(frame)
         if not len(y):
-            return replace(self, roster=roster)
+            return replace(self, task_index=task_index)
         others, new = (
             ~np.isin(self.examples.task, codes),
             (self.encoding.features(frame, float), y, codes),
@@ -103,7 +103,7 @@ class NetworkModel(TableModel):
             np.concatenate([old[others], more])
             for old, more in zip(self.examples, new, strict=True)
         )
-        return replace(self, roster=roster, examples=Examples(*joined))
+        return replace(self, task_index=task_index, examples=Examples(*joined))
 
     def _predict(self, frame: pl.DataFrame, tasks: Codes) -> NDArray[Any]:
         outputs = self._outputs(frame, tasks).numpy()

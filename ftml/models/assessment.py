@@ -13,7 +13,7 @@ class _Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
-class Score(_Frozen):
+class HeldOutScore(_Frozen):
     """On the other rows of tasks that were held out, after some examples of each."""
 
     examples: int
@@ -33,12 +33,12 @@ class Assessment(_Frozen):
     classes: bool
     earliest: bool
     """Whether the examples were each task's first rows, and not random ones."""
-    scores: list[Score]
+    scores: list[HeldOutScore]
 
     def sentences(self) -> list[str]:
         return [self._sentence(score) for score in self.scores]
 
-    def _sentence(self, score: Score) -> str:
+    def _sentence(self, score: HeldOutScore) -> str:
         rows = f"{score.examples:,} rows" if score.examples > 1 else "row"
         given = f"its first {rows}" if self.earliest else f"{score.examples:,} of its rows"
         start = f"For a new task, from {given}" if score.examples else "For a new task with no rows"
@@ -94,7 +94,7 @@ def merit(guess: NDArray[Any], truth: NDArray[Any]) -> float:
 
 
 def best_plain(merits: dict[Plain, float], classes: bool, earliest: bool) -> dict[str, Any]:
-    """As fields of a `Score`. Only rows in order have a last one."""
+    """As fields of a `HeldOutScore`. Only rows in order have a last one."""
     fair = [plain for plain in merits if earliest or plain != "last"]
     best = (max if classes else min)(fair, key=merits.__getitem__)
     return {"baseline": merits[best], "plain": best}

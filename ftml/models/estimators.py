@@ -15,9 +15,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from ftml.data import conversion, uploads
 from ftml.data.targets import loss_for
 from ftml.errors import InputError
-from ftml.models.auto import AutoModel
 from ftml.models.first_settings import order_hint
 from ftml.models.fitting import fit_table, named_as, prepare
+from ftml.models.mixed_model import MixedModel
 
 Column = str | int
 
@@ -28,7 +28,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     weight: Column | None
     groups: Sequence[Column] | Column | None
     linear: bool
-    model_: AutoModel
+    model_: MixedModel
     _columns: list[str]
 
     def __sklearn_tags__(self) -> Tags:

@@ -13,8 +13,8 @@ from ftml.models.assessment import figure
 from ftml.models.task_index import UNNAMED
 
 if TYPE_CHECKING:
-    from ftml.models.auto import AutoModel
-    from ftml.models.linear import LinearModel
+    from ftml.models.linear_model import LinearModel
+    from ftml.models.mixed_model import MixedModel
     from ftml.models.table import TableModel
     from ftml.results.figure import Figure
 
@@ -91,7 +91,7 @@ class Explanation:
         return "\n".join([*lines, "", *self.sentences()])
 
 
-def of_auto(model: "AutoModel") -> Explanation:
+def of_auto(model: "MixedModel") -> Explanation:
     found, columns = model.mixed.explain(), model.encoding.columns
     terms = [INTERCEPT if at < 0 else _term(columns[at], level) for at, level in found.terms]
     outputs = _outputs(model, len(found.coefficient))
@@ -169,7 +169,7 @@ def _term(column: Number | Category, level: int | str | None) -> str:
 
 
 def _tasks(model: "TableModel") -> pl.Series:
-    names = [None if name == UNNAMED else name for name in model.roster.names]
+    names = [None if name == UNNAMED else name for name in model.task_index.names]
     return pl.Series(names, dtype=pl.String)
 
 

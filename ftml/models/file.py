@@ -15,11 +15,11 @@ if TYPE_CHECKING:
 def table_model(header: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> "TableModel":
     match header.get("kind"):
         case "mixed":
-            from ftml.models.auto import AutoModel
+            from ftml.models.mixed_model import MixedModel
 
-            return AutoModel.of(header, arrays)
+            return MixedModel.of(header, arrays)
         case "regret":
-            from ftml.models.linear import LinearModel
+            from ftml.models.linear_model import LinearModel
 
             with naming_plugins():
                 return LinearModel.of(header, arrays)

@@ -23,11 +23,11 @@ from ftml.data.targets import LossName
 from ftml.data.task_table import TaskTable, usable
 from ftml.errors import Fault, InputError
 from ftml.models import fingerprints, first_settings
-from ftml.models.auto import AutoModel, levels, table_columns, table_rows
-from ftml.models.mixed import Columns
 from ftml.models.mixed import fitting as mixed
-from ftml.models.mixed.serial import order_among
-from ftml.models.task_index import Roster, numbered
+from ftml.models.mixed.autocorrelation import order_among
+from ftml.models.mixed.observations import ColumnRoles
+from ftml.models.mixed_model import MixedModel, levels, table_columns, table_rows
+from ftml.models.task_index import TaskIndex, numbered
 from ftml.models.validation import cross_validate
 
 Indices = NDArray[np.integer]
@@ -48,7 +48,7 @@ def fit(
     linear: bool = False,
     assess: bool = True,
     **options: str | int,
-) -> AutoModel:
+) -> MixedModel:
     """Fit a mixed model to all the tasks of a table: a file, a frame or a mapping of columns.
 
     Every other column is a feature, but for ids and those in `drop`. `order` names the column that
@@ -76,7 +76,7 @@ def fit(
     return assessed(model, tasks, linear) if assess else model
 
 
-def assessed(model: AutoModel, table: TaskTable, linear: bool) -> AutoModel:
+def assessed(model: MixedModel, table: TaskTable, linear: bool) -> MixedModel:
     found = cross_validate(table, lambda rows: fit_table(table, rows, model.loss, linear))
     return replace(model, assessment=found)
 
@@ -121,13 +121,15 @@ def named_as(pattern: str) -> Iterator[None]:
         raise InputError(*first, *more) from None
 
 
-def fit_table(table: TaskTable, rows: Indices | None, loss: str, linear: bool = False) -> AutoModel:
+def fit_table(
+    table: TaskTable, rows: Indices | None, loss: str, linear: bool = False
+) -> MixedModel:
     """The model of these rows of a table, or of all. No other row is read."""
     chosen = None if rows is None else np.sort(rows)
     encoding, order = _encoding(table, chosen), None if table.order is None else table.order.name
     names = [column.name for column in encoding.columns]
     groups = () if table.groups is None else table.groups.columns
-    columns = Columns(
+    columns = ColumnRoles(
         levels(encoding),
         names.index(order) if order else None,
         tuple(names.index(name) for name in groups if name in names),
@@ -140,10 +142,10 @@ def fit_table(table: TaskTable, rows: Indices | None, loss: str, linear: bool = 
     assert numbers.y is not None
     if order is None and not linear:
         columns = replace(columns, order=order_among(_times(encoding), numbers, columns))
-    return AutoModel(
+    return MixedModel(
         loss,
         encoding,
-        Roster(table.task_column, numbered(compress(table.names, present))),
+        TaskIndex(table.task_column, numbered(compress(table.names, present))),
         mixed.fit(numbers, columns, family, len(encoding.classes or ()), linear),
         fingerprints.of(numbers.task, numbers.x, numbers.y),
         None if table.weights is None else table.weights.name,

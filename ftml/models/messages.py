@@ -71,7 +71,7 @@ class Explained(_Message):
     """A Vega-Lite spec."""
 
 
-class Summary(_Message):
+class ModelSummary(_Message):
     sentences: list[str]
     """How well a new task is predicted. Empty unless tasks of a table were held out."""
     run: int | None

@@ -46,11 +46,13 @@ def answer(
     if examples is not None:
         with _blaming("examples", of_examples):
             model = model.adapt(Reported(examples))
-            notes += doubts(model, examples, of_examples.name if of_examples else "examples")
+            notes += cautions_about(
+                model, examples, of_examples.name if of_examples else "examples"
+            )
     with _blaming("rows", of_rows):
         values = model.predict(Reported(rows))
-        notes += doubts(model, rows, of_rows.name if of_rows else "rows")
-    if model.roster.places and (new := int((~model.has_examples(rows)).sum())):
+        notes += cautions_about(model, rows, of_rows.name if of_rows else "rows")
+    if model.task_index.places and (new := int((~model.has_examples(rows)).sum())):
         notes.append(f"Rows of a new task with no examples, which were not adapted to: {new:,}.")
     return Answer(
         values,
@@ -108,7 +110,7 @@ def _blaming(field: str, file: Path | None = None) -> Iterator[None]:
         raise InputError(field, fault.cause if fault.field == "file" else str(fault)) from None
 
 
-def doubts(model: TableModel, table: pl.DataFrame, name: str) -> list[str]:
+def cautions_about(model: TableModel, table: pl.DataFrame, name: str) -> list[str]:
     unseen = [
         f"{name}: {column!r} has categories that training never saw, such as "
         f"{', '.join(f'{value!r:.60}' for value in values[:5])}. They count as the average one."

@@ -9,8 +9,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ftml.models.mixed import Mixed
-from ftml.models.mixed.families import Numbers
+from ftml.models.mixed.families import Normal
+from ftml.models.mixed.fitted import MixedFit
 from ftml.models.mixed.terms import MOST_LEVELS
 
 Floats = NDArray[np.float64]
@@ -33,11 +33,14 @@ class Straight:
     """Of the target's scale."""
 
     @classmethod
-    def of(cls, mixed: Mixed, tasks: int, limits: Floats) -> Self | None:
+    def of(cls, mixed: MixedFit, tasks: int, limits: Floats) -> Self | None:
         design, family = mixed.design, mixed.family
-        if not isinstance(family, Numbers) or design.clock or design.width > len(design.terms):
+        if not isinstance(family, Normal) or design.process or design.width > len(design.terms):
             return None
-        if any(warp.link != "identity" for warp in (family.warp, *design.terms.warps)):
+        if any(
+            transform.link != "identity"
+            for transform in (family.transform, *design.terms.transforms)
+        ):
             return None
         # Of very many categories, the rarest have no term.
         if sum(design.columns.levels) > MOST_LEVELS:

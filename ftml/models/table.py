@@ -20,12 +20,12 @@ from ftml.data.features import Encoding
 from ftml.data.tables import cells
 from ftml.data.tables.reading import read_table
 from ftml.errors import InputError
-from ftml.models.task_index import NEW, UNNAMED, Codes, Roster
+from ftml.models.task_index import NEW, UNNAMED, Codes, TaskIndex
 
 if TYPE_CHECKING:
     from ftml.models.explanation import Explanation
 
-Rows = Any
+TableLike = Any
 """A Polars or pandas frame, a mapping of columns, one row or a list of rows as mappings, the path
 of a table, or an array with the model's `columns` in order."""
 Adaptation = Literal["mean", "last", "regularised"]
@@ -50,7 +50,7 @@ class TableModel(ABC):
 
     loss: str
     encoding: Encoding
-    roster: Roster
+    task_index: TaskIndex
 
     @property
     def columns(self) -> list[str]:
@@ -69,7 +69,7 @@ class TableModel(ABC):
     @property
     def tasks(self) -> list[str | None]:
         """The names of the tasks that have a fit of their own."""
-        return [name for name in self.roster.names if name != UNNAMED]
+        return [name for name in self.task_index.names if name != UNNAMED]
 
     @property
     def has_intervals(self) -> bool:
@@ -79,30 +79,33 @@ class TableModel(ABC):
     def has_probabilities(self) -> bool:
         return self._probabilities(pl.DataFrame(), np.zeros(0, np.int64)) is not None
 
-    def predict(self, rows: Rows) -> NDArray[Any]:
+    def predict(self, rows: TableLike) -> NDArray[Any]:
         """A value in the target's units, or the likeliest label, for each row."""
         frame = self._asked(rows)
-        return self._predict(frame, self.roster.codes(frame))
+        return self._predict(frame, self.task_index.codes(frame))
 
-    def probabilities(self, rows: Rows) -> Floats:
+    def probabilities(self, rows: TableLike) -> Floats:
         """[rows, classes], each row summing to 1."""
         frame = self._asked(rows)
-        if (found := self._probabilities(frame, self.roster.codes(frame))) is None:
+        if (found := self._probabilities(frame, self.task_index.codes(frame))) is None:
             cause = f"a model trained with `{self.loss}` has no class probabilities"
             raise InputError("", f"{cause}; train with a loss that gives them, such as `logistic`")
         return found
 
-    def interval(self, rows: Rows, level: float = 0.9) -> Floats:
+    def interval(self, rows: TableLike, level: float = 0.9) -> Floats:
         """[rows, 2]: the ends between which each row's target lies with this probability."""
         if not 0 < level < 1:
             raise InputError("level", "must lie between 0 and 1, such as 0.9")
         if self.classes:
             raise InputError("", "classes have no interval; ask for their probabilities")
         frame = self._asked(rows)
-        return self._interval(frame, self.roster.codes(frame), level)
+        return self._interval(frame, self.task_index.codes(frame), level)
 
     def adapt(
-        self, examples: Rows, targets: Iterable[Any] | None = None, how: Adaptation | None = None
+        self,
+        examples: TableLike,
+        targets: Iterable[Any] | None = None,
+        how: Adaptation | None = None,
     ) -> Self:
         """The model with each task of the examples fitted to them. What tasks share stays as it is.
 
@@ -114,7 +117,7 @@ class TableModel(ABC):
         frame = self._asked(examples)
         return self._adapt(frame, self._targets(frame, targets), how)
 
-    def update(self, rows: Rows, targets: Iterable[Any] | None = None) -> Self:
+    def update(self, rows: TableLike, targets: Iterable[Any] | None = None) -> Self:
         """The model after more rows of known or new tasks, which also move what the tasks share."""
         raise self._lacks("can be updated")
 
@@ -134,12 +137,12 @@ class TableModel(ABC):
         """Write a file for `ftml.load`. It names the `tasks`, unless you `forget` them first."""
         Path(path).write_bytes(self.to_bytes())
 
-    def has_examples(self, rows: Rows) -> NDArray[np.bool_]:
+    def has_examples(self, rows: TableLike) -> NDArray[np.bool_]:
         """For each row, whether its task has a fit of its own."""
-        known: NDArray[np.bool_] = self.roster.codes(self._frame(rows)) != NEW
+        known: NDArray[np.bool_] = self.task_index.codes(self._frame(rows)) != NEW
         return known
 
-    def unseen_categories(self, rows: Rows) -> dict[str, list[Any]]:
+    def unseen_categories(self, rows: TableLike) -> dict[str, list[Any]]:
         """By column, the categories that training never saw. They count as the average one."""
         known = [column for column in self.encoding.columns if column.type == "category"]
         given = conversion.named(self._frame(rows), [column.name for column in known])
@@ -149,7 +152,7 @@ class TableModel(ABC):
         }
         return {name: values for name, values in found.items() if values}
 
-    def out_of_range(self, rows: Rows) -> dict[str, str]:
+    def out_of_range(self, rows: TableLike) -> dict[str, str]:
         """By column, a sentence on its numbers that lie far outside those of training."""
         frame, found = self._frame(rows), {}
         given = conversion.named(frame, self.columns) if frame.height else []
@@ -226,7 +229,7 @@ class TableModel(ABC):
     def _lacks(self, ability: str) -> InputError:
         return InputError("", f"only a mixed model {ability}; fit one with `ftml fit`")
 
-    def _frame(self, rows: Rows) -> pl.DataFrame:
+    def _frame(self, rows: TableLike) -> pl.DataFrame:
         if isinstance(rows, Reported):
             return rows.frame
         if isinstance(rows, str | os.PathLike):
@@ -239,7 +242,7 @@ class TableModel(ABC):
             rows = [rows]
         return conversion.as_frame(rows)
 
-    def _asked(self, rows: Rows) -> pl.DataFrame:
+    def _asked(self, rows: TableLike) -> pl.DataFrame:
         """The rows as a frame, with a warning if any column is out of range."""
         frame = self._frame(rows)
         if not isinstance(rows, Reported) and (found := self.out_of_range(frame)):

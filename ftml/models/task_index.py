@@ -26,7 +26,7 @@ _NUMBER = re.compile(r"0*(\d+)(?:(\.\d*[1-9])0*)?")
 
 
 @dataclass(frozen=True, eq=False)
-class Roster:
+class TaskIndex:
     column: str | None
     places: dict[str | None, int] = field(default_factory=dict)
     """The code of each name, counting from 0. It is never changed."""
@@ -62,7 +62,7 @@ class Roster:
         return found
 
     def with_examples(self, frame: pl.DataFrame) -> tuple[Self, Codes]:
-        """The roster with these rows' tasks, and each row's code in it."""
+        """The index with these rows' tasks, and each row's code in it."""
         if not frame.height:
             return self.without_examples(), np.zeros(0, np.int64)
         column, places = self.cells(frame), self.places

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ftml.data.task_table import TaskTable
-from ftml.models.assessment import Assessment, Plain, Score, best_plain, merit, plain_guesses
-from ftml.models.auto import AutoModel
+from ftml.models.assessment import Assessment, HeldOutScore, Plain, best_plain, merit, plain_guesses
 from ftml.models.first_settings import SHOTS
+from ftml.models.mixed_model import MixedModel
 
 Indices = NDArray[np.int64]
 
@@ -25,7 +25,7 @@ class _Guesses(NamedTuple):
     covered: NDArray[np.bool_]
 
 
-def cross_validate(table: TaskTable, fit: Callable[[Indices], AutoModel]) -> Assessment | None:
+def cross_validate(table: TaskTable, fit: Callable[[Indices], MixedModel]) -> Assessment | None:
     """`fit` gives the model of some rows. Under three tasks, none can be spared."""
     sizes, owners = np.diff(table.offsets), table.owners
     if len(sizes) < 3:
@@ -63,7 +63,7 @@ def cross_validate(table: TaskTable, fit: Callable[[Indices], AutoModel]) -> Ass
 
 
 def _guess(
-    model: AutoModel, table: TaskTable, trained: Indices, examples: Indices, scored: Indices
+    model: MixedModel, table: TaskTable, trained: Indices, examples: Indices, scored: Indices
 ) -> _Guesses:
     owners, y, fitted = table.owners, table.targets, model.mixed
     given, asked = model.rows_of(table, examples), model.rows_of(table, scored)
@@ -82,11 +82,11 @@ def _guess(
     return _Guesses(y[scored], guesses, plain, covered)
 
 
-def _score(examples: int, folds: list[_Guesses], table: TaskTable) -> Score:
+def _score(examples: int, folds: list[_Guesses], table: TaskTable) -> HeldOutScore:
     truths, models, plains, covered = zip(*folds, strict=True)
     truth = np.concatenate(truths)
     merits = {name: merit(np.concatenate([p[name] for p in plains]), truth) for name in plains[0]}
-    return Score(
+    return HeldOutScore(
         examples=examples,
         model=merit(np.concatenate(models), truth),
         coverage=None if table.classes else float(np.concatenate(covered).mean()),

@@ -10,9 +10,9 @@ from ftml.convex.tasks.sampling import TaskBounds, sample
 from ftml.data import conversion
 from ftml.data.task_table import TaskTable, load_task_table, release_large_table
 from ftml.errors import InputError
-from ftml.models.assessment import Assessment, Plain, Score, best_plain, merit, plain_guesses
+from ftml.models.assessment import Assessment, HeldOutScore, Plain, best_plain, merit, plain_guesses
 from ftml.models.file import table_model
-from ftml.models.messages import Explained, Predictions, Question, Summary
+from ftml.models.messages import Explained, ModelSummary, Predictions, Question
 from ftml.models.predictions import Asked, answer
 from ftml.models.table import TableModel
 from ftml.results.charts.themes import ThemeName
@@ -77,21 +77,21 @@ def explain(service: Service, run_id: int, theme: ThemeName, width: int | None) 
     )
 
 
-def summary(service: Service, experiment_id: str, point: int) -> Summary:
+def summary(service: Service, experiment_id: str, point: int) -> ModelSummary:
     """Of `auto` if it ran, and otherwise of the method that did best on the held-out tasks."""
     points = parse_spec(experiments.get(service, experiment_id).spec).points()
     if point >= len(points):
         raise InputError("point", f"the experiment has {len(points):,}, counted from 0")
     settings, spec = points[point]
     if not isinstance(spec, RegretSpec) or spec.data.hash is None:
-        return Summary(sentences=[], run=None)
+        return ModelSummary(sentences=[], run=None)
     by_method: dict[str, list[Run]] = defaultdict(list)
     query = RunQuery(experiment=experiment_id, state="succeeded", limit=MOST_RUNS)
     for run in runs.page(service, query).items:
         if run.point == settings:
             by_method[run.method].append(run)
     if not by_method:
-        return Summary(sentences=[], run=None)
+        return ModelSummary(sentences=[], run=None)
 
     def score(label: str) -> float:
         metric = "test_accuracy" if spec.classifies else "test_rmse"
@@ -101,7 +101,7 @@ def summary(service: Service, experiment_id: str, point: int) -> Summary:
     label = (max if spec.classifies else min)(autos or by_method, key=score)
     chosen = next((run.id for run in by_method[label] if run.has_model), None)
     if spec.evaluate is None:
-        return Summary(sentences=[], run=chosen)
+        return ModelSummary(sentences=[], run=chosen)
     path = service.store.dataset(spec.data.hash)
     table = load_task_table(path, spec.data, spec.classifies, spec.counts)
     seeds = [_baselines(table, spec, run.seed) for run in by_method[label][:BASELINE_SEEDS]]
@@ -112,9 +112,9 @@ def summary(service: Service, experiment_id: str, point: int) -> Summary:
         target=table.target_column,
         classes=spec.classifies,
         earliest=not spec.shuffles_rows,
-        scores=[Score(examples=spec.shots, model=score(label), **plain)],
+        scores=[HeldOutScore(examples=spec.shots, model=score(label), **plain)],
     )
-    return Summary(sentences=assessment.sentences(), run=chosen)
+    return ModelSummary(sentences=assessment.sentences(), run=chosen)
 
 
 def _baselines(table: TaskTable, spec: RegretSpec, seed: int) -> dict[Plain, float]:

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, WithJsonSche
 
 from ftml.data.datasets import ReadOptions
 from ftml.errors import InputError
-from ftml.models.messages import Explained, PredictedRows, Predictions, Question, Summary
+from ftml.models.messages import Explained, ModelSummary, PredictedRows, Predictions, Question
 from ftml.service.context import Service
 from ftml.specs.faults import refusal
 from ftml_api import heavy
@@ -140,7 +140,7 @@ def explain_model(
 @heavy.route(heavy.READS)
 def summarise_experiment(
     service: ServiceDep, experiment_id: ExperimentId, point: Annotated[int, Query(ge=0)] = 0
-) -> Summary:
+) -> ModelSummary:
     """How well a new task is predicted, beside a plain guess, and which run's model to use."""
     from ftml.service import models
 

@@ -1,13 +1,9 @@
-"""A mixed model for tables of many small tasks, in NumPy alone.
+"""A generalised additive mixed model for tables of many small tasks, in NumPy alone.
 
-Each score is a sum of Gaussian parts, whose variances are chosen by marginal likelihood:
+Each row's score is a sum of Gaussian parts, whose variances are chosen by marginal likelihood:
 
     f(x, task) = a(x) β + z(x) b_task + drift_task(time)
 
-`design` gives a and z, `families` links the scores to the target, and `fitting` makes a `Mixed`.
+β are the weights that all tasks share, and b are a task's random effects. `design` gives a and z,
+and `families` links the scores to the target. Start reading at `fitting`, which makes a `MixedFit`.
 """
-
-from ftml.models.mixed.fitted import Mixed
-from ftml.models.mixed.rows import Columns, Rows
-
-__all__ = ["Columns", "Mixed", "Rows"]

@@ -3,9 +3,9 @@
 import numpy as np
 
 from ftml.models.mixed.design import Design
-from ftml.models.mixed.drift import Clock
-from ftml.models.mixed.rows import Array, Columns, Rows, runs
-from ftml.models.mixed.splines import Curve, Shape, Surface
+from ftml.models.mixed.drift import DriftProcess
+from ftml.models.mixed.observations import Array, ColumnRoles, Observations, runs
+from ftml.models.mixed.splines import Shape, Spline, Surface
 from ftml.models.mixed.terms import NUMBER, Terms
 
 MOST_SLOPES, MOST_CURVES, MOST_TIMED, MOST_SURFACE = 64, 12, 16, 10
@@ -16,7 +16,12 @@ KNOWN_NUMBERS = 2**24
 
 
 def design_for(
-    rows: Rows, some: Rows, score: Array, columns: Columns, linear: bool, link: str = "identity"
+    rows: Observations,
+    some: Observations,
+    score: Array,
+    columns: ColumnRoles,
+    linear: bool,
+    link: str = "identity",
 ) -> Design:
     """From canonical rows, a sample of them, and the sample's targets as [rows, outputs]."""
     terms = Terms.fit(rows.x, columns, link)
@@ -46,21 +51,23 @@ def design_for(
     numbers = (terms.level == NUMBER) & eligible & ~is_time
     for term in _best(strength, numbers, 8 * MOST_CURVES):
         column = int(terms.column[term])
-        if curve := Curve.fit(column, "curve", x[:, column]):
+        if curve := Spline.fit(column, "curve", x[:, column]):
             values = curve(x[:, column])[:, :3]
             gains[term] = ((values.T @ residual).T ** 2 / (values**2).sum(0)).sum() / len(a)
             curves.append((term, curve))
     chosen = _best(gains, gains > 0, max(4, MOST_CURVES // score.shape[1]))
     shapes = [curve for term, curve in curves if term in chosen]
-    clock, timed, strength = None, varying[:0], strength + gains
+    process, timed, strength = None, varying[:0], strength + gains
     if columns.order is not None and is_time.any():
         time = rows.x[:, columns.order]
-        clock = Clock.fit(some, columns.order, float(np.nanmin(time)), float(np.nanmax(time)))
+        process = DriftProcess.fit(
+            some, columns.order, float(np.nanmin(time)), float(np.nanmax(time))
+        )
         kinds: tuple[Shape, ...] = ("trend", "level")
-        shapes += filter(None, (Curve.fit(columns.order, kind, time) for kind in kinds))
+        shapes += filter(None, (Spline.fit(columns.order, kind, time) for kind in kinds))
         timed = _best(strength, eligible & ~is_time, MOST_TIMED)
     surface = _surface(terms, a, strength, eligible)
-    return Design(columns, terms, varying, timed, tuple(shapes), surface, clock)
+    return Design(columns, terms, varying, timed, tuple(shapes), surface, process)
 
 
 def _rough_fit(

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ftml.models.mixed.drift import Clock
-from ftml.models.mixed.rows import Array, Columns, runs
-from ftml.models.mixed.splines import Curve, Surface
+from ftml.models.mixed.drift import DriftProcess
+from ftml.models.mixed.observations import Array, ColumnRoles, runs
+from ftml.models.mixed.splines import Spline, Surface
 from ftml.models.mixed.terms import NUMBER, Terms
 
 
@@ -23,15 +23,15 @@ class Block(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    columns: Columns
+    columns: ColumnRoles
     terms: Terms
     varying: Array
     """The terms whose weights vary by task. The intercept is the first."""
     timed: Array
     """The terms whose effect may grow with time."""
-    curves: tuple[Curve, ...] = ()
+    curves: tuple[Spline, ...] = ()
     surface: Surface | None = None
-    clock: Clock | None = None
+    process: DriftProcess | None = None
 
     @cached_property
     def blocks(self) -> list[Block]:

@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from ftml.models.mixed.rows import Array, Rows
+from ftml.models.mixed.observations import Array, Observations
 
 PARTS = 5
 FARTHEST = 1e3
@@ -27,7 +27,7 @@ def trend(s: Array, t: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Clock:
+class DriftProcess:
     column: int
     origin: float
     span: float
@@ -35,7 +35,7 @@ class Clock:
     """The usual gap between a task's rows, in scaled time."""
 
     @classmethod
-    def fit(cls, rows: Rows, column: int, low: float, high: float) -> Self | None:
+    def fit(cls, rows: Observations, column: int, low: float, high: float) -> Self | None:
         """From canonical rows. There is none unless some task has rows at two times."""
         gaps = np.diff(rows.x[:, column])[np.diff(rows.task) == 0]
         if not len(gaps := gaps[gaps > 0]) or not low < high:

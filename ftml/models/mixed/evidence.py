@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ftml.models.mixed.design import Design
-from ftml.models.mixed.rows import Array, Rows, alike, padded, runs
+from ftml.models.mixed.observations import Array, Observations, alike, padded, runs
 
 SURE_ROWS = 30
 """With this many rows for each shared weight, their uncertainty adds little to a misfit."""
 
 
-class Shared(NamedTuple):
+class SharedWeights(NamedTuple):
     """The posterior of the shared weights, for each column of targets."""
 
     weights: Array
@@ -27,7 +27,7 @@ class Shared(NamedTuple):
     """yᵀV⁻¹y"""
 
     @classmethod
-    def of(cls, gram: Array, prior: Array) -> "Shared":
+    def of(cls, gram: Array, prior: Array) -> "SharedWeights":
         """From [a | y]ᵀ[a | y] with the tasks integrated out, and the weights' prior variances."""
         width = len(prior)
         precision, pull = gram[:width, :width] + np.diag(1 / prior), gram[:width, width:]
@@ -47,7 +47,7 @@ class Shared(NamedTuple):
         return np.concatenate([-self.weights[:, target], np.arange(len(self.misfit)) == target])
 
 
-class Scored(NamedTuple):
+class Gradient(NamedTuple):
     seen: Array
     """[varying, varying], before it is multiplied by the covariance of the tasks' weights."""
     expected: Array
@@ -55,39 +55,41 @@ class Scored(NamedTuple):
     drift_expected: Array
 
 
-class Sample:
+class StackedTasks:
     """Tasks in padded stacks, with the design and the targets of their rows."""
 
-    def __init__(self, design: Design, rows: Rows, matrix: Array) -> None:
+    def __init__(self, design: Design, rows: Observations, matrix: Array) -> None:
         starts, sizes = runs(rows.task)
         self.varying, self.width, self.count = design.varying, design.width, len(rows)
-        groups = list(alike(sizes, design.clock is not None))
+        groups = list(alike(sizes, design.process is not None))
         self.order = np.concatenate(groups)
         """The tasks as they lie in the stacks."""
         self.sizes, self.ends = sizes[self.order], np.cumsum([len(some) for some in groups])
         self.places = [padded(starts[some], sizes[some]) for some in groups]
         self.stacks = [matrix[places] for places, _ in self.places]
         self.kernels = []
-        for places, _ in self.places if design.clock else ():
-            assert design.clock
-            time = design.clock(rows.x)[places]
-            parts = design.clock.kernels(time[:, :, None], time[:, None])
+        for places, _ in self.places if design.process else ():
+            assert design.process
+            time = design.process(rows.x)[places]
+            parts = design.process.kernels(time[:, :, None], time[:, None])
             self.kernels.append(np.reshape(parts, (len(parts), -1)))
 
-    def observed(self, targets: Array, precision: Array, trust: Array) -> "Summed | Dense":
+    def observed(
+        self, targets: Array, precision: Array, influence: Array
+    ) -> "SummedTasks | DriftingTasks":
         """`targets` [rows, targets] take the place of the matrix's last columns.
 
-        A task's whole covariance is divided by its `trust`. It is enough to scale its [a | y].
+        A task's whole covariance is divided by its `influence`. It is enough to scale its [a | y].
         """
         roots, stacks, z = [], [], []
         for (places, real), stack, own in zip(
-            self.places, self.stacks, self.split(trust), strict=True
+            self.places, self.stacks, self.split(influence), strict=True
         ):
             stack[..., self.width :] = targets[places]
             roots.append(np.sqrt(precision[places] * real)[..., None])
             z.append(stack.take(self.varying, 2) * roots[-1])
             stacks.append(stack * (roots[-1] * np.sqrt(own)[:, None, None]))
-        return (Dense if self.kernels else Summed)(self, stacks, z, roots, trust)
+        return (DriftingTasks if self.kernels else SummedTasks)(self, stacks, z, roots, influence)
 
     def split(self, by_task: Array) -> list[Array]:
         return np.split(by_task, self.ends[:-1])
@@ -112,10 +114,15 @@ class Observed:
     """A sample with its targets. `gram` comes first, and the other methods use its variances."""
 
     def __init__(
-        self, sample: Sample, stacks: list[Array], z: list[Array], roots: list[Array], trust: Array
+        self,
+        sample: StackedTasks,
+        stacks: list[Array],
+        z: list[Array],
+        roots: list[Array],
+        influence: Array,
     ) -> None:
         self.sample, self.stacks, self.z, self.roots = sample, stacks, z, roots
-        self.untrusted = trust[:, None] ** -0.5
+        self.equalising = influence[:, None] ** -0.5
         """Trust is for the shared weights. In the tasks' own variances, all count alike."""
 
     def solved(self) -> list[Array]:
@@ -135,13 +142,18 @@ class Observed:
         return np.concatenate([(times(s, both @ both.T) * left).sum((1, 2)) for s, left in pairs])
 
 
-class Summed(Observed):
+class SummedTasks(Observed):
     """Without drift, a task needs only the sums zᵀ[a | y], so a pass takes no time for a row."""
 
     def __init__(
-        self, sample: Sample, stacks: list[Array], z: list[Array], roots: list[Array], trust: Array
+        self,
+        sample: StackedTasks,
+        stacks: list[Array],
+        z: list[Array],
+        roots: list[Array],
+        influence: Array,
     ) -> None:
-        super().__init__(sample, stacks, z, roots, trust)
+        super().__init__(sample, stacks, z, roots, influence)
         self.sums = np.concatenate([own.mT @ stack for own, stack in zip(z, stacks, strict=True)])
         self.own = np.concatenate([own.mT @ own for own in z])
         self.total = sum(flat(stack).T @ flat(stack) for stack in stacks)
@@ -154,11 +166,11 @@ class Summed(Observed):
         self.moved = tasks @ self.left
         return np.asarray((self.total - flat(self.sums).T @ flat(self.moved)) / noise)
 
-    def score(self, contrast: Array, factor: Array) -> Scored:
+    def score(self, contrast: Array, factor: Array) -> Gradient:
         pull, lost = times(self.left, contrast), times(self.left[..., : len(factor)], factor)
-        pull *= self.untrusted
+        pull *= self.equalising
         expected = (self.inverse @ self.own - lost @ lost.mT).sum(0)
-        return Scored(pull.T @ pull, (expected + expected.T) / 2, np.zeros(0), np.zeros(0))
+        return Gradient(pull.T @ pull, (expected + expected.T) / 2, np.zeros(0), np.zeros(0))
 
     def solved(self) -> list[Array]:
         parts = zip(self.stacks, self.z, self.sample.split(self.moved), strict=True)
@@ -178,7 +190,7 @@ class Summed(Observed):
         return solved, diagonals
 
 
-class Dense(Observed):
+class DriftingTasks(Observed):
     """With drift, each task has a covariance matrix over its rows."""
 
     def gram(self, tasks: Array, drift: Array, noise: float) -> Array:
@@ -194,18 +206,18 @@ class Dense(Observed):
     def pairs(self) -> list[Array]:
         return [root * root.mT for root in self.roots]
 
-    def score(self, contrast: Array, factor: Array) -> Scored:
-        parts, self.diagonals, untrusted = [], [], self.sample.split(self.untrusted)
+    def score(self, contrast: Array, factor: Array) -> Gradient:
+        parts, self.diagonals, equalising = [], [], self.sample.split(self.equalising)
         for i, (z, left) in enumerate(zip(self.z, self.lefts, strict=True)):
             pull, lost = times(left, contrast), times(left[..., : len(factor)], factor)
-            pull *= untrusted[i]
+            pull *= equalising[i]
             precision, own = self.inverses[i] - lost @ lost.mT, (pull[:, None] @ z)[:, 0]
             kernels, pairs = self.sample.kernels[i], self.pairs[i]
             seen = kernels @ (pull[:, :, None] * pull[:, None] * pairs).ravel()
             by_task = flat(z).T @ flat(precision @ z)
             parts.append((own.T @ own, by_task, seen, kernels @ (precision * pairs).ravel()))
             self.diagonals.append(precision.diagonal(0, 1, 2))
-        return Scored(*(reduce(np.add, part) for part in zip(*parts, strict=True)))
+        return Gradient(*(reduce(np.add, part) for part in zip(*parts, strict=True)))
 
     def solved(self) -> list[Array]:
         return self.lefts

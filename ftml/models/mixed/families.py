@@ -12,8 +12,8 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from ftml.models.mixed.rows import Array
-from ftml.models.mixed.warps import Warp, sigmoid
+from ftml.models.mixed.observations import Array
+from ftml.models.mixed.transformations import Transformation, sigmoid
 
 LONGEST_STEP, FLATTEST = 4.0, 1e-6
 
@@ -60,19 +60,19 @@ def _binomial(y: Array, trials: Array | float, scores: Scores, offset: Array | f
 
 
 @dataclass(frozen=True)
-class Numbers:
-    """Gaussian noise on the scale of a warp. Its variance is inverse to a row's weight."""
+class Normal:
+    """Gaussian noise on the scale of a transform. Its variance is inverse to a row's weight."""
 
-    warp: Warp
+    transform: Transformation
     floor: float | None
     top: float | None
     usual_weight: float
     outputs: ClassVar[int] = 1
 
     def start(self, y: Array, weight: Array) -> Sites:
-        return Sites(self.warp(y)[None], weight[None] / self.usual_weight)
+        return Sites(self.transform(y)[None], weight[None] / self.usual_weight)
 
-    def admitting(self, y: Array) -> "Numbers":
+    def admitting(self, y: Array) -> "Normal":
         """Without any bound that these targets break."""
         floor = self.floor if self.floor is not None and y.min() >= self.floor else None
         top = self.top if self.top is not None and y.max() <= self.top else None
@@ -80,7 +80,7 @@ class Numbers:
 
     def value(self, score: Array) -> Array:
         low, high = -np.inf if self.floor is None else self.floor, self.top or np.inf
-        return self.warp.inverse(score).clip(low, high)
+        return self.transform.inverse(score).clip(low, high)
 
     def predict(self, scores: Scores) -> Array:
         """The variance must include the noise."""
@@ -89,23 +89,25 @@ class Numbers:
 
 
 @dataclass(frozen=True)
-class Counts:
+class NegativeBinomial:
     """Negative binomial with the mean exp(score). As `shape` grows, it becomes Poisson."""
 
     shape: float
-    warp: Warp
+    transform: Transformation
     outputs: ClassVar[int] = 1
 
     def start(self, y: Array, weight: Array) -> Sites:
-        return Sites(self.warp(y + 0.5)[None], (weight / (1 / (y + 0.5) + 1 / self.shape))[None])
+        return Sites(
+            self.transform(y + 0.5)[None], (weight / (1 / (y + 0.5) + 1 / self.shape))[None]
+        )
 
     def observe(self, y: Array, weight: Array, scores: Scores) -> Sites:
-        sites = _binomial(y, y + self.shape, scores, np.log(self.shape) - self.warp.centre)
+        sites = _binomial(y, y + self.shape, scores, np.log(self.shape) - self.transform.centre)
         return Sites(sites.value, sites.precision * weight)
 
-    def refitted(self, y: Array, weight: Array, scores: Scores) -> "Counts":
+    def refitted(self, y: Array, weight: Array, scores: Scores) -> "NegativeBinomial":
         """With the shape of the greatest expected likelihood among those nearby."""
-        f, weights = _nodes(scores.mean[0] + self.warp.centre, scores.variance[0], 3)
+        f, weights = _nodes(scores.mean[0] + self.transform.centre, scores.variance[0], 3)
         mean, (values, which) = np.exp(f.clip(max=200)), np.unique(y, return_inverse=True)
         totals = np.bincount(which, weight)
 
@@ -121,7 +123,7 @@ class Counts:
 
     def predict(self, scores: Scores) -> Array:
         f, weights = _nodes(scores.mean[0], scores.variance[0], 12)
-        return np.asarray(self.warp.inverse(f).clip(0) @ weights)
+        return np.asarray(self.transform.inverse(f).clip(0) @ weights)
 
     def quantile(self, scores: Scores, share: float) -> Array:
         """A Poisson count is at most y just if a Gamma(y + 1) exceeds its mean.
@@ -136,13 +138,13 @@ class Counts:
             first, second, third = _log_gamma_cumulants(y + 1)
             variance = scores.variance[0] + own[1] + second
             reach = centre + z * np.sqrt(variance) + (z * z - 1) / 6 * (own[2] - third) / variance
-            enough = self.warp.inverse(reach) <= np.exp(first)
+            enough = self.transform.inverse(reach) <= np.exp(first)
             low, high = np.where(enough, low, y), np.where(enough, y, high)
         return high
 
 
 @dataclass(frozen=True)
-class Classes:
+class Categorical:
     """Logistic with one score for two classes, and a softmax of a score each for more."""
 
     count: int
@@ -181,7 +183,7 @@ class Classes:
         return np.asarray((total / total.sum(0)).T)
 
 
-Family = Numbers | Counts | Classes
+Family = Normal | NegativeBinomial | Categorical
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Fitting a `Mixed`. A sample of rows chooses the variances, and all rows give the posterior."""
+"""Fitting a `MixedFit`. A sample of rows chooses the variances, and all rows give the posterior."""
 
 from dataclasses import replace
 from typing import Literal
@@ -7,53 +7,55 @@ import numpy as np
 
 from ftml.models.mixed.candidates import design_for
 from ftml.models.mixed.design import Design
-from ftml.models.mixed.evidence import Shared
-from ftml.models.mixed.families import Classes, Counts, Family, Numbers, Sites
-from ftml.models.mixed.fitted import Mixed
-from ftml.models.mixed.known import Known
-from ftml.models.mixed.latent import Latent
-from ftml.models.mixed.newcomers import pooled_weights
-from ftml.models.mixed.rows import Columns, Rows, canonical, runs, sample
+from ftml.models.mixed.evidence import SharedWeights
+from ftml.models.mixed.families import Categorical, Family, NegativeBinomial, Normal, Sites
+from ftml.models.mixed.fitted import MixedFit
+from ftml.models.mixed.new_tasks import pooled_weights
+from ftml.models.mixed.observations import ColumnRoles, Observations, canonical, runs, sample
+from ftml.models.mixed.posterior import ScorePosterior
 from ftml.models.mixed.selection import Search
+from ftml.models.mixed.task_statistics import TaskStatistics
+from ftml.models.mixed.transformations import REACH, Transformation, bounds_of, transformations_for
 from ftml.models.mixed.variances import Variances
-from ftml.models.mixed.warps import REACH, Warp, bounds_of, warps_for
-from ftml.models.mixed.windows import WINDOW
+from ftml.models.mixed.vecchia import NEIGHBOURS
 
 SAMPLE_ROWS, SAMPLE_TASKS, SAMPLE_ORDERED = 20_000, 2_000, 8_000
 SAMPLE_CUBES, FULL_PASSES, SHARED_STEPS = 4e8, 3, 8
 
 
 def fit(
-    rows: Rows,
-    columns: Columns,
+    rows: Observations,
+    columns: ColumnRoles,
     family: Literal["gaussian", "poisson", "classes"],
     classes: int = 0,
     linear: bool = False,
-) -> Mixed:
+) -> MixedFit:
     """The model of these rows, which is the same in whatever order they and their tasks come.
 
     `linear` gives the classical linear mixed model by REML: no curves, drift, shrinkage of the
     shared slopes or change of scale.
     """
     rows = canonical(replace(rows, x=np.asarray(rows.x, float)), columns.order)
-    start, warps = _family(family, rows, classes, linear)
+    start, transforms = _family(family, rows, classes, linear)
     some = _sample(rows, columns.order is not None and not linear, start.outputs)
     score = start.start(some.targets, some.weights).value.T
     link = "log" if family == "poisson" and not linear else "identity"
     search = Search(design_for(rows, some, score, columns, linear, link), some, start, linear)
-    search.begin(warps)
-    if isinstance(chosen := search.family, Numbers) and chosen.warp.link in REACH:
-        design = design_for(rows, some, search.sites.value.T, columns, linear, chosen.warp.link)
-        if any(warp.link != "identity" for warp in design.terms.warps):
+    search.begin(transforms)
+    if isinstance(chosen := search.family, Normal) and chosen.transform.link in REACH:
+        design = design_for(
+            rows, some, search.sites.value.T, columns, linear, chosen.transform.link
+        )
+        if any(transform.link != "identity" for transform in design.terms.transforms):
             search = Search(design, some, chosen, linear)
-            search.begin([chosen.warp])
+            search.begin([chosen.transform])
     search.finish()
     design, likelihood = search.design, search.family
-    model = Mixed(design, likelihood, (), search.tails)
-    if isinstance(likelihood, Numbers):
+    model = MixedFit(design, likelihood, (), search.task_scales)
+    if isinstance(likelihood, Normal):
         sites = likelihood.start(rows.targets, rows.weights)
         model = _posterior(model, search.variances, rows, sites, some is not rows)
-        return model if linear else _for_newcomers(model, search)
+        return model if linear else _for_new_tasks(model, search)
     model, sites = _posterior(model, search.variances, some, search.sites, False), search.sites
     for turn in range(0 if some is rows else FULL_PASSES):
         new = likelihood.observe(rows.targets, rows.weights, model.scores(rows))
@@ -62,74 +64,85 @@ def fit(
     return model
 
 
-def _sample(rows: Rows, drifts: bool, outputs: int) -> Rows:
+def _sample(rows: Observations, drifts: bool, outputs: int) -> Observations:
     most = SAMPLE_ORDERED if drifts else SAMPLE_ROWS
     most = min(most, max(most // 2, 100 * outputs)) if outputs > 1 else most
     if not drifts:
         return sample(rows, most, SAMPLE_TASKS, most)
     # A task costs the cube of its rows, so a few can each be longer.
-    longest = np.clip((SAMPLE_CUBES / len(runs(rows.task)[0])) ** (1 / 3), WINDOW, 3 * WINDOW)
+    longest = np.clip(
+        (SAMPLE_CUBES / len(runs(rows.task)[0])) ** (1 / 3), NEIGHBOURS, 3 * NEIGHBOURS
+    )
     return sample(rows, most, SAMPLE_TASKS, int(longest))
 
 
-def _family(name: str, rows: Rows, classes: int, linear: bool) -> tuple[Family, list[Warp]]:
+def _family(
+    name: str, rows: Observations, classes: int, linear: bool
+) -> tuple[Family, list[Transformation]]:
     y = rows.targets
     if name == "classes":
-        return Classes(classes), []
+        return Categorical(classes), []
     if name == "poisson":
         high = REACH["log"] * y.max() + 10
-        return Counts(5.0, Warp("log", 1e-12, high, 1.0, np.log(y.mean() + 0.01))), []
-    warps = warps_for(y)[: 1 if linear else None]
+        return NegativeBinomial(
+            5.0, Transformation("log", 1e-12, high, 1.0, np.log(y.mean() + 0.01))
+        ), []
+    transforms = transformations_for(y)[: 1 if linear else None]
     bounds = (None, None) if linear else bounds_of(y)
-    return Numbers(warps[0], *bounds, float(rows.weights.mean())), warps
+    return Normal(transforms[0], *bounds, float(rows.weights.mean())), transforms
 
 
-def _prior(design: Design, variances: Variances) -> Latent:
+def _prior(design: Design, variances: Variances) -> ScorePosterior:
     prior = variances.prior
     by_block = {block[:2]: prior[block.places.start] for block in design.blocks}
     gains = {c.shape: c.gain * by_block[c.shape, c.column] for c in design.curves}
     drift = np.append(variances.drift.values, [gains.get("level", 0), gains.get("trend", 0)])
     groups = np.array([by_block.get(("group", column), 0.0) for column in design.columns.groups])
-    return Latent(
+    return ScorePosterior(
         weights=variances.weights,
         factor=np.diag(np.sqrt(prior)),
         tasks=variances.tasks,
         drift=drift,
         noise=variances.noise,
         groups=groups,
-        newcomers=np.zeros(design.width),
-        doubt=1.0,
-        known=Known.nothing(design),
+        new_task_shift=np.zeros(design.width),
+        new_task_variance=1.0,
+        known=TaskStatistics.nothing(design),
     )
 
 
 def _posterior(
-    model: Mixed, variances: list[Variances], rows: Rows, sites: Sites, refit: bool
-) -> Mixed:
+    model: MixedFit, variances: list[Variances], rows: Observations, sites: Sites, refit: bool
+) -> MixedFit:
     """From the prior and these rows, which may refit the shared variances too."""
-    design, latents = model.design, []
+    design, posteriors = model.design, []
     for own, value, precision in zip(variances, *sites, strict=True):
-        observed = Rows(rows.x, rows.task, value, precision)
-        known, gram = _prior(design, own).taking(design, model.tails, observed)
+        observed = Observations(rows.x, rows.task, value, precision)
+        known, gram = _prior(design, own).taking(design, model.task_scales, observed)
         for _ in range(SHARED_STEPS * refit):
-            own.step_shared(Shared.of(gram, own.prior), 0)
-        shared = Shared.of(gram, own.prior)
+            own.step_shared(SharedWeights.of(gram, own.prior), 0)
+        shared = SharedWeights.of(gram, own.prior)
         # Residuals are smaller than errors, by what the shared weights have fitted.
         misfits = known.misfits * len(rows) / max(len(rows) - own.expected.sum(), 1)
-        latent = replace(_prior(design, own), weights=shared.weights[:, 0], factor=shared.factor)
-        latents.append(replace(latent, known=replace(known, misfits=misfits)))
-    return replace(model, latents=tuple(latents))
+        posterior = replace(_prior(design, own), weights=shared.weights[:, 0], factor=shared.factor)
+        posteriors.append(replace(posterior, known=replace(known, misfits=misfits)))
+    return replace(model, posteriors=tuple(posteriors))
 
 
-def _for_newcomers(model: Mixed, search: Search) -> Mixed:
+def _for_new_tasks(model: MixedFit, search: Search) -> MixedFit:
     """A new task's variance is set so that the whole matches the error on tasks left out."""
     if (pooled := pooled_weights(search)) is None:
         return model
-    [latent], (added, share, error) = model.latents, pooled
+    [posterior], (added, share, error) = model.posteriors, pooled
     x, weight = search.rows.x, search.sites.precision[0]
     step = len(x) // 2000 + 1
-    _, shared, own = latent.moments(model.design, x[::step], np.full(len(x[::step]), -1))
+    _, shared, own = posterior.moments(model.design, x[::step], np.full(len(x[::step]), -1))
     shared, own = (np.mean(part * weight[::step]) for part in (shared, own))
-    doubt = float(np.clip((error - latent.noise - shared) / (own + 1e-12), 0.1, 3))
-    newcomers = added - (1 - share) * latent.weights
-    return replace(model, latents=(replace(latent, newcomers=newcomers, doubt=doubt),))
+    new_task_variance = float(np.clip((error - posterior.noise - shared) / (own + 1e-12), 0.1, 3))
+    new_task_shift = added - (1 - share) * posterior.weights
+    return replace(
+        model,
+        posteriors=(
+            replace(posterior, new_task_shift=new_task_shift, new_task_variance=new_task_variance),
+        ),
+    )

@@ -9,7 +9,7 @@ from typing import Literal, Self
 import numpy as np
 
 from ftml.models.mixed.drift import trend, walk
-from ftml.models.mixed.rows import Array
+from ftml.models.mixed.observations import Array
 
 Shape = Literal["curve", "trend", "level"]
 KNOTS = {"curve": 32, "trend": 64, "level": 64}
@@ -19,7 +19,7 @@ CENTRES, SURFACE_COMPONENTS = 96, 40
 
 
 @dataclass(frozen=True, eq=False)
-class Curve:
+class Spline:
     """Functions that are straight between knots.
 
     A `curve` is a smoothing spline, on a scale halfway to the column's ranks. A `trend` is one in

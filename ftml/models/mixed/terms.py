@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from ftml.models.mixed.rows import Array, Columns
-from ftml.models.mixed.warps import REACH, Warp
+from ftml.models.mixed.observations import Array, ColumnRoles
+from ftml.models.mixed.transformations import REACH, Transformation
 
 NUMBER, MISSING = -1, -2
 FENCE = 2.0
@@ -30,17 +30,17 @@ class Terms:
     scale: Array
     fences: Array
     """[2, columns]. They are finite only on a side where training had a wild value."""
-    warps: tuple[Warp, ...]
+    transforms: tuple[Transformation, ...]
     """The scale on which each column is read."""
 
     @classmethod
-    def fit(cls, x: Array, columns: Columns, link: str) -> Self:
+    def fit(cls, x: Array, columns: ColumnRoles, link: str) -> Self:
         """Positive columns with a long upper tail are read through the `link`, as the target is.
 
         A target in proportion to such a column is then still a straight line in it, and stays
         so past the range of training, where both scales go on straight.
         """
-        warps = [Warp()] * x.shape[1]
+        transforms = [Transformation()] * x.shape[1]
         terms = [(-1, NUMBER, 0.0, 1.0)]
         fences, most = (
             np.outer([-np.inf, np.inf], np.ones(x.shape[1])),
@@ -54,16 +54,16 @@ class Terms:
             present = values[~np.isnan(values)]
             if link in REACH and j != columns.order and _long_tailed(present):
                 low, high = present[present > 0].min() / 2, REACH[link] * present.max()
-                warps[j] = Warp(link, float(low), float(high))
+                transforms[j] = Transformation(link, float(low), float(high))
             elif j != columns.order:
                 fences[:, j] = _fences(present)
-            read = warps[j](present.clip(*fences[:, j])) if len(present) else np.zeros(1)
+            read = transforms[j](present.clip(*fences[:, j])) if len(present) else np.zeros(1)
             if (scale := read.std()) > 1e-14 * abs(centre := read.mean()):
                 terms.append((j, NUMBER, centre, scale))
             if 0 < len(present) < len(values):
                 terms.append((j, MISSING, 1 - len(present) / len(values), 0.5))
         column, level, centres, scales = map(np.array, zip(*terms, strict=True))
-        return cls(column, level, centres, scales, fences, tuple(warps))
+        return cls(column, level, centres, scales, fences, tuple(transforms))
 
     def __len__(self) -> int:
         return len(self.column)
@@ -73,13 +73,17 @@ class Terms:
         if self._altered:
             x = x.copy(order="F")
         for j in self._altered:
-            x[:, j] = self.warps[j](x[:, j].clip(*self.fences[:, j]))
+            x[:, j] = self.transforms[j](x[:, j].clip(*self.fences[:, j]))
         return x
 
     @cached_property
     def _altered(self) -> list[int]:
         fenced = np.isfinite(self.fences).sum(0)
-        return [j for j, warp in enumerate(self.warps) if fenced[j] or warp.link != "identity"]
+        return [
+            j
+            for j, transform in enumerate(self.transforms)
+            if fenced[j] or transform.link != "identity"
+        ]
 
     def __call__(self, x: Array, which: Array | slice = slice(None)) -> Array:
         """[rows, terms] in Fortran's order, from rows that have been `read`."""

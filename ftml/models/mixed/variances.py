@@ -11,8 +11,8 @@ import numpy as np
 
 from ftml.models.mixed.design import Block, Design
 from ftml.models.mixed.drift import PARTS
-from ftml.models.mixed.evidence import Scored, Shared
-from ftml.models.mixed.rows import Array
+from ftml.models.mixed.evidence import Gradient, SharedWeights
+from ftml.models.mixed.observations import Array
 
 LEAST, GREATEST, FLAT = 1e-10, 1e3, 1e4
 WIDE_LEANING, CROWDED_LEANING = 4.0, 10.0
@@ -20,14 +20,14 @@ WIDE_LEANING, CROWDED_LEANING = 4.0, 10.0
 where terms are as many as rows, or slopes crowd a task's rows, since each alone would fit noise."""
 OFF_ZERO = {"intercept": 0.5, "slope": 0.5, "drift": 1.0, "linear": 0.5, "group": 0.5}
 """Twice the shape of a gamma prior on the kind's level, less 2."""
-DOUBT = 1.0
+SHRINKAGE = 1.0
 """Correlations grow only where they exceed this many of their sampling errors."""
 NEGLIGIBLE = 0.01
 """A slope's variance, as a share of the noise's."""
 START = {"intercept": 0.2, "linear": 0.1, "group": 0.1, "slope": 0.01, "drift": 0.02}
 
 
-class Pooled:
+class VarianceGroup:
     """Variances of several kinds. Those of a kind have a Student prior around its level."""
 
     def __init__(self, kinds: Sequence[str], apart: Sequence[str] = (), more: float = 0) -> None:
@@ -65,18 +65,18 @@ class Variances:
         wide = min(1, len(np.unique(design.terms.column)) / rows)
         crowded = min(1, len(design.varying) * tasks / rows / 2) ** 2
         kinds = [block.kind for block in design.blocks[1:]]
-        self.shared = Pooled(kinds, ["group"], WIDE_LEANING * wide)
+        self.shared = VarianceGroup(kinds, ["group"], WIDE_LEANING * wide)
         self._lay_out(design.blocks)
         columns, self.owner = np.unique(design.terms.column[design.varying], return_inverse=True)
-        self.own = Pooled(
+        self.own = VarianceGroup(
             ["intercept"] + ["slope"] * (len(columns) - 1), more=CROWDED_LEANING * crowded
         )
         self.joint = np.diag(np.sqrt(self.own.values[self.owner] * (1 if linear else 0.3)))
-        self.drift = Pooled(["drift"] * PARTS * (design.clock is not None), ["drift"])
+        self.drift = VarianceGroup(["drift"] * PARTS * (design.process is not None), ["drift"])
         # More slopes than a task has rows could pass through every row, and leave no noise. There
         # a correlation must exceed the largest that chance gives (Marchenko and Pastur).
         error = np.sqrt(len(self.owner) / tasks)
-        self.doubt = 0.0 if linear else error * (DOUBT + crowded * (1 + error))
+        self.shrinkage = 0.0 if linear else error * (SHRINKAGE + crowded * (1 + error))
         self.seen = self.expected = np.zeros(len(design.blocks))
         self.weights = np.zeros(design.width)
 
@@ -97,7 +97,7 @@ class Variances:
         own = self.own.values[self.owner] * (not self.linear)
         return np.asarray(self.joint @ self.joint.T + np.diag(own))
 
-    def step_shared(self, shared: Shared, target: int) -> float:
+    def step_shared(self, shared: SharedWeights, target: int) -> float:
         prior, self.weights = self.prior, shared.weights[:, target]
         self._last = prior, shared.factor
         self.seen = np.add.reduceat(self.weights**2 / prior, self.starts)
@@ -106,28 +106,28 @@ class Variances:
         return self.shared.step(self.seen[1:] * ~self.fixed, self.expected[1:] * ~self.fixed)
 
     def step(
-        self, shared: Shared, target: int, scored: Scored, rows: int, misfit: float = 0
+        self, shared: SharedWeights, target: int, gradient: Gradient, rows: int, misfit: float = 0
     ) -> float:
         """One step in every variance. Returns about twice the gain in log-likelihood."""
         tasks, drift, own = self.tasks, self.drift.values, self.own.values
-        gain, self._shown = self.step_shared(shared, target), scored.expected.diagonal()
+        gain, self._shown = self.step_shared(shared, target), gradient.expected.diagonal()
         if self.noisy:
             # Over all parts, `expected` sums to the rows. Over a task's, `seen` sums to its misfit.
-            seen = misfit - np.vdot(tasks, scored.seen)
-            expected = rows - self.expected.sum() - np.vdot(tasks, scored.expected)
+            seen = misfit - np.vdot(tasks, gradient.seen)
+            expected = rows - self.expected.sum() - np.vdot(tasks, gradient.expected)
             seen, expected = (
-                seen - drift @ scored.drift_seen,
-                expected - drift @ scored.drift_expected,
+                seen - drift @ gradient.drift_seen,
+                expected - drift @ gradient.drift_expected,
             )
             kept = 0.0 if self.linear and expected > 1 else 0.5
             ratio = np.clip((seen + kept) / max(expected + kept * self.noise, 1e-9), 0.1, 10)
             noise = float(np.clip(self.noise * ratio, 10 * LEAST, GREATEST))
             gain, self.noise = gain + abs(expected) * np.log(noise / self.noise) ** 2, noise
-        gain += self.drift.step(drift * scored.drift_seen, drift * scored.drift_expected)
+        gain += self.drift.step(drift * gradient.drift_seen, drift * gradient.drift_expected)
         if not self.linear:
-            sums = (np.bincount(self.owner, part.diagonal()) * own for part in scored[:2])
+            sums = (np.bincount(self.owner, part.diagonal()) * own for part in gradient[:2])
             gain += self.own.step(*sums)
-        return gain + self._step_joint(scored.seen, scored.expected)
+        return gain + self._step_joint(gradient.seen, gradient.expected)
 
     def _step_joint(self, seen: Array, expected: Array) -> float:
         """The same rule for a matrix: its factor is multiplied by (expected⁻¹ seen)^½."""
@@ -135,7 +135,7 @@ class Variances:
         # A weak prior keeps it from growing where collinear columns leave almost no evidence.
         values = np.sqrt(values.clip(0) + 1e-8 * abs(values).max() + (1e-8 if self.linear else 1))
         ratios, axes = np.linalg.eigh((vectors / values).T @ seen @ (vectors / values))
-        ratios = (ratios / (1 + self.doubt)).clip(0.2, 5)
+        ratios = (ratios / (1 + self.shrinkage)).clip(0.2, 5)
         turned = ((vectors * values) @ axes).T @ self.joint
         self.joint = (vectors / values) @ (axes * np.sqrt(ratios)) @ turned
         sizes = np.vecdot(turned, turned)

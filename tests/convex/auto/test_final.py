@@ -6,7 +6,7 @@ import pytest
 
 import ftml
 from ftml.models import fitting
-from ftml.models.auto import AutoModel
+from ftml.models.mixed_model import MixedModel
 from tests.adaptive.runs import draw, run, table
 
 
@@ -57,4 +57,4 @@ def test_a_refit_saves_all_tasks_and_leaves_the_scores():
 
 def test_a_spec_that_sets_the_radius_gets_a_point_of_that_ball():
     [outcome] = outcomes(frame_for("squared"), "squared", domain={"radius": 0.1}, seeds=1)
-    assert not isinstance(ftml.load(outcome.model), AutoModel)
+    assert not isinstance(ftml.load(outcome.model), MixedModel)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ftml.models.mixed import Columns, Rows
+from ftml.models.mixed.observations import ColumnRoles, Observations
 
-ORDERED, PLAIN = Columns((0, 0, 0, 3), order=0), Columns((0, 0, 0, 3))
+ORDERED, PLAIN = ColumnRoles((0, 0, 0, 3), order=0), ColumnRoles((0, 0, 0, 3))
 
 
 def panel(tasks=30, rows=10, seed=0, drift=0.3, noise=0.3, first=0):
@@ -17,11 +17,11 @@ def panel(tasks=30, rows=10, seed=0, drift=0.3, noise=0.3, first=0):
     walk = drift * random.normal(size=(tasks, rows)).cumsum(1).ravel()
     mean = 0.1 * time + np.sin(2 * x[:, 1]) + (1 + 0.5 * own[:, 1]) * x[:, 2] + (x[:, 3] == 1)
     mean += own[:, 0] + walk
-    return Rows(x, task + first, mean + noise * random.normal(size=count)), mean
+    return Observations(x, task + first, mean + noise * random.normal(size=count)), mean
 
 
 def with_targets(rows, y):
-    return Rows(rows.x, rows.task, y, rows.weight)
+    return Observations(rows.x, rows.task, y, rows.weight)
 
 
 def rmse(guess, truth):

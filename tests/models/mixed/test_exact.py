@@ -7,20 +7,20 @@ import pytest
 from scipy import special, stats
 from statsmodels.regression.mixed_linear_model import MixedLM
 
-from ftml.models.mixed import Columns, Rows
 from ftml.models.mixed.candidates import design_for
-from ftml.models.mixed.evidence import Sample, Shared
-from ftml.models.mixed.families import Counts, Scores
+from ftml.models.mixed.evidence import SharedWeights, StackedTasks
+from ftml.models.mixed.families import NegativeBinomial, Scores
 from ftml.models.mixed.fitting import fit
-from ftml.models.mixed.tails import Tails, student
-from ftml.models.mixed.warps import Warp, warps_for
+from ftml.models.mixed.observations import ColumnRoles, Observations
+from ftml.models.mixed.task_scales import TaskScales, student
+from ftml.models.mixed.transformations import Transformation, transformations_for
 from tests.models.mixed.panels import ORDERED, PLAIN, panel, with_targets
 
 
-def drift_kernels(clock, time):
+def drift_kernels(process, time):
     """From their definitions, for times that are not before the origin."""
-    t = (time - clock.origin) / clock.span
-    gap, step = abs(t[:, None] - t), clock.step
+    t = (time - process.origin) / process.span
+    gap, step = abs(t[:, None] - t), process.step
 
     def walks(t):
         low, high = np.minimum(t[:, None], t), np.maximum(t[:, None], t)
@@ -33,30 +33,30 @@ def drift_kernels(clock, time):
 
 def own_covariance(design, tasks, drift, rows):
     z = design(rows.x)[:, design.varying]
-    kernels = drift_kernels(design.clock, rows.x[:, 0]) if design.clock else []
+    kernels = drift_kernels(design.process, rows.x[:, 0]) if design.process else []
     total = z @ tasks @ z.T + sum(v * k for v, k in zip(drift, kernels, strict=False))
     return total * (rows.task[:, None] == rows.task)
 
 
 def dense(model, rows, given, shared):
     """The scores' posterior at the other rows. Unless `shared`, the weights do not learn."""
-    [latent], a = model.latents, model.design(rows.x)
-    own = own_covariance(model.design, latent.tasks, latent.drift, rows)
-    whole = own + a @ latent.factor @ latent.factor.T @ a.T
-    noise = np.diag(latent.noise / rows.weights[given])
+    [posterior], a = model.posteriors, model.design(rows.x)
+    own = own_covariance(model.design, posterior.tasks, posterior.drift, rows)
+    whole = own + a @ posterior.factor @ posterior.factor.T @ a.T
+    noise = np.diag(posterior.noise / rows.weights[given])
     used = whole if shared else own
     gain = np.linalg.solve(used[given][:, given] + noise, used[given][:, ~given]).T
-    residual = model.family.warp(rows.y[given]) - a[given] @ latent.weights
+    residual = model.family.transform(rows.y[given]) - a[given] @ posterior.weights
     error = np.zeros((len(gain), len(rows)))
     error[:, ~given], error[:, given] = np.eye(len(gain)), -gain
     variance = np.diag(error @ whole @ error.T + gain @ noise @ gain.T)
-    return a[~given] @ latent.weights + gain @ residual, variance
+    return a[~given] @ posterior.weights + gain @ residual, variance
 
 
 @pytest.fixture(scope="module", params=[ORDERED, PLAIN], ids=["drift", "plain"])
 def model(request):
     """With no scale for each task, so that it is a Gaussian process."""
-    return replace(fit(panel()[0], request.param, "gaussian"), tails=Tails())
+    return replace(fit(panel()[0], request.param, "gaussian"), task_scales=TaskScales())
 
 
 @pytest.mark.parametrize("how", ["adapt", "update"])
@@ -75,8 +75,8 @@ def test_new_rows_give_the_posterior_of_a_dense_process_however_they_are_split(m
         np.testing.assert_allclose(taught.predict(rows[~given]), model.family.value(mean))
 
 
-def test_a_task_longer_than_a_window_is_close_to_the_dense_process():
-    model = replace(fit(panel(4, 150, drift=0.1)[0], ORDERED, "gaussian"), tails=Tails())
+def test_a_task_longer_than_the_neighbours_is_close_to_the_dense_process():
+    model = replace(fit(panel(4, 150, drift=0.1)[0], ORDERED, "gaussian"), task_scales=TaskScales())
     rows = panel(1, 700, seed=1, drift=0.1, first=100)[0]
     given = np.random.default_rng(0).random(700) < 0.8
     mean, variance = dense(model, rows, given, False)
@@ -98,13 +98,13 @@ def test_the_evidence_gives_the_derivatives_of_the_dense_likelihood(columns):
         own = own_covariance(design, tasks, drift, rows) + np.diag(0.3 / weight)
         return stats.multivariate_normal.logpdf(rows.y, cov=a * prior @ a.T + own)
 
-    sample, tasks = Sample(design, rows, design(rows.x, 1)), root @ root.T
+    sample, tasks = StackedTasks(design, rows, design(rows.x, 1)), root @ root.T
     observed = sample.observed(rows.y[:, None], weight, np.ones(8))
-    shared = Shared.of(observed.gram(tasks, drift, 0.3), prior)
-    scored = observed.score(shared.contrast(0), shared.factor)
+    shared = SharedWeights.of(observed.gram(tasks, drift, 0.3), prior)
+    gradient = observed.score(shared.contrast(0), shared.factor)
     turn, move = np.outer(root[0], root[0]) * 1e-6, random.normal(size=5) * 1e-6
-    slope = np.vdot(scored.seen - scored.expected, turn)
-    slope += (scored.drift_seen - scored.drift_expected) @ move if design.clock else 0
+    slope = np.vdot(gradient.seen - gradient.expected, turn)
+    slope += (gradient.drift_seen - gradient.drift_expected) @ move if design.process else 0
     change = likelihood(tasks + turn, drift + move) - likelihood(tasks - turn, drift - move)
     assert slope == pytest.approx(change, rel=1e-5)
 
@@ -120,7 +120,7 @@ def test_the_linear_model_is_statsmodels_reml_in_the_columns_own_units():
         + 30 * (x[:, 1] == 2)
         + random.normal(0, 25, 200)
     )
-    found = fit(Rows(x, task, y), Columns((0, 3)), "gaussian", linear=True).explain()
+    found = fit(Observations(x, task, y), ColumnRoles((0, 3)), "gaussian", linear=True).explain()
     fixed = np.c_[np.ones(200), x[:, 0], x[:, 1] == 1, x[:, 1] == 2]
     right = MixedLM(y, fixed, task, fixed[:, :2]).fit(method="bfgs", gtol=1e-8)
     assert found.terms == [(-1, None), (0, None), (1, 1), (1, 2)]
@@ -138,16 +138,19 @@ def test_predictions_integrate_over_a_task_as_brute_force_does(family):
     level = 1.2 * random.normal(size=150)[task] - 1
     binary = family == "classes"
     y = random.random(1200) < special.expit(level) if binary else random.poisson(np.exp(level))
-    model = fit(Rows(np.zeros((1200, 0)), task, y), Columns(()), family, 2)
+    model = fit(Observations(np.zeros((1200, 0)), task, y), ColumnRoles(()), family, 2)
     explained = model.explain()
     assert explained.spread[0, 0] == pytest.approx(1.2, rel=0.2)
     f = explained.coefficient[0, 0] + explained.spread[0, 0] * (u := np.linspace(-6, 6, 2001))
-    mean, new = special.expit(f) if binary else np.exp(f), Rows(np.zeros((1, 0)), np.array([999]))
+    mean, new = (
+        special.expit(f) if binary else np.exp(f),
+        Observations(np.zeros((1, 0)), np.array([999])),
+    )
     for seen in ([], [0, 0, 0, 0], [1, 0, 1]):
         shape = 0 if binary else model.family.shape
         law = stats.bernoulli(mean) if binary else stats.nbinom(shape, shape / (shape + mean))
         density = stats.norm.pdf(u) * np.prod([law.pmf(value) for value in seen], 0)
-        examples = Rows(np.zeros((len(seen), 0)), np.full(len(seen), 999), np.array(seen))
+        examples = Observations(np.zeros((len(seen), 0)), np.full(len(seen), 999), np.array(seen))
         guess = model.adapt(examples).predict(new).ravel()[-1]
         assert guess == pytest.approx(density @ mean / density.sum(), rel=0.04)
 
@@ -158,7 +161,7 @@ def test_quantiles_of_counts_are_those_of_the_mixture(shape, variance):
     scores, u = np.log([0.02, 0.7, 3, 40, 900]), stats.norm.ppf((np.arange(400) + 0.5) / 400)
     means = np.exp(scores[:, None] + variance**0.5 * u)
     law = stats.nbinom(shape, shape / (shape + means))
-    family = Counts(shape, Warp("log", 1e-12, 1e6))
+    family = NegativeBinomial(shape, Transformation("log", 1e-12, 1e6))
     for share in (0.05, 0.95):
         found = family.quantile(Scores(scores[None], np.full((1, 5), variance)), share)[:, None]
         assert (law.cdf(found).mean(1) > share - 0.02).all()
@@ -171,14 +174,19 @@ def test_students_quantiles():
         np.testing.assert_allclose(student(share, freedom), stats.t.ppf(share, freedom), rtol=0.01)
 
 
-def test_every_warp_can_be_undone_and_knows_its_slope():
+def test_every_transformation_can_be_undone_and_knows_its_slope():
     y = np.random.default_rng(0).beta(0.8, 0.8, 200)
     points = np.array([-3, 0, 1e-9, 0.3, 0.9, 1, 50])
-    assert [warp.link for warp in warps_for(y)] == ["identity", "sqrt", "log", "logit"]
-    for warp in warps_for(y):
-        np.testing.assert_allclose(warp.inverse(warp(points)), points, atol=1e-9)
-        slopes = (warp(points + 1e-8) - warp(points - 1e-8)) / 2e-8
-        assert warp.log_slope(points) == pytest.approx(np.log(slopes).sum(), abs=1e-4)
+    assert [transform.link for transform in transformations_for(y)] == [
+        "identity",
+        "sqrt",
+        "log",
+        "logit",
+    ]
+    for transform in transformations_for(y):
+        np.testing.assert_allclose(transform.inverse(transform(points)), points, atol=1e-9)
+        slopes = (transform(points + 1e-8) - transform(points - 1e-8)) / 2e-8
+        assert transform.log_slope(points) == pytest.approx(np.log(slopes).sum(), abs=1e-4)
 
 
 def test_a_softmax_is_recovered():

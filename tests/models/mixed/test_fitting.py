@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from ftml.models.mixed import Columns, Mixed, Rows, fitting
+from ftml.models.mixed import fitting
+from ftml.models.mixed.fitted import MixedFit
 from ftml.models.mixed.fitting import fit
+from ftml.models.mixed.observations import ColumnRoles, Observations
 from ftml.runtime import tensorfile
 from tests.models.mixed.panels import ORDERED, PLAIN, panel, rmse, with_targets
 
@@ -50,7 +52,9 @@ def test_neither_the_order_nor_the_codes_of_tasks_matter(family, sampled, monkey
 
 def test_the_units_of_columns_and_of_the_target_do_not_matter():
     rows = panel()[0]
-    other = Rows(rows.x * [86400, 1e-6, 1e6, 1] + [1e9, 0, -1e7, 0], rows.task, rows.y * 1e-5 - 7)
+    other = Observations(
+        rows.x * [86400, 1e-6, 1e6, 1] + [1e9, 0, -1e7, 0], rows.task, rows.y * 1e-5 - 7
+    )
     first, second = (fit(r, ORDERED, "gaussian").forget().predict(r) for r in (rows, other))
     np.testing.assert_allclose((second + 7) * 1e5, first, atol=1e-3)
 
@@ -88,9 +92,9 @@ def test_a_trend_goes_on_with_a_widening_interval():
     random, time = np.random.default_rng(0), np.tile(np.arange(12.0), 40)
     task = np.arange(40).repeat(12)
     y = 25 + (6 + random.normal(0, 0.7, 40))[task] * time + random.normal(0, 1, 480)
-    rows = Rows(time[:, None], task, y)
+    rows = Observations(time[:, None], task, y)
     for order in (0, None):
-        model = fit(rows[time < 3], Columns((0,), order), "gaussian")
+        model = fit(rows[time < 3], ColumnRoles((0,), order), "gaussian")
         assert model.predict(rows[time == 11]).mean() == pytest.approx(91, rel=0.08)
         assert (np.diff(np.ptp(model.interval(rows[2:12], 0.9), axis=1)) > 0).all()
 
@@ -98,15 +102,17 @@ def test_a_trend_goes_on_with_a_widening_interval():
 def test_tasks_share_the_level_of_each_time():
     random, time = np.random.default_rng(0), np.tile(np.arange(25), 30)
     shocks, task = random.normal(size=25), np.arange(30).repeat(25)
-    rows = Rows(time[:, None] * 1.0, task, shocks[time] + 0.3 * random.normal(size=750))
-    assert rmse(fit(rows, Columns((0,), 0), "gaussian").forget().predict(rows[:25]), shocks) < 0.1
+    rows = Observations(time[:, None] * 1.0, task, shocks[time] + 0.3 * random.normal(size=750))
+    assert (
+        rmse(fit(rows, ColumnRoles((0,), 0), "gaussian").forget().predict(rows[:25]), shocks) < 0.1
+    )
 
 
 def test_a_baseline_column_that_equals_the_first_target_does_no_harm():
     rows, _ = panel(40, noise=0.1)
     x = np.c_[np.floor(rows.x[:, 0]), rows.y[::10].repeat(10)]
-    rows, kept = Rows(x, rows.task, rows.y), np.arange(400) % 7 > 0
-    model = fit(rows[kept], Columns((0, 0), 0), "gaussian")
+    rows, kept = Observations(x, rows.task, rows.y), np.arange(400) % 7 > 0
+    model = fit(rows[kept], ColumnRoles((0, 0), 0), "gaussian")
     assert rmse(model.predict(rows[~kept]), rows.y[~kept]) < rows.y.std()
 
 
@@ -114,8 +120,8 @@ def test_a_new_task_is_predicted_by_how_tasks_differ_and_not_by_the_slope_within
     random, task = np.random.default_rng(0), np.arange(80).repeat(10)
     middle = 3 * random.normal(size=80)[task]
     x = middle + random.normal(size=800)
-    rows = Rows(x[:, None], task, 2 * middle - x + 0.2 * random.normal(size=800))
-    model = fit(rows[task < 60], Columns((0,)), "gaussian")
+    rows = Observations(x[:, None], task, 2 * middle - x + 0.2 * random.normal(size=800))
+    model = fit(rows[task < 60], ColumnRoles((0,)), "gaussian")
     assert model.explain().coefficient[0, 1] == pytest.approx(-1, abs=0.05)
     assert rmse(model.predict(rows[task >= 60]), rows.y[task >= 60]) < 2.2
     assert covered(model, rows[task >= 60]) == pytest.approx(0.9, abs=0.07)
@@ -125,8 +131,8 @@ def test_a_column_on_which_tasks_differ_only_by_chance_keeps_its_slope_for_a_new
     random, task = np.random.default_rng(0), np.arange(40).repeat(8)
     x = random.normal(size=(320, 2))
     y = x @ [1, 0] + 30 * random.normal(size=40)[task] + 0.1 * random.normal(size=320)
-    guess = fit(Rows(x, task, y), Columns((0, 0)), "gaussian").predict(
-        Rows(np.eye(3, 2), -np.ones(3, int))
+    guess = fit(Observations(x, task, y), ColumnRoles((0, 0)), "gaussian").predict(
+        Observations(np.eye(3, 2), -np.ones(3, int))
     )
     np.testing.assert_allclose(guess[:2] - guess[2], [1, 0], atol=0.03)
 
@@ -135,14 +141,16 @@ def test_a_new_task_takes_its_groups_level_and_a_new_group_is_less_sure():
     random, task = np.random.default_rng(0), np.arange(120).repeat(5)
     levels = 2 * random.normal(size=30)
     y = levels[task // 4] + 0.3 * random.normal(size=120)[task] + 0.3 * random.normal(size=600)
-    model = fit(Rows((task // 4)[:, None], task, y), Columns((30,), groups=(0,)), "gaussian")
-    new = Rows(np.r_[0:30, -1][:, None] * 1.0, np.full(31, -1))
+    model = fit(
+        Observations((task // 4)[:, None], task, y), ColumnRoles((30,), groups=(0,)), "gaussian"
+    )
+    new = Observations(np.r_[0:30, -1][:, None] * 1.0, np.full(31, -1))
     assert rmse(model.predict(new)[:30], levels) < 0.25
     width = np.ptp(model.interval(new, 0.9), axis=1) / 3.29
     assert width[:30].mean() == pytest.approx(0.46, rel=0.2)
     assert width[30] == pytest.approx(np.hypot(levels.std(), 0.42), rel=0.2)
-    told = model.adapt(Rows(np.full((5, 1), -1.0), np.full(5, 999), np.full(5, 4.0)))
-    assert told.predict(Rows(new.x[30:], np.array([999])))[0] == pytest.approx(4, abs=0.1)
+    told = model.adapt(Observations(np.full((5, 1), -1.0), np.full(5, 999), np.full(5, 4.0)))
+    assert told.predict(Observations(new.x[30:], np.array([999])))[0] == pytest.approx(4, abs=0.1)
 
 
 def test_weights_are_precisions_and_their_unit_does_not_matter():
@@ -173,7 +181,7 @@ def test_predictions_keep_to_the_targets_bounds(make, top):
 def test_examples_beyond_a_bound_lift_it():
     rows = panel()[0]
     model = fit(with_targets(rows, rows.y + 20), PLAIN, "gaussian")
-    new = Rows(rows.x[:10], np.full(10, 99), rows.y[:10] - 20)
+    new = Observations(rows.x[:10], np.full(10, 99), rows.y[:10] - 20)
     assert model.adapt(new).predict(new).max() < -10
 
 
@@ -221,7 +229,7 @@ def test_awkward_tables_are_fitted_no_worse_than_by_their_mean(case, family):
     usual = panel(10, 8)[0]
     for columns in (PLAIN, ORDERED):
         rows, model = fitted(AWKWARD[case](usual), columns, family)
-        model = Mixed.unpack(*tensorfile.unpack(tensorfile.pack(*model.pack())))
+        model = MixedFit.unpack(*tensorfile.unpack(tensorfile.pack(*model.pack())))
         guess = model.predict(rows).reshape(len(rows), -1)[:, -1]
         slack = 1e-9 if family == "gaussian" else 0.5 if len(rows) > 2 else 5
         assert rmse(guess, rows.y) <= 1.02 * rows.y.std() + slack
@@ -238,8 +246,8 @@ def test_a_wide_table_with_many_levels():
     random, task = np.random.default_rng(0), np.arange(30).repeat(10)
     x = np.c_[random.normal(size=(300, 150)), random.integers(120, size=300)]
     mean = 2 * x[:, 0] + x[:, 1] ** 2 + random.normal(size=30)[task]
-    rows, kept = Rows(x, task, mean + 0.3 * random.normal(size=300)), np.arange(300) % 5 > 0
-    model = fit(rows[kept], Columns((0,) * 150 + (120,)), "gaussian")
+    rows, kept = Observations(x, task, mean + 0.3 * random.normal(size=300)), np.arange(300) % 5 > 0
+    model = fit(rows[kept], ColumnRoles((0,) * 150 + (120,)), "gaussian")
     assert rmse(model.predict(rows[~kept]), mean[~kept]) < 0.5
 
 
@@ -258,22 +266,24 @@ def test_a_model_without_its_tasks_does_not_grow_with_them():
     header, arrays = model.forget().pack()
     assert not [name for name in arrays if "known" in name]
     assert model.forget(np.array([1])).knows(np.arange(3)).tolist() == [True, False, True]
-    assert not Mixed.unpack(header, arrays).knows(np.arange(3)).any()
+    assert not MixedFit.unpack(header, arrays).knows(np.arange(3)).any()
 
 
 def test_a_model_with_any_array_cut_short_is_refused():
     header, arrays = fit(panel()[0], ORDERED, "gaussian").pack()
     for name, array in arrays.items():
         with pytest.raises(ValueError):  # noqa: PT011
-            Mixed.unpack(header, arrays | {name: array[:-1]})
+            MixedFit.unpack(header, arrays | {name: array[:-1]})
 
 
 def test_more_slopes_than_a_task_has_rows_leave_the_noise_in_the_intervals():
     random, task = np.random.default_rng(0), np.arange(40).repeat(20)
     x = random.normal(size=(800, 30))
-    rows = Rows(x, task, x[:, :4].sum(1) + random.normal(size=40)[task] + random.normal(size=800))
+    rows = Observations(
+        x, task, x[:, :4].sum(1) + random.normal(size=40)[task] + random.normal(size=800)
+    )
     given = np.arange(800) % 20 < 6
-    model = fit(rows[given], Columns((0,) * 30), "gaussian")
+    model = fit(rows[given], ColumnRoles((0,) * 30), "gaussian")
     assert covered(model, rows[~given]) > 0.8
     assert rmse(model.predict(rows[~given]), rows.y[~given]) < 1.25
 
@@ -283,18 +293,23 @@ def test_a_target_in_proportion_to_a_skewed_count_stays_so_past_training(family)
     random, task = np.random.default_rng(0), np.arange(60).repeat(5)
     x = random.poisson(8 * np.exp(random.normal(size=(300, 1)))).astype(float)
     y = random.poisson((0.2 + x[:, 0]) * np.exp(0.2 * random.normal(size=300)))
-    model = fit(Rows(x, task, y.astype(float)), Columns((0,)), family)
+    model = fit(Observations(x, task, y.astype(float)), ColumnRoles((0,)), family)
     asked = np.array([[10], [50], [4 * x.max()]])
     assert x.min() == 0
-    np.testing.assert_allclose(model.predict(Rows(asked, np.full(3, -1))), asked[:, 0], rtol=0.25)
+    np.testing.assert_allclose(
+        model.predict(Observations(asked, np.full(3, -1))), asked[:, 0], rtol=0.25
+    )
 
 
 def test_few_tasks_widen_a_new_tasks_interval_as_students_t_does():
     random, task = np.random.default_rng(0), np.arange(5).repeat(30)
-    rows = Rows(
+    rows = Observations(
         np.zeros((150, 0)), task, 10 * random.normal(size=5)[task] + random.normal(size=150)
     )
-    model, new = fit(rows, Columns(()), "gaussian"), Rows(np.zeros((1, 0)), np.full(1, -1))
-    model = Mixed.unpack(*model.forget().pack())
+    model, new = (
+        fit(rows, ColumnRoles(()), "gaussian"),
+        Observations(np.zeros((1, 0)), np.full(1, -1)),
+    )
+    model = MixedFit.unpack(*model.forget().pack())
     wide, narrow = (np.ptp(model.interval(new, level)) for level in (0.95, 0.5))
     assert wide / narrow == pytest.approx(2.776 / 0.741, rel=0.1)

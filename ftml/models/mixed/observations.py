@@ -15,8 +15,8 @@ RUN = 8
 
 
 @dataclass(frozen=True)
-class Columns:
-    """What the columns of `Rows.x` are."""
+class ColumnRoles:
+    """What the columns of `Observations.x` are."""
 
     levels: tuple[int, ...]
     """For each, the number of its categories, or 0 for a number."""
@@ -27,7 +27,7 @@ class Columns:
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class Observations:
     x: Array
     """[rows, columns]: numbers, with NaN if missing, and the codes of categories, −1 if unseen."""
     task: Array
@@ -39,9 +39,9 @@ class Rows:
     def __len__(self) -> int:
         return len(self.task)
 
-    def __getitem__(self, rows: Array | slice) -> "Rows":
+    def __getitem__(self, rows: Array | slice) -> "Observations":
         y, weight = (None if values is None else values[rows] for values in (self.y, self.weight))
-        return Rows(self.x[rows], self.task[rows], y, weight)
+        return Observations(self.x[rows], self.task[rows], y, weight)
 
     @property
     def targets(self) -> Array:
@@ -54,7 +54,7 @@ class Rows:
         return np.ones(len(self)) if self.weight is None else np.asarray(self.weight, float)
 
 
-def canonical(rows: Rows, order: int | None) -> Rows:
+def canonical(rows: Observations, order: int | None) -> Observations:
     """The rows task by task and in time, in an order that only their contents decide."""
     digest = np.zeros(len(rows), np.uint64)
     for values in (*rows.x.T, rows.targets, rows.weights):
@@ -82,7 +82,7 @@ def counting(sizes: Array) -> Array:
     return np.asarray(np.arange(sizes.sum()) - (sizes.cumsum() - sizes).repeat(sizes))
 
 
-def sample(rows: Rows, most_rows: int, most_tasks: int, longest: int) -> Rows:
+def sample(rows: Observations, most_rows: int, most_tasks: int, longest: int) -> Observations:
     """Of canonical rows: the first tasks, with those that are long thinned evenly."""
     starts, sizes = runs(rows.task)
     if len(rows) <= most_rows and len(sizes) <= most_tasks and sizes.max() <= longest:

@@ -7,13 +7,13 @@ from typing import Self
 import numpy as np
 
 from ftml.models.mixed.design import Design
-from ftml.models.mixed.rows import Array, Rows, counting, runs
+from ftml.models.mixed.observations import Array, Observations, counting, runs
 
-BY_TASK = ("codes", "sums", "counts", "misfits", "trust", "extras")
+BY_TASK = ("codes", "sums", "counts", "misfits", "influence", "extras")
 
 
 @dataclass(frozen=True, eq=False)
-class Known:
+class TaskStatistics:
     """Tasks in the order of their codes."""
 
     codes: Array
@@ -22,18 +22,18 @@ class Known:
     counts: Array
     misfits: Array
     """The squared Mahalanobis length of each task's residuals, which shows how noisy it is."""
-    trust: Array
+    influence: Array
     """Each task's say in the shared weights, which its first rows decided."""
     extras: Array
     """What a task's level varies by besides, because its group has no level of its own."""
-    path: Rows
+    path: Observations
     """Where tasks drift, their rows in time, with observed scores as targets and their precisions
     as weights. Otherwise it is empty."""
 
     @classmethod
     def nothing(cls, design: Design) -> Self:
         none, sums = np.zeros(0), np.zeros((0, len(design.varying), design.width + 1))
-        path = Rows(np.zeros((0, len(design.columns.levels))), none.astype(int), none, none)
+        path = Observations(np.zeros((0, len(design.columns.levels))), none.astype(int), none, none)
         return cls(none.astype(int), sums, none, none, none, none, path)
 
     def find(self, task: Array) -> Array:
@@ -50,27 +50,27 @@ class Known:
         """Where each task starts in the path, and its number of rows."""
         return runs(self.path.task)
 
-    def only(self, places: Array) -> "Known":
+    def only(self, places: Array) -> "TaskStatistics":
         """The tasks at these places, which must rise."""
         path = self.path
         if len(path):
             starts, sizes = (part[places] for part in self.spans)
             path = path[starts.repeat(sizes) + counting(sizes)]
-        return Known(**{name: getattr(self, name)[places] for name in BY_TASK}, path=path)
+        return TaskStatistics(**{name: getattr(self, name)[places] for name in BY_TASK}, path=path)
 
-    def replacing(self, other: "Known") -> "Known":
+    def replacing(self, other: "TaskStatistics") -> "TaskStatistics":
         """With the other's tasks, in place of any that have the same codes."""
         return merged([self.only(np.flatnonzero(other.find(self.codes) < 0)), other])
 
 
-def merged(parts: list[Known]) -> Known:
+def merged(parts: list[TaskStatistics]) -> TaskStatistics:
     """The tasks of all the parts, which must have none in common."""
     order = np.argsort(np.concatenate([part.codes for part in parts]))
     own = {name: np.concatenate([getattr(part, name) for part in parts])[order] for name in BY_TASK}
     path = joined(*(part.path for part in parts))
-    return Known(**own, path=path[np.argsort(path.task, kind="stable")])
+    return TaskStatistics(**own, path=path[np.argsort(path.task, kind="stable")])
 
 
-def joined(*parts: Rows) -> Rows:
+def joined(*parts: Observations) -> Observations:
     fields = ((rows.x, rows.task, rows.targets, rows.weights) for rows in parts)
-    return Rows(*map(np.concatenate, zip(*fields, strict=True)))
+    return Observations(*map(np.concatenate, zip(*fields, strict=True)))

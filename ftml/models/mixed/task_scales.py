@@ -11,7 +11,7 @@ from typing import Self
 
 import numpy as np
 
-from ftml.models.mixed.rows import Array
+from ftml.models.mixed.observations import Array
 
 FREEDOMS = np.array([3, 4, 6, 9, 14, 20, 35, 60, 200], float)
 TEMPER = 0.75
@@ -20,7 +20,7 @@ of noisy ones, which have most of the squared error."""
 
 
 @dataclass(frozen=True)
-class Tails:
+class TaskScales:
     """Its methods take each task's number of rows, and the Mahalanobis square of its residuals."""
 
     freedom: float = 1e12
@@ -46,19 +46,21 @@ class Tails:
         terms = counts * np.log(nu * scale) + (nu + counts) * np.log1p(misfits / (nu * scale))
         best = np.argmax(gammas - terms.sum(1) / 2 - np.log(FREEDOMS / 14) ** 2 / 4)
         found = cls(float(FREEDOMS[best]), float(scale[best, 0]), tasks=float(len(counts)))
-        return replace(found, unit=float(misfits.sum() / (found.trust(counts, misfits) @ misfits)))
+        return replace(
+            found, unit=float(misfits.sum() / (found.influence(counts, misfits) @ misfits))
+        )
 
     def posterior(self, counts: Array, misfits: Array) -> tuple[Array, Array]:
         """Each task's degrees of freedom and squared scale."""
         freedom = self.freedom + counts
         return freedom, (self.freedom * self.scale + misfits) / freedom
 
-    def doubting(self, freedom: Array, share: Array) -> Array:
+    def satterthwaite(self, freedom: Array, share: Array) -> Array:
         """The degrees of freedom where this share of a variance is known only from how tasks differ
         (Satterthwaite, 1946)."""
         return np.asarray(1 / (1 / freedom + share**2 / max(self.tasks - 1, 3)))
 
-    def trust(self, counts: Array, misfits: Array) -> Array:
+    def influence(self, counts: Array, misfits: Array) -> Array:
         return np.asarray(self.unit / self.posterior(counts, misfits)[1] ** TEMPER)
 
 

@@ -8,18 +8,18 @@ from itertools import pairwise
 import numpy as np
 
 from ftml.models.mixed.design import Design
-from ftml.models.mixed.evidence import Shared, flat, times
-from ftml.models.mixed.known import Known, joined, merged
-from ftml.models.mixed.rows import Array, Rows, alike, padded, runs
-from ftml.models.mixed.tails import Tails
-from ftml.models.mixed.windows import smoothed, whitened
+from ftml.models.mixed.evidence import SharedWeights, flat, times
+from ftml.models.mixed.observations import Array, Observations, alike, padded, runs
+from ftml.models.mixed.task_scales import TaskScales
+from ftml.models.mixed.task_statistics import TaskStatistics, joined, merged
+from ftml.models.mixed.vecchia import smoothed, whitened
 
 Places = Array | slice
 EVERY, PIECE_ROWS = slice(None), 2**14
 
 
 @dataclass(frozen=True, eq=False)
-class Latent:
+class ScorePosterior:
     weights: Array
     """The posterior mean of the shared weights."""
     factor: Array
@@ -27,19 +27,19 @@ class Latent:
     tasks: Array
     """The covariance of a task's own weights."""
     drift: Array
-    """The variances that `Clock.covariance` takes."""
+    """The variances that `DriftProcess.covariance` takes."""
     noise: float
     groups: Array
     """The variance of a new group's level, for each column of groups."""
-    newcomers: Array
+    new_task_shift: Array
     """What is added to the shared weights for a task that has no rows."""
-    doubt: float
+    new_task_variance: float
     """The factor on such a task's own variance."""
-    known: Known
+    known: TaskStatistics
 
     def taking(
-        self, design: Design, tails: Tails, rows: Rows, shared: bool = True
-    ) -> tuple[Known, Array]:
+        self, design: Design, task_scales: TaskScales, rows: Observations, shared: bool = True
+    ) -> tuple[TaskStatistics, Array]:
         """These rows' tasks with the rows added, and if wanted their part of the `shared` gram.
 
         The rows' targets are observed scores, and their weights are precisions before the noise.
@@ -49,16 +49,20 @@ class Latent:
         edges = np.append(starts[np.unique(starts // PIECE_ROWS, return_index=True)[1]], len(rows))
         parts, gram = [], np.zeros((design.width + 1,) * 2)
         for first, last in pairwise(edges):
-            parts.append(self._take(design, tails, rows[first:last], gram if shared else None))
+            parts.append(
+                self._take(design, task_scales, rows[first:last], gram if shared else None)
+            )
         return parts[0] if len(parts) == 1 else merged(parts), gram
 
-    def _take(self, design: Design, tails: Tails, rows: Rows, gram: Array | None) -> Known:
+    def _take(
+        self, design: Design, task_scales: TaskScales, rows: Observations, gram: Array | None
+    ) -> TaskStatistics:
         """Where tasks drift, their old rows are taken out of the gram, and all are put in."""
         places = self.known.find(rows.task[runs(rows.task)[0]])
         old, again = self.known.only(places[places >= 0]), places >= 0
-        if design.clock:
+        if design.process:
             rows = joined(old.path, rows)
-            rows = rows[np.lexsort((design.clock(rows.x), rows.task))]
+            rows = rows[np.lexsort((design.process(rows.x), rows.task))]
         (starts, sizes), stacks = runs(rows.task), list(whitened(design, self.drift, rows))
         sums = np.zeros((len(sizes), len(design.varying), design.width + 1))
         counts, misfits = sizes.astype(float), np.zeros(len(sizes))
@@ -69,28 +73,32 @@ class Latent:
             else:
                 np.add.at(sums, tasks, own)
             np.add.at(misfits, tasks, (times(stack, self.contrast) ** 2).sum(1))
-        if not design.clock and again.any():
+        if not design.process and again.any():
             sums[again] += old.sums
             counts[again] += old.counts
             misfits[again] += old.misfits + self._fitted(design, old)
-        extras, trust = self._extras(design, rows.x[starts]), np.ones(len(sizes))
-        extras[again], path = old.extras, rows if design.clock else rows[:0]
-        new = Known(rows.task[starts], sums, counts, misfits, trust, extras, path)
+        extras, influence = self._extras(design, rows.x[starts]), np.ones(len(sizes))
+        extras[again], path = old.extras, rows if design.process else rows[:0]
+        new = TaskStatistics(rows.task[starts], sums, counts, misfits, influence, extras, path)
         misfits[:] = (misfits - self._fitted(design, new)).clip(0)
-        trust[:], trust[again] = tails.trust(counts, misfits), old.trust
+        influence[:], influence[again] = task_scales.influence(counts, misfits), old.influence
         if gram is None:
             return new
-        gram += _gram(stacks, trust) - self._explained(design, new)
+        gram += _gram(stacks, influence) - self._explained(design, new)
         if again.any():
             gram += self._explained(design, old)
-            gram -= _gram(whitened(design, self.drift, old.path), old.trust) if design.clock else 0
+            gram -= (
+                _gram(whitened(design, self.drift, old.path), old.influence)
+                if design.process
+                else 0
+            )
         return new
 
-    def learning(self, gram: Array) -> "Latent":
+    def learning(self, gram: Array) -> "ScorePosterior":
         """With the shared weights moved by what `taking` found."""
         width, factor = len(self.weights), self.factor
         turn = np.block([[factor, -self.weights[:, None]], [np.zeros(width), 1]])
-        shared = Shared.of(turn.T @ gram @ turn, np.ones(width))
+        shared = SharedWeights.of(turn.T @ gram @ turn, np.ones(width))
         weights = self.weights + factor @ shared.weights[:, 0]
         return replace(self, weights=weights, factor=factor @ shared.factor)
 
@@ -106,7 +114,9 @@ class Latent:
             extras += variance * ~np.isin(x[:, column], levels)
         return extras
 
-    def _conditional(self, design: Design, known: Known, pulls: Array, at: Places) -> Array:
+    def _conditional(
+        self, design: Design, known: TaskStatistics, pulls: Array, at: Places
+    ) -> Array:
         """The covariance of each task's own weights given the shared ones, times its `pulls`."""
         prior = self.tasks
         if known.extras[at].any():
@@ -115,26 +125,26 @@ class Latent:
         inner = np.eye(len(self.tasks)) + known.sums[at].take(design.varying, 2) @ prior
         return np.asarray(prior @ np.linalg.solve(inner, pulls))
 
-    def effects(self, design: Design, known: Known, at: Places = EVERY) -> Array:
+    def effects(self, design: Design, known: TaskStatistics, at: Places = EVERY) -> Array:
         """The posterior means of the tasks' own weights."""
         pulls = times(known.sums[at], self.contrast[:, None])
         return self._conditional(design, known, pulls, at)[..., 0]
 
-    def _explained(self, design: Design, known: Known) -> Array:
-        moved = self._conditional(design, known, known.sums, EVERY) * known.trust[:, None, None]
+    def _explained(self, design: Design, known: TaskStatistics) -> Array:
+        moved = self._conditional(design, known, known.sums, EVERY) * known.influence[:, None, None]
         return np.asarray(flat(known.sums).T @ flat(moved))
 
-    def _fitted(self, design: Design, known: Known) -> Array:
+    def _fitted(self, design: Design, known: TaskStatistics) -> Array:
         return np.asarray(np.vecdot(times(known.sums, self.contrast), self.effects(design, known)))
 
     def mean(self, design: Design, x: Array, place: Array) -> Array:
         """At rows of the known tasks at these places, or of new ones at −1."""
         if (new := place < 0).all():
-            return design.times(x, self.weights + self.newcomers)
+            return design.times(x, self.weights + self.new_task_shift)
         mean, z = design.times(x, self.weights), design.terms(design.terms.read(x), design.varying)
         if new.any():
-            mean[new] += design.times(x[new], self.newcomers)
-        if design.clock:
+            mean[new] += design.times(x[new], self.new_task_shift)
+        if design.process:
             drifted = smoothed(design, self.drift, self.known, x, place)[0]
             mean, z = mean + drifted @ self.contrast, z - drifted[:, design.varying]
         return np.asarray(mean + np.einsum("nq,nq->n", z, self._effects_at(design, place)))
@@ -157,13 +167,13 @@ class Latent:
     def moments(self, design: Design, x: Array, place: Array) -> tuple[Array, Array, Array]:
         """The mean, and the variances from the shared weights and from the task."""
         rest, new = design(x, 1), place < 0
-        added = rest[:, :-1] @ self.newcomers * new
+        added = rest[:, :-1] @ self.new_task_shift * new
         own = np.zeros(len(x))
-        if design.clock:
+        if design.process:
             drifted, own = smoothed(design, self.drift, self.known, x, place)
             rest -= drifted
         z = rest[:, design.varying]
-        own[new] = (own[new] + np.vecdot(z[new] @ self.tasks, z[new])) * self.doubt
+        own[new] = (own[new] + np.vecdot(z[new] @ self.tasks, z[new])) * self.new_task_variance
         order = np.argsort(place, kind="stable")[new.sum() :]
         starts, sizes = runs(place[order])
         for some in alike(sizes, False):
@@ -176,6 +186,6 @@ class Latent:
         return added - rest @ self.contrast, unsure, own.clip(0)
 
 
-def _gram(stacks: Iterable[tuple[Array, Array]], trust: Array) -> Array:
-    scaled = (flat(stack * np.sqrt(trust[tasks])[:, None, None]) for tasks, stack in stacks)
+def _gram(stacks: Iterable[tuple[Array, Array]], influence: Array) -> Array:
+    scaled = (flat(stack * np.sqrt(influence[tasks])[:, None, None]) for tasks, stack in stacks)
     return np.asarray(sum(rows.T @ rows for rows in scaled))

@@ -15,11 +15,11 @@ from ftml.data.suitability import LARGEST_VALUE
 from ftml.errors import InputError
 from ftml.models import fingerprints
 from ftml.models.assessment import Assessment
-from ftml.models.mixed import Mixed
-from ftml.models.mixed import Rows as Numbers
+from ftml.models.mixed.fitted import MixedFit
+from ftml.models.mixed.observations import Observations
 from ftml.models.straight import Straight
-from ftml.models.table import DAMAGED, Adaptation, Floats, Reported, Rows, TableModel
-from ftml.models.task_index import UNNAMED, Codes, Roster
+from ftml.models.table import DAMAGED, Adaptation, Floats, Reported, TableLike, TableModel
+from ftml.models.task_index import UNNAMED, Codes, TaskIndex
 from ftml.runtime import tensorfile
 
 if TYPE_CHECKING:
@@ -31,8 +31,8 @@ BULK_ROWS = 1 << 15
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class AutoModel(TableModel):
-    mixed: Mixed
+class MixedModel(TableModel):
+    mixed: MixedFit
     seen: NDArray[np.uint64]
     """A fingerprint of each row that a task's fit rests on."""
     weight_column: str | None = None
@@ -49,16 +49,16 @@ class AutoModel(TableModel):
             model = cls(
                 str(header["loss"]),
                 encoding,
-                Roster.of(encoding.task_column, header["tasks"]),
-                Mixed.unpack(header["mixed"], arrays),
+                TaskIndex.of(encoding.task_column, header["tasks"]),
+                MixedFit.unpack(header["mixed"], arrays),
                 seen,
                 header["weight_column"] and str(header["weight_column"]),
                 assessed and Assessment.model_validate(assessed),
                 bool(header["order_found"]),
             )
             fits = model.mixed.design.columns.levels == levels(encoding)
-            fits &= fingerprints.are_of(seen, len(model.roster.names))
-            nothing = Numbers(np.zeros((1, len(encoding.columns))), np.full(1, -1))
+            fits &= fingerprints.are_of(seen, len(model.task_index.names))
+            nothing = Observations(np.zeros((1, len(encoding.columns))), np.full(1, -1))
             trial = model.mixed.predict(nothing)
             fits &= trial.shape == ((1, len(model.classes)) if model.classes else (1,))
         except (AttributeError, LookupError, TypeError, ValueError) as error:
@@ -76,12 +76,12 @@ class AutoModel(TableModel):
             "weight_column": self.weight_column,
             "assessment": self.assessment and self.assessment.model_dump(mode="json"),
             "order_found": self.order_found,
-            "tasks": self.roster.stored(),
+            "tasks": self.task_index.stored(),
             "mixed": own,
         }
         return tensorfile.pack(header, arrays | {FINGERPRINTS: self.seen})
 
-    def predict(self, rows: Rows) -> NDArray[Any]:
+    def predict(self, rows: TableLike) -> NDArray[Any]:
         frame = self._frame(rows)
         given = rows if isinstance(rows, Reported) else frame
         if (
@@ -89,36 +89,36 @@ class AutoModel(TableModel):
             or not 0 < len(self.columns) <= 100
             or (straight := self._straight) is None
         ):
-            return self._predict(self._asked(given), self.roster.codes(frame))
-        tasks, sources = self.roster.codes(frame), self._sources(frame)
+            return self._predict(self._asked(given), self.task_index.codes(frame))
+        tasks, sources = self.task_index.codes(frame), self._sources(frame)
         result, room, usual = np.empty(frame.height), np.empty((len(sources), BULK_ROWS)), True
         for start in range(0, frame.height, BULK_ROWS):
             part = slice(start, start + BULK_ROWS)
             x = np.stack([source[part] for source in sources], out=room[:, : len(tasks[part])])
             if not straight.predict(x, tasks[part], result[part]):
-                result[part], usual = self.mixed.predict(Numbers(x.T, tasks[part])), False
+                result[part], usual = self.mixed.predict(Observations(x.T, tasks[part])), False
         if not usual:
             self._asked(given)
         return result
 
-    def update(self, rows: Rows, targets: Iterable[Any] | None = None) -> Self:
+    def update(self, rows: TableLike, targets: Iterable[Any] | None = None) -> Self:
         frame = self._asked(rows)
-        if frame.height and self.roster.cells(frame) is None:
-            raise InputError("", f"the table lacks the column {self.roster.column!r}")
+        if frame.height and self.task_index.cells(frame) is None:
+            raise InputError("", f"the table lacks the column {self.task_index.column!r}")
         return self._learn(frame, self._targets(frame, targets), shared=True)
 
     def forget(self) -> Self:
-        nobody = Roster(self.roster.column)
-        return replace(self, roster=nobody, mixed=self.mixed.forget(), seen=self.seen[:0])
+        nobody = TaskIndex(self.task_index.column)
+        return replace(self, task_index=nobody, mixed=self.mixed.forget(), seen=self.seen[:0])
 
     def explain(self) -> "Explanation":
         from ftml.models.explanation import of_auto
 
         return of_auto(self)
 
-    def rows_of(self, table: "TaskTable", rows: NDArray[np.integer] | None) -> Numbers:
+    def rows_of(self, table: "TaskTable", rows: NDArray[np.integer] | None) -> Observations:
         """Rows of the table that it was fitted on. Tasks that it lacks get codes past its own."""
-        own = self.roster.places
+        own = self.task_index.places
         codes = np.array([own.get(name, len(own) + at) for at, name in enumerate(table.names)])
         return table_rows(self.encoding, table, rows, codes)
 
@@ -156,29 +156,29 @@ class AutoModel(TableModel):
             for c in self.encoding.columns
         ]
         limits = np.array(near, float).T.clip(*self.mixed.fences)
-        return Straight.of(self.mixed, len(self.roster.names), limits)
+        return Straight.of(self.mixed, len(self.task_index.names), limits)
 
     def _adapt(self, frame: pl.DataFrame, y: NDArray[Any], how: Adaptation | None) -> Self:
         return self._learn(frame, y, shared=False)
 
     def _learn(self, frame: pl.DataFrame, y: NDArray[Any], shared: bool) -> Self:
         """Rows add to their tasks, except that `adapt` starts afresh one whose rows come again."""
-        roster, tasks = self.roster.with_examples(frame)
-        roster = roster.without_examples() if shared else roster
+        task_index, tasks = self.task_index.with_examples(frame)
+        task_index = task_index.without_examples() if shared else task_index
         if not len(y):
-            return replace(self, roster=roster)
+            return replace(self, task_index=task_index)
         if abs(y).max() > LARGEST_VALUE:
             raise InputError("examples", "hold values too large to adapt to")
         x = stacked(self._sources(frame), len(y))
         new = fingerprints.of(tasks, x, y)
-        rows, model, seen = Numbers(x, tasks, y, self._weights(frame)), self.mixed, self.seen
+        rows, model, seen = Observations(x, tasks, y, self._weights(frame)), self.mixed, self.seen
         if not shared:
-            known = tasks < len(self.roster.places)
-            anew = roster.unnamed and UNNAMED in self.roster.places
+            known = tasks < len(self.task_index.places)
+            anew = task_index.unnamed and UNNAMED in self.task_index.places
             if len(again := tasks[:1] if anew else fingerprints.repeated(seen, new[known])):
                 model, seen = model.forget(again), fingerprints.without(seen, again)
         model = model.update(rows) if shared else model.adapt(rows)
-        return replace(self, roster=roster, mixed=model, seen=np.concatenate([seen, new]))
+        return replace(self, task_index=task_index, mixed=model, seen=np.concatenate([seen, new]))
 
     def _predict(self, frame: pl.DataFrame, tasks: Codes) -> NDArray[Any]:
         if (shares := self._probabilities(frame, tasks)) is not None:
@@ -195,7 +195,7 @@ class AutoModel(TableModel):
 
     def _by_blocks(
         self,
-        compute: Callable[[Numbers], Floats],
+        compute: Callable[[Observations], Floats],
         frame: pl.DataFrame,
         tasks: Codes,
         shape: tuple[int, ...],
@@ -209,7 +209,7 @@ class AutoModel(TableModel):
             part = slice(start, start + step)
             x = stacked([source[part] for source in sources], len(tasks[part]))
             own = None if weights is None else weights[part]
-            result[part] = compute(Numbers(x, tasks[part], None, own))
+            result[part] = compute(Observations(x, tasks[part], None, own))
         return result
 
     def _sources(self, frame: pl.DataFrame) -> list[NDArray[Any]]:
@@ -252,7 +252,7 @@ def table_columns(table: "TaskTable") -> list[pl.Series]:
 
 def table_rows(
     encoding: Encoding, table: "TaskTable", rows: NDArray[np.integer] | None, codes: Codes
-) -> Numbers:
+) -> Observations:
     """These rows of a table, or all, given the code of each of its tasks."""
     given = {column.name: column for column in table_columns(table)}
     chosen = slice(None) if rows is None else rows
@@ -262,4 +262,4 @@ def table_rows(
         places = {label: place for place, label in enumerate(encoding.classes)}
         y = np.array([places.get(label, -1) for label in table.classes])[y.astype(np.int64)]
     weights = None if table.weights is None else table.weights.to_numpy()[chosen]
-    return Numbers(x, tasks, y, weights)
+    return Observations(x, tasks, y, weights)

@@ -8,7 +8,7 @@ tasks that were left out.
 
 import numpy as np
 
-from ftml.models.mixed.rows import Array, runs
+from ftml.models.mixed.observations import Array, runs
 from ftml.models.mixed.selection import Search
 
 FOLDS, FEWEST_TASKS, WIDEST = 16, 5, 256

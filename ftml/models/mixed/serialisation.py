@@ -11,16 +11,16 @@ import numpy as np
 from ftml.models.mixed.design import Design
 from ftml.models.mixed.drift import PARTS
 from ftml.models.mixed.families import Family
-from ftml.models.mixed.known import BY_TASK
-from ftml.models.mixed.latent import Latent
-from ftml.models.mixed.rows import Array
-from ftml.models.mixed.warps import LINKS
+from ftml.models.mixed.observations import Array
+from ftml.models.mixed.posterior import ScorePosterior
+from ftml.models.mixed.task_statistics import BY_TASK
+from ftml.models.mixed.transformations import LINKS
 
 _hints = cache(get_type_hints)
 
 
 def pack(model: Any) -> tuple[dict[str, Any], dict[str, Array]]:
-    """An array is kept under its path, such as `latents.0.weights`. JSON holds an empty one."""
+    """An array is kept under its path, such as `posteriors.0.weights`. JSON holds an empty one."""
     arrays: dict[str, Array] = {}
 
     def plain(value: Any, path: tuple[str, ...]) -> Any:
@@ -69,20 +69,22 @@ def unpack(kind: Any, value: Any, arrays: dict[str, Array]) -> Any:
     raise ValueError("a field of the model has the wrong type")
 
 
-def check(design: Design, family: Family, latents: tuple[Latent, ...]) -> None:
+def check(design: Design, family: Family, posteriors: tuple[ScorePosterior, ...]) -> None:
     """That the arrays which a trial prediction would not read in full have their shapes."""
     width, varying, columns = design.width, len(design.varying), len(design.columns.levels)
-    sound = len(latents) == family.outputs and design.terms.fences.shape == (2, columns)
-    sound &= len(design.terms.warps) == columns and all(w.link in LINKS for w in design.terms.warps)
-    for latent in latents:
-        known, path, count = latent.known, latent.known.path, len(latents[0].known.codes)
+    sound = len(posteriors) == family.outputs and design.terms.fences.shape == (2, columns)
+    sound &= len(design.terms.transforms) == columns and all(
+        w.link in LINKS for w in design.terms.transforms
+    )
+    for posterior in posteriors:
+        known, path, count = posterior.known, posterior.known.path, len(posteriors[0].known.codes)
         shapes = [
-            (latent.weights, (width,)),
-            (latent.factor, (width, width)),
-            (latent.tasks, (varying, varying)),
-            (latent.drift, (2 + PARTS * (design.clock is not None),)),
-            (latent.groups, (len(design.columns.groups),)),
-            (latent.newcomers, (width,)),
+            (posterior.weights, (width,)),
+            (posterior.factor, (width, width)),
+            (posterior.tasks, (varying, varying)),
+            (posterior.drift, (2 + PARTS * (design.process is not None),)),
+            (posterior.groups, (len(design.columns.groups),)),
+            (posterior.new_task_shift, (width,)),
             (known.sums, (count, varying, width + 1)),
             *(
                 (values, (count,))
@@ -91,10 +93,10 @@ def check(design: Design, family: Family, latents: tuple[Latent, ...]) -> None:
             *((values, (len(path),)) for values in (path.task, path.targets, path.weights)),
         ]
         sound &= all(a.shape == shape and np.isfinite(a).all() for a, shape in shapes)
-        sound &= path.x.shape == (len(path), columns) and latent.noise > 0
+        sound &= path.x.shape == (len(path), columns) and posterior.noise > 0
         sound &= bool((np.diff(known.codes) > 0).all() and (path.weights > 0).all())
         sound &= np.array_equal(
-            path.task[known.spans[0]], known.codes[: count * bool(design.clock)]
+            path.task[known.spans[0]], known.codes[: count * bool(design.process)]
         )
     if not sound:
         raise ValueError("the model's parts do not fit together")

@@ -11,7 +11,7 @@ from ftml.convex.tasks.sampling import TaskBounds, sample
 from ftml.data.datasets import ingest_frame
 from ftml.data.task_table import load_task_table
 from ftml.errors import InputError
-from ftml.models.task_index import Roster
+from ftml.models.task_index import TaskIndex
 from ftml.runtime import tensorfile
 from ftml.specs import parse_spec
 
@@ -228,6 +228,6 @@ def test_adapting_keeps_the_tasks_of_earlier_examples(train, few, rest, sales, m
     ],
 )
 def test_different_tasks_are_never_taken_for_one(known, asked, found):
-    roster, _ = Roster("task").with_examples(pl.DataFrame({"task": known}))
+    task_index, _ = TaskIndex("task").with_examples(pl.DataFrame({"task": known}))
     for copies in (1, 1000):
-        assert roster.codes(pl.DataFrame({"task": asked * copies})).tolist() == found * copies
+        assert task_index.codes(pl.DataFrame({"task": asked * copies})).tolist() == found * copies

@@ -7,18 +7,18 @@ import numpy as np
 
 from ftml.models.mixed.design import Design
 from ftml.models.mixed.drift import PARTS
-from ftml.models.mixed.families import Classes, Family, Numbers
-from ftml.models.mixed.latent import Latent
-from ftml.models.mixed.rows import Array
+from ftml.models.mixed.families import Categorical, Family, Normal
+from ftml.models.mixed.observations import Array
+from ftml.models.mixed.posterior import ScorePosterior
 from ftml.models.mixed.terms import MISSING, NUMBER, Terms
-from ftml.models.mixed.warps import Warp
+from ftml.models.mixed.transformations import Transformation
 
 Term = tuple[int, int | Literal["missing"] | None]
 GRID = 65
 
 
 @dataclass(frozen=True, eq=False)
-class Explanation:
+class Estimates:
     """All are on the target's `scale`, and have an output as their first axis."""
 
     scale: str
@@ -49,25 +49,25 @@ class Explanation:
         return np.asarray(np.sqrt(self.covariance.diagonal(0, 1, 2).clip(0)))
 
 
-def explain(design: Design, family: Family, latents: tuple[Latent, ...]) -> Explanation:
-    warp = Warp("logit") if isinstance(family, Classes) else family.warp
+def explain(design: Design, family: Family, posteriors: tuple[ScorePosterior, ...]) -> Estimates:
+    transform = Transformation("logit") if isinstance(family, Categorical) else family.transform
     terms, raw = _raw(design.terms, design.columns.groups)
-    raw, count = raw * warp.scale, len(design.terms)
+    raw, count = raw * transform.scale, len(design.terms)
     own = raw[:, design.varying]
-    coefficient = np.array([raw @ latent.weights[:count] for latent in latents])
-    coefficient[:, 0] += warp.centre
-    noise = warp.scale * latents[0].noise ** 0.5 if isinstance(family, Numbers) else None
-    return Explanation(
-        scale=warp.link,
+    coefficient = np.array([raw @ posterior.weights[:count] for posterior in posteriors])
+    coefficient[:, 0] += transform.centre
+    noise = transform.scale * posteriors[0].noise ** 0.5 if isinstance(family, Normal) else None
+    return Estimates(
+        scale=transform.link,
         terms=terms,
         coefficient=coefficient,
-        error=np.array([np.linalg.norm(raw @ each.factor[:count], axis=1) for each in latents]),
-        covariance=np.array([own @ latent.tasks @ own.T for latent in latents]),
-        tasks=latents[0].known.codes,
-        effects=np.array([each.effects(design, each.known) @ own.T for each in latents]),
+        error=np.array([np.linalg.norm(raw @ each.factor[:count], axis=1) for each in posteriors]),
+        covariance=np.array([own @ posterior.tasks @ own.T for posterior in posteriors]),
+        tasks=posteriors[0].known.codes,
+        effects=np.array([each.effects(design, each.known) @ own.T for each in posteriors]),
         noise=noise,
-        curves=_curves(design, latents, warp.scale),
-        shares=_shares(design, latents, noise is not None),
+        curves=_curves(design, posteriors, transform.scale),
+        shares=_shares(design, posteriors, noise is not None),
     )
 
 
@@ -75,9 +75,9 @@ def _raw(terms: Terms, groups: tuple[int, ...]) -> tuple[list[Term], Array]:
     """The terms that are shown, and the matrix that gives their coefficients from the weights."""
     centre, scale, shown = terms.centre.copy(), terms.scale.copy(), np.ones(len(terms), bool)
     for term in np.flatnonzero(terms.level == NUMBER)[1:]:
-        warp = terms.warps[terms.column[term]]
-        centre[term] = (middle := warp.inverse(centre[term, None]))[0]
-        scale[term] /= np.exp(warp.log_slope(middle))
+        transform = terms.transforms[terms.column[term]]
+        centre[term] = (middle := transform.inverse(centre[term, None]))[0]
+        scale[term] /= np.exp(transform.log_slope(middle))
     matrix = np.diag(1 / scale)
     matrix[0] -= centre / scale
     for column in set(terms.column[terms.level >= 0].tolist()) - set(groups):
@@ -94,15 +94,18 @@ def _raw(terms: Terms, groups: tuple[int, ...]) -> tuple[list[Term], Array]:
 
 
 def _curves(
-    design: Design, latents: tuple[Latent, ...], scale: float
+    design: Design, posteriors: tuple[ScorePosterior, ...], scale: float
 ) -> dict[int, tuple[Array, Array, Array]]:
     terms, found, ranges = design.terms, {}, {}
     for term in np.flatnonzero(terms.level == NUMBER)[1:]:
-        if (warp := terms.warps[terms.column[term]]).link != "identity":
-            least, most = warp(np.array(2 * warp.low)), terms.centre[term] + 3 * terms.scale[term]
+        if (transform := terms.transforms[terms.column[term]]).link != "identity":
+            least, most = (
+                transform(np.array(2 * transform.low)),
+                terms.centre[term] + 3 * terms.scale[term],
+            )
             ranges[int(terms.column[term])] = np.array([least, most])
     for column, knots in (ranges | {c.column: c.knots for c in design.curves}).items():
-        grid = terms.warps[column].inverse(
+        grid = terms.transforms[column].inverse(
             np.union1d(knots, np.linspace(knots[0], knots[-1], GRID))
         )
         x = np.full((len(grid), len(design.columns.levels)), np.nan)
@@ -113,33 +116,39 @@ def _curves(
         mine[: len(design.terms)] &= design.terms.level == NUMBER
         mine[len(design.terms) :][: len(design.timed)] = False
         a = design(x) * mine * scale
-        errors = [np.linalg.norm(a @ latent.factor, axis=1) for latent in latents]
-        found[column] = grid, np.array([a @ latent.weights for latent in latents]), np.array(errors)
+        errors = [np.linalg.norm(a @ posterior.factor, axis=1) for posterior in posteriors]
+        found[column] = (
+            grid,
+            np.array([a @ posterior.weights for posterior in posteriors]),
+            np.array(errors),
+        )
     return found
 
 
-def _shares(design: Design, latents: tuple[Latent, ...], noisy: bool) -> dict[str, float]:
+def _shares(
+    design: Design, posteriors: tuple[ScorePosterior, ...], noisy: bool
+) -> dict[str, float]:
     """As if the parts were independent, and the terms uncorrelated."""
     terms, shares = design.terms, dict[str, float]()
     marks = np.where(terms.centre > 0, terms.centre * (1 - terms.centre), 0) / terms.scale**2
     sizes = np.where(terms.level == NUMBER, 1, marks)
-    for latent in latents:
+    for posterior in posteriors:
         parts = {
-            "columns": latent.weights[1 : len(terms)] ** 2 @ sizes[1:],
-            "groups": latent.groups.sum(),
-            "task levels": latent.tasks[0, 0],
-            "task slopes": latent.tasks.diagonal()[1:] @ sizes[design.varying[1:]],
-            "drift": latent.drift[:PARTS] @ [1 / 2, 1 / 4, 1, 1, 1] if design.clock else 0,
-            "noise": latent.noise * noisy,
+            "columns": posterior.weights[1 : len(terms)] ** 2 @ sizes[1:],
+            "groups": posterior.groups.sum(),
+            "task levels": posterior.tasks[0, 0],
+            "task slopes": posterior.tasks.diagonal()[1:] @ sizes[design.varying[1:]],
+            "drift": posterior.drift[:PARTS] @ [1 / 2, 1 / 4, 1, 1, 1] if design.process else 0,
+            "noise": posterior.noise * noisy,
             "curves": 0,
             "interactions": 0,
         }
         for curve, block in zip(design.curves, _blocks_of_curves(design), strict=True):
-            parts["curves"] += np.var(curve.values @ latent.weights[block])
-        timed = latent.weights[len(terms) :][: len(design.timed)]
+            parts["curves"] += np.var(curve.values @ posterior.weights[block])
+        timed = posterior.weights[len(terms) :][: len(design.timed)]
         parts["interactions"] += timed**2 @ sizes[design.timed]
         if design.surface:
-            own = latent.weights[-design.surface.width :]
+            own = posterior.weights[-design.surface.width :]
             parts["interactions"] += own**2 @ design.surface.variances
         for name, value in parts.items():
             shares[name] = shares.get(name, 0) + float(value)

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ftml.models.mixed.rows import Array, Columns, Rows, runs
+from ftml.models.mixed.observations import Array, ColumnRoles, Observations, runs
 
 DISTINCT, FEWEST_ROWS = 0.9, 4
 
 
-def order_among(times: Iterable[int], rows: Rows, columns: Columns) -> int | None:
+def order_among(times: Iterable[int], rows: Observations, columns: ColumnRoles) -> int | None:
     """The column along which neighbouring rows are most alike, if they are so along any."""
     evidence = {time: _evidence(rows, time, columns) for time in times}
     # Drift that is not there fades in the fit, so a false alarm costs only time for each row.
@@ -18,7 +18,7 @@ def order_among(times: Iterable[int], rows: Rows, columns: Columns) -> int | Non
     return max(shown, key=evidence.__getitem__, default=None)
 
 
-def _evidence(rows: Rows, column: int, columns: Columns) -> float:
+def _evidence(rows: Observations, column: int, columns: ColumnRoles) -> float:
     """Durbin and Watson's statistic around each task's own line in time, in standard errors."""
     if np.isnan(rows.x[:, column]).any():
         return 0.0

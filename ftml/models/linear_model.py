@@ -12,7 +12,7 @@ from ftml.convex.learned import Learned
 from ftml.data.features import Encoding, Number
 from ftml.errors import InputError
 from ftml.models.table import DAMAGED, Adaptation, Floats, TableModel
-from ftml.models.task_index import Codes, Roster
+from ftml.models.task_index import Codes, TaskIndex
 from ftml.runtime import tensorfile
 
 if TYPE_CHECKING:
@@ -46,18 +46,22 @@ class LinearModel(TableModel):
             theta = learned.adapt_tasks(np.zeros((0, width)), np.zeros(0), np.zeros(0, int), None)
             theta = theta if adapted is None else np.concatenate([theta, adapted])
             column = encoding.task_column
-            roster = Roster.of(column, tasks) if tasks else Roster(column)
+            task_index = TaskIndex.of(column, tasks) if tasks else TaskIndex(column)
         except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
             raise InputError("", _unfit(header)) from error
-        fits = theta.shape == (1 + len(roster.names), len(encoding.classes or [0]), encoding.width)
+        fits = theta.shape == (
+            1 + len(task_index.names),
+            len(encoding.classes or [0]),
+            encoding.width,
+        )
         fits &= (classes is None) == (encoding.classes is None)
         fits &= learned.adaptation in get_args(Adaptation)
         if not fits or not all(np.isfinite(array).all() for array in (theta, *arrays.values())):
             raise InputError("", DAMAGED)
-        return cls(loss.type, encoding, roster, learned, (header, arrays), theta)
+        return cls(loss.type, encoding, task_index, learned, (header, arrays), theta)
 
     def forget(self) -> Self:
-        return replace(self, roster=Roster(self.roster.column), theta=self.theta[:1])
+        return replace(self, task_index=TaskIndex(self.task_index.column), theta=self.theta[:1])
 
     def explain(self) -> "Explanation":
         from ftml.models.explanation import of_linear
@@ -68,7 +72,7 @@ class LinearModel(TableModel):
         header, arrays = self.contents
         if len(self.theta) == 1:
             return tensorfile.pack(header, arrays)
-        tasks = {"tasks": self.roster.stored()}
+        tasks = {"tasks": self.task_index.stored()}
         return tensorfile.pack(header | tasks, arrays | {ADAPTED: self.theta[1:]})
 
     @property
@@ -80,16 +84,16 @@ class LinearModel(TableModel):
         if how == "regularised" and not (method := self.learned.method).regularises:
             cause = f"`regularised` needs a scalar rate, which {method.label!r} does not have"
             raise InputError("how", cause)
-        roster, codes = self.roster.with_examples(frame)
+        task_index, codes = self.task_index.with_examples(frame)
         if not len(y):
-            return replace(self, roster=roster)
+            return replace(self, task_index=task_index)
         tasks, numbered = np.unique(codes, return_inverse=True)
         adapted = self.learned.adapt_tasks(self.encoding.features(frame, float), y, numbered, how)
         if not np.isfinite(adapted).all():
             raise InputError("examples", "hold values too large to adapt to")
-        theta = np.resize(self.theta, (1 + len(roster.names), *self.theta.shape[1:]))
+        theta = np.resize(self.theta, (1 + len(task_index.names), *self.theta.shape[1:]))
         theta[1 + tasks] = adapted
-        return replace(self, roster=roster, theta=theta)
+        return replace(self, task_index=task_index, theta=theta)
 
     def _predict(self, frame: pl.DataFrame, tasks: Codes) -> NDArray[Any]:
         scores = self._scores(frame, tasks)

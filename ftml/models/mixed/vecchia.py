@@ -1,6 +1,6 @@
 """A task's drift, from its rows, in time that is linear in their number.
 
-Up to `WINDOW` rows, a task is exact. In a longer one each row is conditioned on a window of its
+Up to `NEIGHBOURS` rows, a task is exact. In a longer one each row is conditioned on a window of its
 neighbours in time, which screen it from the rest (Vecchia, 1988).
 """
 
@@ -9,20 +9,28 @@ from collections.abc import Iterator
 import numpy as np
 
 from ftml.models.mixed.design import Design
-from ftml.models.mixed.known import Known
-from ftml.models.mixed.rows import STACK_ROWS, Array, Rows, alike, counting, padded, runs
+from ftml.models.mixed.observations import (
+    STACK_ROWS,
+    Array,
+    Observations,
+    alike,
+    counting,
+    padded,
+    runs,
+)
+from ftml.models.mixed.task_statistics import TaskStatistics
 
-WINDOW, STRIDE = 192, 96
+NEIGHBOURS, STRIDE = 192, 96
 
 
-def whitened(design: Design, drift: Array, rows: Rows) -> Iterator[tuple[Array, Array]]:
+def whitened(design: Design, drift: Array, rows: Observations) -> Iterator[tuple[Array, Array]]:
     """Stacks of R^-½ [a | y], each with its tasks' places. The rows are by task and in time."""
     starts, sizes = runs(rows.task)
-    first, later = (WINDOW, STRIDE) if design.clock else (STACK_ROWS, STACK_ROWS)
+    first, later = (NEIGHBOURS, STRIDE) if design.process else (STACK_ROWS, STACK_ROWS)
     counts = 1 + -(-(sizes - first).clip(0) // later)
     task, number = np.arange(len(sizes)).repeat(counts), counting(counts)
     lengths = np.minimum(first, sizes[task] - number * later)
-    for some in alike(lengths, design.clock is not None):
+    for some in alike(lengths, design.process is not None):
         places, real = padded(starts[task[some]] + number[some] * later, lengths[some])
         stack, _, covariance = _stacked(design, drift, rows, places, real)
         if covariance is not None:
@@ -32,42 +40,44 @@ def whitened(design: Design, drift: Array, rows: Rows) -> Iterator[tuple[Array, 
 
 
 def smoothed(
-    design: Design, drift: Array, known: Known, x: Array, place: Array
+    design: Design, drift: Array, known: TaskStatistics, x: Array, place: Array
 ) -> tuple[Array, Array]:
     """What drift alone would predict of [a | y] at these rows, and the variance that it leaves."""
-    assert design.clock
-    time, result = design.clock(x), np.zeros((len(x), design.width + 1))
-    variance = design.clock.covariance(drift, time, time)
+    assert design.process
+    time, result = design.process(x), np.zeros((len(x), design.width + 1))
+    variance = design.process.covariance(drift, time, time)
     if not len(asked := np.flatnonzero(place >= 0)):
         return result, variance
     starts, sizes = (part[place[asked]] for part in known.spans)
-    if sizes.max() > WINDOW:
+    if sizes.max() > NEIGHBOURS:
         before = _rows_before(design, known.path, starts, sizes, time[asked])
-        offsets = (before - WINDOW // 2 + STRIDE // 4) // (STRIDE // 2) * (STRIDE // 2)
-        starts = starts + offsets.clip(0, (sizes - WINDOW).clip(0))
+        offsets = (before - NEIGHBOURS // 2 + STRIDE // 4) // (STRIDE // 2) * (STRIDE // 2)
+        starts = starts + offsets.clip(0, (sizes - NEIGHBOURS).clip(0))
     order = np.argsort(starts, kind="stable")
-    asked, starts, sizes = asked[order], starts[order], sizes[order].clip(max=WINDOW)
+    asked, starts, sizes = asked[order], starts[order], sizes[order].clip(max=NEIGHBOURS)
     firsts, counts = runs(starts)
     for some in alike(np.maximum(sizes[firsts], counts), True):
         places, real = padded(starts[firsts[some]], sizes[firsts[some]])
         stack, root, covariance = _stacked(design, drift, known.path, places, real)
         assert covariance is not None
         wanted = asked[padded(firsts[some], counts[some])[0]]
-        own = design.clock(known.path.x[places])[:, :, None]
-        cross = design.clock.covariance(drift, own, time[wanted][:, None]) * root[:, :, None]
+        own = design.process(known.path.x[places])[:, :, None]
+        cross = design.process.covariance(drift, own, time[wanted][:, None]) * root[:, :, None]
         gain = np.linalg.solve(covariance, cross)
         result[wanted] = gain.mT @ stack
         variance[wanted] -= (gain * cross).sum(1)
     return result, variance.clip(0)
 
 
-def _rows_before(design: Design, path: Rows, starts: Array, sizes: Array, time: Array) -> Array:
+def _rows_before(
+    design: Design, path: Observations, starts: Array, sizes: Array, time: Array
+) -> Array:
     """A binary search within each row's task."""
-    assert design.clock
+    assert design.process
     low, high = np.zeros_like(sizes), sizes
     for _ in range(int(sizes.max()).bit_length()):
         middle = (low + high) // 2
-        earlier = design.clock(path.x[starts + np.minimum(middle, sizes - 1)]) < time
+        earlier = design.process(path.x[starts + np.minimum(middle, sizes - 1)]) < time
         low, high = (
             np.where(earlier, np.minimum(middle + 1, high), low),
             np.where(earlier, high, middle),
@@ -76,17 +86,17 @@ def _rows_before(design: Design, path: Rows, starts: Array, sizes: Array, time: 
 
 
 def _stacked(
-    design: Design, drift: Array, rows: Rows, places: Array, real: Array
+    design: Design, drift: Array, rows: Observations, places: Array, real: Array
 ) -> tuple[Array, Array, Array | None]:
     """[a | y] times the root of the row's precision, that root, and any covariance with drift."""
     x, root = rows.x[places], np.sqrt(rows.weights[places] * real)
     stack = design(x.reshape(places.size, -1), 1).reshape(*places.shape, -1)
     stack[..., -1] = rows.targets[places]
     stack *= root[..., None]
-    if design.clock is None:
+    if design.process is None:
         return stack, root, None
-    time = design.clock(x)
-    covariance = design.clock.covariance(drift, time[:, :, None], time[:, None])
+    time = design.process(x)
+    covariance = design.process.covariance(drift, time[:, :, None], time[:, None])
     covariance *= root[:, :, None] * root[:, None]
     # The factor keeps it positive where rounding outweighs the noise.
     diagonal = np.arange(places.shape[1])

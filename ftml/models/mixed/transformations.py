@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ftml.models.mixed.rows import Array
+from ftml.models.mixed.observations import Array
 
 ROUND_TOPS = (1, 4, 5, 7, 10, 20, 100)
 REACH = {"sqrt": 1, "log": 2}
@@ -32,7 +32,7 @@ LINKS = {
 
 
 @dataclass(frozen=True)
-class Warp:
+class Transformation:
     """y ↦ (link(y / unit) − centre) / scale, for y / unit from `low` to `high`.
 
     Beyond those it goes on straight, so that any value has a score and no forecast explodes.
@@ -65,7 +65,7 @@ class Warp:
         slopes = LINKS[self.link].slope((y / self.unit).clip(self.low, self.high))
         return float(np.log(slopes / (self.scale * self.unit)).sum())
 
-    def standardised(self, y: Array) -> "Warp":
+    def standardised(self, y: Array) -> "Transformation":
         score = self(y)
         centre, scale = float(score.mean()), float(score.std())
         return replace(self, centre=centre, scale=scale if scale > 1e-14 * abs(centre) else 1.0)
@@ -81,16 +81,20 @@ def bounds_of(y: Array) -> tuple[float | None, float | None]:
     return 0.0, 1.0 if 0.9 < greatest <= 1 else None
 
 
-def warps_for(y: Array) -> list[Warp]:
+def transformations_for(y: Array) -> list[Transformation]:
     """The identity, and for a target that is not negative, the others that suit it."""
-    warps, (floor, top) = [Warp()], bounds_of(y)
+    transforms, (floor, top) = [Transformation()], bounds_of(y)
     # A few values that are often repeated have no density for a scale to fit.
     if floor is not None and len(np.unique(y[:20_000])) > 12:
         inner = y[y > 0]
         low = float(np.quantile(inner, 0.1) if len(inner) < len(y) else inner.min() / 2)
-        warps += [Warp(link, low, reach * float(y.max())) for link, reach in REACH.items()]
+        transforms += [
+            Transformation(link, low, reach * float(y.max())) for link, reach in REACH.items()
+        ]
         if top is not None:
             inner = y[y < top]
             high = np.quantile(inner, 0.9) if len(inner) < len(y) else (inner.max() + top) / 2
-            warps += [Warp("logit", low / top, float(high) / top, top)] * bool(low < high)
-    return [warp.standardised(y) for warp in warps]
+            transforms += [Transformation("logit", low / top, float(high) / top, top)] * bool(
+                low < high
+            )
+    return [transform.standardised(y) for transform in transforms]
