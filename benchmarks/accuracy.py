@@ -13,8 +13,8 @@ from statsmodels.regression.mixed_linear_model import MixedLM
 
 from benchmarks.harness import Measurement, real_data, report
 from ftml.convex.tasks.sampling import Rows, Sample, TaskBounds, sample
-from ftml.data.datasets import ingest, ingest_frame
-from ftml.data.task_table import TaskTable, load_task_table
+from ftml.data.tasks.grouping import TaskTable, load_task_table
+from ftml.data.uploads import ingest, ingest_frame
 from ftml.runtime.dispatch import execute
 from ftml.specs.regret import RegretSpec
 

@@ -27,7 +27,7 @@ from torch import nn
 
 from benchmarks import fewshot_jax, fewshot_torch
 from benchmarks.harness import DEVICE, Measurement, real_data, report
-from ftml.data.datasets import ingest
+from ftml.data.uploads import ingest
 from ftml.fewshot import Network
 from ftml.fewshot.cohort import Cohort
 from ftml.fewshot.episodes import scaled

@@ -11,14 +11,14 @@ from benchmarks.harness import timed
 
 
 def ftml_store(source: Path, style: str, stored: Path) -> None:
-    from ftml.data.datasets import ingest
+    from ftml.data.uploads import ingest
 
     ingest([source], stored)
 
 
 def ftml_encode(stored: Path, target: str) -> tuple[np.ndarray, list[str]]:
     from ftml.data.features import Encoding
-    from ftml.data.task_table import load_task_table
+    from ftml.data.tasks.grouping import load_task_table
     from ftml.specs.regret import RegretData
 
     stored.touch()  # Or the table would come from the cache.

@@ -17,7 +17,7 @@ from benchmarks import jax_peer
 from benchmarks.contest import warm_server
 from benchmarks.harness import Measurement, real_data, report, timed
 from ftml.convex.tasks.cohorts import first_cohort
-from ftml.data.datasets import ingest
+from ftml.data.uploads import ingest
 from ftml.runtime.dispatch import execute
 from ftml.specs import parse_spec
 

@@ -95,11 +95,11 @@ def ingest(
 
     if not files:
         raise InputError("file", "is required")
-    return uploads.store(files, destination, options or ReadOptions())
+    return uploads.ingest(files, destination, options)
 
 
 def ingest_frame(table: Any, destination: Path) -> DatasetInfo:
     """The same for a table in memory: a Polars or pandas frame, or a mapping of columns."""
     from ftml.data import uploads
 
-    return uploads.store_frame(table, destination)
+    return uploads.ingest_frame(table, destination)

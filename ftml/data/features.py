@@ -16,12 +16,12 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from ftml.data import conversion
 from ftml.data.conversion import Label
-from ftml.data.suitability import LARGEST_VALUE, is_category
-from ftml.data.suspects import is_time
+from ftml.data.tasks.suitability import LARGEST_VALUE, is_category
+from ftml.data.tasks.suspects import is_time
 from ftml.errors import InputError
 
 if TYPE_CHECKING:
-    from ftml.data.task_table import TaskTable
+    from ftml.data.tasks.grouping import TaskTable
 
 # Numbers are clipped at this many times their central 98% range beyond that range.
 FENCE = 2.0

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import polars as pl
 
-from ftml.data import archives, limits, miniwiki, suitability
+from ftml.data import archives, limits, miniwiki
 from ftml.data.conversion import as_frame
 from ftml.data.datasets import ColumnInfo, DatasetInfo, ReadOptions
 from ftml.data.images.index import FULL_WHITE, PICTURE_SUFFIXES
@@ -24,6 +24,7 @@ from ftml.data.tables.cells import (
 )
 from ftml.data.tables.headers import column_names
 from ftml.data.tables.reading import TABLE_SUFFIXES, read_file, read_table
+from ftml.data.tasks import suitability
 from ftml.errors import InputError
 
 Format = Literal["table", "miniwiki", "images"]
@@ -33,7 +34,13 @@ PICTURES_TO_TELL = 5
 MAX_DOUBTS = 10
 
 
-def store(files: Sequence[Path], destination: Path, options: ReadOptions) -> DatasetInfo:
+def ingest(
+    files: Sequence[Path], destination: Path, options: ReadOptions | None = None
+) -> DatasetInfo:
+    """Read uploaded files and write them to `destination` as one Parquet or safetensors file."""
+    if not files:
+        raise InputError("file", "is required")
+    options = options or ReadOptions()
     kind = _likeliest_format(files) if options.format == "auto" else options.format
     notes: list[str] = []
     if kind == "table":
@@ -43,7 +50,8 @@ def store(files: Sequence[Path], destination: Path, options: ReadOptions) -> Dat
     return _store_pictures(files, destination, options.image_size)
 
 
-def store_frame(table: Any, destination: Path) -> DatasetInfo:
+def ingest_frame(table: Any, destination: Path) -> DatasetInfo:
+    """The same for a table in memory: a Polars or pandas frame, or a mapping of columns."""
     notes: list[str] = []
     return _store_table(of_frame(table, notes), "table", destination, notes)
 

@@ -13,7 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ftml.data import conversion, uploads
-from ftml.data.targets import loss_for
+from ftml.data.tasks.targets import loss_for
 from ftml.errors import InputError
 from ftml.models.first_settings import order_hint
 from ftml.models.fitting import fit_table, named_as, prepare

@@ -8,11 +8,11 @@ import numpy as np
 import polars as pl
 from pydantic import BaseModel
 
-from ftml.data import roles, suspects
 from ftml.data.archives import first_bytes
 from ftml.data.tables.names import WRITTEN
-from ftml.data.targets import loss_for
-from ftml.data.task_table import TaskTable, scan, task_table
+from ftml.data.tasks import roles, suspects
+from ftml.data.tasks.grouping import TaskTable, scan, task_table
+from ftml.data.tasks.targets import loss_for
 from ftml.errors import InputError
 from ftml.specs.regret import RegretData, RegretSpec
 

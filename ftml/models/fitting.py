@@ -17,10 +17,10 @@ from numpy.typing import NDArray
 from ftml.data import conversion, uploads
 from ftml.data.datasets import ReadOptions
 from ftml.data.features import FENCE, Category, Encoding, Number
-from ftml.data.suitability import is_category
-from ftml.data.suspects import is_time
-from ftml.data.targets import LossName
-from ftml.data.task_table import TaskTable, usable
+from ftml.data.tasks.grouping import TaskTable, usable
+from ftml.data.tasks.suitability import is_category
+from ftml.data.tasks.suspects import is_time
+from ftml.data.tasks.targets import LossName
 from ftml.errors import Fault, InputError
 from ftml.models import fingerprints, first_settings
 from ftml.models.mixed import fitting as mixed

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ftml.data import conversion
 from ftml.data.features import BLOCK_CELLS, LEAST_BLOCK_ROWS, Encoding
-from ftml.data.suitability import LARGEST_VALUE
+from ftml.data.tasks.suitability import LARGEST_VALUE
 from ftml.errors import InputError
 from ftml.models import fingerprints
 from ftml.models.assessment import Assessment
@@ -23,7 +23,7 @@ from ftml.models.task_index import UNNAMED, Codes, TaskIndex
 from ftml.runtime import tensorfile
 
 if TYPE_CHECKING:
-    from ftml.data.task_table import TaskTable
+    from ftml.data.tasks.grouping import TaskTable
     from ftml.models.explanation import Explanation
 
 FINGERPRINTS = "row fingerprints"

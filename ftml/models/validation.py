@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ftml.data.task_table import TaskTable
+from ftml.data.tasks.grouping import TaskTable
 from ftml.models.assessment import Assessment, HeldOutScore, Plain, best_plain, merit, plain_guesses
 from ftml.models.first_settings import SHOTS
 from ftml.models.mixed_model import MixedModel

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from pydantic import TypeAdapter
 from sqlalchemy.exc import IntegrityError
 
-from ftml.data.datasets import ReadOptions, ingest
+from ftml.data.datasets import ReadOptions
 from ftml.errors import InputError
 from ftml.schemas import Dataset, DatasetVersion, Page, Person
 from ftml.service import people
@@ -31,6 +31,8 @@ def add(
     options: ReadOptions,
     by: Person = people.OPERATOR,
 ) -> Dataset:
+    from ftml.data.uploads import ingest  # Listing data sets needs no Polars.
+
     check_name(name)
     with service.database.read() as connection:
         _owner(connection, name, by)  # Before the files are read, which may take long.

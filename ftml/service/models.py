@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from ftml.convex.tasks.sampling import TaskBounds, sample
 from ftml.data import conversion
-from ftml.data.task_table import TaskTable, load_task_table, release_large_table
+from ftml.data.tasks.grouping import TaskTable, load_task_table, release_large_table
 from ftml.errors import InputError
 from ftml.models.assessment import Assessment, HeldOutScore, Plain, best_plain, merit, plain_guesses
 from ftml.models.file import table_model

@@ -5,8 +5,8 @@ import zipfile
 
 import pytest
 
-from ftml.data.datasets import ingest_frame
-from ftml.data.task_table import load_task_table
+from ftml.data.tasks.grouping import load_task_table
+from ftml.data.uploads import ingest_frame
 from ftml.specs.regret import RegretData
 
 

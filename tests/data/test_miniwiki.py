@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from ftml.data.datasets import ReadOptions, ingest
-from ftml.data.task_table import load_task_table
+from ftml.data.datasets import ReadOptions
+from ftml.data.tasks.grouping import load_task_table
+from ftml.data.uploads import ingest
 from ftml.errors import InputError
 from ftml.specs.regret import RegretData
 

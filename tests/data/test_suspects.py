@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 from ftml.data.features import Encoding
-from ftml.data.targets import loss_for
+from ftml.data.tasks.targets import loss_for
 from ftml.errors import InputError
 
 RANDOM = np.random.default_rng(0)

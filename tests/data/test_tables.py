@@ -20,9 +20,10 @@ from PIL import Image
 from polars.testing import assert_frame_equal
 
 from ftml.data import limits
-from ftml.data.datasets import ReadOptions, ingest, ingest_frame
+from ftml.data.datasets import ReadOptions
 from ftml.data.tables import delimited
 from ftml.data.tables.reading import read_table
+from ftml.data.uploads import ingest, ingest_frame
 from ftml.errors import InputError
 
 HEADER = ["shop", "day", "amount", "units", "open"]

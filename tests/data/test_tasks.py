@@ -4,9 +4,9 @@ import weakref
 import numpy as np
 import pytest
 
-from ftml.data.datasets import ingest
 from ftml.data.features import Encoding
-from ftml.data.task_table import load_task_table, release_large_table
+from ftml.data.tasks.grouping import load_task_table, release_large_table
+from ftml.data.uploads import ingest
 from ftml.errors import InputError
 from ftml.specs.regret import RegretData
 
@@ -166,7 +166,7 @@ def test_only_a_large_table_is_let_go(tasks, monkeypatch):
     table = weakref.ref(tasks(BASE))
     release_large_table()
     assert table() is not None
-    monkeypatch.setattr("ftml.data.task_table.LARGE_CELLS", ROWS - 1)
+    monkeypatch.setattr("ftml.data.tasks.grouping.LARGE_CELLS", ROWS - 1)
     release_large_table()
     assert table() is None
 

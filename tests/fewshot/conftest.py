@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from ftml.data.datasets import ReadOptions, ingest
+from ftml.data.datasets import ReadOptions
 from ftml.data.images.storing import store_pictures
+from ftml.data.uploads import ingest
 from tests.fewshot.samples import drawings, folders
 
 

@@ -12,10 +12,11 @@ import pytest
 from PIL import Image
 from safetensors.numpy import load_file, save
 
-from ftml.data.datasets import ReadOptions, ingest
+from ftml.data.datasets import ReadOptions
 from ftml.data.images import mini_imagenet, storing
 from ftml.data.images.index import read_index
 from ftml.data.images.storing import store_pictures
+from ftml.data.uploads import ingest
 from ftml.errors import InputError
 from ftml.fewshot.model import FewshotModel
 from ftml.fewshot.sources import open_data

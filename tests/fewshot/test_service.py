@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from ftml.data.datasets import ReadOptions, ingest
+from ftml.data.datasets import ReadOptions
+from ftml.data.uploads import ingest
 from ftml.runtime.admission import admit
 from ftml.runtime.dispatch import execute
 from ftml.specs import parse_spec

@@ -7,8 +7,8 @@ import torch
 from scipy import stats
 
 import ftml
-from ftml.data.datasets import ingest_frame
 from ftml.data.images.storing import store_pictures
+from ftml.data.uploads import ingest_frame
 from ftml.errors import InputError
 from ftml.fewshot.episodes import PADDING, Place
 from ftml.fewshot.plan import make_plan

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 import ftml
-from ftml.data.datasets import ingest_frame
+from ftml.data.uploads import ingest_frame
 from ftml.models.first_settings import first_spec
 
 

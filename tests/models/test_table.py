@@ -8,8 +8,8 @@ import pytest
 
 import ftml
 from ftml.convex.tasks.sampling import TaskBounds, sample
-from ftml.data.datasets import ingest_frame
-from ftml.data.task_table import load_task_table
+from ftml.data.tasks.grouping import load_task_table
+from ftml.data.uploads import ingest_frame
 from ftml.errors import InputError
 from ftml.models.task_index import TaskIndex
 from ftml.runtime import tensorfile

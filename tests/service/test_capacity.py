@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from ftml.data.datasets import ingest
-from ftml.data.task_table import load_task_table
+from ftml.data.tasks.grouping import load_task_table
+from ftml.data.uploads import ingest
 from ftml.errors import InputError
 from ftml.runtime.admission import admit
 from ftml.runtime.dispatch import execute

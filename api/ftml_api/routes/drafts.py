@@ -79,7 +79,7 @@ def draft_first_spec(service: ServiceDep, wish: Wish) -> SpecDraft:
     elif wish.task is None or wish.target is None:
         raise InputError("target" if wish.task else "task", "is required for a table")
     else:
-        from ftml.data.task_table import release_large_table
+        from ftml.data.tasks.grouping import release_large_table
         from ftml.models import first_settings
 
         try:

@@ -66,7 +66,7 @@ def _submit(service: Service, body: bytes, idempotency_key: str | None, owner: s
             experiment_id = submission.submit(service, document, idempotency_key, owner, written)
     finally:
         # Polars loads only for a table.
-        if tables := sys.modules.get("ftml.data.task_table"):
+        if tables := sys.modules.get("ftml.data.tasks.grouping"):
             tables.release_large_table()
     experiment = experiments.get(service, experiment_id)
     # The home's own broker cannot keep the answer waiting, so the work starts at once.

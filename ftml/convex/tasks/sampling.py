@@ -10,7 +10,7 @@ from ftml.errors import InputError
 from ftml.specs.regret import Evaluate, RegretSpec
 
 if TYPE_CHECKING:
-    from ftml.data.task_table import TaskTable
+    from ftml.data.tasks.grouping import TaskTable
 
 Indices = NDArray[np.int64]
 

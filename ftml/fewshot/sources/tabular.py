@@ -12,7 +12,7 @@ import numpy as np
 from ftml.convex.tasks.sampling import Rows, Sample, TaskBounds, ranges, sample
 from ftml.data.features import Encoding
 from ftml.data.images.index import Split
-from ftml.data.task_table import load_task_table
+from ftml.data.tasks.grouping import load_task_table
 from ftml.errors import InputError
 from ftml.fewshot.episodes import (
     PADDING,

@@ -8,7 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from ftml.data import conversion
-from ftml.data.suitability import LARGEST_VALUE, non_number, rows_of
+from ftml.data.tasks.suitability import LARGEST_VALUE, non_number, rows_of
 from ftml.errors import InputError
 
 if TYPE_CHECKING:

@@ -12,10 +12,10 @@ import polars as pl
 from numpy.typing import NDArray
 
 from ftml.data import conversion
-from ftml.data.suitability import FEW, is_category
+from ftml.data.tasks.suitability import FEW, is_category
 
 if TYPE_CHECKING:
-    from ftml.data.task_table import TaskTable
+    from ftml.data.tasks.grouping import TaskTable
 
 SAMPLE_ROWS, MAX_COLUMNS, BINS = 20_000, 500, 20
 # Chance gives no repeat where it expects this many once in 20,000 times.
