@@ -10,16 +10,16 @@ import polars as pl
 
 from benchmarks import jax_peer
 from benchmarks.harness import DEVICE, Measurement, timed
-from ftml.convex import engine
-from ftml.convex.tasks.cohorts import first_cohort
-from ftml.data.datasets import ingest
+from ftml.convex.engine import driver
+from ftml.convex.engine.batches import first_batch
+from ftml.data.uploads import ingest
 from ftml.specs import parse_spec
 from tests.servers import start_server
 
 METHODS = ["single_task", "strawman", "fal", "fli_last", "omniscient"]
 USUAL = {"tasks": 200, "rows": 24, "features": 30, "classes": 3, "seeds": 16}
 
-# Left alone, JAX takes most of a card's memory at once, and multiplies with 10 bits of precision.
+# Left alone, JAX takes most of a GPU's memory at once, and multiplies with 10 bits of precision.
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 jax.config.update("jax_default_matmul_precision", "highest")
 jax.config.update("jax_platforms", DEVICE)
@@ -67,36 +67,36 @@ def to_results(server, spec, device=DEVICE):
     return np.array([item["mean"] for item in server.items(path, metric="task_averaged_regret")])
 
 
-def cohorts_of(spec, stored):
+def batches_of(spec, stored):
     """The tasks in memory, in the groups of seeds that a worker would draw."""
-    seeds, cohorts = spec.seeds, []
+    seeds, batches = spec.seeds, []
     while seeds:
-        cohorts.append(first_cohort(spec, stored, seeds[: engine.MAX_SEEDS[DEVICE]], DEVICE, False))
-        seeds = seeds[len(cohorts[-1].seeds) :]
-    return cohorts
+        batches.append(first_batch(spec, stored, seeds[: driver.MAX_SEEDS[DEVICE]], DEVICE, False))
+        seeds = seeds[len(batches[-1].seeds) :]
+    return batches
 
 
-def in_memory(spec, cohorts):
+def in_memory(spec, batches):
     """Certified optima, every method's play and all its curves. Gives the mean regrets."""
     finals = []
-    for cohort in cohorts:
-        list(engine.play(spec, cohort, records := []))
+    for batch in batches:
+        list(driver.play(spec, batch, records := []))
         finals.append([record.final["task_averaged_regret"] for record in records])
     return np.concatenate(finals, 1).mean(1)
 
 
 def peer_arrays(spec, stored):
     """The very tasks that the engine draws: the leading arguments of `jax_peer.regrets`."""
-    cohort = first_cohort(spec, stored, spec.seeds, "cpu", whole=True)
-    train, sizes, domain = cohort.train, cohort.sizes, cohort.problem.domain
+    batch = first_batch(spec, stored, spec.seeds, "cpu", whole=True)
+    train, sizes, domain = batch.train, batch.sizes, batch.problem.domain
     real = (places := np.arange(sizes.max())) < sizes[..., None]
     rows = train.order[(train.starts.reshape(sizes.shape)[..., None] + places) * real]
     y = np.eye(domain.shape[0])[train.y.astype(int)] if spec.classifies else train.y[:, None]
     shared = stored and np.array_equal(np.sort(rows[0][real[0]]), np.arange(len(y)))
-    tasks = cohort.identity.reshape(sizes.shape).astype("i4") if shared else None
+    tasks = batch.identity.reshape(sizes.shape).astype("i4") if shared else None
     mask = None if real.all() else real.astype("f4")
     arrays = train.x.astype("f4"), y.astype("f4"), rows.astype("i4"), mask, tasks
-    return *jax.device_put(arrays), domain.size, float(cohort.lipschitz[0])
+    return *jax.device_put(arrays), domain.size, float(batch.lipschitz[0])
 
 
 def peer_call(spec, stored):
@@ -116,7 +116,7 @@ def steady(work):
 
 def beside_jax(case, server, spec, stored, peer_call=peer_call):
     """ftml with its tasks in memory beside warm JAX, and then from submit to results."""
-    points = [(at, cohorts_of(at, stored)) for _, at in parse_spec(spec).points()]
+    points = [(at, batches_of(at, stored)) for _, at in parse_spec(spec).points()]
     seconds, ours = steady(lambda: np.concatenate([in_memory(*point) for point in points]))
     served, stored_means = steady(lambda: to_results(server, spec))
     assert np.allclose(stored_means, ours, rtol=1e-4), f"{case}: the service's results differ"

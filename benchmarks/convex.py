@@ -16,15 +16,15 @@ import psutil
 import ftml
 from benchmarks.contest import (
     METHODS,
+    batches_of,
     beside_jax,
-    cohorts_of,
     in_memory,
     prepare,
     steady,
     warm_server,
 )
 from benchmarks.harness import DEVICE, Measurement, real_data, report, timed
-from ftml.data.datasets import ingest
+from ftml.data.uploads import ingest
 from ftml.specs import parse_spec
 from ftml.specs.text import read_spec
 from tests.servers import FTML, start_server
@@ -124,7 +124,7 @@ def plug_in(folder):
 
     def measure(method):
         specs = [at for _, at in parse_spec(figure | {"methods": [method]}).points()]
-        points = [(at, cohorts_of(at, folder / "wiki4")) for at in specs]
+        points = [(at, batches_of(at, folder / "wiki4")) for at in specs]
         return steady(lambda: np.concatenate([in_memory(*point) for point in points]))
 
     (ours, regrets), (built_in, expected) = measure("my_fal"), measure("fal")

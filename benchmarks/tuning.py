@@ -16,7 +16,7 @@ from jax import lax
 from benchmarks import jax_peer
 from benchmarks.contest import warm_server
 from benchmarks.harness import Measurement, real_data, report, timed
-from ftml.convex.tasks.cohorts import first_cohort
+from ftml.convex.engine.batches import first_batch
 from ftml.data.uploads import ingest
 from ftml.runtime.dispatch import execute
 from ftml.specs import parse_spec
@@ -98,7 +98,7 @@ def lean_score(x, y, train, best, held, guess, step_scale, adapts):
 def peers(spec, stored):
     """By name, what makes a function of the settings, on the very tasks that a trial has."""
     trial = spec.extremes()[0].as_trial()
-    cohort = first_cohort(trial, stored, spec.tune.seeds, "cpu", whole=True)
+    cohort = first_batch(trial, stored, spec.tune.seeds, "cpu", whole=True)
     x, y = cohort.train.x.astype("f4"), np.eye(4, dtype="f4")[cohort.train.y.astype(int)]
     x, y, seeds = jax.device_put(x), jax.device_put(y), len(cohort.seeds)
 

@@ -93,6 +93,8 @@ class OneOf:
             # As the member of a union, it gets a schema of its own name.
             forms.append(handler(core_schema.union_schema([cls.__pydantic_core_schema__])))
             described = handler.resolve_ref_schema(forms[-1])
+            # The rest of a docstring, with its formulas and examples, is for readers of the code.
+            described["description"] = described.get("description", "").partition("\n\n")[0]
             if issubclass(cls, Labelled):
                 _allow_ranges(described["properties"], handler)
             if self.default in cls.names():

@@ -14,25 +14,26 @@ from typing import cast
 
 import numpy as np
 
-from ftml.convex import bounds, spans
+from ftml.convex import bounds
 from ftml.convex.arithmetic import Array, add, copy, distance, dot, fill, norm, scale
 from ftml.convex.compile.lanes import fetch
+from ftml.convex.engine import chunks
+from ftml.convex.engine.recording import Recorder
+from ftml.convex.engine.resolved import resolved
+from ftml.convex.engine.runner import Runner
 from ftml.convex.evaluate import Evaluator
 from ftml.convex.learners import Learner
 from ftml.convex.losses import Linear
 from ftml.convex.method import MetaLearner, Method
-from ftml.convex.parts import scratch
-from ftml.convex.players import Player
 from ftml.convex.problem import Problem
-from ftml.convex.recording import Record
-from ftml.convex.resolved import resolved
+from ftml.convex.state import scratch
 from ftml.convex.tasks import Optima, Tasks
 from ftml.specs.regret import RegretSpec
 
 NOISE_NUMBERS = 2**21
 
 
-class Adversary(Evaluator):
+class AgainstAdversary(Evaluator):
     """A row of the table is the noise from which v is made, and its y says which row holds c.
 
     The method is shown nothing before it plays, and afterwards the gradient as x.
@@ -86,13 +87,13 @@ class Adversary(Evaluator):
         return -self.radius * self.half * math.sqrt(self.method.longest)
 
 
-class AgainstLeaders(Adversary):
+class AgainstLeaders(AgainstAdversary):
     """`ftrl` minimises the losses themselves, so it is told c and Σv."""
 
     def __init__(self, method: Method, diameter: float, lipschitz: float) -> None:
         super().__init__(method, diameter, lipschitz)
-        player, leader = cast(MetaLearner, method), Leader(method.problem, self.radius, self.half)
-        leader.averages, player.within = player.within.averages, leader
+        runner, leader = cast(MetaLearner, method), Leader(method.problem, self.radius, self.half)
+        leader.averages, runner.within = runner.within.averages, leader
 
     def inform(self) -> None:
         copy(self.method.within.centre, self.centre)  # type: ignore[attr-defined]
@@ -140,7 +141,9 @@ def room(spec: RegretSpec) -> int:
     return 1 + NOISE_NUMBERS // (spec.data.adversary.features * spec.data.samples_per_task)
 
 
-def face(spec: RegretSpec, seeds: list[int], device: str, records: list[Record]) -> Iterator[float]:
+def face(
+    spec: RegretSpec, seeds: list[int], device: str, records: list[Recorder]
+) -> Iterator[float]:
     """Yields the share done, ending at 1."""
     settings, rows, lipschitz = spec.data.adversary, spec.data.samples_per_task, spec.lipschitz
     assert settings and rows and lipschitz
@@ -148,22 +151,22 @@ def face(spec: RegretSpec, seeds: list[int], device: str, records: list[Record])
     problem = Problem(Linear(type="linear"), spec.domain.sized(1, features), rows, device=device)
     centres = _noise(seeds, [0], 1, features)
     centres *= (problem.domain.size - diameter / 2) / 2 / np.linalg.norm(centres, axis=1)[:, None]
-    players = []
+    runners = []
     for method in spec.methods:
         leads = isinstance(method, MetaLearner) and method.learner == "ftrl"
-        kind = AgainstLeaders if leads else Adversary
+        kind = AgainstLeaders if leads else AgainstAdversary
         evaluator = partial(kind, diameter=diameter, lipschitz=lipschitz)
-        players.append(
-            Player(method, problem, seeds, np.full(len(seeds), lipschitz), False, evaluator)
+        runners.append(
+            Runner(method, problem, seeds, np.full(len(seeds), lipschitz), False, evaluator)
         )
         if method.foresees:  # It knows c and D*/2.
             ends = centres[:, None] + np.outer([-diameter / 2, diameter / 2], np.eye(1, features))
-            players[-1].foresee(ends[:, :, None].copy(), np.ones((len(seeds), 2), int))
-    spans.open_records(players, seeds, records)
+            runners[-1].foresee(ends[:, :, None].copy(), np.ones((len(seeds), 2), int))
+    chunks.open_records(runners, seeds, records)
 
     nothing = Optima(np.empty((0, 0)), np.empty(0), np.empty(0, int))
     while (first := records[0].tasks) < settings.tasks:
-        most = min(spans.WORK // 2**14, NOISE_NUMBERS // features) // (len(seeds) * rows)
+        most = min(chunks.WORK // 2**14, NOISE_NUMBERS // features) // (len(seeds) * rows)
         streams = range(first + 1, min(first + max(most, 1), settings.tasks) + 1)
         x = np.concatenate([_noise(seeds, streams, rows, features), centres])
         places = np.arange(len(x) - len(seeds))
@@ -171,13 +174,13 @@ def face(spec: RegretSpec, seeds: list[int], device: str, records: list[Record])
         sizes = np.full(len(seeds) * len(streams), rows)
         tasks = Tasks(x, owners.astype(float), places, places[::rows].copy(), sizes)
         least = {"lower_bound": lipschitz * diameter * np.sqrt(sizes) / 4}
-        spans.play(players, records, tasks, nothing, least)
+        chunks.play(runners, records, tasks, nothing, least)
         yield 0.95 * streams[-1] / settings.tasks
     # The optima lie in a ball of diameter D*, so on average within D*/2 of their mean.
     sizes, radius = np.full((len(seeds), settings.tasks), rows), np.full(len(seeds), diameter / 2)
-    for player, record in zip(players, records, strict=True):
-        bounds.conclude(player, record, sizes, radius)
-        record.close(resolved=resolved(spec, player))
+    for runner, record in zip(runners, records, strict=True):
+        bounds.conclude(runner, record, sizes, radius)
+        record.close(resolved=resolved(spec, runner))
     yield 1
 
 

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ftml.convex.arithmetic import Array
+from ftml.convex.engine.batches import SeedBatch
+from ftml.convex.engine.recording import Recorder
+from ftml.convex.engine.runner import Runner
 from ftml.convex.method import Method
 from ftml.convex.methods.fmrl import Fmrl
-from ftml.convex.players import Player
-from ftml.convex.recording import Record
 from ftml.convex.solvers.hindsight import Hindsight
 from ftml.convex.tasks import Optima
-from ftml.convex.tasks.cohorts import Cohort
 from ftml.specs.regret import RegretSpec
 
 EXACT_DIAMETER_TASKS = 1024
@@ -60,20 +60,20 @@ def _widest(some: Array, own: Array, others: Array, theirs: Array) -> Array:
     return np.asarray((theirs - 2 * products.min(1)).max(1))
 
 
-def conclude(player: Player, record: Record, sizes: Array, radius: Array) -> None:
+def conclude(runner: Runner, record: Recorder, sizes: Array, radius: Array) -> None:
     """Enter G, the method's own final metrics, and Theorem 1's bound where it applies."""
-    method, state = player.settings, player.named()
+    method, state = runner.settings, runner.named()
     record.add_metrics({name: state[name] for name in ("lipschitz", *method.finals)})
     if isinstance(method, Fmrl) and method.type == "fal":
-        _theorem_1(player, method, record, sizes, radius)
+        _theorem_1(runner, method, record, sizes, radius)
 
 
-def _theorem_1(player: Player, method: Fmrl, record: Record, sizes: Array, radius: Array) -> None:
+def _theorem_1(runner: Runner, method: Fmrl, record: Recorder, sizes: Array, radius: Array) -> None:
     """R̄_T ≤ G √m (D* + D² (1 + ln T) / (2 D* T)), with the guess for D*.
 
     A `step_scale` of s turns D* into D* (s + 1/s) / 2, and divides the second term by s.
     """
-    domain, lipschitz = player.problem.domain, record.final["lipschitz"]
+    domain, lipschitz = runner.problem.domain, record.final["lipschitz"]
     steepest = np.sqrt(record.totals["steepest"])
     obstacles: dict[str, Array | bool] = {
         "it is stated for the Euclidean geometries": not domain.euclidean,
@@ -113,7 +113,7 @@ def quadratic_growth(hindsight: Hindsight) -> Array:
     return np.asarray(growth)
 
 
-def theorem_3(spec: RegretSpec, cohort: Cohort, method: Method, record: Record) -> None:
+def theorem_3(spec: RegretSpec, batch: SeedBatch, method: Method, record: Recorder) -> None:
     """Enter the bound E risk(θ̄) − E risk(θ*) ≤ R̄/m + (range of the loss) √((8/T) ln(1/δ)).
 
     Its proof bounds E risk(θ̄) itself by the mean loss played plus the same last term, and that
@@ -121,7 +121,7 @@ def theorem_3(spec: RegretSpec, cohort: Cohort, method: Method, record: Record) 
     """
     evaluate, tasks = spec.evaluate, record.tasks
     assert evaluate
-    loss_range = cohort.greatest_loss * (2 if cohort.problem.loss.floor < 0 else 1)
+    loss_range = batch.greatest_loss * (2 if batch.problem.loss.floor < 0 else 1)
     slack = loss_range * math.sqrt(8 / tasks * math.log(1 / evaluate.delta))
     bound = record.totals["loss_per_row"] / tasks + slack
     excess = record.totals["regret_per_row"] / tasks + slack
@@ -134,9 +134,9 @@ def theorem_3(spec: RegretSpec, cohort: Cohort, method: Method, record: Record) 
         "the rows of a synthetic task are not independent": spec.data.synthetic is not None,
     }
     reasons = [reason for reason, holds in broken.items() if holds]
-    unequal = (cohort.sizes != spec.shots).any(1)
+    unequal = (batch.sizes != spec.shots).any(1)
     for more, seeds in (([], ~unequal), (["training tasks do not have `shots` rows"], unequal)):
         if listed := "; ".join(reasons + more):
             record.note(f"Theorem 3's bound is no guarantee here: {listed}.", seeds)
     vacuous = "Theorem 3's bound is vacuous: no loss in the domain is that large."
-    record.note(vacuous, bound >= cohort.greatest_loss)
+    record.note(vacuous, bound >= batch.greatest_loss)

@@ -10,11 +10,11 @@ from ftml.convex.arithmetic import Array, copy, distance, double, everywhere, li
 from ftml.convex.compile.functions import is_built_in
 from ftml.convex.compile.lanes import clear, expect, fetch, greatest, restore, save
 from ftml.convex.method import Method
-from ftml.convex.parts import Part, State, scratch
+from ftml.convex.state import Compilable, State, scratch
 from ftml.convex.tasks import Optima, Tasks
 
 
-class Results(NamedTuple):
+class TaskResults(NamedTuple):
     """Each has a row for each task."""
 
     loss: Array
@@ -24,7 +24,7 @@ class Results(NamedTuple):
     """The method's state before the task. It has no rows unless that is wanted."""
 
 
-class Evaluator(Part):
+class Evaluator(Compilable):
     def __init__(self, method: Method) -> None:
         self.method, self.loss = method, method.problem.loss.model_copy()
         self.x, self.optimum = scratch(method.features), scratch(method.outputs, method.features)
@@ -38,7 +38,13 @@ class Evaluator(Part):
         self.z, self.slope = scratch(method.outputs), scratch(method.outputs)
 
     def run(
-        self, lane: int, seeds: Array, tasks: Tasks, optima: Optima, state: State, results: Results
+        self,
+        lane: int,
+        seeds: Array,
+        tasks: Tasks,
+        optima: Optima,
+        state: State,
+        results: TaskResults,
     ) -> None:
         """Play one seed's tasks, going on from its `state`."""
         method, seed, count = self.method, seeds[lane], len(tasks.sizes) // len(state.numbers)
@@ -94,7 +100,7 @@ class Evaluator(Part):
         return double(optima.loss[optima.which[task]])
 
 
-class Foresight(Part):
+class Foresight(Compilable):
     """Tells a method that asks for them, as `omniscient` does, the optima of all its tasks."""
 
     def __init__(self, method: Method) -> None:

@@ -27,7 +27,7 @@ from ftml.convex.arithmetic import (
     sqrt,
     where,
 )
-from ftml.convex.parts import Part
+from ftml.convex.state import Compilable
 from ftml.errors import InputError
 
 # A regression's default radius under `scale: auto`, over the root of the number of columns.
@@ -36,8 +36,34 @@ AMPLE = 10
 MIXING = 1e-3
 
 
-class Geometry(Part, Component):
-    """The defaults are Euclidean, R = ½‖θ‖², with the centre at the origin."""
+class Geometry(Compilable, Component):
+    """The convex set Θ that parameters are kept in. Derive from it to add a geometry.
+
+    Write `furthest`, `project` and `extreme`, and `barrier` if it is to take losses with kinks. The
+    other functions default to the Euclidean regulariser R = ½‖θ‖², with the centre at the origin.
+
+    Args:
+        radius: The size of the set, which its functions read as `self.size`.
+
+    Example:
+        >>> from typing import Literal
+        >>> class UnitCube(Geometry):
+        ...     type: Literal["unit_cube"]
+        ...
+        ...     def furthest(self):
+        ...         return math.sqrt(math.prod(self.shape))
+        ...
+        ...     def project(self, theta):
+        ...         for j in range(theta.size):
+        ...             flat(theta)[j] = min(max(flat(theta)[j], 0), 1)
+        ...
+        ...     def extreme(self, gradient, theta):
+        ...         for j in range(theta.size):
+        ...             flat(theta)[j] = flat(gradient)[j] < 0
+        >>> UnitCube(type="unit_cube").project(theta := np.array([[-1, 0.5, 2]]))
+        >>> print(theta)
+        [[0.  0.5 1. ]]
+    """
 
     role = "geometry"
     euclidean: ClassVar[bool] = True
@@ -116,7 +142,13 @@ class Geometry(Part, Component):
 
 
 class Ball(Geometry):
-    """‖θ‖ ≤ `radius`."""
+    """The Euclidean ball ‖θ‖ ≤ `radius`, which is the paper's domain.
+
+    Example:
+        >>> Ball(type="ball", radius=1).sized(1, 2).project(theta := np.array([[3.0, 4.0]]))
+        >>> print(theta)
+        [[0.6 0.8]]
+    """
 
     type: Literal["ball"]
 
@@ -153,7 +185,13 @@ class Ball(Geometry):
 
 
 class Box(Geometry):
-    """Every entry lies within ± `radius`."""
+    """The box in which every entry of θ lies within ± `radius`.
+
+    Example:
+        >>> Box(type="box", radius=1).sized(1, 2).project(theta := np.array([[0.5, -4.0]]))
+        >>> print(theta)
+        [[ 0.5 -1. ]]
+    """
 
     type: Literal["box"]
 
@@ -185,7 +223,17 @@ class Box(Geometry):
 
 
 class Simplex(Geometry):
-    """Probability vectors under negative entropy, which is 1-strongly convex in ℓ1."""
+    """Probability vectors, for mixing experts.
+
+    The regulariser is negative entropy, which is 1-strongly convex in ℓ1. So a step is that of
+    exponentiated gradient, θ ∝ θ · exp(−η g), and the divergence is Kullback and Leibler's.
+
+    Example:
+        >>> simplex = Simplex(type="simplex").sized(1, 2)
+        >>> simplex.step(theta := simplex.centre(), math.log(3), np.ones(1), np.array([1.0, 0.0]))
+        >>> print(theta)
+        [[0.25 0.75]]
+    """
 
     type: Literal["simplex"]
     euclidean, fixed_sum = False, True

@@ -4,12 +4,12 @@ from ftml.convex.arithmetic import Array, blend, copy, exp, fill, scores
 from ftml.convex.compile.functions import is_built_in
 from ftml.convex.compile.lanes import clear, fetch, put, restore
 from ftml.convex.method import Method
-from ftml.convex.parts import Part, State, scratch
 from ftml.convex.problem import Problem
+from ftml.convex.state import Compilable, State, scratch
 from ftml.convex.tasks import Tasks
 
 
-class Adapter(Part):
+class Adapter(Compilable):
     """The method plays the examples as one more task. θ is its mean play, or its next one."""
 
     def __init__(self, method: Method) -> None:
@@ -55,7 +55,7 @@ class OwnAdapter(Adapter):
         self.method.adapt(self.x[:rows], self.y[:rows], self.theta)
 
 
-class Scorer(Part):
+class Scorer(Compilable):
     """Sums over each task's rows: the loss, the rows that have one, and the squared error or the
     number right.
     """

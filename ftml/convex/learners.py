@@ -7,18 +7,18 @@ import numpy as np
 
 from ftml.convex.arithmetic import Array, add_outer, blend, copy, scale, where
 from ftml.convex.losses import Linear
-from ftml.convex.parts import Part, scratch
 from ftml.convex.problem import Problem
 from ftml.convex.solvers.barrier import barrier_method
 from ftml.convex.solvers.first_order import SpectralDescent, first_order
 from ftml.convex.solvers.objective import Chain, Linearised, Objective, Solver
+from ftml.convex.state import Compilable, scratch
 
 LearnerName = Literal["ogd", "omd", "ftrl"]
 
 SINGLE_STEPS, LEADER_STEPS = 40, 1000
 
 
-class Learner(Part):
+class Learner(Compilable):
     """`theta` is its next play. If it `averages`, `mean` is that of its plays so far."""
 
     def __init__(self, problem: Problem) -> None:

@@ -10,13 +10,34 @@ import numpy as np
 
 from ftml.components import Component
 from ftml.convex.arithmetic import Array, exp, like, log, where
-from ftml.convex.parts import Part
+from ftml.convex.state import Compilable
 
 STEEPEST = 10.0
 
 
-class Loss(Part, Component):
-    """A convex loss. One that is not differentiable everywhere derives from `Kinked`."""
+class Loss(Compilable, Component):
+    """A convex loss of one row's scores z = θx. Derive from it to add a loss.
+
+    Write `evaluate` and `bounds`. The learners, the solvers and prediction all call that one
+    `evaluate`, which is compiled. Its fields are its settings, and its `type` is the name by which
+    a spec chooses it. A loss that is not differentiable everywhere derives from `Kinked`.
+
+    Example:
+        >>> from typing import Literal
+        >>> class PseudoHuber(Loss):
+        ...     type: Literal["pseudo_huber"]
+        ...     floor = 0
+        ...
+        ...     def evaluate(self, z, y, slope):
+        ...         root = math.sqrt(1 + (z[0] - y) ** 2)
+        ...         slope[0] = (z[0] - y) / root
+        ...         return root - 1
+        ...
+        ...     def bounds(self, score, target, outputs):
+        ...         return 1, score + target
+        >>> PseudoHuber(type="pseudo_huber").evaluate(np.array([0.75]), 0.0, np.zeros(1))
+        0.25
+    """
 
     role = "loss"
     classifies: ClassVar[bool] = False
@@ -60,7 +81,14 @@ class Loss(Part, Component):
 
 
 class Logistic(Loss):
-    """−log softmax(z)_y."""
+    """The multinomial logistic loss, or cross-entropy, for classes: −log softmax(z)_y.
+
+    Example:
+        >>> slope = np.zeros(2)
+        >>> value = Logistic(type="logistic").evaluate(np.array([0.0, 0.0]), 1, slope)
+        >>> print(round(value, 3), slope.round(3))
+        0.693 [ 0.5 -0.5]
+    """
 
     type: Literal["logistic"]
     classifies, floor, shifts, gentle = True, 0, True, True
@@ -96,7 +124,16 @@ class Logistic(Loss):
 
 
 class OneVersusAllLogistic(Loss):
-    """Σ_k log(1 + exp(−s_k z_k)), with s_k = +1 for the true class and −1 for the others."""
+    """A logistic loss for each class against the rest.
+
+    It is Σ_k log(1 + exp(−s_k z_k)), with s_k = +1 for the true class and −1 for the others.
+
+    Example:
+        >>> loss, slope = OneVersusAllLogistic(type="ova_logistic"), np.zeros(2)
+        >>> value = loss.evaluate(np.array([0.0, 0.0]), 1, slope)
+        >>> print(round(value, 3), slope.round(3))
+        1.386 [ 0.5 -0.5]
+    """
 
     type: Literal["ova_logistic"]
     classifies, floor, gentle = True, 0, True
@@ -126,7 +163,14 @@ class OneVersusAllLogistic(Loss):
 
 
 class Squared(Loss):
-    """½ (z − y)²."""
+    """The loss of least squares, for numbers: ½ (z − y)².
+
+    Example:
+        >>> slope = np.zeros(1)
+        >>> value = Squared(type="squared").evaluate(np.array([3.0]), 1, slope)
+        >>> print(round(value, 3), slope.round(3))
+        2.0 [2.]
+    """
 
     type: Literal["squared"]
     floor = 0
@@ -147,10 +191,16 @@ class Squared(Loss):
 
 
 class Poisson(Loss):
-    """Half the deviance, μ − y − y log(μ/y) with μ = exp(z).
+    """Half the Poisson deviance, for counts: μ − y − y log(μ/y), with μ = exp(z).
 
     It goes on as a straight line where μ exceeds `STEEPEST` (1 + y), which a count almost never
     sees. Otherwise its Lipschitz constant would be exponential in the domain's radius.
+
+    Example:
+        >>> slope = np.zeros(1)
+        >>> value = Poisson(type="poisson").evaluate(np.array([0.0]), 2, slope)
+        >>> print(round(value, 3), slope.round(3))
+        0.386 [-1.]
     """
 
     type: Literal["poisson"]
@@ -174,7 +224,14 @@ class Poisson(Loss):
 
 
 class Linear(Loss):
-    """z itself: a row holds the cost of each coordinate."""
+    """The score z itself, for prediction with expert advice: a row holds each expert's cost.
+
+    Example:
+        >>> slope = np.zeros(1)
+        >>> value = Linear(type="linear").evaluate(np.array([0.3]), 0, slope)
+        >>> print(round(value, 3), slope.round(3))
+        0.3 [1.]
+    """
 
     type: Literal["linear"]
 
@@ -187,7 +244,24 @@ class Linear(Loss):
 
 
 class Kinked(Loss):
-    """Σ_k max(low · (z_k − kink), high · (z_k − kink)), with low ≤ 0 ≤ high."""
+    """A loss that is linear on either side of a kink in each score. Write `pieces` and `bounds`.
+
+    It is Σ_k max(low · (z_k − kink), high · (z_k − kink)), with low ≤ 0 ≤ high. The solvers need
+    this form to certify an optimum that lies at a kink.
+
+    Example:
+        >>> from typing import Literal
+        >>> class UpperQuartile(Kinked):
+        ...     type: Literal["upper_quartile"]
+        ...
+        ...     def pieces(self, y, k):
+        ...         return y, -0.75, 0.25
+        ...
+        ...     def bounds(self, score, target, outputs):
+        ...         return 0.75, 0.75 * (score + target)
+        >>> print(UpperQuartile(type="upper_quartile").evaluate(np.zeros(1), 2.0, np.zeros(1)))
+        1.5
+    """
 
     floor = 0
 
@@ -205,7 +279,16 @@ class Kinked(Loss):
 
 
 class Hinge(Kinked):
-    """Σ_k max(0, 1 − s_k z_k), with s_k = +1 for the true class and −1 for the others."""
+    """The loss of a support vector machine, for each class against the rest.
+
+    It is Σ_k max(0, 1 − s_k z_k), with s_k = +1 for the true class and −1 for the others.
+
+    Example:
+        >>> slope = np.zeros(2)
+        >>> value = Hinge(type="hinge").evaluate(np.array([0.5, 2.0]), 1, slope)
+        >>> print(round(value, 3), slope.round(3))
+        1.5 [1. 0.]
+    """
 
     type: Literal["hinge"]
     classifies = True
@@ -219,7 +302,14 @@ class Hinge(Kinked):
 
 
 class Absolute(Kinked):
-    """|z − y|."""
+    """The absolute error |z − y|, for numbers with outliers. Its minimiser is a median.
+
+    Example:
+        >>> slope = np.zeros(1)
+        >>> value = Absolute(type="absolute").evaluate(np.array([3.0]), 1, slope)
+        >>> print(round(value, 3), slope.round(3))
+        2.0 [1.]
+    """
 
     type: Literal["absolute"]
 

@@ -13,8 +13,8 @@ from ftml.convex.arithmetic import Array
 from ftml.convex.geometries import Geometry
 from ftml.convex.learners import LEARNERS, Learner, LearnerName
 from ftml.convex.losses import Loss
-from ftml.convex.parts import Curves, Part
 from ftml.convex.problem import Problem
+from ftml.convex.state import Compilable, Curves
 
 MAX_LEADER_ROWS = 20_000
 HOOKS = "start", "begin_task", "play", "learn", "end_task", "adapt", "foresee"
@@ -25,12 +25,39 @@ Limit = tuple[int, int, str]
 """A count, the most that it may be, and what it counts."""
 
 
-class Method(Part, Labelled, Component):
-    """An online learner of many tasks, written for one seed.
+class Method(Compilable, Labelled, Component):
+    """An online learner of many tasks, written for one seed. Derive from it to add a method.
 
-    Its fields are its settings. `start` runs once, as plain Python, and whatever numbers and arrays
-    it sets are the method's state. The functions that follow it are compiled. They can use `loss`,
-    `domain`, `lipschitz`, `outputs`, `features`, and `longest`, the most rows that a task has.
+    Its fields are its settings, and its `type` is the name by which a spec chooses it. `start` runs
+    once, as plain Python, and whatever numbers and arrays it sets are the method's state. For each
+    task the evaluator then calls `begin_task`, `play` and `learn` for each row, and `end_task`.
+    Those four are compiled. To choose only where each task starts, derive from `MetaLearner`.
+
+    Attributes:
+        phi: An array [outputs, features] for the start that is learned, at first the centre.
+        loss: The spec's `Loss`.
+        domain: The spec's `Geometry`. Every play must lie in it.
+        outputs: The rows of θ: the number of classes, or 1.
+        features: The columns of θ.
+        longest: The most rows that a task has.
+
+    Example:
+        >>> from typing import Literal
+        >>> import ftml
+        >>> class NeverReset(Method):
+        ...     type: Literal["never_reset"]
+        ...     rate: float = 0.1
+        ...
+        ...     def play(self, x):
+        ...         return self.phi
+        ...
+        ...     def learn(self, x, y, slope):
+        ...         self.domain.step(self.phi, self.rate, slope, x)
+        >>> data = {"synthetic": {"tasks": 5, "features": 4}}
+        >>> spec = {"kind": "regret", "data": data, "methods": ["never_reset"], "seeds": 1}
+        >>> _, regret = ftml.run(spec, compiled=False).runs("never_reset").curve("regret")
+        >>> bool(regret[0, -1] < regret[0, 0])
+        True
     """
 
     model_config = ConfigDict(frozen=False)
@@ -125,6 +152,7 @@ class Method(Part, Labelled, Component):
         return method
 
     def prepare(self, problem: Problem, lipschitz: float, seed: int) -> None:
+        """Set the attributes that `start` finds in place."""
         self.problem, self.seed, self.consulted = problem, (seed,), set[str]()
         vars(self)["lipschitz"] = float(lipschitz)
         self.loss, self.domain = problem.loss.model_copy(), problem.domain.model_copy()
@@ -137,6 +165,28 @@ class MetaLearner(Method):
     """A method that only chooses where a within-task learner starts, and with what step size.
 
     Its `begin_task` calls `self.within.restart(phi, eta, rows)`, and the learner plays the rows.
+
+    Args:
+        learner: `ogd` is online gradient descent, `omd` lazy mirror descent, and `ftrl`
+            follow-the-regularised-leader.
+
+    Example:
+        >>> from typing import Literal
+        >>> import ftml
+        >>> from ftml.convex.arithmetic import blend
+        >>> class Halfway(MetaLearner):
+        ...     type: Literal["halfway"]
+        ...
+        ...     def begin_task(self, rows):
+        ...         self.within.restart(self.phi, 0.1, rows)
+        ...
+        ...     def end_task(self, rows, optimum):
+        ...         blend(self.phi, 0.5, optimum)
+        >>> data = {"synthetic": {"tasks": 5, "features": 4}}
+        >>> spec = {"kind": "regret", "data": data, "methods": ["halfway"], "seeds": 1}
+        >>> _, regret = ftml.run(spec, compiled=False).runs("halfway").curve("regret")
+        >>> bool(regret[0, -1] < regret[0, 0])
+        True
     """
 
     learner: LearnerName = "ogd"

@@ -27,7 +27,7 @@ class Problem:
     """How to adapt, where the tasks are held-out ones."""
     thorough: bool = False
     """Whether quicker ways have failed, so that every solver is to be tried, in float64."""
-    rehearsals: list[Callable[[], object]] | None = field(default_factory=list, compare=False)
+    compile_jobs: list[Callable[[], object]] | None = field(default_factory=list, compare=False)
     """Calls that compile the kernels of the run, should one be missing. None within such a call."""
 
     @property

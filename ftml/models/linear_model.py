@@ -8,7 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from ftml.components import KNOWN, is_plugin
-from ftml.convex.learned import Learned
+from ftml.convex.engine.model_file import SavedMethod
 from ftml.data.features import Encoding, Number
 from ftml.errors import InputError
 from ftml.models.table import DAMAGED, Adaptation, Floats, TableModel
@@ -24,7 +24,7 @@ ADAPTED = "adapted tasks"
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LinearModel(TableModel):
-    learned: Learned
+    learned: SavedMethod
     contents: tuple[dict[str, Any], dict[str, NDArray[Any]]]
     """The header and the arrays that the run wrote."""
     theta: Floats
@@ -37,7 +37,7 @@ class LinearModel(TableModel):
             raise InputError("", DAMAGED)
         try:
             adapted, tasks = arrays.pop(ADAPTED, None), header.pop("tasks", None)
-            learned = Learned(header, arrays)
+            learned = SavedMethod(header, arrays)
             loss = learned.problem.loss
             outputs, width = arrays["phi"].shape
             classes = list(range(outputs)) if loss.classifies else None

@@ -25,7 +25,7 @@ def admit(spec: Spec, dataset: Path | None) -> Cost:
         dearest = max(costs, key=lambda cost: cost.seconds_per_seed)
         return replace(dearest, peak_bytes=max(cost.peak_bytes for cost in costs))
     if isinstance(spec, RegretSpec):
-        from ftml.convex.cost import admit_regret
+        from ftml.convex.engine.cost import admit_regret
 
         return admit_regret(spec, dataset)
     from ftml.fewshot.cost import admit_fewshot

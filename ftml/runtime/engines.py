@@ -12,7 +12,7 @@ def run_engine(
 ) -> Iterator[Progress]:
     """Compute a spec that has neither a sweep nor ranges. Only its own engine is imported."""
     if isinstance(spec, RegretSpec):
-        from ftml.convex.engine import run_regret
+        from ftml.convex.engine.driver import run_regret
 
         return run_regret(spec, dataset, device, checkpoint)
     from ftml.fewshot.engine import run_fewshot

@@ -11,14 +11,15 @@ from unittest.mock import patch
 import numpy as np
 
 from ftml.components import Component
-from ftml.convex import engine, evaluate, recording, spans
+from ftml.convex import evaluate
 from ftml.convex.arithmetic import Array
+from ftml.convex.engine import chunks, driver, recording
+from ftml.convex.engine.batches import first_batch
+from ftml.convex.engine.model_file import SavedMethod
+from ftml.convex.engine.runner import Runner
 from ftml.convex.geometries import Geometry
-from ftml.convex.learned import Learned
 from ftml.convex.losses import Loss
 from ftml.convex.method import Method
-from ftml.convex.players import Player
-from ftml.convex.tasks.cohorts import first_cohort
 from ftml.convex.tasks.generators import Generator
 from ftml.errors import InputError
 from ftml.runtime import tensorfile
@@ -29,8 +30,8 @@ Checks = Iterator[tuple[str, Callable[[], str | None]]]
 
 RUNS = "runs as plain Python"
 SPEEDS = {
-    "packs": "eight seeds run at once",
-    "single": "seeds run one at a time, since the code branches on numbers that differ by seed",
+    "simd": "eight seeds run at once",
+    "scalar": "seeds run one at a time, since the code branches on numbers that differ by seed",
     "numpy": "seeds run one at a time, in float64 and on a CPU, since the code uses NumPy's"
     " expressions or functions on whole arrays, such as a - b or a.min()",
     "python": "nothing was compiled",
@@ -68,14 +69,14 @@ def _spec(methods: list[Any], generator: Any = None, **fixed: Any) -> RegretSpec
     return RegretSpec.parse(spec | {"domain": last[0], "loss": last[1]} | fixed)
 
 
-def _regrets(spec: RegretSpec, stop: bool = False) -> tuple[Array, Player]:
+def _regrets(spec: RegretSpec, stop: bool = False) -> tuple[Array, Runner]:
     """[seeds, tasks]. With `stop`, the run goes on from a checkpoint after every task."""
-    cohort, regrets = first_cohort(spec, None, spec.seeds, "cpu", whole=True), list[Array]()
-    begun: list[recording.Record] = []
+    batch, regrets = first_batch(spec, None, spec.seeds, "cpu", whole=True), list[Array]()
+    begun: list[recording.Recorder] = []
     while True:
-        steps, ended = engine.play(spec, cohort, begun), None
+        steps, ended = driver.play(spec, batch, begun), None
         try:
-            with patch.object(spans, "WORK", 1 if stop else spans.WORK):
+            with patch.object(chunks, "WORK", 1 if stop else chunks.WORK):
                 while not (stop and begun and begun[0].chunks):
                     next(steps)
         except StopIteration as end:
@@ -106,9 +107,9 @@ def _runs(spec: Callable[[], RegretSpec]) -> Checks:
         plain()
 
     def compiles() -> str:
-        regrets, player = _regrets(spec().model_copy(update={"seeds": list(range(8))}))
+        regrets, runner = _regrets(spec().model_copy(update={"seeds": list(range(8))}))
         _same(regrets[:3], plain(), 1e-5, "the compiled code gives other regrets")
-        return SPEEDS[player.kernel.kinds[0]]
+        return SPEEDS[runner.kernel.kinds[0]]
 
     yield RUNS, runs
     yield "compiles, and then gives the same results", compiles
@@ -127,8 +128,8 @@ def _method(method: Method) -> Checks:
         _same(_regrets(spec().model_copy(update={"seeds": [2]}))[0], whole()[2:], 1e-7, cause)
 
     def loads() -> None:
-        *_, last = engine.run_regret(spec(), None, "cpu", None)
-        learned = Learned(*tensorfile.unpack(last.outcomes[0].model or b""))
+        *_, last = driver.run_regret(spec(), None, "cpu", None)
+        learned = SavedMethod(*tensorfile.unpack(last.outcomes[0].model or b""))
         x = np.eye(4)[:2] / 2
         theta = learned.adapt_tasks(x, np.zeros(2), np.zeros(2, int), None)
         if not np.isfinite(theta).all():
@@ -216,7 +217,7 @@ def _geometry(geometry: Geometry) -> Checks:
 def _generator(generator: Generator) -> Checks:
     def rows(seeds: list[int]) -> Array:
         spec = _spec(["fal"], generator, evaluate={})
-        return first_cohort(spec, None, seeds, "cpu", True).train.x.reshape(len(seeds), -1)
+        return first_batch(spec, None, seeds, "cpu", True).train.x.reshape(len(seeds), -1)
 
     def repeats() -> None:
         cause = "a seed gave other tasks the second time; draw only from `request.random`"

@@ -5,8 +5,8 @@ from itertools import pairwise
 import numpy as np
 
 import ftml
-from ftml.convex.compile.kernels import run_all
-from ftml.convex.players import player_of
+from ftml.convex.compile.threads import run_all
+from ftml.convex.engine.runner import runner_of
 from ftml.convex.problem import Problem
 from ftml.convex.tasks import Optima, Tasks
 from ftml.registry import OneOf
@@ -55,7 +55,7 @@ def curve(report, method, metric="regret"):
     return report.runs(method).curve(metric)[1]
 
 
-def span_of(loss, x, y, sizes, radius, domain="ball", optimum=None, device="cpu"):
+def setting_of(loss, x, y, sizes, radius, domain="ball", optimum=None, device="cpu"):
     """The problem, and tasks in the order given with their optima, whose losses are taken as 0."""
     shape, sizes = (outputs_of(loss), x.shape[1]), np.asarray(sizes)
     domain = OneOf("geometry").parse({"type": domain, "radius": float(radius)}).sized(*shape)
@@ -67,19 +67,19 @@ def span_of(loss, x, y, sizes, radius, domain="ball", optimum=None, device="cpu"
 
 
 def played(method, problem, tasks, optima, cuts=(), seeds=1, state=()):
-    """The player, and its curves. Each seed has an equal share of the tasks, cut at these."""
+    """The runner, and its curves. Each seed has an equal share of the tasks, cut at these."""
     method, pieces = OneOf("method").parse(method), []
-    player = player_of(method)(method, problem, range(seeds), np.ones(seeds), seeds > 1)
-    player.load(player.named() | dict(state))
+    runner = runner_of(method)(method, problem, range(seeds), np.ones(seeds), seeds > 1)
+    runner.load(runner.named() | dict(state))
     own = np.arange(len(tasks.sizes)).reshape(seeds, -1)
     for first, last in pairwise([0, *cuts, own.shape[1]]):
         while first < last:
-            stop = min(last, first + (player.most_tasks(first) or last))
-            span, first = own[:, first:stop].ravel(), stop
-            some = tasks.take(span), optima._replace(which=span)
-            results, jobs = player.play(*some, False)
+            stop = min(last, first + (runner.most_tasks(first) or last))
+            chunk, first = own[:, first:stop].ravel(), stop
+            some = tasks.take(chunk), optima._replace(which=chunk)
+            results, jobs = runner.play(*some, False)
             run_all(jobs)
-            player.review(*some, results)
-            pieces.append({"loss": results.loss, **results.curves.named(player.method.curves)})
+            runner.review(*some, results)
+            pieces.append({"loss": results.loss, **results.curves.named(runner.method.curves)})
     joined = {k: np.hstack([p[k].reshape(seeds, -1) for p in pieces]) for k in pieces[0]}
-    return player, {name: values.ravel() for name, values in joined.items()}
+    return runner, {name: values.ravel() for name, values in joined.items()}

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from ftml.convex import spans
-from ftml.data.datasets import ingest_frame
+from ftml.convex.engine import chunks
+from ftml.data.uploads import ingest_frame
 from ftml.errors import InputError
 from ftml.runtime.admission import admit
 from ftml.runtime.dispatch import execute
@@ -19,7 +19,7 @@ from tests.adaptive.runs import (
     draw,
     played,
     run,
-    span_of,
+    setting_of,
     table,
 )
 
@@ -60,9 +60,9 @@ def test_a_seed_does_not_depend_on_the_others(loss, radius):
 
 @pytest.mark.parametrize("method", runs.METHODS, ids=LABELS)
 @pytest.mark.parametrize(("loss", "radius"), [("logistic", 0.5), ("squared", 30.0)])
-def test_spans_may_end_anywhere(method, loss, radius):
-    span = span_of(loss, *draw(loss, SIZES * 2)[:2], SIZES * 2, radius)
-    whole, cut = (played(method, *span, cuts)[1] for cuts in ([], [1, 8, 13, 14, 23]))
+def test_chunks_may_end_anywhere(method, loss, radius):
+    chunk = setting_of(loss, *draw(loss, SIZES * 2)[:2], SIZES * 2, radius)
+    whole, cut = (played(method, *chunk, cuts)[1] for cuts in ([], [1, 8, 13, 14, 23]))
     np.testing.assert_allclose(cut["loss"], whole["loss"], rtol=1e-8)
 
 
@@ -72,12 +72,12 @@ def test_spans_may_end_anywhere(method, loss, radius):
 def test_cuda_agrees_with_the_cpu(method, monkeypatch):
     monkeypatch.delenv("NUMBA_DISABLE_JIT")
     x, y, _ = draw("logistic", SIZES)
-    both = (span_of("logistic", x, y, SIZES, 0.5, device=device) for device in ("cpu", "cuda:0"))
-    np.testing.assert_allclose(*(played(method, *span)[1]["loss"] for span in both), rtol=1e-6)
+    both = (setting_of("logistic", x, y, SIZES, 0.5, device=device) for device in ("cpu", "cuda:0"))
+    np.testing.assert_allclose(*(played(method, *chunk)[1]["loss"] for chunk in both), rtol=1e-6)
 
 
 def test_a_run_resumes_from_every_checkpoint(tmp_path, monkeypatch):
-    monkeypatch.setattr(spans, "WORK", 1_000_000)
+    monkeypatch.setattr(chunks, "WORK", 1_000_000)
     ingest_frame(table(*draw("logistic", SIZES)), path := tmp_path / "table")
     spec = parse_spec(document("logistic", domain={"radius": 1}, seeds=2))
     checkpoints, outcomes = [], []

@@ -20,7 +20,7 @@ from tests.adaptive.runs import (
     draw,
     played,
     run,
-    span_of,
+    setting_of,
     table,
 )
 
@@ -52,7 +52,7 @@ def test_aruba_follows_its_formulas(rate, lapack, monkeypatch):
     x, y, task = draw("logistic", SIZES)
     optima = np.random.default_rng(1).uniform(-0.2, 0.2, (len(SIZES), 3, 3))
     method = Aruba(type="aruba", rate=rate, epsilon=0.3, zeta=0.2)
-    _, curves = played(method, *span_of("logistic", x, y, SIZES, 0.7, optimum=optima), cuts=[2])
+    _, curves = played(method, *setting_of("logistic", x, y, SIZES, 0.7, optimum=optima), cuts=[2])
 
     phi, unit = np.zeros((3, 3)), 3 * np.eye(3) if rate == "full" else np.ones((3, 3))
     b, g = 0.09 * unit, 0.04 * unit
@@ -90,7 +90,7 @@ def test_pooled_is_one_adagrad_learner(radius, units):
     x, y, task = draw("logistic", sizes := SIZES * 8)
     x[:, 2] *= units * (task >= 20)
     method = Pooled(type="pooled", step=0.4)
-    _, curves = played(method, *span_of("logistic", x, y, sizes, radius), cuts=[3])
+    _, curves = played(method, *setting_of("logistic", x, y, sizes, radius), cuts=[3])
     theta, squares, losses = np.zeros(9), np.full(9, 1e-200), []
     for row, label in zip(x, y, strict=True):
         value, gradient = logistic(theta, row, label)
@@ -140,15 +140,15 @@ def test_no_task_exceeds_arubas_bound(loss, setting, radius, epsilon, seed):
 def test_the_bound_needs_the_projection_in_the_rates_norm(monkeypatch):
     """With the Euclidean one, a lopsided rate settles on the wrong point of the circle."""
     rows, optimum = 600, np.full((1, 1, 2), 0.5**0.5)
-    span = span_of("linear", -np.ones((rows, 2)), np.zeros(rows), [rows], 1.0, "ball", optimum)
+    chunk = setting_of("linear", -np.ones((rows, 2)), np.zeros(rows), [rows], 1.0, "ball", optimum)
     state = {"moves": (0.05 * np.array([[[0.1, 0.01]]])) ** 2}
 
     def excess():
-        curves = played("aruba", *span, state=state)[1]
+        curves = played("aruba", *chunk, state=state)[1]
         return curves["loss"][0] + rows * 2**0.5 - curves["regret_bound"][0]
 
     assert excess() < 0
-    monkeypatch.setattr(linalg, "project", lambda theta, *_: span[0].domain.project(theta))
+    monkeypatch.setattr(linalg, "project", lambda theta, *_: chunk[0].domain.project(theta))
     assert excess() > 50
 
 
@@ -168,7 +168,7 @@ def test_the_full_rate_survives_extreme_settings(epsilon, zeta):
     x, y, _ = draw("logistic", SIZES, features=6)
     optima = np.random.default_rng(1).uniform(-0.2, 0.2, (len(SIZES), 3, 6))
     method = METHODS["full"] | {"epsilon": epsilon, "zeta": zeta}
-    _, curves = played(method, *span_of("logistic", x, y, SIZES, 0.7, optimum=optima))
+    _, curves = played(method, *setting_of("logistic", x, y, SIZES, 0.7, optimum=optima))
     assert all(np.isfinite(values).all() for values in curves.values())
 
 
@@ -178,11 +178,11 @@ def test_compiled_seeds_match_plain_python_and_diverge_alone(method, lapack, mon
     x, y, task = draw("logistic", sizes := SIZES * 3, features=11)
     x[task == 8] = np.inf
     optima = np.random.default_rng(1).uniform(-0.1, 0.1, (len(sizes), 3, 11))
-    span = span_of("logistic", x, y, sizes, 0.7, optimum=optima)
-    _, plain = played(METHODS[method], *span, seeds=3)
+    chunk = setting_of("logistic", x, y, sizes, 0.7, optimum=optima)
+    _, plain = played(METHODS[method], *chunk, seeds=3)
     monkeypatch.delenv("NUMBA_DISABLE_JIT")
-    player, compiled = played(METHODS[method], *span, cuts=[2], seeds=3)
-    assert player.kernel.kinds[0] == ("packs" if lapack else "numpy")
+    runner, compiled = played(METHODS[method], *chunk, cuts=[2], seeds=3)
+    assert runner.kernel.kinds[0] == ("simd" if lapack else "numpy")
     sound = np.r_[:8, 12:18]
     assert np.isnan(compiled["loss"][8]) and np.isfinite(compiled["loss"][sound]).all()
     for name, values in plain.items():

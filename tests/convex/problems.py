@@ -6,8 +6,8 @@ from ftml.components import KNOWN
 from ftml.convex import MetaLearner
 from ftml.convex.arithmetic import copy
 from ftml.convex.compile.functions import is_built_in
-from ftml.convex.compile.kernels import run_all
-from ftml.convex.players import Player
+from ftml.convex.compile.threads import run_all
+from ftml.convex.engine.runner import Runner
 from ftml.convex.problem import Problem
 from ftml.convex.solvers.hindsight import Hindsight
 from ftml.convex.tasks import Optima, Tasks
@@ -67,13 +67,13 @@ def solved(loss, domain, radius, x, y, phi=None, eta=None, dtype=np.float64):
         assert np.isfinite(hindsight.loss).all()
         return hindsight.theta.reshape(problem.domain.shape).astype(float)
     method = Leading(type="leading", learner="ftrl", eta=float(eta))
-    player = Player(method, problem, [0], np.ones(1))
-    player.named()["phi"][0] = phi
+    runner = Runner(method, problem, [0], np.ones(1))
+    runner.named()["phi"][0] = phi
     optima = Optima(np.zeros((1, phi.size), dtype), np.zeros(1), np.zeros(1, int))
-    results, jobs = player.play(tasks, optima, False)
+    results, jobs = runner.play(tasks, optima, False)
     run_all(jobs)
-    player.review(tasks, optima, results)
-    return player.named()["phi"][0]
+    runner.review(tasks, optima, results)
+    return runner.named()["phi"][0]
 
 
 def table(tasks):

@@ -16,15 +16,16 @@ from numba import vectorize
 from numba.core import event
 
 import ftml
-from ftml.convex import Curves, MetaLearner, Method, engine, scratch
+from ftml.convex import Curves, MetaLearner, Method, scratch
 from ftml.convex.arithmetic import add
 from ftml.convex.compile.functions import digest
 from ftml.convex.compile.kernels import Kernel
 from ftml.convex.compile.lanes import fetch, put
 from ftml.convex.compile.layout import Memory
+from ftml.convex.engine import driver
+from ftml.convex.engine.batches import first_batch
 from ftml.convex.geometries import Ball
-from ftml.convex.parts import Part
-from ftml.convex.tasks.cohorts import first_cohort
+from ftml.convex.state import Compilable
 from ftml.errors import InputError
 from ftml.specs import parse_spec
 from tests.convex.problems import curve, problem_of, synthetic_spec
@@ -36,11 +37,11 @@ def learning(kind, learner):
     return {"type": kind, "learner": learner, "guess": 1}
 
 
-def played(document, abreast, monkeypatch):
-    """The players, and their regrets."""
-    monkeypatch.setattr(engine, "gains_from_packs", lambda *_: abreast)
+def played(document, vectorised, monkeypatch):
+    """The runners, and their regrets."""
+    monkeypatch.setattr(driver, "gains_from_simd", lambda *_: vectorised)
     spec, records = parse_spec(document), []
-    steps = engine.play(spec, first_cohort(spec, None, spec.seeds, "cpu", True), records)
+    steps = driver.play(spec, first_batch(spec, None, spec.seeds, "cpu", True), records)
     while True:
         try:
             next(steps)
@@ -50,7 +51,7 @@ def played(document, abreast, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("loss", "domain", "method", "abreast"),
+    ("loss", "domain", "method", "vectorised"),
     [
         ("logistic", "ball", learning("fli_average", "ogd"), True),
         ("logistic", "ball", learning("fal", "ftrl"), True),
@@ -62,20 +63,20 @@ def played(document, abreast, monkeypatch):
         ("linear", "simplex", "omniscient", False),
     ],
 )
-def test_machine_code_agrees_with_plain_python(loss, domain, method, abreast, monkeypatch):
-    """Nine seeds leave a pack nearly empty, and eleven rows a block."""
+def test_machine_code_agrees_with_plain_python(loss, domain, method, vectorised, monkeypatch):
+    """Nine seeds leave a vector nearly empty, and eleven rows a block."""
     seeds = 9 if loss == "logistic" else 2
     spec = synthetic_spec([method], 11, 3, 9, loss=loss, domain={"type": domain}, seeds=seeds)
-    (player,), compiled = played(spec, abreast, monkeypatch)
-    assert player.kernel.kinds[0] == ("packs" if abreast else "single")
+    (runner,), compiled = played(spec, vectorised, monkeypatch)
+    assert runner.kernel.kinds[0] == ("simd" if vectorised else "scalar")
     monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
-    tolerance = 2e-4 if player.problem.dtype == np.float32 else 1e-5
+    tolerance = 2e-4 if runner.problem.dtype == np.float32 else 1e-5
     assert compiled == pytest.approx(
-        played(spec, abreast, monkeypatch)[1], tolerance, tolerance / 10
+        played(spec, vectorised, monkeypatch)[1], tolerance, tolerance / 10
     )
 
 
-class Functions(Part):
+class Functions(Compilable):
     def __init__(self, problem):
         self.x = scratch(problem.longest)
 
@@ -98,9 +99,9 @@ def test_a_packs_exp_and_log_are_right_to_rounding(dtype, seed, lanes, width):
         random.random(numbers.shape) < 0.2, random.choice(edges, numbers.shape), numbers
     )
     numbers, exps, logs = np.array([numbers] * 3, dtype)
-    kernel = Kernel(Functions, problem_of("squared", "ball", 1, 1, 1, width, dtype), "packs")
+    kernel = Kernel(Functions, problem_of("squared", "ball", 1, 1, 1, width, dtype), "simd")
     kernel(lanes, numbers, exps, logs)
-    assert kernel.kinds[0] == "packs"
+    assert kernel.kinds[0] == "simd"
     np.testing.assert_allclose(exps, np.exp(numbers), 4 * limits.eps, 4 * limits.tiny)
     np.testing.assert_allclose(logs, np.log(numbers), 4 * limits.eps)
 
@@ -206,16 +207,16 @@ from ftml.convex.compile.functions import digest
 from ftml.convex.compile.kernels import Kernel
 from ftml.convex.compile.layout import Memory
 from ftml.convex.geometries import Ball
-from ftml.convex.parts import Part
+from ftml.convex.state import Compilable
 from tests.convex.problems import problem_of
 
-class Doubler(Part):
+class Doubler(Compilable):
     def run(self, lane, out):
         out[lane] = helper.outer(2.0)
 
 def result():
     with event.install_recorder("numba:compile") as compilations:
-        kernel = Kernel(lambda _: Doubler(), problem_of("squared", "ball", 1, 1, 1, 1), "single")
+        kernel = Kernel(lambda _: Doubler(), problem_of("squared", "ball", 1, 1, 1, 1), "scalar")
         kernel(1, out := np.zeros(1))
     print(out[0], bool(compilations.buffer))
 

@@ -1,4 +1,4 @@
-"""The CUDA kernels, with no card: compiled to PTX, and run in Numba's simulator."""
+"""The CUDA kernels, with no GPU: compiled to PTX, and run in Numba's simulator."""
 
 import os
 import subprocess
@@ -11,9 +11,9 @@ import numba.cuda.dispatcher
 import pytest
 from numba import cuda
 
-from ftml.convex import cards, engine
-from ftml.convex.compile import cuda as card
+from ftml.convex.compile import cuda as cuda_kernels
 from ftml.convex.compile import kernels
+from ftml.convex.engine import driver, gpu_check
 from ftml.errors import InputError
 from ftml.specs import parse_spec
 from tests.convex.problems import built_in, synthetic_spec
@@ -46,13 +46,15 @@ def learning(learner):
     ],
 )
 def test_every_kernel_compiles_to_ptx(loss, domain, methods, more, monkeypatch):
-    def launcher(part, memory, dtype, device, data):
+    def launcher(obj, memory, dtype, device, data):
         kinds = tuple(map(numba.typeof, (*memory.rows(1, dtype), 0, 0, data)))
         if (key := (memory.layout, dtype, kinds)) not in PTX:
-            PTX[key] = cuda.compile_ptx(card.source(memory.layout, dtype), kinds, cc=(9, 0))[0]
-        found.append(type(part).__name__)
+            PTX[key] = cuda.compile_ptx(
+                cuda_kernels.source(memory.layout, dtype), kinds, cc=(9, 0)
+            )[0]
+        found.append(type(obj).__name__)
         assert ".func" in PTX[key] or ".entry" in PTX[key]
-        return partial(kernels._interpret, part)
+        return partial(kernels._interpret, obj)
 
     def prepare(self, data, original=kernels.Kernel._prepare):
         self.kinds[0] = "cuda" if self.kinds[0] == "cuda" else "python"
@@ -60,40 +62,40 @@ def test_every_kernel_compiles_to_ptx(loss, domain, methods, more, monkeypatch):
 
     found, device = [], SimpleNamespace(compute_capability=(9, 0))
     monkeypatch.setattr(numba.cuda.dispatcher, "get_current_device", lambda: device)
-    monkeypatch.setattr(card, "launcher", launcher)
+    monkeypatch.setattr(cuda_kernels, "launcher", launcher)
     monkeypatch.setattr(kernels.Kernel, "_prepare", prepare)
     spec = parse_spec(synthetic_spec(methods, 3, 3, 4, loss=loss, domain={"type": domain}) | more)
-    outcomes = [o for report in engine._compute(spec, None, "cuda", None) for o in report.outcomes]
+    outcomes = [o for report in driver._compute(spec, None, "cuda", None) for o in report.outcomes]
     assert [outcome.error for outcome in outcomes] == [None] * len(methods)
-    assert sum(name in ("Evaluator", "Adversary", "AgainstLeaders") for name in found) >= len(
-        methods
-    )
+    assert sum(
+        name in ("Evaluator", "AgainstAdversary", "AgainstLeaders") for name in found
+    ) >= len(methods)
 
 
 def test_the_simulator_matches_the_cpu():
     program = """
 import os
-from ftml.convex import cards, engine
+from ftml.convex.engine import driver, gpu_check
 from ftml.convex.compile import cuda
 launcher, parts = cuda.launcher, set()
 cuda.launcher = lambda part, *more: parts.add(type(part).__name__) or launcher(part, *more)
-print(cards.why_unfit("cuda:0", engine._compute), sorted(parts))
+print(gpu_check.why_unfit("cuda:0", driver._compute), sorted(parts))
 """
     env = os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}
     printed = subprocess.check_output([sys.executable, "-c", program], env=env, text=True)
     assert printed == "None ['Evaluator', 'Solving']\n"
 
 
-def test_a_card_that_gives_other_results_takes_no_work(monkeypatch):
-    def launcher(part, memory, dtype, device, data):
-        if hasattr(part, "method"):
-            part.method.domain.size = part.method.within.domain.size = 1e-3
-        return partial(kernels._interpret, part)
+def test_a_gpu_that_gives_other_results_takes_no_work(monkeypatch):
+    def launcher(obj, memory, dtype, device, data):
+        if hasattr(obj, "method"):
+            obj.method.domain.size = obj.method.within.domain.size = 1e-3
+        return partial(kernels._interpret, obj)
 
-    monkeypatch.setattr(card, "launcher", launcher)
-    cards.why_unfit.cache_clear()
+    monkeypatch.setattr(cuda_kernels, "launcher", launcher)
+    gpu_check.why_unfit.cache_clear()
     spec = synthetic_spec(["fal"])
-    *_, last = engine.run_regret(parse_spec(spec), None, "cuda:7", None)
+    *_, last = driver.run_regret(parse_spec(spec), None, "cuda:7", None)
     assert "its results differ from the CPU's" in last.outcomes[0].notes[-1]
     with pytest.raises(InputError, match="cuda:7 cannot take convex work"):
-        next(engine.run_regret(parse_spec(spec | {"device": "cuda"}), None, "cuda:7", None))
+        next(driver.run_regret(parse_spec(spec | {"device": "cuda"}), None, "cuda:7", None))

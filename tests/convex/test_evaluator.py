@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import ftml
-from ftml.convex import Curves, MetaLearner, Method, spans
+from ftml.convex import Curves, MetaLearner, Method
+from ftml.convex.engine import chunks
 from ftml.errors import InputError
 from tests.convex import oracles
 from tests.convex.problems import (
@@ -24,10 +25,10 @@ SEEN = []
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_neither_other_seeds_nor_spans_change_a_run(method, monkeypatch):
+def test_neither_other_seeds_nor_chunks_change_a_run(method, monkeypatch):
     spec = synthetic_spec([method], 4, tasks=12, features=4, precision="float64")
     together = curve(ftml.run(spec | {"seeds": [4, 9]}).runs(method), "regret")
-    monkeypatch.setattr(spans, "WORK", 5000)
+    monkeypatch.setattr(chunks, "WORK", 5000)
     alone = curve(ftml.run(spec | {"seeds": [9]}).runs(method), "regret")
     assert alone[0] == pytest.approx(together[1], abs=1e-7)
 

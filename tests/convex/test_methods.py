@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import ftml
-from ftml.convex import engine, spans
+from ftml.convex.engine import chunks, driver
 from ftml.convex.solvers.hindsight import Hindsight
 from ftml.runtime.dispatch import execute
 from ftml.specs import parse_spec
@@ -95,7 +95,7 @@ def test_a_seed_does_not_depend_on_its_company(source, monkeypatch):
     if source == "adversary":
         spec["data"] = {"adversary": {"tasks": 6}, "samples_per_task": 4}
     together = ftml.run(spec | {"seeds": [4, 9, 2]}, data)
-    monkeypatch.setattr(spans, "WORK", 10_000)
+    monkeypatch.setattr(chunks, "WORK", 10_000)
     for method in methods:
         alone = ftml.run(spec | {"seeds": [9], "methods": [method]}, data).runs(method["label"])
         shared = curve(together.runs(method["label"]), "regret")
@@ -133,8 +133,8 @@ def events(reports):
 @pytest.mark.compiled
 @pytest.mark.parametrize("source", ["synthetic", "drawn", "adversary"])
 def test_every_checkpoint_resumes_to_the_same_curves(source, monkeypatch):
-    monkeypatch.setattr(spans, "WORK", 100_000)
-    monkeypatch.setitem(engine.MAX_SEEDS, "cpu", 2)
+    monkeypatch.setattr(chunks, "WORK", 100_000)
+    monkeypatch.setitem(driver.MAX_SEEDS, "cpu", 2)
     document = synthetic_spec(["fal", "fli_last", "omniscient"], tasks=14, seeds=3)
     if source == "synthetic":
         document["methods"] = list(built_in("method"))

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import pdist
 
 from ftml.convex.bounds import spread
-from ftml.convex.compile.kernels import pieces
+from ftml.convex.compile.threads import pieces
 from ftml.convex.tasks import Optima
 from ftml.convex.tasks.twister import Twister
 from ftml.runtime import tensorfile

@@ -32,7 +32,7 @@ TUNED = scenes.spec(
 @pytest.fixture(autouse=True)
 def a_batch_for_each_trial(monkeypatch):
     monkeypatch.setattr("ftml.tuning.rounds.BATCH_SECONDS", 0)
-    monkeypatch.setattr("ftml.convex.cost.PER_KERNEL", 0)
+    monkeypatch.setattr("ftml.convex.engine.cost.PER_KERNEL", 0)
 
 
 def work(service, held, stop_after=None):

@@ -8,7 +8,7 @@ import pytest
 
 import ftml
 from ftml.convex import Generator
-from ftml.convex.tasks.cohorts import first_cohort
+from ftml.convex.engine.batches import first_batch
 from ftml.convex.tasks.sampling import TaskBounds, sample
 from ftml.data.images.storing import store_pictures
 from ftml.errors import InputError
@@ -140,7 +140,7 @@ def test_every_seed_and_point_has_the_same_three_sets_of_tasks():
 
 
 def test_generated_test_tasks_are_the_same_for_all_seeds():
-    cohort = first_cohort(parse_spec(generated()), None, [0, 1], "cpu", whole=True)
+    cohort = first_batch(parse_spec(generated()), None, [0, 1], "cpu", whole=True)
     rows = [tasks.order.reshape(2, -1) for tasks in (cohort.query, cohort.train)]
     assert all(set(first) == set(second) for first, second in rows)
     assert (rows[1][0] != rows[1][1]).any()

@@ -13,20 +13,20 @@ from collections.abc import Iterator
 from functools import cache, partial
 from pathlib import Path
 from types import FunctionType
-from typing import IO, Any, cast
+from typing import IO, Any
 
 import numba
 import platformdirs
 
 from ftml.convex.compile import primitives
-from ftml.convex.compile.functions import digest, names, rebound
+from ftml.convex.compile.ahead import compile_ahead
+from ftml.convex.compile.functions import Uncompilable, digest, names, rebound
 from ftml.convex.compile.inlining import Inner, Whole
-from ftml.convex.compile.kernels import WIDTH, Entry, Uncompilable
+from ftml.convex.compile.lanes import WIDTH
 from ftml.convex.compile.layout import Layout
 from ftml.convex.compile.objects import Instance, binder, lane_types
-from ftml.convex.compile.packs import Pack
 from ftml.convex.compile.primitives import lanes_from
-from ftml.convex.compile.rehearsing import rehearse
+from ftml.convex.compile.simd import Vector
 from ftml.convex.problem import Problem
 
 UNUSED_SECONDS = 60 * 24 * 3600
@@ -36,23 +36,23 @@ COMPILER = digest(
     numba.__version__, *map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))
 )
 FORMS = {
-    "packs": primitives.IN_PACKS,
-    "single": primitives.ROWS_IN_PACKS,
+    "simd": primitives.IN_VECTORS,
+    "scalar": primitives.ROWS_IN_VECTORS,
     "numpy": primitives.ON_A_CPU,
     "cuda": primitives.ANYWHERE,
 }
 
 
 class Target:
-    """`packs` runs eight lanes together, and `single` one. `numpy` may allocate memory as well."""
+    """`simd` runs eight lanes together, and `scalar` one. `numpy` may allocate memory as well."""
 
     def __init__(self, kind: str, dtype: str) -> None:
-        self.kind, self.name, self.packed = kind, f"{kind}-{dtype}", kind == "packs"
-        self.lane, self.double = lane_types(dtype, self.packed)
-        self.block = Pack(self.lane) if kind == "single" else self.lane
+        self.kind, self.name, self.simd = kind, f"{kind}-{dtype}", kind == "simd"
+        self.lane, self.double = lane_types(dtype, self.simd)
+        self.block = Vector(self.lane) if kind == "scalar" else self.lane
         self._forms, self._compiled = FORMS[kind], dict[str, Any]()
         # NaN and infinity keep their meaning, so that a run that diverges is seen to.
-        fastmath = {"contract"} if self.packed else {"contract", "reassoc", "nsz"}
+        fastmath = {"contract"} if self.simd else {"contract", "reassoc", "nsz"}
         self._options = {"error_model": "numpy", "fastmath": fastmath, "_nrt": kind == "numpy"}
 
     def compiled(self, function: Any) -> Any:
@@ -68,27 +68,27 @@ class Target:
             return numba.njit(function, **self._options)
         return Inner(function, forceinline=self.kind != "numpy", **self._options)
 
-    def entry(self, layout: Layout, arguments: tuple[Any, ...], problem: Problem) -> Entry:
-        """The part's `run` for each of a range of lanes, from the cache if it is there.
+    def entry(self, layout: Layout, arguments: tuple[Any, ...], problem: Problem) -> Any:
+        """The object's `run` for each of a range of lanes, from the cache if it is there.
 
         The cache has a folder for each hash of the code, and whoever compiles holds its lock. A
         worker that finds one kernel missing compiles all of the run's that no other has begun.
         """
         instance, kinds = Instance(layout, self), tuple(map(numba.typeof, arguments))
         key = digest(COMPILER, layout, self.name, str(kinds))
-        marker, loop = _marker(f"{self.name}-{key}"), _in_packs if self.packed else _in_turn
+        marker, loop = _marker(f"{self.name}-{key}"), _in_vectors if self.simd else _in_turn
         scope = globals() | {"bind": binder(instance)}
         function = FunctionType(loop.__code__.replace(co_filename=str(marker)), scope)
         function.__qualname__ = f"kernel_{key}"
         options = self._options | {"cache": True, "nogil": True, "no_cfunc_wrapper": True}
         entry = numba.njit(function, pipeline_class=Whole, **options)
         build = partial(self._build, entry, kinds, marker)
-        if problem.rehearsals and not marker.with_name("done").exists():
-            others = [problem.rehearsals.pop(0) for _ in problem.rehearsals[:]]
-            rehearse([partial(build, wait=False), *others], fork=problem.device == "cpu")
-        build(wait=problem.rehearsals is not None)
+        if problem.compile_jobs and not marker.with_name("done").exists():
+            others = [problem.compile_jobs.pop(0) for _ in problem.compile_jobs[:]]
+            compile_ahead([partial(build, wait=False), *others], fork=problem.device == "cpu")
+        build(wait=problem.compile_jobs is not None)
         entry.disable_compile()
-        return cast(Entry, entry)
+        return entry
 
     def _build(self, entry: Any, kinds: tuple[Any, ...], marker: Path, wait: bool) -> None:
         with marker.open("a") as lock:
@@ -164,16 +164,16 @@ bind: Any = None
 
 
 def _in_turn(numbers: Any, arrays: Any, shapes: Any, first: int, stop: int, data: Any) -> None:
-    part = bind(numbers, arrays, shapes)
+    obj = bind(numbers, arrays, shapes)
     for lane in range(first, stop):
-        part.run(lane, *data)
+        obj.run(lane, *data)
 
 
-def _in_packs(numbers: Any, arrays: Any, shapes: Any, first: int, stop: int, data: Any) -> None:
+def _in_vectors(numbers: Any, arrays: Any, shapes: Any, first: int, stop: int, data: Any) -> None:
     """Spare lanes repeat the last one, and so write what it writes."""
-    part = bind(numbers, arrays, shapes)
+    obj = bind(numbers, arrays, shapes)
     for lane in range(first, stop, WIDTH):
-        part.run(min(lanes_from(lane), stop - 1), *data)
+        obj.run(min(lanes_from(lane), stop - 1), *data)
 
 
 target = cache(Target)

@@ -1,4 +1,4 @@
-"""The same parts on a GPU, with a thread for each lane. It needs the package's `cuda` extra."""
+"""The same objects on a GPU, with a thread for each lane. It needs the package's `cuda` extra."""
 
 import copy
 import threading
@@ -14,7 +14,7 @@ from numba import config, cuda
 from ftml.convex.compile.cache import Target, explained
 from ftml.convex.compile.layout import Layout, Memory
 from ftml.convex.compile.objects import Instance, binder
-from ftml.convex.parts import Part
+from ftml.convex.state import Compilable
 from ftml.convex.tasks import Optima, Tasks
 
 THREADS = 32
@@ -25,14 +25,14 @@ _LAUNCHING = threading.Lock()
 _resident: dict[int, Any] = {}
 
 
-class Card(Target):
+class CudaTarget(Target):
     def _jit(self, function: Any) -> Any:
         return cuda.jit(function, device=True)
 
 
 def _allow_views(infer: Any) -> Any:
     """Numba refuses, as the last step of typing, to return an array that is not an argument, in
-    case it is local. A part's arrays outlive every call.
+    case it is local. An object's arrays outlive every call.
     """
 
     def run_pass(self: Any, state: Any) -> Any:
@@ -61,13 +61,13 @@ def _in_threads(numbers: Any, arrays: Any, shapes: Any, first: int, stop: int, d
         bind(numbers[thread], arrays[thread], shapes).run(first + thread, *data)
 
 
-card = cache(Card)
+cuda_target = cache(CudaTarget)
 
 
 @cache
 def source(layout: Layout, dtype: str) -> FunctionType:
-    """The kernel of a part, for `cuda.jit`."""
-    bind = binder(Instance(layout, card("cuda", dtype)))
+    """The kernel of an object, for `cuda.jit`."""
+    bind = binder(Instance(layout, cuda_target("cuda", dtype)))
     return FunctionType(_in_threads.__code__, globals() | {"bind": bind})
 
 
@@ -77,11 +77,11 @@ def _compiled(layout: Layout, dtype: str) -> Any:
 
 
 def launcher(
-    part: Part, memory: Memory, dtype: str, device: str, data: tuple[Any, ...]
+    obj: Compilable, memory: Memory, dtype: str, device: str, data: tuple[Any, ...]
 ) -> Callable[[int, int, tuple[Any, ...]], None]:
-    """A call that runs a range of lanes on the card, and brings back what they wrote."""
+    """A call that runs a range of lanes on the GPU, and brings back what they wrote."""
     if config.ENABLE_CUDASIM:  # Numba's simulator runs each thread as plain Python.
-        scope = globals() | {"bind": lambda *_: copy.deepcopy(part)}
+        scope = globals() | {"bind": lambda *_: copy.deepcopy(obj)}
         kernel = cuda.jit(FunctionType(_in_threads.__code__, scope))
     else:
         kernel = _compiled(memory.layout, dtype)
@@ -107,11 +107,9 @@ def launcher(
 
 
 def _sent(data: Any, written: list[tuple[Any, Any]] | None) -> Any:
-    """Tables that kernels only read stay on the card for as long as they last on the host."""
+    """Tables that kernels only read stay on the GPU for as long as they last on the host."""
     if isinstance(data, tuple):
-        parts = [
-            _sent(part, None if isinstance(data, Tasks | Optima) else written) for part in data
-        ]
+        parts = [_sent(obj, None if isinstance(data, Tasks | Optima) else written) for obj in data]
         return type(data)(*parts) if hasattr(data, "_fields") else tuple(parts)
     if written is not None:
         own = cuda.to_device(data)

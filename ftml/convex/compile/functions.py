@@ -10,7 +10,16 @@ from typing import Any
 
 import numpy as np
 
+from ftml.errors import InputError
+
 LIBRARIES = {"llvmlite", "numba", "numpy", "scipy"} | sys.stdlib_module_names
+
+
+class Uncompilable(InputError):
+    """Numba cannot compile this code, at least in the way that was tried."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__("", cause)
 
 
 def _followed(value: Any) -> Any:

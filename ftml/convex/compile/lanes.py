@@ -5,7 +5,10 @@ value for each, and the compiler has its own form of these functions.
 """
 
 from ftml.convex.arithmetic import Array, flat
-from ftml.convex.parts import NUMBERS, Part, Scratch, State, within
+from ftml.convex.state import NUMBERS, Compilable, ScratchArray, State, within
+
+WIDTH = 8
+"""The lanes in a SIMD vector."""
 
 
 def fetch(array: Array, table: Array, row: int) -> None:
@@ -29,21 +32,21 @@ def greatest(count: int) -> int:
     return count
 
 
-def restore(part: Part, state: State, row: int) -> None:
-    for name, values in state.named(part).items():
-        whole = NUMBERS.get(type(getattr(part, name)), "float") != "float"
-        setattr(part, name, int(values[row]) if whole else values[row])
+def restore(obj: Compilable, state: State, row: int) -> None:
+    for name, values in state.named(obj).items():
+        whole = NUMBERS.get(type(getattr(obj, name)), "float") != "float"
+        setattr(obj, name, int(values[row]) if whole else values[row])
 
 
-def save(state: State, row: int, part: Part) -> None:
-    for name, values in state.named(part).items():
-        values[row] = getattr(part, name)
+def save(state: State, row: int, obj: Compilable) -> None:
+    for name, values in state.named(obj).items():
+        values[row] = getattr(obj, name)
 
 
-def clear(part: Part) -> None:
-    """Zero its scratch arrays, and those of the parts that it holds."""
-    for value in (value for own in within(part) for value in vars(own).values()):
-        if isinstance(value, Scratch):
+def clear(obj: Compilable) -> None:
+    """Zero its scratch arrays, and those of the objects that it holds."""
+    for value in (value for own in within(obj) for value in vars(own).values()):
+        if isinstance(value, ScratchArray):
             value.fill(0)
 
 

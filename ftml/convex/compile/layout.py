@@ -1,7 +1,8 @@
-"""Where a part's attributes lie in a lane's memory. Shapes are data, so a new one compiles nothing.
+"""Where an object's attributes lie in a lane's memory.
 
 A lane has a row of float64 `numbers` and a row of `arrays` in its own precision. A table of
-`shapes` says where each array starts and how long its axes are.
+`shapes` says where each array starts and how long its axes are. So shapes are data, and a new one
+compiles nothing.
 """
 
 import math
@@ -14,43 +15,43 @@ import numpy as np
 
 from ftml.convex.arithmetic import Array
 from ftml.convex.compile.functions import digest, is_built_in
-from ftml.convex.parts import NUMBERS, Part, kept
+from ftml.convex.state import NUMBERS, Compilable, kept
 
 SCALARS = NUMBERS | {str: "choice"}
 
 
-class Slot(NamedTuple):
+class Attribute(NamedTuple):
     name: str
     kind: str
-    """float, int, bool, choice, array, rows or part."""
+    """float, int, bool, choice, array, rows or object."""
     number: int
-    """Its place, or its first, among the part's numbers."""
+    """Its place, or its first, among the object's numbers."""
     shape: int
-    """The same among the part's shapes."""
+    """The same among the object's shapes."""
     detail: Any
-    """An array's number of axes, or a part's layout."""
+    """An array's number of axes, or an object's layout."""
 
 
 class Layout(NamedTuple):
-    """All that compiled code depends on. A part's state leads its numbers and its arrays."""
+    """All that compiled code depends on. An object's state leads its numbers and its arrays."""
 
     code: str
-    slots: tuple[tuple[Any, ...], ...]
-    """The fields of each `Slot`."""
+    attributes: tuple[tuple[Any, ...], ...]
+    """The fields of each `Attribute`."""
     kept: int
 
 
 class Memory:
     """The first contents of a lane, with so many rows to a block of an array `by_rows`."""
 
-    def __init__(self, part: Part, block: int) -> None:
+    def __init__(self, obj: Compilable, block: int) -> None:
         self.numbers: list[float] = []
         self.shapes: list[int] = []
         self.contents: list[tuple[int, Array]] = []
         self.size, self._block = 0, block
         self._scratch, self._starts = 0, list[int]()
-        self.layout = self._place(part)
-        # Scratch arrays come after all the others, so that a part's own lie together.
+        self.layout = self._place(obj)
+        # Scratch arrays come after all the others, so that an object's own lie together.
         self.size += -self.size % 8
         for start in self._starts:
             self.shapes[start] += self.size
@@ -66,22 +67,22 @@ class Memory:
         numbers = np.array(self.numbers, float)[:, None].repeat(lanes, 1)
         return numbers, arrays, np.array(self.shapes)
 
-    def _place(self, part: Part) -> Layout:
-        number, shape, slots = len(self.numbers), len(self.shapes), list[Any]()
-        (numbers, arrays), own = kept(part), vars(part)
+    def _place(self, obj: Compilable) -> Layout:
+        number, shape, attributes = len(self.numbers), len(self.shapes), list[Any]()
+        (numbers, arrays), own = kept(obj), vars(obj)
         self.shapes += [self.size, sum(own[name].size for name in arrays), self._scratch, 0]
         self._starts.append(shape + 2)
         for name in dict.fromkeys([*numbers, *arrays, *own]):
             value, place = own[name], (len(self.numbers) - number, len(self.shapes) - shape)
             if kind := SCALARS.get(type(value)):
                 self.numbers.append(choice(value) if kind == "choice" else value)
-                slots.append((name, kind, *place, None))
+                attributes.append((name, kind, *place, None))
             elif isinstance(value, np.ndarray):
-                slots.append((name, self._place_array(value), *place, value.ndim))
-            elif isinstance(value, Part):
-                slots.append((name, "part", *place, self._place(value)))
+                attributes.append((name, self._place_array(value), *place, value.ndim))
+            elif isinstance(value, Compilable):
+                attributes.append((name, "object", *place, self._place(value)))
         self.shapes[shape + 3] = self._scratch - self.shapes[shape + 2]
-        return Layout(code_of(type(part)), tuple(slots), len(numbers))
+        return Layout(code_of(type(obj)), tuple(attributes), len(numbers))
 
     def _place_array(self, array: Array) -> str:
         if type(array) is np.ndarray:
@@ -114,7 +115,7 @@ def _code(cls: type) -> str:
     members = {
         name: value
         for base in reversed(cls.__mro__)
-        if issubclass(base, Part) and base is not Part
+        if issubclass(base, Compilable) and base is not Compilable
         for name, value in vars(base).items()
         if name[:2] != "__" and isinstance(value, FunctionType | int | float)
     }

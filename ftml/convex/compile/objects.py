@@ -1,4 +1,4 @@
-"""A part as compiled code sees it: three pointers into a lane's memory, read by its `Layout`."""
+"""An object as compiled code sees it: three pointers into a lane's memory, read by its `Layout`."""
 
 import operator
 from typing import Any
@@ -19,9 +19,9 @@ from numba.extending import (
 
 from ftml.convex.arithmetic import Array, copy
 from ftml.convex.compile.functions import digest
-from ftml.convex.compile.layout import MEMBERS, Layout, Slot, choice
-from ftml.convex.compile.packs import Pack
+from ftml.convex.compile.layout import MEMBERS, Attribute, Layout, choice
 from ftml.convex.compile.primitives import view
+from ftml.convex.compile.simd import Vector
 
 POINTERS = ir.LiteralStructType([ir.IntType(8).as_pointer()] * 3)
 WHOLE = ir.IntType(64)
@@ -30,10 +30,10 @@ WHOLE = ir.IntType(64)
 class Instance(types.Type):
     def __init__(self, layout: Layout, target: Any) -> None:
         self.layout, self.target, self.members = layout, target, MEMBERS[layout.code]
-        self.slots = {slot[0]: Slot(*slot) for slot in layout.slots}
-        self.slots["_numbers"] = Slot("_numbers", "numbers", 0, 0, 1)
-        self.slots["_arrays"] = Slot("_arrays", "array", 0, 0, 1)
-        self.slots["_scratch"] = Slot("_scratch", "array", 0, 2, 1)
+        self.attributes = {attribute[0]: Attribute(*attribute) for attribute in layout.attributes}
+        self.attributes["_numbers"] = Attribute("_numbers", "numbers", 0, 0, 1)
+        self.attributes["_arrays"] = Attribute("_arrays", "array", 0, 0, 1)
+        self.attributes["_scratch"] = Attribute("_scratch", "array", 0, 2, 1)
         name = layout.code.rpartition("_")[0]
         super().__init__(f"{name}_{digest(layout, target.name)[:12]}")
 
@@ -43,7 +43,7 @@ class Choice(types.Type):
 
 
 class Call(types.BoundFunction):
-    """A function of a part, bound to it."""
+    """A function of an object, bound to it."""
 
     def __init__(self, instance: Instance, name: str) -> None:
         self.this, self.typing_key = instance, name
@@ -72,8 +72,8 @@ class _Attributes(AttributeTemplate):
     key = Instance
 
     def generic_resolve(self, instance: Instance, name: str) -> Any:
-        if name in instance.slots:
-            return _kind(instance.target, instance.slots[name])
+        if name in instance.attributes:
+            return _kind(instance.target, instance.attributes[name])
         if name not in instance.members:
             cause = "is not a number, string or array that `start` has set"
             raise TypingError(f"`{name}` {cause}")
@@ -81,21 +81,26 @@ class _Attributes(AttributeTemplate):
         return Call(instance, name) if callable(member) else self.context.resolve_value_type(member)
 
 
-def _kind(target: Any, slot: Slot) -> Any:
+def _kind(target: Any, attribute: Attribute) -> Any:
     elements = {"array": target.lane, "rows": target.block, "numbers": target.double}
-    if slot.kind in elements:
+    if attribute.kind in elements:
         return types.Array(
-            elements[slot.kind], slot.detail, "C", aligned=not isinstance(elements[slot.kind], Pack)
+            elements[attribute.kind],
+            attribute.detail,
+            "C",
+            aligned=not isinstance(elements[attribute.kind], Vector),
         )
-    if slot.kind == "part":
-        return Instance(slot.detail, target)
+    if attribute.kind == "object":
+        return Instance(attribute.detail, target)
     return {"float": target.double, "int": types.int64, "bool": types.boolean, "choice": CHOICE}[
-        slot.kind
+        attribute.kind
     ]
 
 
-def _pointers(context: Any, builder: Any, instance: Instance, value: Any, slot: Slot) -> list[Any]:
-    """To the slot's number, to the lane's arrays, and to the slot's shape."""
+def _pointers(
+    context: Any, builder: Any, instance: Instance, value: Any, attribute: Attribute
+) -> list[Any]:
+    """To the attribute's number, to the lane's arrays, and to the attribute's shape."""
     kinds = instance.target.double, instance.target.lane, types.int64
     places = [
         builder.bitcast(builder.extract_value(value, i), context.get_data_type(kind).as_pointer())
@@ -103,7 +108,7 @@ def _pointers(context: Any, builder: Any, instance: Instance, value: Any, slot: 
     ]
     return [
         builder.gep(p, [WHOLE(i)])
-        for p, i in zip(places, (slot.number, 0, slot.shape), strict=True)
+        for p, i in zip(places, (attribute.number, 0, attribute.shape), strict=True)
     ]
 
 
@@ -116,24 +121,26 @@ def _joined(builder: Any, pointers: list[Any]) -> Any:
 
 @lower_getattr_generic(Instance)
 def _get(context: Any, builder: Any, instance: Instance, value: Any, name: str) -> Any:
-    if name not in instance.slots:
+    if name not in instance.attributes:
         constant = instance.members[name]
         kind = context.typing_context.resolve_value_type(constant)
         return context.get_constant(kind, constant)
-    slot = instance.slots[name]
-    kind = _kind(instance.target, slot)
-    number, arrays, shape = pointers = _pointers(context, builder, instance, value, slot)
-    if slot.kind == "part":
+    attribute = instance.attributes[name]
+    kind = _kind(instance.target, attribute)
+    number, arrays, shape = pointers = _pointers(context, builder, instance, value, attribute)
+    if attribute.kind == "object":
         return _joined(builder, pointers)
-    if slot.kind == "float":
+    if attribute.kind == "float":
         return builder.load(number, align=8)
-    if slot.kind == "numbers":
+    if attribute.kind == "numbers":
         return view(context, builder, kind, number, [WHOLE(instance.layout.kept)])
-    if slot.kind in ("int", "bool", "choice"):
+    if attribute.kind in ("int", "bool", "choice"):
         first = builder.bitcast(number, ir.DoubleType().as_pointer())
         whole = builder.fptosi(builder.load(first), WHOLE)
-        return builder.trunc(whole, ir.IntType(1)) if slot.kind == "bool" else whole
-    start, *axes = (builder.load(builder.gep(shape, [WHOLE(i)])) for i in range(1 + slot.detail))
+        return builder.trunc(whole, ir.IntType(1)) if attribute.kind == "bool" else whole
+    start, *axes = (
+        builder.load(builder.gep(shape, [WHOLE(i)])) for i in range(1 + attribute.detail)
+    )
     return view(context, builder, kind, builder.gep(arrays, [start]), axes)
 
 
@@ -146,10 +153,10 @@ def _assign(array: Array, value: Array) -> None:
 @lower_setattr_generic(Instance)
 def _set(context: Any, builder: Any, signature: Any, values: list[Any], name: str) -> None:
     (instance, kind), (this, value) = signature.args, values
-    slot = instance.slots.get(name)
-    if slot is None or slot.kind not in ("float", "int", "bool", "array"):
+    attribute = instance.attributes.get(name)
+    if attribute is None or attribute.kind not in ("float", "int", "bool", "array"):
         raise TypingError(f"`{name}` can be set only in `start`")
-    if slot.kind == "array":
+    if attribute.kind == "array":
         array = _get(context, builder, instance, this, name)
         assign = instance.target.compiled(_assign)._numba_type_
         call = assign.get_call_type(context.typing_context, (kind, kind), {})
@@ -157,7 +164,7 @@ def _set(context: Any, builder: Any, signature: Any, values: list[Any], name: st
     elif getattr(value, "opname", "") == "fptosi":
         raise TypingError(f"`{name}` is a whole number; for fractions, start it at 0.0 and not 0")
     else:
-        number = _pointers(context, builder, instance, this, slot)[0]
+        number = _pointers(context, builder, instance, this, attribute)[0]
         builder.store(context.cast(builder, value, kind, instance.target.double), number, align=8)
 
 
@@ -178,7 +185,7 @@ _comparison(operator.ne, "!=")
 
 
 def binder(instance: Instance) -> Any:
-    """A compiled function from a lane's three rows to the part that lies in them."""
+    """A compiled function from a lane's three rows to the object that lies in them."""
 
     def build(context: Any, builder: Any, signature: Any, values: list[Any]) -> Any:
         rows = zip(signature.args, values, strict=True)
@@ -187,7 +194,7 @@ def binder(instance: Instance) -> Any:
     return intrinsic(lambda _, numbers, arrays, shapes: (instance(numbers, arrays, shapes), build))
 
 
-def lane_types(dtype: str, packed: bool) -> tuple[Any, Any]:
+def lane_types(dtype: str, simd: bool) -> tuple[Any, Any]:
     """The type of a lane's arrays' entries, and that of its numbers."""
     lane, double = getattr(types, dtype), types.float64
-    return (Pack(lane), Pack(double)) if packed else (lane, double)
+    return (Vector(lane), Vector(double)) if simd else (lane, double)

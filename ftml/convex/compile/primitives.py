@@ -15,9 +15,8 @@ from numba.extending import intrinsic, lower_builtin
 from ftml.convex import arithmetic
 from ftml.convex.arithmetic import fill, flat, like
 from ftml.convex.compile import lanes
-from ftml.convex.compile.kernels import WIDTH
-from ftml.convex.compile.lanes import fetch, put
-from ftml.convex.compile.packs import ELEMENTS, INDEX, MASK, Pack
+from ftml.convex.compile.lanes import WIDTH, fetch, put
+from ftml.convex.compile.simd import ELEMENTS, INDEX, MASK, Vector
 
 INT = ir.IntType(32)
 
@@ -38,8 +37,8 @@ def _same(_: Any, __: Any, ___: Any, values: list[Any]) -> Any:
     return values[-1]
 
 
-def _each(builder: Any, pack: Any) -> list[Any]:
-    return [builder.extract_element(pack, INT(lane)) for lane in range(WIDTH)]
+def _each(builder: Any, vector: Any) -> list[Any]:
+    return [builder.extract_element(vector, INT(lane)) for lane in range(WIDTH)]
 
 
 @intrinsic
@@ -58,16 +57,16 @@ def _like(_: Any, array: Any, value: Any) -> Any:
 
 @intrinsic
 def _double(_: Any, value: Any) -> Any:
-    kind = Pack(types.float64) if isinstance(value, Pack) else types.float64
+    kind = Vector(types.float64) if isinstance(value, Vector) else types.float64
     return kind(kind), _same
 
 
 @intrinsic
 def _where(typing: Any, condition: Any, chosen: Any, otherwise: Any) -> Any:
     kind = typing.unify_types(types.unliteral(chosen), types.unliteral(otherwise))
-    truth = MASK if isinstance(condition, Pack) else types.boolean
+    truth = MASK if isinstance(condition, Vector) else types.boolean
     if truth == MASK:
-        kind = kind.unify(typing, MASK) if isinstance(kind, Pack) else MASK.unify(typing, kind)
+        kind = kind.unify(typing, MASK) if isinstance(kind, Vector) else MASK.unify(typing, kind)
     return kind(truth, kind, kind), lambda _, builder, __, values: builder.select(*values)
 
 
@@ -77,8 +76,8 @@ def _everywhere(_: Any, condition: Any) -> Any:
         bits = builder.bitcast(values[0], ir.IntType(WIDTH))
         return builder.icmp_unsigned("==", bits, bits.type(-1))
 
-    packed = isinstance(condition, Pack)
-    return (types.boolean(MASK), build) if packed else (types.boolean(types.boolean), _same)
+    simd = isinstance(condition, Vector)
+    return (types.boolean(MASK), build) if simd else (types.boolean(types.boolean), _same)
 
 
 @intrinsic
@@ -91,7 +90,7 @@ def _greatest(_: Any, count: Any) -> Any:
 
 @intrinsic
 def lanes_from(_: Any, first: Any) -> Any:
-    """A pack of `first` and the indices that follow it."""
+    """A vector of `first` and the indices that follow it."""
     return INDEX(INDEX), lambda _, b, __, values: b.add(values[0], INDEX.vector([*range(WIDTH)]))
 
 
@@ -109,19 +108,19 @@ class _Indexing(AbstractTemplate):
         cells, indices, *value = arguments
         if indices != INDEX or getattr(cells, "ndim", 0) != 1 or cells.layout != "C":
             return None
-        pack = Pack(cells.dtype)
-        return types.none(cells, indices, pack) if value else pack(cells, indices)
+        vector = Vector(cells.dtype)
+        return types.none(cells, indices, vector) if value else vector(cells, indices)
 
 
-@lower_builtin(operator.getitem, types.Array, Pack)
+@lower_builtin(operator.getitem, types.Array, Vector)
 def _gather(context: Any, builder: Any, signature: Any, values: list[Any]) -> Any:
-    pack = signature.return_type.vector(None)
+    vector = signature.return_type.vector(None)
     for lane, place in enumerate(_places(context, builder, signature.args[0], *values)):
-        pack = builder.insert_element(pack, builder.load(place), INT(lane))
-    return pack
+        vector = builder.insert_element(vector, builder.load(place), INT(lane))
+    return vector
 
 
-@lower_builtin(operator.setitem, types.Array, Pack, Pack)
+@lower_builtin(operator.setitem, types.Array, Vector, Vector)
 def _scatter(context: Any, builder: Any, signature: Any, values: list[Any]) -> None:
     places = _places(context, builder, signature.args[0], *values[:2])
     for value, place in zip(_each(builder, values[2]), places, strict=True):
@@ -130,10 +129,10 @@ def _scatter(context: Any, builder: Any, signature: Any, values: list[Any]) -> N
 
 @intrinsic
 def _transpose(_: Any, array: Any, column: Any, cells: Any, starts: Any) -> Any:
-    """Eight cells from each lane's start become eight packs, from `column` on."""
+    """Eight cells from each lane's start become eight vectors, from `column` on."""
 
     def build(context: Any, builder: Any, signature: Any, values: list[Any]) -> Any:
-        stored, places = Pack(cells.dtype), _places(context, builder, cells, *values[2:])
+        stored, places = Vector(cells.dtype), _places(context, builder, cells, *values[2:])
         pointer = stored.vector.as_pointer()
         rows = [builder.load(builder.bitcast(place, pointer), align=1) for place in places]
         for bit in (1, 2, 4):
@@ -145,9 +144,9 @@ def _transpose(_: Any, array: Any, column: Any, cells: Any, starts: Any) -> Any:
         first = builder.gep(
             context.make_array(array)(context, builder, values[0]).data, values[1:2]
         )
-        for j, pack in enumerate(rows):
-            pack = context.cast(builder, pack, stored, array.dtype)
-            builder.store(pack, builder.gep(first, [INT(j)]), align=1)
+        for j, vector in enumerate(rows):
+            vector = context.cast(builder, vector, stored, array.dtype)
+            builder.store(vector, builder.gep(first, [INT(j)]), align=1)
 
     return types.none(array, types.int64, cells, starts), build
 
@@ -171,7 +170,7 @@ def _expect(table: Any, row: Any) -> None:
         _prefetch(cells, start + j)
 
 
-def _fetch_packs(array: Any, table: Any, row: Any) -> None:
+def _fetch_vectors(array: Any, table: Any, row: Any) -> None:
     array, cells, start = flat(array), flat(table), row * table.shape[1]
     if len(array) < WIDTH:
         for j in range(len(array)):
@@ -182,13 +181,13 @@ def _fetch_packs(array: Any, table: Any, row: Any) -> None:
             _transpose(array, column, cells, start + column)
 
 
-def _put_packs(table: Any, row: Any, array: Any) -> None:
+def _put_vectors(table: Any, row: Any, array: Any) -> None:
     array, cells, start = flat(array), flat(table), row * table.shape[1]
     for j in range(len(array)):
         cells[j:][start] = array[j]
 
 
-def _dot_packs(a: Any, b: Any) -> Any:
+def _dot_vectors(a: Any, b: Any) -> Any:
     """LLVM splits a sum of plain numbers by itself, so that no product waits for the one before."""
     a, b, most = flat(a), flat(b), a.size // 4
     one = two = three = four = like(a, 0)
@@ -202,7 +201,7 @@ def _dot_packs(a: Any, b: Any) -> Any:
     return (one + two) + (three + four)
 
 
-def _add_outer_packs(theta: Any, factor: Any, slope: Any, x: Any) -> Any:
+def _add_outer_vectors(theta: Any, factor: Any, slope: Any, x: Any) -> Any:
     """Two outputs at a time, and two sums of squares for each."""
     one = two = three = four = like(theta, 0)
     for k in range(0, len(slope), 2):
@@ -223,23 +222,23 @@ def _add_outer_packs(theta: Any, factor: Any, slope: Any, x: Any) -> Any:
     return (one + two) + (three + four)
 
 
-def _restore(part: Any, state: Any, row: Any) -> None:
-    fetch(part._numbers, state.numbers, row)
-    fetch(part._arrays, state.arrays, row)
+def _restore(obj: Any, state: Any, row: Any) -> None:
+    fetch(obj._numbers, state.numbers, row)
+    fetch(obj._arrays, state.arrays, row)
 
 
-def _clear(part: Any) -> None:
-    fill(part._scratch, 0)
+def _clear(obj: Any) -> None:
+    fill(obj._scratch, 0)
 
 
-def _save(state: Any, row: Any, part: Any) -> None:
-    put(state.numbers, row, part._numbers)
-    put(state.arrays, row, part._arrays)
+def _save(state: Any, row: Any, obj: Any) -> None:
+    put(state.numbers, row, obj._numbers)
+    put(state.arrays, row, obj._arrays)
 
 
 @intrinsic
 def _block_size(_: Any, array: Any) -> Any:
-    size = WIDTH if isinstance(array.dtype, Pack) else 1
+    size = WIDTH if isinstance(array.dtype, Vector) else 1
     return types.int64(array), lambda context, *_: context.get_constant(types.int64, size)
 
 
@@ -282,13 +281,13 @@ ANYWHERE: Forms = {
     lanes.clear: _clear,
 }
 ON_A_CPU: Forms = ANYWHERE | {lanes.expect: _expect}
-IN_PACKS: Forms = ON_A_CPU | {
-    fetch: _fetch_packs,
-    put: _put_packs,
-    arithmetic.dot: _dot_packs,
-    arithmetic.add_outer: _add_outer_packs,
+IN_VECTORS: Forms = ON_A_CPU | {
+    fetch: _fetch_vectors,
+    put: _put_vectors,
+    arithmetic.dot: _dot_vectors,
+    arithmetic.add_outer: _add_outer_vectors,
 }
-ROWS_IN_PACKS: Forms = ON_A_CPU | {
+ROWS_IN_VECTORS: Forms = ON_A_CPU | {
     lanes.block_size: _block_size,
     lanes.set_row: _set_row,
     lanes.across_rows: _across_rows,

@@ -10,14 +10,32 @@ from ftml.convex.arithmetic import Array, add_outer, fill, sqrt
 from ftml.convex.geometries import Ball, Box
 from ftml.convex.linalg import project
 from ftml.convex.method import Method
-from ftml.convex.parts import scratch
+from ftml.convex.state import scratch
 
 # Stands for Σ g² where an entry has had no gradient, so that its step is not 0/0.
 UNSEEN = 1e-200
 
 
 class Pooled(Method):
-    """One AdaGrad learner that ignores tasks and is never reset."""
+    """One AdaGrad learner that ignores tasks and is never reset.
+
+    It is the baseline that treats all tasks as one. For each row's gradient g, entry by entry,
+
+        θ ← Π(θ − step · g / √Σg²),
+
+    where Π projects in the norm of those roots (Duchi, Hazan and Singer, 2011).
+
+    Args:
+        step: How far the first step moves each entry.
+
+    Example:
+        >>> import ftml
+        >>> data = {"synthetic": {"tasks": 60, "features": 10}}
+        >>> report = ftml.run({"kind": "regret", "data": data, "methods": ["pooled"], "seeds": 8})
+        >>> _, regret = report.runs("pooled").curve("regret")
+        >>> bool(regret[:, -10:].mean() < regret[:, :10].mean())
+        True
+    """
 
     type: Literal["pooled"]
     step: Positive | None = None
@@ -39,7 +57,6 @@ class Pooled(Method):
         return self.phi
 
     def learn(self, x: Array, y: float, slope: Array) -> None:
-        """θ ← Π(θ − η g / √Σg²), entry by entry, where Π projects in the norm of those roots."""
         if self.by_entry:
             for k in range(len(slope)):
                 theta, squares, rates = self.phi[k], self.squares[k], self.rates[k]

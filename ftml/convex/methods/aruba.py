@@ -1,10 +1,4 @@
-"""ARUBA: `fal` with a rate H that is learned from the optima's moves and from the gradients.
-
-Khodak, Balcan and Talwalkar, Adaptive Gradient-Based Meta-Learning Methods (2019). A task plays
-θ ← Π(θ − H g) from φ, where Π projects in the norm of H⁻¹. Then
-
-    regret ≤ ½ ‖θ* − φ‖²_{H⁻¹} + ½ Σ ‖g‖²_H.
-"""
+"""ARUBA, which learns the within-task rate as well as the start."""
 
 from collections.abc import Iterator
 from typing import Any, Literal
@@ -18,8 +12,8 @@ from ftml.convex.geometries import Ball, Box, Geometry
 from ftml.convex.learners import Ftrl, Ogd
 from ftml.convex.losses import Loss
 from ftml.convex.method import Limit, Method
-from ftml.convex.parts import Curves, scratch
 from ftml.convex.problem import Problem
+from ftml.convex.state import Curves, scratch
 from ftml.errors import InputError
 
 MAX_MATRIX_NUMBERS = 2**21
@@ -27,7 +21,29 @@ LAPACK_FEATURES = 256
 
 
 class Aruba(Method):
-    """`fal` with a learned rate, and the projection in that rate's norm."""
+    """`fal` with a learned rate, and the projection in that rate's norm.
+
+    A task plays θ ← Π(θ − H g) from φ, where Π projects in the norm of H⁻¹. Then
+
+        regret ≤ ½ ‖θ* − φ‖²_{H⁻¹} + ½ Σ ‖g‖²_H,
+
+    and H is chosen to balance the two terms over the earlier tasks: H = √(b / g), where b sums the
+    optima's squared moves from φ, and g the squared gradients (Khodak, Balcan and Talwalkar,
+    Adaptive Gradient-Based Meta-Learning Methods, 2019).
+
+    Args:
+        rate: H is one `scalar`, a number `per_entry` of θ, or a `full` matrix over the features.
+        epsilon: The distance per entry from φ to an optimum that is assumed before any task.
+        zeta: The same for a task's gradients. The first rate is `epsilon` / `zeta`.
+
+    Example:
+        >>> import ftml
+        >>> data = {"synthetic": {"tasks": 60, "features": 10}}
+        >>> report = ftml.run({"kind": "regret", "data": data, "methods": ["aruba"], "seeds": 8})
+        >>> _, regret = report.runs("aruba").curve("regret")
+        >>> bool(regret[:, -10:].mean() < regret[:, :10].mean())
+        True
+    """
 
     type: Literal["aruba"]
     rate: Literal["scalar", "per_entry", "full"] = "per_entry"

@@ -6,13 +6,30 @@ from typing import Literal
 from ftml.components import Positive
 from ftml.convex.arithmetic import Array, blend
 from ftml.convex.method import MetaLearner, Method
-from ftml.convex.parts import Curves
+from ftml.convex.state import Curves
 
 
 class Baseline(MetaLearner):
-    """A fixed φ and guess. `single_task` has the domain's centre and the distance to its edge.
+    """A within-task learner whose start φ and distance D never change.
 
-    `omniscient` has the best ones in hindsight, and so is told every task's optimum in advance.
+    These are the two ends between which `fal` lies. Each task is played from φ with the step size
+    η = D / (G √m), as in Khodak, Balcan and Talwalkar (ICML 2019).
+
+    Args:
+        type: `single_task` has the domain's centre and the distance to its edge. `omniscient` has
+            the optima's mean and their greatest distance from it, and so is told every task's
+            optimum in advance.
+        learner: The within-task learner: `ogd`, `omd` or `ftrl`.
+        step_scale: Multiplies η.
+
+    Example:
+        >>> import ftml
+        >>> data = {"synthetic": {"tasks": 60, "features": 10}}
+        >>> spec = {"kind": "regret", "data": data, "methods": ["single_task"], "seeds": 8}
+        >>> report = ftml.run(spec)
+        >>> _, regret = report.runs("single_task").curve("regret")
+        >>> bool((regret <= report.groups[0].curve("regret_bound")[1]).all())
+        True
     """
 
     type: Literal["single_task", "omniscient"]
@@ -46,9 +63,19 @@ class Baseline(MetaLearner):
 
 
 class Frozen(Method):
-    """Plays one θ for every row of every task. `frozen` plays the domain's centre.
+    """Plays one θ for every row of every task, to show what adapting within a task is worth.
 
-    `frozen_omniscient` plays the optima's mean, and so is told every task's optimum in advance.
+    Args:
+        type: `frozen` plays the domain's centre. `frozen_omniscient` plays the optima's mean, and
+            so is told every task's optimum in advance.
+
+    Example:
+        >>> import ftml
+        >>> data = {"synthetic": {"tasks": 60, "features": 10}}
+        >>> report = ftml.run({"kind": "regret", "data": data, "methods": ["frozen"], "seeds": 8})
+        >>> _, regret = report.runs("frozen").curve("regret")
+        >>> bool((regret > 0).all())
+        True
     """
 
     type: Literal["frozen", "frozen_omniscient"]

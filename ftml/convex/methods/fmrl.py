@@ -1,7 +1,4 @@
-"""Follow-the-Meta-Regularized-Leader.
-
-Khodak, Balcan and Talwalkar, Provable Guarantees for Gradient-Based Meta-Learning (ICML 2019).
-"""
+"""Follow-the-Meta-Regularized-Leader (FMRL), the paper's method."""
 
 from math import sqrt
 from typing import Annotated, Literal
@@ -11,7 +8,7 @@ from pydantic import Field
 from ftml.components import Positive
 from ftml.convex.arithmetic import Array, blend, distance, where
 from ftml.convex.method import MetaLearner
-from ftml.convex.parts import Curves
+from ftml.convex.state import Curves
 
 # A target on the edge of the guess has not exceeded it. Rounding must not decide otherwise.
 TIE = 1 + 1e-6
@@ -19,7 +16,34 @@ CURVES = "guess", "step_size", "distance", "regret_bound", "target_error", "grad
 
 
 class Fmrl(MetaLearner):
-    """Follow-the-Meta-Regularized-Leader: the type names the target that φ follows."""
+    """Follow-the-Meta-Regularized-Leader: the type names the target that φ follows.
+
+    It learns where a within-task learner should start, φ, and how far the tasks lie from there, D.
+    On task t, of m rows, the learner runs from φ with the step size η = D / (G √m). Afterwards
+
+        D ← growth · D, if the task's target u_t lies further than D from φ, and
+        φ ← the mean of u_1, …, u_t, weighted by √m.
+
+    The mean regret then approaches O(G D* √m), where D* is the diameter of the tasks' optima,
+    in place of the diameter of the whole domain (Khodak, Balcan and Talwalkar, Provable
+    Guarantees for Gradient-Based Meta-Learning, ICML 2019).
+
+    Args:
+        type: `fal` follows each task's optimum, `fli_last` the learner's last iterate, and
+            `fli_average` its mean iterate. `strawman` starts from the previous task's optimum.
+        learner: The within-task learner: `ogd`, `omd` or `ftrl`.
+        guess: The first D.
+        growth: What D is multiplied by when it proves too small.
+        step_scale: Multiplies η.
+
+    Example:
+        >>> import ftml
+        >>> data = {"synthetic": {"tasks": 60, "features": 10}}
+        >>> report = ftml.run({"kind": "regret", "data": data, "methods": ["fal"], "seeds": 8})
+        >>> _, regret = report.runs("fal").curve("regret")
+        >>> bool(regret[:, -10:].mean() < regret[:, :10].mean())
+        True
+    """
 
     type: Literal["fal", "fli_last", "fli_average", "strawman"]
     guess: Positive = 0.1

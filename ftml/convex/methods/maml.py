@@ -6,11 +6,31 @@ from ftml.components import Positive
 from ftml.convex.arithmetic import Array, add, add_outer, copy, fill, scores
 from ftml.convex.learners import Ogd
 from ftml.convex.method import Method
-from ftml.convex.parts import Curves, scratch
+from ftml.convex.state import Curves, scratch
 
 
 class ConvexMaml(Method):
-    """First-order MAML: one step on half of a task's rows, and a meta-step on the other half."""
+    """First-order MAML: one step on half of a task's rows, and a meta-step on the other half.
+
+    With L₁ and L₂ the mean losses of the two halves, and Π the projection on the domain,
+
+        θ = Π(φ − inner_lr · ∇L₁(φ)), and then φ ← Π(φ − meta_lr · ∇L₂(θ))
+
+    (Finn, Abbeel and Levine, 2017). MAML has no online play of its own, so its regret is that of
+    online gradient descent from φ, with the inner step spread over the task's rows.
+
+    Args:
+        inner_lr: The size of the step that adapts to a task.
+        meta_lr: The size of the step that moves φ.
+
+    Example:
+        >>> import ftml
+        >>> data = {"synthetic": {"tasks": 60, "features": 10}}
+        >>> report = ftml.run({"kind": "regret", "data": data, "methods": ["maml"], "seeds": 8})
+        >>> _, regret = report.runs("maml").curve("regret")
+        >>> bool(regret[:, -10:].mean() < regret[:, :10].mean())
+        True
+    """
 
     type: Literal["maml"]
     inner_lr: Positive = 1.0
@@ -22,7 +42,6 @@ class ConvexMaml(Method):
         self.within, self.curves = Ogd(self.problem), Curves("step_size")
 
     def begin_task(self, rows: int) -> None:
-        """Its regret is that of `ogd` from φ, with the inner step spread over the task's rows."""
         self.within.restart(self.phi, self.inner_lr / rows, rows)
         self.curves.step_size = self.within.eta
         copy(self.adapted, self.phi)

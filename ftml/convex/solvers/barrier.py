@@ -17,9 +17,9 @@ import numpy as np
 from ftml.convex.arithmetic import Array, add, copy, dot, fill, flat, log, norm, scale, scores, sqrt
 from ftml.convex.geometries import Ball, Geometry
 from ftml.convex.losses import Kinked
-from ftml.convex.parts import scratch
 from ftml.convex.problem import Problem
 from ftml.convex.solvers.objective import Objective, Solver
+from ftml.convex.state import scratch
 
 MAX_UNKNOWNS = 4096
 MAX_STEPS, MAX_SLIDING_STEPS = 500, 100

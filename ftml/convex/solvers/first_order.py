@@ -21,9 +21,9 @@ from ftml.convex.arithmetic import (
 )
 from ftml.convex.compile.lanes import across_rows, block_size, set_row
 from ftml.convex.losses import Kinked
-from ftml.convex.parts import scratch
 from ftml.convex.problem import Problem
 from ftml.convex.solvers.objective import Objective, Solver
+from ftml.convex.state import scratch
 
 HINDSIGHT_GAP = 1e-10
 # A leader is played, so its error reaches the regret at first order: as the root of the gap.

@@ -8,17 +8,18 @@ from functools import partial
 import numpy as np
 
 from ftml.convex.arithmetic import Array, like, where
-from ftml.convex.compile.kernels import WIDTH, Kernel, pieces, threads
-from ftml.convex.compile.lanes import expect, fetch, greatest, put
+from ftml.convex.compile.kernels import Kernel
+from ftml.convex.compile.lanes import WIDTH, expect, fetch, greatest, put
+from ftml.convex.compile.threads import pieces, threads
 from ftml.convex.geometries import Ball, Box, Simplex
 from ftml.convex.losses import Kinked, Linear, Squared
-from ftml.convex.parts import Part, scratch
 from ftml.convex.problem import Problem
 from ftml.convex.solvers.barrier import barrier_method
 from ftml.convex.solvers.box import Untied
 from ftml.convex.solvers.first_order import SpectralDescent, first_order
 from ftml.convex.solvers.least_squares import ball_least_squares
 from ftml.convex.solvers.objective import Linearised, Objective, Solver
+from ftml.convex.state import Compilable, scratch
 from ftml.convex.tasks import Tasks
 
 # Setting up the dual costs the square of the rows, and a Newton step only their number.
@@ -27,12 +28,12 @@ MAX_DUAL_ROWS = 2048
 # a cheap solver behind them, and a box often has ties, which no steps would break.
 SINGLE_STEPS, SQUARED_STEPS, BOX_STEPS, BALL_STEPS, OTHER_STEPS = 40, 30, 200, 300, 5000
 # Eight tasks of more numbers would take too much memory.
-PACKED_NUMBERS = 2**20
+SIMD_NUMBERS = 2**20
 # The multiply-adds in one pass over the tasks that are solved between two pauses.
 PIECE = 2**25
 
 
-class Solving(Part):
+class Solving(Compilable):
     def __init__(self, solver: Callable[[Problem], Solver], warm: bool, problem: Problem) -> None:
         self.objective, self.solver = Objective(problem, regularised=False), solver(problem)
         self.centre, self.x = problem.domain.centre(), scratch(problem.domain.shape[1])
@@ -140,8 +141,8 @@ class Hindsight:
         sizes, numbers = self.tasks.sizes[chosen], self.theta.shape[1]
         dtype = np.float32 if single else np.float64
         problem = replace(self.problem, longest=int(sizes[0]), dtype=dtype)
-        packed = problem.longest * problem.domain.shape[1] + numbers <= PACKED_NUMBERS
-        kinds = () if lapack else ("packs", "single") if packed else ("single",)
+        packed = problem.longest * problem.domain.shape[1] + numbers <= SIMD_NUMBERS
+        kinds = () if lapack else ("simd", "scalar") if packed else ("scalar",)
         kernel = Kernel(partial(Solving, solver, warm), problem, *kinds)
         work = (sizes + 8) * (numbers + 30) * (50 if lapack and not warm else 1)
         for piece in pieces(work, PIECE * problem.breadth, threads() * (1 if lapack else WIDTH)):

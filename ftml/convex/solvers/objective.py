@@ -4,11 +4,11 @@ import numpy as np
 
 from ftml.convex.arithmetic import Array, add, add_outer, copy, dot, double, fill, flat, scores
 from ftml.convex.compile.lanes import across_rows, block_size, set_row
-from ftml.convex.parts import Part, scratch
 from ftml.convex.problem import Problem
+from ftml.convex.state import Compilable, scratch
 
 
-class Objective(Part):
+class Objective(Compilable):
     """Minimise Σ_i w_i ℓ(θ x_i, y_i) over Θ, plus B(θ‖φ)/η if it is `regularised`.
 
     It holds the present `theta`, with the `value` and `gradient` that the losses have there.
@@ -113,7 +113,7 @@ class Objective(Part):
         return -dot(self.gradient, self.theta)
 
 
-class Solver(Part):
+class Solver(Compilable):
     """This one trusts the θ that it is given."""
 
     def admit(self, objective: Objective, x: Array) -> None:

@@ -34,7 +34,29 @@ class Request:
 
 
 class Generator(Component):
-    """Its fields are its settings, which a spec gives under `data.synthetic`."""
+    """A source of generated tasks. Derive from it, and write `draw`, to add one.
+
+    Its fields are its settings, which a spec gives under `data.synthetic`, with its `type`.
+
+    Args:
+        tasks: How many tasks each seed gets.
+        features: The length of a row.
+        classes: How many classes there are, if the loss classifies.
+
+    Example:
+        >>> from typing import Literal
+        >>> import ftml
+        >>> class Quadrants(Generator):
+        ...     type: Literal["quadrants"]
+        ...
+        ...     def draw(self, request):
+        ...         x = request.random.normal(size=(self.tasks, request.rows, self.features))
+        ...         return x, (x[..., 0] > 0) + 2 * (x[..., 1] > 0)
+        >>> data = {"synthetic": {"type": "quadrants", "tasks": 5, "features": 10}}
+        >>> report = ftml.run({"kind": "regret", "data": data, "methods": ["fal"], "seeds": 8})
+        >>> report.runs("fal").curve("regret")[1].shape
+        (8, 5)
+    """
 
     role = "generator"
 

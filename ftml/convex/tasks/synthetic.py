@@ -18,9 +18,9 @@ from ftml.convex.arithmetic import Array
 from ftml.convex.compile.kernels import Kernel
 from ftml.convex.geometries import Ball, Geometry, Simplex
 from ftml.convex.losses import Linear, Loss
-from ftml.convex.parts import Part
 from ftml.convex.problem import Problem
 from ftml.convex.solvers.hindsight import Hindsight
+from ftml.convex.state import Compilable
 from ftml.convex.tasks import Tasks
 from ftml.convex.tasks.generators import Generator, Request
 from ftml.convex.tasks.twister import Twister
@@ -31,7 +31,22 @@ DRAWN_NUMBERS = 2**19
 
 
 class Planted(Generator):
-    """Tasks whose optima are planted at chosen distances. Rows have a norm of at most 1."""
+    """Tasks whose optima are planted at chosen distances. Rows have a norm of at most 1.
+
+    The theorems are stated in the diameter D* of the tasks' optima, so here that is a setting.
+
+    Args:
+        diameter: D*.
+        drift: How far the centre of the optima moves from one task to the next.
+        clusters: How many centres the optima gather around.
+
+    Example:
+        >>> import ftml
+        >>> data = {"synthetic": {"tasks": 5, "features": 10, "diameter": 0.3}}
+        >>> report = ftml.run({"kind": "regret", "data": data, "methods": ["fal"], "seeds": 8})
+        >>> round(report.runs("fal").outcomes[0].metrics["diameter"], 3)
+        0.3
+    """
 
     type: Literal["planted"]
     diameter: Annotated[float, Field(ge=0, le=1e12)] = 0.2
@@ -115,7 +130,7 @@ class Planted(Generator):
         )
         list(hindsight.solve())
         optimum, slopes = hindsight.theta.reshape(ball.shape), np.empty((rows, outputs))
-        kind = "python" if rows < 200 else "single"
+        kind = "python" if rows < 200 else "scalar"
         Kernel(_Slopes, replace(problem, dtype=np.float64), kind)(
             rows, x @ optimum.T, y + 0.0, slopes
         )
@@ -135,7 +150,7 @@ class Planted(Generator):
         return x, y
 
 
-class _Slopes(Part):
+class _Slopes(Compilable):
     def __init__(self, problem: Problem) -> None:
         self.loss = problem.loss
 

@@ -15,7 +15,7 @@ from ftml.convex.methods.auto.evidence import GramEvidence, RowEvidence
 from ftml.convex.methods.auto.matrices import Matrices
 from ftml.convex.methods.auto.sketches import Observer
 from ftml.runtime import tensorfile
-from tests.adaptive.runs import LOSS_NAMES, curve, draw, played, run, span_of, table
+from tests.adaptive.runs import LOSS_NAMES, curve, draw, played, run, setting_of, table
 from tests.convex.auto.watching import SIZES, plays
 from tests.convex.problems import problem_of
 
@@ -52,7 +52,7 @@ def prior(outputs):
 def test_the_filter_gives_the_posterior_mean_before_each_row(monkeypatch):
     (x, y, _), (phi, spread) = draw("squared", [70]), prior(1)
     state = {"mean": phi[None], "covariance": spread[None], "begun": np.ones(1)}
-    _, means = plays(monkeypatch, *span_of("squared", x, y, [70], 1e3), state=state)
+    _, means = plays(monkeypatch, *setting_of("squared", x, y, [70], 1e3), state=state)
     precision = np.linalg.inv(spread[0])
     for n in range(70):
         mean = np.linalg.solve(precision + x[:n].T @ x[:n], precision @ phi[0] + x[:n].T @ y[:n])
@@ -68,7 +68,7 @@ def test_adapting_finds_the_posterior_mode(rows):
         penalty = np.einsum("ka,kab,kb", theta - phi, np.linalg.inv(spread), theta - phi) / 2
         return penalty + (logsumexp(x @ theta.T, 1) - (x * theta[y]).sum(1)).sum()
 
-    problem, tasks, _ = span_of("logistic", x, y, [rows], 1)
+    problem, tasks, _ = setting_of("logistic", x, y, [rows], 1)
     theta = Observer(problem, False).mode(tasks, phi[None], spread[None], np.ones(1))
     assert objective(theta) == pytest.approx(minimize(objective, phi.ravel()).fun, abs=0.01)
 
@@ -106,7 +106,7 @@ def test_it_learns_the_mean_covariance_and_noise_of_the_tasks(tasks, shrinkage):
     theta = [1, -2, 0.5] + random.normal(size=(tasks, 3)) @ root.T
     x = random.normal(size=(tasks, 10, 3))
     y = (x @ theta[..., None]).ravel() + 0.4 * random.normal(size=tasks * 10)
-    learned = played("auto", *span_of("squared", x.reshape(-1, 3), y, [10] * tasks, 100))[
+    learned = played("auto", *setting_of("squared", x.reshape(-1, 3), y, [10] * tasks, 100))[
         0
     ].learned()
     noise, error = learned["belief.noise"][0], 2.5 / tasks**0.5
@@ -118,13 +118,13 @@ def test_it_learns_the_mean_covariance_and_noise_of_the_tasks(tasks, shrinkage):
 
 def test_the_credibility_play_is_a_point_of_the_ball_chosen_before_the_row(monkeypatch):
     x, y, _ = draw("logistic", [20] * 12)
-    learned = played("auto", *span_of("logistic", x, y, [20] * 12, 0.3))[0].final
+    learned = played("auto", *setting_of("logistic", x, y, [20] * 12, 0.3))[0].final
     state = learned | {"share": np.ones(1)}
-    problem, task, optima = span_of("logistic", x[:20], y[:20], [20], 0.3)
-    player, thetas = plays(monkeypatch, problem, task, optima, state=state)
-    player.final = state
+    problem, task, optima = setting_of("logistic", x[:20], y[:20], [20], 0.3)
+    runner, thetas = plays(monkeypatch, problem, task, optima, state=state)
+    runner.final = state
     for n in range(20):
-        theta = player.adapt(task._replace(sizes=np.array([n])), np.zeros(1, int), "mean")
+        theta = runner.adapt(task._replace(sizes=np.array([n])), np.zeros(1, int), "mean")
         assert np.linalg.norm(theta) == pytest.approx(0.3, rel=1e-9)
         np.testing.assert_allclose(thetas[n].ravel(), theta[0], atol=1e-12)
 
@@ -177,8 +177,8 @@ class Sigmoids(Loss):
 
 def test_a_plug_in_loss_is_observed_by_its_slope_and_curvature():
     x, y, _ = draw("ova_logistic", SIZES)
-    spans = (span_of(loss, x, y, SIZES, 2) for loss in ("sigmoids", "ova_logistic"))
-    np.testing.assert_allclose(*(played("auto", *span)[1]["loss"] for span in spans), rtol=1e-6)
+    chunks = (setting_of(loss, x, y, SIZES, 2) for loss in ("sigmoids", "ova_logistic"))
+    np.testing.assert_allclose(*(played("auto", *chunk)[1]["loss"] for chunk in chunks), rtol=1e-6)
 
 
 AWKWARD = {

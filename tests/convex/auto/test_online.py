@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import ftml
-from ftml.convex import spans
-from ftml.convex.methods.auto import player
-from ftml.data.datasets import ingest_frame
+from ftml.convex.engine import chunks
+from ftml.convex.methods.auto import runner
+from ftml.data.uploads import ingest_frame
 from ftml.errors import InputError
 from ftml.runtime.admission import admit
 from ftml.runtime.dispatch import execute
@@ -22,7 +22,7 @@ from tests.adaptive.runs import (
     draw,
     played,
     run,
-    span_of,
+    setting_of,
     table,
 )
 from tests.convex.auto.watching import SIZES, plays
@@ -56,7 +56,7 @@ def test_a_target_changes_no_play_up_to_its_own(loss, radius, earlier, monkeypat
     x, y, _ = draw(loss, sizes)
 
     def last_plays(targets):
-        return plays(monkeypatch, *span_of(loss, x, targets, sizes, radius))[1][-20:]
+        return plays(monkeypatch, *setting_of(loss, x, targets, sizes, radius))[1][-20:]
 
     original = last_plays(y)
     for row in (0, 1, 11):
@@ -94,10 +94,12 @@ def test_a_seed_does_not_depend_on_the_others(loss, radius):
 @pytest.mark.parametrize("loss", ["logistic", "squared"])
 def test_a_seed_that_diverges_harms_no_other(loss):
     x, y, task = draw(loss, [5] * 12 * 8)
-    clean = played("auto", *span_of(loss, x, y, [5] * 96, 0.5), seeds=8)[1]["loss"].reshape(8, -1)
+    clean = played("auto", *setting_of(loss, x, y, [5] * 96, 0.5), seeds=8)[1]["loss"].reshape(
+        8, -1
+    )
     x[task == 14] *= 1e200
     with np.errstate(all="ignore"):
-        own, curves = played("auto", *span_of(loss, x, y, [5] * 96, 0.5), seeds=8)
+        own, curves = played("auto", *setting_of(loss, x, y, [5] * 96, 0.5), seeds=8)
         phi = own.learned()["phi"]
     losses, others = curves["loss"].reshape(8, -1), np.arange(8) != 1
     assert not np.isfinite(losses[1]).all()
@@ -107,10 +109,10 @@ def test_a_seed_that_diverges_harms_no_other(loss):
 
 @pytest.mark.compiled
 @pytest.mark.parametrize(("loss", "radius"), [("logistic", 0.5), ("squared", 30.0)])
-def test_spans_may_end_anywhere(loss, radius, monkeypatch):
-    monkeypatch.setattr(player, "KEPT_NUMBERS", 1)
-    span = span_of(loss, *draw(loss, SIZES * 2)[:2], SIZES * 2, radius)
-    whole, cut = (played("auto", *span, cuts)[1] for cuts in ([], [1, 8, 13, 14, 23]))
+def test_chunks_may_end_anywhere(loss, radius, monkeypatch):
+    monkeypatch.setattr(runner, "KEPT_NUMBERS", 1)
+    chunk = setting_of(loss, *draw(loss, SIZES * 2)[:2], SIZES * 2, radius)
+    whole, cut = (played("auto", *chunk, cuts)[1] for cuts in ([], [1, 8, 13, 14, 23]))
     np.testing.assert_allclose(cut["loss"], whole["loss"], rtol=1e-8)
 
 
@@ -119,15 +121,15 @@ def test_spans_may_end_anywhere(loss, radius, monkeypatch):
 @pytest.mark.skipif("not __import__('torch').cuda.is_available()")
 def test_cuda_agrees_with_the_cpu():
     x, y, _ = draw("logistic", SIZES)
-    both = (span_of("logistic", x, y, SIZES, 0.5, device=device) for device in ("cpu", "cuda:0"))
-    np.testing.assert_allclose(*(played("auto", *span)[1]["loss"] for span in both), rtol=1e-6)
+    both = (setting_of("logistic", x, y, SIZES, 0.5, device=device) for device in ("cpu", "cuda:0"))
+    np.testing.assert_allclose(*(played("auto", *chunk)[1]["loss"] for chunk in both), rtol=1e-6)
 
 
 @pytest.mark.compiled
 @pytest.mark.parametrize(("loss", "kept"), [("logistic", 1), ("squared", 2**18)])
 def test_a_run_resumes_from_every_checkpoint(loss, kept, tmp_path, monkeypatch):
-    monkeypatch.setattr(spans, "WORK", 1)
-    monkeypatch.setattr(player, "KEPT_NUMBERS", kept)
+    monkeypatch.setattr(chunks, "WORK", 1)
+    monkeypatch.setattr(runner, "KEPT_NUMBERS", kept)
     ingest_frame(table(*draw(loss, SIZES)), path := tmp_path / "table")
     spec = parse_spec(
         document(loss, ["auto"], domain={"radius": 1}, seeds=2, evaluate={"shots": 2})

@@ -8,8 +8,8 @@ from tests.adaptive.runs import played
 SIZES = [6, 40, 1, 9, 3, 12, 7, 2, 35, 5, 4, 8, 6, 3]
 
 
-def plays(monkeypatch, *span, **options):
-    """The player of one interpreted seed, and its plays [rows, outputs, features]."""
+def plays(monkeypatch, *chunk, **options):
+    """The runner of one interpreted seed, and its plays [rows, outputs, features]."""
     seen, charge = [], Evaluator.charge
 
     def watch(self, theta, y):
@@ -18,4 +18,4 @@ def plays(monkeypatch, *span, **options):
 
     with monkeypatch.context() as patch:
         patch.setattr(Evaluator, "charge", watch)
-        return played("auto", *span, **options)[0], np.array(seen)
+        return played("auto", *chunk, **options)[0], np.array(seen)

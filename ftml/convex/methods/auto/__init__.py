@@ -1,7 +1,8 @@
-"""`auto`: a Kalman filter within each task, from a prior that `AutoPlayer` learns across tasks.
+"""`auto`: a Kalman filter within each task, from a prior that is learned across tasks.
 
-Where the posterior mean often leaves the ball, it is hedged with the play of `credibility`. Both
-plays lie in the domain, and so does their mixture.
+This file has the play. `kalman` is the filter, `likelihood` turns each loss into something that it
+can observe, and `credibility` is a second play for a tight ball. Between tasks, `runner` refits the
+`prior` to the `evidence` of the finished ones, which `sketches` condenses.
 """
 
 from collections.abc import Iterator
@@ -29,16 +30,30 @@ from ftml.convex.method import Limit, Method
 from ftml.convex.methods.auto.credibility import Credibility
 from ftml.convex.methods.auto.kalman import Posterior
 from ftml.convex.methods.auto.likelihood import likelihood_of
-from ftml.convex.methods.auto.player import AutoPlayer, kept_tasks
-from ftml.convex.parts import Curves, scratch
+from ftml.convex.methods.auto.runner import AutoRunner, kept_tasks
+from ftml.convex.state import Curves, scratch
 from ftml.errors import InputError
 
 
 class Auto(Method):
-    """The recommended method: a Bayesian learner whose prior is learned from earlier tasks."""
+    """The recommended method: a Bayesian learner whose prior is learned from earlier tasks.
+
+    It supposes that each task's parameters are drawn as θ_t ~ N(φ, σ²Λ), and fits φ, Λ and σ to the
+    finished tasks by empirical Bayes. Within a task it plays the posterior mean, projected on the
+    domain. Where that mean often leaves a ball, it is mixed with a play made for the ball's
+    surface. It has no settings.
+
+    Example:
+        >>> import ftml
+        >>> data = {"synthetic": {"tasks": 60, "features": 10}}
+        >>> report = ftml.run({"kind": "regret", "data": data, "methods": ["auto"], "seeds": 8})
+        >>> _, regret = report.runs("auto").curve("regret")
+        >>> bool(regret[:, -10:].mean() < regret[:, :10].mean())
+        True
+    """
 
     type: Literal["auto"]
-    player: ClassVar[object] = AutoPlayer
+    runner: ClassVar[object] = AutoRunner
     double = True
 
     def start(self) -> None:

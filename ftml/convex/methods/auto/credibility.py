@@ -12,7 +12,7 @@ from ftml.convex.arithmetic import Array, everywhere, fill, like, sqrt, where
 from ftml.convex.methods.auto.matrices import Matrices, gram, stacked
 from ftml.convex.methods.auto.seeds import BySeed
 from ftml.convex.methods.auto.sketches import Observer
-from ftml.convex.parts import Part, scratch
+from ftml.convex.state import Compilable, scratch
 from ftml.convex.tasks import Tasks
 
 TINY, NEWTON_STEPS = 1e-100, 60
@@ -20,7 +20,7 @@ TINY, NEWTON_STEPS = 1e-100, 60
 TOLERANCE = 1e-2
 
 
-class Credibility(Part):
+class Credibility(Compilable):
     """Along H's eigenvectors: `b` is the mean b plus k Σ b over the rows seen."""
 
     def __init__(self, outputs: int, features: int, radius: float) -> None:

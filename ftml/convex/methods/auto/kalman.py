@@ -6,12 +6,12 @@ Covariances are over the noise's variance, so the target's units do not change t
 from ftml.convex.arithmetic import Array, add, copy, scores, sqrt
 from ftml.convex.linalg import combine
 from ftml.convex.methods.auto.likelihood import Likelihood
-from ftml.convex.parts import Part, scratch
+from ftml.convex.state import Compilable, scratch
 
 CHUNK = 32
 
 
-class Filter(Part):
+class Filter(Compilable):
     """Kalman's filter over a chunk of rows. Its covariance is P − UᵀU, and each row adds to U."""
 
     def __init__(self, outputs: int, features: int) -> None:
@@ -35,7 +35,7 @@ class Filter(Part):
                 mean[j] += error * weight * u[j]
 
 
-class Posterior(Part):
+class Posterior(Compilable):
     """A row is observed near some scores, and a first pass over each chunk finds better ones.
 
     That pass observes every row at the mean with which the chunk began. The second observes it at

@@ -3,14 +3,14 @@
 from ftml.convex import losses
 from ftml.convex.arithmetic import Array, sqrt, where
 from ftml.convex.compile.lanes import fetch, put
-from ftml.convex.parts import Part, scratch
+from ftml.convex.state import Compilable, scratch
 
 # No row asks for scores further than this from the present ones, however wrong they are.
 LONGEST_STEP = 6.0
 FLATTEST, KINK_ROUNDING, ABSOLUTE_ROUNDING = 1e-4, 0.25, 0.5
 
 
-class Likelihood(Part):
+class Likelihood(Compilable):
     """A Newton step on the diagonal of the Hessian, which suits any smooth loss."""
 
     exact = False

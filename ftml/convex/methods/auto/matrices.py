@@ -11,14 +11,14 @@ from ftml.convex.arithmetic import Array, add, dot
 from ftml.convex.compile.kernels import Kernel
 from ftml.convex.compile.lanes import fetch, put
 from ftml.convex.linalg import diagonalise, factor, identity
-from ftml.convex.parts import Part, scratch
 from ftml.convex.problem import Problem
+from ftml.convex.state import Compilable, scratch
 
-# Up to these sizes, eight matrices in a pack take less time than two or three do in LAPACK.
-PACKED_FACTOR, PACKED_SPECTRUM = 32, 64
+# Up to these sizes, eight matrices in a vector take less time than two or three do in LAPACK.
+SIMD_FACTOR, SIMD_SPECTRUM = 32, 64
 
 
-class InverseFactor(Part):
+class InverseFactor(Compilable):
     def __init__(self, size: int) -> None:
         self.lower, self.upper = scratch(size, size), scratch(size, size)
 
@@ -33,7 +33,7 @@ class InverseFactor(Part):
         put(found, lane, upper)
 
 
-class Sweep(Part):
+class Sweep(Compilable):
     """Goodnight's sweep of all rows but the last: (A, b, c) becomes (−A⁻¹, A⁻¹b, c − bᵀA⁻¹b)."""
 
     def __init__(self, size: int) -> None:
@@ -54,7 +54,7 @@ class Sweep(Part):
         put(found, lane, matrix)
 
 
-class Spectrum(Part):
+class Spectrum(Compilable):
     def __init__(self, size: int) -> None:
         self.matrix, self.found = scratch(size, size), scratch(1 + size, size)
         self.work = scratch(2, size)
@@ -71,11 +71,11 @@ class Matrices:
 
     def __init__(self, problem: Problem | None = None) -> None:
         cpu = problem and replace(problem, device="cpu")
-        self._kernel = cpu and cache(lambda part, n: Kernel(lambda _: part(n), cpu, "packs"))
+        self._kernel = cpu and cache(lambda part, n: Kernel(lambda _: part(n), cpu, "simd"))
 
     def root(self, matrices: Array) -> Array:
         """R = L⁻ᵀ for Cholesky's L. So R Rᵀ is the inverse, and Rᵀ whitens."""
-        if (size := matrices.shape[-1]) > PACKED_FACTOR:
+        if (size := matrices.shape[-1]) > SIMD_FACTOR:
             half, root = size // 2, np.zeros(matrices.shape)
             root[..., :half, :half] = first = self.root(matrices[..., :half, :half])
             below = matrices[..., half:, :half] @ first
@@ -83,7 +83,7 @@ class Matrices:
             root[..., :half, half:] = -first @ (below.mT @ last)
             return root
         if self._kernel:
-            return self._packed(InverseFactor, matrices, size)
+            return self._in_simd(InverseFactor, matrices, size)
         return _each(lambda some: np.linalg.inv(np.linalg.cholesky(some).mT), matrices)
 
     def inverse(self, matrices: Array) -> Array:
@@ -91,18 +91,18 @@ class Matrices:
 
     def sweep(self, matrices: Array) -> Array:
         """In place."""
-        return self._packed(Sweep, matrices, matrices.shape[-1])
+        return self._in_simd(Sweep, matrices, matrices.shape[-1])
 
     def spectrum(self, matrices: Array) -> tuple[Array, Array]:
         """Eigenvalues, kept positive, and eigenvectors as columns."""
-        if self._kernel and len(matrices) > 2 and matrices.shape[-1] <= PACKED_SPECTRUM:
-            found = self._packed(Spectrum, matrices, 1 + matrices.shape[-1])
+        if self._kernel and len(matrices) > 2 and matrices.shape[-1] <= SIMD_SPECTRUM:
+            found = self._in_simd(Spectrum, matrices, 1 + matrices.shape[-1])
             values, vectors = found[:, 0], found[:, 1:].mT
         else:
             values, vectors = np.linalg.eigh(np.where(np.isfinite(matrices), matrices, 0))
         return np.maximum(values, values.max(1, keepdims=True) * 1e-14 + 1e-100), vectors
 
-    def _packed(self, part: Any, matrices: Array, rows: int) -> Array:
+    def _in_simd(self, part: Any, matrices: Array, rows: int) -> Array:
         assert self._kernel
         *stack, size, _ = matrices.shape
         table = np.ascontiguousarray(matrices).reshape(-1, size * size)

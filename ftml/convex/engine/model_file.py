@@ -6,29 +6,29 @@ from typing import Any
 import numpy as np
 
 from ftml.convex.arithmetic import Array
+from ftml.convex.engine.batches import SeedBatch
+from ftml.convex.engine.runner import runner_of
 from ftml.convex.method import Method
-from ftml.convex.players import player_of
 from ftml.convex.problem import Adaptation, Problem
 from ftml.convex.tasks import Tasks
-from ftml.convex.tasks.cohorts import Cohort
 from ftml.registry import OneOf
 from ftml.runtime import tensorfile
 from ftml.specs.regret import Evaluate, RegretSpec
 
 
 def model_files(
-    spec: RegretSpec, cohort: Cohort, method: Method, arrays: dict[str, Array]
+    spec: RegretSpec, batch: SeedBatch, method: Method, arrays: dict[str, Array]
 ) -> list[bytes]:
     """One file for each seed: the method's state, with all that is needed to go on from it."""
     header: dict[str, Any] = spec.model_dump(include={"loss", "domain"}) | {
         "kind": "regret",
         "method": method.model_dump(),
-        "intercept": cohort.problem.intercept,
+        "intercept": batch.problem.intercept,
         "adapt": (spec.evaluate or Evaluate()).adapt,
     }
-    header["domain"]["radius"] = cohort.problem.domain.size
+    header["domain"]["radius"] = batch.problem.domain.size
     files: list[bytes] = []
-    for _, sharing in groupby(cohort.encodings, id):
+    for _, sharing in groupby(batch.encodings, id):
         encoding, *others = sharing
         seeds = slice(len(files), len(files) + 1 + len(others))
         header["encoding"] = encoding and encoding.model_dump(mode="json")
@@ -36,7 +36,7 @@ def model_files(
     return files
 
 
-class Learned:
+class SavedMethod:
     """The contents of a model file, in the engine's units."""
 
     def __init__(self, header: dict[str, Any], arrays: dict[str, Array]) -> None:
@@ -47,8 +47,8 @@ class Learned:
             raise ValueError("no run is this large")
         loss = OneOf("loss").parse(header["loss"])
         self.problem = Problem(loss, domain, 1, intercept=bool(header["intercept"]))
-        self._player = player_of(self.method)(self.method, self.problem, [0], np.ones(1))
-        self._player.load({name: array[None] for name, array in arrays.items()})
+        self._runner = runner_of(self.method)(self.method, self.problem, [0], np.ones(1))
+        self._runner.load({name: array[None] for name, array in arrays.items()})
 
     @np.errstate(all="ignore")
     def adapt_tasks(self, x: Array, y: Array, task: Array, how: Adaptation | None) -> Array:
@@ -60,5 +60,5 @@ class Learned:
         tasks = Tasks(
             np.require(x, float, ["C", "W"]), y.astype(float), order, sizes.cumsum() - sizes, sizes
         )
-        theta = self._player.adapt(tasks, np.zeros_like(sizes), how or self.adaptation)
+        theta = self._runner.adapt(tasks, np.zeros_like(sizes), how or self.adaptation)
         return theta.reshape(len(sizes), *self.problem.domain.shape)

@@ -1,6 +1,6 @@
 """A number type that holds eight numbers, so that code for one lane runs eight in a register.
 
-A comparison gives a pack of truths, on which `if` does not compile. So code that compiles for packs
+A comparison gives a mask, on which `if` does not compile. So code that compiles for SIMD
 takes the same path in every lane.
 """
 
@@ -18,7 +18,7 @@ from numba.core.typeconv import Conversion
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, lower_cast, models, register_model
 
-from ftml.convex.compile.kernels import WIDTH
+from ftml.convex.compile.lanes import WIDTH
 
 ELEMENTS = {
     types.boolean: ir.IntType(1),
@@ -29,12 +29,12 @@ ELEMENTS = {
 NUMBERS = types.Boolean, types.Integer, types.Float
 
 
-class Pack(types.Type):
+class Vector(types.Type):
     def __init__(self, element: Any) -> None:
         self.element, self.vector = element, ir.VectorType(ELEMENTS[element], WIDTH)
-        super().__init__(f"pack_{element}")
+        super().__init__(f"vector_{element}")
 
-    def unify(self, context: Any, other: Any) -> "Pack | None":
+    def unify(self, context: Any, other: Any) -> "Vector | None":
         return common(self, other)
 
     def can_convert_from(self, context: Any, other: Any) -> Any:
@@ -42,39 +42,39 @@ class Pack(types.Type):
         return Conversion.safe if floats or common(self, other) == self else None
 
 
-MASK, INDEX = Pack(types.boolean), Pack(types.int64)
-register_model(Pack)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.vector))
+MASK, INDEX = Vector(types.boolean), Vector(types.int64)
+register_model(Vector)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.vector))
 
 
-def common(*kinds: Any) -> Pack | None:
-    """The widest pack. As in NumPy, a plain number takes the precision of a pack of floats."""
-    packs = [kind.element for kind in kinds if isinstance(kind, Pack)]
-    if not packs or not all(isinstance(kind, (Pack, *NUMBERS)) for kind in kinds):
+def common(*kinds: Any) -> Vector | None:
+    """The widest vector. As in NumPy, a plain number takes the precision of a vector of floats."""
+    vectors = [kind.element for kind in kinds if isinstance(kind, Vector)]
+    if not vectors or not all(isinstance(kind, (Vector, *NUMBERS)) for kind in kinds):
         return None
-    if not any(isinstance(element, types.Float) for element in packs):
-        packs += [types.float64 for kind in kinds if isinstance(kind, types.Float)]
-        packs += [types.int64 for kind in kinds if isinstance(kind, types.Integer)]
-    return Pack(max(packs, key=list(ELEMENTS).index))
+    if not any(isinstance(element, types.Float) for element in vectors):
+        vectors += [types.float64 for kind in kinds if isinstance(kind, types.Float)]
+        vectors += [types.int64 for kind in kinds if isinstance(kind, types.Integer)]
+    return Vector(max(vectors, key=list(ELEMENTS).index))
 
 
-@lower_cast(Pack, Pack)
-def _convert(context: Any, builder: Any, source: Pack, wanted: Pack, value: Any) -> Any:
+@lower_cast(Vector, Vector)
+def _convert(context: Any, builder: Any, source: Vector, wanted: Vector, value: Any) -> Any:
     if source == MASK:
         return builder.select(value, _constant(wanted.vector, 1), wanted.vector(None))
     name = {types.int64: "sitofp", types.float32: "fpext", types.float64: "fptrunc"}
     return getattr(builder, name[source.element])(value, wanted.vector)
 
 
-def _spread(context: Any, builder: Any, source: Any, wanted: Pack, value: Any) -> Any:
+def _spread(context: Any, builder: Any, source: Any, wanted: Vector, value: Any) -> Any:
     value = context.cast(builder, value, source, wanted.element)
     one = builder.insert_element(wanted.vector(None), value, ir.IntType(32)(0))
     return builder.shuffle_vector(one, one, ir.VectorType(ir.IntType(32), WIDTH)(None))
 
 
 for _number in NUMBERS:
-    lower_cast(_number, Pack)(_spread)
-lower_cast(types.BooleanLiteral, Pack)(_spread)
-lower_cast(types.IntegerLiteral, Pack)(_spread)
+    lower_cast(_number, Vector)(_spread)
+lower_cast(types.BooleanLiteral, Vector)(_spread)
+lower_cast(types.IntegerLiteral, Vector)(_spread)
 
 
 def _constant(vector: Any, value: float) -> Any:
@@ -167,7 +167,9 @@ def _define(function: Any, arity: int, emit: Callable[..., Any], least: Any, giv
             return None
 
     infer_global(function)(Template)
-    lower_builtin(function, *[Pack] * arity)(lambda _, builder, __, values: emit(builder, *values))
+    lower_builtin(function, *[Vector] * arity)(
+        lambda _, builder, __, values: emit(builder, *values)
+    )
 
 
 for _name, _emit, _least in [
@@ -202,9 +204,9 @@ class _Square(AbstractTemplate):
     def generic(self, arguments: Any, keywords: Any) -> Any:
         base, exponent = arguments
         two = isinstance(exponent, types.IntegerLiteral) and exponent.literal_value == 2
-        return base(base, exponent) if two and isinstance(base, Pack) else None
+        return base(base, exponent) if two and isinstance(base, Vector) else None
 
 
-lower_builtin(operator.pow, Pack, types.IntegerLiteral)(
+lower_builtin(operator.pow, Vector, types.IntegerLiteral)(
     lambda _, builder, __, values: _binary("fmul", "mul", builder, values[0], values[0])
 )

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from ftml.convex.players import Player
+from ftml.convex.engine.runner import Runner
 from ftml.specs.regret import RegretSpec
 
 
-def resolved(spec: RegretSpec, player: Player) -> list[dict[str, Any]]:
+def resolved(spec: RegretSpec, runner: Runner) -> list[dict[str, Any]]:
     """For each seed, the values by dotted path."""
-    problem, method, state = player.problem, player.settings, player.named()
+    problem, method, state = runner.problem, runner.settings, runner.named()
     shared: dict[str, Any] = {"precision": np.dtype(problem.dtype).name}
     if spec.domain.radius is None:
         shared["domain.radius"] = problem.domain.size

@@ -9,26 +9,27 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from numba.core.compiler_lock import global_compiler_lock
 
-from ftml.convex.compile.kernels import Uncompilable, cores
+from ftml.convex.compile.functions import Uncompilable
+from ftml.convex.compile.threads import cores
 
-Rehearsal = Callable[[], object]
+CompileJob = Callable[[], object]
 
 
-def rehearse(rehearsals: Sequence[Rehearsal], fork: bool) -> None:
+def compile_ahead(compile_jobs: Sequence[CompileJob], fork: bool) -> None:
     """Numba compiles on one core, so a copy of this process starts from the other end."""
-    with _copy_taking(reversed(rehearsals)) if fork and cores() > 1 else contextlib.nullcontext():
-        _take(rehearsals)
+    with _copy_taking(reversed(compile_jobs)) if fork and cores() > 1 else contextlib.nullcontext():
+        _take(compile_jobs)
 
 
-def _take(rehearsals: Iterable[Rehearsal]) -> None:
-    for rehearsal in rehearsals:
+def _take(compile_jobs: Iterable[CompileJob]) -> None:
+    for job in compile_jobs:
         # Another process has begun it, or it will be refused again where it is needed.
         with contextlib.suppress(BlockingIOError, Uncompilable):
-            rehearsal()
+            job()
 
 
 @contextlib.contextmanager
-def _copy_taking(rehearsals: Iterable[Rehearsal]) -> Iterator[None]:
+def _copy_taking(compile_jobs: Iterable[CompileJob]) -> Iterator[None]:
     """The copy only fills the cache. It ends with this process, whose pipe then closes."""
     following, alive = os.pipe()
     with global_compiler_lock, warnings.catch_warnings(action="ignore"):
@@ -37,7 +38,7 @@ def _copy_taking(rehearsals: Iterable[Rehearsal]) -> Iterator[None]:
         try:
             os.close(alive)
             threading.Thread(target=lambda: os.read(following, 1) or os._exit(0)).start()
-            _take(rehearsals)
+            _take(compile_jobs)
         finally:
             os._exit(0)
     try:

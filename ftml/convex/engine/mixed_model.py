@@ -12,15 +12,15 @@ import numpy as np
 
 from ftml.convex import losses
 from ftml.convex.arithmetic import Array
+from ftml.convex.engine.batches import SeedBatch
 from ftml.convex.method import Method
 from ftml.convex.methods.auto import Auto
 from ftml.convex.tasks import Tasks
-from ftml.convex.tasks.cohorts import Cohort
 from ftml.convex.tasks.sampling import ranges
 from ftml.specs.regret import RegretSpec
 
 if TYPE_CHECKING:
-    from ftml.data.task_table import TaskTable
+    from ftml.data.tasks.grouping import TaskTable
     from ftml.models.mixed_model import MixedModel
 
 LIKELIHOODS = (losses.Squared, losses.Poisson, losses.Logistic, losses.OneVersusAllLogistic)
@@ -30,27 +30,27 @@ _fits: "WeakKeyDictionary[TaskTable, dict[object, tuple[MixedModel, bytes]]]" = 
 """A table's last fits are kept with it, since seeds and sweep points often share their rows."""
 
 
-class Final:
+class MixedFit:
     """After `steps`, it has each seed's file and notes, and the sums that `Scorer` would give."""
 
-    def __init__(self, spec: RegretSpec, cohort: Cohort, table: "TaskTable") -> None:
-        self.spec, self.cohort, self.table = spec, cohort, table
+    def __init__(self, spec: RegretSpec, batch: SeedBatch, table: "TaskTable") -> None:
+        self.spec, self.batch, self.table = spec, batch, table
         self.files: list[bytes] = []
         self.notes: list[list[str]] = []
-        self.sums = np.empty((3, len(cohort.seeds), len(cohort.query.sizes) // len(cohort.seeds)))
+        self.sums = np.empty((3, len(batch.seeds), len(batch.query.sizes) // len(batch.seeds)))
 
     @classmethod
-    def of(cls, spec: RegretSpec, cohort: Cohort, method: Method) -> Self | None:
+    def of(cls, spec: RegretSpec, batch: SeedBatch, method: Method) -> Self | None:
         """A spec that fixes the scale or the domain asks for a θ, and gets the online one."""
         free = spec.scaled and spec.domain.radius is None and type(spec.loss) in LIKELIHOODS
         wanted = type(method) is Auto and free and (spec.evaluate or not spec.is_trial)
-        return cls(spec, cohort, cohort.table) if wanted and cohort.table else None
+        return cls(spec, batch, batch.table) if wanted and batch.table else None
 
     def steps(self) -> Iterator[None]:
         """Pauses after each seed."""
         spec, table = self.spec, self.table
-        for seed in range(len(self.cohort.seeds)):
-            rows = self._rows(self.cohort.train, seed)
+        for seed in range(len(self.batch.seeds)):
+            rows = self._rows(self.batch.train, seed)
             if spec.evaluate is None:  # No score needs it to keep to the rows that were played.
                 trained = np.bincount(table.owners[rows], minlength=len(table.names)) > 0
                 open_to_all = True if table.held_out is None else ~table.held_out
@@ -66,7 +66,7 @@ class Final:
 
     def _rows(self, tasks: Tasks, seed: int) -> Array:
         """A seed's rows of the table. Where seeds scale it apart, its copies lie end to end."""
-        starts, sizes = (a.reshape(len(self.cohort.seeds), -1)[seed] for a in tasks[-2:])
+        starts, sizes = (a.reshape(len(self.batch.seeds), -1)[seed] for a in tasks[-2:])
         return np.asarray(tasks.order[ranges(starts, sizes)] % len(self.table.targets))
 
     def _fit(self, rows: Array) -> "tuple[MixedModel, bytes]":
@@ -84,10 +84,10 @@ class Final:
 
     def _score(self, model: "MixedModel", seed: int) -> Array:
         """By held-out task: the loss, the rows that have one, and the squared error or hits."""
-        cohort, loss = self.cohort, self.spec.loss
+        batch, loss = self.batch, self.spec.loss
         support, query = (
             model.rows_of(self.table, self._rows(tasks, seed))
-            for tasks in (cohort.support, cohort.query)
+            for tasks in (batch.support, batch.query)
         )
         support = support[support.targets >= 0] if model.classes else support
         guess, y = model.mixed.adapt(support).predict(query), query.targets
@@ -99,10 +99,10 @@ class Final:
             wrong = 1 - guess if isinstance(loss, losses.OneVersusAllLogistic) else 1
             values = -np.log(np.where(right, guess, wrong).clip(1e-300)).sum(1) * scored
         else:
-            encoding = cohort.encodings[seed]
+            encoding = batch.encodings[seed]
             merit = ((guess - y) / (encoding.target_scale if encoding else 1)) ** 2
             values = merit / 2
             if self.spec.counts:
                 values = guess - y + y * np.log(y.clip(1e-300) / guess.clip(1e-300))
-        sizes = cohort.query.sizes.reshape(len(cohort.seeds), -1)[seed]
+        sizes = batch.query.sizes.reshape(len(batch.seeds), -1)[seed]
         return np.add.reduceat([values, scored, merit], sizes.cumsum() - sizes, axis=1)

@@ -7,12 +7,12 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from ftml.convex.arithmetic import Array
-from ftml.convex.compile.kernels import WIDTH
+from ftml.convex.compile.lanes import WIDTH
+from ftml.convex.engine.batches import suits_float32
+from ftml.convex.engine.runner import gains_from_simd
 from ftml.convex.geometries import Ball, Simplex
 from ftml.convex.losses import Kinked, Linear
-from ftml.convex.players import gains_from_packs
 from ftml.convex.solvers.barrier import MAX_UNKNOWNS
-from ftml.convex.tasks.cohorts import suits_float32
 from ftml.convex.tasks.generators import MAX_FEATURES
 from ftml.convex.tasks.sampling import TaskBounds, hold_out, synthetic_copies
 from ftml.convex.tasks.synthetic import DRAWN_NUMBERS
@@ -21,7 +21,7 @@ from ftml.runtime.progress import Cost
 from ftml.specs.regret import RegretSpec
 
 if TYPE_CHECKING:
-    from ftml.data.task_table import TaskTable
+    from ftml.data.tasks.grouping import TaskTable
 
 MAX_NUMBERS = 2**29
 MAX_TASK_NUMBERS = 2**27
@@ -46,7 +46,7 @@ def admit_regret(spec: RegretSpec, dataset: Path | None) -> Cost:
         starts = np.arange(generated.tasks + 1) * rows * synthetic_copies(spec)
         bounds = TaskBounds(starts[:-1], starts[1:], starts[1:])
     else:
-        from ftml.data.task_table import load_task_table  # Generated tasks need no Polars.
+        from ftml.data.tasks.grouping import load_task_table  # Generated tasks need no Polars.
 
         assert dataset
         table = load_task_table(dataset, data, spec.classifies, spec.counts)
@@ -88,10 +88,10 @@ def admit_regret(spec: RegretSpec, dataset: Path | None) -> Cost:
     return Cost(
         fixed_seconds=PER_KERNEL * (1 + len(spec.methods)) + solving * solved_once,
         seconds_per_seed=own + solving * (not solved_once),
-        # Seeds run in cohorts of bounded size, so a further seed adds only its curves.
+        # Seeds run in batches of bounded size, so a further seed adds only its curves.
         bytes_per_seed=64 * len(sizes) * len(spec.methods),
         methods_share_work=True,
-        pack=WIDTH if gains_from_packs(WIDTH, outputs * features) and np.ptp(sizes) == 0 else 1,
+        pack=WIDTH if gains_from_simd(WIDTH, outputs * features) and np.ptp(sizes) == 0 else 1,
         peak_bytes=loaded + _peak(spec, stored, sizes, outputs, features, unknowns * newton),
     )
 

@@ -1,4 +1,4 @@
-"""The results of one method over a cohort's seeds: what is yet to be reported, and what failed."""
+"""The results of one method over a batch's seeds: what is yet to be reported, and what failed."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ DIVERGED = "the run diverged, or a step could not be solved to a certified gap: 
 
 
 @dataclass
-class Record:
+class Recorder:
     """Arrays have the seeds on their first axis."""
 
     label: str
@@ -111,7 +111,7 @@ class Record:
         self.final = {}
 
 
-def report(fraction: float, records: Sequence[Record]) -> Progress:
+def report(fraction: float, records: Sequence[Recorder]) -> Progress:
     """Everything that the records have not yet reported."""
     chunks = [chunk for record in records for chunk in record.chunks]
     outcomes = [outcome for record in records for outcome in record.outcomes]
@@ -120,7 +120,7 @@ def report(fraction: float, records: Sequence[Record]) -> Progress:
     return Progress(fraction, chunks, outcomes)
 
 
-def save(seeds_done: int, records: Sequence[Record]) -> bytes:
+def save(seeds_done: int, records: Sequence[Recorder]) -> bytes:
     keys = "label", "seeds", "tasks", "failed", "reported"
     saved = [{key: getattr(record, key) for key in keys} for record in records]
     arrays = {
@@ -132,10 +132,10 @@ def save(seeds_done: int, records: Sequence[Record]) -> bytes:
     return tensorfile.pack({"seeds_done": seeds_done, "accounts": saved}, arrays)
 
 
-def load(checkpoint: bytes) -> tuple[int, list[Record]]:
-    """How many seeds were finished, and the records of the cohort that follows them, if begun."""
+def load(checkpoint: bytes) -> tuple[int, list[Recorder]]:
+    """How many seeds were finished, and the records of the batch that follows them, if begun."""
     header, arrays = tensorfile.unpack(checkpoint)
-    records = [Record(**saved) for saved in header["accounts"]]
+    records = [Recorder(**saved) for saved in header["accounts"]]
     for key, array in arrays.items():
         index, part, name = key.split("/", 2)
         getattr(records[int(index)], part)[name] = array.copy()

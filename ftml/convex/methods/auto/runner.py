@@ -1,4 +1,4 @@
-"""Between spans: learning `auto`'s prior from the tasks that the evaluator has finished.
+"""Between chunks: learning `auto`'s prior from the tasks that the evaluator has finished.
 
 What is learned is held fixed over a block of tasks. Blocks grow by a quarter, so T tasks need
 O(log T) refits. While tasks are few they are kept, and weighed afresh at each refit. Later ones are
@@ -12,17 +12,18 @@ from functools import cached_property, partial
 import numpy as np
 
 from ftml.convex.arithmetic import Array
-from ftml.convex.compile.kernels import WIDTH, Job, run_all, threads
-from ftml.convex.evaluate import Results
+from ftml.convex.compile.lanes import WIDTH
+from ftml.convex.compile.threads import Job, run_all, threads
+from ftml.convex.engine.runner import Runner
+from ftml.convex.evaluate import TaskResults
 from ftml.convex.geometries import AMPLE, Ball
 from ftml.convex.method import Method
 from ftml.convex.methods.auto.credibility import Credibility, Moments
 from ftml.convex.methods.auto.matrices import gram
 from ftml.convex.methods.auto.prior import Prior
 from ftml.convex.methods.auto.sketches import Observer, batches
-from ftml.convex.parts import State
-from ftml.convex.players import Player
 from ftml.convex.problem import Adaptation, Problem
+from ftml.convex.state import State
 from ftml.convex.tasks import Optima, Tasks
 
 KEPT_NUMBERS, FIRST_TASKS, REFIT_STEPS, FINAL_STEPS = 2**18, 8, 2, 8
@@ -53,7 +54,7 @@ def _runs(count: int, most: int) -> list[slice]:
     return [slice(first, first + step) for first in range(0, count, step)]
 
 
-class AutoPlayer(Player):
+class AutoRunner(Runner):
     def __init__(
         self, method: Method, problem: Problem, seeds: Sequence[int], lipschitz: Array, *_: bool
     ) -> None:
@@ -90,7 +91,7 @@ class AutoPlayer(Player):
     def most_tasks(self, played: int) -> int:
         return next_refit(played) - played
 
-    def play(self, tasks: Tasks, optima: Optima, history: bool) -> tuple[Results, list[Job]]:
+    def play(self, tasks: Tasks, optima: Optima, history: bool) -> tuple[TaskResults, list[Job]]:
         # Observing no rows compiles the observer, which threads must not be the first to do.
         self.observer.observe(np.zeros((0, self.method.outputs)), np.zeros(0), 0.0)
         self._by_seeds(partial(self._refit, self.own))
@@ -101,11 +102,11 @@ class AutoPlayer(Player):
             for part in _runs(len(tasks.sizes), len(tasks.sizes)):
                 own = results.loss[part], results.regret[part], results.curves.take(part)
                 some = tasks.take(part), optima._replace(which=optima.which[part])
-                data = *some, self.state.take(seed), Results(*own, results.history)
+                data = *some, self.state.take(seed), TaskResults(*own, results.history)
                 jobs += self.kernel.jobs(1, seed, *data)
         return results, jobs
 
-    def review(self, tasks: Tasks, optima: Optima, results: Results) -> None:
+    def review(self, tasks: Tasks, optima: Optima, results: TaskResults) -> None:
         seeds, curves = len(self.kept), results.curves.named(self.method.curves)
         if self.tasks == 0:
             first = tasks.order[tasks.starts.reshape(seeds, -1)[:, 0]]

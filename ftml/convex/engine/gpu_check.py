@@ -1,4 +1,4 @@
-"""A card takes convex work only after it has matched the CPU on a small experiment."""
+"""A GPU takes convex work only after it has matched the CPU on a small experiment."""
 
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -19,7 +19,7 @@ TRIAL = {
 
 @cache
 def why_unfit(device: str, compute: Callable[..., Iterator[Progress]]) -> str | None:
-    """In one line, what keeps convex work off this card, or None if nothing does."""
+    """In one line, what keeps convex work off this GPU, or None if nothing does."""
 
     def regrets(where: str) -> Array:
         reports = compute(RegretSpec.parse(TRIAL), None, where, None)

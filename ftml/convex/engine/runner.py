@@ -1,4 +1,4 @@
-"""One method over a cohort's seeds: its state, and the kernels that move it."""
+"""One method over a batch's seeds: its state, and the kernels that move it."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -8,14 +8,16 @@ from functools import cached_property, partial
 import numpy as np
 
 from ftml.convex.arithmetic import Array
-from ftml.convex.compile.kernels import WIDTH, Job, Kernel
-from ftml.convex.evaluate import Evaluator, Foresight, Results
+from ftml.convex.compile.kernels import Kernel
+from ftml.convex.compile.lanes import WIDTH
+from ftml.convex.compile.threads import Job
+from ftml.convex.evaluate import Evaluator, Foresight, TaskResults
 from ftml.convex.held_out import Adapter, OwnAdapter
 from ftml.convex.learners import Ftrl
 from ftml.convex.method import Method
-from ftml.convex.parts import NUMBERS, Part, State, within
 from ftml.convex.problem import Adaptation, Problem
 from ftml.convex.solvers.hindsight import Hindsight
+from ftml.convex.state import NUMBERS, Compilable, State, within
 from ftml.convex.tasks import Optima, Tasks
 from ftml.errors import InputError
 
@@ -25,8 +27,8 @@ COUNTED = {"regret", "task_averaged_regret", "upper_bound", "lower_bound", "diam
 """The metrics that only the engine gives."""
 
 
-class Player:
-    """`abreast` says that the seeds' tasks have the same sizes, so that they can run together."""
+class Runner:
+    """`vectorised` says that the seeds' tasks have the same sizes, so that SIMD can run them."""
 
     def __init__(
         self,
@@ -34,10 +36,10 @@ class Player:
         problem: Problem,
         seeds: Sequence[int],
         lipschitz: Array,
-        abreast: bool = False,
+        vectorised: bool = False,
         evaluator: Callable[[Method], Evaluator] = Evaluator,
     ) -> None:
-        self.settings, self._evaluator, self._abreast = method, evaluator, abreast
+        self.settings, self._evaluator, self._vectorised = method, evaluator, vectorised
         self.problem = replace(problem, dtype=np.float64) if method.double else problem
         self._first = lipschitz[0], seeds[0]
         self.method = method.started(self.problem, *self._first)
@@ -53,9 +55,9 @@ class Player:
 
     @cached_property
     def kernel(self) -> Kernel:
-        """The lanes of a pack share their whole numbers, so those must not differ by seed."""
+        """The lanes of a vector share their whole numbers, so those must not differ by seed."""
         alike = not any(np.ptp(self._named[name]) for name in self._whole())
-        kinds = ("packs", "single") if self._abreast and alike else ("single",)
+        kinds = ("simd", "scalar") if self._vectorised and alike else ("scalar",)
         return self._kernel(self._evaluator, self.problem, *kinds)
 
     def _whole(self) -> list[str]:
@@ -82,21 +84,21 @@ class Player:
 
     def foresee(self, optima: Array, sizes: Array) -> None:
         """The optima [seeds, tasks, outputs, features] and sizes of all tasks."""
-        self._kernel(Foresight, self.problem, "single")(len(sizes), optima, sizes, self.state)
+        self._kernel(Foresight, self.problem, "scalar")(len(sizes), optima, sizes, self.state)
 
     def most_tasks(self, played: int) -> int | None:
         """How many more it can play before `review` is due, if there is a limit."""
         return None
 
-    def play(self, tasks: Tasks, optima: Optima, history: bool) -> tuple[Results, list[Job]]:
+    def play(self, tasks: Tasks, optima: Optima, history: bool) -> tuple[TaskResults, list[Job]]:
         """The jobs that play the next tasks of every seed. `review` follows them."""
         count, seeds = len(tasks.sizes), np.arange(len(self.state.numbers))
         curves, past = State.of(self.method.curves, count), self.state.take([0] * count * history)
-        results = Results(np.empty(count), np.empty(count), curves, past)
+        results = TaskResults(np.empty(count), np.empty(count), curves, past)
         self._before = self.state.take(seeds) if self._solves(self.method) else None
         return results, self.kernel.jobs(len(seeds), seeds, tasks, optima, self.state, results)
 
-    def review(self, tasks: Tasks, optima: Optima, results: Results) -> None:
+    def review(self, tasks: Tasks, optima: Optima, results: TaskResults) -> None:
         """A seed whose leaders could not be certified plays again, with every solver."""
         if self._before is None:
             return
@@ -118,16 +120,16 @@ class Player:
         started = self.settings.started(problem, *self._first)
         work = started.work(*problem.domain.shape, tasks.sizes).sum()
         small = work < INTERPRETED_WORK and problem.device == "cpu" and not self._solves(started)
-        kernel = self._kernel(adapter, problem, "python" if small else "single")
+        kernel = self._kernel(adapter, problem, "python" if small else "scalar")
         kernel(len(chosen), chosen, owners, tasks, state, theta)
         if self._solves(started) and len(chosen := np.flatnonzero(np.isnan(theta.sum(1)))):
             kernel = self._kernel(adapter, replace(problem, thorough=True))
             kernel(len(chosen), chosen, owners, tasks, state, theta)
         return theta
 
-    def _kernel(self, part: Callable[[Method], Part], problem: Problem, *kinds: str) -> Kernel:
-        def make(at: Problem) -> Part:
-            return part(
+    def _kernel(self, obj: Callable[[Method], Compilable], problem: Problem, *kinds: str) -> Kernel:
+        def make(at: Problem) -> Compilable:
+            return obj(
                 self.method if at is self.problem else self.settings.started(at, *self._first)
             )
 
@@ -135,39 +137,39 @@ class Player:
 
     @staticmethod
     def _solves(method: Method) -> bool:
-        return any(isinstance(part, Ftrl) for part in within(method))
+        return any(isinstance(obj, Ftrl) for obj in within(method))
 
 
-def gains_from_packs(seeds: int, parameters: int) -> bool:
+def gains_from_simd(seeds: int, parameters: int) -> bool:
     """One lane alone is vectorised along θ, which suits few seeds and a large θ."""
     return -(-seeds // WIDTH) * (400 + 4.5 * parameters) < seeds * (260 + 0.6 * parameters)
 
 
-def player_of(method: Method) -> type[Player]:
-    return getattr(method, "player", Player)
+def runner_of(method: Method) -> type[Runner]:
+    return getattr(method, "runner", Runner)
 
 
-def rehearsals(
+def compile_jobs(
     methods: Sequence[Method], problem: Problem, even: bool
 ) -> Iterator[Callable[[], object]]:
     """Calls that compile these methods' kernels, for any number of seeds and tasks of any shape.
 
-    Only tasks that are `even` in size can run in packs.
+    Only tasks that are `even` in size can run in vectors.
     """
     if os.environ.get("FTML_COMPILE_AHEAD") == "0":
         return
-    problem = replace(problem, longest=1, rehearsals=None)
+    problem = replace(problem, longest=1, compile_jobs=None)
     tasks = Tasks.of(np.zeros((1, 1, problem.domain.shape[1]), problem.dtype), np.zeros((1, 1)))
     optima = Optima(
         problem.domain.centre().astype(problem.dtype).reshape(1, -1), tasks.y, tasks.order
     )
 
-    def rehearse(method: Method, abreast: bool) -> None:
-        player_of(method)(method, problem, [0], np.ones(1), abreast).play(tasks, optima, False)
+    def compile_ahead(method: Method, vectorised: bool) -> None:
+        runner_of(method)(method, problem, [0], np.ones(1), vectorised).play(tasks, optima, False)
 
     yield lambda: list(Hindsight(problem, tasks).solve())
     yield from (
-        partial(rehearse, method, abreast)
-        for abreast in ((True, False) if even else (False,))
+        partial(compile_ahead, method, vectorised)
+        for vectorised in ((True, False) if even else (False,))
         for method in methods
     )

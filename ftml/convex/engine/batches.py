@@ -1,4 +1,4 @@
-"""From a spec to tasks: its seeds in cohorts, each as large as fits a fixed amount of memory."""
+"""From a spec to tasks: its seeds in batches, each as large as fits a fixed amount of memory."""
 
 import math
 from collections.abc import Sequence
@@ -11,9 +11,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from ftml.convex.arithmetic import Array
-from ftml.convex.compile.kernels import WIDTH
+from ftml.convex.compile.lanes import WIDTH
+from ftml.convex.engine.runner import compile_jobs
 from ftml.convex.geometries import Ball, Geometry
-from ftml.convex.players import rehearsals
 from ftml.convex.problem import Problem
 from ftml.convex.solvers.hindsight import Hindsight
 from ftml.convex.tasks import Tasks
@@ -32,14 +32,14 @@ from ftml.specs.regret import RegretSpec
 
 if TYPE_CHECKING:
     from ftml.data.features import Encoding
-    from ftml.data.task_table import TaskTable
+    from ftml.data.tasks.grouping import TaskTable
 
-COHORT_BYTES = 2**26
+BATCH_BYTES = 2**26
 
 _pools: "WeakKeyDictionary[TaskTable, tuple[object, Pool]]" = WeakKeyDictionary()
 """A table's last pool is kept with it, since a sweep encodes the same rows at every point."""
-_tried: "list[tuple[object, Cohort]]" = []
-"""The cohort of the last trials, which the next ones are likely to play too."""
+_tried: "list[tuple[object, SeedBatch]]" = []
+"""The batch of the last trials, which the next ones are likely to play too."""
 
 
 class Pool(NamedTuple):
@@ -80,7 +80,7 @@ class Draw(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Cohort:
+class SeedBatch:
     """Seeds that are computed together. Their tasks lie end to end."""
 
     seeds: list[int]
@@ -107,34 +107,34 @@ class Cohort:
         return self.train.sizes.reshape(len(self.seeds), -1)
 
 
-def first_cohort(
+def first_batch(
     spec: RegretSpec, dataset: Path | None, seeds: Sequence[int], device: str, whole: bool
-) -> Cohort:
+) -> SeedBatch:
     """The first of these seeds: as many as are alike and, unless `whole`, fit in memory."""
 
-    def key(cohort: Cohort) -> object:
+    def key(batch: SeedBatch) -> object:
         problem = spec.data, spec.loss, spec.domain, spec.lipschitz, spec.precision, spec.evaluate
-        memory = sum(method.memory(*cohort.problem.domain.shape) for method in spec.methods)
+        memory = sum(method.memory(*batch.problem.domain.shape) for method in spec.methods)
         version = dataset and dataset.stat().st_mtime_ns
         return problem, spec.tune, dataset, version, list(seeds), device, whole, memory
 
-    for known, cohort in _tried:
-        if spec.is_trial and known == key(cohort):
-            return cohort
-        del cohort
+    for known, batch in _tried:
+        if spec.is_trial and known == key(batch):
+            return batch
+        del batch
     _tried.clear()
-    cohort = _draw_cohort(spec, dataset, seeds, device, whole)
+    batch = _draw_batch(spec, dataset, seeds, device, whole)
     if spec.is_trial:
-        _tried.append((key(cohort), cohort))
-    return cohort
+        _tried.append((key(batch), batch))
+    return batch
 
 
-def _draw_cohort(
+def _draw_batch(
     spec: RegretSpec, dataset: Path | None, seeds: Sequence[int], device: str, whole: bool
-) -> Cohort:
+) -> SeedBatch:
     source = _Table(spec, dataset) if dataset else _Generated(spec, device)
     draws: list[Draw] = []
-    room = math.inf if whole else COHORT_BYTES * (32 if device.startswith("cuda") else 1)
+    room = math.inf if whole else BATCH_BYTES * (32 if device.startswith("cuda") else 1)
     for seed in seeds:
         draw = source.draw(seed)
         x, shape = draw.pool.x, draw.pool.domain.shape
@@ -147,7 +147,7 @@ def _draw_cohort(
         size = numbers * x.itemsize + 8 * len(draw.sample.train.order)
         size += sum(method.memory(*shape) for method in spec.methods)
         room -= size
-        # A pack that is not full takes as long as one that is.
+        # A vector that is not full takes as long as one that is.
         if room < size * (WIDTH if len(draws) % WIDTH == 0 else 1):
             break
     return replace(_join(spec, draws, device, source.notes), table=source.table)
@@ -155,7 +155,7 @@ def _draw_cohort(
 
 class _Table:
     def __init__(self, spec: RegretSpec, dataset: Path) -> None:
-        from ftml.data.task_table import load_task_table  # Generated tasks need no Polars.
+        from ftml.data.tasks.grouping import load_task_table  # Generated tasks need no Polars.
 
         self.spec = spec
         self.table = load_task_table(dataset, spec.data, spec.classifies, spec.counts)
@@ -269,11 +269,11 @@ def _problem(spec: RegretSpec, domain: Geometry, sizes: Array, dtype: type, devi
     assert spec.loss
     problem = Problem(spec.loss, domain, int(sizes.max()), dtype, device, spec.scaled)
     return replace(
-        problem, rehearsals=list(rehearsals(spec.methods, problem, sizes.min() == sizes.max()))
+        problem, compile_jobs=list(compile_jobs(spec.methods, problem, sizes.min() == sizes.max()))
     )
 
 
-def _join(spec: RegretSpec, draws: list[Draw], device: str, notes: Sequence[str]) -> Cohort:
+def _join(spec: RegretSpec, draws: list[Draw], device: str, notes: Sequence[str]) -> SeedBatch:
     shared, pool = all(draw.pool is draws[0].pool for draw in draws), draws[0].pool
     x = pool.x if shared else np.concatenate([draw.pool.x for draw in draws])
     y = pool.y if shared else np.concatenate([draw.pool.y for draw in draws])
@@ -291,7 +291,7 @@ def _join(spec: RegretSpec, draws: list[Draw], device: str, notes: Sequence[str]
         length, score, target = own.greatest if known is None else own.extent[:, known].max(1)
         slope, greatest_loss[index] = problem.loss.bounds(score, target, pool.domain.shape[0])
         lipschitz[index] = spec.lipschitz or slope * length or 1.0
-    return Cohort(
+    return SeedBatch(
         [draw.seed for draw in draws],
         problem,
         lipschitz,

@@ -1,6 +1,6 @@
-"""From a spec to results. Seeds run in cohorts, whose optima are solved once for all methods.
+"""From a spec to results. Seeds run in batches, whose optima are solved once for all methods.
 
-Its tasks are then played a span at a time, and a report and perhaps a checkpoint follow each.
+Its tasks are then played a chunk at a time, and a report and perhaps a checkpoint follow each.
 """
 
 import math
@@ -11,29 +11,31 @@ from pathlib import Path
 
 import numpy as np
 
-from ftml.convex import adversary, bounds, recording, spans
+from ftml.convex import adversary, bounds
 from ftml.convex.arithmetic import Array
-from ftml.convex.cards import why_unfit
-from ftml.convex.compile.kernels import Kernel, pieces
-from ftml.convex.final import Final
+from ftml.convex.compile.kernels import Kernel
+from ftml.convex.compile.threads import pieces
+from ftml.convex.engine import chunks, recording
+from ftml.convex.engine.batches import SeedBatch, first_batch
+from ftml.convex.engine.gpu_check import why_unfit
+from ftml.convex.engine.mixed_model import MixedFit
+from ftml.convex.engine.model_file import model_files
+from ftml.convex.engine.recording import Recorder
+from ftml.convex.engine.resolved import resolved
+from ftml.convex.engine.runner import Runner, gains_from_simd, runner_of
 from ftml.convex.held_out import Scorer
-from ftml.convex.learned import model_files
 from ftml.convex.losses import Linear
 from ftml.convex.method import MetaLearner
-from ftml.convex.parts import State
-from ftml.convex.players import Player, gains_from_packs, player_of
 from ftml.convex.problem import Problem
-from ftml.convex.recording import Record
-from ftml.convex.resolved import resolved
 from ftml.convex.solvers.hindsight import Hindsight
+from ftml.convex.state import State
 from ftml.convex.tasks import Optima
-from ftml.convex.tasks.cohorts import Cohort, first_cohort
 from ftml.errors import InputError
 from ftml.runtime.progress import Progress
 from ftml.specs.regret import RegretSpec
 
 MAX_SEEDS = {"cpu": 256, "cuda": 4096}
-# The shares of a cohort's progress at which its optima are solved and its tasks are played.
+# The shares of a batch's progress at which its optima are solved and its tasks are played.
 SOLVED, PLAYED = 0.3, 0.95
 UNCERTIFIED = "the best parameters in hindsight for task {} could not be solved to a certified gap"
 
@@ -41,7 +43,7 @@ UNCERTIFIED = "the best parameters in hindsight for task {} could not be solved 
 def run_regret(
     spec: RegretSpec, dataset: Path | None, device: str, checkpoint: bytes | None
 ) -> Iterator[Progress]:
-    """A card that fails its trial leaves the work to the CPU, unless the spec asks for a card."""
+    """A GPU that fails its check leaves the work to the CPU, unless the spec asks for one."""
     note = None
     if device.startswith("cuda") and (cause := why_unfit(device, _compute)):
         if spec.device == "cuda":
@@ -61,15 +63,15 @@ def _compute(
     done, begun = recording.load(checkpoint) if checkpoint else (0, [])
     most = MAX_SEEDS["cuda" if device.startswith("cuda") else "cpu"]
     while done < len(spec.seeds):
-        # A cohort that was begun keeps its seeds, whatever room this device has.
+        # A batch that was begun keeps its seeds, whatever room this device has.
         seeds = list(begun[0].seeds) if begun else spec.seeds[done : done + most]
         if spec.data.adversary:
             seeds = seeds if begun else seeds[: adversary.room(spec)]
             steps = adversary.face(spec, seeds, device, begun)
         else:
-            cohort = first_cohort(spec, dataset, seeds, device, whole=bool(begun))
-            seeds, steps = cohort.seeds, _run_cohort(spec, cohort, begun)
-            del cohort
+            batch = first_batch(spec, dataset, seeds, device, whole=bool(begun))
+            seeds, steps = batch.seeds, _run_batch(spec, batch, begun)
+            del batch
         while (share := _quietly(steps)) is not None:
             fraction = (done + share * len(seeds)) / len(spec.seeds)
             position = (done + len(seeds), []) if share == 1 else (done, begun)
@@ -84,155 +86,153 @@ def _quietly(steps: Iterator[float]) -> float | None:
     return next(steps, None)
 
 
-def _run_cohort(spec: RegretSpec, cohort: Cohort, results: list[Record]) -> Iterator[float]:
+def _run_batch(spec: RegretSpec, batch: SeedBatch, results: list[Recorder]) -> Iterator[float]:
     """Opens the records, unless they come from a checkpoint. Yields the share done, ending at 1."""
-    players, optima = yield from play(spec, cohort, results)
+    runners, optima = yield from play(spec, batch, results)
     # Nothing is entered until the last pause, so that a checkpoint at any of them repeats nothing.
-    finals, tested = [Final.of(spec, cohort, player.settings) for player in players], []
-    for player, record, final in zip(players, results, finals, strict=True):
+    finals, tested = [MixedFit.of(spec, batch, runner.settings) for runner in runners], []
+    for runner, record, final in zip(runners, results, finals, strict=True):
         yield from (PLAYED for _ in final.steps()) if final else ()
-        tested.append((yield from _test(spec, cohort, player, record, final)))
+        tested.append((yield from _test(spec, batch, runner, record, final)))
     if spec.sealed and spec.evaluate is None:
-        regrets = yield from _play_on(spec, cohort, players)
+        regrets = yield from _play_on(spec, batch, runners)
         for record, regret in zip(results, regrets, strict=True):
             record.add_metrics({"test_regret": regret})
-    for player, record, metrics in zip(players, results, tested, strict=True):
+    for runner, record, metrics in zip(runners, results, tested, strict=True):
         if metrics:
             # Where no row could be given a loss, the run has none, and has not failed.
             unscored = metrics.pop("scored") == 0
             record.add_metrics({name: np.where(unscored, 0, v) for name, v in metrics.items()})
             record.final |= metrics
             record.note("No held-out row has a class that training saw: no test loss.", unscored)
-            if isinstance(player.method, MetaLearner):
-                bounds.theorem_3(spec, cohort, player.method, record)
+            if isinstance(runner.method, MetaLearner):
+                bounds.theorem_3(spec, batch, runner.method, record)
     if spec.is_trial:
         for record in results:
             record.close()
     else:
-        spread = bounds.spread(optima, len(cohort.seeds))
-        for player, record, final in zip(players, results, finals, strict=True):
-            _conclude(spec, cohort, player, record, final, spread)
+        spread = bounds.spread(optima, len(batch.seeds))
+        for runner, record, final in zip(runners, results, finals, strict=True):
+            _conclude(spec, batch, runner, record, final, spread)
     yield 1
 
 
 def _conclude(
     spec: RegretSpec,
-    cohort: Cohort,
-    player: Player,
-    record: Record,
-    final: Final | None,
+    batch: SeedBatch,
+    runner: Runner,
+    record: Recorder,
+    final: MixedFit | None,
     spread: bounds.Spread,
 ) -> None:
     """What a run has beyond its scores, and a trial does not need."""
     record.add_metrics({"diameter": spread.diameter})
-    bounds.conclude(player, record, cohort.sizes, spread.radius)
-    for note in cohort.notes:
+    bounds.conclude(runner, record, batch.sizes, spread.radius)
+    for note in batch.notes:
         record.note(note)
     for seed, notes in enumerate(final.notes if final else ()):
         for note in notes:
-            record.note(note, np.arange(len(cohort.seeds)) == seed)
-    files = final.files if final else model_files(spec, cohort, player.settings, player.learned())
-    record.close(files, resolved(spec, player))
+            record.note(note, np.arange(len(batch.seeds)) == seed)
+    files = final.files if final else model_files(spec, batch, runner.settings, runner.learned())
+    record.close(files, resolved(spec, runner))
 
 
 def play(
-    spec: RegretSpec, cohort: Cohort, results: list[Record]
-) -> Generator[float, None, tuple[list[Player], Optima]]:
-    """Solve the cohort's optima, and let every method play all its tasks."""
-    problem, sizes, (seeds, count) = cohort.problem, cohort.sizes, cohort.sizes.shape
-    if (hindsight := cohort.solved.get("train")) is None:
-        hindsight, shown = Hindsight(problem, cohort.distinct, cohort.planted), 0.0
+    spec: RegretSpec, batch: SeedBatch, results: list[Recorder]
+) -> Generator[float, None, tuple[list[Runner], Optima]]:
+    """Solve the batch's optima, and let every method play all its tasks."""
+    problem, sizes, (seeds, count) = batch.problem, batch.sizes, batch.sizes.shape
+    if (hindsight := batch.solved.get("train")) is None:
+        hindsight, shown = Hindsight(problem, batch.distinct, batch.planted), 0.0
         for share in hindsight.solve():
             shown = max(shown, SOLVED * share)
             yield SOLVED + (PLAYED - SOLVED) * results[0].tasks / count if results else shown
         if spec.is_trial:
-            cohort.solved["train"] = hindsight
-    optima = Optima(hindsight.theta, hindsight.loss, cohort.identity)
-    players = _players(spec, cohort, problem, sizes)
-    for player in players:
-        if player.method.foresees:
-            player.foresee(
+            batch.solved["train"] = hindsight
+    optima = Optima(hindsight.theta, hindsight.loss, batch.identity)
+    runners = _runners(spec, batch, problem, sizes)
+    for runner in runners:
+        if runner.method.foresees:
+            runner.foresee(
                 optima.theta[optima.which].reshape(seeds, count, *problem.domain.shape), sizes
             )
-    spans.open_records(players, cohort.seeds, results)
+    chunks.open_records(runners, batch.seeds, results)
     for place in np.flatnonzero(np.isnan(optima.loss)[optima.which]).tolist():
         for record in results:
-            record.fail(cohort.seeds[place // count], UNCERTIFIED.format(place % count + 1))
+            record.fail(batch.seeds[place // count], UNCERTIFIED.format(place % count + 1))
 
     growth = bounds.quadratic_growth(hindsight) if spec.quadratic_growth else None
-    drawn = _drawn(cohort) if spec.evaluate and spec.evaluate.state == "drawn" else None
-    # A span's curves are held whole, and so are the states that may be drawn.
+    drawn = _drawn(batch) if spec.evaluate and spec.evaluate.state == "drawn" else None
+    # A chunk's curves are held whole, and so are the states that may be drawn.
     kept = 32 + (drawn is not None) * optima.theta.shape[1]
-    for first, width, span in _spans(players, sizes, results[0].tasks, kept):
-        tasks, some = cohort.train.take(span), optima._replace(which=optima.which[span])
+    for first, width, chunk in _chunks(runners, sizes, results[0].tasks, kept):
+        tasks, some = batch.train.take(chunk), optima._replace(which=optima.which[chunk])
         shared = {} if growth is None else {"quadratic_growth": growth[some.which]}
-        played = spans.play(players, results, tasks, some, shared, drawn is not None)
+        played = chunks.play(runners, results, tasks, some, shared, drawn is not None)
         if drawn is not None:
             for record, own in zip(results, played, strict=True):
                 _remember(record, own.history, drawn - first, width)
         yield SOLVED + (PLAYED - SOLVED) * (first + width) / count
-    return players, optima
+    return runners, optima
 
 
-def _players(spec: RegretSpec, cohort: Cohort, problem: Problem, sizes: Array) -> list[Player]:
+def _runners(spec: RegretSpec, batch: SeedBatch, problem: Problem, sizes: Array) -> list[Runner]:
     parameters = math.prod(problem.domain.shape)
-    abreast = gains_from_packs(len(sizes), parameters) and bool((sizes == sizes[0]).all())
+    vectorised = gains_from_simd(len(sizes), parameters) and bool((sizes == sizes[0]).all())
     return [
-        player_of(method)(method, problem, cohort.seeds, cohort.lipschitz, abreast)
+        runner_of(method)(method, problem, batch.seeds, batch.lipschitz, vectorised)
         for method in spec.methods
     ]
 
 
-def _spans(
-    players: list[Player], sizes: Array, first: int, kept: int, before: int = 0
+def _chunks(
+    runners: list[Runner], sizes: Array, first: int, kept: int, before: int = 0
 ) -> Iterator[tuple[int, int, Array]]:
-    """From the task `first` on: each span's first task, its width, and its places in all seeds.
+    """From the task `first` on: each chunk's first task, its width, and its places in all seeds.
 
-    `kept` numbers are held for each task of a span, and `before` tasks precede all of these.
+    `kept` numbers are held for each task of a chunk, and `before` tasks precede all of these.
     """
-    problem, (seeds, count) = players[0].problem, sizes.shape
-    work = np.sum([player.method.work(*problem.domain.shape, sizes[0]) for player in players], 0)
-    room = 1 + spans.NUMBERS // (seeds * len(players) * kept)
+    problem, (seeds, count) = runners[0].problem, sizes.shape
+    work = np.sum([runner.method.work(*problem.domain.shape, sizes[0]) for runner in runners], 0)
+    room = 1 + chunks.NUMBERS // (seeds * len(runners) * kept)
     while first < count:
-        most = min(room, *(player.most_tasks(before + first) or count for player in players))
-        width = next(pieces(seeds * work[first : first + most], spans.WORK * problem.breadth)).stop
+        most = min(room, *(runner.most_tasks(before + first) or count for runner in runners))
+        width = next(pieces(seeds * work[first : first + most], chunks.WORK * problem.breadth)).stop
         places = count * np.arange(seeds)[:, None] + np.arange(first, first + width)
         yield first, width, places.ravel()
         first += width
 
 
 def _play_on(
-    spec: RegretSpec, cohort: Cohort, trained: list[Player]
+    spec: RegretSpec, batch: SeedBatch, trained: list[Runner]
 ) -> Generator[float, None, list[Array]]:
     """Each method's mean regret on the held-out tasks, which a copy of it plays after training."""
-    tasks, sizes = cohort.query, cohort.query.sizes.reshape(len(cohort.seeds), -1)
+    tasks, sizes = batch.query, batch.query.sizes.reshape(len(batch.seeds), -1)
     if spec.classifies:  # A row of an unseen class is all zeros, so its label does not matter.
         tasks = tasks._replace(y=tasks.y.clip(0))
-    problem = replace(cohort.problem, longest=max(cohort.problem.longest, int(sizes.max())))
-    if (hindsight := cohort.solved.get("held")) is None:
+    problem = replace(batch.problem, longest=max(batch.problem.longest, int(sizes.max())))
+    if (hindsight := batch.solved.get("held")) is None:
         hindsight = Hindsight(problem, tasks)
         yield from (PLAYED for _ in hindsight.solve())
-        cohort.solved["held"] = hindsight
-    players = _players(spec, cohort, problem, sizes)
-    for player, earlier in zip(players, trained, strict=True):
-        player.load(earlier.named())
-    records = [Record(player.settings.label, cohort.seeds) for player in players]
-    for _, _, span in _spans(players, sizes, 0, 32, cohort.sizes.shape[1]):
-        optima = Optima(hindsight.theta, hindsight.loss, span)
-        spans.play(players, records, tasks.take(span), optima, {})
+        batch.solved["held"] = hindsight
+    runners = _runners(spec, batch, problem, sizes)
+    for runner, earlier in zip(runners, trained, strict=True):
+        runner.load(earlier.named())
+    records = [Recorder(runner.settings.label, batch.seeds) for runner in runners]
+    for _, _, chunk in _chunks(runners, sizes, 0, 32, batch.sizes.shape[1]):
+        optima = Optima(hindsight.theta, hindsight.loss, chunk)
+        chunks.play(runners, records, tasks.take(chunk), optima, {})
         yield PLAYED
     return [record.final["task_averaged_regret"] for record in records]
 
 
-def _drawn(cohort: Cohort) -> Array:
+def _drawn(batch: SeedBatch) -> Array:
     """Theorem 3 starts each new task from the state at a uniformly drawn training task."""
-    tasks, held = cohort.sizes.shape[1], len(cohort.query.sizes) // len(cohort.seeds)
-    return np.array(
-        [np.random.default_rng([s, 1]).integers(tasks, size=held) for s in cohort.seeds]
-    )
+    tasks, held = batch.sizes.shape[1], len(batch.query.sizes) // len(batch.seeds)
+    return np.array([np.random.default_rng([s, 1]).integers(tasks, size=held) for s in batch.seeds])
 
 
-def _remember(record: Record, history: State, drawn: Array, width: int) -> None:
+def _remember(record: Recorder, history: State, drawn: Array, width: int) -> None:
     seed, held = np.nonzero((drawn >= 0) & (drawn < width))
     for name, rows in history._asdict().items():
         kept = record.totals.setdefault(f"drawn_{name}", np.zeros((*drawn.shape, rows.shape[1])))
@@ -240,28 +240,28 @@ def _remember(record: Record, history: State, drawn: Array, width: int) -> None:
 
 
 def _test(
-    spec: RegretSpec, cohort: Cohort, player: Player, record: Record, final: Final | None
+    spec: RegretSpec, batch: SeedBatch, runner: Runner, record: Recorder, final: MixedFit | None
 ) -> Generator[float, None, dict[str, Array]]:
     """Means over the query rows of each seed's held-out tasks."""
     if spec.evaluate is None:
         return {}
     problem, support, query = (
-        replace(cohort.problem, dtype=np.float64),
-        cohort.support,
-        cohort.query,
+        replace(batch.problem, dtype=np.float64),
+        batch.support,
+        batch.query,
     )
-    seeds, held, state = len(cohort.seeds), len(query.sizes), None
+    seeds, held, state = len(batch.seeds), len(query.sizes), None
     owners, sums = np.arange(seeds).repeat(held // seeds), np.empty((3, held))
     if spec.evaluate.state == "drawn":
         owners = np.arange(held)
         state = State(*(record.totals[f"drawn_{name}"].reshape(held, -1) for name in State._fields))
-    scorer = Kernel(Scorer, problem, "single")
+    scorer = Kernel(Scorer, problem, "scalar")
     work = (
-        player.method.work(*problem.domain.shape, support.sizes)
-        + query.sizes * player.method.phi.size
+        runner.method.work(*problem.domain.shape, support.sizes)
+        + query.sizes * runner.method.phi.size
     )
-    for piece in () if final else pieces(work, spans.WORK):
-        theta = player.adapt(support.take(piece), owners[piece], spec.evaluate.adapt, state)
+    for piece in () if final else pieces(work, chunks.WORK):
+        theta = runner.adapt(support.take(piece), owners[piece], spec.evaluate.adapt, state)
         scorer(len(theta), query.take(piece), theta, own := np.empty((3, len(theta))))
         sums[:, piece] = own
         yield PLAYED
@@ -273,6 +273,6 @@ def _test(
         metrics["test_accuracy"] = merit
     elif not isinstance(problem.loss, Linear):
         metrics["test_rmse"] = np.sqrt(merit) * [
-            e.target_scale if e else 1 for e in cohort.encodings
+            e.target_scale if e else 1 for e in batch.encodings
         ]
     return metrics
