@@ -15,6 +15,8 @@ from pydantic import (
     model_validator,
 )
 
+from ftml.field_docs import describe_fields
+
 
 def _printable(text: str) -> str:
     if any(ord(character) < 32 or ord(character) == 127 for character in text):
@@ -37,7 +39,7 @@ class Section(BaseModel):
         strict=True,
         frozen=True,
         allow_inf_nan=False,
-        use_attribute_docstrings=True,
+        json_schema_extra=describe_fields,
         defer_build=True,
     )
 

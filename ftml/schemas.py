@@ -6,6 +6,7 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from ftml.data.datasets import DatasetInfo
+from ftml.field_docs import describe_fields
 
 State = Literal["queued", "running", "paused", "succeeded", "failed", "cancelled"]
 FINISHED: tuple[State, ...] = ("succeeded", "failed", "cancelled")
@@ -17,7 +18,7 @@ Item = TypeVar("Item")
 
 
 class Resource(BaseModel):
-    model_config = ConfigDict(use_attribute_docstrings=True, defer_build=True)
+    model_config = ConfigDict(json_schema_extra=describe_fields, defer_build=True)
 
 
 class Page(Resource, Generic[Item]):

@@ -1,8 +1,9 @@
-"""The `ftml` command. Its modules import nothing heavy at the top, so that it starts at once."""
+"""The `ftml` command. Its modules import nothing slow at the top, so that it starts at once."""
 
 import atexit
 import gc
 import importlib
+import sys
 from typing import Any
 
 import click
@@ -68,6 +69,8 @@ def main(context: click.Context) -> None:
     Commands talk to the server at FTML_URL, which needs FTML_TOKEN unless it is your own. Without
     FTML_URL they work on the experiments in FTML_HOME, and need no server.
     """
+    # httpx would import its own command line, with Rich and Pygments, which takes 60 ms.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     if context.invoked_subcommand not in MODULES["stack"]:
         # A short command is mostly imports. Collecting among them costs a fifth of its time.
         gc.set_threshold(50_000)

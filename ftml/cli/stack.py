@@ -107,16 +107,18 @@ def _stack(
     workers: int | None,
     apart: bool,
 ) -> Iterator[Stack]:
+    from ftml.service.imports import loading
     from ftml.service.log_format import configure_logs
     from ftml.service.supervisor import local_devices, local_workers
 
     credentials.check_exposure(host)
     configure_logs(settings.model_copy(update={"token": credentials.token}))
-    # The workers start first, so that torch loads while this process imports the API.
+    # The workers start first, so that they load while this process imports the API.
     with local_workers(settings, _names(local_devices(settings, workers))) as started:
-        from ftml.service.context import open_service
-        from ftml.service.queue.placement import live_workers
-        from ftml_api.server import serving
+        with loading():
+            from ftml.service.context import open_service
+            from ftml.service.queue.placement import live_workers
+            from ftml_api.server import serving
 
         service = open_service(settings)
         with serving(service, host, port, credentials, apart, credentials.kept) as url:

@@ -9,7 +9,7 @@ from alembic.migration import MigrationContext
 
 from ftml.errors import InputError
 from ftml.service.context import Service, open_service
-from ftml.service.db import schema
+from ftml.service.db import migration, schema
 from ftml.service.settings import Settings
 from ftml.service.submission import submit
 from tests.service.scenes import drain, spec
@@ -17,11 +17,19 @@ from tests.service.scenes import drain, spec
 DOCS = Path(__file__).parents[2] / "docs"
 
 
-def test_migrations_give_the_declared_schema(service):
-    with service.database.read() as connection:
+@pytest.mark.parametrize("migrated", [True, False])
+def test_migrations_and_a_new_database_give_the_declared_schema(settings, migrated):
+    service = Service(settings) if migrated else open_service(settings)
+    with service.database.write() as connection:
+        if migrated:
+            migration.migrate(connection)
+        assert sorted(connection.execute(schema.counters.select())) == [
+            (name, 0) for name in ("abandoned", "restarts", "retries", "splits")
+        ]
         context = MigrationContext.configure(connection, opts={"compare_server_default": True})
         assert compare_metadata(context, schema.metadata) == []
         assert context.get_current_revision() == schema.REVISION
+    service.database.engine.dispose()
 
 
 def test_many_processes_may_start_at_once(settings):

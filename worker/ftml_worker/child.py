@@ -1,6 +1,5 @@
 """The process that computes. It holds torch, and knows nothing of the database or the queue."""
 
-import gc
 import os
 import re
 import signal
@@ -20,6 +19,7 @@ from ftml.runtime import provenance
 from ftml.runtime.devices import why_unusable
 from ftml.runtime.dispatch import execute
 from ftml.runtime.progress import CurveChunk, Outcome, Progress, Trial
+from ftml.service.imports import loading
 from ftml.service.partial_results import PartialResults
 from ftml.specs import parse_spec
 from ftml_worker import tracebacks
@@ -168,13 +168,11 @@ def main(parent: Connection, device: str, watchdog: Watchdog, fatal: list[str]) 
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1):
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_follow_parent, daemon=True).start()
-    gc.disable()
     try:
-        parent.send(_with_plugins(_warm_up(device), parent, watchdog, fatal))
+        with loading():
+            parent.send(_with_plugins(_warm_up(device), parent, watchdog, fatal))
     except Exception as error:
         return parent.send(_failure(error))
-    gc.freeze()
-    gc.enable()
     while True:
         message = parent.recv()
         try:

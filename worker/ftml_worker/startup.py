@@ -1,4 +1,4 @@
-"""Starting a worker, with torch already loading in its child while the rest is imported."""
+"""Starting a worker, with the engines already loading in its child while the rest is imported."""
 
 import os
 import signal
@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import NoReturn
 
+from ftml.service.imports import loading
 from ftml.service.log_format import configure_logs
 from ftml.service.settings import Settings
 from ftml_worker.child_process import ChildProcess
@@ -24,9 +25,10 @@ def run_worker(
     configure_logs(settings)
     child = ChildProcess(settings, device, on_ready)
     try:
-        from ftml.service.context import open_service
-        from ftml_worker.consumer import consume
-        from ftml_worker.slot import Slot
+        with loading():
+            from ftml.service.context import open_service
+            from ftml_worker.consumer import consume
+            from ftml_worker.slot import Slot
 
         service = open_service(settings)
         service.store.require_there()

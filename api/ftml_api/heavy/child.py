@@ -22,6 +22,7 @@ from starlette.exceptions import HTTPException
 from ftml.errors import InputError
 from ftml.service.context import Service
 from ftml.service.db.database import OUTAGES
+from ftml.service.imports import loading
 from ftml.service.log_format import configure_logs
 
 # Enough that the API is scheduled first, and not so much that busy workers starve a figure.
@@ -48,9 +49,10 @@ def main(connection: Connection) -> None:
     os.nice(NICENESS)
     configure_logs(settings)
     service = Service(settings)
-    for module in PRELOADED:
-        if not connection.poll():
-            importlib.import_module(module)
+    with loading():
+        for module in PRELOADED:
+            if not connection.poll():
+                importlib.import_module(module)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     while True:
         connection.send_bytes(_outcome(service, *connection.recv()))

@@ -353,6 +353,7 @@ workers = Table(
     Column("memory_bytes", BigInteger),
 )
 
+COUNTED_EVENTS = ("retries", "splits", "abandoned", "restarts")
 counters = Table(
     "counters",
     metadata,
