@@ -117,7 +117,7 @@ def _interval(job: Job, age: float, last_took: float) -> float:
 def _warm_up(device: str) -> Ready:
     """torch takes seconds to load, so on a CPU it waits for the first batch that needs it."""
     import ftml.convex.compile.cache
-    import ftml.convex.engine  # noqa: F401
+    import ftml.convex.engine.driver  # noqa: F401
 
     if device == "cpu":
         return Ready(provenance.versions(), None, hardware=provenance.hardware(device))
