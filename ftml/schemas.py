@@ -1,4 +1,7 @@
-"""The resources of the HTTP API, shared by the server and the client."""
+"""The objects that the HTTP API sends and receives, shared by the server and the client.
+
+The docstrings of the classes and their fields become the descriptions in `/openapi.json`.
+"""
 
 from datetime import datetime
 from typing import Annotated, Any, Generic, Literal, TypeVar
@@ -11,35 +14,42 @@ from ftml.field_docs import describe_fields
 State = Literal["queued", "running", "paused", "succeeded", "failed", "cancelled"]
 FINISHED: tuple[State, ...] = ("succeeded", "failed", "cancelled")
 Role = Literal["read", "write", "admin"]
-# The name of whoever holds the server's own token.
+# The user name of whoever holds the server's own token.
 ADMIN = "admin"
 
 Item = TypeVar("Item")
 
 
 class Resource(BaseModel):
+    """The base class of every object in the API."""
+
     model_config = ConfigDict(json_schema_extra=describe_fields, defer_build=True)
 
 
 class Page(Resource, Generic[Item]):
+    """One page of a list."""
+
     items: list[Item]
     next_cursor: str | None = None
-    """Send it as `cursor` to get the next page. Null on the last page."""
+    """Send this as `cursor` to get the next page. It is null on the last page."""
 
 
 class Person(Resource):
-    """The holder of a token."""
+    """A user of the server, who is identified by a token."""
 
     name: str
     role: Role
-    """`read` sees everything, `write` also adds and changes their own, and `admin` anyone's."""
+    """`read` can see everything. `write` can also add experiments and data sets, and change the
+    user's own. `admin` can also change anyone's, and manage tokens."""
     created_at: datetime | None = None
-    """Null for the holder of the server's own token."""
+    """When the token was created. It is null for the server's own token."""
 
 
 class NewPerson(Person):
+    """A user who has just been added, with their token."""
+
     token: str
-    """Only its hash is stored, so it cannot be shown again."""
+    """The new token. The server stores only its hash, so it cannot be shown again."""
 
 
 class Plugin(Resource):
@@ -48,13 +58,14 @@ class Plugin(Resource):
     model_config = ConfigDict(frozen=True)
 
     role: str
+    """What it is, such as `method` or `loss`."""
     name: str
-    """Its `type` in a spec."""
+    """The `type` by which a spec refers to it."""
     source: str
     """The module that defines it."""
     version: str | None
     hash: str
-    """The SHA-256 of its package's source. The same hash means the same code."""
+    """The SHA-256 of its package's source. Two plug-ins with the same hash have the same code."""
 
     @property
     def title(self) -> str:
@@ -73,20 +84,24 @@ class Plugin(Resource):
 
 
 class InstalledPlugin(Plugin):
+    """A plug-in that the server has loaded."""
+
     settings: dict[str, Any]
-    """The JSON Schema of each."""
+    """The JSON Schema of each of its settings, by name."""
     description: str = ""
     """The first paragraph of its docstring."""
 
 
 class Plugins(Resource):
+    """The server's plug-ins, and the errors of any that it could not load."""
+
     items: list[InstalledPlugin]
     failures: list[str]
-    """The error of each module that failed to import."""
+    """The error of each module that could not be imported."""
 
 
 class ExperimentProgress(Resource):
-    """The experiment's runs by state."""
+    """How many of an experiment's runs are in each state, and how much work remains."""
 
     total: int
     queued: int
@@ -95,50 +110,54 @@ class ExperimentProgress(Resource):
     failed: int
     cancelled: int
     fraction: float
-    """The share of the work that is done, from 0 to 1."""
+    """The fraction of the work that is done, from 0 to 1."""
     seconds_left: float | None = None
+    """An estimate of the remaining time, or null if there is none."""
 
 
 class Behind(Resource):
-    """What an experiment with no slot waits behind, while all the workers that fit are busy."""
+    """The work that is ahead of an experiment, while every suitable worker is busy."""
 
     running: list[str]
-    """The ids of the experiments that hold those workers, from the one with the most, up to 10."""
+    """The ids of up to 10 experiments that occupy those workers, those with the most first."""
     queued: int
-    """How many of its owner's own experiments come before it, counted up to 1,000."""
+    """How many of the owner's other experiments are ahead in the queue, counted up to 1,000."""
 
 
 class Experiment(Resource):
+    """A submitted spec, with its state and progress."""
+
     id: str
     name: str | None
     owner: str = ADMIN
     tags: list[str] = []
     notes: str = ""
     priority: int = 0
-    """Of one person's experiments, those with the highest go first."""
+    """Among one user's experiments, those with the highest priority run first."""
     kind: str
     state: State
-    """`failed` once every run has ended and at least one failed. The others' results stand."""
+    """`failed` means that all runs have ended and at least one failed. The results of the other
+    runs remain available."""
     spec: dict[str, Any]
-    """With every default filled in and the data pinned. It can be submitted again as it is."""
+    """The spec with its defaults and its data's hash filled in. It can be submitted as it is."""
     written_spec: str | None = None
-    """The spec's text as it was submitted. Null if an earlier release stored it."""
+    """The spec's text as it was submitted. It is null if an earlier version of ftml stored it."""
     origin: dict[str, str] | None = None
     """Where an imported experiment came from."""
     plugins: list[Plugin] = []
-    """Those that its runs use. One that was changed before a retry may be there twice."""
+    """The plug-ins that its runs use. One whose code changed before a retry can appear twice."""
     progress: ExperimentProgress
     waiting: str | None = None
-    """What holds the runs up: other work, no fitting worker, or a part that is out of use."""
+    """Why the runs are held up, such as other work, no suitable worker or a full store."""
     behind: Behind | None = None
-    """Set if `waiting` is only a matter of its turn."""
+    """The work that is ahead of it. It is set only if the experiment is just waiting its turn."""
     error: str | None = None
     """The error of the first run that failed."""
     created_at: datetime
     started_at: datetime | None = None
     finished_at: datetime | None = None
     seconds: float = 0
-    """How long it has held a worker. Time in the queue, paused or before a retry is left out."""
+    """How long it has had a worker. Time spent queued, paused or awaiting a retry is excluded."""
 
 
 def _one_line(text: str) -> str:
@@ -159,38 +178,46 @@ Tag = Annotated[str, Field(max_length=100), AfterValidator(_one_line)]
 
 
 class Changes(Resource):
-    """What to change of an experiment. A field that is left out stays as it is."""
+    """Changes to an experiment. A field that is left out keeps its value."""
 
     model_config = ConfigDict(extra="forbid", strict=True, defer_build=False)
 
     name: Annotated[str, Field(max_length=200), AfterValidator(_one_line)] | None = None
-    """Null takes the name away."""
+    """The new name. Send null to remove the name."""
     tags: Annotated[list[Tag], Field(max_length=100)] = []
-    """These replace all its tags."""
+    """The new tags, which replace all the existing ones."""
     notes: Annotated[str, Field(max_length=20_000), AfterValidator(_without_nul)] = ""
     priority: Annotated[int, Field(ge=-1000, le=1000)] = 0
 
 
 class LogEntry(Resource):
+    """An entry in an experiment's log."""
+
     position: int
-    """It grows with each entry. Send it as `after` to get those that follow."""
+    """A number that increases with each entry. Send it as `after` to get the later entries."""
     time: datetime
     source: Literal["ftml", "output"]
-    """`output` is what the computing process printed, a plug-in's prints among it."""
+    """`ftml` marks the service's own events, and `output` what the computation printed."""
     batch: int | None
+    """The id of the batch that the entry concerns, if any."""
     text: str
     """One or more whole lines."""
 
 
 class Log(Page[LogEntry]):
+    """One page of an experiment's log, oldest entry first."""
+
     dropped: bool
-    """Entries before these were dropped, to keep the log within its size."""
+    """Whether entries before these were discarded to keep the log within its size limit."""
     state: State
-    """The experiment's. Once it has ended, the last page is the whole rest of the log."""
+    """The experiment's state. Once it has ended, the last page completes the log."""
 
 
 class Storage(Resource):
-    """The bytes that an experiment takes. Its data set is not counted."""
+    """The disk space that an experiment uses, in bytes, not counting its data set.
+
+    Models and checkpoints are in the store. Curves and logs are in the database.
+    """
 
     experiment_id: str
     name: str | None
@@ -198,73 +225,84 @@ class Storage(Resource):
     models: int
     checkpoints: int
     curves: int
-    """These and the log are in the database. Models and checkpoints are in the store."""
     logs: int
     total: int
 
 
 class Run(Resource):
+    """One method, at one sweep point, with one seed."""
+
     id: int
     experiment_id: str
     method: str
+    """The method's label."""
     point: dict[str, Any]
+    """The value of each swept setting, by its dotted path."""
     seed: int
     state: State
     metrics: dict[str, float]
+    """The final metrics, by name."""
     notes: list[str]
+    """Remarks that help to interpret the metrics, such as that a bound does not apply."""
     error: str | None
     has_model: bool
     device: str | None
     hardware: str | None = None
+    """The model of the CPU or GPU on which the run finished."""
     resolved: dict[str, Any] | None = None
-    """What each setting that the spec left open came to, by dotted path."""
+    """The value chosen for each setting that the spec left open, by its dotted path."""
     versions: dict[str, str]
     plugins: list[Plugin] = []
     data_hash: str | None
+    """The content hash of the data set, or null for generated tasks."""
     started_at: datetime | None
     finished_at: datetime | None
 
 
 class Trial(Resource):
-    """One try of a method's settings, scored on validation tasks."""
+    """One candidate for a tuned method's settings, with its score on the validation tasks."""
 
     method: str
     point: dict[str, Any]
     number: int
-    """From 0, for each method at each point."""
+    """The trial's number, counted from 0 for each method at each sweep point."""
     settings: dict[str, Any]
-    """A value for each setting that has a range."""
+    """The value that it tried for each setting that has a range."""
     metric: str
     value: float | None
-    """The mean over the trial's seeds. Null unless it succeeded."""
+    """The mean of the metric over the trial's seeds. It is null unless the trial succeeded."""
     steps: list[float]
-    """Its scores on the way. A pruned trial was stopped at the last."""
+    """Its intermediate scores. A pruned trial was stopped after the last of them."""
     state: Literal["running", "unfinished", "succeeded", "pruned", "failed"]
-    """`unfinished` is one that was begun, in an experiment that is not running."""
+    """`unfinished` means that the trial was started, but its experiment is not running."""
     error: str | None
     chosen: bool
-    """Whether the method's runs have these settings."""
+    """Whether the method's final runs use these settings."""
     notes: list[str]
-    """Of the chosen trial, such as that it lies at the edge of a range."""
+    """Remarks on the chosen trial, such as that a value lies at the edge of its range."""
 
 
 class Result(Resource):
-    """The mean over seeds, with a 95% Student's t interval that is null for one seed."""
+    """The mean over seeds of one final metric, for one method at one sweep point.
+
+    `ci_low` and `ci_high` give a 95% Student's t interval. They are null for a single seed, and
+    when every seed gives the same result.
+    """
 
     method: str
     point: dict[str, Any]
     metric: str
     n: int
-    """The seeds that the mean rests on."""
+    """The number of seeds in the mean."""
     failed: int
-    """The seeds left out because a run failed."""
+    """The number of seeds that were left out because a run failed."""
     mean: float
     ci_low: float | None
     ci_high: float | None
 
 
 class Tally(Resource):
-    """The runs of one method at one point. Where none succeeded, it has no result."""
+    """A count of one method's runs at one sweep point, given even if none of them succeeded."""
 
     method: str
     point: dict[str, Any]
@@ -278,15 +316,20 @@ class Tally(Resource):
     split: str | None = None
     """The held-out tasks that the `test_*` metrics were scored on, such as `test` or `dev`."""
     level: bool = True
-    """Every method at this point has ended the same seeds."""
+    """Whether all methods at this sweep point have finished the same seeds."""
 
 
 class Results(Page[Result]):
+    """One page of an experiment's results, with counts of its runs."""
+
     tallies: list[Tally] = []
 
 
 class Curve(Resource):
-    """The mean over seeds at each x. For one seed, the interval's entries are null."""
+    """The mean over seeds of one curve at each `x`, for one method at one sweep point.
+
+    `ci_low` and `ci_high` give a 95% interval. For a single seed, their entries are null.
+    """
 
     method: str
     point: dict[str, Any]
@@ -294,7 +337,7 @@ class Curve(Resource):
     n: int
     failed: int
     partial: bool
-    """No seed has finished, so this is the stretch that all the started seeds have reached."""
+    """True while no seed has finished. The curve then ends where the slowest started seed is."""
     x: list[int]
     mean: list[float]
     ci_low: list[float | None]
@@ -302,6 +345,8 @@ class Curve(Resource):
 
 
 class DatasetVersion(Resource):
+    """One upload of a data set."""
+
     hash: str
     size: int
     rows: int
@@ -309,21 +354,25 @@ class DatasetVersion(Resource):
 
 
 class Dataset(Resource):
+    """An uploaded table or set of images."""
+
     name: str
     owner: str = ADMIN
     hash: str
     """The SHA-256 of the stored file."""
     size: int
-    """The stored file's length in bytes."""
+    """The size of the stored file in bytes."""
     info: DatasetInfo
     created_at: datetime
     earlier_hashes: list[str] = []
-    """What the name held before, newest first. A spec can still pin these with `data.hash`."""
+    """The hashes of earlier versions, newest first. A spec can choose one with `data.hash`."""
     versions: list[DatasetVersion] = []
-    """All that the name has held, newest first."""
+    """Every version that was uploaded under this name, newest first."""
 
 
 class Worker(Resource):
+    """A running worker process."""
+
     id: str
     host: str
     pid: int
@@ -331,50 +380,60 @@ class Worker(Resource):
     state: Literal["starting", "idle", "busy"]
     experiment_id: str | None
     trouble: str | None = None
-    """What the worker is waiting out, such as a store that is full."""
+    """A problem that is stopping the worker until someone fixes it, such as a full store."""
     versions: dict[str, str]
     plugins: list[Plugin] = []
     plugin_failures: list[str] = []
-    """The error of each module that it failed to import."""
+    """The error of each plug-in module that it could not import."""
     started_at: datetime
     seen_at: datetime
 
 
 class Queue(Resource):
-    """The batches that wait for a worker, by the device that their specs ask for."""
+    """The batches that are waiting for a worker and whose specs ask for this `device`."""
 
     device: str
     batches: int
     runs: int
     oldest_seconds: float
+    """How long the oldest of these batches has waited."""
 
 
 class Workers(Page[Worker]):
+    """The running workers, and the work that is queued for them."""
+
     queues: list[Queue] = []
 
 
 class Health(Resource):
+    """The response of an API process that is up."""
+
     status: Literal["ok"] = "ok"
     version: str
 
 
 class Readiness(Resource):
+    """Whether the database, the broker and the store are all usable."""
+
     ready: bool
     checks: dict[str, str]
-    """`ok` or what is wrong, for `database`, `broker` and `store`."""
+    """For each of `database`, `broker` and `store`, either `ok` or what is wrong."""
     workers: int
+    """The number of running workers."""
 
 
 class FieldError(Resource):
+    """One thing that is wrong with a request."""
+
     field: str
-    """A dotted path, or empty for the whole input."""
+    """The dotted path of the field. It is empty if the error concerns the whole input."""
     cause: str
     line: int | None = None
-    """Its line in the text of a spec, from 1."""
+    """For an error in a spec, its line number, counted from 1."""
 
 
 class Problem(Resource):
-    """An RFC 9457 problem document."""
+    """The body of an error response, as an RFC 9457 problem document."""
 
     type: str = "about:blank"
     title: str

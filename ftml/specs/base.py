@@ -1,4 +1,4 @@
-"""What every kind of spec has: strict fields, labelled methods, seeds, a sweep and tuning."""
+"""The settings that every kind of spec shares: data, methods, seeds, a sweep and tuning."""
 
 import itertools
 import math
@@ -67,51 +67,65 @@ Seeds = Annotated[
 
 
 class DataSource(Section):
+    """Where the tasks come from."""
+
     dataset: Text | None = None
     """The name of an uploaded data set."""
     hash: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = None
-    """Its content hash, pinned at submission."""
+    """The version of the data set to use. By default, submission fills in the latest one's."""
 
 
 class Tune(Section):
-    """Choose methods' settings on validation tasks, with the test tasks sealed.
+    """Choose the methods' settings on validation tasks. No trial ever sees the test tasks.
 
-    A setting to tune is `{loguniform: [a, b]}`, `{uniform: [a, b]}` or `{choice: [...]}`.
+    To tune a setting, give it a range in place of a value: `{loguniform: [a, b]}`,
+    `{uniform: [a, b]}` or `{choice: [...]}`.
     """
 
     trials: Annotated[int, Field(ge=0, le=MAX_TRIALS)]
-    """For each method that has a range, at each sweep point. 0 only seals the test tasks."""
+    """The number of trials for each tuned method at each sweep point. With 0, nothing is tuned,
+    but the same validation and test tasks are held out."""
     metric: Text | None = None
-    """What a trial is scored by, such as `validation_loss`. Default: the main metric's twin."""
+    """The metric by which trials are scored, such as `validation_loss`. The default is the
+    experiment's main metric, measured on the validation tasks."""
     seeds: Annotated[Seeds, AfterValidator(_few_seeds)]
-    """Those of each trial, whatever the experiment's own are. Default: 8, or 1 for few-shot."""
+    """The seeds for each trial, which are separate from the experiment's. The default is 8, or 1
+    for a few-shot experiment."""
     at_once: Annotated[int, Field(ge=1, le=MAX_TRIALS)]
-    """Trials are proposed so many at a time, and run side by side. Default: 8, 4 for few-shot."""
+    """How many trials are proposed together and run in parallel. The default is 8, or 4 for a
+    few-shot experiment."""
     prune: bool = True
-    """Stop a trial that falls behind earlier ones."""
+    """Whether to stop a trial early when it falls behind the earlier ones."""
     validation_tasks: Annotated[float, Field(gt=0, lt=1)] = 0.2
-    """The share of a table's or generator's tasks to score trials on, unless it names its own."""
+    """The fraction of tasks on which to score trials, if the data has no splits of its own."""
     split_seed: Seed = 0
-    """Fixes the validation and test tasks, and the proposals."""
+    """The seed that picks the validation and test tasks, and the settings to try."""
 
 
 class BaseSpec(Section):
-    """In `methods`, a setting that has a range holds the range's first value."""
+    """The base class of every kind of spec.
+
+    If a method's setting has a range to tune, the range is kept in `ranges`, and the method itself
+    holds the range's first value.
+    """
 
     tune_defaults: ClassVar[dict[str, int]] = {"seeds": 1, "at_once": 4}
 
     name: Text | None = None
+    """A name for the experiment, which commands accept in place of its id."""
     kind: str
     data: DataSource
     methods: Sequence[Labelled]
     seeds: Seeds = [0]
-    """A count n, meaning 0 to n − 1, or a list."""
+    """A list of seeds, or a count n that stands for the seeds 0 to n − 1."""
     sweep: dict[Text, Annotated[list[JsonValue], Field(min_length=1, max_length=MAX_POINTS)]] = {}
-    """Values by dotted path. Every combination is run."""
+    """The settings to vary, as lists of values by dotted path. Every combination is run."""
     tune: Tune | None = None
+    """How to tune the methods' settings that are given as ranges."""
     priority: Annotated[int, Field(ge=-1000, le=1000)] = 0
-    """Of one person's experiments, those with the highest go first."""
+    """Among one user's experiments, those with the highest priority run first."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    """Where to compute. With `auto`, any worker may take it, and few-shot work prefers a GPU."""
 
     _ranges: dict[str, dict[str, Range]] = {}
     _is_trial: bool = False
@@ -136,7 +150,7 @@ class BaseSpec(Section):
 
     @model_serializer(mode="wrap")
     def _with_ranges(self, dump: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
-        """Pydantic would take a return type for the schema."""
+        """Write the ranges back. Pydantic would publish a return annotation as the schema."""
         document = dump(self)
         for method in document.get("methods", ()) if self._ranges else ():
             own = self._ranges.get(method.get("label"), {})
@@ -177,7 +191,7 @@ class BaseSpec(Section):
 
     @property
     def ranges(self) -> Mapping[str, Mapping[str, Range]]:
-        """By a method's label, and then by the name of its setting."""
+        """The ranges to tune, by the method's label and then by the setting's name."""
         return self._ranges
 
     @property
@@ -186,14 +200,14 @@ class BaseSpec(Section):
         return self._is_trial
 
     def extremes(self) -> list[Self]:
-        """Specs with no range, in which each end of a range and each choice appears."""
+        """Return specs without ranges that together use every range's ends and every choice."""
         if not self._ranges:
             return [self]
         document = self.model_dump(mode="json")
         return self._extremes(document, find(document))
 
     def settled(self, methods: Sequence[dict[str, Any]], seeds: Sequence[int]) -> Self:
-        """The spec with these methods, which have no range, and the same sealed tasks."""
+        """Return the spec with these fixed methods and seeds, and the same held-out tasks."""
         document = self.model_dump(mode="json", exclude={"methods", "seeds"})
         document["tune"]["trials"] = 0
         return self._validate(document | {"methods": list(methods), "seeds": list(seeds)})
@@ -204,7 +218,7 @@ class BaseSpec(Section):
         return trial
 
     def points(self) -> list[tuple[Point, Self]]:
-        """Each combination of the sweep, with the spec that it gives, which has no sweep."""
+        """Return each sweep point, paired with the spec at that point."""
         count = math.prod(map(len, self.sweep.values()))
         runs = count * len(self.methods) * len(self.seeds)
         if count > MAX_POINTS:
@@ -222,7 +236,7 @@ class BaseSpec(Section):
         return [(point, self.at(point)) for point in points]
 
     def at(self, point: Point) -> Self:
-        """The spec at one point of its sweep."""
+        """Return the spec with this sweep point's values filled in, and no sweep."""
         document = self.model_dump(mode="json", exclude={"sweep", "seeds"})
         assign(document, point)
         try:
@@ -237,7 +251,7 @@ class BaseSpec(Section):
             raise InputError(*first, *more) from None
 
     def subset(self, labels: Sequence[str], seeds: Sequence[int]) -> Self:
-        """The same spec with only these methods and seeds: one batch."""
+        """Return the spec of one batch, which has only these methods and seeds."""
         methods = [method for method in self.methods if method.label in labels]
         kept = {label: own for label, own in self._ranges.items() if label in labels}
         tune = self.tune if kept or not self.tune else self.tune.model_copy(update={"trials": 0})
