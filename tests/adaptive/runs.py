@@ -5,11 +5,11 @@ from itertools import pairwise
 import numpy as np
 
 import ftml
-from ftml.convex.compile.threads import run_all
 from ftml.convex.engine.runner import runner_of
 from ftml.convex.problem import Problem
 from ftml.convex.tasks import Optima, Tasks
 from ftml.registry import OneOf
+from ftml.runtime.threads import run_all
 
 LOSS_NAMES = ["logistic", "ova_logistic", "hinge", "squared", "absolute"]
 RATES = ["scalar", "per_entry", "full"]

@@ -6,12 +6,12 @@ from ftml.components import KNOWN
 from ftml.convex import MetaLearner
 from ftml.convex.arithmetic import copy
 from ftml.convex.compile.functions import is_built_in
-from ftml.convex.compile.threads import run_all
 from ftml.convex.engine.runner import Runner
 from ftml.convex.problem import Problem
 from ftml.convex.solvers.hindsight import Hindsight
 from ftml.convex.tasks import Optima, Tasks
 from ftml.registry import OneOf
+from ftml.runtime.threads import run_all
 
 
 def built_in(role):

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import pdist
 
 from ftml.convex.bounds import spread
-from ftml.convex.compile.threads import pieces
 from ftml.convex.tasks import Optima
 from ftml.convex.tasks.twister import Twister
 from ftml.runtime import tensorfile
+from ftml.runtime.threads import pieces
 
 
 @given(seed=st.integers(0, 2**31 - 1), counts=st.lists(st.integers(1, 70), min_size=1, max_size=5))

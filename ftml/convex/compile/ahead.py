@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from numba.core.compiler_lock import global_compiler_lock
 
 from ftml.convex.compile.functions import Uncompilable
-from ftml.convex.compile.threads import cores
+from ftml.runtime.threads import cores
 
 CompileJob = Callable[[], object]
 

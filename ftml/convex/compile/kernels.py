@@ -13,9 +13,9 @@ import numpy as np
 from ftml.convex.compile.functions import Uncompilable, is_built_in
 from ftml.convex.compile.lanes import WIDTH
 from ftml.convex.compile.layout import Layout, Memory
-from ftml.convex.compile.threads import Job, run_all, threads
 from ftml.convex.problem import Problem
 from ftml.convex.state import Compilable, within
+from ftml.runtime.threads import Job, run_all, threads
 
 _entries: dict[tuple[Layout, str, str, str], Callable[..., None]] = {}
 

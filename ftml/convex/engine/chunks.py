@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from ftml.convex.arithmetic import Array
-from ftml.convex.compile.threads import run_all
 from ftml.convex.engine.recording import Recorder
 from ftml.convex.engine.runner import Runner
 from ftml.convex.evaluate import TaskResults
 from ftml.convex.tasks import Optima, Tasks
+from ftml.runtime.threads import run_all
 
 WORK = 2**30
 """The multiply-adds between two pauses, which take about a tenth of a second."""

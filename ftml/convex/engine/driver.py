@@ -14,7 +14,6 @@ import numpy as np
 from ftml.convex import adversary, bounds
 from ftml.convex.arithmetic import Array
 from ftml.convex.compile.kernels import Kernel
-from ftml.convex.compile.threads import pieces
 from ftml.convex.engine import chunks, recording
 from ftml.convex.engine.batches import SeedBatch, first_batch
 from ftml.convex.engine.gpu_check import why_unfit
@@ -32,6 +31,7 @@ from ftml.convex.state import State
 from ftml.convex.tasks import Optima
 from ftml.errors import InputError
 from ftml.runtime.progress import Progress
+from ftml.runtime.threads import pieces
 from ftml.specs.regret import RegretSpec
 
 MAX_SEEDS = {"cpu": 256, "cuda": 4096}

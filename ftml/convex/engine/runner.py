@@ -10,7 +10,6 @@ import numpy as np
 from ftml.convex.arithmetic import Array
 from ftml.convex.compile.kernels import Kernel
 from ftml.convex.compile.lanes import WIDTH
-from ftml.convex.compile.threads import Job
 from ftml.convex.evaluate import Evaluator, Foresight, TaskResults
 from ftml.convex.held_out import Adapter, OwnAdapter
 from ftml.convex.learners import Ftrl
@@ -20,6 +19,7 @@ from ftml.convex.solvers.hindsight import Hindsight
 from ftml.convex.state import NUMBERS, Compilable, State, within
 from ftml.convex.tasks import Optima, Tasks
 from ftml.errors import InputError
+from ftml.runtime.threads import Job
 
 # Less work than this takes less time in plain Python than loading the compiler does.
 INTERPRETED_WORK = 1e5

@@ -10,7 +10,6 @@ import numpy as np
 from ftml.convex.arithmetic import Array, like, where
 from ftml.convex.compile.kernels import Kernel
 from ftml.convex.compile.lanes import WIDTH, expect, fetch, greatest, put
-from ftml.convex.compile.threads import pieces, threads
 from ftml.convex.geometries import Ball, Box, Simplex
 from ftml.convex.losses import Kinked, Linear, Squared
 from ftml.convex.problem import Problem
@@ -21,6 +20,7 @@ from ftml.convex.solvers.least_squares import ball_least_squares
 from ftml.convex.solvers.objective import Linearised, Objective, Solver
 from ftml.convex.state import Compilable, scratch
 from ftml.convex.tasks import Tasks
+from ftml.runtime.threads import pieces, threads
 
 # Setting up the dual costs the square of the rows, and a Newton step only their number.
 MAX_DUAL_ROWS = 2048

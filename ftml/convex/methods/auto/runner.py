@@ -13,7 +13,6 @@ import numpy as np
 
 from ftml.convex.arithmetic import Array
 from ftml.convex.compile.lanes import WIDTH
-from ftml.convex.compile.threads import Job, run_all, threads
 from ftml.convex.engine.runner import Runner
 from ftml.convex.evaluate import TaskResults
 from ftml.convex.geometries import AMPLE, Ball
@@ -25,6 +24,7 @@ from ftml.convex.methods.auto.sketches import Observer, batches
 from ftml.convex.problem import Adaptation, Problem
 from ftml.convex.state import State
 from ftml.convex.tasks import Optima, Tasks
+from ftml.runtime.threads import Job, run_all, threads
 
 KEPT_NUMBERS, FIRST_TASKS, REFIT_STEPS, FINAL_STEPS = 2**18, 8, 2, 8
 # The share of rows with a mean outside the ball at which the credibility play joins.

@@ -2,15 +2,16 @@
 
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
-
-from ftml.convex.arithmetic import Array
 
 Job = Callable[[], None]
 
@@ -37,6 +38,25 @@ def _blas(with_scipy: bool) -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
+_limiting = threading.Lock()
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """BLAS uses one thread within this block. On small matrices, more only wait for one another.
+
+    The limit holds for the whole process, so only the first caller sets it and puts it back.
+    """
+    if not _limiting.acquire(blocking=False):
+        yield
+        return
+    try:
+        with _blas("scipy.linalg" in sys.modules).limit(limits=1):
+            yield
+    finally:
+        _limiting.release()
+
+
 def run_all(jobs: Sequence[Job]) -> None:
     def drain(left: Iterable[Job]) -> None:
         for job in left:
@@ -46,7 +66,7 @@ def run_all(jobs: Sequence[Job]) -> None:
     if count < 1:
         return drain(left)
     # Each job has a core, so threads of its own would only make BLAS wait for them.
-    with _blas("scipy.linalg" in sys.modules).limit(limits=1):
+    with one_blas_thread():
         helpers = [_pool(os.getpid()).submit(drain, left) for _ in range(count)]
         try:
             drain(left)
@@ -56,7 +76,7 @@ def run_all(jobs: Sequence[Job]) -> None:
                     helper.result()
 
 
-def pieces(work: Array, budget: float, unit: int = 1) -> Iterator[slice]:
+def pieces(work: NDArray[Any], budget: float, unit: int = 1) -> Iterator[slice]:
     """Consecutive items whose work is about `budget`, so that the caller can pause in between."""
     ends, start = np.cumsum(work, dtype=float), 0
     while start < len(ends):
