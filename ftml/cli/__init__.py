@@ -64,10 +64,13 @@ class Commands(click.Group):
 @click.version_option(package_name="ftml-meta", prog_name="ftml")
 @click.pass_context
 def main(context: click.Context) -> None:
-    """Run meta-learning experiments and read their results.
+    """Run meta-learning experiments, and fit models to tables of many small tasks.
 
-    Commands talk to the server at FTML_URL, which needs FTML_TOKEN unless it is your own. Without
-    FTML_URL they work on the experiments in FTML_HOME, and need no server.
+    To run an experiment, start with `ftml run SPEC`. To predict from a table, start with `ftml
+    fit`. `ftml COMMAND --help` describes each command.
+
+    Without FTML_URL, commands use the experiments stored in FTML_HOME and need no server. With
+    FTML_URL, they talk to that server. Set FTML_TOKEN too, unless the server is your own.
     """
     # httpx would import its own command line, with Rich and Pygments, which takes 60 ms.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]

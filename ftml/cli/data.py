@@ -24,16 +24,30 @@ _READING_OPTIONS = (
         "--separator",
         type=click.Choice([",", ";", "|", "tab", "space"]),
         metavar="SEP",
-        help="Between the cells of a text file: , ; | tab or space.",
+        help="The separator between the cells of a text file: , ; | tab or space.",
     ),
-    click.option("--decimal", type=click.Choice(["point", "comma"]), help="Settles 1,234."),
     click.option(
-        "--date-order", type=click.Choice(["day-first", "month-first"]), help="Settles 01/02/2024."
+        "--decimal",
+        type=click.Choice(["point", "comma"]),
+        help="The decimal mark, for ambiguous numbers such as 1,234.",
     ),
-    click.option("--header-row", type=int, help="The row that names the columns; 0 if none does."),
-    click.option("--missing", metavar="A,B", help="How missing cells are spelled, in place of NA."),
-    click.option("--sheet", metavar="NAME", help="The sheet of a workbook."),
-    click.option("--encoding", metavar="NAME", help="Of a text file.  [default: utf-8]"),
+    click.option(
+        "--date-order",
+        type=click.Choice(["day-first", "month-first"]),
+        help="How to read ambiguous dates such as 01/02/2024.",
+    ),
+    click.option(
+        "--header-row", type=int, help="The row that holds the column names, or 0 if there is none."
+    ),
+    click.option(
+        "--missing", metavar="A,B", help="The values that mean a missing cell, in place of NA."
+    ),
+    click.option("--sheet", metavar="NAME", help="The sheet to read from a workbook."),
+    click.option(
+        "--encoding",
+        metavar="NAME",
+        help="The character encoding of a text file.  [default: utf-8]",
+    ),
 )
 
 
@@ -57,10 +71,12 @@ def data() -> None:
 @click.option(
     "--format",
     type=click.Choice(["auto", "table", "miniwiki", "images", "omniglot", "mini-imagenet"]),
-    help="What the files hold.  [default: told from their content]",
+    help="What the files hold.  [default: detected from their content]",
 )
 @reading_options
-@click.option("--image-size", type=int, metavar="PIXELS", help="The side of stored pictures.")
+@click.option(
+    "--image-size", type=int, metavar="PIXELS", help="Resize images to a square with this side."
+)
 @json_option
 def add(name: str, files: Sequence[Path], as_json: bool, **options: Any) -> None:
     """Upload FILES as the data set NAME, and show what was read."""
@@ -75,7 +91,9 @@ def add(name: str, files: Sequence[Path], as_json: bool, **options: Any) -> None
     help="Where downloads are kept.  [default: the user's cache]",
 )
 @click.option("--as", "alias", metavar="NAME", help="Add it under this name instead.")
-@click.option("--mirror", metavar="URL", help="A folder on the web that has the same files.")
+@click.option(
+    "--mirror", metavar="URL", help="Download from this URL, which must have the same files."
+)
 @click.option("--download-only", is_flag=True, help="Print the files' paths, and add nothing.")
 def fetch(
     name: str, alias: str | None, folder: Path | None, mirror: str | None, download_only: bool

@@ -25,17 +25,46 @@ _output = click.option(
 
 @click.command()
 @click.argument("table", type=FILE)
-@click.option("--task", required=True, metavar="COLUMN", help="Says which task a row belongs to.")
-@click.option("--target", required=True, metavar="COLUMN", help="What to predict.")
-@click.option("--order", metavar="COLUMN", help="Numbers or dates that order a task's rows.")
-@click.option("--weight", metavar="COLUMN", help="How much each row counts.")
 @click.option(
-    "--group", multiple=True, metavar="COLUMN", help="A group above the task. Repeatable."
+    "--task",
+    required=True,
+    metavar="COLUMN",
+    help="The column that says which task a row belongs to.",
 )
-@click.option("--drop", multiple=True, metavar="COLUMN", help="Not a feature. Repeatable.")
-@click.option("--loss", type=click.Choice(list(_HOLDS)), help="[default: told from the target]")
-@click.option("--linear", is_flag=True, help="No curves, drift or transformed target.")
-@click.option("--assess/--no-assess", default=True, help="Test it on held-out tasks, by more fits.")
+@click.option("--target", required=True, metavar="COLUMN", help="The column to predict.")
+@click.option(
+    "--order",
+    metavar="COLUMN",
+    help="A column of numbers or dates that puts each task's rows in sequence.",
+)
+@click.option("--weight", metavar="COLUMN", help="A column that says how much each row counts.")
+@click.option(
+    "--group",
+    multiple=True,
+    metavar="COLUMN",
+    help="A column that groups the tasks, such as a shop's region. May be repeated.",
+)
+@click.option(
+    "--drop",
+    multiple=True,
+    metavar="COLUMN",
+    help="A column that is not a feature. May be repeated.",
+)
+@click.option(
+    "--loss",
+    type=click.Choice(list(_HOLDS)),
+    help="For numbers, counts or classes.  [default: chosen from the target's values]",
+)
+@click.option(
+    "--linear",
+    is_flag=True,
+    help="Fit a plain linear mixed model, with no curves, drift or transformed target.",
+)
+@click.option(
+    "--assess/--no-assess",
+    default=True,
+    help="Cross-validate on held-out tasks, which takes up to five more fits.",
+)
 @click.option("--forget", is_flag=True, help="Keep the tasks' names and fits out of the file.")
 @_output
 @reading_options
@@ -54,9 +83,12 @@ def fit(
     output: Path,
     **options: Any,
 ) -> None:
-    """Fit a model to TABLE, and say how well it predicts a new task.
+    """Fit a model to TABLE, and report its accuracy on new tasks.
 
-    Every other column is a feature, but for ids. There is nothing to tune.
+    A task is a group of rows, such as one shop's or one patient's. Every column other than the task
+    and the target is a feature, except for identifiers and free text. There is nothing to tune.
+
+    Example: ftml fit sales.csv --task shop --target sold -o sales.ftml
     """
     from ftml.data.datasets import ReadOptions
     from ftml.data.uploads import of_files
@@ -90,7 +122,10 @@ def fit(
 @_output
 @reading_options
 def update(model_file: Path, rows: Path, output: Path, **options: Any) -> None:
-    """Let MODEL learn from ROWS that it has not seen, of known tasks or of new ones."""
+    """Update MODEL with new labelled ROWS.
+
+    The rows can belong to known tasks or to new ones. Pass only rows that the model has not seen.
+    """
     from ftml.data.archives import blaming
     from ftml.data.datasets import ReadOptions
     from ftml.models.predictions import cautions_about
@@ -108,10 +143,12 @@ def update(model_file: Path, rows: Path, output: Path, **options: Any) -> None:
 
 @click.command()
 @click.argument("model_file", metavar="MODEL", type=FILE)
-@click.option("--plot", type=FigurePath(), help="Draw it in a .png, .svg or .pdf file.")
+@click.option(
+    "--plot", type=FigurePath(), help="Also draw the coefficients in this .png, .svg or .pdf file."
+)
 @click.option("--effects", is_flag=True, help="Print each task's own coefficients, as CSV.")
 def explain(model_file: Path, plot: Path | None, effects: bool) -> None:
-    """Print MODEL's coefficients, and how much each varies between tasks."""
+    """Print MODEL's coefficients and how they vary between tasks."""
     from ftml.models.predictions import for_spreadsheets
 
     explanation = _load(model_file).explain()

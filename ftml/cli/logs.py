@@ -16,13 +16,13 @@ from ftml.cli.terminal import plain
     "--follow/--no-follow",
     "-f",
     default=None,
-    help="Go on printing until the experiment ends.  [default: on a terminal]",
+    help="Keep printing until the experiment ends.  [default: follow in a terminal]",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print each entry as a line of JSON.")
 def logs(experiment: str | None, follow: bool | None, as_json: bool) -> None:
-    """Print what happened to an experiment, and what its plug-ins printed.
+    """Print an experiment's log, including its plug-ins' output.
 
-    EXPERIMENT is an id, the start of one, or a name. Default: your newest.
+    EXPERIMENT is an id, a prefix of an id, or a name. It defaults to your newest experiment.
     """
     found = find(experiment)
     with suppress(KeyboardInterrupt), connect() as client:

@@ -25,7 +25,8 @@ NONE = "No plug-ins. Install a package that has some, or name a module in FTML_P
 def plugins_(context: click.Context, as_json: bool) -> None:
     """List the installed plug-ins, or check one.
 
-    With FTML_URL, they are that server's. The exit status is 1 if any fails to import.
+    With FTML_URL set, this lists that server's plug-ins. The exit status is 1 if any of them fails
+    to import.
     """
     if context.invoked_subcommand:
         return
@@ -60,9 +61,9 @@ def _defaults(settings: dict[str, Any]) -> str:
 @plugins_.command()
 @click.argument("module")
 def check(module: str) -> None:
-    """Test every class that MODULE defines against the contract.
+    """Run ftml's standard checks on every class in MODULE.
 
-    MODULE is the name of a module or package, or a .py file. The exit status is 1 on a problem.
+    MODULE is the name of a module or package, or a .py file. The exit status is 1 if a check fails.
     """
     from ftml import plugins, testing
 

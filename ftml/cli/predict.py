@@ -22,11 +22,18 @@ FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.command()
 @optional_experiment
 @click.option("--output", "-o", type=OutputPath(), required=True, help="The file to write.")
-@click.option("--method", metavar="LABEL", help="Needed if the experiment has several.")
-@click.option("--seed", type=click.IntRange(min=0), help="[default: the lowest that succeeded]")
-@click.option("--run", "run_id", type=int, metavar="ID", help="A run's id, in place of the rest.")
+@click.option("--method", metavar="LABEL", help="The run's method, if the experiment has several.")
+@click.option(
+    "--seed",
+    type=click.IntRange(min=0),
+    help="The run's seed.  [default: the lowest that succeeded]",
+)
+@click.option("--run", "run_id", type=int, metavar="ID", help="Choose the run by its id instead.")
 def model(experiment: str | None, output: Path, run_id: int | None, **filters: Any) -> None:
-    """Save the model that one run of an experiment learned."""
+    """Save the model that one run of an experiment learned.
+
+    EXPERIMENT is an id, a prefix of an id, or a name. It defaults to your newest experiment.
+    """
     given = {name: value for name, value in filters.items() if value is not None}
     if run_id is not None and (experiment or given):
         raise click.UsageError("--run names the run; give no experiment, --method or --seed.")
@@ -56,14 +63,18 @@ def _only(runs: "list[Run]") -> "Run":
 @click.command()
 @click.argument("model_file", metavar="MODEL", type=FILE)
 @click.argument("rows", type=FILE)
-@click.option("--examples", type=FILE, metavar="FEW", help="Rows with targets, to adapt to first.")
+@click.option(
+    "--examples", type=FILE, metavar="FILE", help="A file of labelled rows to adapt to first."
+)
 @click.option(
     "--interval",
     type=click.FloatRange(0, 1, min_open=True, max_open=True),
     metavar="LEVEL",
     help="Add the ends of an interval with this probability, such as 0.9.",
 )
-@click.option("--probabilities", is_flag=True, help="Add a column for each class.")
+@click.option(
+    "--probabilities", is_flag=True, help="Add a column with the probability of each class."
+)
 @click.option("--column", default="prediction", show_default=True, help="The new column's name.")
 @reading_options
 def predict(
@@ -75,10 +86,13 @@ def predict(
     column: str,
     **options: Any,
 ) -> None:
-    """Print ROWS with MODEL's predictions as CSV, after adapting it to any examples.
+    """Predict ROWS with MODEL, and print them as CSV.
 
-    A task that the model knows, or that has examples, is predicted from its own fit. For a few-shot
-    model, ROWS has a column `picture` of paths from the file's folder, and FEW has `label` too.
+    If the model knows a row's task, from training or from --examples, it uses that task's own fit.
+    Otherwise it predicts for a new task.
+
+    For a model of images, both files need a column `picture`, with paths relative to the file's
+    directory. The examples need a column `label` too.
     """
     # Looking for pydantic's plug-ins, and starting BLAS threads, take longer than predicting does.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")

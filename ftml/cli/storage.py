@@ -11,12 +11,12 @@ PARTS = ("models", "checkpoints", "curves", "logs", "total")
 
 @click.command()
 @optional_experiment
-@click.option("--owner", metavar="NAME", help="Only this person's experiments.")
+@click.option("--owner", metavar="NAME", help="Only this user's experiments.")
 @json_option
 def storage(experiment: str | None, owner: str | None, as_json: bool) -> None:
-    """Show the room that each experiment takes, largest first.
+    """Show the disk space that each experiment uses, largest first.
 
-    `ftml delete EXPERIMENT --models` frees the models and keeps the results.
+    `ftml delete EXPERIMENT --models` deletes an experiment's models and keeps its results.
     """
     chosen = None if experiment is None else find(experiment)
     with connect() as client:

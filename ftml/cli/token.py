@@ -15,9 +15,10 @@ if TYPE_CHECKING:
 @click.group(invoke_without_command=True, subcommand_metavar="[COMMAND]")
 @click.pass_context
 def token(context: click.Context) -> None:
-    """Print the token that `ftml serve` asks for, or manage people's tokens.
+    """Print the server's token, or manage users' tokens.
 
-    It is FTML_TOKEN, or else the one kept in FTML_HOME, which is made on first use.
+    The server's token is FTML_TOKEN if that is set. Otherwise ftml creates one on first use, and
+    keeps it in FTML_HOME.
     """
     if context.invoked_subcommand is None:
         from ftml.service.settings import Settings
@@ -34,10 +35,13 @@ def token(context: click.Context) -> None:
     type=click.Choice(["read", "write", "admin"]),
     default="write",
     show_default=True,
-    help="Everyone reads. Writers change their own work, and admins anyone's.",
+    help="Every role can read. `write` can change its own work, and `admin` anyone's.",
 )
 def add(name: str, role: "Role") -> None:
-    """Make a token for a person, and print it. It cannot be shown again."""
+    """Create a token for a user, and print it.
+
+    The token cannot be shown again.
+    """
     if is_remote():
         with connect() as client:
             click.echo(client.add_token(name, role).token)
@@ -51,7 +55,7 @@ def add(name: str, role: "Role") -> None:
 @token.command("list")
 @json_option
 def list_(as_json: bool) -> None:
-    """List the people who have a token."""
+    """List the users who have a token."""
     with connect() as client:
         found = client.tokens()
     if as_json:
@@ -69,7 +73,10 @@ def list_(as_json: bool) -> None:
 @token.command()
 @click.argument("name")
 def remove(name: str) -> None:
-    """Revoke a person's token at once. Their experiments and data sets stay."""
+    """Revoke a user's token immediately.
+
+    Their experiments and data sets are kept.
+    """
     if is_remote():
         with connect() as client:
             client.remove_token(name)

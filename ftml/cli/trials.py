@@ -17,7 +17,12 @@ if TYPE_CHECKING:
 @click.command()
 @optional_experiment
 @click.option("--method", metavar="LABEL", help="Only this method.")
-@click.option("--point", type=click.IntRange(min=0), metavar="N", help="One sweep point, from 0.")
+@click.option(
+    "--point",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="Only this sweep point, numbered from 0.",
+)
 @click.option("--chosen", is_flag=True, help="Only the trials whose settings were chosen.")
 @json_option
 def trials(
