@@ -1,7 +1,9 @@
 """Meta-learning experiments built on Follow-the-Meta-Regularized-Leader.
 
-`run` computes a spec in this process, `Client` talks to a server, and `load` opens a model file.
-`fit` makes a model of a table, as `Regressor` and `Classifier` do for scikit-learn.
+For experiments, `run` computes a spec in this process and returns a `Report`, and `Client` submits
+one to a server. For predictions, `fit` makes a model from a table, `load` opens a saved model, and
+`Regressor` and `Classifier` offer the same model to scikit-learn. To write your own method, see
+`ftml.convex` and `ftml.fewshot`.
 """
 
 import importlib

@@ -14,7 +14,25 @@ class Fault(NamedTuple):
 
 
 class InputError(ValueError):
-    """A spec, file or argument was refused. The message names each field and cause."""
+    """A spec, file or argument was refused. The message names each field and its cause.
+
+    Args:
+        field: The dotted path of the setting at fault, or an empty string for the whole input.
+        cause: What is wrong with it.
+        *more: Any further faults of the same input.
+
+    Attributes:
+        faults: Every fault, as a `(field, cause)` pair.
+
+    Example:
+        >>> import ftml
+        >>> spec = {"kind": "regret", "data": {"synthetic": {}}, "methods": ["fal"], "seeds": 0}
+        >>> try:
+        ...     ftml.run(spec)
+        ... except ftml.InputError as error:
+        ...     print(error.faults[0].field)
+        seeds
+    """
 
     def __init__(self, field: str, cause: str, *more: Fault) -> None:
         super().__init__(field, cause, *more)

@@ -40,12 +40,38 @@ def run(
     compiled: bool = True,
     **options: str | int,
 ) -> Report:
-    """Compute a spec, given as a mapping or a file, and return its results.
+    """Run an experiment in this process, and return its results.
 
-    `data` stands in for the data set that the spec names: a file, a list of files, or a Polars or
-    pandas frame. `options` are those of `ftml data add`, such as `separator=";"`, and its
-    notes on how a file was read come as warnings. Unless `compiled`, your own convex code runs as
-    plain Python, where a debugger can follow it. `test_data` stands in for `evaluate.dataset`.
+    Args:
+        spec: The experiment, as a mapping or as the path of a YAML or JSON file.
+        data: The data set that the spec names in `data.dataset`: a file, a list of files, or a
+            Polars or pandas frame. Leave it out for generated tasks.
+        test_data: The second set of pictures, if the spec names one in `evaluate.dataset`.
+        device: `"cpu"`, `"cuda"` or `"cuda:N"`, in place of the spec's `device`.
+        compiled: If false, your own convex methods, losses and geometries run as plain Python,
+            where a debugger can follow them.
+        **options: How to read `data`, with the options of `ftml data add`, such as
+            `separator=";"`. Notes on how a file was read are issued as warnings.
+
+    Returns:
+        A `Report` with every run's curves, final metrics and model.
+
+    Raises:
+        InputError: If the spec or the data is refused. A run that diverges raises nothing, and
+            is marked as failed in the report.
+
+    Example:
+        >>> import ftml
+        >>> spec = {
+        ...     "kind": "regret",
+        ...     "data": {"synthetic": {"tasks": 50}},
+        ...     "methods": ["fal", "single_task"],
+        ...     "seeds": 8,
+        ... }
+        >>> report = ftml.run(spec)
+        >>> tasks, regret = report.runs("fal").curve("regret")
+        >>> regret.shape  # one row for each seed
+        (8, 50)
     """
     with ExitStack() as reading:
         if isinstance(spec, Mapping):

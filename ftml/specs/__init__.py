@@ -16,7 +16,24 @@ KINDS: dict[str, type[Spec]] = {"regret": RegretSpec, "fewshot": FewshotSpec}
 
 
 def parse_spec(document: Any) -> Spec:
-    """Check a spec as read from JSON or YAML, every point of its sweep included."""
+    """Check a spec, at every point of its sweep, and fill in its defaults.
+
+    Args:
+        document: The spec as a mapping, as it is read from JSON or YAML.
+
+    Returns:
+        A `RegretSpec` or a `FewshotSpec`, according to the spec's `kind`.
+
+    Raises:
+        InputError: If any setting is unknown, missing or out of range.
+
+    Example:
+        >>> spec = parse_spec(
+        ...     {"kind": "regret", "data": {"synthetic": {}}, "methods": ["fal"], "seeds": 3}
+        ... )
+        >>> spec.seeds, spec.loss.type
+        ([0, 1, 2], 'logistic')
+    """
     if not isinstance(document, dict):
         raise InputError("", "a spec must be a mapping of keys to values")
     kind = document.get("kind")

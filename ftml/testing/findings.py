@@ -1,4 +1,4 @@
-"""What a check of a plug-in found."""
+"""The result of one check of a plug-in."""
 
 import traceback
 from collections.abc import Callable
@@ -8,6 +8,8 @@ from ftml.errors import InputError
 
 
 class Finding(NamedTuple):
+    """One check's name, with the problem that it found, if any, and an optional remark."""
+
     name: str
     """What was checked, such as "resumes exactly"."""
     problem: str | None = None

@@ -1,0 +1,55 @@
+"""Every example in a docstring runs, in an empty folder beside a copy of examples/.
+
+An example that makes a `Client` finds a live server, with a finished experiment named `demo`.
+"""
+
+import doctest
+import importlib
+import shutil
+from pathlib import Path
+
+import pytest
+
+from ftml.components import KNOWN, is_plugin
+from ftml.specs.text import parse_spec_text
+from tests.servers import start_server
+
+ROOT = Path(__file__).parents[1]
+WITH_EXAMPLES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): text
+    for path in sorted((ROOT / "ftml").rglob("*.py"))
+    if ">>> " in (text := path.read_text())
+}
+
+
+@pytest.fixture(scope="module")
+def demo_server(tmp_path_factory):
+    with start_server(tmp_path_factory.mktemp("docstrings")) as server:
+        server.run(parse_spec_text((ROOT / "examples/demo.yaml").read_text()))
+        yield server
+
+
+@pytest.fixture
+def _forgetting_plugins():
+    """An example may define a class under a name that another test uses too."""
+    before = {(role, name) for role, named in KNOWN.items() for name in named}
+    yield
+    for role, named in KNOWN.items():
+        for name in [name for name, cls in named.items() if is_plugin(cls)]:
+            if (role, name) not in before:
+                del named[name]
+
+
+@pytest.mark.usefixtures("_forgetting_plugins")
+@pytest.mark.parametrize("module", WITH_EXAMPLES)
+def test_examples_run(module, request, tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    if "Client(" in WITH_EXAMPLES[module]:
+        server = request.getfixturevalue("demo_server")
+        for name in ("FTML_HOME", "FTML_URL"):
+            monkeypatch.setenv(name, server.env[name])
+    flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+    imported, as_a_user = importlib.import_module(module), {"__name__": "example"}
+    result = doctest.testmod(imported, optionflags=flags, verbose=False, extraglobs=as_a_user)
+    assert result.attempted and not result.failed
