@@ -1,4 +1,5 @@
-# Theorem 1: regret between its lower bound and, for `fal` told D*, its upper bound.
+# Tests Theorem 1 against the adversary from its proof. Every method's regret should be at least the
+# lower bound, and that of `fal-known`, which is given the true diameter, at most the upper bound.
 name: adversary
 kind: regret
 data:

@@ -1,4 +1,4 @@
-# Five methods on generated tasks whose optima lie close together. Needs no data set.
+# Compares five methods on synthetic tasks whose optima lie close together. It needs no data set.
 name: demo
 kind: regret
 data:

@@ -1,4 +1,5 @@
-# Expert advice on the simplex: of 100 experts, only five are ever a task's best.
+# Prediction with expert advice, on the simplex. There are 100 experts, but only five of them are
+# ever the best in a task, which a meta-learner can exploit.
 name: experts
 kind: regret
 data:

@@ -1,5 +1,6 @@
-# mini-imagenet-shots.yaml cut to three points of 300 meta-iterations: about a quarter of an hour
-# on one core. It is far too short to reach the paper's accuracy.
+# A short version of mini-imagenet-shots.yaml, with three sweep points of 300 meta-iterations. It
+# takes about 15 minutes on one core, and is far too short to reach the paper's accuracy.
+# First add the data set:
 #   ftml data add mini-imagenet images.zip train.csv val.csv test.csv
 name: mini-imagenet-shots-cpu
 kind: fewshot

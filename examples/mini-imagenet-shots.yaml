@@ -1,4 +1,6 @@
-# The paper's sweep over training shots at full size: Mini-ImageNet, 5-way 1-shot. For a GPU.
+# The FMRL paper's full sweep over training shots, on 5-way 1-shot Mini-ImageNet. It is meant for a
+# GPU.
+# First add the data set:
 #   ftml data add mini-imagenet images.zip train.csv val.csv test.csv
 name: mini-imagenet-shots
 kind: fewshot

@@ -1,4 +1,5 @@
-# miniwiki.yaml as published and tuned: by regret with no `evaluate`, and then by accuracy.
+# Runs the setting of miniwiki.yaml with both the published and tuned step sizes. The methods are
+# tuned once for regret, without `evaluate`, and once for accuracy.
 name: miniwiki-tuned
 kind: regret
 data: {dataset: miniwiki, scale: none, samples_per_task: 4}

@@ -1,4 +1,6 @@
-# The authors' Mini-Wiki setting, with the archive's own splits. First: ftml data fetch miniwiki
+# The FMRL authors' setting for Mini-Wiki, using the archive's own splits.
+# First add the data set:
+#   ftml data fetch miniwiki
 name: miniwiki
 kind: regret
 data: {dataset: miniwiki, scale: none, samples_per_task: 4}

@@ -1,5 +1,6 @@
-# Every method on Omniglot, 5-way 1-shot, at one budget: 1,000 meta-iterations of 250 pictures.
-# About ten minutes a seed on one core.
+# Compares every few-shot method on 5-way 1-shot Omniglot. Each gets the same budget, 1,000
+# meta-iterations of 250 images. It takes about ten minutes per seed on one core.
+# First add the data set:
 #   ftml data add omniglot images_background.zip images_evaluation.zip
 name: omniglot-methods
 kind: fewshot

@@ -1,5 +1,6 @@
-# A prototypical network on Omniglot, 20-way 1-shot: a longer run than the default 1,500 iterations.
-# About four minutes on one core.
+# Trains a prototypical network on 20-way 1-shot Omniglot, for longer than the default 1,500
+# meta-iterations. It takes about four minutes on one core.
+# First add the data set:
 #   ftml data add omniglot images_background.zip images_evaluation.zip
 name: omniglot-protonet
 kind: fewshot

@@ -1,5 +1,6 @@
-# Reptile on Omniglot, 5-way 5-shot: the first 1,000 of the paper's 20,000 meta-iterations.
-# About a minute a seed on one core.
+# Trains Reptile on 5-way 5-shot Omniglot, for the first 1,000 of the FMRL paper's 20,000
+# meta-iterations. It takes about a minute per seed on one core.
+# First add the data set:
 #   ftml data add omniglot images_background.zip images_evaluation.zip
 name: omniglot-reptile
 kind: fewshot

@@ -1,4 +1,5 @@
-# The first 1,000 meta-iterations of omniglot-steps.yaml. About a quarter of an hour on one core.
+# Runs the first 1,000 meta-iterations of omniglot-steps.yaml, in about 15 minutes on one core.
+# First add the data set:
 #   ftml data add omniglot images_background.zip images_evaluation.zip
 name: omniglot-steps-cpu
 kind: fewshot

@@ -1,5 +1,6 @@
-# The paper's sweep over inner steps at full size: Omniglot, 20-way 5-shot.
-# About five hours on one core; omniglot-steps-cpu.yaml is its first twentieth.
+# The FMRL paper's full sweep over inner steps, on 20-way 5-shot Omniglot. It takes about five hours
+# on one core; omniglot-steps-cpu.yaml is a short version.
+# First add the data set:
 #   ftml data add omniglot images_background.zip images_evaluation.zip
 name: omniglot-steps
 kind: fewshot

@@ -1,4 +1,5 @@
-# Predict a new patient's score from five recordings. docs/tutorial.md adds the data set.
+# Predicts a new patient's clinical score from five voice recordings. docs/tutorial.md shows how to
+# add the data set.
 name: parkinsons
 kind: regret
 data:

@@ -1,4 +1,4 @@
-# Theorem 1: regret against the diameter of the optima, D*. The theory's exponent is 1.
+# Tests how regret scales with D*, the diameter of the optima. Theorem 1 predicts linear growth.
 name: scaling-diameter
 kind: regret
 data:

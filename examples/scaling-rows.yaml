@@ -1,4 +1,4 @@
-# Theorem 1: regret against the rows per task, m. The theory's exponent is 1/2.
+# Tests how regret scales with m, the number of rows per task. Theorem 1 predicts growth as √m.
 name: scaling-rows
 kind: regret
 data:

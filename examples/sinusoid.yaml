@@ -1,4 +1,5 @@
-# The MAML paper's regression: ten points of a sine wave, then one step of descent. It needs no data.
+# The regression problem from the MAML paper: fit a sine wave from ten points, in one gradient step.
+# It needs no data set.
 name: sinusoid
 kind: fewshot
 data: {sinusoid: {}, shots: 10}

@@ -1,4 +1,6 @@
-# Held-out accuracy by way of adapting, as published and tuned, beside MAML, auto and no adapting.
+# Compares ways of adapting to a held-out task by their accuracy, with published and tuned step
+# sizes. MAML, `auto` and a baseline that never adapts are included for reference.
+# It needs the data set `wiki4`, which docs/guarantees.md describes.
 name: wiki4-adaptation
 kind: regret
 data: {dataset: wiki4, task_column: task, target_column: label, scale: none, samples_per_task: 16}

@@ -1,4 +1,6 @@
-# Theorem 2: quadratic growth against m, and how far each `fli` target lies from the optimum.
+# Tests Theorem 2. For each task size m, it measures the quadratic growth of the loss, and how far
+# the iterate that each `fli` method uses lies from the true optimum.
+# It needs the data set `wiki4`, which docs/guarantees.md describes.
 name: wiki4-growth
 kind: regret
 data: {dataset: wiki4, task_column: task, target_column: label, scale: none}

@@ -1,4 +1,5 @@
-# The paper's figure, regret against rows per task, on the table wiki4.csv.gz.
+# The FMRL paper's main figure, which plots regret against the number of rows per task.
+# It needs the data set `wiki4`, which docs/guarantees.md describes.
 name: wiki4-regret
 kind: regret
 data: {dataset: wiki4, task_column: task, target_column: label, scale: none}

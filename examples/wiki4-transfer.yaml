@@ -1,4 +1,6 @@
-# Theorem 3 with its assumptions met: a drawn state, the mean iterate, and as many shots as rows.
+# Tests Theorem 3 with its assumptions met. Each new task starts from the state of a random training
+# task, has as many examples as a training task, and is scored with the mean iterate.
+# It needs the data set `wiki4`, which docs/guarantees.md describes.
 name: wiki4-transfer
 kind: regret
 data: {dataset: wiki4, task_column: task, target_column: label, scale: none, samples_per_task: 16}

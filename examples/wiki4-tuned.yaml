@@ -1,4 +1,6 @@
-# The paper's methods as published and tuned, beside the frozen baselines and auto, on wiki4.csv.gz.
+# Compares the FMRL paper's methods, with published and tuned step sizes, against `auto` and the
+# baselines that never adapt.
+# It needs the data set `wiki4`, which docs/guarantees.md describes.
 name: wiki4-tuned
 kind: regret
 data: {dataset: wiki4, task_column: task, target_column: label, scale: none}

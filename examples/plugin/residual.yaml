@@ -1,4 +1,4 @@
-# The plug-in's network, under its own method and a built-in one.
+# Trains the plug-in's network with the plug-in's own method and with a built-in one.
 name: residual
 kind: fewshot
 data: {dataset: omniglot, ways: 5, shots: 1}

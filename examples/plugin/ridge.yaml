@@ -1,4 +1,4 @@
-# The plug-in's deep method on a built-in network, beside training from scratch.
+# Compares the plug-in's deep method with training from scratch, on a built-in network.
 name: ridge
 kind: fewshot
 data: {dataset: omniglot, ways: 5, shots: 1}

@@ -1,4 +1,4 @@
-# The plug-in's own tasks, loss and method together, with a sweep over the loss's setting.
+# Uses the plug-in's task generator, loss and method together, and sweeps a setting of the loss.
 name: seasons
 kind: regret
 data:

@@ -1,4 +1,4 @@
-# A method of the plug-in beside built-in ones, on built-in tasks whose optima drift.
+# Compares one of the plug-in's methods with built-in ones, on synthetic tasks whose optima drift.
 name: trend
 kind: regret
 data:

@@ -1,6 +1,6 @@
-# A prototypical network on ImageNet's ResNet-18, whose last stage goes on learning.
-# It downloads 47 MB, and needs `pip install "./examples/plugin[hub]"`.
-# `weights` may also be a folder with a model.safetensors, which needs neither.
+# Trains a prototypical network on a ResNet-18 pretrained on ImageNet, fine-tuning its last stage.
+# It downloads 47 MB of weights, and needs `pip install "./examples/plugin[hub]"`. To avoid both,
+# set `weights` to a directory that holds a model.safetensors.
 name: pretrained
 kind: fewshot
 data: {dataset: omniglot, ways: 5, shots: 1}
