@@ -13,6 +13,8 @@ dry, which proves that the target exists, and then the recipe's `ftml` commands 
 """
 
 import fnmatch
+import functools
+import itertools
 import os
 import re
 import shlex
@@ -140,9 +142,23 @@ def test_no_example_escapes_by_its_language_or_a_mistyped_mark(page):
         assert re.fullmatch(r"|needs: real data|not run: \w.+", block.mark), block.where
 
 
-@every_page
-def test_links_lead_to_files(page):
+@functools.cache
+def anchors(page):
+    """The ids that GitHub gives to a page's headings."""
+    tokens = itertools.pairwise(MarkdownIt().parse(page.read_text()))
+    headings = (text.content for opening, text in tokens if opening.type == "heading_open")
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def is_broken(link, page):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    return not target.exists() or (anchor and anchor not in anchors(target))
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_links_lead_to_files_and_headings(page):
     inlines = (token.children or [] for token in MarkdownIt().parse(page.read_text()))
-    targets = [c.attrs.get("href") or c.attrs.get("src") for children in inlines for c in children]
-    local = [target.partition("#")[0] for target in targets if target and "://" not in target]
-    assert [target for target in local if not (page.parent / target).exists()] == []
+    links = [c.attrs.get("href") or c.attrs.get("src") for children in inlines for c in children]
+    local = [link for link in links if link and "://" not in link]
+    assert [link for link in local if is_broken(link, page)] == []
