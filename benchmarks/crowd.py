@@ -164,7 +164,7 @@ class Probe:
         if (claim := leases.claim_next(self._own, "probe", "cpu")) is None:
             return None
         seconds = self._used() - before
-        leases.hand_back(self._shared, claim)
+        leases.release(self._shared, claim)
         return seconds
 
     def _used(self) -> float:

@@ -14,7 +14,7 @@ from ftml.service.context import open_service
 from ftml.service.queue import leases
 from ftml.service.settings import Settings
 from tests.browser.browsers import launched
-from tests.front.staging import MAIN, instalment, labelled
+from tests.front.staging import MAIN, labelled, partial_results
 from tests.servers import start_server
 from tests.service.scenes import PROVENANCE
 
@@ -43,7 +43,9 @@ def large_page(browser: Browser, ftml: Ftml) -> Iterator[Measurement]:
 def half_done(ftml: Ftml) -> str:
     experiment = ftml.client.submit(labelled(*LABELS, seeds=8))
     while held := leases.claim_next(ftml.service, "benchmark", "cpu"):
-        saving.save(ftml.service, held, instalment(held.spec, length=600, fraction=0.5), PROVENANCE)
+        saving.save(
+            ftml.service, held, partial_results(held.spec, length=600, fraction=0.5), PROVENANCE
+        )
     return experiment.id
 
 

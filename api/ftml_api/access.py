@@ -15,7 +15,7 @@ from ftml.schemas import Person
 from ftml.service import people, tokens
 from ftml.service.context import Service
 from ftml.service.db.database import OUTAGES
-from ftml.service.outages import Trouble
+from ftml.service.outages import Outage
 from ftml.service.settings import Settings
 from ftml_api import rules
 from ftml_api.credentials import Credentials
@@ -107,7 +107,7 @@ class Gate:
         try:
             caller = await run_in_threadpool(people.holder, scope["app"].state.service, given)
         except OUTAGES as error:
-            return problem(503, str(Trouble.of(error)), headers={"Retry-After": "2"})
+            return problem(503, str(Outage.of(error)), headers={"Retry-After": "2"})
         if caller is None:
             return problem(401, _NEEDS_TOKEN, headers=_BEARER)
         scope["caller"] = caller

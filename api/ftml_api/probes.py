@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from ftml.schemas import Readiness, Worker
 from ftml.service.context import Service
 from ftml.service.db import schema
-from ftml.service.outages import FULL, READ_ONLY, Trouble, condition
+from ftml.service.outages import FULL, READ_ONLY, Outage, condition
 from ftml.service.queue import workers
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ class Probes:
         self._latest: dict[str, Future[str]] = {}
         self._lock = threading.Lock()
         self._workers = 0
-        self._reported: list[Trouble] = []
+        self._reported: list[Outage] = []
 
     def readiness(self) -> Readiness:
         with self._lock:
@@ -55,16 +55,16 @@ class Probes:
             is_read_only = connection.scalar(sa.text("SHOW transaction_read_only")) == "on"
         return READ_ONLY if is_read_only else "ok"
 
-    def _reports(self, live: list[Worker]) -> list[Trouble]:
+    def _reports(self, live: list[Worker]) -> list[Outage]:
         """What a small probe can miss: a store with room for it, and none for real work.
 
         One host's broken mount is no reason to take the API out of service, so every busy worker
         must agree.
         """
-        own = [t for t in self._service.troubles.current() if t == Trouble("database", FULL)]
+        own = [t for t in self._service.outages.current() if t == Outage("database", FULL)]
         busy = {worker.trouble for worker in live if worker.state == "busy"}
-        shared = [Trouble.parse(text) for text in busy if text] if None not in busy else []
-        return own + [trouble for trouble in shared if trouble.part == "store"]
+        shared = [Outage.parse(text) for text in busy if text] if None not in busy else []
+        return own + [outage for outage in shared if outage.part == "store"]
 
     def _broker(self) -> str:
         self._service.broker.check()

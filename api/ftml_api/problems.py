@@ -14,7 +14,7 @@ from ftml.errors import Fault, InputError
 from ftml.schemas import FieldError, Problem
 from ftml.service.db.database import OUTAGES
 from ftml.service.errors import Conflict, Forbidden, NotFound, StoreError, StoreOutage
-from ftml.service.outages import Trouble
+from ftml.service.outages import Outage
 from ftml.specs.text import Located
 
 log = logging.getLogger(__name__)
@@ -67,7 +67,7 @@ async def _answer(request: Request, error: Exception) -> Response:
             log.error("a stored file is lost", extra={"cause": error})
             return problem(503, str(error))
         case _ if isinstance(error, (*OUTAGES, StoreOutage)):
-            detail = str(Trouble.of(error))
+            detail = str(Outage.of(error))
             log.warning(detail, extra={"cause": error})
             return problem(503, detail, headers={"Retry-After": "2"})
     return problem(500, "the server failed; its log has the cause")

@@ -12,7 +12,7 @@ import uvicorn
 from ftml.service.context import Service
 from ftml.service.queue.reconciler import reconciling
 from ftml.service.tokens import announcing
-from ftml_api import heavy
+from ftml_api import offload
 from ftml_api.app import create_app
 from ftml_api.credentials import Credentials
 
@@ -23,13 +23,13 @@ def serving(
     host: str,
     port: int,
     credentials: Credentials | None = None,
-    apart: bool = False,
+    in_processes: bool = False,
     announced: bool = False,
 ) -> Iterator[str]:
     """Serve from a background thread for as long as the block runs, and give the URL.
 
-    By default the token is that of the settings, or else the home's. With `apart`, heavy requests
-    run in child processes. If it is `announced`, `Client()` finds it as soon as it answers.
+    By default the token is that of the settings, or else the home's. With `in_processes`,
+    offloaded requests run in child processes. If it is `announced`, `Client()` finds it.
     """
     credentials = credentials or Credentials.of(service.settings)
     credentials.check_exposure(host)
@@ -48,7 +48,7 @@ def serving(
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     with (
         socket.create_server((host, port), family=family, backlog=2048) as listener,
-        heavy.processes(service) if apart else nullcontext(),
+        offload.processes(service) if in_processes else nullcontext(),
         ExitStack() as exits,
     ):
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -11,7 +11,7 @@ from starlette.concurrency import run_in_threadpool
 from ftml.schemas import FINISHED, Experiment
 from ftml.service import experiments
 from ftml.service.context import Service
-from ftml.service.db.notifications import Bell
+from ftml.service.db.notifications import Listener
 
 LONGEST_PAUSE = 0.5
 
@@ -19,12 +19,12 @@ LONGEST_PAUSE = 0.5
 class _Commits:
     """SQLite's commits, as all the waiting requests of one event loop hear of them."""
 
-    def __init__(self, bell: Bell) -> None:
-        self._bell, self.next = bell, asyncio.Event()
-        asyncio.get_running_loop().add_reader(bell.descriptor, self._hear)
+    def __init__(self, listener: Listener) -> None:
+        self._listener, self.next = listener, asyncio.Event()
+        asyncio.get_running_loop().add_reader(listener.descriptor, self._hear)
 
     def _hear(self) -> None:
-        self._bell.clear()
+        self._listener.clear()
         self.next.set()
         self.next = asyncio.Event()
 
@@ -35,8 +35,8 @@ _commits: WeakValueDictionary[asyncio.AbstractEventLoop, _Commits] = WeakValueDi
 
 def _next_commit(service: Service) -> asyncio.Event | None:
     loop, file = asyncio.get_running_loop(), service.database.file
-    if loop not in _commits and file and (bell := Bell.on(file.path)):
-        _commits[loop] = _Commits(bell)
+    if loop not in _commits and file and (listener := Listener.on(file.path)):
+        _commits[loop] = _Commits(listener)
     return _commits[loop].next if loop in _commits else None
 
 

@@ -85,7 +85,7 @@ def run(
     if detach:
         leave(start, as_json)
     else:
-        see_through(start, workers, as_json, plot)
+        run_and_report(start, workers, as_json, plot)
 
 
 @click.command("list")
@@ -134,7 +134,7 @@ def status(experiment: str | None, wait: bool, as_json: bool) -> None:
     if wait:
         found = find(experiment)
         workers = 0 if found.finished_at else None
-        see_through(lambda _: found, workers, as_json, started_here=False)
+        run_and_report(lambda _: found, workers, as_json, started_here=False)
         return
     shown = find(experiment) if experiment is not None or as_json else newest()
     if shown is None:
@@ -207,7 +207,7 @@ def retry(experiment: str, as_json: bool, detach: bool, workers: int | None) -> 
         leave(lambda client: client.retry(found.id), as_json)
     else:
         workers = 0 if found.state == "succeeded" else workers
-        see_through(lambda client: client.retry(found.id), workers, as_json)
+        run_and_report(lambda client: client.retry(found.id), workers, as_json)
 
 
 @click.command()
@@ -237,7 +237,7 @@ def _say_where_it_runs() -> None:
         click.echo("It runs under `ftml serve` or `ftml status --wait`.", err=True)
 
 
-def see_through(
+def run_and_report(
     start: Start,
     workers: int | None,
     as_json: bool,

@@ -12,7 +12,7 @@ from ftml.errors import InputError
 from ftml.results.atomic import drafted
 
 if TYPE_CHECKING:
-    from ftml.results.text_table import Table
+    from ftml.results.text_table import ResultTable
 
 FORMATS = ("csv", "parquet", "md", "tex", "json", "yaml")
 USUAL_CONTENT = {"md": "table", "tex": "table", "json": "spec", "yaml": "spec"}
@@ -116,7 +116,7 @@ def _require_whole(part: dict[str, Any]) -> None:
         raise click.UsageError("--json prints every method and point; `ftml export` can choose.")
 
 
-def _table(id: str, **view: Any) -> "Table":
+def _table(id: str, **view: Any) -> "ResultTable":
     """Starting an API takes longer than the table does, so FTML_HOME is read without one."""
     if is_remote():
         with connect() as client:

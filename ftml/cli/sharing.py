@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from ftml.cli.backend import connect, find
-from ftml.cli.experiments import detach_option, followed, leave, see_through, workers_option
+from ftml.cli.experiments import detach_option, followed, leave, run_and_report, workers_option
 from ftml.cli.reports import OutputPath, json_option, optional_experiment
 from ftml.cli.terminal import plain
 from ftml.errors import InputError
@@ -46,7 +46,7 @@ def extend(
     if detach:
         leave(lambda client: client.extend(found, *more), as_json)
     else:
-        see_through(lambda client: client.extend(found, *more), workers, as_json)
+        run_and_report(lambda client: client.extend(found, *more), workers, as_json)
 
 
 def _method(text: str) -> Any:

@@ -54,12 +54,14 @@ class Stack:
 
     def _lack_of_workers(self, experiment: "Experiment") -> str | None:
         """Why no worker, of this stack or any other, is going to take the experiment."""
-        from ftml.service.queue.placement import device_kind, kinds_of, live_workers, takers
+        from ftml.service.queue.placement import device_kind, eligible_kinds, kinds_of, live_workers
 
         def suffice(kinds: set[str]) -> bool:
-            return not takers(experiment.kind, experiment.spec["device"], kinds).isdisjoint(kinds)
+            return not eligible_kinds(experiment.kind, experiment.spec["device"], kinds).isdisjoint(
+                kinds
+            )
 
-        hopeful = {device_kind(worker.device) for worker in self.workers if not worker.is_hopeless}
+        hopeful = {device_kind(worker.device) for worker in self.workers if not worker.has_given_up}
         if experiment.finished_at or suffice(hopeful):
             return None
         with self.service.database.read() as connection:
@@ -79,7 +81,7 @@ class Stack:
 
         with self.service.database.read() as connection:
             live, queued = live_workers(connection), queued_needs(connection, experiment)
-        expected = {worker.process.pid for worker in self.workers if not worker.is_hopeless}
+        expected = {worker.process.pid for worker in self.workers if not worker.has_given_up}
         causes = [why_waiting(experiment.kind, experiment.spec["device"], n, live) for n in queued]
         stuck = causes and all(causes) and expected <= {worker.pid for worker in live}
         return causes[0] if stuck else None
@@ -94,7 +96,7 @@ def embedded_stack(workers: int | None = None) -> Iterator[Stack]:
     settings = Settings.from_environment(log_level="error")
     credentials = Credentials(secrets.token_hex(24))
     # One command has nobody to keep waiting, and a child process would only slow it.
-    with _stack(settings, credentials, "127.0.0.1", 0, workers, apart=False) as stack:
+    with _stack(settings, credentials, "127.0.0.1", 0, workers, in_processes=False) as stack:
         yield stack
 
 
@@ -105,7 +107,7 @@ def _stack(
     host: str,
     port: int,
     workers: int | None,
-    apart: bool,
+    in_processes: bool,
 ) -> Iterator[Stack]:
     from ftml.service.imports import loading
     from ftml.service.log_format import configure_logs
@@ -121,7 +123,7 @@ def _stack(
             from ftml_api.server import serving
 
         service = open_service(settings)
-        with serving(service, host, port, credentials, apart, credentials.kept) as url:
+        with serving(service, host, port, credentials, in_processes, credentials.kept) as url:
             # Batches are planned for the workers that are known, so wait until all are.
             # On a full disk, none can make itself known.
             deadline = time.monotonic() + REGISTRATION_SECONDS
@@ -162,7 +164,7 @@ def serve(host: str, port: int, workers: int | None, no_token: bool) -> None:
     with (
         suppress(KeyboardInterrupt),
         interruptible(),
-        _stack(settings, credentials, host, port, workers, apart=True) as stack,
+        _stack(settings, credentials, host, port, workers, in_processes=True) as stack,
     ):
         from ftml_api.dashboard import warm_up
 

@@ -13,7 +13,7 @@ from ftml.results.plain import indented as indented
 from ftml.results.plain import plain as plain
 
 if TYPE_CHECKING:
-    from ftml.results.text_table import Table
+    from ftml.results.text_table import ResultTable
 
 LOG_SECONDS = 10
 
@@ -38,7 +38,7 @@ def print_table(
     click.echo("\n".join(map(line, aligned(headers, rows, right))))
 
 
-def print_results(table: "Table") -> None:
+def print_results(table: "ResultTable") -> None:
     click.echo(text(table, click.style))
 
 

@@ -35,7 +35,7 @@ class Datasets(Connection):
             answer = self._send(
                 "POST",
                 "/v1/datasets",
-                content=_Upload(form, on_progress),
+                content=_FormBody(form, on_progress),
                 headers=form.headers,
                 timeout=PATIENT,
             )
@@ -71,7 +71,7 @@ def _saved(frame: Any, stack: ExitStack) -> Path:
 
 
 @dataclass
-class _Upload:
+class _FormBody:
     """A form's body, which reports its progress, and starts again each time that it is sent."""
 
     form: httpx.Request

@@ -5,7 +5,7 @@ from typing import IO, TYPE_CHECKING, Any, Literal, overload
 
 from ftml.client.connection import Connection, Filter, Which, segment
 from ftml.results.figure import Figure, NothingToDraw
-from ftml.results.text_table import Table
+from ftml.results.text_table import ResultTable
 from ftml.schemas import (
     Curve,
     Page,
@@ -72,10 +72,10 @@ class ResultCalls(Connection):
 
     def table(
         self, id: Which, metric: str | None = None, baseline: str | None = None, **filters: Filter
-    ) -> Table:
+    ) -> ResultTable:
         """The ranked table of final results. `filters` are `method`, `point` and `other`."""
         answer = self._get(f"{self._path(id)}/table", metric=metric, baseline=baseline, **filters)
-        return Table.model_validate_json(answer)
+        return ResultTable.model_validate_json(answer)
 
     def export(self, id: Which, content: str, format: str, **filters: Filter) -> bytes:
         """The bytes of a file.

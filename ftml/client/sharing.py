@@ -41,7 +41,7 @@ class SharingCalls(Experiments):
             "Content-Type": "application/zip",
             "Content-Length": f"{Path(path).stat().st_size}",
         }
-        request = {"content": _Upload(Path(path)), "headers": headers, "timeout": PATIENT}
+        request = {"content": _FileBody(Path(path)), "headers": headers, "timeout": PATIENT}
         return self._known(self._send("POST", "/v1/experiments/import", **request))
 
     def verify(self, id: Which, tolerance: float | None = None) -> "Verification":
@@ -68,7 +68,7 @@ class SharingCalls(Experiments):
 
 
 @dataclass
-class _Upload:
+class _FileBody:
     """A body that starts again each time that it is sent."""
 
     path: Path

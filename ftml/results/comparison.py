@@ -18,7 +18,7 @@ from ftml.results.pairing import (
 )
 from ftml.results.source import ResultSource, names
 from ftml.results.statistics import rounding_of, summarise, unpaired, varies
-from ftml.results.text_table import BLANK, Row, Table
+from ftml.results.text_table import BLANK, ResultRow, ResultTable
 from ftml.schemas import Resource, Result, Results
 
 MAX_MATCHES = 1000
@@ -198,7 +198,7 @@ class Pairing:
                 notes.append(f"Only {self.names[side]} has {_listed(alone)}.")
         return notes
 
-    def table(self, metric: str | None = None) -> Table:
+    def table(self, metric: str | None = None) -> ResultTable:
         """Both sides' means, with their difference and a verdict."""
         metric = self.shared_metric(metric)
         comparison = self.compare(metric)
@@ -224,7 +224,9 @@ class Pairing:
                 ]
                 failed = sum(mean.failed for mean in means if mean)
                 rows.append(
-                    Row(point=match.ours, method=label, cells=cells, best=False, failed=failed)
+                    ResultRow(
+                        point=match.ours, method=label, cells=cells, best=False, failed=failed
+                    )
                 )
                 concerned += filter(None, means)
         splits = [tally.split for side in sides for tally in side.tallies]
@@ -234,7 +236,7 @@ class Pairing:
             for match in self.matches
             for source, number in zip((self.ours, self.theirs), match, strict=True)
         )
-        return Table(
+        return ResultTable(
             metric=metric,
             caption=_caption(title, metric, self.names, comparison.items, concerned, sealed),
             headers=[*paths, "Method", *self.names, "Difference", "Pairs", "Verdict"],

@@ -10,7 +10,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 
 from ftml import metrics
-from ftml.results.text_table import BLANK, Row, Table
+from ftml.results.text_table import BLANK, ResultRow, ResultTable
 
 # In points, for \small type.
 TEXT_WIDTH = 345
@@ -64,7 +64,7 @@ def escape(text: str) -> str:
     return re.sub(r"-\{\}(?!-)", "-", " ".join(text.split()).translate(_ESCAPES))
 
 
-def latex(table: Table) -> str:
+def latex(table: ResultTable) -> str:
     layout = _Layout(table)
     remarks = [f"Failed: {text}" for text in table.failures] + table.notes
     remarks = [text if len(text) <= MAX_REMARK else f"{text[:MAX_REMARK]}..." for text in remarks]
@@ -94,7 +94,7 @@ def latex(table: Table) -> str:
 
 
 class _Layout:
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: ResultTable) -> None:
         self.table = table
         columns = [*range(table.settings, len(table.headers))]
         self.label = next(column for column in columns if column not in table.numeric)
@@ -117,7 +117,7 @@ class _Layout:
         self.size = min(SIZES, key=lambda size: len(self._groups(size)))
 
     def _column_width(self, column: int) -> float:
-        def own(row: Row) -> float:
+        def own(row: ResultRow) -> float:
             text = row.cells[column]
             width = max(map(_width, self._cell(row, column)))
             width += 4.1 * text.startswith("-")  # A minus is wider than a hyphen.
@@ -153,16 +153,16 @@ class _Layout:
             groups[-1].append(column)
         return groups
 
-    def _cell(self, row: Row, column: int) -> list[str]:
+    def _cell(self, row: ResultRow, column: int) -> list[str]:
         text = row.cells[column]
         return [text] if column in self.table.numeric else _wrapped(text, LABEL_WIDTH)
 
-    def _title(self, row: Row) -> list[str]:
+    def _title(self, row: ResultRow) -> list[str]:
         settings = zip(self.table.headers[: self.table.settings], row.cells, strict=False)
         text = ", ".join(f"{metrics.setting_title(path)} = {value}" for path, value in settings)
         return _wrapped(text[:MAX_REMARK], TEXT_WIDTH - 30) if text else []
 
-    def _row(self, row: Row, columns: Sequence[int]) -> str:
+    def _row(self, row: ResultRow, columns: Sequence[int]) -> str:
         texts = []
         for column in columns:
             lines = [*map(escape, self._cell(row, column))]

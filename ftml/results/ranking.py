@@ -12,7 +12,7 @@ from typing import Any
 
 from ftml import metrics
 from ftml.results.statistics import ROUNDING, varies
-from ftml.results.text_table import BLANK, Row, Table
+from ftml.results.text_table import BLANK, ResultRow, ResultTable
 from ftml.schemas import Result, Results, Tally, Trial
 from ftml.specs.ranges import value_text
 
@@ -34,7 +34,7 @@ def tabulate(
     curves: Collection[str] = (),
     chosen: Iterable[Trial] = (),
     spec: Mapping[str, Any] | None = None,
-) -> Table:
+) -> ResultTable:
     """Rank by `metric`, or by the main one with the other headline metrics beside it.
 
     `differences` are the paired differences from the method labelled `baseline`, `curves`
@@ -92,7 +92,9 @@ def tabulate(
                 cells.append(_settings(settings.get((key, tally.method), {})))
             best = rank == 1 and len(finals) > 1
             rows.append(
-                Row(point=number, method=tally.method, cells=cells, best=best, failed=tally.failed)
+                ResultRow(
+                    point=number, method=tally.method, cells=cells, best=best, failed=tally.failed
+                )
             )
     columns = [None] * (len(paths) + 2) + shown
     judged = [item for item in results.items if item.metric in shown]
@@ -105,7 +107,7 @@ def tabulate(
     if tuned:
         start.append(_about_tuning(spec or {}, tuned))
     ended = [tally for tally in results.tallies if tally.succeeded or tally.notes]
-    return Table(
+    return ResultTable(
         metric=main,
         caption=_caption(start, baseline, results.tallies),
         headers=headers,

@@ -18,11 +18,11 @@ from ftml import metrics, schemas
 from ftml.errors import InputError
 from ftml.results import verification, views
 from ftml.results.atomic import drafted
-from ftml.results.bundle import Header
+from ftml.results.bundle import BundleHeader
 from ftml.results.figure import Figure
 from ftml.results.finals import Finals, Point, require_methods
 from ftml.results.statistics import SeedCurves, rounding_of, summarise_curves, thin
-from ftml.results.text_table import Table
+from ftml.results.text_table import ResultTable
 from ftml.runtime.progress import CurveChunk, Outcome, Trial
 from ftml.schemas import Curve, Results
 from ftml.specs import Spec, written
@@ -88,7 +88,7 @@ class Report:
     spec: Spec
     groups: list[Runs]
     """For each point in order, each method's."""
-    header: Header
+    header: BundleHeader
     """When and by what it was computed: `header.machines` has the commit and the hardware."""
     folder: DataFolder
 
@@ -127,11 +127,11 @@ class Report:
 
         return results_frame(views.results(self, views.TableView.parse(**options)).items)
 
-    def table(self, metric: str | None = None, **options: Any) -> Table:
+    def table(self, metric: str | None = None, **options: Any) -> ResultTable:
         """The ranked table. The options are `method`, `point` and `baseline`."""
         return views.table(self, views.TableView.parse(metric=metric, **options))
 
-    def compare(self, other: "Report | str | None" = None, **options: Any) -> Table:
+    def compare(self, other: "Report | str | None" = None, **options: Any) -> ResultTable:
         """Each method minus the one labelled `other`, or this report minus another."""
         if isinstance(other, Report):
             return views.table(self, views.TableView.parse(**options), other)

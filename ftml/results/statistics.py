@@ -31,7 +31,7 @@ class SeedCurves(NamedTuple):
     """As `rounding_of` gives it."""
 
 
-class Summary(NamedTuple):
+class Estimate(NamedTuple):
     """Arrays shaped like one seed's values. The interval is NaN where `n` is under 2."""
 
     n: NDArray[np.int64]
@@ -39,7 +39,7 @@ class Summary(NamedTuple):
     ci_low: NDArray[np.float64]
     ci_high: NDArray[np.float64]
 
-    def only_where(self, is_random: ArrayLike) -> "Summary":
+    def only_where(self, is_random: ArrayLike) -> "Estimate":
         """Without an interval where the seeds are one run counted many times."""
         low, high = (np.where(is_random, end, np.nan) for end in (self.ci_low, self.ci_high))
         return self._replace(ci_low=low, ci_high=high)
@@ -54,7 +54,7 @@ def _plain(array: NDArray[Any]) -> Any:
     return (array if finite.all() else np.where(finite, array, np.array(None))).tolist()
 
 
-def summarise(values: ArrayLike) -> Summary:
+def summarise(values: ArrayLike) -> Estimate:
     """mean ± t(0.975, n − 1) · s / √n over the first axis, in float64."""
     from scipy.special import stdtrit
 
@@ -70,10 +70,10 @@ def summarise(values: ArrayLike) -> Summary:
         counts, position = np.unique(n, return_inverse=True)
         quantile = stdtrit(counts - 1.0, (1 + CONFIDENCE) / 2)[position].reshape(n.shape)
         half_width = quantile * np.sqrt(variance / n)
-    return Summary(n, *map(np.asarray, (mean, mean - half_width, mean + half_width)))
+    return Estimate(n, *map(np.asarray, (mean, mean - half_width, mean + half_width)))
 
 
-def summarise_curves(curves: SeedCurves) -> Summary:
+def summarise_curves(curves: SeedCurves) -> Estimate:
     """A curve that no seed changes has no band, if it is one that methods are judged by."""
     values, summary = curves.values, summarise(curves.values)
     if not direction(curves.metric) or varies(values[:, -1].tolist(), curves.rounding):
@@ -93,7 +93,7 @@ def varies(values: Sequence[float], rounding: float) -> bool:
     return len(values) > 1 and max(values) - min(values) > rounding * abs(values[0])
 
 
-def unpaired(ours: Sequence[float], theirs: Sequence[float], rounding: float) -> Summary:
+def unpaired(ours: Sequence[float], theirs: Sequence[float], rounding: float) -> Estimate:
     """The difference of two means with Welch's interval. `n` is the lesser number of seeds."""
     from scipy.special import stdtrit
 
@@ -104,7 +104,7 @@ def unpaired(ours: Sequence[float], theirs: Sequence[float], rounding: float) ->
             freedom = 1 / (np.square(shares / shares.sum()) / (counts - 1)).sum()
             half_width = stdtrit(freedom, (1 + CONFIDENCE) / 2) * np.sqrt(shares.sum())
     mean = np.mean(ours) - np.mean(theirs)
-    return Summary(np.asarray(counts.min()), *(mean + np.array([0, -half_width, half_width])))
+    return Estimate(np.asarray(counts.min()), *(mean + np.array([0, -half_width, half_width])))
 
 
 def thin(length: int, max_points: int | None) -> NDArray[np.int64]:

@@ -11,7 +11,7 @@ from ftml.schemas import Resource
 BLANK = "–"
 
 
-class Row(Resource):
+class ResultRow(Resource):
     point: int
     """The number of the row's sweep point, from 0."""
     method: str = ""
@@ -24,7 +24,7 @@ class Row(Resource):
     """The id of the first of its runs that has a model."""
 
 
-class Table(Resource):
+class ResultTable(Resource):
     """Final results as text, best method first within each sweep point."""
 
     metric: str
@@ -36,7 +36,7 @@ class Table(Resource):
     """The number of leading columns that hold swept settings."""
     numeric: list[int]
     """The columns that hold numbers."""
-    rows: list[Row]
+    rows: list[ResultRow]
     notes: list[str]
     failures: list[str]
 

@@ -16,7 +16,7 @@ from ftml.results.finals import Point, require_methods
 from ftml.results.ranking import split_of, tabulate
 from ftml.results.side_by_side import SideBySide
 from ftml.results.source import ResultSource
-from ftml.results.text_table import Table
+from ftml.results.text_table import ResultTable
 from ftml.schemas import Results
 from ftml.specs.faults import refusal
 
@@ -87,7 +87,7 @@ def results(source: ResultSource, view: TableView) -> Results:
     return _at(finals.minus(view.baseline, view.method), source, view.point)
 
 
-def table(source: ResultSource, view: TableView, other: ResultSource | None = None) -> Table:
+def table(source: ResultSource, view: TableView, other: ResultSource | None = None) -> ResultTable:
     view.check(source)
     if other is not None:
         return Pairing(source, other, view.baseline, view.method, view.point).table(view.metric)

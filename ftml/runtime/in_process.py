@@ -17,7 +17,7 @@ from rich.progress import Progress as ProgressBar
 from ftml import plugins
 from ftml.data.datasets import DatasetInfo, ReadOptions, ingest, ingest_frame
 from ftml.errors import InputError
-from ftml.results.bundle import DataRecord, Header, Machine
+from ftml.results.bundle import BundleHeader, DataRecord, Machine
 from ftml.results.report import DataFolder, Report, Runs
 from ftml.runtime import provenance
 from ftml.runtime.admission import admit
@@ -148,7 +148,7 @@ def compute(
         plugins=list(plugins.ordered(used)),
     )
     # Nothing that a bundle would refuse may cost a user the results.
-    header = Header.model_construct(
+    header = BundleHeader.model_construct(
         id=secrets.token_hex(6),
         name=spec.name,
         spec=spec.model_dump(mode="json"),

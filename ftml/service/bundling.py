@@ -8,7 +8,7 @@ from typing import IO
 import sqlalchemy as sa
 
 from ftml.results import bundle
-from ftml.results.bundle import DataRecord, Header, Machine, RunRecord, TrialRecord
+from ftml.results.bundle import BundleHeader, DataRecord, Machine, RunRecord, TrialRecord
 from ftml.schemas import FINISHED, Experiment
 from ftml.service import experiments, runs
 from ftml.service.context import Service
@@ -39,8 +39,8 @@ def write(service: Service, experiment_id: str, file: IO[bytes]) -> None:
         data = [_data(connection, pin["dataset"], pin["hash"]) for pin in pins(experiment.spec)]
     machines = {repr(_machine(row)): _machine(row) for row in rows}
     places = {key: place for place, key in enumerate(machines)}
-    header = Header(
-        **{name: getattr(experiment, name) for name in Header.model_fields.keys() - _OWN},
+    header = BundleHeader(
+        **{name: getattr(experiment, name) for name in BundleHeader.model_fields.keys() - _OWN},
         data=data,
         machines=[Machine.model_validate(own) for own in machines.values()],
     )

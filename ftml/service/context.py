@@ -8,7 +8,7 @@ from sqlalchemy.exc import DBAPIError
 
 from ftml.service.db.database import Database
 from ftml.service.db.migration import require_schema
-from ftml.service.outages import Troubles
+from ftml.service.outages import OutageTracker
 from ftml.service.settings import Settings
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.database = Database(settings)
-        self.troubles = Troubles()
+        self.outages = OutageTracker()
         # Set as the API shuts down, so that requests which wait are answered and not cut off.
         self.stopping = threading.Event()
 

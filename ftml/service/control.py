@@ -77,7 +77,7 @@ def resume(service: Service, experiment_id: str, by: str = ADMIN) -> None:
 def _set_state(connection: sa.Connection, experiment_id: str, entry: str, **values: Any) -> None:
     transitions.set_experiment(connection, experiment_id, **values)
     logbook.write(connection, experiment_id, entry)
-    transitions.settle(connection, experiment_id)
+    transitions.propagate(connection, experiment_id)
 
 
 def cancel(service: Service, experiment_id: str, by: str = ADMIN) -> None:
@@ -194,7 +194,7 @@ def delete(service: Service, experiment_id: str, if_ended: bool = False) -> None
             connection.execute(batches.update().where(active), {"state": "cancelled"})
             cleared = dict.fromkeys(("dataset_id", "test_dataset_id", "idempotency_key"))
             transitions.set_experiment(connection, experiment_id, state=DELETING, **cleared)
-            transitions.take_stock(connection, experiment_id, now(connection))
+            transitions.refresh_experiment(connection, experiment_id, now(connection))
             # The reconciler looks again later, in case this process dies or a worker was mid-write.
             due_at = now(connection) + timedelta(seconds=service.settings.lease_seconds)
             connection.execute(garbage.insert(), {"key": key, "due_at": due_at})

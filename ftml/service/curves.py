@@ -1,6 +1,6 @@
 """Reading curves: each seed's, and their means.
 
-A curve rests on the seeds that have succeeded. Until one has, it is the stretch that every started
+A curve rests on the seeds that have succeeded. Until one has, it is the segment that every started
 seed has reached, so that no mean changes its seeds part of the way along.
 """
 
@@ -14,7 +14,7 @@ import sqlalchemy as sa
 from numpy.typing import NDArray
 
 from ftml.errors import InputError
-from ftml.results.statistics import SeedCurves, Summary, rounding_of, summarise_curves, thin
+from ftml.results.statistics import Estimate, SeedCurves, rounding_of, summarise_curves, thin
 from ftml.schemas import Curve, Page
 from ftml.service.context import Service
 from ftml.service.db.schema import batches, curves, experiments, runs
@@ -24,7 +24,7 @@ from ftml.service.queries import CurveQuery, Serial, read_cursor, write_cursor
 
 MAX_PAGE_POINTS = 2_000_000
 MAX_CELLS = 100_000_000
-STRETCH_CELLS = 8_000_000
+SEGMENT_CELLS = 8_000_000
 READ_BYTES = 16_000_000
 
 _SPEC = sa.select(experiments.c.spec).where(experiments.c.id == sa.bindparam("id"))
@@ -47,22 +47,22 @@ def page(service: Service, experiment_id: str, query: CurveQuery) -> Page[Curve]
     start = read_cursor(query.cursor, Serial, Serial, str) if query.cursor else ()
     items: list[Curve] = []
     size = 0
-    for place, stretches in _placed(service, experiment_id, query, start):
+    for place, segments in _placed(service, experiment_id, query, start):
         if len(items) == query.limit or size >= MAX_PAGE_POINTS:
             return Page(items=items, next_cursor=write_cursor(*place))
-        items.append(_mean(stretches))
+        items.append(_mean(segments))
         size += len(items[-1].x)
     return Page(items=items)
 
 
 def mean_curves(service: Service, experiment_id: str, query: CurveQuery) -> Iterator[Curve]:
-    return (_mean(stretches) for _, stretches in _placed(service, experiment_id, query, ()))
+    return (_mean(segments) for _, segments in _placed(service, experiment_id, query, ()))
 
 
 def seed_curves(service: Service, experiment_id: str, query: CurveQuery) -> Iterator[SeedCurves]:
-    """A curve of many values comes as several stretches of x, one after the other."""
-    for _, stretches in _placed(service, experiment_id, query, ()):
-        yield from stretches
+    """A curve of many values comes as several segments of x, one after the other."""
+    for _, segments in _placed(service, experiment_id, query, ()):
+        yield from segments
 
 
 def curve_metrics(service: Service, experiment_id: str) -> list[str]:
@@ -72,9 +72,9 @@ def curve_metrics(service: Service, experiment_id: str) -> list[str]:
         return sorted(connection.scalars(query.distinct()))
 
 
-def _mean(stretches: Iterable[SeedCurves]) -> Curve:
+def _mean(segments: Iterable[SeedCurves]) -> Curve:
     parts = []
-    for found in stretches:
+    for found in segments:
         parts.append((found.x, *summarise_curves(found)))
     x, *summary = map(np.concatenate, zip(*parts, strict=True))
     return Curve(
@@ -84,7 +84,7 @@ def _mean(stretches: Iterable[SeedCurves]) -> Curve:
         failed=found.failed,
         partial=found.partial,
         x=x.tolist(),
-        **Summary(*summary).plain() | {"n": len(found.seeds)},
+        **Estimate(*summary).plain() | {"n": len(found.seeds)},
     )
 
 
@@ -134,28 +134,28 @@ def _placed(
             continue
         stages, settings = seeds[point, method], experiment.points[point]
         failed, partial = sum(map(len, stages["failed"].values())), "succeeded" not in stages
-        stretches = (
+        segments = (
             SeedCurves(method, settings, metric, *matrix, failed, partial, rounding)
             for matrix in _matrices(service, stored.pop((point, method, metric)), query.max_points)
         )
-        if first := next(stretches, None):
-            yield place, itertools.chain([first], stretches)
+        if first := next(segments, None):
+            yield place, itertools.chain([first], segments)
 
 
 def _matrices(
     service: Service, chunks: Sequence[_Chunk], max_points: int | None
 ) -> Iterator[tuple[list[int], NDArray[np.int64], NDArray[np.float64]]]:
-    """The seeds, a stretch of the thinned x that all of them have, and the values there."""
+    """The seeds, a segment of the thinned x that all of them have, and the values there."""
     seeds = np.unique(np.concatenate([chunk.seeds for chunk in chunks]))
     x = _common_x(chunks, len(seeds))
     x = x[thin(len(x), max_points)]
     if len(seeds) * len(x) > MAX_CELLS:
         most = MAX_CELLS // len(seeds)
         raise InputError("max_points", f"must be at most {most:,} for {len(seeds):,} seeds")
-    count = -(-len(seeds) * len(x) // STRETCH_CELLS)
-    for number, stretch in enumerate(np.array_split(x, count) if count else ()):
-        if (values := _values(service, chunks, seeds, stretch)) is not None:
-            yield seeds.tolist(), stretch, values
+    count = -(-len(seeds) * len(x) // SEGMENT_CELLS)
+    for number, segment in enumerate(np.array_split(x, count) if count else ()):
+        if (values := _values(service, chunks, seeds, segment)) is not None:
+            yield seeds.tolist(), segment, values
         elif number:
             raise Conflict("", "the curves were removed while they were being read")
         else:

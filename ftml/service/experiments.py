@@ -21,10 +21,10 @@ from ftml.service.db.schema import (
     points,
 )
 from ftml.service.errors import NotFound
-from ftml.service.outages import FULL, Trouble
+from ftml.service.outages import FULL, Outage
 from ftml.service.queries import ExperimentQuery, Name, Serial, cut_page, read_cursor
 from ftml.service.queue import matching, placement
-from ftml.service.queue.position import Outlook
+from ftml.service.queue.position import QueueSnapshot
 
 _BRIEF = sa.select(*experiments.c["state", "slots", "created_at"]).where(
     experiments.c.id == sa.bindparam("id"), KEPT
@@ -145,15 +145,15 @@ def _describe(service: Service, connection: sa.Connection, rows: Sequence[Row]) 
     sums = defaultdict(list)
     for part in connection.execute(_PROGRESS, {"ids": [row.id for row in rows]}):
         sums[part.experiment_id].append(part)
-    outlook, described = Outlook(connection), []
+    snapshot, described = QueueSnapshot(connection), []
     instant = now(connection) if any(row.running_since for row in rows) else None
     for row in rows:
         facts: dict[str, Any] = row._asdict() | {"progress": _progress(sums[row.id], row.state)}
         if instant and row.running_since:
             facts["seconds"] += max(0, (instant - row.running_since).total_seconds())
         if row.state in placement.ACTIVE:
-            facts["waiting"] = _why_waiting(service, connection, row, outlook.live)
-            if not facts["waiting"] and (behind := outlook.behind(row)):
+            facts["waiting"] = _why_waiting(service, connection, row, snapshot.live)
+            if not facts["waiting"] and (behind := snapshot.behind(row)):
                 facts["waiting"], facts["behind"] = behind
         described.append(Experiment(**facts))
     return described
@@ -162,20 +162,20 @@ def _describe(service: Service, connection: sa.Connection, rows: Sequence[Row]) 
 def _why_waiting(
     service: Service, connection: sa.Connection, row: Row, live: Sequence[Row]
 ) -> str | None:
-    """What holds an experiment up, other than its turn."""
-    is_queued = row.line is not None
+    """What holds an experiment up, other than the experiments that come before it."""
+    is_queued = row.queue is not None
     if service.database.is_full():
-        return str(Trouble("database", FULL))
-    troubles = [(None, trouble) for trouble in service.troubles.current()]
-    troubles += [(w.id, Trouble.parse(w.trouble)) for w in live if w.trouble]
-    for worker_id, trouble in troubles:
-        if trouble.part == "database" or (trouble.part == "broker" and is_queued):
-            return str(trouble)
-        if trouble.part == "store" and worker_id:
+        return str(Outage("database", FULL))
+    outages = [(None, outage) for outage in service.outages.current()]
+    outages += [(w.id, Outage.parse(w.trouble)) for w in live if w.trouble]
+    for worker_id, outage in outages:
+        if outage.part == "database" or (outage.part == "broker" and is_queued):
+            return str(outage)
+        if outage.part == "store" and worker_id:
             held = sa.select(batches.c.worker_id).filter_by(experiment_id=row.id, state="running")
             holders = set(connection.scalars(held))
             if worker_id in holders or not holders:
-                return str(trouble)
+                return str(outage)
     queued = matching.queued_needs(connection, row) if is_queued else ()
     causes = (placement.why_waiting(row.kind, row.device, needs, live) for needs in queued)
     return next(filter(None, causes), None)

@@ -32,7 +32,7 @@ def condition(error: BaseException) -> str:
     return next(found, "cannot be reached")
 
 
-class Trouble(NamedTuple):
+class Outage(NamedTuple):
     part: str
     state: str
 
@@ -50,25 +50,25 @@ class Trouble(NamedTuple):
         return f"the {self.part} {self.state}"
 
 
-class Troubles:
+class OutageTracker:
     """What stops each activity of this process, for as long as it keeps failing."""
 
     def __init__(self) -> None:
-        self._latest: dict[str, tuple[Trouble, float]] = {}
+        self._latest: dict[str, tuple[Outage, float]] = {}
 
     @contextmanager
     def watching(self, activity: str) -> Iterator[None]:
         try:
             yield
         except (*OUTAGES, StoreOutage, ConnectionError) as error:
-            self._latest[activity] = Trouble.of(error), time.monotonic() + MEMORY_SECONDS
+            self._latest[activity] = Outage.of(error), time.monotonic() + MEMORY_SECONDS
             raise
         self.forget(activity)
 
     def forget(self, activity: str) -> None:
         self._latest.pop(activity, None)
 
-    def current(self) -> list[Trouble]:
+    def current(self) -> list[Outage]:
         """The store's first, since only the worker that writes to it can know."""
         noted = [found for found, until in self._latest.copy().values() if time.monotonic() < until]
-        return sorted(noted, key=lambda trouble: trouble.part != "store")
+        return sorted(noted, key=lambda outage: outage.part != "store")

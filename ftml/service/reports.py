@@ -3,7 +3,7 @@
 from typing import Any
 
 from ftml.results import views
-from ftml.results.text_table import Table
+from ftml.results.text_table import ResultTable
 from ftml.service.context import Service
 from ftml.service.results import Stored
 
@@ -15,7 +15,7 @@ def table(
     baseline: str | None = None,
     other: str | None = None,
     **part: Any,
-) -> Table:
+) -> ResultTable:
     """Its ranking, or its difference from the `other` experiment. `part` is of a `View`."""
     source = Stored(service, experiment_id)
     view = views.TableView.parse(metric=metric, baseline=baseline, **part)

@@ -1,4 +1,4 @@
-"""Storing an instalment: its curves, ended runs and checkpoint commit together or not at all."""
+"""Storing a batch's results. Its curves, ended runs and checkpoint commit in one transaction."""
 
 import dataclasses
 import json
@@ -27,32 +27,32 @@ _ENDING = "state, error, notes, resolved, model_file, model_start, model_size, m
 
 
 def save(
-    service: Service, claim: Claim, instalment: PartialResults, provenance: Mapping[str, Any]
+    service: Service, claim: Claim, results: PartialResults, provenance: Mapping[str, Any]
 ) -> Claim:
-    """Store an instalment, and give the claim as it then stands.
+    """Store partial or final results, and give the claim as it then stands.
 
     Files are written first, under names that no other attempt uses. After an error that leaves it
     unknown whether the commit happened, the same call can be made again.
     """
     stem = f"{experiment_key(claim.experiment_id)}/{claim.batch_id}-{claim.attempt}-{claim.saves}"
-    checkpoint = None if instalment.checkpoint is None else f"{stem}.checkpoint"
-    crc = None if instalment.checkpoint is None else zlib.crc32(instalment.checkpoint)
-    outcomes = [_checked(outcome) for outcome in instalment.outcomes]
-    if checkpoint and instalment.checkpoint is not None:
-        service.store.put(checkpoint, instalment.checkpoint)
+    checkpoint = None if results.checkpoint is None else f"{stem}.checkpoint"
+    crc = None if results.checkpoint is None else zlib.crc32(results.checkpoint)
+    outcomes = [_checked(outcome) for outcome in results.outcomes]
+    if checkpoint and results.checkpoint is not None:
+        service.store.put(checkpoint, results.checkpoint)
     if models := b"".join(outcome.model or b"" for outcome in outcomes):
         service.store.put(f"{stem}.models", models)
-    chunks = [_encode(claim.batch_id, chunk) for chunk in instalment.curves]
+    chunks = [_encode(claim.batch_id, chunk) for chunk in results.curves]
     try:
-        with leases.holding(service, claim) as (connection, batch):
+        with leases.fenced(service, claim) as (connection, batch):
             if batch.saves == claim.saves:
                 insert_many(
                     connection, curves, "batch_id, method, metric, dtype, seeds, x, y", chunks
                 )
-                studies.store(connection, batch, [_storable(service, t) for t in instalment.trials])
+                studies.store(connection, batch, [_storable(service, t) for t in results.trials])
                 file = f"{stem}.models"
                 ended = _end_runs(service, connection, claim, outcomes, file, provenance)
-                _advance(connection, batch, ended, instalment.fraction, checkpoint, crc)
+                _advance(connection, batch, ended, results.fraction, checkpoint, crc)
     except LostClaim:
         _remove_unused(service, claim, checkpoint)
         raise
@@ -162,7 +162,7 @@ def _advance(
     if values["succeeded"] + values["failed"] < batch.runs:
         transitions.fail(connection, batch, "the engine ended without a result for this run")
     else:
-        transitions.settle(connection, batch.experiment_id)
+        transitions.propagate(connection, batch.experiment_id)
 
 
 def _remove_unused(service: Service, claim: Claim, checkpoint: str | None) -> None:

@@ -41,7 +41,7 @@ _TRIAL = [field.name for field in fields(Trial)]
 
 
 def advance(connection: sa.Connection, experiment_id: str) -> None:
-    """Queue the batches whose turn has come. Where trials cannot go on, the study's runs fail."""
+    """Queue the batches whose earlier trials are done. If those cannot go on, the runs fail."""
     which = {"experiment": experiment_id}
     if not (stages := connection.execute(_NEXT_STAGES, which).all()):
         return
@@ -68,7 +68,7 @@ def _stop(connection: sa.Connection, own: dict[str, object], error: str) -> None
 
 
 def hold_back(connection: sa.Connection, experiment_id: str) -> None:
-    """After a retry has queued every batch. `advance` then lets those go whose turn it is."""
+    """After a retry has queued every batch. `advance` then lets those go that need not wait."""
     queued = batches.update().filter_by(experiment_id=experiment_id, state="queued")
     connection.execute(queued.where(batches.c.study.is_not(None)).values(state=WAITING))
 

@@ -107,4 +107,4 @@ def _insert(service: Service, experiment: dict[str, Any], prepared: batching.Pre
             [owner | {"point": i, "settings": point} for i, point in enumerate(prepared.points)],
         )
         batching.queue(connection, experiment["id"], prepared)
-        transitions.settle(connection, experiment["id"])
+        transitions.propagate(connection, experiment["id"])

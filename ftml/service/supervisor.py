@@ -27,7 +27,7 @@ RETRY_SECONDS = 10
 SETTLED_SECONDS = 60
 STOP_SECONDS = 15
 API_MEGABYTES = 300
-TORCH_MEGABYTES = 500
+ENGINE_MEGABYTES = 500
 
 
 class Devices(NamedTuple):
@@ -42,7 +42,7 @@ def local_devices(settings: Settings, count: int | None) -> Devices:
     gpus, note = Devices([]) if count == 0 else _usable_gpus()
     if count is None:
         megabytes = resources.memory_bytes() // 10**6 - API_MEGABYTES
-        fitting = megabytes // (settings.batch_megabytes + TORCH_MEGABYTES)
+        fitting = megabytes // (settings.batch_megabytes + ENGINE_MEGABYTES)
         count = max(1, min(len(gpus) or resources.cores() // settings.threads, fitting))
     return Devices((gpus + ["cpu"] * count)[:count], note)
 
@@ -97,7 +97,7 @@ class LocalWorker:
         self._start()
 
     @property
-    def is_hopeless(self) -> bool:
+    def has_given_up(self) -> bool:
         return self.failed_starts >= FAILED_STARTS
 
     def _start(self) -> None:
@@ -119,7 +119,7 @@ class LocalWorker:
                 self.failed_starts = 0
         elif self._due is None:
             self._note_exit(status)
-            self._due = now + (RETRY_SECONDS if self.is_hopeless else 0)
+            self._due = now + (RETRY_SECONDS if self.has_given_up else 0)
         elif now >= self._due and status != REFUSED:
             self._due = None
             self._start()

@@ -11,8 +11,8 @@ These hold at each commit:
   batch starts it afresh.
 - A batch's `plugins` never change, so they are the code that made its checkpoint and its runs.
 - An experiment has ended exactly when none of its batches is queued or running.
-- An experiment's `slots` counts its running batches. It has a `line` exactly when one of its
-  batches is queued and it is not paused. `settle` sees to both, and so ends every change.
+- An experiment's `slots` counts its running batches. It has a `queue` exactly when one of its
+  batches is queued and it is not paused. `propagate` sees to both, and so ends every change.
 """
 
 from collections import defaultdict
@@ -69,12 +69,12 @@ _SLOTS = sa.select(
     sa.func.count().label("running"),
     sa.func.count(sa.case((_HELD.c.device == "cuda", 1))).label("on_gpus"),
 ).subquery()
-_STANDING = sa.select(
+_QUEUE_STATE = sa.select(
     *experiments.c["id", "state", "owner", "kind", "device", "plugins", "slots", "seconds"],
     *experiments.c["started_at", "waiting_since", "running_since"],
     _QUEUED.with_only_columns(batches.c.id).limit(1).label("queued"),
     *_SLOTS.c,
-    next_number(experiments, "turn").label("next_turn"),
+    next_number(experiments, "served_order").label("next_served_order"),
 ).join_from(experiments, _SLOTS, experiments.c.id == sa.bindparam("experiment"))
 _BLANK = dict.fromkeys(
     ("error", "notes", "device", "hardware", "resolved", "versions", "started_at", "finished_at")
@@ -135,32 +135,32 @@ def note_error(connection: sa.Connection, experiment_id: str, error: str) -> Non
     connection.execute(experiments.update().where(first), {"error": error})
 
 
-def settle(connection: sa.Connection, experiment_id: str) -> None:
+def propagate(connection: sa.Connection, experiment_id: str) -> None:
     """Follow up any change of an experiment's batches or state."""
     studies.advance(connection, experiment_id)
-    take_stock(connection, experiment_id, now(connection))
+    refresh_experiment(connection, experiment_id, now(connection))
 
 
-def take_stock(
-    connection: sa.Connection, experiment_id: str, instant: datetime, keeps_turn: bool = False
+def refresh_experiment(
+    connection: sa.Connection, experiment_id: str, instant: datetime, keeps_place: bool = False
 ) -> None:
     """Bring an experiment's place in the queue and its times up to date, or end it.
 
-    Taking or leaving a slot sends it behind its equals, unless it `keeps_turn`.
+    Taking or leaving a slot sends it behind its equals, unless it `keeps_place`.
     """
     which = {"experiment": experiment_id}
-    row = connection.execute(_STANDING, which).one()
-    in_line = row.queued is not None and row.state in ACTIVE
+    row = connection.execute(_QUEUE_STATE, which).one()
+    is_waiting = row.queued is not None and row.state in ACTIVE
     values = {
-        "line": backlog.name(connection, row) if in_line else None,
+        "queue": backlog.queue_key(connection, row) if is_waiting else None,
         "slots": row.running,
         "gpu_slots": row.on_gpus,
-        "waiting_since": (row.waiting_since or instant) if in_line and not row.running else None,
+        "waiting_since": (row.waiting_since or instant) if is_waiting and not row.running else None,
         "running_since": (row.running_since or instant) if row.running else None,
     }
     if row.running != row.slots:
         values |= {"served_at": instant, "started_at": row.started_at or instant}
-        values |= {} if keeps_turn else {"turn": row.next_turn}
+        values |= {} if keeps_place else {"served_order": row.next_served_order}
     if row.running_since and not row.running:
         values["seconds"] = row.seconds + max(0, (instant - row.running_since).total_seconds())
     if row.running and row.state == "queued":
@@ -176,7 +176,7 @@ def reopen(connection: sa.Connection, experiment_id: str) -> None:
     """Go on with an experiment that has been given more to do. One that is paused stays so."""
     if lock_experiment(connection, experiment_id) not in UNENDED:
         set_experiment(connection, experiment_id, state="queued", finished_at=None)
-    settle(connection, experiment_id)
+    propagate(connection, experiment_id)
 
 
 def requeue(connection: sa.Connection, batch_id: int, **values: Any) -> None:
@@ -199,7 +199,7 @@ def fail(connection: sa.Connection, batch: Row, error: str, resumable: bool = Fa
     recount(connection, batch.id)
     note_error(connection, batch.experiment_id, error)
     logbook.write(connection, batch.experiment_id, f"failed: {error}", batch.id)
-    settle(connection, batch.experiment_id)
+    propagate(connection, batch.experiment_id)
 
 
 def rectangles(chosen: Sequence[Row]) -> list[list[Row]]:

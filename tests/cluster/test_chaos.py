@@ -202,7 +202,7 @@ def test_the_api_is_killed_between_commit_and_publish(cluster):
 def test_messages_are_delivered_twice(cluster):
     experiment = cluster.api.submit(LONG)
     for _ in range(2):
-        cluster.service.broker.ring("cpu", times=5)
+        cluster.service.broker.wake("cpu", times=5)
         await_checkpoint(cluster.service, experiment)
     assert_same(cluster.api, experiment, cluster.long)
     assert [batch.attempt for batch in batches(cluster.service, experiment)] == [1]

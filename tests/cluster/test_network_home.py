@@ -37,8 +37,8 @@ for line in sys.stdin:
         add = lambda name: connection.exec_driver_sql("INSERT INTO counters VALUES (?, 1)", (name,))
         add(line.strip())
         if line == "stall\\n":
-            renew = database.file.lease.renew
-            database.file.lease.renew = lambda: time.sleep(0.5) or renew()
+            renew = database.file.host_lock.renew
+            database.file.host_lock.renew = lambda: time.sleep(0.5) or renew()
             print("stalled", flush=True)
             input()
             connection.exec_driver_sql("PRAGMA cache_size = 1")

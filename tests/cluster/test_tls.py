@@ -29,7 +29,7 @@ def test_rediss_is_verified_unless_the_url_says_otherwise(certificate, tmp_path)
     files = ["--tls-cert-file", certificate, "--tls-key-file", certificate.with_suffix(".key")]
 
     def ring(host, query=""):
-        Broker(Settings(home=tmp_path, broker_url=f"rediss://{host}:{port}/0{query}")).ring("cpu")
+        Broker(Settings(home=tmp_path, broker_url=f"rediss://{host}:{port}/0{query}")).wake("cpu")
 
     with Redis(tmp_path, ["--tls-port", str(port), "--tls-auth-clients", "no", *files]):
         with pytest.raises(ConnectionError, match=r"self.signed certificate"):

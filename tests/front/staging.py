@@ -44,7 +44,7 @@ def regret(label, seed, samples=4, length=30):
     return np.sqrt(samples) * (level + 2 / np.sqrt(tasks) + noise[:-1].cumsum() / tasks)
 
 
-def instalment(batch, failing=(), length=30, fraction=1.0):
+def partial_results(batch, failing=(), length=30, fraction=1.0):
     """What a worker would hand over for a batch's spec. A fraction under 1 ends no run."""
     seeds, samples = batch["seeds"], batch["data"]["samples_per_task"]
     x = np.arange(1, int(length * fraction) + 1)
@@ -78,7 +78,7 @@ class Stage:
         """Store an instalment of the next batch. False if none is queued."""
         held = leases.claim_next(self.service, "by-hand", "cpu")
         return held and saving.save(
-            self.service, held, instalment(held.spec, **options), PROVENANCE
+            self.service, held, partial_results(held.spec, **options), PROVENANCE
         )
 
     def finish(self, **options):
@@ -98,9 +98,9 @@ class Stage:
 
 
 @contextmanager
-def staged(folder, apart=False, **settings):
+def staged(folder, in_processes=False, **settings):
     service = open_service(Settings(home=folder / "home", lease_seconds=600, **settings))
-    with serving(service, "127.0.0.1", 0, apart=apart) as url:
+    with serving(service, "127.0.0.1", 0, in_processes=in_processes) as url:
         stage = Stage(service, url)
         with stage.client, stage.http:
             yield stage

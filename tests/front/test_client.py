@@ -10,7 +10,7 @@ from fastapi import HTTPException
 
 from ftml.client import ApiError, Client
 from ftml.errors import InputError
-from ftml_api import heavy
+from ftml_api import offload
 from ftml_api.server import serving
 from tests.front.staging import MAIN, labelled, staged
 from tests.servers import free_port
@@ -114,14 +114,14 @@ def test_an_upload_reports_its_progress(stage, tmp_path):
 
 
 def test_a_busy_server_is_asked_again(stage, monkeypatch):
-    refusals, run = [HTTPException(429, "busy", {"Retry-After": "0"})] * 2, heavy.run
+    refusals, run = [HTTPException(429, "busy", {"Retry-After": "0"})] * 2, offload.run
 
     async def busy_at_first(*arguments):
         if refusals:
             raise refusals.pop()
         return await run(*arguments)
 
-    monkeypatch.setattr(heavy, "run", busy_at_first)
+    monkeypatch.setattr(offload, "run", busy_at_first)
     experiment = stage.play(labelled("a"))
     assert (refusals, [found.id for found in stage.client.experiments()]) == ([], [experiment])
 

@@ -17,7 +17,7 @@ from ftml.client import ApiError
 from ftml.results import export
 from ftml.results.latex import escape, latex
 from ftml.results.markdown import markdown
-from ftml.results.text_table import Row, Table
+from ftml.results.text_table import ResultRow, ResultTable
 from ftml.schemas import Result
 from ftml.service import curves
 from ftml.service.queries import CurveQuery
@@ -30,10 +30,13 @@ PUNCTUATION = st.text("ab1 _*`~[]()<>&;|\\$#!:/.@=+-\"'%^{}", min_size=1, max_si
 
 
 def table_of(*labels):
-    rows = [Row(point=0, cells=["1", label, "-1.5 ± 0.2"], best=True, failed=0) for label in labels]
+    rows = [
+        ResultRow(point=0, cells=["1", label, "-1.5 ± 0.2"], best=True, failed=0)
+        for label in labels
+    ]
     about = {"metric": MAIN, "caption": "95%", "settings": 0, "numeric": [0, 2]}
     headers = ["Rank", labels[0], "Mean"]
-    return Table(**about, headers=headers, rows=rows, notes=[], failures=list(labels))
+    return ResultTable(**about, headers=headers, rows=rows, notes=[], failures=list(labels))
 
 
 def test_frames_hold_the_means_and_intervals_of_the_seeds(stage):
@@ -72,7 +75,7 @@ def test_curves_are_the_same_in_pieces_of_any_size(stage, format, monkeypatch):
     experiment = stage.play(labelled("able", "zed", seeds=5, sweep=SWEEP), failing={("zed", 2)})
     read = {"csv": pl.read_csv, "parquet": pl.read_parquet}[format]
     whole = read(stage.client.export(experiment, "curves", format))
-    monkeypatch.setattr(curves, "STRETCH_CELLS", 35)
+    monkeypatch.setattr(curves, "SEGMENT_CELLS", 35)
     monkeypatch.setattr(export, "FRAME_ROWS", 11)
     assert curves.page(stage.service, experiment, CurveQuery()).items == stage.client.curves(
         experiment
@@ -167,7 +170,7 @@ def test_latex_compiles(tmp_path):
 
 
 def test_only_the_winner_and_the_metric_that_it_won_are_bold():
-    row = Row(point=0, cells=["4", "1", "fal", "0.1", "0.9"], best=True, failed=0)
+    row = ResultRow(point=0, cells=["4", "1", "fal", "0.1", "0.9"], best=True, failed=0)
     table = table_of("a").model_copy(
         update={"settings": 1, "rows": [row], "numeric": [1, 3, 4], "headers": [*"abcde"]}
     )

@@ -128,7 +128,7 @@ def test_a_checkpoint_is_resumed_only_by_the_code_that_made_it(service, here, ch
 def test_the_server_does_not_go_on_with_code_that_was_edited_or_removed(service, here):
     has = start(here)
     experiment = submit(service, spec(methods=["steady"]))
-    leases.give_up(service, claim(service, has), "it raised")
+    leases.fail(service, claim(service, has), "it raised")
     write(here, mine=SOURCE + "# new")
     with pytest.raises(InputError, match=r"'steady' from mine has been changed .* restart"):
         submit(service, spec(methods=["steady"]))

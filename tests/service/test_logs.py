@@ -66,7 +66,7 @@ def test_secrets_are_masked_in_output_and_errors(api, client, monkeypatch):
     text = f"{api.token} {named} made-up-for-a-test redis://:pw@cache/0 plain-setting"
     experiment, held = client.submit(spec()), claim(api.service)
     leases.record_output(api.service, held, text)
-    leases.give_up(api.service, held, text)
+    leases.fail(api.service, held, text)
     masked = "*** *** *** redis://:***@cache/0 plain-setting"
     assert [entry.text for entry in client.logs(experiment)][1:3] == [masked, f"failed: {masked}"]
     assert client.experiment(experiment).error == masked

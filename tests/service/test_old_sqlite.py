@@ -29,7 +29,7 @@ assert sqlite3.sqlite_version_info[:2] == (3, 34), sqlite3.sqlite_version
 tarfile.open("tests/upgrade/cd58f6e/sqlite/home.tar.xz").extractall(sys.argv[1], filter="data")
 service = context.open_service()
 experiment = submission.submit(service, scenes.spec(sweep={"data.samples_per_task": [2, 3]}))
-service.broker.ring("cpu")
+service.broker.wake("cpu")
 with service.broker.celery.connection_for_read() as broker:
     assert [bool(broker.default_channel.basic_get("ftml.cpu")) for _ in "12"] == [True, False]
 claims.report_failure(service, scenes.claim(service), "split it", raised=True)

@@ -41,12 +41,12 @@ def queue(service, owner, batches=1, priority=0, **changes):
 
 
 def stops(service, held, slice_over=False):
-    return leases.why_stop(service, held, "cpu", slice_over=slice_over)
+    return leases.reason_to_stop(service, held, "cpu", slice_over=slice_over)
 
 
 def let_time_pass(service, slices):
     earlier = timedelta(seconds=slices * service.settings.slice_seconds)
-    times = schema.experiments.c["served_at", "waiting_since", "relieved_at"]
+    times = schema.experiments.c["served_at", "waiting_since", "boosted_at"]
     with service.database.write() as connection:
         for id, *values in connection.execute(sa.select(schema.experiments.c.id, *times)).all():
             moved = {c.name: at and at - earlier for c, at in zip(times, values, strict=True)}
@@ -59,7 +59,7 @@ def test_a_thousand_experiments_delay_anothers_first_by_one_slice(service):
     first = queue(service, "bob")
     assert not stops(service, held)
     assert stops(service, held, slice_over=True) == "wanted"
-    leases.hand_back(service, held)
+    leases.release(service, held)
     held = claim(service)
     assert held.experiment_id == first
     # Nor does their priority cut the other's slice short.
@@ -89,7 +89,7 @@ def test_only_as_many_batches_step_aside_as_a_fair_share_needs(service):
     leaving += [own for own in held[2:] if stops(service, own, slice_over=True)]
     assert len(leaving) == 3
     for own in leaving:
-        leases.hand_back(service, own)
+        leases.release(service, own)
         assert claim(service).experiment_id == large
     assert not any(stops(service, own, slice_over=True) for own in held[3:])
 
@@ -100,9 +100,9 @@ def test_urgent_work_takes_a_slot_at_the_next_checkpoint(service, owner):
     held, urgent = claim(service), queue(service, owner)
     assert not stops(service, held)
     control.edit(service, urgent, Changes(priority=1))
-    assert not leases.why_stop(service, held, "cpu", may_yield=False)
+    assert not leases.reason_to_stop(service, held, "cpu", may_yield=False)
     assert stops(service, held) == "wanted"
-    leases.hand_back(service, held)
+    leases.release(service, held)
     held = claim(service)
     assert held.experiment_id == urgent
     assert bool(stops(service, held, slice_over=True)) == (owner == "bob")
@@ -112,12 +112,12 @@ def test_low_priority_gets_a_whole_slice_now_and_then(service):
     low, high = queue(service, "ann"), queue(service, "ann", priority=1)
     let_time_pass(service, 100)
     held, served = claim(service), []
-    for _ in range(3 * fair_share.RELIEF_SLICES + 6):
+    for _ in range(3 * fair_share.BOOST_SLICES + 6):
         served.append(held.experiment_id)
         assert not stops(service, held)
         let_time_pass(service, 1)
         if stops(service, held, slice_over=True):
-            leases.hand_back(service, held)
+            leases.release(service, held)
             held = claim(service)
     assert served[0] == high
     assert served.count(low) == 4
@@ -170,8 +170,8 @@ def test_a_paused_experiment_saves_waits_and_goes_on(service):
     experiment = queue(service, "ann", 2)
     held = claim(service)
     control.pause(service, experiment)
-    assert leases.why_stop(service, held, "cpu", may_yield=False) == "paused"
-    leases.hand_back(service, advance(service, held, [1]))
+    assert leases.reason_to_stop(service, held, "cpu", may_yield=False) == "paused"
+    leases.release(service, advance(service, held, [1]))
     assert claim(service) is None
     assert workers.page(service, PageQuery()).queues == []
     with pytest.raises(Conflict, match="it is paused"):
@@ -219,8 +219,8 @@ def assert_in_step(service):
         for row in connection.execute(schema.experiments.select()):
             queued, running = (states[row.id, state] for state in placement.ACTIVE)
             assert (row.slots, bool(row.running_since)) == (running, running > 0)
-            assert bool(row.line) == (queued > 0 and row.state != "paused")
-            assert bool(row.waiting_since) == bool(row.line and not running)
+            assert bool(row.queue) == (queued > 0 and row.state != "paused")
+            assert bool(row.waiting_since) == bool(row.queue and not running)
             assert (row.state in placement.UNENDED) == (queued + running > 0)
 
 
@@ -238,7 +238,7 @@ def test_any_order_of_steering_keeps_the_queue_in_step_and_every_run_whole(servi
             assert_in_step(service),
             control.retry(service, id),
         ),
-        lambda _: leases.hand_back(service, holders.pop()),
+        lambda _: leases.release(service, holders.pop()),
         lambda _: leases.report_failure(service, holders.pop(), "mishap", raised=True),
         lambda _: finish(service, holders.pop()),
         lambda _: expire_leases(service),

@@ -156,7 +156,7 @@ def test_a_bad_checkpoint_starts_only_the_unfinished_runs_again(service, damage,
     held = claim(service)
     held = advance(service, held, [1, 2, 3], scenes.outcomes(held)[:ended])
     assert saving.load_checkpoint(service, held) == b"after 3"
-    leases.hand_back(service, held)
+    leases.release(service, held)
     service.store.remove(held.checkpoint)
     if damage is not None:
         service.store.put(held.checkpoint, damage)
@@ -181,7 +181,7 @@ def test_a_store_that_is_not_mounted_is_waited_for(service):
 
 def test_a_long_outage_keeps_the_checkpoint_for_a_retry(service):
     experiment = submit(service, spec())
-    leases.hand_back(service, advance(service, claim(service), [1]))
+    leases.release(service, advance(service, claim(service), [1]))
     while held := claim(service):
         leases.report_outage(service, held, "the store is full")
     assert experiments.get(service, experiment).error.startswith("the store is full")

@@ -58,8 +58,8 @@ def test_a_worker_that_lost_its_lease_can_change_nothing(service):
     for late in (
         lambda: advance(service, old, [2]),
         lambda: finish(service, old, [2, 3]),
-        lambda: leases.hand_back(service, old),
-        lambda: leases.give_up(service, old, "late"),
+        lambda: leases.release(service, old),
+        lambda: leases.fail(service, old, "late"),
         lambda: leases.report_failure(service, old, "late", True),
     ):
         with pytest.raises(LostClaim):
@@ -78,7 +78,7 @@ def test_a_worker_that_stalls_in_the_middle_of_a_save_holds_nobody_up(service):
 
     def stall():
         with (
-            leases.holding(stalled, held) as (connection, _),
+            leases.fenced(stalled, held) as (connection, _),
             connection.connection.cursor().copy("COPY metrics FROM STDIN"),
         ):
             expire_leases(service)
@@ -149,7 +149,7 @@ def test_retry_goes_on_from_the_checkpoint(service, stop):
     if stop == "cancel":
         control.cancel(service, experiment)
     else:
-        leases.give_up(service, held, "out of time", resumable=True)
+        leases.fail(service, held, "out of time", resumable=True)
     assert not leases.renew(service, held, None, 0)
     assert claim(service) is None
     reconcile(service)
@@ -202,10 +202,10 @@ def test_a_small_experiment_goes_ahead_of_the_rest_of_a_huge_one(service):
     huge = submit(service, spec(sweep={"data.samples_per_task": [2, 400, 30]}))
     first = claim(service)
     assert first.spec["data"]["samples_per_task"] == 400
-    assert not leases.why_stop(service, first, "cpu", slice_over=True)
+    assert not leases.reason_to_stop(service, first, "cpu", slice_over=True)
     small = submit(service, spec())
-    assert leases.why_stop(service, first, "cpu", slice_over=True) == "wanted"
-    leases.hand_back(service, first)
+    assert leases.reason_to_stop(service, first, "cpu", slice_over=True) == "wanted"
+    leases.release(service, first)
     assert [claim(service).experiment_id for _ in range(2)] == [small, huge]
 
 
@@ -253,7 +253,7 @@ def test_any_order_of_mishaps_ends_with_every_run_whole(service, seed):
                 if action == "fail":
                     leases.report_failure(service, held, "mishap", chance.random() < 0.5)
                 elif action == "back":
-                    leases.hand_back(service, held)
+                    leases.release(service, held)
                 elif leases.renew(service, held, None, 0):
                     step(held)
         states = Counter(run.state for run in all_runs(service, experiment))
@@ -279,7 +279,7 @@ def test_a_clock_that_is_set_back_costs_no_turn_and_stretches_no_lease(service):
         connection.execute(schema.experiments.update().filter_by(id=first), {"served_at": ahead})
         connection.execute(schema.workers.update(), lease | {"seen_at": ahead})
         connection.execute(schema.batches.update(), lease)
-    leases.hand_back(service, claim(service))
+    leases.release(service, claim(service))
     for _ in range(2):
         reconcile(service)
     assert not leases.renew(service, held, None, 0)

@@ -14,12 +14,12 @@ from ftml.service import saving
 from ftml.service.context import Service
 from ftml.service.db.database import OUTAGES
 from ftml.service.errors import StoreError, StoreOutage
-from ftml.service.outages import Trouble
+from ftml.service.outages import Outage
 from ftml.service.partial_results import PartialResults
 from ftml.service.queue import leases
 from ftml.service.queue.leases import Claim, LostClaim
 from ftml_worker.child_process import ChildDied, ChildProcess
-from ftml_worker.protocol import Failure, Job, Stop, Tick
+from ftml_worker.protocol import Failure, Job, ProgressUpdate, Stop
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ class Interruption(enum.IntEnum):
     """Why an attempt ends early. A later reason overrides an earlier one."""
 
     NONE = 0
-    TURN = 1
+    PREEMPTED = 1
     PAUSE = 2
     SHUTDOWN = 3
     TIME_LIMIT = 4
@@ -47,20 +47,20 @@ SECONDS_TO_OBEY = {
     Interruption.LOST: 1.0,
 }
 CAUSES = {
-    Interruption.TURN: "it is another experiment's turn",
+    Interruption.PREEMPTED: "it is another experiment's turn",
     Interruption.PAUSE: "the experiment is paused",
 }
 
 
 class Attempt:
-    """`run` blocks one thread, while another calls `keep_up` and `interrupt`."""
+    """`run` blocks one thread, while another calls `heartbeat` and `interrupt`."""
 
     def __init__(
-        self, service: Service, child: ChildProcess, claim: Claim, leisure: float = 1
+        self, service: Service, child: ChildProcess, claim: Claim, slowdown: float = 1
     ) -> None:
-        """`leisure` stretches the time between checkpoints."""
+        """`slowdown` stretches the time between checkpoints."""
         self._service = service
-        self._checkpoint_seconds = service.settings.checkpoint_seconds * leisure
+        self._checkpoint_seconds = service.settings.checkpoint_seconds * slowdown
         self._child = child
         self._claim = claim
         self._started = time.monotonic()
@@ -79,9 +79,9 @@ class Attempt:
         except LostClaim:
             log.info("batch cancelled or taken over", extra=self._claim.fields)
         finally:
-            self._service.troubles.forget("saving")
+            self._service.outages.forget("saving")
 
-    def keep_up(self) -> None:
+    def heartbeat(self) -> None:
         """Renew the lease, and interrupt the child if there is cause."""
         settings, age = self._service.settings, time.monotonic() - self._started
         seconds = self._claim.seconds + age
@@ -90,11 +90,11 @@ class Attempt:
             self.interrupt(Interruption.LOST)
         elif seconds - self._claim.earlier_seconds > settings.time_limit_seconds:
             self.interrupt(Interruption.TIME_LIMIT)
-        elif self._interruption < Interruption.PAUSE and (cause := self._why_stop(age)):
-            self.interrupt(Interruption.PAUSE if cause == "paused" else Interruption.TURN)
+        elif self._interruption < Interruption.PAUSE and (cause := self._reason_to_stop(age)):
+            self.interrupt(Interruption.PAUSE if cause == "paused" else Interruption.PREEMPTED)
 
-    def _why_stop(self, age: float) -> str | None:
-        return leases.why_stop(
+    def _reason_to_stop(self, age: float) -> str | None:
+        return leases.reason_to_stop(
             self._service,
             self._claim,
             self._child.device,
@@ -130,12 +130,12 @@ class Attempt:
         except BadCheckpoint as error:
             return self._persist(leases.start_again, str(error))
         except (*OUTAGES, StoreOutage) as error:
-            cause = f"{Trouble.of(error)}, and stayed so for {PATIENCE_SECONDS} s"
+            cause = f"{Outage.of(error)}, and stayed so for {PATIENCE_SECONDS} s"
             return self._persist(leases.report_outage, cause)
         except StoreError as error:
-            return self._persist(leases.give_up, str(error))
+            return self._persist(leases.fail, str(error))
         except ChildDied as error:
-            if self._interruption <= Interruption.TURN:
+            if self._interruption <= Interruption.PREEMPTED:
                 return self._report_death(error)
             ending = None
         except Exception as error:
@@ -153,14 +153,14 @@ class Attempt:
             if self._child.device != "cpu" or "memory" in ending.cause.lower():
                 self._child.kill()
             if ending.refused and self._claim.plugins:
-                return self._persist(leases.give_up, ending.cause)
+                return self._persist(leases.fail, ending.cause)
             return self._persist(leases.report_failure, ending.cause, True)
         if self._interruption is Interruption.TIME_LIMIT:
             limit = service.settings.time_limit_seconds
             cause = f"the batch reached its time limit of {limit:g} s; a retry goes on from here"
-            return self._persist(leases.give_up, cause, True)
+            return self._persist(leases.fail, cause, True)
         cause = CAUSES.get(self._interruption, "its worker is stopping")
-        self._persist(leases.hand_back, cause)
+        self._persist(leases.release, cause)
         return log.info("batch handed back", extra=self._claim.fields)
 
     def _report_death(self, error: ChildDied) -> None:
@@ -177,7 +177,7 @@ class Attempt:
                 f"{self._service.settings.hang_seconds:g} s. If it is only slow, raise "
                 "FTML_HANG_SECONDS on the workers, and retry"
             )
-        return self._persist(leases.give_up, f"{cause}\n{error.traceback}".strip(), error.hung)
+        return self._persist(leases.fail, f"{cause}\n{error.traceback}".strip(), error.hung)
 
     def _log_failure(self, event: str, traceback: str) -> None:
         """A plug-in's traceback is in its runs' error, and is no fault of the service."""
@@ -216,11 +216,11 @@ class Attempt:
             if not self._child.has_message(OUTPUT_SECONDS):
                 continue
             match message := self._child.receive():
-                case Tick():
+                case ProgressUpdate():
                     self._fraction = message.fraction
                 case PartialResults(checkpoint=bytes()):
                     self._fraction = message.fraction
-                    self._save_on_the_way(message, provenance)
+                    self._save_partial(message, provenance)
                 case _:
                     return message
 
@@ -231,10 +231,10 @@ class Attempt:
                 self._persist(leases.record_output, printed)
         self._output_due = time.monotonic() + OUTPUT_SECONDS
 
-    def _save_on_the_way(self, instalment: PartialResults, provenance: dict[str, object]) -> None:
+    def _save_partial(self, results: PartialResults, provenance: dict[str, object]) -> None:
         if self._interruption is not Interruption.LOST:
             try:
-                self._claim = self._persist(saving.save, instalment, provenance)
+                self._claim = self._persist(saving.save, results, provenance)
                 # The time to a first checkpoint may be spent again at each resumption, so a slice
                 # is several times as long.
                 least = 3 * (time.monotonic() - self._started)
@@ -249,7 +249,7 @@ class Attempt:
         pause = 0.1
         while True:
             try:
-                with self._service.troubles.watching("saving"):
+                with self._service.outages.watching("saving"):
                     return step(self._service, self._claim, *arguments)
             except (*OUTAGES, StoreOutage) as error:
                 if self._lost:

@@ -1,4 +1,4 @@
-"""The process that computes. It holds torch, and knows nothing of the database or the queue."""
+"""The process that computes. It holds the engines, and knows neither database nor queue."""
 
 import os
 import re
@@ -23,17 +23,17 @@ from ftml.service.imports import loading
 from ftml.service.partial_results import PartialResults
 from ftml.specs import parse_spec
 from ftml_worker import tracebacks
-from ftml_worker.protocol import Failure, Importing, Job, Ready, Stop, Stopped, Tick
+from ftml_worker.protocol import Failure, Importing, Job, ProgressUpdate, Ready, Stop, Stopped
 from ftml_worker.watchdog import Watchdog
 
 BUFFER_BYTES = 4_000_000
-TICK_SECONDS = 0.2
+UPDATE_SECONDS = 0.2
 # The rest of a run's error is left for the traceback.
 MAX_CAUSE = 600
 
 
 class Buffer:
-    """What the engine has yielded since the last instalment."""
+    """What the engine has yielded since results were last sent."""
 
     def __init__(self) -> None:
         self._curves: dict[tuple[str, str, Sequence[int]], list[CurveChunk]] = defaultdict(list)
@@ -54,7 +54,7 @@ class Buffer:
         self._trials |= {trial.number: trial for trial in progress.trials}
         self.size += sum(len(outcome.model or b"") for outcome in progress.outcomes)
 
-    def instalment(self, fraction: float, checkpoint: bytes | None) -> PartialResults:
+    def partial_results(self, fraction: float, checkpoint: bytes | None) -> PartialResults:
         curves = [
             CurveChunk(
                 *key,
@@ -69,13 +69,13 @@ class Buffer:
 
 
 def compute(parent: Connection, job: Job, watchdog: Watchdog) -> None:
-    """Run one batch, and end with its final instalment or with `Stopped`.
+    """Run one batch, and end with its final results or with `Stopped`.
 
-    An instalment tells the service that the batch has advanced. So none is sent while the engine
+    Partial results tell the service that the batch has advanced. So none are sent while the engine
     is in a phase that it would have to repeat, where its checkpoint stays the same.
     """
     buffer, stop, saved = Buffer(), None, None
-    started = ticked = time.monotonic()
+    started = updated = time.monotonic()
     due = started + job.checkpoint_seconds
     for progress in watchdog.watched(_steps(job)) if job.has_plugins else _steps(job):
         buffer.add(progress)
@@ -86,20 +86,20 @@ def compute(parent: Connection, job: Job, watchdog: Watchdog) -> None:
         now = time.monotonic()
         if progress.checkpoint and saved is None:
             saved = b"" if buffer else progress.checkpoint()
-        # Each instalment carries a checkpoint, which should not be most of what is written.
+        # Partial results carry a checkpoint, which should not be most of what is written.
         full = buffer.size > max(BUFFER_BYTES, len(saved or b"")) and progress.fraction < 1
         if progress.checkpoint and (stop or now >= due or full):
             checkpoint = progress.checkpoint()
             if checkpoint != saved:
-                parent.send(buffer.instalment(progress.fraction, checkpoint))
+                parent.send(buffer.partial_results(progress.fraction, checkpoint))
                 buffer, saved = Buffer(), checkpoint
             if stop:
                 return parent.send(Stopped())
             due = time.monotonic() + _interval(job, now - started, time.monotonic() - now)
-        if now >= ticked + TICK_SECONDS:
-            parent.send(Tick(progress.fraction))
-            ticked = now
-    return parent.send(buffer.instalment(1.0, None))
+        if now >= updated + UPDATE_SECONDS:
+            parent.send(ProgressUpdate(progress.fraction))
+            updated = now
+    return parent.send(buffer.partial_results(1.0, None))
 
 
 def _steps(job: Job) -> Iterator[Progress]:

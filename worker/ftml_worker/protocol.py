@@ -19,7 +19,7 @@ class Job(NamedTuple):
 
 
 class Stop(NamedTuple):
-    """End the job early: at once, or after one more instalment."""
+    """End the job early: at once, or after sending a checkpoint."""
 
     save: bool
 
@@ -38,7 +38,7 @@ class Ready(NamedTuple):
     hardware: str | None = None
 
 
-class Tick(NamedTuple):
+class ProgressUpdate(NamedTuple):
     fraction: float
 
 

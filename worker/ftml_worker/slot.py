@@ -1,4 +1,4 @@
-"""A worker's one slot: taking batches in one thread, and showing signs of life in another."""
+"""A worker's one slot: taking batches in one thread, and sending heartbeats from another."""
 
 import contextlib
 import logging
@@ -13,16 +13,16 @@ from ftml.service.context import Service
 from ftml.service.db.database import OUTAGES
 from ftml.service.queue import fair_share, leases, placement, workers
 from ftml.service.queue.reconciler import reconciling
-from ftml.service.supervisor import TORCH_MEGABYTES
+from ftml.service.supervisor import ENGINE_MEGABYTES
 from ftml_worker.attempt import SECONDS_TO_OBEY, Attempt, Interruption
 from ftml_worker.child_process import ChildProcess
 
 log = logging.getLogger(__name__)
 
-BEAT_SECONDS = 0.4
-# Beyond this many workers, each beats and saves less often, so that together they do as these.
+HEARTBEAT_SECONDS = 0.4
+# Beyond this many workers, each renews its lease and saves less often, to spare the database.
 EAGER_WORKERS = 25
-LOOK_SECONDS = 2.0
+POLL_SECONDS = 2.0
 
 
 class Slot:
@@ -40,8 +40,8 @@ class Slot:
         self._working = threading.Lock()
         self._attempt: Attempt | None = None
         self._announced: tuple[float, object] | None = None
-        self._looked = 0.0
-        self._leisure = 1.0
+        self._polled = 0.0
+        self._slowdown = 1.0
         self._memory_bytes = resources.memory_bytes()
         self._own_memory_bytes = resources.own_memory_bytes()
         self._idle_seconds, self._busy_at = idle_seconds, time.monotonic()
@@ -60,7 +60,7 @@ class Slot:
                         )
                     if claim is None:
                         return
-                    self._attempt = Attempt(self._service, self._child, claim, self._leisure)
+                    self._attempt = Attempt(self._service, self._child, claim, self._slowdown)
                     self._attempt.run()
                     self._busy_at = time.monotonic()
                     if not placement.wake_workers(self._service):
@@ -73,12 +73,12 @@ class Slot:
 
     def serve(self, consumer: threading.Thread) -> None:
         """Keep the slot alive and known until it is told to stop, and then let its batch go."""
-        self._beat()
+        self._heartbeat()
         log.info("worker started", extra={"worker": self.id, "device": self._child.device})
         try:
             with reconciling(self._service, as_worker=True):
-                while consumer.is_alive() and not self._stop.wait(self._beat_seconds):
-                    self._beat()
+                while consumer.is_alive() and not self._stop.wait(self._heartbeat_seconds):
+                    self._heartbeat()
                     self._leave_if_idle()
             self._finish()
         finally:
@@ -88,21 +88,21 @@ class Slot:
         log.info("worker stopped", extra={"worker": self.id})
 
     @property
-    def _beat_seconds(self) -> float:
-        return min(BEAT_SECONDS * self._leisure, self._service.settings.lease_seconds / 4)
+    def _heartbeat_seconds(self) -> float:
+        return min(HEARTBEAT_SECONDS * self._slowdown, self._service.settings.lease_seconds / 4)
 
     def _finish(self) -> None:
-        """It beats no faster meanwhile, since a whole cluster may be saving at this moment."""
-        deadline = (beaten := time.monotonic()) + SECONDS_TO_OBEY[Interruption.SHUTDOWN] + 2
+        """Wait for the batch to save. Heartbeats keep pace, as a cluster may stop at once."""
+        deadline = (renewed := time.monotonic()) + SECONDS_TO_OBEY[Interruption.SHUTDOWN] + 2
         while not self._working.acquire(timeout=0.05) and time.monotonic() < deadline:
             if attempt := self._attempt:
                 attempt.interrupt(Interruption.SHUTDOWN)
-                if time.monotonic() > beaten + self._beat_seconds:
-                    beaten = time.monotonic()
+                if time.monotonic() > renewed + self._heartbeat_seconds:
+                    renewed = time.monotonic()
                     with contextlib.suppress(*OUTAGES):
-                        attempt.keep_up()
+                        attempt.heartbeat()
 
-    def _beat(self) -> None:
+    def _heartbeat(self) -> None:
         if self._working.acquire(blocking=False):
             self._child.warm_up(0)
             self._working.release()
@@ -110,25 +110,25 @@ class Slot:
             raise InputError("--device", f"cannot use {self._child.device}: {self._child.refusal}")
         try:
             if attempt := self._attempt:
-                attempt.keep_up()
+                attempt.heartbeat()
             self._announce()
             if self._child.plugins and not self._working.locked():
-                self._look()
+                self._poll()
         except OUTAGES as error:
             log.warning("the database does not answer", extra={"cause": error})
 
-    def _look(self) -> None:
-        """Workers that lack a batch's plug-ins may take every ring that was meant for this one."""
-        if time.monotonic() < self._looked + LOOK_SECONDS:
+    def _poll(self) -> None:
+        """Workers that lack a batch's plug-ins may take every message meant for this one."""
+        if time.monotonic() < self._polled + POLL_SECONDS:
             return
-        self._looked = time.monotonic()
+        self._polled = time.monotonic()
         self._find_work()
 
     def _find_work(self) -> bool:
-        """Start on what is queued without waiting for a ring, and say whether there was any."""
+        """Start on what is queued without waiting for a message, and say whether there was any."""
         with self._service.database.read() as connection:
             child = self._child
-            found = fair_share.in_order(self._service, connection, child.device, child.plugins)
+            found = fair_share.ranked(self._service, connection, child.device, child.plugins)
         if found:
             threading.Thread(target=self.work, daemon=True).start()
         return bool(found)
@@ -148,7 +148,7 @@ class Slot:
 
     def _announce(self) -> None:
         settings, ready = self._service.settings, self._child.ready
-        trouble = next(map(str, self._service.troubles.current()), None)
+        trouble = next(map(str, self._service.outages.current()), None)
         news = ready, trouble
         if self._announced:
             at, told = self._announced
@@ -157,10 +157,10 @@ class Slot:
         batch_bytes, failures = None, ready.plugin_failures if ready else ()
         if ready:
             own = self._own_memory_bytes
-            room = max(own - TORCH_MEGABYTES * 10**6, own // 4)
+            room = max(own - ENGINE_MEGABYTES * 10**6, own // 4)
             usual = min(settings.batch_megabytes * 10**6, room)
             batch_bytes = ready.gpu_bytes // 2 if ready.gpu_bytes else usual
-        crowd = workers.announce(
+        worker_count = workers.announce(
             self._service,
             self.id,
             host=socket.gethostname(),
@@ -174,4 +174,4 @@ class Slot:
             trouble=trouble,
         )
         self._announced = time.monotonic(), news
-        self._leisure = max(1, crowd / EAGER_WORKERS)
+        self._slowdown = max(1, worker_count / EAGER_WORKERS)

@@ -16,9 +16,9 @@ from ftml.service.context import Service
 from ftml.service.queries import CurveQuery, MaxPoints
 from ftml.service.results import Stored
 from ftml.specs import written
-from ftml_api import heavy
+from ftml_api import offload
 from ftml_api.dependencies import ExperimentId, ServiceDep
-from ftml_api.heavy.answers import Spooled
+from ftml_api.offload.answers import Spooled
 from ftml_api.reports.ranking import TableQuery
 from ftml_api.reports.responses import answers, choices, download_headers
 from ftml_api.rules import allow
@@ -50,7 +50,7 @@ class ExportQuery(TableQuery):
     responses=answers("csv", "parquet", "md", "tex", "json", "yaml"),
 )
 @allow("read")
-@heavy.route(heavy.FILES)
+@offload.route(offload.FILES)
 def get_export(
     service: ServiceDep, experiment_id: ExperimentId, query: Annotated[ExportQuery, Query()]
 ) -> Response:

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Response
 from ftml.results import views
 from ftml.results.figure import NothingToDraw
 from ftml.service.results import Stored
-from ftml_api import heavy
+from ftml_api import offload
 from ftml_api.dependencies import ExperimentId, ServiceDep
 from ftml_api.reports.ranking import Beside
 from ftml_api.reports.responses import MEDIA_TYPES, answers, choices, download_headers
@@ -28,7 +28,7 @@ class FigureQuery(Beside, views.FigureView):
     responses=answers("json", "png", "svg", "pdf") | {204: {"description": "Nothing to draw yet"}},
 )
 @allow("read")
-@heavy.route(lambda query, **_: heavy.READS if query.format == "json" else heavy.FILES)
+@offload.route(lambda query, **_: offload.READS if query.format == "json" else offload.FILES)
 def get_figure(
     service: ServiceDep, experiment_id: ExperimentId, query: Annotated[FigureQuery, Query()]
 ) -> Response:

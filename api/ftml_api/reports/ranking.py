@@ -8,13 +8,13 @@ from pydantic import BaseModel, ConfigDict
 from ftml import metrics
 from ftml.results.charts import themes
 from ftml.results.ranking import split_of
-from ftml.results.text_table import Table
+from ftml.results.text_table import ResultTable
 from ftml.results.views import TableView
 from ftml.schemas import Resource
 from ftml.service import reports
 from ftml.service.queries import Name
 from ftml.service.results import Stored
-from ftml_api import heavy
+from ftml_api import offload
 from ftml_api.dependencies import ExperimentId, ServiceDep
 from ftml_api.rules import allow
 
@@ -62,7 +62,7 @@ class Contents(Resource):
 
 @router.get("/contents")
 @allow("read")
-@heavy.route(heavy.READS)
+@offload.route(offload.READS)
 def get_contents(service: ServiceDep, experiment_id: ExperimentId) -> Contents:
     """The sweep points, methods and metrics that the table and the figures can show."""
     source = Stored(service, experiment_id)
@@ -87,9 +87,9 @@ def get_contents(service: ServiceDep, experiment_id: ExperimentId) -> Contents:
 
 @router.get("/table")
 @allow("read")
-@heavy.route(heavy.READS)
+@offload.route(offload.READS)
 def get_table(
     service: ServiceDep, experiment_id: ExperimentId, query: Annotated[TableQuery, Query()]
-) -> Table:
+) -> ResultTable:
     """Final results as a ranked table of text, or their differences from the `other` experiment."""
     return reports.table(service, experiment_id, **dict(query))

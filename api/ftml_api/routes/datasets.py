@@ -15,7 +15,7 @@ from ftml.schemas import Dataset, Page, Person
 from ftml.service import datasets
 from ftml.service.context import Service
 from ftml.service.queries import Name, PageQuery
-from ftml_api import heavy
+from ftml_api import offload
 from ftml_api.dependencies import ServiceDep
 from ftml_api.rules import UPLOAD, Caller, allow
 from ftml_api.upload_form import Upload, read_form
@@ -33,13 +33,13 @@ _FORM = {"multipart/form-data": {"schema": Upload.model_json_schema()}}
 @allow("write", body_bytes=UPLOAD)
 async def add_dataset(request: Request, response: Response, caller: Caller) -> Dataset:
     """Read and store a data set. A name that exists gets a new version, and keeps the old ones."""
-    with heavy.temporary_room():
+    with offload.temporary_room():
         async with anyio.NamedTemporaryFile(prefix="ftml-") as body:
             async for piece in request.stream():
                 await body.write(piece)
             await body.flush()
             form = Path(str(body.name)), request.headers.get("content-type", "")
-            dataset = await heavy.run(request, heavy.UPLOADS, _add, caller, *form)
+            dataset = await offload.run(request, offload.UPLOADS, _add, caller, *form)
     response.headers["Location"] = f"{router.prefix}/{quote(dataset.name, safe='')}"
     return dataset
 

@@ -12,7 +12,7 @@ from ftml.service.queries import Name
 from ftml.specs import written
 from ftml.specs.editing import with_value
 from ftml.specs.text import as_text, parse_spec_text
-from ftml_api import heavy
+from ftml_api import offload
 from ftml_api.dependencies import ExperimentId, ServiceDep
 from ftml_api.rules import allow
 
@@ -64,7 +64,7 @@ class SpecDraft(BaseModel):
 
 @router.post("/drafts")
 @allow("read")
-@heavy.route(heavy.SUBMISSIONS)
+@offload.route(offload.SUBMISSIONS)
 def draft_first_spec(service: ServiceDep, wish: Wish) -> SpecDraft:
     """A first spec that suits a data set."""
     dataset = datasets.get(service, wish.dataset, wish.hash)
@@ -100,7 +100,7 @@ def _named(spec: dict[str, Any], dataset: Dataset, target: str | None) -> dict[s
 
 @router.get("/experiments/{experiment_id}/draft")
 @allow("read")
-@heavy.route(heavy.READS)
+@offload.route(offload.READS)
 def draft_copy(
     service: ServiceDep,
     experiment_id: ExperimentId,

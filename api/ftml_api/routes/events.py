@@ -15,7 +15,7 @@ from ftml_api.dependencies import ExperimentId, ServiceDep
 from ftml_api.rules import allow
 from ftml_api.waiting import wait_for_end
 
-TICK_SECONDS = 0.5
+UPDATE_SECONDS = 0.5
 HEARTBEAT_SECONDS = 10
 
 router = APIRouter(tags=["experiments"])
@@ -54,6 +54,6 @@ async def _events(service: Service, experiment: Experiment, seconds: float) -> A
         if ended or left <= 0 or service.stopping.is_set():
             return
         try:
-            experiment = await wait_for_end(service, experiment.id, min(TICK_SECONDS, left))
+            experiment = await wait_for_end(service, experiment.id, min(UPDATE_SECONDS, left))
         except (NotFound, *OUTAGES):
             return  # The status has been sent. The client learns why when it opens the next stream.

@@ -14,7 +14,7 @@ from ftml.service.context import Service
 from ftml.service.queries import ExperimentQuery, LogQuery, Name
 from ftml.service.queue import placement
 from ftml.specs.text import located, parse_spec_text
-from ftml_api import heavy
+from ftml_api import offload
 from ftml_api.dependencies import ExperimentId, ServiceDep
 from ftml_api.examples import SPECS
 from ftml_api.rules import Caller, allow
@@ -51,7 +51,7 @@ async def submit_experiment(
         # Two people may think of the same key. Neither a key nor a name can hold a tab.
         idempotency_key = f"{caller.name}\t{idempotency_key}"
     given = body, idempotency_key, caller.name
-    experiment = await heavy.run(request, heavy.SUBMISSIONS, _submit, *given)
+    experiment = await offload.run(request, offload.SUBMISSIONS, _submit, *given)
     response.headers["Location"] = f"/v1/experiments/{experiment.id}"
     if service.settings.broker_url:
         afterwards.add_task(placement.wake_workers, service)
@@ -155,7 +155,7 @@ async def retry_experiment(
 ) -> Experiment:
     """Go on with the runs that were cancelled or failed. Those that succeeded are kept."""
     await request.body()
-    experiment = await heavy.run(request, heavy.SUBMISSIONS, _retry, experiment_id, caller.name)
+    experiment = await offload.run(request, offload.SUBMISSIONS, _retry, experiment_id, caller.name)
     afterwards.add_task(placement.wake_workers, service)
     return experiment
 

@@ -13,10 +13,10 @@ from ftml.errors import InputError
 from ftml.models.messages import Explained, ModelSummary, PredictedRows, Predictions, Question
 from ftml.service.context import Service
 from ftml.specs.faults import refusal
-from ftml_api import heavy
+from ftml_api import offload
 from ftml_api.dependencies import ExperimentId, ServiceDep
-from ftml_api.heavy.answers import PIECE_BYTES, Spooled
-from ftml_api.heavy.kinds import RequestKind
+from ftml_api.offload.answers import PIECE_BYTES, Spooled
+from ftml_api.offload.kinds import RequestKind
 from ftml_api.routes.results import RunId
 from ftml_api.rules import UPLOAD, allow
 from ftml_api.upload_form import BINARY, read_fields
@@ -52,7 +52,7 @@ def _body(media_type: str, form: type[BaseModel]) -> dict[str, Any]:
 @allow("read", body_bytes=MAX_JSON_BYTES)
 async def predict(request: Request, run_id: RunId) -> Response:
     """Predictions from the run's model of a table, after adapting it to any examples."""
-    return await heavy.run(request, PREDICTIONS, _predict, run_id, await request.body())
+    return await offload.run(request, PREDICTIONS, _predict, run_id, await request.body())
 
 
 def _predict(service: Service, run_id: int, body: bytes) -> Response:
@@ -87,13 +87,13 @@ async def predict_file(
     request: Request, run_id: RunId, format: Literal["json", "csv"] = "json"
 ) -> Response:
     """A file's rows with predictions: the first 200 as JSON, or all as in `ftml predict`."""
-    with heavy.temporary_room():
+    with offload.temporary_room():
         async with anyio.NamedTemporaryFile(prefix="ftml-") as body:
             async for piece in request.stream():
                 await body.write(piece)
             await body.flush()
             form = Path(str(body.name)), request.headers.get("content-type", "")
-            return await heavy.run(request, heavy.UPLOADS, _predict_file, run_id, format, *form)
+            return await offload.run(request, offload.UPLOADS, _predict_file, run_id, format, *form)
 
 
 def _predict_file(
@@ -122,7 +122,7 @@ def _predict_file(
 
 @router.get("/runs/{run_id}/explain")
 @allow("read")
-@heavy.route(heavy.READS)
+@offload.route(offload.READS)
 def explain_model(
     service: ServiceDep,
     run_id: RunId,
@@ -137,7 +137,7 @@ def explain_model(
 
 @router.get("/experiments/{experiment_id}/summary")
 @allow("read")
-@heavy.route(heavy.READS)
+@offload.route(offload.READS)
 def summarise_experiment(
     service: ServiceDep, experiment_id: ExperimentId, point: Annotated[int, Query(ge=0)] = 0
 ) -> ModelSummary:

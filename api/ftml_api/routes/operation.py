@@ -10,7 +10,7 @@ from ftml import plugins
 from ftml.schemas import Health, Plugins, Readiness, Workers
 from ftml.service.queries import PageQuery
 from ftml.service.queue import workers
-from ftml_api import heavy
+from ftml_api import offload
 from ftml_api.dependencies import ServiceDep
 from ftml_api.rules import allow
 
@@ -28,7 +28,7 @@ def list_workers(service: ServiceDep, query: Annotated[PageQuery, Query()]) -> W
 
 @router.get("/v1/plugins")
 @allow("read")
-@heavy.route(heavy.SUBMISSIONS)
+@offload.route(offload.SUBMISSIONS)
 def list_plugins(service: ServiceDep) -> Plugins:
     """The plug-ins that this server accepts in a spec. Each worker lists its own."""
     return plugins.installed()

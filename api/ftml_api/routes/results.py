@@ -23,7 +23,7 @@ from ftml.service.queries import (
     read_cursor,
     write_cursor,
 )
-from ftml_api import heavy
+from ftml_api import offload
 from ftml_api.dependencies import ExperimentId, ServiceDep
 from ftml_api.reports.responses import download_headers
 from ftml_api.rules import allow
@@ -35,7 +35,7 @@ RunId = Annotated[Serial, Path()]
 
 @router.get("/experiments/{experiment_id}/results")
 @allow("read")
-@heavy.route(heavy.READS)
+@offload.route(offload.READS)
 def get_results(
     service: ServiceDep, experiment_id: ExperimentId, query: Annotated[ResultQuery, Query()]
 ) -> Results:
@@ -48,7 +48,7 @@ def get_results(
 
 @router.get("/experiments/{experiment_id}/compare")
 @allow("read")
-@heavy.route(heavy.READS)
+@offload.route(offload.READS)
 def compare_methods(
     service: ServiceDep, experiment_id: ExperimentId, query: Annotated[ComparisonQuery, Query()]
 ) -> Results:
@@ -61,7 +61,7 @@ def compare_methods(
 
 @router.get("/experiments/{experiment_id}/compare/{other}")
 @allow("read")
-@heavy.route(heavy.READS)
+@offload.route(offload.READS)
 def compare_experiments(
     service: ServiceDep,
     experiment_id: ExperimentId,
@@ -106,7 +106,7 @@ def _page(whole: Results, query: ResultQuery) -> Results:
 
 @router.get("/experiments/{experiment_id}/curves")
 @allow("read")
-@heavy.route(heavy.READS)
+@offload.route(offload.READS)
 def get_curves(
     service: ServiceDep, experiment_id: ExperimentId, query: Annotated[CurveQuery, Query()]
 ) -> Page[Curve]:
@@ -119,7 +119,7 @@ def get_curves(
 
 @router.get("/experiments/{experiment_id}/runs")
 @allow("read")
-@heavy.route(heavy.READS)
+@offload.route(offload.READS)
 def list_runs_of_experiment(
     service: ServiceDep, experiment_id: ExperimentId, query: Annotated[ExperimentRunQuery, Query()]
 ) -> Page[Run]:
@@ -128,7 +128,7 @@ def list_runs_of_experiment(
 
 @router.get("/runs")
 @allow("read")
-@heavy.route(heavy.READS)
+@offload.route(offload.READS)
 def list_runs(service: ServiceDep, query: Annotated[RunQuery, Query()]) -> Page[Run]:
     """Runs across experiments."""
     return runs.page(service, query)
@@ -146,7 +146,7 @@ def get_run(service: ServiceDep, run_id: RunId) -> Run:
     responses={200: {"content": {"application/octet-stream": {}}}},
 )
 @allow("read")
-@heavy.route(heavy.READS)
+@offload.route(offload.READS)
 def get_model(service: ServiceDep, run_id: RunId) -> Response:
     """The learned model, as one safetensors file."""
     content, run = runs.model(service, run_id), runs.get(service, run_id)

@@ -17,9 +17,9 @@ from ftml.service.extension import Extension
 from ftml.service.queries import Name
 from ftml.service.queue import placement
 from ftml.service.results import Stored
-from ftml_api import heavy
+from ftml_api import offload
 from ftml_api.dependencies import ExperimentId, ServiceDep
-from ftml_api.heavy.answers import Spooled
+from ftml_api.offload.answers import Spooled
 from ftml_api.reports.responses import MEDIA_TYPES, answers, download_headers
 from ftml_api.rules import UPLOAD, Caller, allow
 
@@ -42,8 +42,8 @@ async def extend_experiment(
     afterwards: BackgroundTasks,
 ) -> Experiment:
     """Add seeds or methods, and queue only the runs that are new."""
-    experiment = await heavy.run(
-        request, heavy.SUBMISSIONS, _extend, experiment_id, more, caller.name
+    experiment = await offload.run(
+        request, offload.SUBMISSIONS, _extend, experiment_id, more, caller.name
     )
     afterwards.add_task(placement.wake_workers, service)
     return experiment
@@ -56,7 +56,7 @@ def _extend(service: Service, experiment_id: str, more: Extension, by: str) -> E
 
 @router.get("/{experiment_id}/bundle", response_class=Response, responses=answers("zip"))
 @allow("read")
-@heavy.route(heavy.FILES)
+@offload.route(offload.FILES)
 def get_bundle(service: ServiceDep, experiment_id: ExperimentId) -> Response:
     """One file with the spec, data, results and models of an experiment that has ended."""
     headers = download_headers(service, experiment_id, ["bundle"], "zip")
@@ -69,13 +69,13 @@ async def import_bundle(request: Request, response: Response, caller: Caller) ->
     """Store a bundle as a new experiment of the caller's. Nothing in it is run."""
     if request.headers.get("content-type", "").strip().lower() not in BUNDLE_TYPES:
         raise HTTPException(415, f"send the bundle itself, as Content-Type {BUNDLE_TYPES[0]}")
-    with heavy.temporary_room():
+    with offload.temporary_room():
         async with anyio.NamedTemporaryFile(prefix="ftml-") as body:
             async for piece in request.stream():
                 await body.write(piece)
             await body.flush()
             path = Path(str(body.name))
-            experiment = await heavy.run(request, heavy.UPLOADS, _import, path, caller.name)
+            experiment = await offload.run(request, offload.UPLOADS, _import, path, caller.name)
     response.headers["Location"] = f"{router.prefix}/{experiment.id}"
     return experiment
 
@@ -95,7 +95,7 @@ async def verify_experiment(
 ) -> Experiment:
     """Queue the same spec as a new experiment. Once that has ended, ask for the `differences`."""
     await request.body()
-    experiment = await heavy.run(request, heavy.SUBMISSIONS, _again, experiment_id, caller.name)
+    experiment = await offload.run(request, offload.SUBMISSIONS, _again, experiment_id, caller.name)
     afterwards.add_task(placement.wake_workers, service)
     return experiment
 
@@ -106,7 +106,7 @@ def _again(service: Service, experiment_id: str, owner: str) -> Experiment:
 
 @router.get("/{experiment_id}/differences/{other}")
 @allow("read")
-@heavy.route(heavy.FILES)
+@offload.route(offload.FILES)
 def get_differences(
     service: ServiceDep,
     experiment_id: ExperimentId,

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query
 from ftml.schemas import Page, Trial
 from ftml.service import trials
 from ftml.service.trials import TrialQuery
-from ftml_api import heavy
+from ftml_api import offload
 from ftml_api.dependencies import ExperimentId, ServiceDep
 from ftml_api.rules import allow
 
@@ -16,7 +16,7 @@ router = APIRouter(prefix="/v1", tags=["results"])
 
 @router.get("/experiments/{experiment_id}/trials")
 @allow("read")
-@heavy.route(heavy.READS)
+@offload.route(offload.READS)
 def list_trials(
     service: ServiceDep, experiment_id: ExperimentId, query: Annotated[TrialQuery, Query()]
 ) -> Page[Trial]:

@@ -4,13 +4,13 @@ docs/sharing.md describes its format. Whatever is read from one is untrusted.
 """
 
 from ftml.results.bundle.reading import Bundle, opened
-from ftml.results.bundle.records import DataRecord, Header, Machine, RunRecord, TrialRecord
+from ftml.results.bundle.records import BundleHeader, DataRecord, Machine, RunRecord, TrialRecord
 from ftml.results.bundle.writing import write
 
 __all__ = [
     "Bundle",
+    "BundleHeader",
     "DataRecord",
-    "Header",
     "Machine",
     "RunRecord",
     "TrialRecord",

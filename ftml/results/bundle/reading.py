@@ -13,7 +13,7 @@ from ftml.data import limits
 from ftml.errors import InputError
 from ftml.results.bundle import records, stored_data
 from ftml.results.bundle.archive import Archive, checked, parse, refused
-from ftml.results.bundle.records import ChunkRecord, Header, Outline, RunRecord, TrialRecord
+from ftml.results.bundle.records import BundleHeader, ChunkRecord, Outline, RunRecord, TrialRecord
 from ftml.runtime import tensorfile
 from ftml.runtime.progress import CurveChunk
 from ftml.specs import parse_spec, written
@@ -30,7 +30,7 @@ class Bundle:
 
     def __init__(self, archive: Archive, folder: Path) -> None:
         self._archive = archive
-        self.header = archive.whole(records.HEADER, Header, records.MAX_HEADER_BYTES)
+        self.header = archive.whole(records.HEADER, BundleHeader, records.MAX_HEADER_BYTES)
         self.outline = parse(Outline, self.header.spec, f"{records.HEADER}: spec")
         self._check_spec()
         self._check_curves(self._check_runs())

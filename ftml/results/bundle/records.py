@@ -62,21 +62,21 @@ Instant = Annotated[AwareDatetime, AfterValidator(_in_utc)]
 Settings = Annotated[dict[str, JsonValue], AfterValidator(_finite)]
 
 
-class Record(BaseModel):
+class BundleRecord(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
-class Member(Record):
+class Member(BundleRecord):
     size: Annotated[int, Field(ge=0)]
     sha256: Hash
 
 
-class Manifest(Record):
+class Manifest(BundleRecord):
     format: Literal[1]
     files: dict[Text, Member]
 
 
-class Machine(Record):
+class Machine(BundleRecord):
     """What computed some of the runs."""
 
     device: Text | None = None
@@ -85,7 +85,7 @@ class Machine(Record):
     plugins: Annotated[list[Plugin], Field(max_length=1000)] = Field(default_factory=list)
 
 
-class DataRecord(Record):
+class DataRecord(BundleRecord):
     name: Text
     info: DatasetInfo
 
@@ -135,7 +135,7 @@ class Outline(BaseModel):
         return [dict(zip(self.sweep, values, strict=True)) for values in combinations]
 
 
-class Header(Record):
+class BundleHeader(BundleRecord):
     id: Text
     name: Text | None = None
     owner: Text | None = None
@@ -151,7 +151,7 @@ class Header(Record):
     seconds: Annotated[float, Field(ge=0, le=1e12)] = 0
 
 
-class RunRecord(Record):
+class RunRecord(BundleRecord):
     point: Count
     method: Text
     seed: Count
@@ -177,7 +177,7 @@ class RunRecord(Record):
         return self
 
 
-class TrialRecord(Record):
+class TrialRecord(BundleRecord):
     point: Count
     method: Text
     number: Count
@@ -191,7 +191,7 @@ class TrialRecord(Record):
     chosen: bool = False
 
 
-class ChunkRecord(Record):
+class ChunkRecord(BundleRecord):
     """A stretch of one curve of every seed. Its seeds, x and values follow in the binary file."""
 
     point: Count

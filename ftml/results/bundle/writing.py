@@ -11,7 +11,13 @@ from typing import IO, Any
 import numpy as np
 
 from ftml.results.bundle import records
-from ftml.results.bundle.records import ChunkRecord, Header, Record, RunRecord, TrialRecord
+from ftml.results.bundle.records import (
+    BundleHeader,
+    BundleRecord,
+    ChunkRecord,
+    RunRecord,
+    TrialRecord,
+)
 from ftml.results.statistics import SeedCurves
 
 PIECE_BYTES = 1 << 20
@@ -19,7 +25,7 @@ PIECE_BYTES = 1 << 20
 
 def write(
     file: IO[bytes],
-    header: Header,
+    header: BundleHeader,
     runs: Iterable[tuple[RunRecord, bytes | None]],
     trials: Iterable[TrialRecord],
     curves: Iterable[SeedCurves],
@@ -39,7 +45,7 @@ def write(
                 member.write(piece)
         members[name] = records.Member(size=entry.file_size, sha256=digest.hexdigest())
 
-    def add_both(index: str, content: str, pairs: Iterable[tuple[Record, bytes]]) -> None:
+    def add_both(index: str, content: str, pairs: Iterable[tuple[BundleRecord, bytes]]) -> None:
         """A zip file takes one member at a time, so the index waits in a temporary file."""
 
         def contents() -> Iterator[bytes]:
@@ -65,7 +71,7 @@ def write(
         add(records.MANIFEST, [manifest.model_dump_json(indent=1).encode()])
 
 
-def _line(record: Record) -> bytes:
+def _line(record: BundleRecord) -> bytes:
     return record.model_dump_json(exclude_none=True).encode() + b"\n"
 
 

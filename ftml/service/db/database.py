@@ -85,7 +85,7 @@ class Database:
     def _begin(self, on_sqlite: str, **on_postgres: Any) -> sa.Connection:
         """A connection in a new transaction. One that died in the pool is replaced."""
         if self.file:
-            self.file.lease.check()
+            self.file.host_lock.check()
         retried = False
         while True:
             connection = self.engine.connect()
@@ -113,18 +113,18 @@ class Database:
 
         SQLite's writers always do: one that read before taking the lock could lose an update.
         """
-        with self._turn_to_write(), self._begin("BEGIN IMMEDIATE") as connection:
+        with self._writer_lock(), self._begin("BEGIN IMMEDIATE") as connection:
             if alone and not self.file:
                 connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
             yield connection
             if self.file:
-                self.file.lease.check()
+                self.file.host_lock.check()
             connection.commit()
         if self.file:
-            notifications.ring(self.file.path)
+            notifications.notify(self.file.path)
 
     @contextmanager
-    def _turn_to_write(self) -> Iterator[None]:
+    def _writer_lock(self) -> Iterator[None]:
         """SQLite's writers wait here, where they hold none of the connections that readers need."""
         if not self.file:
             yield

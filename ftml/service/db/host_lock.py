@@ -1,9 +1,10 @@
 """One host at a time for a SQLite file.
 
 SQLite's processes coordinate through shared memory and locks, which a network disk does not carry
-between hosts: two hosts would write over each other's pages. So a host first takes a lease, which
-needs neither. It is a file in the folder `FILE-hosts`, shared by the host's processes and touched
-every second. A host creates its file and then looks for others', so two cannot both find none.
+between hosts: two hosts would write over each other's pages. So a host first takes a lock that
+needs neither, and that expires. It is a file in the folder `FILE-hosts`, shared by the host's
+processes and touched every second. A host creates its file and then looks for others', so two
+cannot both find none.
 """
 
 import errno
@@ -23,7 +24,7 @@ from pathlib import Path
 from ftml.errors import InputError
 from ftml.service import private
 
-BEAT_SECONDS = 1.0
+HEARTBEAT_SECONDS = 1.0
 # No lease is taken over before it has been watched for this long, whatever the clocks say.
 WATCH_SECONDS = 4.0
 LATE_SECONDS = 2.5
@@ -32,20 +33,20 @@ MAX_LEASE_SECONDS = 60.0
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 _CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)  # It counts a machine's sleep.
 
-_held: "weakref.WeakValueDictionary[Path, HostLease]" = weakref.WeakValueDictionary()
+_held: "weakref.WeakValueDictionary[Path, HostLock]" = weakref.WeakValueDictionary()
 _taking = threading.Lock()
 
 
-def take_lease(file: Path, seconds: float) -> "HostLease":
+def lock_for_host(file: Path, seconds: float) -> "HostLock":
     """This process's lease on a file. A host that has been silent for `seconds` loses its own."""
     with _taking:
         lease = _held.get(file)
         if lease is None or not lease.renew():
-            lease = _held[file] = HostLease(file, min(seconds, MAX_LEASE_SECONDS))
+            lease = _held[file] = HostLock(file, min(seconds, MAX_LEASE_SECONDS))
         return lease
 
 
-class HostLease:
+class HostLock:
     """It lasts until this host's last process has dropped it or ended."""
 
     descriptor: int
@@ -62,7 +63,9 @@ class HostLease:
             with suppress(FileExistsError):
                 file.touch(0o600, exist_ok=False)
         weakref.finalize(self, _release, self._path, self.descriptor)
-        threading.Thread(target=_beat, args=[weakref.ref(self)], name="lease", daemon=True).start()
+        threading.Thread(
+            target=_heartbeat, args=[weakref.ref(self)], name="lease", daemon=True
+        ).start()
 
     def check(self) -> None:
         """Call before using the file. After a freeze, it learns whether the lease still holds."""
@@ -75,7 +78,7 @@ class HostLease:
         try:
             holds = _touch(self._path, self.descriptor)
         except OSError:
-            # No host saw this beat, so the lease runs late and is checked once the disk is back.
+            # No host saw this renewal, so the lock is checked again once the disk is back.
             return True
         late = _now() - self._renewed > LATE_SECONDS
         if late and self._folder.exists() and (not holds or self._others()):
@@ -208,9 +211,9 @@ def _release(path: Path, descriptor: int) -> None:
     os.close(descriptor)
 
 
-def _beat(reference: "weakref.ref[HostLease]") -> None:
+def _heartbeat(reference: "weakref.ref[HostLock]") -> None:
     while lease := reference():
         with suppress(OSError):
             lease.renew()
         del lease
-        time.sleep(BEAT_SECONDS)
+        time.sleep(HEARTBEAT_SECONDS)

@@ -1,7 +1,7 @@
-"""Telling the processes of this host that a SQLite file has news, so that they need not poll it.
+"""Telling the processes of this host that a SQLite file has changed, so that they need not poll it.
 
-Ringing touches the file, and Linux's inotify tells whoever listens. A ring only saves time:
-listeners also look by themselves now and then, and often where they can have no bell.
+`notify` touches the file, and Linux's inotify tells every `Listener`. A notification only saves
+time: those that wait also look by themselves now and then, and often if they cannot listen.
 """
 
 import ctypes
@@ -15,14 +15,14 @@ from typing import Self
 _IN_ATTRIB = 4
 
 
-def ring(path: Path) -> None:
+def notify(path: Path) -> None:
     """The file is not opened, since closing it would drop this process's locks on it."""
     with suppress(OSError):
         os.utime(path)
 
 
-class Bell:
-    """Its descriptor is readable from a ring until `clear`."""
+class Listener:
+    """Its descriptor is readable from a notification until `clear`."""
 
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
@@ -36,8 +36,10 @@ class Bell:
         libc = ctypes.CDLL(None)
         if (descriptor := libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)) < 0:
             return None
-        bell = cls(descriptor)
-        return bell if libc.inotify_add_watch(descriptor, bytes(path), _IN_ATTRIB) >= 0 else None
+        listener = cls(descriptor)
+        return (
+            listener if libc.inotify_add_watch(descriptor, bytes(path), _IN_ATTRIB) >= 0 else None
+        )
 
     def clear(self) -> None:
         with suppress(BlockingIOError):

@@ -180,12 +180,12 @@ experiments = Table(
     _required("priority", Integer, server_default="0"),
     _required("slots", Integer, server_default="0"),
     _required("gpu_slots", Integer, server_default="0"),
-    _required("turn", BigInteger, server_default="0"),
+    _required("served_order", BigInteger, server_default="0"),
     _required("seconds", Double, server_default="0"),
-    Column("line", Text),
+    Column("queue", Text),
     Column("waiting_since", Instant),
     Column("running_since", Instant),
-    Column("relieved_at", Instant),
+    Column("boosted_at", Instant),
     _required("tags", Tags, server_default="[]"),
     _required("notes", Text, server_default=_EMPTY),
     _folded("name"),
@@ -196,16 +196,16 @@ experiments = Table(
     Column("origin", JSON(none_as_null=True)),
     Index(None, "number", "id"),
     Index(None, "state", "number"),
-    Index(None, "turn"),
-    Index(None, "owner", "turn"),
+    Index(None, "served_order"),
+    Index(None, "owner", "served_order"),
 )
-# The order of the experiments in one line of the queue.
-IN_TURN = (experiments.c.priority.desc(), *experiments.c["slots", "turn", "number"])
-_index("in_turn", experiments.c.line, experiments.c.line, *IN_TURN)
-_index("urgent", experiments.c.line, experiments.c.priority)
-_index("waiting", experiments.c.waiting_since, *experiments.c["line", "waiting_since"])
+# The order in which the experiments of one queue are served.
+QUEUE_ORDER = (experiments.c.priority.desc(), *experiments.c["slots", "served_order", "number"])
+_index("queue_order", experiments.c.queue, experiments.c.queue, *QUEUE_ORDER)
+_index("urgent", experiments.c.queue, experiments.c.priority)
+_index("waiting", experiments.c.waiting_since, *experiments.c["queue", "waiting_since"])
 _index("running", experiments.c.running_since, *experiments.c["owner", "slots", "gpu_slots"])
-_index("relieved", experiments.c.relieved_at, *experiments.c["owner", "relieved_at"])
+_index("boosted", experiments.c.boosted_at, *experiments.c["owner", "boosted_at"])
 KEPT = experiments.c.state != DELETING
 
 points = Table(
@@ -320,6 +320,7 @@ curves = Table(
     _required("seeds", LargeBinary),
     _required("x", LargeBinary),
     _required("y", LargeBinary),
+    Column("moments", LargeBinary),
     Index(None, "batch_id", "metric"),
     sqlite_autoincrement=True,
 )

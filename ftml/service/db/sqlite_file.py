@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from ftml.service import private
-from ftml.service.db.host_lock import take_lease
+from ftml.service.db.host_lock import lock_for_host
 
 BUSY_SECONDS = 60
 MIN_RESERVE_BYTES = 2**20
@@ -20,15 +20,15 @@ SHARED_MEMORY_BYTES = 2**15
 class SqliteFile:
     def __init__(self, path: Path, lease_seconds: float) -> None:
         self.path = path.resolve()
-        self.lease = take_lease(self.path, lease_seconds)
+        self.host_lock = lock_for_host(self.path, lease_seconds)
         # SQLite gives its side files the mode of the main one.
         for suffix in ("", "-wal", "-shm", "-reserve"):
             private.close(self._beside(suffix))
-        self._journal = "wal" if _can_share_memory(self.lease.descriptor) else "delete"
+        self._journal = "wal" if _can_share_memory(self.host_lock.descriptor) else "delete"
 
     def connect(self) -> sqlite3.Connection:
         """A connection that opens no transaction by itself."""
-        self.lease.check()
+        self.host_lock.check()
         deadline = time.monotonic() + BUSY_SECONDS
         while True:
             connection = sqlite3.connect(

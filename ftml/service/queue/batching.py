@@ -107,14 +107,14 @@ def _work(
     point, spec = sweep[number]
     methods = [method for method in spec.methods if method.label in served]
     any_plugin = plugins.any_defined()
-    apart = [
+    separate = [
         m.label for m in methods if m.label in spec.ranges or (any_plugin and plugins.used_by(m))
     ]
-    rest = [method.label for method in methods if method.label not in apart]
+    rest = [method.label for method in methods if method.label not in separate]
     try:
         # The whole is checked first, so that a fault names its method's place in the spec.
         whole, work = admit(spec, dataset), []
-        for labels in filter(None, [rest, *([label] for label in apart)]):
+        for labels in filter(None, [rest, *([label] for label in separate)]):
             is_whole = len(labels) == len(spec.methods)
             cost = whole if is_whole else admit(spec.subset(labels, seeds), dataset)
             if not 0 <= cost.seconds_per_seed < math.inf:
@@ -138,7 +138,7 @@ def _at_point(error: InputError, point: Point) -> InputError:
 def _plan(service: Service, spec: Spec, work: Sequence[Workload]) -> list[BatchPlan]:
     with service.database.read() as connection:
         live = [(placement.device_kind(w.device), w) for w in placement.live_workers(connection)]
-    kinds = placement.takers(spec.kind, spec.device, {kind for kind, _ in live})
+    kinds = placement.eligible_kinds(spec.kind, spec.device, {kind for kind, _ in live})
     slots = [worker for kind, worker in live if kind in kinds]
     peak = max((own.cost.peak_bytes for own in work), default=0)
     at_once = sum(len(own.seeds) for own in work)

@@ -1,7 +1,7 @@
 """The Celery side of the queue.
 
-A message is a doorbell: it wakes one worker, which then claims batches from the database until
-none is left for it. So a lost message costs only time, and a repeated one costs one query.
+A message carries no work. It only wakes one worker, which then claims batches from the database
+until none is left for it. So a lost message costs only time, and a repeated one costs one query.
 """
 
 import secrets
@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl, urlencode
 from celery import Celery
 
 from ftml.service import private
-from ftml.service.db.host_lock import take_lease
+from ftml.service.db.host_lock import lock_for_host
 from ftml.service.settings import Settings
 
 TASK = "ftml.work"
@@ -29,7 +29,7 @@ class Broker:
         transport = _transport(settings)
         if path := transport["broker_transport_options"].get("path"):
             # Taken now, since Celery's thread would report a refusal to nobody.
-            self._lease = take_lease(Path(path).resolve(), settings.lease_seconds)
+            self._host_lock = lock_for_host(Path(path).resolve(), settings.lease_seconds)
         self.celery = Celery("ftml", set_as_current=False, fixups=[])
         self.celery.conf.update(
             **transport,
@@ -49,7 +49,7 @@ class Broker:
         self._lock = threading.Lock()
         self._producer: Any = None
 
-    def ring(self, device_kind: str, times: int = 1) -> None:
+    def wake(self, device_kind: str, times: int = 1) -> None:
         """Wake this many workers, or raise `ConnectionError`."""
         if not self._lock.acquire(timeout=TIMEOUT_SECONDS):
             raise ConnectionError("the broker does not answer")

@@ -1,7 +1,10 @@
-"""A worker's hold on a batch: claiming it, renewing the lease, and letting go.
+"""A worker's lease on a batch: claiming the batch, renewing the lease, and releasing it.
 
-Each claim has a new attempt number, and every later write is fenced by it. A worker that has lost
-its batch, to a cancel or to another worker, can change nothing.
+`claim_next` starts a lease, and the worker's heartbeat calls `renew` until the batch ends. If the
+lease runs out, `reconciler` gives the batch to another worker.
+
+Each claim has a new attempt number, which is its fencing token: every later write checks it, in
+`fenced`. So a worker that has lost its batch, to a cancel or to another worker, can change nothing.
 """
 
 import logging
@@ -33,6 +36,8 @@ class LostClaim(Exception):
 
 @dataclass(frozen=True)
 class Claim:
+    """One attempt at one batch, and the checkpoint that it starts from."""
+
     experiment_id: str
     batch_id: int
     attempt: int
@@ -44,8 +49,8 @@ class Claim:
     plugins: Needs
     earlier_seconds: float = 0
     """The part of `seconds` that came before a retry."""
-    is_sheltered: bool = False
-    """It has this turn for its long wait, so it keeps its slice even from urgent work."""
+    is_boosted: bool = False
+    """It went first because of its long wait, so not even urgent work preempts its time slice."""
 
     @property
     def fields(self) -> dict[str, Any]:
@@ -78,29 +83,29 @@ def lease_end(service: Service, instant: datetime) -> datetime:
 
 
 def claim_next(service: Service, worker_id: str, device: str, plugins: Needs = ()) -> Claim | None:
-    """The longest queued batch that the worker can take, of the experiment whose turn it is."""
+    """The longest queued batch that the worker can take, of the next experiment in order."""
     while True:
         with service.database.write() as connection:
-            if not (in_order := fair_share.in_order(service, connection, device, plugins)):
+            if not (candidates := fair_share.ranked(service, connection, device, plugins)):
                 return None
-            if claim := _take(service, connection, in_order, worker_id, device):
+            if claim := _take(service, connection, candidates, worker_id, device):
                 return claim
 
 
 def _take(
     service: Service,
     connection: sa.Connection,
-    in_order: Sequence[fair_share.Turn],
+    candidates: Sequence[fair_share.Candidate],
     worker_id: str,
     device: str,
 ) -> Claim | None:
-    turn, longest = in_order[0], _LONGEST
-    if turn.head.plugins:
-        longest = longest.where(sa.or_(*(batches.c.plugins == (n or None) for n in turn.needs)))
-    if (experiment := fair_share.lock(connection, turn)) is None:
+    chosen, longest = candidates[0], _LONGEST
+    if chosen.head.plugins:
+        longest = longest.where(sa.or_(*(batches.c.plugins == (n or None) for n in chosen.needs)))
+    if (experiment := fair_share.lock(connection, chosen)) is None:
         return None
     if (batch := connection.execute(longest, {"id": experiment.id}).first()) is None:
-        transitions.settle(connection, experiment.id)
+        transitions.propagate(connection, experiment.id)
         return None
     instant, attempt = now(connection), batch.attempt + 1
     transitions.set_batch(
@@ -114,12 +119,12 @@ def _take(
         yielding_since=None,
     )
     connection.execute(_START_RUNS, {"batch": batch.id, "now": instant})
-    transitions.take_stock(connection, experiment.id, instant)
-    if turn.relief:
-        transitions.set_experiment(connection, experiment.id, relieved_at=instant)
+    transitions.refresh_experiment(connection, experiment.id, instant)
+    if chosen.is_boost:
+        transitions.set_experiment(connection, experiment.id, boosted_at=instant)
     start = "goes on from its checkpoint" if batch.checkpoint else "starts"
     logbook.write(connection, experiment.id, f"{start} on {worker_id}", batch.id, time=instant)
-    top = max(other.head.priority for other in in_order if other.head.owner == turn.head.owner)
+    top = max(other.head.priority for other in candidates if other.head.owner == chosen.head.owner)
     return Claim(
         batch.experiment_id,
         batch.id,
@@ -131,7 +136,7 @@ def _take(
         batch.seconds,
         batch.plugins,
         batch.earlier_seconds,
-        is_sheltered=experiment.priority < top,
+        is_boosted=experiment.priority < top,
     )
 
 
@@ -140,7 +145,7 @@ def _held(claim: Claim) -> dict[str, Any]:
 
 
 @contextmanager
-def holding(service: Service, claim: Claim) -> Iterator[tuple[sa.Connection, Row]]:
+def fenced(service: Service, claim: Claim) -> Iterator[tuple[sa.Connection, Row]]:
     """A transaction in which the claim is known to hold, and the batch's row."""
     with service.database.write() as connection:
         transitions.lock_experiment(connection, claim.experiment_id)
@@ -159,7 +164,7 @@ def renew(service: Service, claim: Claim, fraction: float | None, seconds: float
         return connection.execute(_RENEW, values | _held(claim)).rowcount == 1
 
 
-def why_stop(
+def reason_to_stop(
     service: Service,
     claim: Claim,
     device: str,
@@ -167,32 +172,34 @@ def why_stop(
     may_yield: bool = True,
     slice_over: bool = False,
 ) -> Literal["paused", "wanted"] | None:
-    """Whether the batch should save and leave its slot: it is paused, or it is another's turn.
+    """Whether the batch should save and stop, because it is paused or another needs its worker.
 
     It `may_yield` once it has saved in this attempt. Before that, it might never advance.
     """
     with service.database.read() as connection:
-        own = fair_share.holder(connection, claim.experiment_id, device)
+        own = fair_share.running_experiment(connection, claim.experiment_id, device)
         if own and own.state == "paused":
             return "paused"
         if not (own and may_yield) or own.top_priority is None:
             return None
-        if not slice_over and (claim.is_sheltered or own.top_priority <= own.priority):
+        if not slice_over and (claim.is_boosted or own.top_priority <= own.priority):
             return None
-        in_order = fair_share.in_order(service, connection, device, plugins)
-        if not (in_order and fair_share.rival(service, connection, own, in_order, slice_over)):
+        candidates = fair_share.ranked(service, connection, device, plugins)
+        if not (
+            candidates and fair_share.preemptor(service, connection, own, candidates, slice_over)
+        ):
             return None
     with service.database.write() as connection:
         connection.execute(_RENEW, {"yielding_since": now(connection)} | _held(claim))
     return "wanted"
 
 
-def hand_back(service: Service, claim: Claim, cause: str = "its worker is stopping") -> None:
+def release(service: Service, claim: Claim, cause: str = "its worker is stopping") -> None:
     """Let any worker go on from the checkpoint. This counts as no failure."""
-    with holding(service, claim) as (connection, batch):
+    with fenced(service, claim) as (connection, batch):
         transitions.requeue(connection, batch.id)
         logbook.write(connection, batch.experiment_id, f"steps aside, since {cause}", batch.id)
-        transitions.take_stock(connection, batch.experiment_id, now(connection))
+        transitions.refresh_experiment(connection, batch.experiment_id, now(connection))
 
 
 def record_output(service: Service, claim: Claim, text: str) -> None:
@@ -204,28 +211,28 @@ def record_output(service: Service, claim: Claim, text: str) -> None:
                 logbook.write(connection, claim.experiment_id, entry, claim.batch_id, "output")
 
 
-def give_up(service: Service, claim: Claim, error: str, resumable: bool = False) -> None:
-    with holding(service, claim) as (connection, batch):
+def fail(service: Service, claim: Claim, error: str, resumable: bool = False) -> None:
+    with fenced(service, claim) as (connection, batch):
         transitions.fail(connection, batch, storable(service, error), resumable)
 
 
 def start_again(service: Service, claim: Claim, cause: str) -> None:
     """The checkpoint is of no use, so the unfinished runs start afresh. This is no failure."""
-    with holding(service, claim) as (connection, batch):
+    with fenced(service, claim) as (connection, batch):
         members = transitions.unfinished(connection, batch.id)
         _replace(connection, batch, transitions.rectangles(members), failures=0)
         text = storable(service, f"starts again from the beginning: {cause}")
         logbook.write(connection, batch.experiment_id, text, batch.id)
-        transitions.settle(connection, batch.experiment_id)
+        transitions.propagate(connection, batch.experiment_id)
         transitions.count_event(connection, "restarts")
     log.warning("starting again without the checkpoint", extra=claim.fields | {"cause": cause})
 
 
 def report_outage(service: Service, claim: Claim, error: str) -> None:
     """The store or the database stayed out of use. No run is to blame, so the checkpoint stays."""
-    with holding(service, claim) as (connection, batch):
+    with fenced(service, claim) as (connection, batch):
         if batch.failures + 1 < service.settings.max_attempts:
-            set_back(service, connection, batch, storable(service, error))
+            retry_or_split(service, connection, batch, storable(service, error))
         else:
             error = storable(service, f"{error}; a retry goes on from here")
             transitions.fail(connection, batch, error, resumable=True)
@@ -233,11 +240,11 @@ def report_outage(service: Service, claim: Claim, error: str) -> None:
 
 def report_failure(service: Service, claim: Claim, error: str, raised: bool) -> None:
     """The attempt ended early: the engine `raised` an exception, or else its process died."""
-    with holding(service, claim) as (connection, batch):
-        set_back(service, connection, batch, storable(service, error), raised)
+    with fenced(service, claim) as (connection, batch):
+        retry_or_split(service, connection, batch, storable(service, error), raised)
 
 
-def set_back(
+def retry_or_split(
     service: Service, connection: sa.Connection, batch: Row, error: str, raised: bool = False
 ) -> None:
     """After a failed attempt: try again, or split the batch, until a lone run can be blamed.
@@ -248,11 +255,11 @@ def set_back(
     attempts, failures = service.settings.max_attempts, batch.failures + 1
     members = transitions.unfinished(connection, batch.id)
     exhausted = failures >= attempts
-    hopeless = raised and batch.checkpoint is None
-    if len(members) > 1 and (exhausted or hopeless):
+    will_recur = raised and batch.checkpoint is None
+    if len(members) > 1 and (exhausted or will_recur):
         event = "splits"
         _replace(connection, batch, _split(members), 0 if raised else attempts - 1)
-    elif exhausted or (hopeless and batch.plugins):
+    elif exhausted or (will_recur and batch.plugins):
         event, (cause, *traceback) = "abandoned", error.partition("\nTraceback")
         tried = f" (attempt {failures} of {attempts})" if exhausted else ""
         transitions.fail(connection, batch, "".join([cause, tried, *traceback]))
@@ -262,7 +269,9 @@ def set_back(
     if event != "abandoned":
         outcome = "is split" if event == "splits" else "will be tried again"
         logbook.write(connection, batch.experiment_id, f"{outcome}, after: {error}", batch.id)
-        transitions.take_stock(connection, batch.experiment_id, now(connection), keeps_turn=True)
+        transitions.refresh_experiment(
+            connection, batch.experiment_id, now(connection), keeps_place=True
+        )
     transitions.count_event(connection, event)
     fields = {"experiment": batch.experiment_id, "batch": batch.id, "attempt": batch.attempt}
     log.warning("attempt failed", extra=fields | {"cause": error, "counted_as": event})

@@ -25,7 +25,7 @@ CLOCK_SLACK = timedelta(seconds=5)
 _IS_LIVE = workers.c.lease_until > sa.bindparam("now")
 _LIVE = sa.select(workers).where(_IS_LIVE).order_by(workers.c.id)
 _ABILITIES = sa.select(*workers.c["device", "plugins", "batch_bytes"]).where(_IS_LIVE)
-_SORTS = _ABILITIES.distinct()
+_DISTINCT_ABILITIES = _ABILITIES.distinct()
 _BUSY = sa.select(batches.c.worker_id).where(batches.c.state == "running")
 _IDLE = _ABILITIES.where(workers.c.id.not_in(_BUSY))
 
@@ -38,9 +38,9 @@ def live_workers(connection: sa.Connection) -> Sequence[Row]:
     return connection.execute(_LIVE, {"now": now(connection)}).all()
 
 
-def live_sorts(connection: sa.Connection) -> Sequence[Row]:
+def live_capabilities(connection: sa.Connection) -> Sequence[Row]:
     """What the live workers can take, with one row for all those that are alike."""
-    return connection.execute(_SORTS, {"now": now(connection)}).all()
+    return connection.execute(_DISTINCT_ABILITIES, {"now": now(connection)}).all()
 
 
 def kinds_of(live: Sequence[Row], needs: Needs = ()) -> set[str]:
@@ -48,7 +48,7 @@ def kinds_of(live: Sequence[Row], needs: Needs = ()) -> set[str]:
     return {device_kind(worker.device) for worker in matching.able(live, needs)}
 
 
-def takers(kind: str, device: str, live: Collection[str]) -> set[str]:
+def eligible_kinds(kind: str, device: str, live: Collection[str]) -> set[str]:
     """The kinds of worker that may take a spec of this `kind` and `device`, given those alive.
 
     Networks go to GPUs where there are any. A GPU worker lends its core where no other will.
@@ -62,14 +62,18 @@ def takers(kind: str, device: str, live: Collection[str]) -> set[str]:
 
 def goes_to(own: str, experiment: Row, needs: Needs, live: Callable[[], Sequence[Row]]) -> bool:
     """Whether a live worker of this kind may take a batch. Mostly the others make no difference."""
-    if own in takers(experiment.kind, experiment.device, ("cpu", "cuda")):
+    if own in eligible_kinds(experiment.kind, experiment.device, ("cpu", "cuda")):
         return True
-    return own in takers(experiment.kind, experiment.device, {own, *kinds_of(live(), needs)})
+    return own in eligible_kinds(
+        experiment.kind, experiment.device, {own, *kinds_of(live(), needs)}
+    )
 
 
 def why_waiting(kind: str, device: str, needs: Needs, live: Sequence[Row]) -> str | None:
     """Why no live worker can take a batch, if none can."""
-    possible = [worker for worker in live if device_kind(worker.device) in takers(kind, device, ())]
+    possible = [
+        worker for worker in live if device_kind(worker.device) in eligible_kinds(kind, device, ())
+    ]
     if matching.able(possible, needs):
         return None
     if possible:
@@ -80,38 +84,38 @@ def why_waiting(kind: str, device: str, needs: Needs, live: Sequence[Row]) -> st
 
 
 def wake_workers(service: Service) -> bool:
-    """Ring once for each idle worker that has a batch to take. A busy one looks when it ends.
+    """Send a message for each idle worker that has a batch to take. Busy ones look by themselves.
 
-    A failure is only logged: the work is in the database, and the reconciler rings again.
+    A failure is only logged: the work is in the database, and the reconciler tries again.
     False if nothing is queued.
     """
     try:
-        with service.troubles.watching("waking"):
-            return _ring(service)
+        with service.outages.watching("waking"):
+            return _wake_idle(service)
     except (ConnectionError, *OUTAGES) as error:
         log.warning("could not wake workers", extra={"cause": error})
         return True
 
 
-def _ring(service: Service) -> bool:
-    rings: Counter[str] = Counter()
+def _wake_idle(service: Service) -> bool:
+    messages: Counter[str] = Counter()
     with service.database.read() as connection:
         if connection.scalar(backlog.TOP_PRIORITY) is None:
             return False
         if not (idle := connection.execute(_IDLE, {"now": now(connection)}).all()):
             return True
-        live = functools.cache(lambda: live_sorts(connection))
+        live = functools.cache(lambda: live_capabilities(connection))
         pools = {
             kind: [w for w in idle if device_kind(w.device) == kind] for kind in kinds_of(idle)
         }
         for head in backlog.heads(connection):
             queued = matching.queued_needs(connection, head)
-            count = backlog.count_batches(connection, head.line, len(idle)) if idle[1:] else 1
-            for (taker, pool), needs in itertools.product(pools.items(), queued):
+            count = backlog.count_batches(connection, head.queue, len(idle)) if idle[1:] else 1
+            for (kind, pool), needs in itertools.product(pools.items(), queued):
                 able = matching.able(pool, needs)
-                if able and goes_to(taker, head, needs, live):
-                    # Any idle worker may get a ring, so there is one more for each that is unable.
-                    rings[taker] += count + len(pool) - len(able)
-    for taker, count in rings.items():
-        service.broker.ring(taker, min(len(pools[taker]), count))
+                if able and goes_to(kind, head, needs, live):
+                    # Any idle worker may get a message, so each that is unable needs one more.
+                    messages[kind] += count + len(pool) - len(able)
+    for kind, count in messages.items():
+        service.broker.wake(kind, min(len(pools[kind]), count))
     return True

@@ -42,7 +42,7 @@ class BatchPlan(NamedTuple):
     """The numbers of the trials that it computes in place of runs."""
 
 
-class _Strand(NamedTuple):
+class _MethodGroup(NamedTuple):
     """Methods that are computed together at one point, and what their seeds cost."""
 
     point: int
@@ -62,42 +62,44 @@ def plan(
     work: Sequence[Workload], slots: int, batch_bytes: int, gpu: bool = False
 ) -> list[BatchPlan]:
     """The batches, in the order of their work, that `slots` workers would finish soonest."""
-    strands = [strand for own in work for strand in _strands(own, batch_bytes, gpu)]
-    total = sum(strand.per_seed * len(strand.seeds) for strand in strands)
+    groups = [group for own in work for group in _method_groups(own, batch_bytes, gpu)]
+    total = sum(group.per_seed * len(group.seeds) for group in groups)
     targets = [math.inf]
-    if total and len(strands) < 16 * slots:
+    if total and len(groups) < 16 * slots:
         targets += [total / (slots * count) for count in BATCHES_PER_SLOT]
-    choices = ([b for s in strands for b in _cut(s, target)] for target in targets)
+    choices = ([b for s in groups for b in _cut(s, target)] for target in targets)
     return min(choices, key=lambda cut: _makespan(cut, slots) + LOCKED_SECONDS * len(cut))
 
 
-def _strands(work: Workload, batch_bytes: int, gpu: bool) -> list[_Strand]:
+def _method_groups(work: Workload, batch_bytes: int, gpu: bool) -> list[_MethodGroup]:
     point, methods, seeds, cost, copies = work
-    groups = [methods] if cost.methods_share_work else [[method] for method in methods]
-    fixed = cost.fixed_seconds / len(groups) + DISPATCH_SECONDS
-    per_seed = cost.seconds_per_seed / len(groups)
-    most = min(batch_bytes / max(cost.bytes_per_seed, 1), MAX_BATCH_RUNS / len(groups[0]) / copies)
+    together = [methods] if cost.methods_share_work else [[method] for method in methods]
+    fixed = cost.fixed_seconds / len(together) + DISPATCH_SECONDS
+    per_seed = cost.seconds_per_seed / len(together)
+    most = min(
+        batch_bytes / max(cost.bytes_per_seed, 1), MAX_BATCH_RUNS / len(together[0]) / copies
+    )
     # Short batches let workers that join later help. A GPU gains more from many seeds at once.
     if per_seed and not gpu:
         most = min(most, max(BATCH_SECONDS, 10 * fixed) / per_seed)
     fitting = max(1, int(most))
     if fitting > cost.pack:
         fitting -= fitting % cost.pack
-    return [_Strand(point, group, seeds, fixed, per_seed, fitting, cost.pack) for group in groups]
+    return [
+        _MethodGroup(point, own, seeds, fixed, per_seed, fitting, cost.pack) for own in together
+    ]
 
 
-def _cut(strand: _Strand, target_seconds: float) -> list[BatchPlan]:
+def _cut(group: _MethodGroup, target_seconds: float) -> list[BatchPlan]:
     """Between packs, unless there are too few of them."""
-    seeds = strand.seeds
-    wanted = round(strand.per_seed * len(seeds) / target_seconds)
-    count = min(len(seeds), max(wanted, math.ceil(len(seeds) / strand.most_seeds)))
-    packed = count <= math.ceil(len(seeds) / strand.pack) and strand.pack <= strand.most_seeds
-    unit = strand.pack if packed else 1
+    seeds = group.seeds
+    wanted = round(group.per_seed * len(seeds) / target_seconds)
+    count = min(len(seeds), max(wanted, math.ceil(len(seeds) / group.most_seeds)))
+    packed = count <= math.ceil(len(seeds) / group.pack) and group.pack <= group.most_seeds
+    unit = group.pack if packed else 1
     edges = (math.ceil(len(seeds) / unit) * i // count * unit for i in range(count + 1))
     parts = (seeds[start:stop] for start, stop in itertools.pairwise(edges))
-    return [
-        BatchPlan(strand.point, strand.methods, part, strand.seconds(len(part))) for part in parts
-    ]
+    return [BatchPlan(group.point, group.methods, part, group.seconds(len(part))) for part in parts]
 
 
 def _makespan(batches: Sequence[BatchPlan], slots: int) -> float:

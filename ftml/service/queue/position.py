@@ -7,7 +7,7 @@ from functools import cached_property
 import sqlalchemy as sa
 
 from ftml.schemas import Behind
-from ftml.service.db.schema import IN_TURN, Row, batches, experiments
+from ftml.service.db.schema import QUEUE_ORDER, Row, batches, experiments
 from ftml.service.queue import matching, placement
 
 MAX_NAMED = 10
@@ -18,15 +18,15 @@ _RUNNING = (
     .join_from(batches, experiments)
     .where(batches.c.state == "running")
 )
-_LINE = (
+_IN_QUEUE = (
     sa.select(experiments.c.id)
-    .where(experiments.c.line == sa.bindparam("line"))
-    .order_by(*IN_TURN)
+    .where(experiments.c.queue == sa.bindparam("queue"))
+    .order_by(*QUEUE_ORDER)
     .limit(MAX_COUNTED)
 )
 
 
-class Outlook:
+class QueueSnapshot:
     """The queue as one transaction sees it, read once however many experiments are described."""
 
     def __init__(self, connection: sa.Connection) -> None:
@@ -44,17 +44,17 @@ class Outlook:
 
     def behind(self, experiment: Row) -> tuple[str, Behind] | None:
         """In words and in figures. None if it holds a slot, or if a worker that fits is idle."""
-        line = experiment.line
-        if line is None or experiment.slots:
+        queue = experiment.queue
+        if queue is None or experiment.slots:
             return None
-        if line not in self._holders:
-            self._holders[line] = self._holders_of(experiment)
-        if not (holders := self._holders[line]):
+        if queue not in self._holders:
+            self._holders[queue] = self._holders_of(experiment)
+        if not (holders := self._holders[queue]):
             return None
-        if line not in self._places:
-            in_turn = self._connection.scalars(_LINE, {"line": line})
-            self._places[line] = {id: place for place, id in enumerate(in_turn)}
-        ahead = self._places[line].get(experiment.id, MAX_COUNTED)
+        if queue not in self._places:
+            in_order = self._connection.scalars(_IN_QUEUE, {"queue": queue})
+            self._places[queue] = {id: place for place, id in enumerate(in_order)}
+        ahead = self._places[queue].get(experiment.id, MAX_COUNTED)
         running = [id for id, _ in Counter(row.id for row in holders).most_common(MAX_NAMED)]
         return _words(holders, ahead, experiment.owner), Behind(running=running, queued=ahead)
 
@@ -63,7 +63,9 @@ class Outlook:
         fitting = set()
         for needs in matching.queued_needs(self._connection, experiment):
             able = matching.able(self.live, needs)
-            kinds = placement.takers(experiment.kind, experiment.device, placement.kinds_of(able))
+            kinds = placement.eligible_kinds(
+                experiment.kind, experiment.device, placement.kinds_of(able)
+            )
             fitting |= {w.id for w in able if placement.device_kind(w.device) in kinds}
         if not fitting or not fitting <= self._busy.keys():
             return []

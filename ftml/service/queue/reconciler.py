@@ -35,7 +35,7 @@ _DUE = garbage.select().where(garbage.c.due_at <= _NOW).limit(100)
 
 
 def reconcile(service: Service) -> int:
-    """Take back the batches of dead or silent workers, ring for what waits, and free room.
+    """Take back the batches of dead or silent workers, wake idle workers, and free space.
 
     Gives the number of workers.
     """
@@ -103,7 +103,9 @@ def _take_back(service: Service, seen: Row, died: bool) -> None:
         batch = connection.execute(same.with_for_update()).first()
         if batch and (died or batch.lease_until <= now(connection)):
             cause = "died" if died else "fell silent until its lease ran out"
-            leases.set_back(service, connection, batch, f"the worker {batch.worker_id} {cause}")
+            leases.retry_or_split(
+                service, connection, batch, f"the worker {batch.worker_id} {cause}"
+            )
 
 
 @contextmanager
@@ -113,16 +115,16 @@ def reconciling(service: Service, as_worker: bool = False) -> Iterator[None]:
     interval = min(INTERVAL_SECONDS, service.settings.lease_seconds / 4)
 
     def repeat() -> None:
-        crowd = 0.0
+        slowdown = 0.0
         while not stop.is_set():
             try:
-                with service.troubles.watching("reconciling"):
-                    crowd = reconcile(service) / WATCHFUL_WORKERS if as_worker else 0
+                with service.outages.watching("reconciling"):
+                    slowdown = reconcile(service) / WATCHFUL_WORKERS if as_worker else 0
             except (*OUTAGES, StoreOutage) as error:
                 log.warning("the database or the store does not answer", extra={"cause": error})
             except Exception:
                 log.exception("could not reconcile")
-            stop.wait(interval * (crowd * random.uniform(0.5, 1.5) if crowd > 1 else 1))
+            stop.wait(interval * (slowdown * random.uniform(0.5, 1.5) if slowdown > 1 else 1))
 
     thread = threading.Thread(target=repeat, name="reconciler", daemon=True)
     thread.start()

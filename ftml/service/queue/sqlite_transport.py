@@ -1,7 +1,7 @@
 """The embedded broker: a kombu transport on one SQLite table.
 
 kombu's own SQL transport takes the write lock and builds an ORM query on every poll, which is too
-dear to repeat often enough for a quick start. Here a consumer sleeps until the file's bell rings.
+slow to repeat often enough for a quick start. Here a consumer sleeps until the file is written to.
 """
 
 import json
@@ -28,17 +28,17 @@ class Channel(virtual.Channel):
         super().__init__(connection, **options)
         given = connection.client.transport_options
         file = SqliteFile(Path(given["path"]), given["lease_seconds"])
-        self._path, self._lease, self._file = file.path, file.lease, file.connect()
+        self._path, self._host_lock, self._file = file.path, file.host_lock, file.connect()
         self._file.execute("PRAGMA synchronous = NORMAL")
         self._file.execute("CREATE TABLE IF NOT EXISTS messages (queue TEXT, body TEXT)")
 
     def _put(self, queue: str, message: Any, **_: Any) -> None:
-        self._lease.check()
+        self._host_lock.check()
         self._file.execute("INSERT INTO messages VALUES (?, ?)", (queue, json.dumps(message)))
-        notifications.ring(self._path)
+        notifications.notify(self._path)
 
     def _get(self, queue: str, timeout: float | None = None) -> Any:
-        self._lease.check()
+        self._host_lock.check()
         oldest = "SELECT rowid, body FROM messages WHERE queue = ? LIMIT 1"
         while found := self._file.execute(oldest, (queue,)).fetchall():
             take = "DELETE FROM messages WHERE rowid = ? AND body = ?"
@@ -67,8 +67,8 @@ class SqliteTransport(virtual.Transport):
     cycle: Any
 
     @cached_property
-    def _bell(self) -> notifications.Bell | None:
-        return notifications.Bell.on(Path(self.client.transport_options["path"]))
+    def _listener(self) -> notifications.Listener | None:
+        return notifications.Listener.on(Path(self.client.transport_options["path"]))
 
     def drain_events(self, connection: Any, timeout: float | None = None, **_: Any) -> None:
         """Deliver one message, or raise `TimeoutError` if none comes in time."""
@@ -76,14 +76,14 @@ class SqliteTransport(virtual.Transport):
             time.monotonic() + (math.inf if timeout is None else timeout),
             select.poll(),
         )
-        if heard := self._bell:
-            poll.register(heard.descriptor, select.POLLIN)
+        if listener := self._listener:
+            poll.register(listener.descriptor, select.POLLIN)
         while True:
-            if heard:
-                heard.clear()
+            if listener:
+                listener.clear()
             with suppress(Empty):
                 self.cycle.get(self._deliver, timeout=timeout)
                 return
             if (left := deadline - time.monotonic()) <= 0:
                 raise TimeoutError
-            poll.poll(1000 * min(left, 2 if heard else POLL_SECONDS))
+            poll.poll(1000 * min(left, 2 if listener else POLL_SECONDS))

@@ -65,7 +65,7 @@ def queues(connection: sa.Connection) -> list[Queue]:
             sa.func.min(batches.c.queued_at),
         )
         .join_from(batches, experiments)
-        .where(batches.c.state == "queued", experiments.c.line.is_not(None))
+        .where(batches.c.state == "queued", experiments.c.queue.is_not(None))
         .group_by(experiments.c.device)
         .order_by(experiments.c.device)
     ).all()

@@ -14,7 +14,7 @@ import pytest
 
 from ftml.service.context import open_service
 from ftml.service.settings import Settings
-from ftml_api.heavy.queues import MAX_OUTSTANDING
+from ftml_api.offload.queues import MAX_OUTSTANDING
 from tests.front.staging import Stage, labelled
 from tests.servers import is_gone, start_server, until
 from tests.service.scenes import refusal
@@ -36,7 +36,7 @@ def small(tmp_path_factory):
 def children(server):
     def is_one(process):
         try:
-            return "ftml_api.heavy.child" in process.cmdline()
+            return "ftml_api.offload.child" in process.cmdline()
         except psutil.Error:
             return False
 

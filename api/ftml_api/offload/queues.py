@@ -1,4 +1,4 @@
-"""Where heavy requests wait their turn."""
+"""The queues in which offloaded requests wait for a process."""
 
 import asyncio
 import threading
@@ -14,9 +14,9 @@ from starlette.requests import ClientDisconnect
 from ftml.service.context import Service
 from ftml.service.errors import StoreError, StoreOutage
 from ftml.service.outages import FULL, condition
-from ftml_api.heavy.answers import Spooled, hang_up
-from ftml_api.heavy.kinds import RequestKind
-from ftml_api.heavy.pool import ProcessPool
+from ftml_api.offload.answers import Spooled, hang_up
+from ftml_api.offload.kinds import RequestKind
+from ftml_api.offload.pool import ProcessPool
 
 Result = TypeVar("Result")
 
@@ -25,23 +25,23 @@ MAX_UNSENT_BYTES = 2_000_000_000
 RETRY_SECONDS = 5
 
 
-class _Line:
+class _QueueState:
     """One server's state of a queue."""
 
     def __init__(self, queue: RequestKind) -> None:
-        self.threads = ThreadPoolExecutor(queue.at_once, "heavy")
+        self.threads = ThreadPoolExecutor(queue.at_once, "offload")
         self.outstanding = 0
         self.answers: WeakSet[Spooled] = WeakSet()
         self.lock = threading.Lock()
 
 
-_lines: WeakKeyDictionary[Service, dict[RequestKind, _Line]] = WeakKeyDictionary()
+_states: WeakKeyDictionary[Service, dict[RequestKind, _QueueState]] = WeakKeyDictionary()
 _pools: dict[Service, ProcessPool] = {}
 
 
 @contextmanager
 def processes(service: Service) -> Iterator[None]:
-    """Run heavy requests in child processes for as long as the block runs.
+    """Run offloaded requests in child processes for as long as the block runs.
 
     Outside it they run in threads, which suits the API that one command starts for itself.
     """
@@ -55,11 +55,11 @@ def processes(service: Service) -> Iterator[None]:
 async def run(
     request: Request, queue: RequestKind, function: Callable[..., Result], *arguments: Any
 ) -> Result:
-    """`function(service, *arguments)` in its turn. The request's body must have been read."""
+    """`function(service, *arguments)`, once it is next. The body must have been read."""
     service: Service = request.app.state.service
-    lines = _lines.setdefault(service, {})
-    line = lines.get(queue) or lines.setdefault(queue, _Line(queue))
-    if line.outstanding >= MAX_OUTSTANDING:
+    states = _states.setdefault(service, {})
+    state = states.get(queue) or states.setdefault(queue, _QueueState(queue))
+    if state.outstanding >= MAX_OUTSTANDING:
         raise _later(429, f"the server has {MAX_OUTSTANDING} {queue.holds} in hand")
     abandoned = threading.Event()
 
@@ -71,8 +71,8 @@ async def run(
 
     def work() -> Result:
         check()
-        with line.lock:
-            if sum(answer.unsent for answer in line.answers) > MAX_UNSENT_BYTES:
+        with state.lock:
+            if sum(answer.unsent for answer in state.answers) > MAX_UNSENT_BYTES:
                 raise _later(429, "the server is still sending other large answers")
         if pool := _pools.get(service):
             result = pool.call(function, arguments, check, queue)
@@ -81,12 +81,12 @@ async def run(
             if isinstance(result, Spooled):
                 result.take_over()
         if isinstance(result, Spooled):
-            with line.lock:
-                line.answers.add(result)
+            with state.lock:
+                state.answers.add(result)
         return cast(Result, result)
 
-    line.outstanding += 1
-    working = asyncio.get_running_loop().run_in_executor(line.threads, work)
+    state.outstanding += 1
+    working = asyncio.get_running_loop().run_in_executor(state.threads, work)
     listening = asyncio.ensure_future(hang_up(request.receive))
     try:
         either: list[asyncio.Future[Any]] = [working, listening]
@@ -96,7 +96,7 @@ async def run(
         with temporary_room():
             return working.result()
     finally:
-        line.outstanding -= 1
+        state.outstanding -= 1
         abandoned.set()
         working.cancel()
         listening.cancel()

@@ -1,4 +1,4 @@
-"""The kinds of heavy request. Each has a queue, so that none holds up another."""
+"""The kinds of offloaded request. Each has its own queue, so that none holds up another."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""A process that runs the API's heavy requests, one at a time."""
+"""A process that runs the API's offloaded requests, one at a time."""
 
 import copyreg
 import importlib

@@ -19,8 +19,8 @@ import psutil
 from ftml.errors import InputError
 from ftml.service.resources import memory_bytes
 from ftml.service.settings import Settings
-from ftml_api.heavy.answers import Spooled
-from ftml_api.heavy.kinds import RequestKind
+from ftml_api.offload.answers import Spooled
+from ftml_api.offload.kinds import RequestKind
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ class _Child:
         with theirs:
             arguments = [str(theirs.fileno()), self._folder]
             self.process = psutil.Popen(
-                [sys.executable, "-P", "-m", "ftml_api.heavy.child", *arguments],
+                [sys.executable, "-P", "-m", "ftml_api.offload.child", *arguments],
                 stdin=subprocess.PIPE,
                 pass_fds=[theirs.fileno()],
                 process_group=0,

@@ -7,25 +7,25 @@ import pytest
 
 from ftml.service import control, submission
 from ftml.service.context import open_service
-from ftml.service.db.notifications import Bell
+from ftml.service.db.notifications import Listener
 from ftml.service.settings import Settings
 from tests.service.scenes import spec
 
 
-def has_rung(bell):
-    return bool(select.select([bell.descriptor], [], [], 0)[0])
+def has_rung(listener):
+    return bool(select.select([listener.descriptor], [], [], 0)[0])
 
 
-def test_a_commit_rings_and_a_read_or_a_rollback_does_not(tmp_path):
+def test_a_commit_notifies_and_a_read_or_a_rollback_does_not(tmp_path):
     service = open_service(Settings(home=tmp_path))
-    bell = Bell.on(service.database.file.path)
+    listener = Listener.on(service.database.file.path)
     with service.database.read(), pytest.raises(KeyError), service.database.write():
         raise KeyError
-    assert not has_rung(bell)
+    assert not has_rung(listener)
     submission.submit(service, spec())
-    assert has_rung(bell)
-    bell.clear()
-    assert not has_rung(bell)
+    assert has_rung(listener)
+    listener.clear()
+    assert not has_rung(listener)
 
 
 @pytest.mark.parametrize("has_bell", [True, False])
@@ -37,7 +37,7 @@ def test_a_consumer_gets_each_message_with_or_without_a_bell(tmp_path, monkeypat
         queue = connection.SimpleQueue("ftml.cpu", no_ack=True)
         for _ in range(2):
             waiting = pool.submit(queue.get, timeout=600)
-            broker.ring("cpu")
+            broker.wake("cpu")
             tasks.append(waiting.result(60).headers["task"])
     assert tasks == ["ftml.work"] * 2
 

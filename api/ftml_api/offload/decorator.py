@@ -1,4 +1,4 @@
-"""Turning a plain route into a heavy one."""
+"""The decorator that offloads a whole route."""
 
 import functools
 import importlib
@@ -10,9 +10,9 @@ from fastapi import Request, Response
 from pydantic import BaseModel
 
 from ftml.service.context import Service
-from ftml_api.heavy.answers import PIECE_BYTES, Spooled
-from ftml_api.heavy.kinds import RequestKind
-from ftml_api.heavy.queues import run
+from ftml_api.offload.answers import PIECE_BYTES, Spooled
+from ftml_api.offload.kinds import RequestKind
+from ftml_api.offload.queues import run
 
 Route = Callable[..., BaseModel | Response]
 
