@@ -18,13 +18,20 @@ FORMATS = ("csv", "parquet", "md", "tex", "json", "yaml")
 USUAL_CONTENT = {"md": "table", "tex": "table", "json": "spec", "yaml": "spec"}
 
 optional_experiment = click.argument("experiment", required=False)
-json_option = click.option("--json", "as_json", is_flag=True, help="Print the API's JSON.")
-_metric_option = click.option("--metric", metavar="NAME", help="[default: the main metric]")
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print the result as JSON, as the HTTP API returns it."
+)
+_metric_option = click.option(
+    "--metric", metavar="NAME", help="The metric to show.  [default: the main metric]"
+)
 _method_option = click.option(
-    "--method", metavar="LABEL", multiple=True, help="Only this method. It may be repeated."
+    "--method", metavar="LABEL", multiple=True, help="Only this method. May be repeated."
 )
 _point_option = click.option(
-    "--point", type=click.IntRange(min=0), metavar="N", help="One sweep point, from 0."
+    "--point",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="Only this sweep point, numbered from 0.",
 )
 _other_option = click.option(
     "--other",
@@ -65,7 +72,7 @@ class FigurePath(OutputPath):
 def results(experiment: str | None, metric: str | None, as_json: bool, **part: Any) -> None:
     """Print the ranked table of final results.
 
-    EXPERIMENT is an id, the start of one, or a name. Default: your newest.
+    EXPERIMENT is an id, a prefix of an id, or a name. It defaults to your newest experiment.
     """
     found = find(experiment)
     if as_json:
@@ -79,7 +86,11 @@ def results(experiment: str | None, metric: str | None, as_json: bool, **part: A
 @click.command()
 @optional_experiment
 @click.argument("other", required=False)
-@click.option("--baseline", metavar="LABEL", help="[default: the first method, or each namesake]")
+@click.option(
+    "--baseline",
+    metavar="LABEL",
+    help="The method to compare with.  [default: the first, or the same label in OTHER]",
+)
 @_metric_option
 @_method_option
 @_point_option
@@ -92,10 +103,11 @@ def compare(
     as_json: bool,
     **part: Any,
 ) -> None:
-    """Compare methods with a baseline, or two experiments.
+    """Compare methods with a baseline, or compare two experiments.
 
-    With OTHER, each method of EXPERIMENT is set against its namesake there, or against the
-    --baseline there. Seeds are paired where they mean the same tasks in both.
+    With OTHER, each method of EXPERIMENT is compared with the method that has the same label in
+    OTHER, or with OTHER's --baseline. Differences are paired by seed if a seed gives the same tasks
+    in both experiments.
     """
     found, theirs = find(experiment), None if other is None else find(other).id
     first = baseline or str(found.spec["methods"][0]["label"])
@@ -129,19 +141,30 @@ def _table(id: str, **view: Any) -> "ResultTable":
 
 @click.command()
 @optional_experiment
-@click.option("--output", "-o", type=OutputPath(), help="[default: standard output]")
+@click.option(
+    "--output", "-o", type=OutputPath(), help="The file to write.  [default: standard output]"
+)
 @click.option(
     "--content",
     type=click.Choice(["results", "curves", "runs", "table", "spec"]),
-    help="[default: the table for md and tex, the spec for json and yaml, else results]",
+    help="What to export.  [default: table for md and tex, spec for json and yaml, else results]",
 )
-@click.option("--format", type=click.Choice(FORMATS), help="[default: the output's suffix]")
+@click.option(
+    "--format",
+    type=click.Choice(FORMATS),
+    help="The file format.  [default: the output's extension]",
+)
 @click.option("--metric", metavar="NAME", help="Only this metric.")
 @_method_option
 @_point_option
 @_other_option
-@click.option("--baseline", metavar="LABEL", help="Paired differences from this method.")
-@click.option("--max-points", type=click.IntRange(min=1), metavar="N", help="Thin the curves.")
+@click.option("--baseline", metavar="LABEL", help="Export paired differences from this method.")
+@click.option(
+    "--max-points",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Thin each curve to at most N points.",
+)
 def export(
     experiment: str | None,
     output: Path | None,
@@ -149,10 +172,11 @@ def export(
     format: str | None,
     **filters: Any,
 ) -> None:
-    """Write results as CSV, Parquet, Markdown or LaTeX.
+    """Export results as CSV, Parquet, Markdown or LaTeX.
 
-    Results, curves and runs are csv or parquet. The table is md or tex. The spec is yaml as it was
-    written, or json with every default filled in.
+    Results, curves and runs can be exported as csv or parquet, and the ranked table as md or tex.
+    The spec can be exported as yaml, which is the text that you wrote, or as json, which has every
+    default filled in.
     """
     if format is None and output is not None:
         format = output.suffix.lower().removeprefix(".")
@@ -175,20 +199,31 @@ def export(
 @click.option(
     "--kind",
     type=click.Choice(["curves", "final", "bounds", "trials"]),
-    help="[default: final if there is a sweep, else curves]",
+    help="The figure to draw.  [default: final if there is a sweep, else curves]",
 )
 @_metric_option
-@click.option("--against", metavar="PATH", help="The swept setting along x.  [default: the first]")
+@click.option(
+    "--against", metavar="PATH", help="The swept setting on the x axis.  [default: the first]"
+)
 @_point_option
 @_method_option
 @_other_option
-@click.option("--scale", type=click.Choice(["auto", "linear", "log"]), help="Of the metric's axis.")
-@click.option("--theme", type=click.Choice(["light", "dark"]), help="[default: light]")
-@click.option("--title", help="[default: none]")
-@click.option("--width", type=int, metavar="POINTS", help="Of each panel, at 72 to the inch.")
-@click.option("--height", type=int, metavar="POINTS", help="Of each panel.")
+@click.option(
+    "--scale", type=click.Choice(["auto", "linear", "log"]), help="The scale of the metric's axis."
+)
+@click.option(
+    "--theme", type=click.Choice(["light", "dark"]), help="The colour theme.  [default: light]"
+)
+@click.option("--title", help="A title for the figure.")
+@click.option(
+    "--width", type=int, metavar="POINTS", help="The width of each panel, at 72 points to the inch."
+)
+@click.option("--height", type=int, metavar="POINTS", help="The height of each panel.")
 def plot(experiment: str | None, output: Path, kind: str | None, **options: Any) -> None:
-    """Draw curves, final results, bounds or trials for a paper."""
+    """Draw curves, final results, bounds or tuning trials.
+
+    EXPERIMENT is an id, a prefix of an id, or a name. It defaults to your newest experiment.
+    """
     found = find(experiment)
     with connect() as client:
         figure = client.figure(found.id, kind, **options)

@@ -14,7 +14,12 @@ from ftml.errors import InputError
 
 @click.command()
 @click.argument("experiment")
-@click.option("--seeds", type=click.IntRange(min=1), metavar="N", help="Have seeds 0 to N − 1.")
+@click.option(
+    "--seeds",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Add any missing seeds from 0 to N − 1.",
+)
 @click.option("--seed", type=click.IntRange(min=0), multiple=True, metavar="S", help="Add a seed.")
 @click.option(
     "--method",
@@ -34,9 +39,9 @@ def extend(
     detach: bool,
     workers: int | None,
 ) -> None:
-    """Add seeds or methods to an experiment, and compute only those.
+    """Add seeds or methods to an experiment.
 
-    --seed and --method may be repeated.
+    Only the new runs are computed. You can repeat --seed and --method.
     """
     if not (seeds or seed or method):
         raise click.UsageError("Give --seeds, --seed or --method.")
@@ -62,7 +67,10 @@ def _method(text: str) -> Any:
 @optional_experiment
 @click.option("--output", "-o", type=OutputPath(), required=True, help="The zip file to write.")
 def bundle(experiment: str | None, output: Path) -> None:
-    """Pack an experiment's spec, data, results and models into one file."""
+    """Pack an experiment, with its data and models, into a zip file.
+
+    `ftml import` opens the bundle on another server.
+    """
     found = find(experiment)
     with connect() as client:
         client.bundle(found, output)
@@ -74,7 +82,10 @@ def bundle(experiment: str | None, output: Path) -> None:
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @json_option
 def import_(file: Path, as_json: bool) -> None:
-    """Store a bundle as a new experiment, and print its id. Nothing in it is run."""
+    """Import a bundle as a new experiment, and print its id.
+
+    FILE is a zip file written by `ftml bundle`. Nothing in it is executed.
+    """
     with connect() as client:
         experiment = client.import_bundle(file)
     click.echo(experiment.model_dump_json() if as_json else experiment.id)
@@ -96,9 +107,9 @@ def import_(file: Path, as_json: bool) -> None:
 def verify(
     experiment: str | None, tolerance: float | None, keep: bool, as_json: bool, workers: int | None
 ) -> None:
-    """Run an experiment again, and report how its numbers differ.
+    """Run an experiment again, and check that its results agree.
 
-    The exit status is 1 unless they agree.
+    The exit status is 1 if they differ by more than the tolerance.
     """
     found = find(experiment)
     with followed(lambda client: client.run_again(found), workers) as (client, again):

@@ -148,9 +148,13 @@ def _names(devices: "Devices") -> list[str]:
 @click.option(
     "--workers",
     type=click.IntRange(0, 1024),
-    help="Local workers; 0 for the API alone.  [default: one per GPU, else per core]",
+    help="Workers to start, or 0 for the API alone.  [default: one per GPU, else per core]",
 )
-@click.option("--no-token", is_flag=True, help="Let in every account on this machine.")
+@click.option(
+    "--no-token",
+    is_flag=True,
+    help="Require no token, so that any account on this machine has full access.",
+)
 def serve(host: str, port: int, workers: int | None, no_token: bool) -> None:
     """Serve the API and the dashboard, with local workers.
 
@@ -182,12 +186,13 @@ def serve(host: str, port: int, workers: int | None, no_token: bool) -> None:
     "--exit-when-idle",
     type=click.FloatRange(0, 1e9),
     metavar="SECONDS",
-    help="Leave after so long with nothing to do.",
+    help="Exit after this long with nothing to do.",
 )
 def worker(device: str, exit_when_idle: float | None) -> None:
-    """Run one worker slot.
+    """Run one worker, which computes queued experiments.
 
-    On SIGTERM, SIGINT or SIGUSR1 it saves, hands its batch back and exits.
+    On SIGTERM, SIGINT or SIGUSR1, the worker saves a checkpoint, returns its work to the queue and
+    exits.
     """
     from ftml.runtime.devices import check_name
     from ftml.service.settings import Settings
