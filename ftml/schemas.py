@@ -109,6 +109,9 @@ class ExperimentProgress(Resource):
     succeeded: int
     failed: int
     cancelled: int
+    trials: int = 0
+    """How many tuning trials there are in all. A tuned method's runs wait for its trials."""
+    trials_done: int = 0
     fraction: float
     """The fraction of the work that is done, from 0 to 1."""
     seconds_left: float | None = None

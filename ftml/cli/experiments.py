@@ -354,7 +354,10 @@ def _runs(experiment: "Experiment") -> str:
     progress = experiment.progress
     others = {"failed": progress.failed, "cancelled": progress.cancelled}
     counts = [f"{count:,} {state}" for state, count in others.items() if count]
-    return ", ".join([f"{progress.succeeded:,} of {progress.total:,} runs done", *counts])
+    done = f"{progress.succeeded:,} of {progress.total:,} runs done"
+    if progress.trials_done < progress.trials:
+        done = f"{progress.trials_done:,} of {progress.trials:,} trials and {done}"
+    return ", ".join([done, *counts])
 
 
 def _created(experiment: "Experiment") -> str:

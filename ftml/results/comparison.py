@@ -18,7 +18,8 @@ from ftml.results.pairing import (
 )
 from ftml.results.source import ResultSource, names
 from ftml.results.statistics import rounding_of, summarise, unpaired, varies
-from ftml.results.text_table import BLANK, ResultRow, ResultTable
+from ftml.results.table_cells import BLANK, ResultRow
+from ftml.results.text_table import ResultTable
 from ftml.schemas import Resource, Result, Results
 
 MAX_MATCHES = 1000

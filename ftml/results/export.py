@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from operator import itemgetter
 from typing import IO, Any
 
 import numpy as np
@@ -11,13 +12,14 @@ from polars.io.plugins import register_io_source
 
 from ftml.data.tables import parquet
 from ftml.metrics import setting_text
-from ftml.results.statistics import SeedCurves, summarise_curves
+from ftml.results.statistics import MeanCurve
 from ftml.schemas import Result
 
 Point = Mapping[str, Any]
 
 FRAME_ROWS = 250_000
 
+_FORMULA = r"^(\s*[=+\-@])"
 _ABOUT = {"method": pl.String(), "metric": pl.String(), "n": pl.Int64(), "failed": pl.Int64()}
 _ESTIMATES = dict.fromkeys(("mean", "ci_low", "ci_high"), pl.Float64())
 _RUN = {
@@ -38,7 +40,7 @@ def results_frame(results: Iterable[Result]) -> pl.DataFrame:
     return _with_settings(frame, [item.point for item in items], np.arange(len(items)))
 
 
-def curve_frames(curves: Iterable[SeedCurves], points: Sequence[Point]) -> Iterator[pl.DataFrame]:
+def curve_frames(curves: Iterable[MeanCurve], points: Sequence[Point]) -> Iterator[pl.DataFrame]:
     """A row for each x of each mean curve, in one or more frames of bounded size."""
     numbers = {repr(point): number for number, point in enumerate(points)}
     empty = pl.DataFrame(schema={"x": pl.Int64()} | _ESTIMATES)
@@ -54,10 +56,10 @@ def curve_frames(curves: Iterable[SeedCurves], points: Sequence[Point]) -> Itera
 
     size = 0
     for curve in curves:
-        _, *estimates = summarise_curves(curve)
+        _, *estimates = curve.estimate
         finite = (np.where(np.isfinite(values), values, np.nan) for values in estimates)
         whole = pl.DataFrame([curve.x, *finite], empty.schema, orient="col")
-        own = curve.method, curve.metric, len(curve.seeds), curve.failed, curve.partial
+        own = curve.method, curve.metric, curve.n, curve.failed, curve.partial
         for part in whole.iter_slices(FRAME_ROWS):
             if size + len(part) > FRAME_ROWS:
                 yield frame()
@@ -73,22 +75,20 @@ def runs_frame(
 ) -> pl.DataFrame:
     """A row for each run, with a column for each final metric.
 
-    `runs` are (method, the point's number, seed, id, state, error), and `finals` (id, name, value).
+    `runs` has a column each of methods, points' numbers, seeds, ids, states and errors. `finals`
+    has a row (id, name, value) for each metric of each run.
     """
-    frame = _columns(runs, _RUN)
+    frame = pl.DataFrame(runs, _RUN, orient="col").sort("id")
     frame = _with_settings(frame.drop("point"), points, frame["point"].to_numpy())
-    by_name = _columns(finals, _FINAL).partition_by("name", as_dict=True)
+    # Polars takes columns several times faster than rows.
+    columns = [list(map(itemgetter(place), finals)) for place in range(len(_FINAL))]
+    by_name = pl.DataFrame(columns, _FINAL, orient="col").partition_by("name", as_dict=True)
     return frame.with_columns(
         pl.col("id")
         .replace_strict(own["id"], own["value"], default=None)
         .alias(f"metrics.{name}" if name in frame.columns else name)
         for (name,), own in sorted(by_name.items())
     )
-
-
-def _columns(rows: Sequence[Sequence[Any]], schema: Mapping[str, pl.DataType]) -> pl.DataFrame:
-    """Polars takes columns several times faster than rows."""
-    return pl.DataFrame(dict(zip(schema, zip(*rows, strict=True), strict=False)), schema)
 
 
 def _with_settings(frame: pl.DataFrame, points: Sequence[Point], at: NDArray[Any]) -> pl.DataFrame:
@@ -112,7 +112,12 @@ def _settings(path: str, values: list[Any]) -> pl.Series:
 def write_csv(frames: Iterable[pl.DataFrame], file: IO[bytes]) -> None:
     """A text cell that a spreadsheet would run as a formula gets a leading apostrophe."""
     for number, frame in enumerate(frames):
-        inert = frame.with_columns(pl.col(pl.String).str.replace(r"^(\s*[=+\-@])", "'$1"))
+        texts = frame.select(pl.col(pl.String))
+        inert = frame.with_columns(
+            column.str.replace(_FORMULA, "'$1")
+            for column in texts
+            if column.unique().str.contains(_FORMULA).any()
+        )
         inert.write_csv(file, include_header=not number, quote_style="non_numeric")
 
 

@@ -10,7 +10,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 
 from ftml import metrics
-from ftml.results.text_table import BLANK, ResultRow, ResultTable
+from ftml.results.table_cells import BLANK, ResultRow, TableCells
 
 # In points, for \small type.
 TEXT_WIDTH = 345
@@ -64,7 +64,7 @@ def escape(text: str) -> str:
     return re.sub(r"-\{\}(?!-)", "-", " ".join(text.split()).translate(_ESCAPES))
 
 
-def latex(table: ResultTable) -> str:
+def latex(table: TableCells) -> str:
     layout = _Layout(table)
     remarks = [f"Failed: {text}" for text in table.failures] + table.notes
     remarks = [text if len(text) <= MAX_REMARK else f"{text[:MAX_REMARK]}..." for text in remarks]
@@ -94,7 +94,7 @@ def latex(table: ResultTable) -> str:
 
 
 class _Layout:
-    def __init__(self, table: ResultTable) -> None:
+    def __init__(self, table: TableCells) -> None:
         self.table = table
         columns = [*range(table.settings, len(table.headers))]
         self.label = next(column for column in columns if column not in table.numeric)

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterable
 
-from ftml.results.text_table import ResultTable
+from ftml.results.table_cells import TableCells
 
 _SPECIAL = re.compile(r"[\\`*\[\]<>&|~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.")
 
 
-def markdown(table: ResultTable) -> str:
+def markdown(table: TableCells) -> str:
     def line(cells: Iterable[str], best: bool = False) -> str:
         texts = (f"**{c}**" if best and i in table.bold else c for i, c in enumerate(cells))
         return f"| {' | '.join(texts)} |"

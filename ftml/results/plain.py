@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ftml.results.text_table import ResultTable
+    from ftml.results.table_cells import TableCells
 
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]+")
 
@@ -20,7 +20,7 @@ def indented(text: str, columns: int) -> str:
     return ("\n" + " " * columns).join(map(plain, text.split("\n")))
 
 
-def text(table: "ResultTable", style: Callable[..., str] = lambda text, **_: text) -> str:
+def text(table: "TableCells", style: Callable[..., str] = lambda text, **_: text) -> str:
     """The table with each sweep point named once, then its failures and notes."""
     settings = [row.cells[: table.settings] for row in table.rows]
     starts = [i == 0 or own != settings[i - 1] for i, own in enumerate(settings)]

@@ -12,7 +12,8 @@ from typing import Any
 
 from ftml import metrics
 from ftml.results.statistics import ROUNDING, varies
-from ftml.results.text_table import BLANK, ResultRow, ResultTable
+from ftml.results.table_cells import BLANK, ResultRow
+from ftml.results.text_table import ResultTable
 from ftml.schemas import Result, Results, Tally, Trial
 from ftml.specs.ranges import value_text
 
@@ -235,6 +236,8 @@ def difference_cells(difference: Result | None, places: int) -> list[str]:
     direction = metrics.direction(difference.metric)
     if difference.failed:
         verdict = "seeds failed"
+    elif direction and not any((difference.mean, difference.ci_low, difference.ci_high)):
+        verdict = "identical"
     elif difference.ci_low is None or difference.ci_high is None or not direction:
         verdict = BLANK
     elif difference.ci_low <= 0 <= difference.ci_high:

@@ -1,4 +1,4 @@
-"""A `Report` as a bundle, and back."""
+"""Writing results in memory as a bundle, and reading them back."""
 
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -9,12 +9,12 @@ from ftml import plugins
 from ftml.errors import InputError
 from ftml.results import bundle
 from ftml.results.bundle import RunRecord, TrialRecord
-from ftml.results.report import DataFolder, Report, Runs
+from ftml.results.in_memory import DataFolder, InMemory, Runs
 from ftml.runtime.progress import Outcome, Trial
 from ftml.specs import parse_spec
 
 
-def save(report: Report, file: IO[bytes]) -> None:
+def save(report: InMemory, file: IO[bytes]) -> None:
     trials = (
         TrialRecord(**asdict(trial) | {"point": point, "notes": "\n".join(trial.notes) or None})
         for point, group in report.placed()
@@ -24,7 +24,7 @@ def save(report: Report, file: IO[bytes]) -> None:
     bundle.write(file, report.header, _runs(report), trials, report.seed_curves(), data)
 
 
-def _runs(report: Report) -> Iterator[tuple[RunRecord, bytes | None]]:
+def _runs(report: InMemory) -> Iterator[tuple[RunRecord, bytes | None]]:
     for point, group in report.placed():
         for seed in report.spec.seeds:
             which = {"point": point, "method": group.method, "seed": seed, "metrics": {}}
@@ -41,7 +41,7 @@ def _runs(report: Report) -> Iterator[tuple[RunRecord, bytes | None]]:
 
 
 @plugins.answerable()
-def load(path: Path) -> Report:
+def load(path: Path) -> InMemory:
     folder = DataFolder()
     with bundle.opened(path, folder.path) as opened:
         try:
@@ -64,7 +64,7 @@ def load(path: Path) -> Report:
         for own in opened.trials():
             trial = Trial(**own.model_dump(exclude={"point", "notes"}), notes=_lines(own.notes))
             groups[own.point, own.method].trials[own.number] = trial
-        return Report(spec, list(groups.values()), opened.header, folder)
+        return InMemory(spec, list(groups.values()), opened.header, folder)
 
 
 def _lines(text: str | None) -> list[str]:

@@ -3,13 +3,14 @@
 Seeds run along the first axis. NaN marks a value that a seed lacks, and is left out.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ftml.metrics import direction
+from ftml.schemas import Curve
 
 CONFIDENCE = 0.95
 # Seeds that agree to this share differ only in rounding, which depends on how they were batched.
@@ -49,6 +50,23 @@ class Estimate(NamedTuple):
         return {name: _plain(array) for name, array in self._asdict().items()}
 
 
+class MeanCurve(NamedTuple):
+    """The mean over seeds of one metric of one method at one point, as arrays."""
+
+    method: str
+    point: dict[str, Any]
+    metric: str
+    n: int
+    failed: int
+    partial: bool
+    x: NDArray[np.int64]
+    estimate: Estimate
+
+    def plain(self) -> Curve:
+        """As the API gives it."""
+        return Curve(**self.estimate.plain() | self._asdict() | {"x": self.x.tolist()})
+
+
 def _plain(array: NDArray[Any]) -> Any:
     finite = np.isfinite(array)
     return (array if finite.all() else np.where(finite, array, np.array(None))).tolist()
@@ -56,30 +74,65 @@ def _plain(array: NDArray[Any]) -> Any:
 
 def summarise(values: ArrayLike) -> Estimate:
     """mean ± t(0.975, n − 1) · s / √n over the first axis, in float64."""
-    from scipy.special import stdtrit
+    return moments(values).estimate()
 
-    samples = np.asarray(values, dtype=np.float64)
-    with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
-        # A sum under a mask is several times slower, and most sums need none.
-        present: Any = ~np.isnan(samples) if np.isnan(samples.sum()) else True
-        n = np.full(samples.shape[1:], len(samples) if present is True else present.sum(axis=0))
-        mean = samples.sum(axis=0, where=present) / n
-        deviations = samples - mean
-        variance = np.square(deviations, out=deviations).sum(axis=0, where=present) / (n - 1)
+
+class Moments(NamedTuple):
+    """What an interval needs of some seeds. Those of two sets of seeds can be combined."""
+
+    n: NDArray[np.int64]
+    mean: NDArray[np.float64]
+    squares: NDArray[np.float64]
+    """The sum of the squared deviations from the mean."""
+
+    @np.errstate(invalid="ignore", over="ignore")
+    def combined(self, other: "Moments") -> "Moments":
+        """Those of both sets together, by the pairwise update of Chan, Golub and LeVeque."""
+        n, gap = self.n + other.n, other.mean - self.mean
+        step = gap * (other.n / n)
+        return Moments(n, self.mean + step, self.squares + other.squares + self.n * gap * step)
+
+    @np.errstate(invalid="ignore", divide="ignore", over="ignore")
+    def estimate(self) -> Estimate:
+        from scipy.special import stdtrit
+
+        n, mean = self.n, self.mean
         # The quantile is the costly part, and a curve has few distinct counts.
-        counts, position = np.unique(n, return_inverse=True)
-        quantile = stdtrit(counts - 1.0, (1 + CONFIDENCE) / 2)[position].reshape(n.shape)
-        half_width = quantile * np.sqrt(variance / n)
-    return Estimate(n, *map(np.asarray, (mean, mean - half_width, mean + half_width)))
+        counts = np.flatnonzero(np.bincount(n.ravel()))
+        quantile = stdtrit(counts - 1.0, (1 + CONFIDENCE) / 2)[np.searchsorted(counts, n)]
+        half_width = quantile * np.sqrt(self.squares / (n - 1) / n)
+        return Estimate(n, *map(np.asarray, (mean, mean - half_width, mean + half_width)))
 
 
-def summarise_curves(curves: SeedCurves) -> Estimate:
+@np.errstate(invalid="ignore", divide="ignore", over="ignore")
+def moments(values: ArrayLike) -> Moments:
+    """Over the first axis, in float64."""
+    samples = np.array(values, dtype=np.float64)
+    # A sum under a mask is several times slower, and most sums need none.
+    present: Any = ~np.isnan(samples) if np.isnan(samples.sum()) else True
+    n = np.full(samples.shape[1:], len(samples) if present is True else present.sum(axis=0))
+    mean = samples.sum(axis=0, where=present) / n
+    samples -= mean
+    return Moments(n, mean, np.square(samples, out=samples).sum(axis=0, where=present))
+
+
+def mean_curve(segments: Iterable[SeedCurves]) -> MeanCurve:
+    """Of a curve that comes as one or more segments of x, in order."""
+    parts = []
+    for last in segments:
+        parts.append((last.x, *_summarise_segment(last)))
+    x, *estimate = map(np.concatenate, zip(*parts, strict=True))
+    about = last.method, last.point, last.metric, len(last.seeds), last.failed, last.partial
+    return MeanCurve(*about, x, Estimate(*estimate))
+
+
+def _summarise_segment(curves: SeedCurves) -> Estimate:
     """A curve that no seed changes has no band, if it is one that methods are judged by."""
-    values, summary = curves.values, summarise(curves.values)
+    values, estimate = curves.values, summarise(curves.values)
     if not direction(curves.metric) or varies(values[:, -1].tolist(), curves.rounding):
-        return summary
+        return estimate
     allowed = curves.rounding * np.abs(values[0]).max()
-    return summary.only_where(np.ptp(values, axis=0).max() > allowed)
+    return estimate.only_where(np.ptp(values, axis=0).max() > allowed)
 
 
 def rounding_of(spec: Mapping[str, Any]) -> float:

@@ -2,29 +2,20 @@
 
 import json
 import os
-import secrets
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
-
-from rich.console import Console
-from rich.progress import Progress as ProgressBar
 
 from ftml import plugins
 from ftml.data.datasets import DatasetInfo, ReadOptions, ingest, ingest_frame
 from ftml.errors import InputError
-from ftml.results.bundle import BundleHeader, DataRecord, Machine
-from ftml.results.report import DataFolder, Report, Runs
-from ftml.runtime import provenance
-from ftml.runtime.admission import admit
-from ftml.runtime.devices import choose_device
-from ftml.runtime.dispatch import execute
-from ftml.specs import Spec, parse_spec
-from ftml.specs.sweep import Point, first_alike
+from ftml.results.bundle import DataRecord
+from ftml.results.in_memory import DataFolder
+from ftml.results.report import Report
+from ftml.runtime.computing import compute
+from ftml.specs import parse_spec
 from ftml.specs.text import spec_file
 from ftml.specs.written import require_honest_labels
 
@@ -97,70 +88,7 @@ def run(
     if other and other.dataset and parsed.kind == "fewshot":
         stored.append(DataRecord(name=other.dataset, info=_store(test_data, folder, options)))
         parsed = parsed.with_test_hash(stored[-1].info.hash)
-    return compute(parsed, folder, stored, written, device, compiled)
-
-
-def compute(
-    spec: Spec,
-    folder: DataFolder,
-    data: list[DataRecord],
-    written: str | None,
-    device: str | None = None,
-    compiled: bool = True,
-) -> Report:
-    """Run a spec whose data is pinned, and lies in `folder`."""
-    device = str(device or spec.device)
-    # A convex experiment is seldom wide enough to gain from a GPU.
-    device = choose_device("cpu" if (device, spec.kind) == ("auto", "regret") else device)
-    if not compiled and spec.kind == "regret":
-        device = "python"
-    points: Sequence[tuple[Point, Spec]] = spec.points()
-    started = datetime.now(UTC)
-    stored = folder.file(spec.data.hash) if spec.data.hash else None
-    for _, at in points:
-        admit(at, stored)
-    groups: list[Runs] = []
-    first = first_alike(points)
-    console = Console(stderr=True)
-    quiet = not (console.is_terminal or console.is_jupyter)
-    with ProgressBar(console=console, transient=True, disable=quiet) as bar:
-        line = bar.add_task("Running", total=len(points))
-        for index, (point, at) in enumerate(points):
-            labels = [method.label for method in at.methods]
-            by_label = {own: Runs(own, point) for own in labels if first[index, own] == index}
-            part = at.subset(list(by_label), at.seeds)
-            for progress in execute(part, stored, device) if by_label else ():
-                for chunk in progress.curves:
-                    by_label[chunk.method].chunks[chunk.metric].append(chunk)
-                for outcome in progress.outcomes:
-                    by_label[outcome.method].outcomes[outcome.seed] = outcome
-                for trial in progress.trials:
-                    by_label[trial.method].trials[trial.number] = trial
-                bar.update(line, completed=index + progress.fraction)
-            for place, label in enumerate(labels):
-                own = by_label.get(label) or groups[first[index, label] * len(labels) + place]
-                groups.append(replace(own, point=point))
-    used = (p for _, at in points if plugins.any_defined() for p in plugins.used_by(at))
-    machine = Machine(
-        device=device,
-        hardware=provenance.hardware(device),
-        versions=provenance.versions(),
-        plugins=list(plugins.ordered(used)),
-    )
-    # Nothing that a bundle would refuse may cost a user the results.
-    header = BundleHeader.model_construct(
-        id=secrets.token_hex(6),
-        name=spec.name,
-        spec=spec.model_dump(mode="json"),
-        written_spec=written,
-        data=data,
-        machines=[machine],
-        created_at=started,
-        started_at=started,
-        finished_at=(finished := datetime.now(UTC)),
-        seconds=(finished - started).total_seconds(),
-    )
-    return Report(spec, groups, header, folder)
+    return Report.of(compute(parsed, folder, stored, written, device, compiled))
 
 
 def _as_json(document: Mapping[str, Any]) -> str | None:

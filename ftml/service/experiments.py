@@ -45,6 +45,7 @@ _PROGRESS = (
         sa.func.sum(batches.c.runs).label("runs"),
         sa.func.sum(batches.c.succeeded).label("succeeded"),
         sa.func.sum(batches.c.failed).label("failed"),
+        sa.func.sum(sa.func.json_array_length(batches.c.trials)).label("trials"),
         sa.func.sum(batches.c.cost).label("cost"),
         sa.func.sum(batches.c.cost * batches.c.fraction).label("done"),
         sa.func.sum(batches.c.seconds).label("seconds"),
@@ -195,6 +196,8 @@ def _progress(parts: Sequence[Row], state: str) -> ExperimentProgress:
         succeeded=sum(part.succeeded for part in parts),
         failed=sum(part.failed for part in parts),
         cancelled=unfinished.get("cancelled", 0),
+        trials=sum(part.trials or 0 for part in parts),
+        trials_done=sum(part.trials or 0 for part in parts if part.state == "done"),
         fraction=min(1.0, done / cost),
         seconds_left=max(0.0, cost - done) * seconds / timed / slots if is_moving else None,
     )

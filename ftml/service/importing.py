@@ -6,6 +6,7 @@ sees a part of it, no other writer waits long, and if this process dies the reco
 
 import contextlib
 import copy
+import dataclasses
 import itertools
 import logging
 import secrets
@@ -25,7 +26,7 @@ from ftml import plugins
 from ftml.results import bundle
 from ftml.results.bundle import Bundle, DataRecord, Machine, RunRecord
 from ftml.service import datasets as named
-from ftml.service import transitions
+from ftml.service import saving, transitions
 from ftml.service.context import Service
 from ftml.service.db.database import OUTAGES, insert_many, now
 from ftml.service.db.schema import (
@@ -98,8 +99,7 @@ class _Import:
             self._add_runs(some, f"{self.key}/imported-{number}.models")
         for rows in _steps(self._curve_rows(), lambda row: len(row[-1]) + len(row[-2])):
             with self._step() as connection:
-                columns = "batch_id, method, metric, dtype, seeds, x, y"
-                insert_many(connection, curves, columns, rows)
+                insert_many(connection, curves, saving.CURVE_COLUMNS, rows)
         for tried in _steps(self.bundle.trials(), lambda trial: 20 * len(trial.steps)):
             with self._step() as connection:
                 connection.execute(trials.insert(), [dict(trial) | self.owned for trial in tried])
@@ -211,9 +211,9 @@ class _Import:
             owners = np.array([self._batch_of[point, chunk.method][seed] for seed in chunk.seeds])
             for batch_id in np.unique(owners).tolist():
                 own = owners == batch_id
-                parts = np.array(chunk.seeds, "<i4")[own], chunk.x, chunk.values[own]
-                about = batch_id, chunk.method, chunk.metric, chunk.values.dtype.str
-                yield *about, *(part.tobytes() for part in parts)
+                seeds = np.array(chunk.seeds)[own].tolist()
+                part = dataclasses.replace(chunk, seeds=seeds, values=chunk.values[own])
+                yield saving.curve_row(batch_id, part)
 
     def _reveal(self, connection: sa.Connection) -> None:
         header = self.bundle.header

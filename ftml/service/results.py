@@ -11,17 +11,14 @@ from ftml.results.statistics import SeedCurves
 from ftml.schemas import Curve, Results, Trial
 from ftml.service import curves, trials
 from ftml.service.context import Service
+from ftml.service.db.database import read_columns
 from ftml.service.db.schema import experiments, metrics, runs
 from ftml.service.experiments import layout
 from ftml.service.queries import CurveQuery
 
 _OWNED = runs.c.experiment_id == sa.bindparam("id")
 _SPEC = sa.select(*experiments.c["spec", "name"]).where(experiments.c.id == sa.bindparam("id"))
-_RUNS = (
-    sa.select(*runs.c["id", "point", "method", "seed", "state", "error", "notes"])
-    .where(_OWNED)
-    .order_by(runs.c.id)
-)
+_RUNS = sa.select(*runs.c["id", "point", "method", "seed", "state", "error", "notes"]).where(_OWNED)
 _FINALS = metrics.select().where(metrics.c.run_id.in_(sa.select(runs.c.id).where(_OWNED)))
 # Through an expression, or the index on name would be scanned across all experiments.
 _FINALS_NAMED = _FINALS.where(metrics.c.name + "" == sa.bindparam("metric"))
@@ -58,7 +55,7 @@ class Stored:
         found, owners = Finals(self.document, self.methods, self.points), {}
         query = _FINALS if metric is None else _FINALS_NAMED
         with self._service.database.read() as connection:
-            for run in connection.execute(_RUNS, self._which).all():
+            for run in sorted(zip(*read_columns(connection, _RUNS, self._which), strict=True)):
                 run_id, point, method, seed, state, error, notes = run
                 group = found.runs[point, method]
                 group.total += 1
@@ -80,7 +77,7 @@ class Stored:
         self, metric: str, point: int | None, max_points: int | None
     ) -> Iterator[Curve]:
         query = CurveQuery(metric=metric, point=point, max_points=max_points)
-        return curves.mean_curves(self._service, self.id, query)
+        return (curve.plain() for curve in curves.mean_curves(self._service, self.id, query))
 
     def seed_curves(self) -> Iterator[SeedCurves]:
         return curves.seed_curves(self._service, self.id, CurveQuery())

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from ftml.errors import InputError
 from ftml.schemas import Page, Run
 from ftml.service.context import Service
+from ftml.service.db.database import read_columns
 from ftml.service.db.schema import (
     DELETING,
     KEPT,
@@ -56,17 +57,17 @@ def page(service: Service, query: RunQuery) -> Page[Run]:
 
 
 def listing(
-    service: Service, experiment_id: str, method: str | None
-) -> tuple[Sequence[Row], Sequence[Row], list[dict[str, Any]]]:
-    """All of an experiment's runs, their final metrics and its points, for `export.runs_frame`."""
-    ids = _filtered(RunQuery(experiment=experiment_id, method=method))
-    about = ids.with_only_columns(*runs.c["method", "point", "seed", "id", "state", "error"])
-    finals = ids.with_only_columns(metrics).join_from(runs, metrics)
+    service: Service, experiment_id: str, methods: Sequence[str], point: int | None
+) -> tuple[list[list[Any]], Sequence[Row]]:
+    """An experiment's runs and their final metrics, as `export.runs_frame` takes them."""
+    chosen = sa.select(*runs.c["method", "point", "seed", "id", "state", "error"]).where(
+        runs.c.experiment_id == experiment_id,
+        runs.c.method.in_(methods) if methods else sa.true(),
+        sa.true() if point is None else runs.c.point == point,
+    )
+    finals = chosen.with_only_columns(metrics).join_from(runs, metrics)
     with service.database.read() as connection:
-        experiment = layout(connection, experiment_id)
-        experiment.require_method("method", method)
-        rows = connection.execute(about.order_by(runs.c.id)).all()
-        return rows, connection.execute(finals).all(), experiment.points
+        return read_columns(connection, chosen, {}), connection.execute(finals).all()
 
 
 def model(service: Service, run_id: int) -> bytes:

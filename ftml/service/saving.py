@@ -12,6 +12,7 @@ import numpy as np
 import sqlalchemy as sa
 
 from ftml.errors import BadCheckpoint
+from ftml.results import statistics
 from ftml.runtime.progress import Assignment, CurveChunk, Outcome, Trial
 from ftml.service import studies, transitions
 from ftml.service.context import Service
@@ -22,6 +23,10 @@ from ftml.service.partial_results import PartialResults
 from ftml.service.queue import leases
 from ftml.service.queue.leases import Claim, LostClaim
 from ftml.service.store import experiment_key, is_intact
+
+CURVE_COLUMNS = "batch_id, method, metric, dtype, moments, seeds, x, y"
+# With fewer seeds, a chunk's moments would add much to its size. With fewer values, it reads fast.
+MOMENTS_SEEDS, MOMENTS_CELLS = 16, 20_000
 
 _ENDING = "state, error, notes, resolved, model_file, model_start, model_size, model_crc"
 
@@ -42,13 +47,11 @@ def save(
         service.store.put(checkpoint, results.checkpoint)
     if models := b"".join(outcome.model or b"" for outcome in outcomes):
         service.store.put(f"{stem}.models", models)
-    chunks = [_encode(claim.batch_id, chunk) for chunk in results.curves]
+    chunks = [curve_row(claim.batch_id, chunk) for chunk in results.curves]
     try:
         with leases.fenced(service, claim) as (connection, batch):
             if batch.saves == claim.saves:
-                insert_many(
-                    connection, curves, "batch_id, method, metric, dtype, seeds, x, y", chunks
-                )
+                insert_many(connection, curves, CURVE_COLUMNS, chunks)
                 studies.store(connection, batch, [_storable(service, t) for t in results.trials])
                 file = f"{stem}.models"
                 ended = _end_runs(service, connection, claim, outcomes, file, provenance)
@@ -95,10 +98,14 @@ def _storable(service: Service, trial: Trial) -> Trial:
     return dataclasses.replace(trial, error=trial.error and leases.storable(service, trial.error))
 
 
-def _encode(batch_id: int, chunk: CurveChunk) -> tuple[Any, ...]:
-    seeds, x = np.asarray(chunk.seeds, "<i4"), np.asarray(chunk.x, "<i8")
-    blobs = (seeds.tobytes(), x.tobytes(), chunk.values.tobytes())
-    return batch_id, chunk.method, chunk.metric, chunk.values.dtype.str, *blobs
+def curve_row(batch_id: int, chunk: CurveChunk) -> tuple[Any, ...]:
+    """The values of `CURVE_COLUMNS`. A large chunk's moments spare readers its seeds' values."""
+    seeds, x, values = np.asarray(chunk.seeds, "<i4"), np.asarray(chunk.x, "<i8"), chunk.values
+    moments = None
+    if len(values) >= MOMENTS_SEEDS and values.size >= MOMENTS_CELLS:
+        moments = np.array(statistics.moments(values)[1:], "<f8").tobytes()
+    blobs = (moments, seeds.tobytes(), x.tobytes(), values.tobytes())
+    return batch_id, chunk.method, chunk.metric, values.dtype.str, *blobs
 
 
 def _end_runs(

@@ -111,3 +111,10 @@ def test_long_names_leave_the_methods_readable_in_a_figure_of_both(stage):
     ours, theirs = (stage.play(labelled("able", name=name + end)) for end in ("", " (copy)"))
     drawn = texts(stage.client.figure(ours, other=theirs, kind="final"))
     assert {"total_UPD…e spring: able", "total_UPD…g (copy): able"} <= set(drawn)
+
+
+@pytest.mark.parametrize("seeds", [1, 4])
+def test_results_that_are_equal_at_every_seed_are_called_identical(stage, seeds):
+    ours, theirs = (stage.play(labelled("able", "zed", seeds=seeds)) for _ in range(2))
+    verdicts = [row["Verdict"] for row in records(stage.client.table(ours, other=theirs))]
+    assert verdicts == ["identical"] * 2

@@ -17,7 +17,8 @@ from ftml.client import ApiError
 from ftml.results import export
 from ftml.results.latex import escape, latex
 from ftml.results.markdown import markdown
-from ftml.results.text_table import ResultRow, ResultTable
+from ftml.results.table_cells import ResultRow
+from ftml.results.text_table import ResultTable
 from ftml.schemas import Result
 from ftml.service import curves
 from ftml.service.queries import CurveQuery
@@ -81,7 +82,8 @@ def test_curves_are_the_same_in_pieces_of_any_size(stage, format, monkeypatch):
         experiment
     )
     pieces = list(curves.seed_curves(stage.service, experiment, CurveQuery()))
-    frames = list(export.curve_frames(pieces, [{path: n} for path in SWEEP for n in SWEEP[path]]))
+    means = curves.mean_curves(stage.service, experiment, CurveQuery())
+    frames = list(export.curve_frames(means, [{path: n} for path in SWEEP for n in SWEEP[path]]))
     assert max(piece.values.size for piece in pieces) <= 35
     assert max(map(len, frames)) <= 11
     getattr(export, f"write_{format}")(frames, file := io.BytesIO())

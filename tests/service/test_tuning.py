@@ -149,3 +149,12 @@ def test_a_method_that_a_sweep_leaves_alone_is_computed_once_and_shown_everywher
     rest = trials.page(service, experiment, TrialQuery(cursor=first.next_cursor))
     assert first.items + rest.items == list(trials.every(service, experiment))
     assert len(trials.page(service, experiment, TrialQuery(chosen=True, point=2)).items) == 1
+
+
+def test_progress_counts_trials_while_the_runs_wait_for_them(service):
+    experiment, seen = submit(service, TUNED | {"methods": TUNED["methods"][:1]}), []
+    while held := claim(service):
+        progress = experiments.get(service, experiment).progress
+        seen.append((progress.trials_done, progress.trials, progress.succeeded))
+        work(service, held)
+    assert seen == [(done, 7, 0) for done in range(8)]

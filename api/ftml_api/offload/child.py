@@ -1,6 +1,7 @@
 """A process that runs the API's offloaded requests, one at a time."""
 
 import copyreg
+import gc
 import importlib
 import io
 import os
@@ -53,6 +54,8 @@ def main(connection: Connection) -> None:
         for module in PRELOADED:
             if not connection.poll():
                 importlib.import_module(module)
+    # A query makes thousands of rows at once. Collecting among them would double its time.
+    gc.set_threshold(50_000)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     while True:
         connection.send_bytes(_outcome(service, *connection.recv()))

@@ -10,7 +10,7 @@ from fastapi import APIRouter, Query, Response
 from ftml import metrics
 from ftml.errors import InputError
 from ftml.results import views
-from ftml.results.statistics import SeedCurves
+from ftml.results.statistics import MeanCurve
 from ftml.service import curves, experiments, reports, runs
 from ftml.service.context import Service
 from ftml.service.queries import CurveQuery, MaxPoints
@@ -82,9 +82,8 @@ def get_export(
     if query.content == "curves":
         frames = export.curve_frames(_curves(service, source, query), source.points)
     elif query.content == "runs":
-        every, finals, points = runs.listing(service, experiment_id, _only(query))
-        chosen = [run for run in every if query.shows(run.method, run.point)]
-        frames = [export.runs_frame(chosen, finals, points)]
+        chosen, finals = runs.listing(service, experiment_id, query.method, query.point)
+        frames = [export.runs_frame(chosen, finals, source.points)]
     else:
         frames = [export.results_frame(views.results(source, query).items)]
     write = export.write_csv if format == "csv" else export.write_parquet
@@ -96,12 +95,12 @@ def _only(query: ExportQuery) -> str | None:
     return query.method[0] if len(query.method) == 1 else None
 
 
-def _curves(service: Service, source: Stored, query: ExportQuery) -> Iterator[SeedCurves]:
+def _curves(service: Service, source: Stored, query: ExportQuery) -> Iterator[MeanCurve]:
     metrics.choose(source.curve_metrics(), query.metric)
     filters = query.model_dump(include={"metric", "point", "max_points"})
     wanted = CurveQuery(**filters, method=_only(query))
     rows = 0
-    for curve in curves.seed_curves(service, source.id, wanted):
+    for curve in curves.mean_curves(service, source.id, wanted):
         if not query.shows(curve.method):
             continue
         if (rows := rows + len(curve.x)) > MAX_EXPORT_ROWS:

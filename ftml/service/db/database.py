@@ -1,5 +1,6 @@
-"""Transactions, the clock and bulk inserts, alike on SQLite and Postgres."""
+"""Transactions, the clock and bulk reads and writes, alike on SQLite and Postgres."""
 
+import functools
 import secrets
 import threading
 import weakref
@@ -11,6 +12,7 @@ from os import environ
 from pathlib import Path
 from typing import Any, TypeVar
 
+import pydantic_core
 import sqlalchemy as sa
 from sqlalchemy.exc import ArgumentError, InterfaceError, InternalError, OperationalError
 
@@ -187,6 +189,23 @@ def now(connection: sa.Connection) -> datetime:
         return datetime.now(UTC)
     instant: datetime = connection.exec_driver_sql("SELECT clock_timestamp()").scalar_one()
     return instant.astimezone(UTC)
+
+
+def read_columns(
+    connection: sa.Connection, query: sa.Select[*tuple[Any, ...]], parameters: Mapping[str, Any]
+) -> list[list[Any]]:
+    """The result of a query as a list for each column, which is twice as quick to get as rows.
+
+    The database packs each column as JSON, so it may hold only integers and text.
+    """
+    packed = connection.execute(_packed(query, connection.dialect.name), parameters).one()
+    return [pydantic_core.from_json(column or "[]") for column in packed]
+
+
+@functools.lru_cache(16)
+def _packed(query: sa.Select[*tuple[Any, ...]], dialect: str) -> sa.Select[*tuple[Any, ...]]:
+    pack = sa.func.json_group_array if dialect == "sqlite" else sa.func.json_agg
+    return sa.select(*(sa.cast(pack(column), sa.Text) for column in query.subquery().c))
 
 
 def insert_many(

@@ -74,7 +74,7 @@ const COLUMNS = {
   "Between tasks": "How much the effect differs from task to task, as a standard deviation.",
   Difference: "This experiment's mean minus the other's.",
   Pairs: "The seeds at which both sides succeeded. A seed gives both the same tasks, which makes a difference far more precise.",
-  Verdict: "Better or worse if the 95% interval of the difference leaves out 0, and else unclear.",
+  Verdict: "Better or worse if the 95% interval of the difference leaves out 0, identical if no seed differs, and else unclear.",
 };
 
 const NOTES = [

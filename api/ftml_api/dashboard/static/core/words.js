@@ -35,12 +35,13 @@ export function sizeText({ format, rows, columns }) {
 
 export const versionText = ({ created_at, hash }) => `${moment(created_at)} (${hash.slice(0, 8)})`;
 
-export function runCounts({ total, succeeded, failed, cancelled }) {
+export function runCounts({ total, succeeded, failed, cancelled, trials, trials_done }) {
   const done = succeeded === total ? count(total) : `${count(succeeded)} of ${count(total)}`;
   const parts = [
     `${done} done`,
     failed && `${count(failed)} failed`,
     cancelled && `${count(cancelled)} cancelled`,
+    trials_done < trials && `tuning at ${count(trials_done)} of ${counted(trials, "trial")}`,
   ];
   return parts.filter(Boolean).join(", ");
 }
