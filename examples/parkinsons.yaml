@@ -10,4 +10,4 @@ data:
 loss: squared
 methods: [auto, pooled]
 evaluate: {test_tasks: 0.2, shots: 5}
-seeds: 8
+seeds: 4
