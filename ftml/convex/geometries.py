@@ -254,6 +254,20 @@ class Simplex(Geometry):
             total += theta[j]
         scale(theta, 1 / total)
 
+    def step(self, theta: Array, eta: float, slope: Array, x: Array) -> None:
+        """The same step as `project(mirror(θ) − η g)`, with no logarithm to take."""
+        theta, pull = flat(theta), eta * slope[0]
+        lowest, total = pull * x[0], like(theta, 0)
+        for j in range(len(theta)):
+            lowest = min(lowest, pull * x[j])
+        for j in range(len(theta)):
+            # The large factor keeps the product of two small ones from underflowing.
+            theta[j] = 1e290 * theta[j] * exp(lowest - pull * x[j])
+            total += theta[j]
+        share = 1 / total
+        for j in range(len(theta)):
+            theta[j] = max(theta[j] * share, 1e-300)
+
     def extreme(self, gradient: Array, theta: Array) -> None:
         gradient, theta = flat(gradient), flat(theta)
         lowest = gradient[0]

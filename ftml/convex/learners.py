@@ -100,12 +100,12 @@ class Ftrl(Learner):
 
 def _leader_solver(problem: Problem) -> Solver:
     if isinstance(problem.loss, Linear):
-        return Linearised()
+        return Linearised(problem)
     if problem.dtype == np.float32:
         return SpectralDescent(problem, SINGLE_STEPS)
     first = first_order(problem, LEADER_STEPS)
     last = barrier_method(problem) if problem.thorough else None
-    return Chain(first, last) if last else first
+    return Chain(first, last(problem)) if last else first
 
 
 LEARNERS: dict[LearnerName, type[Learner]] = {"ogd": Ogd, "omd": Omd, "ftrl": Ftrl}

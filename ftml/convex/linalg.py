@@ -50,14 +50,6 @@ def factor(matrix: Array) -> None:
         fill(row[i + 1 :], 0)
 
 
-def invert(inverse: Array, lower: Array) -> None:
-    """inverse ← L⁻¹, for a lower triangular L."""
-    for i in range(len(lower)):
-        combine(inverse[i], lower[i][:i], inverse)
-        inverse[i, i] = -1
-        scale(inverse[i], -1 / lower[i, i])
-
-
 def diagonalise(matrix: Array, values: Array, rows: Array, work: Array) -> None:
     """For a symmetric matrix = Vᵀ diag(values) V: write the values, and set rows ← V rows.
 

@@ -114,7 +114,7 @@ class Method(Compilable, Labelled, Component):
         """Roughly the multiply-adds for tasks of these sizes. Batches are planned from it."""
         return (rows + 2.0) * (4 * outputs * features + 200)
 
-    def memory(self, outputs: int, features: int) -> int:
+    def memory(self, outputs: int, features: int, tasks: int) -> int:
         """Roughly the bytes that one seed takes, where that is more than a few θ."""
         return 0
 

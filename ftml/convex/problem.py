@@ -1,15 +1,20 @@
 """What a method or a solver is told in advance."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 
+from ftml.components import Component
 from ftml.convex.geometries import Geometry
 from ftml.convex.losses import Loss
 
 Adaptation = Literal["mean", "last", "regularised"]
+
+
+def settings_key(component: Component) -> Hashable:
+    return type(component), repr(vars(component))
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,12 @@ class Problem:
     """Whether quicker ways have failed, so that every solver is to be tried, in float64."""
     compile_jobs: list[Callable[[], object]] | None = field(default_factory=list, compare=False)
     """Calls that compile the kernels of the run, should one be missing. None within such a call."""
+
+    @property
+    def key(self) -> Hashable:
+        """All that it says, in a form that can be looked up."""
+        given = self.longest, self.dtype, self.intercept, self.adaptation, self.thorough
+        return *map(settings_key, (self.loss, self.domain)), *given
 
     @property
     def breadth(self) -> int:

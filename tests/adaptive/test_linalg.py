@@ -33,15 +33,14 @@ def test_a_symmetric_matrix_is_diagonalised(n, seed, spectrum, unit, padded):
 
 
 @given(SIZES, SEEDS)
-def test_products_factors_and_inverses(n, seed):
+def test_products_and_factors(n, seed):
     random = np.random.default_rng(seed)
-    a, matrix, inverse = random.normal(size=(n, n + 3)), np.empty((n, n)), np.empty((n, n))
+    a, matrix = random.normal(size=(n, n + 3)), np.empty((n, n))
     linalg.matmul(matrix, a, a.T.copy())
     np.testing.assert_allclose(matrix, a @ a.T, atol=1e-12)
     linalg.factor(matrix)
     np.testing.assert_allclose(matrix, np.linalg.cholesky(a @ a.T), atol=1e-10)
-    linalg.invert(inverse, lower := matrix.copy())
-    np.testing.assert_allclose(inverse, np.linalg.inv(lower), atol=1e-10)
+    lower = matrix.copy()
     linalg.transpose(matrix)
     np.testing.assert_array_equal(matrix, lower.T)
 

@@ -1,4 +1,4 @@
-"""Compiling all the kernels that a run may need, on two cores where there are two."""
+"""Compiling ahead of time all the kernels that a run may need, on two cores if there are two."""
 
 import contextlib
 import os
@@ -15,21 +15,21 @@ from ftml.runtime.threads import cores
 CompileJob = Callable[[], object]
 
 
-def compile_ahead(compile_jobs: Sequence[CompileJob], fork: bool) -> None:
+def compile_ahead(jobs: Sequence[CompileJob], fork: bool) -> None:
     """Numba compiles on one core, so a copy of this process starts from the other end."""
-    with _copy_taking(reversed(compile_jobs)) if fork and cores() > 1 else contextlib.nullcontext():
-        _take(compile_jobs)
+    with _copy_taking(reversed(jobs)) if fork and cores() > 1 else contextlib.nullcontext():
+        _take(jobs)
 
 
-def _take(compile_jobs: Iterable[CompileJob]) -> None:
-    for job in compile_jobs:
+def _take(jobs: Iterable[CompileJob]) -> None:
+    for job in jobs:
         # Another process has begun it, or it will be refused again where it is needed.
         with contextlib.suppress(BlockingIOError, Uncompilable):
             job()
 
 
 @contextlib.contextmanager
-def _copy_taking(compile_jobs: Iterable[CompileJob]) -> Iterator[None]:
+def _copy_taking(jobs: Iterable[CompileJob]) -> Iterator[None]:
     """The copy only fills the cache. It ends with this process, whose pipe then closes."""
     following, alive = os.pipe()
     with global_compiler_lock, warnings.catch_warnings(action="ignore"):
@@ -38,7 +38,7 @@ def _copy_taking(compile_jobs: Iterable[CompileJob]) -> Iterator[None]:
         try:
             os.close(alive)
             threading.Thread(target=lambda: os.read(following, 1) or os._exit(0)).start()
-            _take(compile_jobs)
+            _take(jobs)
         finally:
             os._exit(0)
     try:

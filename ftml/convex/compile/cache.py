@@ -37,6 +37,7 @@ COMPILER = digest(
 )
 FORMS = {
     "simd": primitives.IN_VECTORS,
+    "simd-float32": primitives.IN_FLOAT32_VECTORS,
     "scalar": primitives.ROWS_IN_VECTORS,
     "numpy": primitives.ON_A_CPU,
     "cuda": primitives.ANYWHERE,
@@ -50,7 +51,7 @@ class Target:
         self.kind, self.name, self.simd = kind, f"{kind}-{dtype}", kind == "simd"
         self.lane, self.double = lane_types(dtype, self.simd)
         self.block = Vector(self.lane) if kind == "scalar" else self.lane
-        self._forms, self._compiled = FORMS[kind], dict[str, Any]()
+        self._forms, self._compiled = FORMS.get(self.name, FORMS[kind]), dict[str, Any]()
         # NaN and infinity keep their meaning, so that a run that diverges is seen to.
         fastmath = {"contract"} if self.simd else {"contract", "reassoc", "nsz"}
         self._options = {"error_model": "numpy", "fastmath": fastmath, "_nrt": kind == "numpy"}
@@ -82,6 +83,10 @@ class Target:
         function.__qualname__ = f"kernel_{key}"
         options = self._options | {"cache": True, "nogil": True, "no_cfunc_wrapper": True}
         entry = numba.njit(function, pipeline_class=Whole, **options)
+        if self.kind != "numpy":
+            # Numba's own loading first imports all of its NumPy and SciPy, which takes half a
+            # second. Only code that allocates has any use for them.
+            entry._cache.load_overload = entry._cache._load_overload
         build = partial(self._build, entry, kinds, marker)
         if problem.compile_jobs and not marker.with_name("done").exists():
             others = [problem.compile_jobs.pop(0) for _ in problem.compile_jobs[:]]

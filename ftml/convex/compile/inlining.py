@@ -4,6 +4,7 @@ Left alone, Numba optimises each small function and turns it into machine code, 
 again in each of its callers. Here a function is only translated, and the kernel optimised once.
 """
 
+import inspect
 from typing import Any
 
 from llvmlite import binding as llvm
@@ -15,24 +16,40 @@ from numba.core.registry import CPUDispatcher
 from numba.core.typed_passes import NopythonTypeInference
 
 
-class _Unoptimised(JITCodeLibrary):
+class _Library(JITCodeLibrary):
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
 
-    def _optimize_final_module(self) -> None:
-        pass
 
-    def _finalize_final_module(self) -> None:
+class _Unoptimised(_Library):
+    """One function's code. What it calls is linked in only when a kernel takes it."""
+
+    def finalize(self) -> None:
         for function in self._final_module.functions:
             if not function.is_declaration and function.linkage == llvm.Linkage.external:
                 function.linkage = "linkonce_odr"
-        self._finalized, self._shared_module = True, self._final_module
+        self._finalized = True
+
+    def _get_module_for_linking(self) -> Any:
+        module = self._final_module.clone()
+        # LLVM links only the functions that are called so far, so each caller must come first.
+        for library in reversed(_called(self, {})):
+            own = isinstance(library, _Unoptimised)
+            code = library._final_module if own else library._get_module_for_linking()
+            module.link_in(code, preserve=True)
+        return module
 
 
-class _Optimised(_Unoptimised):
+def _called(library: Any, found: dict[Any, None]) -> dict[Any, None]:
+    """Every library that it calls, each after those that it calls in turn."""
+    for callee in library._linking_libraries if isinstance(library, _Unoptimised) else ():
+        if callee not in found:
+            _called(callee, found)[callee] = None
+    return found
+
+
+class _Optimised(_Library):
     """A kernel's loops are short, so unrolling them would gain little and take long to compile."""
-
-    _finalize_final_module = JITCodeLibrary._finalize_final_module
 
     def _optimize_final_module(self) -> None:
         tuning = llvm.create_pipeline_tuning_options(speed_level=2)
@@ -67,14 +84,39 @@ class _TypingViews(NopythonTypeInference):
             state.targetctx = context
 
 
+# Code that allocates nothing has no array expressions to fuse, nor any use for the rest of these.
+# passes. Code that does need one fails to compile, and is then tried as the kind `numpy`.
+_NEEDLESS = {
+    "WithLifting",
+    "RewriteSemanticConstants",
+    "RewriteDynamicRaises",
+    "MakeFunctionToJitFunction",
+    "InlineInlinables",
+    "FindLiterallyCalls",
+    "LiteralUnroll",
+    "LiteralPropagationSubPipelinePass",
+    "InlineOverloads",
+    "NopythonRewrites",
+    "NoPythonSupportedFeatureValidation",
+    "IRLegalization",
+    "DumpParforDiagnostics",
+}
+
+
 class _Pipeline(CompilerBase):
     def define_pipelines(self) -> list[Any]:
         state = self.state
         state.flags.no_compile = True
         state.library = _Unoptimised(state.targetctx.codegen(), state.func_id.func_qualname)
         manager = DefaultPassBuilder.define_nopython_pipeline(state)
-        swap = {NopythonTypeInference: _TypingViews}
-        manager.passes = [(swap.get(step, step), name) for step, name in manager.passes]
+        if not state.flags.nrt:
+            nests = any(map(inspect.iscode, state.func_id.code.co_consts))
+            needless = _NEEDLESS if nests else _NEEDLESS | {"InlineClosureLikes"}
+            manager.passes = [
+                (_TypingViews if step is NopythonTypeInference else step, name)
+                for step, name in dict(manager.passes).items()
+                if step.__name__ not in needless
+            ]
         manager.finalize()
         return [manager]
 

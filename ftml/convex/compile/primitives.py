@@ -13,7 +13,7 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin
 
 from ftml.convex import arithmetic
-from ftml.convex.arithmetic import fill, flat, like
+from ftml.convex.arithmetic import dot, fill, flat, like
 from ftml.convex.compile import lanes
 from ftml.convex.compile.lanes import WIDTH, fetch, put
 from ftml.convex.compile.simd import ELEMENTS, INDEX, MASK, Vector
@@ -201,6 +201,26 @@ def _dot_vectors(a: Any, b: Any) -> Any:
     return (one + two) + (three + four)
 
 
+def _scores_vectors(z: Any, theta: Any, x: Any) -> None:
+    """Two sums for each of four outputs, for the same reason. Only float32 has the registers."""
+    for k in range(0, len(z) - 2, 4):
+        last = min(k + 3, len(z) - 1)
+        a, b, c, d = theta[k], theta[k + 1], theta[k + 2], theta[last]
+        end = len(x) - 1
+        odd = x[end] * (len(x) % 2)
+        one, two, three, four = a[end] * odd, b[end] * odd, c[end] * odd, d[end] * odd
+        five = six = seven = eight = like(x, 0)
+        for pair in range(len(x) // 2):
+            i, j = 2 * pair, 2 * pair + 1
+            one, five = one + a[i] * x[i], five + a[j] * x[j]
+            two, six = two + b[i] * x[i], six + b[j] * x[j]
+            three, seven = three + c[i] * x[i], seven + c[j] * x[j]
+            four, eight = four + d[i] * x[i], eight + d[j] * x[j]
+        z[k], z[k + 1], z[k + 2], z[last] = one + five, two + six, three + seven, four + eight
+    for k in range((len(z) + 1) // 4 * 4, len(z)):
+        z[k] = dot(x, theta[k])
+
+
 def _add_outer_vectors(theta: Any, factor: Any, slope: Any, x: Any) -> Any:
     """Two outputs at a time, and two sums of squares for each."""
     one = two = three = four = like(theta, 0)
@@ -259,7 +279,11 @@ def _set_row(_: Any, array: Any, index: Any, row: Any, value: Any) -> Any:
 @intrinsic
 def _across_rows(_: Any, array: Any, block: Any) -> Any:
     def build(_: Any, builder: Any, __: Any, values: list[Any]) -> Any:
-        return reduce(builder.fadd, _each(builder, values[1]))
+        total = values[1]
+        for by in (4, 2, 1):
+            swap = ir.VectorType(INT, WIDTH)([lane ^ by for lane in range(WIDTH)])
+            total = builder.fadd(total, builder.shuffle_vector(total, total, swap))
+        return builder.extract_element(total, INT(0))
 
     return block.element(array, block), build
 
@@ -287,6 +311,7 @@ IN_VECTORS: Forms = ON_A_CPU | {
     arithmetic.dot: _dot_vectors,
     arithmetic.add_outer: _add_outer_vectors,
 }
+IN_FLOAT32_VECTORS: Forms = IN_VECTORS | {arithmetic.scores: _scores_vectors}
 ROWS_IN_VECTORS: Forms = ON_A_CPU | {
     lanes.block_size: _block_size,
     lanes.set_row: _set_row,

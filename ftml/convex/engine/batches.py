@@ -114,7 +114,8 @@ def first_batch(
 
     def key(batch: SeedBatch) -> object:
         problem = spec.data, spec.loss, spec.domain, spec.lipschitz, spec.precision, spec.evaluate
-        memory = sum(method.memory(*batch.problem.domain.shape) for method in spec.methods)
+        shape = *batch.problem.domain.shape, batch.sizes.shape[1]
+        memory = sum(method.memory(*shape) for method in spec.methods)
         version = dataset and dataset.stat().st_mtime_ns
         return problem, spec.tune, dataset, version, list(seeds), device, whole, memory
 
@@ -145,7 +146,7 @@ def _draw_batch(
             draw.pool is not source.shared
         )
         size = numbers * x.itemsize + 8 * len(draw.sample.train.order)
-        size += sum(method.memory(*shape) for method in spec.methods)
+        size += sum(method.memory(*shape, len(draw.sample.tasks)) for method in spec.methods)
         room -= size
         # A vector that is not full takes as long as one that is.
         if room < size * (WIDTH if len(draws) % WIDTH == 0 else 1):

@@ -1,8 +1,7 @@
 """Whether a regret spec fits its data and the limits, and roughly what it will cost."""
 
+from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -18,10 +17,7 @@ from ftml.convex.tasks.sampling import TaskBounds, hold_out, synthetic_copies
 from ftml.convex.tasks.synthetic import DRAWN_NUMBERS
 from ftml.errors import InputError
 from ftml.runtime.progress import Cost
-from ftml.specs.regret import RegretSpec
-
-if TYPE_CHECKING:
-    from ftml.data.tasks.grouping import TaskTable
+from ftml.specs.regret import RegretData, RegretSpec
 
 MAX_NUMBERS = 2**29
 MAX_TASK_NUMBERS = 2**27
@@ -46,14 +42,10 @@ def admit_regret(spec: RegretSpec, dataset: Path | None) -> Cost:
         starts = np.arange(generated.tasks + 1) * rows * synthetic_copies(spec)
         bounds = TaskBounds(starts[:-1], starts[1:], starts[1:])
     else:
-        from ftml.data.tasks.grouping import load_task_table  # Generated tasks need no Polars.
-
         assert dataset
-        table = load_task_table(dataset, data, spec.classifies, spec.counts)
-        bounds = TaskBounds.of(table)
-        outputs, features = len(table.classes or [0]), _width(table, spec.scaled)
-        sizes, stored = bounds.sizes.clip(0, rows), len(table.targets)
-        loaded = int(table.features.estimated_size())
+        source = dataset, dataset.stat().st_mtime_ns, data.model_dump_json()
+        bounds, outputs, features, loaded = _outline(*source, spec.classifies, spec.counts)
+        sizes, stored = bounds.sizes.clip(0, rows), int(bounds.ends[-1])
         # Seeds that play whole tasks of the same rows share their optima.
         own_scaling = spec.scaled and spec.evaluate and not spec.sealed
         solved_once = np.array_equal(sizes, bounds.sizes) and not own_scaling
@@ -120,19 +112,23 @@ def _peak(
     solving = 8 * longest * (features + 4 * outputs)
     if unknowns:
         solving += 8 * (longest * (features + outputs**2) + 3 * unknowns**2)
-    methods = sum(m.memory(outputs, features) + 64 * len(sizes) for m in spec.methods)
+    methods = sum(m.memory(outputs, features, len(sizes)) + 64 * len(sizes) for m in spec.methods)
     return rows + max(drawing, BYTES_PER_ROW * stored + optima + solving + methods)
 
 
-def _width(table: "TaskTable", scaled: bool) -> int:
-    """Kept for as long as the table is, since a sweep admits the same rows at every point."""
-    from ftml.data.features import Encoding
+@lru_cache(8)
+def _outline(
+    dataset: Path, version: int, settings: str, classifies: bool, counts: bool
+) -> tuple[TaskBounds, int, int, int]:
+    """A table's tasks, outputs, encoded features and bytes in memory.
 
-    if not scaled:
-        return table.features.width
-    if table not in _widths:
-        _widths[table] = Encoding.fit(table, None, "auto").width
-    return _widths[table]
+    These are kept, since a sweep admits the same rows at every point, and the table may be large.
+    """
+    from ftml.data.features import Encoding  # Generated tasks need no Polars.
+    from ftml.data.tasks.grouping import load_task_table
 
-
-_widths: "WeakKeyDictionary[TaskTable, int]" = WeakKeyDictionary()
+    data = RegretData.model_validate_json(settings)
+    table = load_task_table(dataset, data, classifies, counts)
+    width = (Encoding.fit(table, None, "auto") if data.scale == "auto" else table.features).width
+    size = int(table.features.estimated_size())
+    return TaskBounds.of(table), len(table.classes or [0]), width, size

@@ -255,7 +255,7 @@ def _test(
     if spec.evaluate.state == "drawn":
         owners = np.arange(held)
         state = State(*(record.totals[f"drawn_{name}"].reshape(held, -1) for name in State._fields))
-    scorer = Kernel(Scorer, problem, "scalar")
+    scorer = Kernel(Scorer, problem, "scalar", key=Scorer)
     work = (
         runner.method.work(*problem.domain.shape, support.sizes)
         + query.sizes * runner.method.phi.size

@@ -21,4 +21,7 @@ def resolved(spec: RegretSpec, runner: Runner) -> list[dict[str, Any]]:
         for name in type(method).model_fields
         if getattr(method, name) is None and name in state and state[name].ndim == 1
     }
-    return [shared | dict(zip(own, row, strict=True)) for row in zip(*own.values(), strict=True)]
+    # Seeds with the same values share one mapping, which is then sent and encoded once.
+    rows = list(zip(*own.values(), strict=True))
+    distinct = {row: shared | dict(zip(own, row, strict=True)) for row in set(rows)}
+    return [distinct[row] for row in rows]

@@ -14,7 +14,7 @@ from ftml.convex.evaluate import Evaluator, Foresight, TaskResults
 from ftml.convex.held_out import Adapter, OwnAdapter
 from ftml.convex.learners import Ftrl
 from ftml.convex.method import Method
-from ftml.convex.problem import Adaptation, Problem
+from ftml.convex.problem import Adaptation, Problem, settings_key
 from ftml.convex.solvers.hindsight import Hindsight
 from ftml.convex.state import NUMBERS, Compilable, State, within
 from ftml.convex.tasks import Optima, Tasks
@@ -55,7 +55,7 @@ class Runner:
 
     @cached_property
     def kernel(self) -> Kernel:
-        """The lanes of a vector share their whole numbers, so those must not differ by seed."""
+        """Seeds that run together share their whole numbers, so those must not differ by seed."""
         alike = not any(np.ptp(self._named[name]) for name in self._whole())
         kinds = ("simd", "scalar") if self._vectorised and alike else ("scalar",)
         return self._kernel(self._evaluator, self.problem, *kinds)
@@ -133,7 +133,8 @@ class Runner:
                 self.method if at is self.problem else self.settings.started(at, *self._first)
             )
 
-        return Kernel(make, problem, *kinds)
+        key = obj, type(self.method), settings_key(self.settings)
+        return Kernel(make, problem, *kinds, key=key)
 
     @staticmethod
     def _solves(method: Method) -> bool:
@@ -141,7 +142,7 @@ class Runner:
 
 
 def gains_from_simd(seeds: int, parameters: int) -> bool:
-    """One lane alone is vectorised along θ, which suits few seeds and a large θ."""
+    """One seed alone is vectorised along θ, which suits few seeds and a large θ."""
     return -(-seeds // WIDTH) * (400 + 4.5 * parameters) < seeds * (260 + 0.6 * parameters)
 
 
@@ -154,7 +155,7 @@ def compile_jobs(
 ) -> Iterator[Callable[[], object]]:
     """Calls that compile these methods' kernels, for any number of seeds and tasks of any shape.
 
-    Only tasks that are `even` in size can run in vectors.
+    Only tasks that are `even` in size can run in SIMD vectors.
     """
     if os.environ.get("FTML_COMPILE_AHEAD") == "0":
         return
@@ -164,12 +165,12 @@ def compile_jobs(
         problem.domain.centre().astype(problem.dtype).reshape(1, -1), tasks.y, tasks.order
     )
 
-    def compile_ahead(method: Method, vectorised: bool) -> None:
+    def compile_for(method: Method, vectorised: bool) -> None:
         runner_of(method)(method, problem, [0], np.ones(1), vectorised).play(tasks, optima, False)
 
     yield lambda: list(Hindsight(problem, tasks).solve())
     yield from (
-        partial(compile_ahead, method, vectorised)
+        partial(compile_for, method, vectorised)
         for vectorised in ((True, False) if even else (False,))
         for method in methods
     )

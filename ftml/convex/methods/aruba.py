@@ -98,7 +98,7 @@ class Aruba(Method):
         matrices = (self.rate == "full") * features**2 * (rows * (outputs + 2.0) + 16 * features)
         return np.asarray(2 * super().work(outputs, features, rows) + matrices)
 
-    def memory(self, outputs: int, features: int) -> int:
+    def memory(self, outputs: int, features: int, tasks: int) -> int:
         return (self.rate == "full") * 96 * features**2
 
 
@@ -184,7 +184,7 @@ class Full(PerEntry):
         unit, wide = self.outputs * np.eye(self.features), self.features + -self.features % 8
         self.moves, self.gradients = self.epsilon**2 * unit, self.zeta**2 * unit
         self.b, self.c, self.played = (scratch(*a.shape) for a in (unit, unit, self.phi))
-        self.axes, self.turn, self.outer, self.lower = (scratch(len(unit), wide) for _ in range(4))
+        self.axes, self.turn, self.outer = (scratch(len(unit), wide) for _ in range(3))
         self.rows = scratch(2, wide)
 
     def begin_task(self, rows: int) -> None:
@@ -201,17 +201,15 @@ class Full(PerEntry):
         fill(self.outer, 0)
 
     def balance(self, h: Array, axes: Array, left: Array, right: Array) -> None:
-        """Write H's eigenvalues and vectors. With C = L Lᵀ, H = L⁻ᵀ (Lᵀ B L)^½ L⁻¹."""
-        lower = self.lower
+        """Write H's eigenvalues and vectors. With C = L Lᵀ, H⁻¹ = L (Lᵀ B L)^-½ Lᵀ."""
         for i in range(len(h)):
-            copy(lower[i][: len(h)], self.c[i])
-        linalg.factor(lower)
-        linalg.invert(axes, lower)
-        linalg.matmul(left, self.b, lower)
-        linalg.transpose(lower)
-        linalg.matmul(right, lower, left)
+            copy(axes[i][: len(h)], self.c[i])
+        linalg.factor(axes)
+        linalg.matmul(left, self.b, axes)
+        linalg.transpose(axes)
+        linalg.matmul(right, axes, left)
         linalg.diagonalise(right, h, axes, self.rows)
-        _keep_positive(h)
+        _invert(h)
         for i in range(len(h)):
             arithmetic.scale(axes[i], sqrt(sqrt(h[i])))
         copy(left, axes)
@@ -219,7 +217,7 @@ class Full(PerEntry):
         linalg.matmul(right, left, axes)
         linalg.identity(axes)
         linalg.diagonalise(right, h, axes, self.rows)
-        _keep_positive(h)
+        _invert(h)
 
     def play(self, x: Array) -> Array:
         for k in range(self.outputs):
@@ -252,19 +250,19 @@ class FullByLapack(Full):
         try:
             lower = np.linalg.cholesky(self.c)
             values, vectors = np.linalg.eigh(lower.T @ self.b @ lower)
-            _keep_positive(values)
-            half = np.linalg.solve(lower.T, vectors * values**0.25)
+            _invert(values)
+            half = lower @ (vectors * values**0.25)
             values, vectors = np.linalg.eigh(half @ half.T)
             h[:], axes[:, : len(h)] = values, vectors.T
-            _keep_positive(h)
+            _invert(h)
         except Exception:  # This seed has diverged.
             fill(h, np.nan)
 
 
-def _keep_positive(values: Array) -> None:
-    """Eigenvalues this far below the greatest are rounding errors."""
+def _invert(values: Array) -> None:
+    """Invert each eigenvalue. One that is far below the greatest is only rounding."""
     least = 1e-100
     for value in values:
         least = max(least, 1e-14 * value)
     for i in range(len(values)):
-        values[i] = max(values[i], least)
+        values[i] = 1 / max(values[i], least)

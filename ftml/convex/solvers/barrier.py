@@ -26,11 +26,12 @@ MAX_STEPS, MAX_SLIDING_STEPS = 500, 100
 TIE_WEIGHT = 1e5
 
 
-def barrier_method(problem: Problem) -> "Barrier | None":
+def barrier_method(problem: Problem) -> "type[Barrier] | None":
+    """The one for this problem's loss, if its domain has a barrier and it is not too large."""
     domain = problem.domain
     if type(domain).barrier is Geometry.barrier or math.prod(domain.shape) > MAX_UNKNOWNS:
         return None
-    return (KinkedBarrier if isinstance(problem.loss, Kinked) else Barrier)(problem)
+    return KinkedBarrier if isinstance(problem.loss, Kinked) else Barrier
 
 
 class Barrier(Solver):
@@ -40,7 +41,7 @@ class Barrier(Solver):
     gap, last_t, factor = 1e-8, 2e-11, 40
     """The gap to prove, the t to reach, and how fast t falls and ε rises."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, steps: int = 0) -> None:
         shape, rows = problem.domain.shape, (problem.longest, problem.domain.shape[0])
         self.centre, self.ball = problem.domain.centre(), isinstance(problem.domain, Ball)
         self.slopes, self.expected = scratch(*rows), scratch(*rows)
@@ -130,7 +131,6 @@ class Barrier(Solver):
             o.value += o.evaluate(o.theta, i)
             self.differentiate(o, i)
             o.include(i, self.slopes[i])
-        o.collect()
         o.domain.barrier(o.theta, self.push, self.diagonal, self.outer)
         copy(total, theta)
         o.domain.mirror(self.total)
@@ -173,7 +173,7 @@ class KinkedBarrier(Barrier):
     smooth = False
     gap, last_t, factor = 1e-7, 2e-8, 10
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, steps: int = 0) -> None:
         super().__init__(problem)
         self.loss = cast(Kinked, problem.loss)
 
@@ -214,7 +214,6 @@ class KinkedBarrier(Barrier):
                 self.expected[i, k] += 0.99 * (slopes[k] - self.expected[i, k])
                 slack -= slopes[k] * (dot(x, o.theta[k]) - kink)
             o.include(i, slopes)
-        o.collect()
         return slack
 
 

@@ -6,7 +6,7 @@ The optimum is unique if the loss curves in every direction of the other, free, 
 
 import numpy as np
 
-from ftml.convex.arithmetic import dot
+from ftml.convex.arithmetic import dot, scores
 from ftml.convex.solvers.barrier import factor
 from ftml.convex.solvers.objective import Objective, Solver
 
@@ -30,8 +30,8 @@ class Untied(Solver):
         curvatures, columns = np.empty((outputs, outputs, o.rows)), np.empty((features, o.rows))
         curvature, weighted, mean = np.empty((outputs, outputs)), np.empty(o.rows), 0.0
         for i in range(o.rows):
-            o.evaluate(theta, i)
-            o.loss.curvature(o.block_work[0, 0], o.y[i], curvature)
+            scores(o.row_work[0], theta, o.x[i])
+            o.loss.curvature(o.row_work[0], o.y[i], curvature)
             mean += np.trace(curvature) * dot(o.x[i], o.x[i]) / theta.size
             for k in range(outputs):
                 for other in range(outputs):

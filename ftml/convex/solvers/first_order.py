@@ -45,8 +45,8 @@ class SpectralDescent(Solver):
     From the centre of a ball θ stays in the span of the rows, so ties go to the least norm.
     """
 
-    def __init__(self, problem: Problem, limit: int) -> None:
-        self.limit, self.stiffness = limit, 0.0
+    def __init__(self, problem: Problem, steps: int) -> None:
+        self.steps, self.stiffness = steps, 0.0
         self.before, self.turn = scratch(*problem.domain.shape), scratch(*problem.domain.shape)
 
     def admit(self, o: Objective, x: Array) -> None:
@@ -56,11 +56,12 @@ class SpectralDescent(Solver):
 
     def solve(self, o: Objective) -> bool:
         theta, before, turn = flat(o.theta), flat(self.before), flat(self.turn)
+        gradient = flat(o.gradient)
         if not o.regularised:
             self.stiffness = max(norm(o.gradient) / o.domain.reach, 1e-30)
-        for step in range(self.limit + 1):
+        for step in range(self.steps + 1):
             done = self.certified(o)
-            if step == self.limit or everywhere(done | (o.value != o.value)):
+            if step == self.steps or everywhere(done | (o.value != o.value)):
                 break
             copy(before, theta)
             copy(turn, o.gradient)
@@ -74,8 +75,8 @@ class SpectralDescent(Solver):
                 theta[j] = where(done, before[j], theta[j])
             o.measure()
             moved, bend = o.domain.distance(o.theta, self.before) ** 2, like(theta, 0)
-            for j, gradient in enumerate(flat(o.gradient)):
-                bend += (theta[j] - before[j]) * (gradient - turn[j])
+            for j in range(len(theta)):
+                bend += (theta[j] - before[j]) * (gradient[j] - turn[j])
             self.stiffness = where(
                 moved > 0, max(bend / moved, self.stiffness / 100), self.stiffness
             )
@@ -96,9 +97,9 @@ class DualAscent(Solver):
     The slopes α lie in a box, θ(α) is the linearised minimiser, and the gradient is z − kink.
     """
 
-    def __init__(self, problem: Problem, limit: int) -> None:
+    def __init__(self, problem: Problem, steps: int) -> None:
         shape = problem.longest, problem.domain.shape[0]
-        self.limit, self.loss = limit, cast(Kinked, problem.loss)
+        self.steps, self.loss = steps, cast(Kinked, problem.loss)
         self.slopes, self.ahead, self.after = (scratch(*shape, by_rows=True) for _ in range(3))
         self.bounds = scratch(problem.longest, by_rows=True)
 
@@ -122,10 +123,9 @@ class DualAscent(Solver):
         blocks, z, streak = o.blocks(), o.block_work[0, 0], 0 * o.eta
         slopes, ahead, after = self.slopes[:blocks], self.ahead[:blocks], self.after[:blocks]
         copy(slopes, ahead)
-        for _ in range(self.limit):
+        for _ in range(self.steps):
             for block in range(blocks):
                 o.include(block, ahead[block])
-            o.collect()
             o.linearise()
             copy(o.theta, o.best)
             # The surface acts as a penalty would. Where it hardly does, the optimum may lie inside.

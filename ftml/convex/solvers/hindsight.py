@@ -32,10 +32,14 @@ SIMD_NUMBERS = 2**20
 # The multiply-adds in one pass over the tasks that are solved between two pauses.
 PIECE = 2**25
 
+MakeSolver = Callable[[Problem, int], Solver]
+
 
 class Solving(Compilable):
-    def __init__(self, solver: Callable[[Problem], Solver], warm: bool, problem: Problem) -> None:
-        self.objective, self.solver = Objective(problem, regularised=False), solver(problem)
+    """The kernel that solves one task, from the centre or, if `warm`, from the θ that it has."""
+
+    def __init__(self, solver: MakeSolver, steps: int, warm: bool, problem: Problem) -> None:
+        self.objective, self.solver = Objective(problem, regularised=False), solver(problem, steps)
         self.centre, self.x = problem.domain.centre(), scratch(problem.domain.shape[1])
         self.warm = warm
 
@@ -75,37 +79,33 @@ class Hindsight:
         self.theta[np.isnan(self.loss)] = self.problem.domain.centre().ravel()
 
     def _stages(self) -> Iterator[None]:
-        loss, domain, kinked = (
-            self.problem.loss,
-            self.problem.domain,
-            isinstance(self.problem.loss, Kinked),
-        )
+        """Each stage takes the tasks that the earlier, cheaper ones have left."""
+        loss, domain = self.problem.loss, self.problem.domain
+        kinked, single = isinstance(loss, Kinked), self.problem.dtype == np.float32
         if isinstance(loss, Linear):
-            yield from self._try(lambda _: Linearised(), self._left())
+            yield from self._try(Linearised, self._left())
         elif self._planted and not kinked:
             # Solving afresh would be off by more than the rounding that decides a tie with a guess.
             np.concatenate(self._planted, out=self.theta.reshape(-1, *domain.shape))
-            quick = partial(SpectralDescent, limit=SINGLE_STEPS)
-            yield from self._try(quick, self._left(), self.problem.dtype == np.float32, warm=True)
-        if self.problem.dtype == np.float32:
-            quick = partial(SpectralDescent, limit=SINGLE_STEPS)
-            yield from self._try(quick, self._left(), single=True)
+            yield from self._try(SpectralDescent, self._left(), SINGLE_STEPS, single, warm=True)
+        if single:
+            yield from self._try(SpectralDescent, self._left(), SINGLE_STEPS, single)
+        if not len(left := self._left()):
+            return
         if isinstance(domain, Ball) and isinstance(loss, Squared):
-            yield from self._try(partial(SpectralDescent, limit=SQUARED_STEPS), self._left())
+            yield from self._try(SpectralDescent, left, SQUARED_STEPS)
             for some, x, y in self.tasks.alike(left := self._left()):
                 self.theta[some] = ball_least_squares(x, y, domain.size)
                 yield
-            yield from self._try(lambda _: Solver(), left, warm=True)
+            yield from self._try(Solver, left, warm=True)
         elif isinstance(domain, Ball):
-            left = self._left()
             left = left[self.tasks.sizes[left] <= MAX_DUAL_ROWS] if kinked else left
-            yield from self._try(partial(first_order, steps=BALL_STEPS), left)
+            yield from self._try(first_order, left, BALL_STEPS)
         elif isinstance(domain, Box) and not kinked:
-            yield from self._try(partial(SpectralDescent, limit=BOX_STEPS), left := self._left())
-            left = left[np.isfinite(self.loss[left])]
-            yield from self._try(lambda _: Untied(), left, warm=True, lapack=True)
+            yield from self._try(SpectralDescent, left, BOX_STEPS)
+            yield from self._try(Untied, left[np.isfinite(self.loss[left])], warm=True, lapack=True)
         elif not (kinked or isinstance(domain, Simplex)):
-            yield from self._try(partial(SpectralDescent, limit=OTHER_STEPS), self._left())
+            yield from self._try(SpectralDescent, left, OTHER_STEPS)
         yield from self._last_resort()
 
     def _last_resort(self) -> Iterator[None]:
@@ -121,7 +121,7 @@ class Hindsight:
             theta = spanned.theta.reshape(len(some), *ball.shape) @ basis.mT
             self.theta[some], self._facts[:, some] = theta.reshape(len(some), -1), spanned._facts
         if len(left[~short]) and (solver := barrier_method(self.problem)):
-            yield from self._try(lambda _: solver, left[~short], lapack=True)
+            yield from self._try(solver, left[~short], lapack=True)
 
     def _left(self) -> Array:
         """Longest first, so that tasks which run together are of like size."""
@@ -130,8 +130,9 @@ class Hindsight:
 
     def _try(
         self,
-        solver: Callable[[Problem], Solver],
+        solver: MakeSolver,
         chosen: Array,
+        steps: int = 0,
         single: bool = False,
         warm: bool = False,
         lapack: bool = False,
@@ -141,9 +142,10 @@ class Hindsight:
         sizes, numbers = self.tasks.sizes[chosen], self.theta.shape[1]
         dtype = np.float32 if single else np.float64
         problem = replace(self.problem, longest=int(sizes[0]), dtype=dtype)
-        packed = problem.longest * problem.domain.shape[1] + numbers <= SIMD_NUMBERS
-        kinds = () if lapack else ("simd", "scalar") if packed else ("scalar",)
-        kernel = Kernel(partial(Solving, solver, warm), problem, *kinds)
+        small = problem.longest * problem.domain.shape[1] + numbers <= SIMD_NUMBERS
+        kinds = () if lapack else ("simd", "scalar") if small else ("scalar",)
+        how = solver, steps, warm
+        kernel = Kernel(partial(Solving, *how), problem, *kinds, key=how)
         work = (sizes + 8) * (numbers + 30) * (50 if lapack and not warm else 1)
         for piece in pieces(work, PIECE * problem.breadth, threads() * (1 if lapack else WIDTH)):
             kernel(piece.stop - piece.start, chosen[piece], self.tasks, self.theta, self._facts)

@@ -21,7 +21,7 @@ class Objective(Compilable):
         self.x = scratch(problem.longest, features, by_rows=True)
         self.y, self.weights = (scratch(problem.longest, by_rows=True) for _ in range(2))
         self.row_work, self.block_work = scratch(2, outputs), scratch(1, 2, outputs, by_rows=True)
-        self.partial = scratch(1, *shape, by_rows=True)
+        self.waiting = scratch(1, outputs, 4, by_rows=True)
         self.theta, self.gradient, self.phi = scratch(*shape), scratch(*shape), scratch(*shape)
         self.anchor, self.best = scratch(*shape), scratch(*shape)
         self.rows, self.eta, self.value, self.scale = 0, 1.0, 0.0, 0.0
@@ -67,15 +67,25 @@ class Objective(Compilable):
         return double(self.weights[block] * self.loss.evaluate(z, self.y[block], slope))
 
     def include(self, block: int, slope: Array) -> None:
-        if block == 0:
-            fill(self.partial, 0)
-        add_outer(self.partial[0], self.weights[block], slope, self.x[block])
+        """Given each block's slopes in turn, make `gradient` Σ w slope ⊗ x.
 
-    def collect(self) -> None:
-        """Set `gradient` to Σ w slope ⊗ x over the blocks that were included."""
-        gradient, partial = flat(self.gradient), flat(self.partial)
-        for j in range(len(gradient)):
-            gradient[j] = across_rows(gradient, partial[j])
+        They wait until there are four blocks, which then share one pass over the gradient.
+        """
+        waiting, place, x = self.waiting[0], block % 4, self.x
+        if block == 0:
+            fill(self.gradient, 0)
+        if place == 0:
+            fill(waiting, 0)
+        for k in range(len(slope)):
+            waiting[k, place] = self.weights[block] * slope[k]
+        if place == 3 or block == self.blocks() - 1:
+            first = block - place
+            p, q, r, s = x[first], x[min(first + 1, block)], x[min(first + 2, block)], x[block]
+            for k in range(len(slope)):
+                a, b, c, d = waiting[k, 0], waiting[k, 1], waiting[k, 2], waiting[k, 3]
+                row = self.gradient[k]
+                for j in range(len(row)):
+                    row[j] += across_rows(row, a * p[j] + b * q[j] + c * r[j] + d * s[j])
 
     def measure(self) -> None:
         """Bring `value` and `gradient` up to date with `theta`."""
@@ -83,7 +93,6 @@ class Objective(Compilable):
         for block in range(self.blocks()):
             value += self.evaluate(self.theta, block)
             self.include(block, self.block_work[0, 1])
-        self.collect()
         self.value = across_rows(self.theta, value)
 
     def linearise(self) -> None:
@@ -114,7 +123,10 @@ class Objective(Compilable):
 
 
 class Solver(Compilable):
-    """This one trusts the θ that it is given."""
+    """A way of minimising an `Objective` in so many steps. This one trusts the θ it is given."""
+
+    def __init__(self, problem: Problem, steps: int = 0) -> None:
+        pass
 
     def admit(self, objective: Objective, x: Array) -> None:
         """Hear of the row that the objective has just taken in."""

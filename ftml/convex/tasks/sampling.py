@@ -77,9 +77,10 @@ def sample(bounds: TaskBounds, spec: RegretSpec, seed: int) -> Sample:
         _shuffle(rows, bounds.starts[some], bounds.sizes[some], own)
 
     def cut(starts: Indices, sizes: Indices) -> Rows:
-        return Rows(rows[ranges(starts, sizes)], sizes)
+        return Rows(rows[ranges(starts, sizes)] if len(sizes) else sizes, sizes)
 
-    played, starts = bounds.sizes.clip(0, spec.data.samples_per_task), bounds.starts[held]
+    played = np.minimum(bounds.sizes, spec.data.samples_per_task or len(rows))
+    starts = bounds.starts[held]
     train = cut(bounds.starts[tasks], played[tasks])
     support = cut(starts, np.full(len(held), spec.shots))
     if spec.evaluate is None:

@@ -140,5 +140,5 @@ class Auto(Method):
     def work(self, outputs: int, features: int, rows: Array) -> Array:
         return (rows + 2.0) * (40 * outputs * features * (features + 32) + 4000)
 
-    def memory(self, outputs: int, features: int) -> int:
-        return 8 * outputs * features**2 * (24 + kept_tasks(outputs, features))
+    def memory(self, outputs: int, features: int, tasks: int) -> int:
+        return 8 * outputs * features**2 * (24 + min(tasks, kept_tasks(outputs, features)))

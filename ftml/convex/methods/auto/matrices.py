@@ -71,7 +71,9 @@ class Matrices:
 
     def __init__(self, problem: Problem | None = None) -> None:
         cpu = problem and replace(problem, device="cpu")
-        self._kernel = cpu and cache(lambda part, n: Kernel(lambda _: part(n), cpu, "simd"))
+        self._kernel = cpu and cache(
+            lambda cls, size: Kernel(lambda _: cls(size), cpu, "simd", key=(cls, size))
+        )
 
     def root(self, matrices: Array) -> Array:
         """R = L⁻ᵀ for Cholesky's L. So R Rᵀ is the inverse, and Rᵀ whitens."""
@@ -102,12 +104,12 @@ class Matrices:
             values, vectors = np.linalg.eigh(np.where(np.isfinite(matrices), matrices, 0))
         return np.maximum(values, values.max(1, keepdims=True) * 1e-14 + 1e-100), vectors
 
-    def _in_simd(self, part: Any, matrices: Array, rows: int) -> Array:
+    def _in_simd(self, cls: Any, matrices: Array, rows: int) -> Array:
         assert self._kernel
         *stack, size, _ = matrices.shape
         table = np.ascontiguousarray(matrices).reshape(-1, size * size)
-        found = table if part is Sweep else np.empty((len(table), rows * size))
-        for job in self._kernel(part, size).jobs(len(table), table, found):
+        found = table if cls is Sweep else np.empty((len(table), rows * size))
+        for job in self._kernel(cls, size).jobs(len(table), table, found):
             job()
         return found.reshape(*stack, rows, size)
 

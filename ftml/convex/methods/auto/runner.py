@@ -7,6 +7,7 @@ weighed once, and memory stays flat.
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import cached_property, partial
 
 import numpy as np
@@ -20,16 +21,17 @@ from ftml.convex.method import Method
 from ftml.convex.methods.auto.credibility import Credibility, Moments
 from ftml.convex.methods.auto.matrices import gram
 from ftml.convex.methods.auto.prior import Prior
-from ftml.convex.methods.auto.sketches import Observer, batches
+from ftml.convex.methods.auto.sketches import CACHED, Observer, batches
 from ftml.convex.problem import Adaptation, Problem
 from ftml.convex.state import State
 from ftml.convex.tasks import Optima, Tasks
-from ftml.runtime.threads import Job, run_all, threads
+from ftml.runtime.threads import Job, one_blas_thread, run_all, threads
 
 KEPT_NUMBERS, FIRST_TASKS, REFIT_STEPS, FINAL_STEPS = 2**18, 8, 2, 8
 # The share of rows with a mean outside the ball at which the credibility play joins.
 TIGHT = 0.1
-INTERPRETED_ROWS = 200
+# Fewer rows are adapted to without the compiler, and fewer features need no threads of BLAS.
+INTERPRETED_ROWS, THREADED_FEATURES = 200, 200
 BELIEF, CREDIBILITY = (
     ("mean", "covariance", "noise", "share"),
     ("axes", "curvature", "pull", "ratio"),
@@ -170,8 +172,12 @@ class AutoRunner(Runner):
             belief[name][seeds][hedged] = values
 
     def _by_seeds(self, *works: Callable[[slice], None]) -> None:
-        quiet, groups = np.errstate(all="ignore"), _runs(len(self.kept), WIDTH)
-        run_all([partial(quiet(work), seeds) for work in works for seeds in groups])
+        """Each call of NumPy takes many seeds, since threads take turns between the calls."""
+        outputs, features = self.problem.domain.shape
+        most = WIDTH * (1 + CACHED // (WIDTH * outputs * features**2))
+        quiet, groups = np.errstate(all="ignore"), _runs(len(self.kept), most)
+        with one_blas_thread() if features < THREADED_FEATURES else nullcontext():
+            run_all([partial(quiet(work), seeds) for work in works for seeds in groups])
 
     @cached_property
     def final(self) -> dict[str, Array]:

@@ -37,7 +37,8 @@ class Observer:
         )
         """Whether tasks are weighed from their Gram matrices, and not from their rows."""
         cpu = problem if problem.device == "python" else replace(problem, device="cpu")
-        self._kernel = Kernel(lambda _: self.likelihood, cpu, "scalar") if compiled else None
+        kernel = Kernel(lambda _: self.likelihood, cpu, "scalar", key=Observer)
+        self._kernel = kernel if compiled else None
 
     def rows(self, tasks: Tasks) -> Iterator[tuple[Array, Array]]:
         """x [..., n, d] and y [..., n], some rows at a time. Beyond a task's end both are zero."""
