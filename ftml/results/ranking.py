@@ -169,10 +169,12 @@ def _similarity(items: Sequence[Result]) -> list[str]:
     for item in items:
         if item.metric == "doublings":
             doublings[item.method].append(item.mean)
-    grown = ", ".join(f"{method} {extent(counts)}" for method, counts in doublings.items())
-    sentences = [f"The optima have a diameter D* of {extent(diameters)}."] if diameters else []
+    grown = ", ".join(f"{extent(counts)} for {method}" for method, counts in doublings.items())
+    sentences = (
+        [f"The tasks' optima have a diameter D* of {extent(diameters)}."] if diameters else []
+    )
     if grown:
-        sentences.append(f"Times that the guess grew: {grown}.")
+        sentences.append(f"Number of times that a method raised its guess of D*: {grown}.")
     if any(" to " in extent(values) for values in (diameters, *doublings.values()) if values):
         sentences.append("A range is over the sweep's points.")
     return [" ".join(sentences)] if sentences else []

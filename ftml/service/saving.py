@@ -1,7 +1,6 @@
 """Storing a batch's results. Its curves, ended runs and checkpoint commit in one transaction."""
 
 import dataclasses
-import json
 import math
 import zlib
 from collections import defaultdict
@@ -9,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pydantic_core
 import sqlalchemy as sa
 
 from ftml.errors import BadCheckpoint
@@ -132,7 +132,7 @@ def _end_runs(
         error = outcome.error and leases.storable(service, outcome.error)
         notes = "\n".join(outcome.notes).replace("\0", "") or None
         place = (model_file, start, len(model), zlib.crc32(model)) if model else (None,) * 4
-        resolved = json.dumps(outcome.resolved) if outcome.resolved else None
+        resolved = pydantic_core.to_json(outcome.resolved).decode() if outcome.resolved else None
         for run_id in own:
             rows.append((state, error, notes, resolved, *place, run_id))
             values += [(run_id, name, float(value)) for name, value in outcome.metrics.items()]

@@ -1,5 +1,6 @@
 """Starting a worker, with the engines already loading in its child while the rest is imported."""
 
+import gc
 import os
 import signal
 import threading
@@ -30,6 +31,8 @@ def run_worker(
             from ftml_worker.consumer import consume
             from ftml_worker.slot import Slot
 
+        # Storing results makes thousands of rows at once. Collecting among them only takes time.
+        gc.set_threshold(50_000)
         service = open_service(settings)
         service.store.require_there()
         stop = threading.Event()

@@ -12,7 +12,6 @@ from subprocess import CalledProcessError
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from ftml.results.statistics import summarise
 from ftml.service.errors import NotFound
 from ftml.specs.text import as_text
 from ftml_api.dashboard import bundle
@@ -43,7 +42,6 @@ def warm_up() -> None:
 
     def load() -> None:
         _examples()
-        summarise([0, 1])  # It imports SciPy.
         with suppress(CalledProcessError):  # Ctrl-C reached the child, or a visit will report it.
             bundle.script()
 

@@ -2,6 +2,7 @@
 
 import functools
 import secrets
+import sqlite3
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,15 +11,20 @@ from contextvars import ContextVar
 from datetime import UTC, datetime
 from os import environ
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import pydantic_core
 import sqlalchemy as sa
-from sqlalchemy.exc import ArgumentError, InterfaceError, InternalError, OperationalError
+from sqlalchemy.exc import (
+    ArgumentError,
+    DBAPIError,
+    InterfaceError,
+    InternalError,
+    OperationalError,
+)
 
 from ftml.errors import InputError
 from ftml.service import private
-from ftml.service.db import notifications
 from ftml.service.db.sqlite_file import BUSY_SECONDS, SqliteFile
 from ftml.service.settings import Settings
 
@@ -84,19 +90,56 @@ class Database:
             self.engine.dispose()
             self.engine = self._engine(idle_connections=1)
 
-    def _begin(self, on_sqlite: str, **on_postgres: Any) -> sa.Connection:
-        """A connection in a new transaction. One that died in the pool is replaced."""
+    def read(self) -> sa.Connection:
+        """For a `with` block: a transaction whose queries all see one state of the database."""
         if self.file:
-            self.file.host_lock.check()
+            return self._begin_on_sqlite(self.file, writing=False)
+        return self._begin_on_postgres(isolation_level="REPEATABLE READ")
+
+    @contextmanager
+    def write(self, alone: bool = False) -> Iterator[sa.Connection]:
+        """A transaction that commits. Those that are `alone` exclude one another.
+
+        SQLite's writers always do: one that read before taking the lock could lose an update.
+        """
+        if file := self.file:
+            with self._writer_lock(), self._begin_on_sqlite(file, writing=True) as connection:
+                yield connection
+                file.host_lock.check()
+                connection.commit()
+                file.after_commit(_driver(connection))
+            return
+        with self._begin_on_postgres() as connection:
+            if alone:
+                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
+            yield connection
+            connection.commit()
+
+    def _begin_on_sqlite(self, file: SqliteFile, writing: bool) -> sa.Connection:
+        file.host_lock.check()
+        connection = self.engine.connect()
+        try:
+            connection.begin()
+            if not writing:
+                _driver(connection).execute("BEGIN")
+                return connection
+            if file.has_log:
+                _set_flushing(connection, _FLUSHING.get())
+            file.begin_writing(_driver(connection))
+        except BaseException as error:
+            connection.close()
+            if isinstance(error, sqlite3.Error):
+                raise DBAPIError.instance("BEGIN", None, error, sqlite3.Error) from error
+            raise
+        return connection
+
+    def _begin_on_postgres(self, **options: Any) -> sa.Connection:
+        """A connection that died in the pool is replaced."""
         retried = False
         while True:
             connection = self.engine.connect()
             try:
-                if on_postgres and not self.file:
-                    connection.execution_options(**on_postgres)
-                if self.file and self.file.has_log:
-                    _set_flushing(connection, _FLUSHING.get())
-                connection.exec_driver_sql(on_sqlite if self.file else self._postgres_preamble)
+                connection.execution_options(**options).exec_driver_sql(self._postgres_preamble)
             except BaseException as error:
                 connection.close()
                 if retried or not getattr(error, "connection_invalidated", False):
@@ -105,32 +148,9 @@ class Database:
             else:
                 return connection
 
-    def read(self) -> sa.Connection:
-        """For a `with` block: a transaction whose queries all see one state of the database."""
-        return self._begin("BEGIN", isolation_level="REPEATABLE READ")
-
-    @contextmanager
-    def write(self, alone: bool = False) -> Iterator[sa.Connection]:
-        """A transaction that commits. Those that are `alone` exclude one another.
-
-        SQLite's writers always do: one that read before taking the lock could lose an update.
-        """
-        with self._writer_lock(), self._begin("BEGIN IMMEDIATE") as connection:
-            if alone and not self.file:
-                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
-            yield connection
-            if self.file:
-                self.file.host_lock.check()
-            connection.commit()
-        if self.file:
-            notifications.notify(self.file.path)
-
     @contextmanager
     def _writer_lock(self) -> Iterator[None]:
         """SQLite's writers wait here, where they hold none of the connections that readers need."""
-        if not self.file:
-            yield
-            return
         if not self._writing.acquire(timeout=BUSY_SECONDS):
             raise sa.exc.TimeoutError("the database is locked")
         try:
@@ -175,6 +195,10 @@ class Database:
         if not self.is_sqlite:
             with self.write() as connection:
                 connection.execute(_EVICT, {"name": f"ftml {client}"})
+
+
+def _driver(connection: sa.Connection) -> sqlite3.Connection:
+    return cast(sqlite3.Connection, connection.connection.driver_connection)
 
 
 def _set_flushing(connection: sa.Connection, flushing: bool) -> None:

@@ -9,12 +9,16 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from ftml.service import private
+from ftml.service.db import notifications
 from ftml.service.db.host_lock import lock_for_host
 
 BUSY_SECONDS = 60
 MIN_RESERVE_BYTES = 2**20
 MAX_RESERVE_BYTES = 2**25
 SHARED_MEMORY_BYTES = 2**15
+# A write-ahead log that has grown past this is copied into the file, and then cut back to it.
+LOG_BYTES = 2**24
+LONGEST_PAUSE_SECONDS = 0.02
 
 
 class SqliteFile:
@@ -50,7 +54,8 @@ class SqliteFile:
             connection.execute("PRAGMA page_size = 16384")
             connection.execute("PRAGMA auto_vacuum = FULL")
         connection.execute(f"PRAGMA journal_mode = {self._journal}")
-        connection.execute("PRAGMA journal_size_limit = 33554432")
+        connection.execute(f"PRAGMA journal_size_limit = {LOG_BYTES}")
+        connection.execute("PRAGMA wal_autocheckpoint = 0")  # See `after_commit`.
         connection.execute("PRAGMA foreign_keys = ON")
         connection.execute("PRAGMA cache_size = -16000")
         connection.execute("PRAGMA secure_delete = FAST")
@@ -67,10 +72,41 @@ class SqliteFile:
             return True
         return self.give_room(error, SHARED_MEMORY_BYTES)  # Opening may have no deletion in mind.
 
+    def begin_writing(self, connection: sqlite3.Connection) -> None:
+        """Begin a transaction that holds the write lock, as soon as no other process does.
+
+        Left to itself, SQLite would sleep for as long as it has waited, up to 0.1 s at a time.
+        """
+        started = time.monotonic()
+        connection.execute("PRAGMA busy_timeout = 0")
+        try:
+            while True:
+                try:
+                    connection.execute("BEGIN IMMEDIATE")
+                    return
+                except sqlite3.OperationalError as error:
+                    waited = time.monotonic() - started
+                    if (
+                        error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY
+                        or waited > BUSY_SECONDS
+                    ):
+                        raise
+                time.sleep(min(0.0001 + waited / 50, LONGEST_PAUSE_SECONDS))
+        finally:
+            connection.execute(f"PRAGMA busy_timeout = {1000 * BUSY_SECONDS:.0f}")
+
+    def after_commit(self, connection: sqlite3.Connection) -> None:
+        """Tell those who wait for news, and only then do the slow copying of a long log."""
+        notifications.notify(self.path)
+        if _size(self._beside("-wal")) > LOG_BYTES:
+            # The commit stands even if this fails, as on a full disk, and the next tries again.
+            with suppress(sqlite3.OperationalError):
+                connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
+
     def let_others_write(self, held_seconds: float) -> None:
         """Pause after holding the lock, and for longer while others use the pause.
 
-        SQLite keeps no queue: a writer tries again after as long as it has waited, up to 0.1 s.
+        SQLite keeps no queue of writers, so each has to find the lock free when it tries again.
         """
         written = self._beside("-wal" if self._journal == "wal" else "")
         deadline, seen = time.monotonic() + 3 * held_seconds, None

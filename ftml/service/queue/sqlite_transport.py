@@ -30,6 +30,7 @@ class Channel(virtual.Channel):
         file = SqliteFile(Path(given["path"]), given["lease_seconds"])
         self._path, self._host_lock, self._file = file.path, file.host_lock, file.connect()
         self._file.execute("PRAGMA synchronous = NORMAL")
+        self._file.execute("PRAGMA wal_autocheckpoint = 1000")
         self._file.execute("CREATE TABLE IF NOT EXISTS messages (queue TEXT, body TEXT)")
 
     def _put(self, queue: str, message: Any, **_: Any) -> None:

@@ -81,7 +81,7 @@ const NOTES = [
   [/Theorem 1.*not apply/, "The measured regret stands; only the theory's ceiling for it is left out."],
   [/Theorem 3/, "This concerns the theory's ceiling on the test risk, and not the measured errors."],
   [/diameter D\*/, "D* is the greatest distance between two tasks' best fits: the smaller, the more alike they are."],
-  [/Times that the guess grew/, "The guess is a method's estimate of that."],
+  [/raised its guess/, "The guess is a method's estimate of that."],
   [/Told in advance/, "A learner that met its tasks one by one in real use would not know this."],
   [/\bG\b/, "G bounds the size of a gradient, and sets the step size."],
   [/: Transductive|^Transductive/, "That tends to raise the accuracy, so compare it only with results of the same mode."],
