@@ -251,7 +251,7 @@ def _rows_with_targets(task: pl.Series, target: pl.Series, missing: str) -> NDAr
             f"{target.name!r} is missing in {_gaps(target, target.is_null())}; "
             "set `missing_targets: drop` to leave such rows out",
         )
-    if (orphans := task.is_null() & target.is_not_null()).any():
+    if task.has_nulls() and (orphans := task.is_null() & target.is_not_null()).any():
         cause = f"{task.name!r} is missing in {_gaps(task, orphans)}"
         raise InputError("data.task_column", f"{cause}; every row needs a task")
     return np.flatnonzero(target.is_not_null().to_numpy())
@@ -271,7 +271,7 @@ def _values(target: pl.Series, kept: NDArray[np.int64], counts: bool) -> NDArray
             "to predict classes use `loss: logistic`",
         )
     values = target.cast(pl.Float64)
-    if (wild := values.abs() > suitability.LARGEST_VALUE).any():
+    if (wild := pl.Series(abs(values.to_numpy()) > suitability.LARGEST_VALUE)).any():
         cause = f"{target.name!r} is infinite or too large in {suitability.rows_of(wild)}"
         raise InputError("data.target_column", cause)
     if counts and (values < 0).any():

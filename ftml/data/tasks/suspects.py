@@ -105,17 +105,29 @@ def _explained(column: pl.Series, y: NDArray[np.float64] | NDArray[np.int64]) ->
     """The adjusted R² of the target's means, or its classes' shares, in bins of the column."""
     if len(y) < 2 * FEW:
         return 0.0
-    bins = column.rank("dense").fill_null(0).to_numpy().astype(np.int64)
-    if not is_category(column) and bins.max() > BINS:
-        bins = column.rank("min").fill_null(0).to_numpy().astype(np.int64) * BINS // (len(y) + 1)
+    bins = _bins(column)
     counts = np.bincount(bins)
     if y.dtype.kind == "f":
         y = y - y.mean()
         total, squares = y @ y, np.bincount(bins, y) ** 2
         within = total - (squares / counts.clip(1)).sum()
     else:
-        cells, sizes = np.unique(y * len(counts) + bins, return_counts=True)
+        cells, sizes = np.unique(y.astype(np.int64) * len(counts) + bins, return_counts=True)
         total = len(y) - (np.bincount(y.astype(np.int64)) ** 2).sum() / len(y)
         within = len(y) - (sizes**2 / counts[cells % len(counts)]).sum()
     free = len(y) - np.count_nonzero(counts)
     return float(1 - within / free / (total / (len(y) - 1))) if total and free else 0.0
+
+
+def _bins(column: pl.Series) -> NDArray[np.int64]:
+    """A bin for each category or each of a few values, or else `BINS` bins of equal counts."""
+    if is_category(column):
+        return column.rank("dense").fill_null(0).to_numpy().astype(np.int64)
+    values = conversion.numbers(column.to_physical())
+    known = np.sort(values)[: column.count()]
+    edges = known[:-1][known[1:] != known[:-1]]
+    if len(edges) < BINS:
+        edges = np.append(-np.inf, edges)  # Missing cells then have a bin to themselves.
+    else:
+        edges = known[np.arange(1, BINS) * len(known) // BINS]
+    return np.asarray((values > edges[:, None]).sum(0, dtype=np.uint8), np.int64)

@@ -46,8 +46,14 @@ class Design:
         edges = pairwise(accumulate((n for *_, n in parts), initial=0))
         return [Block(kind, c, slice(*e)) for (kind, c, _), e in zip(parts, edges, strict=True)]
 
-    @property
+    @cached_property
+    def sizes(self) -> Array:
+        """The number of functions in each block."""
+        return np.array([block.places.stop - block.places.start for block in self.blocks])
+
+    @cached_property
     def width(self) -> int:
+        """The number of shared weights."""
         return int(self.blocks[-1].places.stop)
 
     def __call__(self, x: Array, spare: int = 0) -> Array:

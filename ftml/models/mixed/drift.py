@@ -17,13 +17,16 @@ FARTHEST = 1e3
 
 def walk(s: Array, t: Array) -> Array:
     """The covariance of a random walk that starts at 0, and runs both ways."""
-    return np.asarray(np.minimum(abs(s), abs(t)) * (s * t > 0))
+    after = np.minimum(np.maximum(s, 0), np.maximum(t, 0))
+    if s.min(initial=0) < 0 and t.min(initial=0) < 0:
+        after -= np.maximum(np.minimum(s, 0), np.minimum(t, 0))
+    return np.asarray(after)
 
 
 def trend(s: Array, t: Array) -> Array:
     """The covariance of that walk's integral, scaled to be 1 at time 1."""
     near = walk(s, t)
-    return np.asarray(near * (1.5 * s * t - 0.5 * near * near))
+    return np.asarray(near * ((1.5 * s) * t - 0.5 * near * near))
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,10 @@ def _quadrature(count: int) -> tuple[Array, Array]:
 
 def _nodes(mean: Array, variance: Array, count: int) -> tuple[Array, Array]:
     nodes, weights = _quadrature(count)
-    return mean[..., None] + np.sqrt(variance)[..., None] * nodes, weights
+    points = np.multiply.outer(nodes, np.sqrt(variance))
+    points += mean
+    # Each node's values are contiguous, since NumPy is slow along a short axis.
+    return np.moveaxis(points, 0, -1), weights
 
 
 def _binomial(y: Array, trials: Array | float, scores: Scores, offset: Array | float) -> Sites:

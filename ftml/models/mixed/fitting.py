@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from ftml.models.mixed.candidates import design_for
+from ftml.models.mixed.candidates import first_design, with_time
 from ftml.models.mixed.design import Design
 from ftml.models.mixed.evidence import SharedWeights
 from ftml.models.mixed.families import Categorical, Family, NegativeBinomial, Normal, Sites
@@ -15,9 +15,11 @@ from ftml.models.mixed.observations import ColumnRoles, Observations, canonical,
 from ftml.models.mixed.posterior import ScorePosterior
 from ftml.models.mixed.selection import Search
 from ftml.models.mixed.task_statistics import TaskStatistics
+from ftml.models.mixed.terms import Terms
 from ftml.models.mixed.transformations import REACH, Transformation, bounds_of, transformations_for
 from ftml.models.mixed.variances import Variances
 from ftml.models.mixed.vecchia import NEIGHBOURS
+from ftml.runtime.threads import one_blas_thread
 
 SAMPLE_ROWS, SAMPLE_TASKS, SAMPLE_ORDERED = 20_000, 2_000, 8_000
 SAMPLE_CUBES, FULL_PASSES, SHARED_STEPS = 4e8, 3, 8
@@ -35,21 +37,43 @@ def fit(
     `linear` gives the classical linear mixed model by REML: no curves, drift, shrinkage of the
     shared slopes or change of scale.
     """
-    rows = canonical(replace(rows, x=np.asarray(rows.x, float)), columns.order)
-    start, transforms = _family(family, rows, classes, linear)
-    some = _sample(rows, columns.order is not None and not linear, start.outputs)
-    score = start.start(some.targets, some.weights).value.T
-    link = "log" if family == "poisson" and not linear else "identity"
-    search = Search(design_for(rows, some, score, columns, linear, link), some, start, linear)
-    search.begin(transforms)
+    with one_blas_thread():
+        rows = canonical(replace(rows, x=np.asarray(rows.x, float)), columns.order)
+        return _model(_search(rows, columns, *_family(family, rows, classes, linear), linear), rows)
+
+
+def _search(
+    rows: Observations,
+    columns: ColumnRoles,
+    family: Family,
+    transforms: list[Transformation],
+    linear: bool,
+) -> Search:
+    some = _sample(rows, columns.order is not None and not linear, family.outputs)
+
+    def begun(terms: Terms, family: Family, transforms: list[Transformation]) -> Search:
+        score = family.start(some.targets, some.weights).value.T
+        design, strength = first_design(terms, columns, rows, some, score)
+        if linear:
+            return Search(design, some, family, transforms, linear=True)
+        search = Search(with_time(design, rows, some, strength), some, family, transforms)
+        search.begin(strength)
+        return search
+
+    link = "log" if isinstance(family, NegativeBinomial) and not linear else "identity"
+    search = begun(Terms.fit(rows.x, columns, link), family, transforms)
+    # Under a root or a logarithm, columns with a long tail are read on that scale too.
     if isinstance(chosen := search.family, Normal) and chosen.transform.link in REACH:
-        design = design_for(
-            rows, some, search.sites.value.T, columns, linear, chosen.transform.link
-        )
-        if any(transform.link != "identity" for transform in design.terms.transforms):
-            search = Search(design, some, chosen, linear)
-            search.begin([chosen.transform])
+        terms = Terms.fit(rows.x, columns, chosen.transform.link)
+        if any(transform.link != "identity" for transform in terms.transforms):
+            search = begun(terms, chosen, [chosen.transform])
     search.finish()
+    return search
+
+
+def _model(search: Search, rows: Observations) -> MixedFit:
+    """The posterior from all rows, given the parts and variances that the search chose."""
+    some, linear = search.rows, search.linear
     design, likelihood = search.design, search.family
     model = MixedFit(design, likelihood, (), search.task_scales)
     if isinstance(likelihood, Normal):

@@ -20,7 +20,7 @@ ODDS = (1, 2, 0.5, 0.5)
 
 def pooled_weights(search: Search) -> tuple[Array, float, float] | None:
     """Weights to add to a share of the model's own; that share; and their mean squared error."""
-    sample, [variances], design = search.sample, search.variances, search.design
+    sample, [variances], design = search.stacked, search.variances, search.design
     width, terms, (starts, sizes) = design.width, len(design.terms), runs(search.rows.task)
     if len(sizes) < FEWEST_TASKS or width > WIDEST:
         return None
@@ -30,7 +30,7 @@ def pooled_weights(search: Search) -> tuple[Array, float, float] | None:
     members = [np.flatnonzero(fold == k) for k in range(count)]
 
     def grams(left: Array, right: Array) -> Array:
-        return np.stack([left[rows].T @ right[rows] for rows in members])
+        return np.stack([left.take(rows, 0).T @ right.take(rows, 0) for rows in members])
 
     def fits(own: Array, ridge: Array, start: Array) -> Array:
         """[folds + 1, width], without each fold and then with all. The first weights may move."""
@@ -41,14 +41,14 @@ def pooled_weights(search: Search) -> tuple[Array, float, float] | None:
         found[:, :used] += np.linalg.solve(rest[..., :used] + ridge, pull)[..., 0]
         return found
 
-    observed, a = search.observed, search.matrix[:, :width]
+    observed, a = search.evidence, search.matrix[:, :width]
     mixed = grams(sample.unstacked(observed.stacks), sample.unstacked(observed.solved()))
     own = fits(mixed, 1 / variances.prior, np.zeros((count + 1, width)))
     # Where tasks' means of a term differ only by chance, it says nothing of their levels.
     residual, chance = y - a @ variances.weights, _by_chance(a, starts, sizes)
     levels = (np.add.reduceat(residual, starts) / sizes).repeat(sizes)
-    plain = np.c_[a, y, levels] * np.sqrt(weight)[:, None]
-    both = grams(plain[:, :-1], plain)
+    plain = np.column_stack([a, y, levels]) * np.sqrt(weight)[:, None]
+    both = grams(plain, plain)[:, :-1]
     pooled, adjusted = both[..., :-1], both[..., :-1].copy()
     adjusted[:, :width, -1] -= chance * both[:, :width, -1]
     # Rows of one task repeat one another, so the curves are held tighter than by noise alone.
@@ -72,6 +72,6 @@ def pooled_weights(search: Search) -> tuple[Array, float, float] | None:
 def _by_chance(a: Array, starts: Array, sizes: Array) -> Array:
     """For each term, at most what share of the spread of the tasks' means is sampling error."""
     means, tasks = np.add.reduceat(a, starts) / sizes[:, None], len(sizes)
-    between = sizes @ (means - a.mean(0)) ** 2
-    within = (len(a) * a.var(0) - between).clip(0) / max(len(a) - tasks, 1)
+    between = sizes @ (means - sizes @ means / len(a)) ** 2
+    within = (np.einsum("nk,nk->k", a, a) - sizes @ means**2).clip(0) / max(len(a) - tasks, 1)
     return np.asarray(within * (1 + 3 * np.sqrt(2 / tasks)) / (between / tasks + 1e-12)).clip(0, 1)

@@ -1,6 +1,5 @@
-"""Rows as the mixed model takes them, and the ways in which it orders, samples and stacks them."""
+"""Rows as the mixed model takes them, and the ways in which it orders and samples them."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +8,6 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
-STACK_ROWS, STACK_PAIRS = 2**13, 2**18
 RUN = 8
 """A sample of an ordered task takes this many neighbours at a time, to show what they share."""
 
@@ -58,7 +56,7 @@ def canonical(rows: Observations, order: int | None) -> Observations:
     """The rows task by task and in time, in an order that only their contents decide."""
     digest = np.zeros(len(rows), np.uint64)
     for values in (*rows.x.T, rows.targets, rows.weights):
-        digest ^= (np.nan_to_num(values, nan=np.inf) + 0.0).view(np.uint64)
+        digest ^= (np.fmin(values, np.inf) + 0.0).view(np.uint64)  # One NaN, and one zero.
         digest ^= digest >> np.uint64(32)
         digest *= np.uint64(0x9E3779B97F4A7C15)
     codes, task = np.unique(rows.task, return_inverse=True)
@@ -73,8 +71,10 @@ def canonical(rows: Observations, order: int | None) -> Observations:
 
 def runs(task: Array) -> tuple[Array, Array]:
     """Where each run of equal values starts, and its length."""
-    starts = np.flatnonzero(np.diff(task, prepend=task[:1] - 1))
-    return starts, np.diff(starts, append=len(task))
+    changes = np.ones(len(task) + 1, bool)
+    np.not_equal(task[1:], task[:-1], out=changes[1:-1])
+    [edges] = changes.nonzero()
+    return edges[:-1], edges[1:] - edges[:-1]
 
 
 def counting(sizes: Array) -> Array:
@@ -94,25 +94,3 @@ def sample(rows: Observations, most_rows: int, most_tasks: int, longest: int) ->
     gaps = np.maximum((kept - 1) // RUN, 1)
     skipped = (sizes[: len(kept)] - kept)[task] * (place // RUN) // gaps[task]
     return rows[starts[task] + place + skipped]
-
-
-def alike(sizes: Array, square: bool) -> Iterator[Array]:
-    """Indices of items that can be stacked with little padding, in stacks that fit a cache.
-
-    `square` says that each will need a matrix over its rows.
-    """
-    order = np.argsort(-sizes, kind="stable")
-    falling, first = -sizes[order], 0
-    while first < len(order):
-        size = max(1, -int(falling[first]))
-        room = min(STACK_ROWS // size, STACK_PAIRS // size**2 if square else STACK_ROWS)
-        last = max(int(np.searchsorted(falling, -0.75 * size, "right")), first + 128 // size)
-        last = max(first + 1, min(last, first + room))
-        yield order[first:last]
-        first = last
-
-
-def padded(starts: Array, sizes: Array) -> tuple[Array, Array]:
-    """Indices [items, longest] that repeat each item's last row, and which of them are real."""
-    place = np.arange(sizes.max())
-    return starts[:, None] + np.minimum(place, sizes[:, None] - 1), place < sizes[:, None]

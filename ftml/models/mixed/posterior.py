@@ -8,8 +8,9 @@ from itertools import pairwise
 import numpy as np
 
 from ftml.models.mixed.design import Design
-from ftml.models.mixed.evidence import SharedWeights, flat, times
-from ftml.models.mixed.observations import Array, Observations, alike, padded, runs
+from ftml.models.mixed.evidence import SharedWeights
+from ftml.models.mixed.observations import Array, Observations, runs
+from ftml.models.mixed.stacks import alike, flat, padded, times
 from ftml.models.mixed.task_scales import TaskScales
 from ftml.models.mixed.task_statistics import TaskStatistics, joined, merged
 from ftml.models.mixed.vecchia import smoothed, whitened

@@ -106,7 +106,7 @@ class Surface:
 
     @classmethod
     def fit(cls, linear: Array, terms: Array, stretch: Array) -> Self | None:
-        u = _squashed(linear[:: len(linear) // 2000 + 1, terms]) * stretch
+        u = squashed(linear[:: len(linear) // 2000 + 1, terms]) * stretch
         norms, first = np.unique((u * u + u * 1e-3).sum(1).round(9), return_index=True)
         centres = u[first[np.unique(np.linspace(0, len(norms) - 1, CENTRES).astype(int))]]
         values, vectors = np.linalg.eigh(_bumps(centres, centres))
@@ -129,12 +129,13 @@ class Surface:
     def __call__(self, terms: Array, weights: Array | None = None) -> Array:
         """[rows, components] from its own terms, or their sum with these weights."""
         mixing = self.mixing if weights is None else self.mixing @ weights
-        u, count = _squashed(terms) * self.stretch, len(self.centres)
+        u, count = squashed(terms) * self.stretch, len(self.centres)
         bumps = _bumps(u, self.centres) @ mixing[:count]
         return np.asarray(bumps + u @ mixing[count:-1] + mixing[-1])
 
 
-def _squashed(z: Array) -> Array:
+def squashed(z: Array) -> Array:
+    """Standardised terms, kept smoothly within three deviations."""
     return np.asarray(3 * np.tanh(z / 3))
 
 

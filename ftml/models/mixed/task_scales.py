@@ -38,12 +38,15 @@ class TaskScales:
             return cls(tasks=float(len(counts)))
         nu = FREEDOMS[:, None]
         scale = np.full_like(nu, np.exp(np.log((misfits / counts).clip(1e-6)).mean()))
+        freedoms = nu + counts
         for _ in range(8):
-            precisions = (nu + counts) / (nu * scale + misfits)
-            scale = (len(counts) / precisions.sum(1, keepdims=True)).clip(1e-6)
+            precisions = freedoms / (nu * scale + misfits)
+            scale = np.maximum(len(counts) / precisions.sum(1, keepdims=True), 1e-6)
         sizes, repeats = np.unique(counts, return_counts=True)
-        gammas = np.vectorize(math.lgamma)(np.c_[nu + sizes, nu] / 2) @ np.r_[repeats, -len(counts)]
-        terms = counts * np.log(nu * scale) + (nu + counts) * np.log1p(misfits / (nu * scale))
+        halves = (nu + np.append(sizes, 0)) / 2
+        logs = np.reshape(list(map(math.lgamma, halves.ravel().tolist())), halves.shape)
+        gammas = logs @ np.append(repeats, -len(counts))
+        terms = counts * np.log(nu * scale) + freedoms * np.log1p(misfits / (nu * scale))
         best = np.argmax(gammas - terms.sum(1) / 2 - np.log(FREEDOMS / 14) ** 2 / 4)
         found = cls(float(FREEDOMS[best]), float(scale[best, 0]), tasks=float(len(counts)))
         return replace(

@@ -20,7 +20,10 @@ class Link(NamedTuple):
 
 
 def sigmoid(f: Array) -> Array:
-    return np.asarray(1 / (1 + np.exp(-f.clip(-500, 500))))
+    """The logistic function."""
+    result: Array = np.exp(np.minimum(-f, 500))
+    result += 1
+    return 1 / result
 
 
 LINKS = {

@@ -9,10 +9,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ftml.models.mixed.design import Block, Design
+from ftml.models.mixed.design import Design
 from ftml.models.mixed.drift import PARTS
 from ftml.models.mixed.evidence import Gradient, SharedWeights
 from ftml.models.mixed.observations import Array
+from ftml.models.mixed.stacks import flat, times
 
 LEAST, GREATEST, FLAT = 1e-10, 1e3, 1e4
 WIDE_LEANING, CROWDED_LEANING = 4.0, 10.0
@@ -24,25 +25,46 @@ SHRINKAGE = 1.0
 """Correlations grow only where they exceed this many of their sampling errors."""
 NEGLIGIBLE = 0.01
 """A slope's variance, as a share of the noise's."""
+LONGEST_STRIDE = 3.0
 START = {"intercept": 0.2, "linear": 0.1, "group": 0.1, "slope": 0.01, "drift": 0.02}
+
+
+def _stride(certainty: Array) -> Array:
+    """The power of MacKay's ratio that makes it a step of Fisher scoring, within a limit.
+
+    `certainty` is how well the rows determine the effects that have a variance, from 0 to 1. It is
+    the ratio of the likelihood's curvature in the log-variance to `expected`.
+    """
+    return np.asarray(1 / np.minimum(np.maximum(certainty, 1 / LONGEST_STRIDE), 1))
 
 
 class VarianceGroup:
     """Variances of several kinds. Those of a kind have a Student prior around its level."""
 
     def __init__(self, kinds: Sequence[str], apart: Sequence[str] = (), more: float = 0) -> None:
-        self.leaning = 1 + more
-        names = [f"{kind} {i}" if kind in apart else kind for i, kind in enumerate(kinds)]
-        _, first, self.kind = np.unique(
-            np.array(names, str), return_index=True, return_inverse=True
-        )
-        self.level = np.array([START.get(kinds[i], 0.01) for i in first])
-        self.off_zero = np.array([OFF_ZERO.get(kinds[i], 0.0) for i in first])
-        self.values = self.level[self.kind]
+        self.leaning, self.apart, self.places = 1 + more, apart, dict[str, int]()
+        self.kind = np.zeros(0, int)
+        self.level = self.off_zero = self.values = np.zeros(0)
+        self.extend(kinds)
 
-    def step(self, seen: Array, expected: Array) -> float:
-        """Returns about twice the gain in log-likelihood."""
-        count, expected = len(self.level), expected.clip(0)
+    def extend(self, kinds: Sequence[str]) -> None:
+        """Adds a variance of each of these kinds. One of a kind kept `apart` has its own level."""
+        added, fresh = list[int](), list[str]()
+        for kind in kinds:
+            if kind in self.apart or kind not in self.places:
+                self.places[kind] = len(self.level) + len(fresh)
+                fresh.append(kind)
+            added.append(self.places[kind])
+        self.level = np.append(self.level, [START.get(kind, 0.01) for kind in fresh])
+        self.off_zero = np.append(self.off_zero, [OFF_ZERO.get(kind, 0.0) for kind in fresh])
+        self.kind = np.append(self.kind, added).astype(int)
+        self.values = np.append(self.values, self.level[added])
+
+    def step(self, seen: Array, expected: Array, certainty: Array | float = 1.0) -> float:
+        """Returns about twice the gain in log-likelihood. See `_stride` for `certainty`."""
+        if not len(self.values):
+            return 0.0
+        count, expected = len(self.level), np.maximum(expected, 0)
         more = np.bincount(self.kind, seen, count) + self.off_zero + 1e-12
         less = np.bincount(self.kind, expected, count) + self.off_zero * self.level + 1e-12
         self.level = (self.level * (more / less).clip(0.1, 10)).clip(LEAST, GREATEST)
@@ -50,8 +72,11 @@ class VarianceGroup:
         values /= expected + self.leaning
         alone = np.bincount(self.kind, minlength=count)[self.kind] == 1
         values = np.where(alone, self.level[self.kind], values.clip(LEAST, GREATEST))
-        change, self.values = np.log(values / self.values), values
-        return float(np.minimum(expected, expected**2) @ change**2)
+        change = np.log(values / self.values)
+        stride = _stride((certainty * expected + self.leaning) / (expected + self.leaning))
+        self.values = values * np.exp(((stride - 1) * change).clip(-1, 1))
+        self.level[self.kind[alone]] = self.values[alone]
+        return float(np.minimum(expected, expected**2) @ (stride * change**2))
 
     def keep(self, kept: Array) -> None:
         self.kind, self.values = self.kind[kept], self.values[kept]
@@ -66,7 +91,7 @@ class Variances:
         crowded = min(1, len(design.varying) * tasks / rows / 2) ** 2
         kinds = [block.kind for block in design.blocks[1:]]
         self.shared = VarianceGroup(kinds, ["group"], WIDE_LEANING * wide)
-        self._lay_out(design.blocks)
+        self._lay_out(design)
         columns, self.owner = np.unique(design.terms.column[design.varying], return_inverse=True)
         self.own = VarianceGroup(
             ["intercept"] + ["slope"] * (len(columns) - 1), more=CROWDED_LEANING * crowded
@@ -79,13 +104,13 @@ class Variances:
         self.shrinkage = 0.0 if linear else error * (SHRINKAGE + crowded * (1 + error))
         self.seen = self.expected = np.zeros(len(design.blocks))
         self.weights = np.zeros(design.width)
+        self.unsettled = np.inf
+        """What the last step gained from the noise and the shared variances alone."""
 
-    def _lay_out(self, blocks: Sequence[Block]) -> None:
-        self.starts = np.array([block.places.start for block in blocks])
-        self.sizes = np.diff(self.starts, append=blocks[-1].places.stop)
-        self.fixed = np.array(
-            [self.linear and block.kind == "linear" for block in blocks[1:]], bool
-        )
+    def _lay_out(self, design: Design) -> None:
+        self.sizes, self.starts = design.sizes, design.sizes.cumsum() - design.sizes
+        fixed = [self.linear and block.kind == "linear" for block in design.blocks[1:]]
+        self.fixed = np.array(fixed, bool)
 
     @property
     def prior(self) -> Array:
@@ -113,38 +138,47 @@ class Variances:
         gain, self._shown = self.step_shared(shared, target), gradient.expected.diagonal()
         if self.noisy:
             # Over all parts, `expected` sums to the rows. Over a task's, `seen` sums to its misfit.
-            seen = misfit - np.vdot(tasks, gradient.seen)
+            seen = misfit - np.vdot(tasks, gradient.seen) - float(drift @ gradient.drift_seen)
             expected = rows - self.expected.sum() - np.vdot(tasks, gradient.expected)
-            seen, expected = (
-                seen - drift @ gradient.drift_seen,
-                expected - drift @ gradient.drift_expected,
-            )
+            expected -= drift @ gradient.drift_expected
             kept = 0.0 if self.linear and expected > 1 else 0.5
             ratio = np.clip((seen + kept) / max(expected + kept * self.noise, 1e-9), 0.1, 10)
             noise = float(np.clip(self.noise * ratio, 10 * LEAST, GREATEST))
             gain, self.noise = gain + abs(expected) * np.log(noise / self.noise) ** 2, noise
+        self.unsettled = gain
         gain += self.drift.step(drift * gradient.drift_seen, drift * gradient.drift_expected)
+        information: Array = gradient.typical.sum(0)
+        curvature: Array = flat(times(gradient.typical, tasks).mT).T @ flat(gradient.typical)
+        if len(drift):  # Slopes and drift explain the same rows, so neither may outrun the other.
+            curvature = information
         if not self.linear:
-            sums = (np.bincount(self.owner, part.diagonal()) * own for part in gradient[:2])
-            gain += self.own.step(*sums)
-        return gain + self._step_joint(gradient.seen, gradient.expected)
+            seen_own, expected_own, bends, total = (
+                np.bincount(self.owner, part.diagonal())
+                for part in (gradient.seen, gradient.expected, curvature, information)
+            )
+            gain += self.own.step(seen_own * own, expected_own * own, bends / (total + 1e-300))
+        return gain + self._step_joint(gradient.seen, gradient.expected, curvature, information)
 
-    def _step_joint(self, seen: Array, expected: Array) -> float:
+    def _step_joint(
+        self, seen: Array, expected: Array, curvature: Array, information: Array
+    ) -> float:
         """The same rule for a matrix: its factor is multiplied by (expected⁻¹ seen)^½."""
         values, vectors = np.linalg.eigh(expected)
         # A weak prior keeps it from growing where collinear columns leave almost no evidence.
         values = np.sqrt(values.clip(0) + 1e-8 * abs(values).max() + (1e-8 if self.linear else 1))
         ratios, axes = np.linalg.eigh((vectors / values).T @ seen @ (vectors / values))
         ratios = (ratios / (1 + self.shrinkage)).clip(0.2, 5)
-        turned = ((vectors * values) @ axes).T @ self.joint
-        self.joint = (vectors / values) @ (axes * np.sqrt(ratios)) @ turned
+        turned, back = ((vectors * values) @ axes).T @ self.joint, (vectors / values) @ axes
+        bends, total = (((part @ back) * back).sum(0) for part in (curvature, information))
+        stride = _stride(bends / (total + 1e-300))
+        self.joint = (back * np.sqrt((ratios**stride).clip(0.2, 5))) @ turned
         sizes = np.vecdot(turned, turned)
-        return float(np.minimum(sizes, sizes**2) @ np.log(ratios) ** 2)
+        return float(np.minimum(sizes, sizes**2) @ (stride * np.log(ratios) ** 2))
 
-    def gains(self) -> Array:
-        """What each block adds to the log-likelihood, by the ratio of its densities at 0."""
+    def gains(self, blocks: Array) -> Array:
+        """What each of these blocks adds to the log-likelihood, by the Savage–Dickey ratio."""
         (prior, factor), gains = self._last, []
-        for start, size in zip(self.starts, self.sizes, strict=True):
+        for start, size in zip(self.starts[blocks], self.sizes[blocks], strict=True):
             own = slice(start, start + size)
             root = np.sqrt(prior[own])
             covariance = (part := factor[own] / root[:, None]) @ part.T + 1e-14 * np.eye(size)
@@ -170,6 +204,12 @@ class Variances:
         self.own.keep(columns)
         self.joint = np.linalg.qr(self.joint[kept].T).R.T
 
+    def extend(self, design: Design) -> None:
+        """Follows a design that has more blocks at its end."""
+        self.shared.extend([block.kind for block in design.blocks[len(self.sizes) :]])
+        self._lay_out(design)
+
     def keep(self, kept: Array, design: Design) -> None:
+        """Follows a design that has only the `kept` blocks."""
         self.shared.keep(kept[1:])
-        self._lay_out(design.blocks)
+        self._lay_out(design)

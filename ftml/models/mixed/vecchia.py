@@ -10,14 +10,12 @@ import numpy as np
 
 from ftml.models.mixed.design import Design
 from ftml.models.mixed.observations import (
-    STACK_ROWS,
     Array,
     Observations,
-    alike,
     counting,
-    padded,
     runs,
 )
+from ftml.models.mixed.stacks import STACK_ROWS, alike, padded
 from ftml.models.mixed.task_statistics import TaskStatistics
 
 NEIGHBOURS, STRIDE = 192, 96

@@ -7,12 +7,14 @@ import pytest
 from scipy import special, stats
 from statsmodels.regression.mixed_linear_model import MixedLM
 
-from ftml.models.mixed.candidates import design_for
+from ftml.models.mixed.candidates import first_design, with_time
 from ftml.models.mixed.evidence import SharedWeights, StackedTasks
 from ftml.models.mixed.families import NegativeBinomial, Scores
 from ftml.models.mixed.fitting import fit
 from ftml.models.mixed.observations import ColumnRoles, Observations
+from ftml.models.mixed.stacks import damped_inverses
 from ftml.models.mixed.task_scales import TaskScales, student
+from ftml.models.mixed.terms import Terms
 from ftml.models.mixed.transformations import Transformation, transformations_for
 from tests.models.mixed.panels import ORDERED, PLAIN, panel, with_targets
 
@@ -89,7 +91,10 @@ def test_a_task_longer_than_the_neighbours_is_close_to_the_dense_process():
 def test_the_evidence_gives_the_derivatives_of_the_dense_likelihood(columns):
     random, rows = np.random.default_rng(0), panel(8, 9)[0]
     rows = rows[random.random(72) < 0.7]
-    design = design_for(rows, rows, rows.y[:, None], columns, False)
+    design, strength = first_design(
+        Terms.fit(rows.x, columns, "identity"), columns, rows, rows, rows.y[:, None]
+    )
+    design = with_time(design, rows, rows, strength)
     a, root = design(rows.x), random.normal(size=(len(design.varying),) * 2)
     prior, drift = random.uniform(0.1, 1, design.width), random.uniform(0.1, 1, 5)
     weight = random.uniform(0.5, 2, len(rows))
@@ -98,15 +103,24 @@ def test_the_evidence_gives_the_derivatives_of_the_dense_likelihood(columns):
         own = own_covariance(design, tasks, drift, rows) + np.diag(0.3 / weight)
         return stats.multivariate_normal.logpdf(rows.y, cov=a * prior @ a.T + own)
 
-    sample, tasks = StackedTasks(design, rows, design(rows.x, 1)), root @ root.T
-    observed = sample.observed(rows.y[:, None], weight, np.ones(8))
-    shared = SharedWeights.of(observed.gram(tasks, drift, 0.3), prior)
-    gradient = observed.score(shared.contrast(0), shared.factor)
+    stacked, tasks = StackedTasks(design, rows), root @ root.T
+    stacked.fill(design, design(rows.x, 1))
+    evidence = stacked.given(rows.y[:, None], weight, np.ones(8))
+    shared = SharedWeights.of(evidence.gram(tasks, drift, 0.3), prior)
+    gradient = evidence.gradient(shared.contrast(0), shared.factor)
     turn, move = np.outer(root[0], root[0]) * 1e-6, random.normal(size=5) * 1e-6
     slope = np.vdot(gradient.seen - gradient.expected, turn)
     slope += (gradient.drift_seen - gradient.drift_expected) @ move if design.process else 0
     change = likelihood(tasks + turn, drift + move) - likelihood(tasks - turn, drift - move)
     assert slope == pytest.approx(change, rel=1e-5)
+
+
+@pytest.mark.parametrize(("size", "rank"), [(1, 1), (3, 1), (8, 8)])
+def test_many_small_matrices_are_inverted_as_lapack_would(size, rank):
+    random = np.random.default_rng(size)
+    z, root = random.normal(size=(200, 4, size)), random.normal(size=(size, rank))
+    right = np.linalg.inv(0.01 * np.eye(size) + z.mT @ z @ root @ root.T)
+    np.testing.assert_allclose(damped_inverses(z.mT @ z, root @ root.T, 0.01), right, atol=1e-7)
 
 
 def test_the_linear_model_is_statsmodels_reml_in_the_columns_own_units():

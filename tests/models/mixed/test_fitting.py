@@ -88,6 +88,25 @@ def test_it_keeps_the_curve_and_the_slope_that_are_there_and_no_others():
     assert rmse(model.predict(rows), mean) < 0.12
 
 
+HIDDEN = {
+    "a fast wave": lambda x: np.sin(6 * x[:, 0]),
+    "a weak curve beside a strong one": lambda x: 9 * x[:, 0] ** 2 + np.abs(x[:, 1]),
+    "a curve between tasks": lambda x: x[:, 3] ** 2,
+    "a product of two": lambda x: x[:, 0] * x[:, 1],
+    "a product of three": lambda x: np.tanh(x[:, :3]).prod(1) * 3,
+}
+
+
+@pytest.mark.parametrize("case", HIDDEN)
+def test_the_score_tests_admit_what_a_line_cannot_show(case):
+    random, task = np.random.default_rng(0), np.arange(150).repeat(12)
+    x = np.c_[random.uniform(-2, 2, (1800, 3)), random.uniform(-2, 2, 150)[task]]
+    mean = HIDDEN[case](x) + x[:, :3].sum(1)
+    y = mean + 0.5 * random.normal(size=150)[task] + 0.3 * random.normal(size=1800)
+    model = fit(Observations(x, task, y), ColumnRoles((0,) * 4), "gaussian")
+    assert rmse(model.forget().predict(Observations(x, task)), mean) < 0.25
+
+
 def test_a_trend_goes_on_with_a_widening_interval():
     random, time = np.random.default_rng(0), np.tile(np.arange(12.0), 40)
     task = np.arange(40).repeat(12)

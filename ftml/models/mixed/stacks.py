@@ -1,0 +1,66 @@
+"""Working on many small tasks at once, as arrays whose first axis is the task."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ftml.models.mixed.observations import Array
+
+STACK_ROWS, STACK_PAIRS = 2**13, 2**18
+"""A stack has at most this many rows, or pairs of rows, so that it fits a cache."""
+MANY_MATRICES, SMALL_MATRIX = 128, 8
+
+
+def alike(sizes: Array, square: bool) -> Iterator[Array]:
+    """The indices of tasks whose sizes are near enough to stack them with little padding.
+
+    `square` says that each task will need a matrix over its rows.
+    """
+    order = np.argsort(-sizes, kind="stable")
+    falling, first = -sizes[order], 0
+    while first < len(order):
+        size = max(1, -int(falling[first]))
+        room = min(STACK_ROWS // size, STACK_PAIRS // size**2 if square else STACK_ROWS)
+        last = max(int(falling.searchsorted(-3 * size // 4, "right")), first + 128 // size)
+        last = max(first + 1, min(last, first + room))
+        yield order[first:last]
+        first = last
+
+
+def padded(starts: Array, sizes: Array) -> tuple[Array, Array]:
+    """Row indices [tasks, longest] that repeat each task's last row, and which of them are real."""
+    place = np.arange(sizes.max())
+    return starts[:, None] + np.minimum(place, sizes[:, None] - 1), place < sizes[:, None]
+
+
+def flat(stack: Array) -> Array:
+    """The rows of all the stack's matrices, as one matrix."""
+    return stack.reshape(-1, stack.shape[-1])
+
+
+def times(stack: Array, matrix: Array) -> Array:
+    """`stack @ matrix` as one product, which is much faster than one for each task."""
+    product: Array = flat(stack) @ matrix
+    return product.reshape(*stack.shape[:-1], *matrix.shape[1:])
+
+
+def damped_inverses(grams: Array, covariance: Array, noise: float = 1.0) -> Array:
+    """(noise × I + gram @ covariance)⁻¹ for each of a stack of Gram matrices."""
+    count, size, _ = grams.shape
+    if count < MANY_MATRICES or size > SMALL_MATRIX:
+        return np.linalg.inv(times(grams, covariance) + noise * np.eye(size))
+    # LAPACK spends far longer on starting each tiny matrix than on inverting it, so these are
+    # eliminated together, by Gauss and Jordan. Where the covariance is diagonal, no pivot is zero.
+    values, vectors = np.linalg.eigh(covariance)
+    rotation = np.multiply.outer(vectors, vectors).swapaxes(1, 2).reshape(size**2, -1)
+    scaled = rotation * np.resize(np.maximum(values, 0), size**2)
+    entries = scaled.T @ grams.reshape(count, -1).T
+    entries[:: size + 1] += noise
+    work = entries.reshape(size, size, count)
+    for k in range(size):
+        column = work[:, k].copy()
+        work[:, k], work[k, k] = 0, 1
+        row = work[k] / column[k]
+        work -= column[:, None] * row
+        work[k] = row
+    return np.asarray(entries.T @ rotation.T).reshape(grams.shape)
