@@ -2,7 +2,6 @@
 
 import bz2
 import errno
-import gzip
 import io
 import lzma
 import stat
@@ -14,20 +13,23 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
+from isal import igzip, igzip_lib
+
 from ftml.data import limits
 from ftml.errors import InputError
 
 _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
-    b"\x1f\x8b": gzip.open,
+    b"\x1f\x8b": igzip.open,
     b"\xfd7zXZ\x00": lzma.open,
     **{b"BZh%d1AY" % level: bz2.open for level in range(1, 10)},
 }
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 # zipfile raises RuntimeError for a password and for an unknown compression; bz2 a bare OSError.
-_DAMAGE = (
+_DAMAGE: tuple[Any, ...] = (
     EOFError,
     OSError,
     RuntimeError,
+    igzip_lib.IsalError,
     lzma.LZMAError,
     tarfile.TarError,
     zipfile.BadZipFile,
@@ -89,6 +91,11 @@ def decompressed(path: Path, limit: int) -> Iterator[IO[bytes]]:
     limits.check(path.stat().st_size, limit, "bytes")
     with opener(path, "rb") as stream:
         yield stream if opener is open else _bounded(stream, allowance(path, limit))
+
+
+def may_be_compressed(path: Path) -> bool:
+    """Whether the file starts as a compressed one does. Polars would also expand a zlib stream."""
+    return first_bytes(path).startswith((*_DECOMPRESSORS, b"x^", b"x\x01"))
 
 
 def is_zip(path: Path) -> bool:

@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 
 from ftml.data.datasets import ReadOptions
 from ftml.data.tables import cells
+from ftml.data.tables.column_types import canonical, refuse_nested
 from ftml.data.tables.dates import as_dates, looks_like_date
 from ftml.errors import InputError
 
@@ -52,6 +54,9 @@ def series(name: str, values: pl.Series | Iterable[Any]) -> pl.Series:
         return pl.Series(name, values.astype("M8[us]") if values.dtype.kind == "M" else values)
     if isinstance(values, str):
         raise TypeError(f"the column {name!r} is one text, not a sequence of cells")
+    values = list(values)
+    if set(map(type, values)) - {NoneType} == {str}:
+        return pl.Series(name, values, pl.String)
     plain = [cell.item() if isinstance(cell, np.generic) else cell for cell in values]
     plain = [None if cell != cell else cell for cell in plain]
     if any(isinstance(cell, str) for cell in plain):
@@ -129,7 +134,7 @@ def codes(column: pl.Series, levels: Sequence[Any]) -> NDArray[np.int64]:
     so. A cell that matches no level as it is spelled is therefore matched by its value,
     or else without regard to case.
     """
-    cells.refuse_nested(column.name, column.dtype)
+    refuse_nested(column.name, column.dtype)
     text = column.cast(pl.String)
     index = {_spelling(level): code for code, level in enumerate(levels)}
     placeholders = [cell for cell in cells.PLACEHOLDERS if cell in index]
@@ -173,7 +178,7 @@ def _value(cell: str | None) -> object:
 def _retyped(column: pl.Series) -> pl.Series:
     if column.dtype == pl.Boolean:
         return column
-    column = cells.canonical(column)
+    column = canonical(column)
     if column.dtype == pl.String:
         column = cells.blanked(column.str.strip_chars(), cells.PLACEHOLDERS)
     return cells.typed(column.to_frame(), ReadOptions(), []).to_series()

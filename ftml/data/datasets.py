@@ -1,16 +1,13 @@
-"""A data set: the one canonical file made from an upload, and what is shown about it.
+"""The options for reading an upload, and the description of the data set that it becomes.
 
-The API and the client import these models, so the readers are imported only when they are used.
+The API and the client import these models, so this module imports no reader.
 """
 
 import codecs
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
-
-from ftml.errors import InputError
 
 ColumnType = Literal["integer", "number", "boolean", "date", "text"]
 
@@ -85,21 +82,3 @@ class DatasetInfo(BaseModel):
     columns: list[ColumnInfo] = []
     notes: list[str] = []
     """What was decided or left out while reading, and the splits of data that has them."""
-
-
-def ingest(
-    files: Sequence[Path], destination: Path, options: ReadOptions | None = None
-) -> DatasetInfo:
-    """Read uploaded files and write them to `destination` as one Parquet or safetensors file."""
-    from ftml.data import uploads
-
-    if not files:
-        raise InputError("file", "is required")
-    return uploads.ingest(files, destination, options)
-
-
-def ingest_frame(table: Any, destination: Path) -> DatasetInfo:
-    """The same for a table in memory: a Polars or pandas frame, or a mapping of columns."""
-    from ftml.data import uploads
-
-    return uploads.ingest_frame(table, destination)

@@ -15,13 +15,13 @@ from ftml.data.datasets import ColumnInfo, DatasetInfo, ReadOptions
 from ftml.data.images.index import FULL_WHITE, PICTURE_SUFFIXES
 from ftml.data.tables import names, parquet, workbooks
 from ftml.data.tables.cells import (
-    column_type,
+    MISSING,
     is_code,
-    refuse_na_beside_gaps,
     refuse_some_percentages,
     stripped,
     typed,
 )
+from ftml.data.tables.column_types import column_type
 from ftml.data.tables.headers import column_names
 from ftml.data.tables.reading import TABLE_SUFFIXES, read_file, read_table
 from ftml.data.tasks import suitability
@@ -31,7 +31,7 @@ Format = Literal["table", "miniwiki", "images"]
 
 ROW_GROUP = 1 << 16
 PICTURES_TO_TELL = 5
-MAX_DOUBTS = 10
+MAX_REMARKS = 10
 
 
 def ingest(
@@ -60,7 +60,7 @@ def of_files(files: Sequence[Path], options: ReadOptions, notes: list[str]) -> p
     """The table as it is stored: typed, and with the spellings of its `names`."""
     frame, written = _read_tables(files, options, notes)
     _require_target(frame, files[0])
-    notes += _doubts(frame)
+    notes += _remarks(frame)
     return frame.hstack(written)
 
 
@@ -74,15 +74,13 @@ def of_frame(table: Any, notes: list[str]) -> pl.DataFrame:
     read = typed(frame, ReadOptions(), notes)
     _check_gaps(read, [frame], ReadOptions())
     written = names.spellings(read, [frame], notes)
-    notes += _doubts(read)
+    notes += _remarks(read)
     return read.hstack(written)
 
 
-def _doubts(frame: pl.DataFrame) -> Iterator[str]:
-    texts = (column for column in frame if column.dtype == pl.String)
-    return itertools.islice(
-        itertools.chain.from_iterable(map(suitability.doubts, texts)), MAX_DOUBTS
-    )
+def _remarks(frame: pl.DataFrame) -> Iterator[str]:
+    remarks = itertools.chain.from_iterable(map(suitability.remarks, frame))
+    return itertools.islice(remarks, MAX_REMARKS)
 
 
 def _likeliest_format(files: Sequence[Path]) -> Format:
@@ -125,7 +123,21 @@ def _check_gaps(frame: pl.DataFrame, written: Sequence[pl.DataFrame], options: R
     for column in frame if options.missing is None else ():
         if column.dtype == pl.String and column.has_nulls():
             text = pl.concat(part[column.name].cast(pl.String) for part in written)
-            refuse_na_beside_gaps(text)
+            _refuse_na_beside_gaps(text)
+
+
+def _refuse_na_beside_gaps(written: pl.Series) -> None:
+    """In text, NA may be a region or a grade, which must not join the cells that have no value."""
+    text = written.str.strip_chars().fill_null("")
+    spellings = set(text.filter(text.is_in(["", *MISSING])).unique())
+    if "NA" in spellings and (others := sorted(spellings - {"NA"})):
+        other = repr(others[0]) if others[0] else "empty cells"
+        raise InputError(
+            "missing",
+            f"the text column {written.name!r} has both 'NA' and {other}, so 'NA' may be a value; "
+            "give --missing with every spelling that means no value (`--missing ,` for none), or "
+            "replace 'NA' in the table",
+        )
 
 
 def _require_table(table: pl.DataFrame, path: Path) -> None:
@@ -142,7 +154,7 @@ def _require_table(table: pl.DataFrame, path: Path) -> None:
 def _require_target(table: pl.DataFrame, path: Path) -> None:
     """Prose with a comma in each line has columns, but none that could be predicted."""
     filled = [column for column in table if column.count()]
-    words = all(column.dtype == pl.String and not is_code(column) for column in filled)
+    words = all(column.dtype == pl.String for column in filled) and not any(map(is_code, filled))
     if words and all(column.drop_nulls().is_unique().all() for column in filled):
         cause = "is not a table of tasks and targets, as it has no number and no repeated value"
         raise InputError("file", f"{path.name}: {cause}")

@@ -11,7 +11,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from ftml.data import conversion
-from ftml.data.tables import cells
+from ftml.data.tables.column_types import refuse_nested
 from ftml.errors import InputError
 
 Codes = NDArray[np.int64]
@@ -58,7 +58,7 @@ class TaskIndex:
     def cells(self, frame: pl.DataFrame) -> pl.Series | None:
         found = None if self.column is None else conversion.optional(frame, self.column)
         if found is not None:
-            cells.refuse_nested(found.name, found.dtype)
+            refuse_nested(found.name, found.dtype)
         return found
 
     def with_examples(self, frame: pl.DataFrame) -> tuple[Self, Codes]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ftml import plugins
-from ftml.data.datasets import DatasetInfo, ReadOptions, ingest, ingest_frame
+from ftml.data.datasets import DatasetInfo, ReadOptions
 from ftml.errors import InputError
 from ftml.results.bundle import DataRecord
 from ftml.results.in_memory import DataFolder
@@ -100,6 +100,8 @@ def _as_json(document: Mapping[str, Any]) -> str | None:
 
 
 def _store(data: Any, folder: DataFolder, options: Mapping[str, str | int]) -> DatasetInfo:
+    from ftml.data.uploads import ingest, ingest_frame  # Generated tasks need no Polars.
+
     files, draft = [data] if isinstance(data, str | os.PathLike) else data, folder.path / "draft"
     if isinstance(files, Sequence) and all(isinstance(file, str | os.PathLike) for file in files):
         settings = ReadOptions.parse({key: str(value) for key, value in options.items()})

@@ -273,6 +273,9 @@ def test_missing_spellings_and_spaces_are_options(saved):
     [
         ("x\n1.5\n", [(1.5,)]),
         ("a,b\nx^y,1\n", [("x^y", 1)]),
+        ("x^2,b\n4,1\n", [(4, 1)]),
+        ('a,b\r\n"one \r\ntwo",1\r\n', [("one \ntwo", 1)]),
+        ("a,b\nNA,NA\n,\n1,2\n", [(None, None), (1, 2)]),
         ('a,b\n5" disk,1\n3" disk,2\nnone,3\n', [('5" disk', 1), ('3" disk', 2), ("none", 3)]),
         ('a,b\n"one\n\ntwo",1\n\nc,2\n', [("one\n\ntwo", 1), ("c", 2)]),
         ("a,b\nx;y,1\nz;w,2\n", [("x;y", 1), ("z;w", 2)]),
@@ -298,6 +301,7 @@ def test_no_row_is_lost_or_shifted(content, rows, saved):
         ("a,b\n", "no rows"),
         ("a,a\n1,2\n", "2 columns are named 'a'"),
         ("a,b,c\n1,2,3\n4,5,6\n7,8\n", "line 4 .* has 2 cells"),
+        ('a,b,c\n"x,y",2,3\n4,5,6\n7,8\n', "line 4 .* has 2 cells"),
         ("a,b\n1,2\n3,4\n5,6,7\n", "line 4 .* has 3 cells"),
         ('a,b\n1,x\n2,"y\n3,z\n4,w\n', "quote .* line 3"),
         (b"\0" * 100, "not a table"),
@@ -314,6 +318,7 @@ def test_no_row_is_lost_or_shifted(content, rows, saved):
         ("a,b|c\nx,u|v\nz,u|w\n", "give --separator"),
         ("a,share\nx,50%\ny,50\n", "'share' has '50%', but also '50' with no % sign"),
         (gzip.compress(CLEAN.encode())[:-12], "cut short"),
+        (gzip.compress(CLEAN.encode())[:10] + b"\xff" * 99, "damaged"),
         (parquet(EXPECTED)[:-20], "not a readable Parquet"),
         (parquet(pl.DataFrame({"x": [[1]]})), "'x' holds List"),
         (parquet(pl.Series("x", [2**62]).cast(pl.Duration("ms")).to_frame()), "'x' has a duration"),
@@ -330,10 +335,38 @@ def test_a_bad_file_is_refused_with_its_cause(content, cause, saved, tmp_path):
     ("last", "values"),
     [("oops", ["1.50", "oops"]), ("?", [1.5, None]), ('"1,000.5"', [1.5, 1000.5])],
 )
-def test_a_late_cell_decides_the_type_of_its_whole_column(last, values, saved, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 100)
-    column = read_table(saved("a,x\n" + "b,1.50\n" * 60 + f"b,{last}\n"))["x"]
-    assert column.to_list() == [values[0]] * 60 + [values[1]]
+def test_a_late_cell_decides_the_type_of_its_whole_column(last, values, saved):
+    column = read_table(saved("a,x\n" + "b,1.50\n" * 300 + f"b,{last}\n"))["x"]
+    assert column.to_list() == [values[0]] * 300 + [values[1]]
+
+
+@pytest.mark.parametrize(
+    ("usual", "last", "values"),
+    [
+        ("7", "007", ["7", "007"]),
+        ("7", "7.5", [7, 7.5]),
+        ("7", "NULL", [7, None]),
+        ("1,5", "1.234", [1.5, 1234]),
+        ("1,5", "1.5", ["1,5", "1.5"]),
+        ("1.5", "9007199254740993", [1.5, 2**53]),
+    ],
+)
+@pytest.mark.parametrize("code", ["a", "01", "1.2.3"])
+def test_polars_parses_no_late_cell_by_its_own_rules(usual, last, values, code, saved):
+    frame = read_table(saved("a;x\n" + f"{code};{usual}\n" * 300 + f"{code};{last}\n"))
+    assert frame.rows() == [(code, values[0])] * 300 + [(code, values[1])]
+
+
+def test_a_number_that_means_missing_hides_no_stray_word(saved):
+    path = saved("a,x\n" + "b,1\n" * 300 + "b,-999\nb,oops\n")
+    assert read_table(path, ReadOptions(missing="-999"))["x"][-3:].to_list() == ["1", None, "oops"]
+
+
+def test_serial_dates_stay_numbers_and_are_named(saved, tmp_path):
+    info = ingest([saved("task,visit_date,pay\na,45365,45365\na,,45000\n")], tmp_path / "stored")
+    [note] = info.notes
+    assert info.columns[1].type == "integer"
+    assert "'visit_date' was read as numbers" in note and "45365 is 2024-03-14" in note
 
 
 @given(

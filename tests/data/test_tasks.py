@@ -131,7 +131,7 @@ def test_names_stay_apart_though_the_first_rows_repeat_none(saved, tmp_path):
     assert stored_tasks([saved(text)], tmp_path)[1].names == names
 
 
-@pytest.mark.parametrize("codes", ["-1", "-9 -8 -1", "-999.9 -1"])
+@pytest.mark.parametrize("codes", ["-1", "-9 -8 -1", "-999.9 -1", "-0.5 -0.25"])
 @pytest.mark.parametrize("twins", ["1.1 1.10", "7 7.0", "10 1E1"])
 @pytest.mark.parametrize("rows", [1, 11_000])
 def test_names_stay_apart_beside_negative_codes(codes, twins, rows, saved, tmp_path):
@@ -151,9 +151,9 @@ def test_names_stay_apart_in_a_long_table_of_short_tasks(twin, saved, tmp_path, 
 
 
 @pytest.mark.parametrize("files", [1, 2])
-def test_a_plus_sign_is_no_part_of_a_name(files, saved, tmp_path):
-    paths = [saved("task,y\na,-1\na,+1\nb,1\n") for _ in range(files)]
-    assert stored_tasks(paths, tmp_path, classify=True)[1].classes == [-1, 1]
+def test_a_sign_that_changes_nothing_is_no_part_of_a_name(files, saved, tmp_path):
+    paths = [saved("task,y\na,-1\na,+1\nb,1\nb,-0.0\nb,0.0\n") for _ in range(files)]
+    assert stored_tasks(paths, tmp_path, classify=True)[1].classes == [-1, 0, 1]
 
 
 @pytest.mark.parametrize("column", ["task", "y"])

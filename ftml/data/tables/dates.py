@@ -6,47 +6,41 @@ import polars as pl
 
 from ftml.errors import InputError
 
-_NUMERIC = re.compile(r"\d{1,2}([-/.])\d{1,2}\1(\d{4}|\d\d)\b")
-_UNAMBIGUOUS_DAYS = (
+_DAYS = [
     *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d"),
     *("%d-%b-%y", "%d %b %y", "%d-%b-%Y", "%d %B %Y", "%d%b%Y", "%B %d, %Y", "%B %d %Y"),
-)
-_CLOCKS = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p", "%H:%M:%S%.f%#z", "%H:%M%#z")
+]
+_ORDERS = {"day-first": ["%d", "%m"], "month-first": ["%m", "%d"]}
+_CLOCKS = (" %H:%M:%S%.f", " %H:%M", " %I:%M:%S %p", " %I:%M %p", " %H:%M:%S%.f%#z", " %H:%M%#z")
+_NUMERIC = re.compile(r"\d\d?([-/.])\d\d?\1(\d{4}|\d\d)\b")
 _LIKE_A_DATE = re.compile(
-    r"\d{4}[-/.]\d\d?[-/.]\d|\d\d?[-/.]\d\d?[-/.]\d\d|\d\d?[- ]?[A-Za-z]{3,9}[- ]?\d\d"
-    r"|[A-Za-z]{3,9} \d\d?,? \d{4}"
+    r"^(?:\d{4}[-/.]\d\d?[-/.]\d|\d\d?[-/.]\d\d?[-/.]\d\d|\d\d?[- ]?[A-Za-z]{3,9}[- ]?\d\d"
+    r"|[A-Za-z]{3,9} \d\d?,? \d{4})"
 )
 
 
 def looks_like_date(cell: str) -> bool:
+    """Whether a cell starts as a date does. It may still be none, as 2024-02-30 is."""
     return _LIKE_A_DATE.match(cell) is not None
 
 
 def as_dates(text: pl.Series, order: str | None) -> pl.Series | None:
     """The column as moments in UTC, or None unless every cell is one."""
-    distinct = text.drop_nulls()
-    if distinct.is_empty() or not looks_like_date(distinct[0]):
+    head = text.drop_nulls().head(1000)
+    if head.is_empty() or not text.str.contains(_LIKE_A_DATE.pattern).all():
         return None
-    distinct = distinct.unique(maintain_order=True)
-    if not distinct.str.contains(f"^(?:{_LIKE_A_DATE.pattern})").all():
-        return None
-    numeric = next(filter(None, map(_NUMERIC.match, distinct.head(1000))), None)
-    days = {"": list(_UNAMBIGUOUS_DAYS)}
-    if numeric:
+    choices = [_DAYS]
+    if numeric := next(filter(None, map(_NUMERIC.match, head)), None):
         gap, year = numeric[1], "%Y" if len(numeric[2]) == 4 else "%y"
-        fields = {"day-first": ["%d", "%m", year], "month-first": ["%m", "%d", year]}
-        days = {o: [gap.join(f), *days[""]] for o, f in fields.items() if order in (None, o)}
-    readings = [m for formats in days.values() if (m := _parsed(distinct, formats)) is not None]
-    if not readings:
-        return None
-    if not readings[0].equals(readings[-1]):
-        example = distinct.filter(readings[0] != readings[-1])[0]
+        choices = [[gap.join([*_ORDERS[o], year]), *_DAYS] for o in ([order] if order else _ORDERS)]
+    readings = [moments for days in choices if (moments := _parsed(text, days)) is not None]
+    if len(readings) > 1 and not readings[0].equals(readings[1]):
         raise InputError(
             "date_order",
-            f"{example!r} in the column {text.name!r} may start with the day or the month; "
-            "give --date-order day-first or --date-order month-first",
+            f"{text.filter(readings[0] != readings[1])[0]!r} in the column {text.name!r} may start "
+            "with the day or the month; give --date-order day-first or --date-order month-first",
         )
-    return text.replace_strict(distinct, readings[0], default=None, return_dtype=pl.Datetime("us"))
+    return readings[0] if readings else None
 
 
 def _parsed(text: pl.Series, days: list[str]) -> pl.Series | None:
@@ -54,22 +48,17 @@ def _parsed(text: pl.Series, days: list[str]) -> pl.Series | None:
     text = text.str.replace(r"(\d)T(\d)", "$1 $2").str.replace(r" ?(?:Z|UTC)$", "")
     moments = pl.Series(text.name, dtype=pl.Datetime("us")).extend_constant(None, len(text))
     # A failed parse is slow, so formats are tried on one cell that is still unread.
-    while moments.has_nulls():
-        unread = text.filter(moments.is_null()).head(1)
-        clocks = [f" {clock}" for clock in _CLOCKS] if ":" in unread[0] else [""]
-        formats = (day + clock for day in days for clock in clocks)
-        fitting = next((f for f in formats if _moments(unread, f).count()), None)
-        if fitting is None:
+    while moments.count() < text.count():
+        unread = text.filter(moments.is_null()).drop_nulls().head(1)
+        formats = (day + clock for day in days for clock in (_CLOCKS if ":" in unread[0] else [""]))
+        if not (fitting := next((f for f in formats if _moments(unread, f).count()), None)):
             return None
-        before = moments.null_count()
         moments = moments.fill_null(_moments(text, fitting))
-        if moments.null_count() == before:
-            return None
     return moments
 
 
 def _moments(text: pl.Series, pattern: str) -> pl.Series:
-    moments = text.str.to_datetime(pattern, time_unit="us", strict=False, cache=False)
-    moments = moments.dt.replace_time_zone(None)
+    moments = pl.first().str.to_datetime(pattern, time_unit="us", strict=False)
     # %Y would take the 01 of 01/02/03 for the year 1.
-    return moments.set(~moments.dt.year().is_between(100, 9999).fill_null(True), None)
+    dated = pl.when(moments.dt.year().is_between(100, 9999)).then(moments)
+    return text.to_frame().select(dated.dt.replace_time_zone(None)).to_series()

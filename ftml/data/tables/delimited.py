@@ -1,233 +1,213 @@
-"""CSV and its relatives, read a block at a time so that memory follows the table, not the text.
+"""CSV and its relatives: finding the separator, and giving Polars a file that it reads rightly.
 
-Polars parses the blocks. A file that it cannot take as it stands (stray quotes, ragged
-lines) first goes through the `csv` module, which tidies it or names the line at fault.
+Most files are parsed where they lie. One that is compressed, is not UTF-8 or has blank lines is
+copied first. One with stray quotes or ragged lines goes through the `csv` module, which tidies it
+or names the line at fault.
 """
 
-import codecs
 import csv
 import io
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass
-from typing import IO, Any
+from pathlib import Path
+from typing import IO, Any, AnyStr
+
+import numpy as np
+import polars as pl
 
 from ftml.data import limits
 from ftml.data.datasets import ReadOptions
-from ftml.data.tables import cells
-from ftml.data.tables.headers import HEAD_ROWS, Header, find_header, usual_width
-from ftml.data.tables.margins import trimmed
-from ftml.data.tables.parsing import Irregular, Parser, occurrences
+from ftml.data.tables.headers import HEAD_ROWS, find_header, usual_width
 from ftml.errors import InputError
 
-Opener = Callable[[], AbstractContextManager[IO[bytes]]]
-
-BLOCK_CHARACTERS = 1 << 22
-UNCOUNTED_BLOCKS = 6
+BLOCK_CHARACTERS = 1 << 18
 HEAD_CHARACTERS = 1 << 18
+SAMPLE_ROWS = 200
 # In order of preference: a comma is the likeliest to be inside a cell.
 SEPARATORS = {"tab": "\t", ";": ";", "|": "|", ",": ",", "space": " "}
-NOT_A_TABLE = "is not a table in text, Parquet or .xlsx"
-_DOCUMENTS = {
-    "JSON": rb"""\{\s*"|\[\s*(?:\{\s*"|\[\s*[-"\d]|"[^"]*"\s*[,\]])""",
-    "HTML or XML": rb"(?i)<(?:!doctype|\?xml|html|table)\b",
-    "a PDF": rb"%PDF-",
-    "rich text": rb"\{\\rtf",
-}
-_CONTROL = re.compile(rb"[\x01-\x08\x0e-\x1a]")
 _MEASURE = re.compile(r"\W{0,2}\d[\d.,]* ?[^\d,;|\t]{0,4}")
 
-
-def read_delimited(
-    opener: Opener, options: ReadOptions, notes: list[str], as_text: bool
-) -> cells.Reading:
-    _refuse_other_kinds(opener, options)
-    with _text(opener, options) as text:
-        head = _lines(text, HEAD_CHARACTERS).split("\n")[:HEAD_ROWS]
-    if "\0" in head[0]:
-        raise InputError("", f"{NOT_A_TABLE}; for UTF-16 give --encoding")
-    separator = options.separator or _likeliest_separator(head)
-    options = options.model_copy(update={"separator": separator})
-    header = find_header(_head_rows(head, separator), options.header_row, notes)
-    literal = options.model_copy(update={"missing": ""})
-    file = _File(opener, options, SEPARATORS[separator], header)
-    for blocks in (file.blocks, file.tidied_blocks):
-        with suppress(Irregular):
-            parser = Parser(literal if as_text else options, SEPARATORS[separator], header.names)
-            written = trimmed(parser.read(blocks, as_text), options, notes)
-            if as_text:
-                return cells.Reading(written, written)
-            table = cells.typed(parser.with_numbers(written), options, notes, parser.mark)
-            return cells.Reading(table, written)
-    raise InputError("", NOT_A_TABLE)
+Opener = Callable[[], AbstractContextManager[io.TextIOWrapper]]
 
 
-def _refuse_other_kinds(opener: Opener, options: ReadOptions) -> None:
-    with opener() as stream:
-        start = stream.read(4096).removeprefix(codecs.BOM_UTF8).lstrip()
-    for kind, pattern in _DOCUMENTS.items():
-        if re.match(pattern, start):
-            raise InputError("", f"{NOT_A_TABLE}, but {kind}")
-    marked = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    wide = marked or options.encoding.startswith(("utf-16", "utf-32"))
-    if not wide and len(_CONTROL.findall(start)) > 2 + len(start) // 100:
-        raise InputError("", NOT_A_TABLE)
+class TextTable:
+    """A text file, with the separator and the header that its first lines show."""
 
+    def __init__(self, opener: Opener, options: ReadOptions, notes: list[str]) -> None:
+        with opener() as text:
+            head = next(_blocks(text, HEAD_CHARACTERS), "").split("\n")[:HEAD_ROWS]
+            self._line_feeds = text.newlines in ("\n", "\r\n")
+        name = options.separator or _likeliest_separator(head[:SAMPLE_ROWS])
+        self.options = options.model_copy(update={"separator": name})
+        self.separator = SEPARATORS[name]
+        rows = _first_rows(head, self.separator)
+        self.names, above = find_header(rows, options.header_row, notes)
+        self.first_rows = [row for row in rows[above:][:SAMPLE_ROWS] if len(row) >= len(self.names)]
+        list(itertools.islice(header := _rows(head, self.separator), above))
+        self._open, self._skipped = opener, header.line_num
 
-@contextmanager
-def _text(opener: Opener, options: ReadOptions) -> Iterator[IO[str]]:
-    encoding = "utf-8-sig" if options.encoding == "utf-8" else options.encoding
-    try:
-        with opener() as stream:
-            yield io.TextIOWrapper(stream, encoding)
-    except UnicodeError:
-        raise InputError(
-            "encoding",
-            f"is not {options.encoding} text; give its encoding, such as --encoding cp1252 "
-            "(Excel's CSV on Windows) or --encoding utf-16 (Excel's Unicode text)",
-        ) from None
-
-
-def _lines(text: IO[str], characters: int) -> str:
-    """About so many characters, up to the end of a line."""
-    most = limits.MAX_LINE_BYTES
-    lines, start = text.read(characters) + text.readline(most + 1), 0
-    while len(lines) - start > most:
-        if not (start := lines.rfind("\n", start, start + most + 1) + 1):
-            limits.check(len(lines), most, "characters in a line")
-    return lines
-
-
-def _records(lines: Iterable[str], separator: str) -> Any:
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
-
-
-def _head_rows(head: list[str], separator: str) -> list[list[str]]:
-    rows = []
-    try:
-        for row in _records((line.strip(" ") + "\n" for line in head), SEPARATORS[separator]):
-            rows.append(row)
-    except csv.Error as error:
-        if not rows:
-            raise InputError("", f"the first line is not a row of a table: {error}") from None
-    return rows
-
-
-def _likeliest_separator(head: list[str]) -> Any:
-    """The one that splits the most lines into the same number of cells, and then most numbers."""
-
-    def agreement(separator: str) -> int:
-        if not any(SEPARATORS[separator] in line for line in head):
-            return 0
-        rows = _head_rows(head[:200], separator)
-        width = usual_width(rows)
-        return sum(len(row) == width for row in rows) if width > 1 else 0
-
-    scores = {separator: agreement(separator) for separator in SEPARATORS if separator != "space"}
-    if not (most := max(scores.values())):
-        return ","
-    best = [separator for separator, score in scores.items() if score == most]
-    if len(best) == 1:
-        return best[0]
-
-    def numbers(separator: str) -> int:
-        rows = _head_rows(head[:200], separator)
-        return sum(bool(_MEASURE.fullmatch(cell.strip())) for row in rows for cell in row)
-
-    if not numbers(likeliest := max(best, key=numbers)):
-        choices = " or ".join(map(repr, best))
-        raise InputError("separator", f"may have {choices} between its cells; give --separator")
-    return likeliest
-
-
-@dataclass(frozen=True)
-class _File:
-    opener: Opener
-    options: ReadOptions
-    separator: str
-    header: Header
-
-    def blocks(self) -> Iterator[bytes]:
-        """The lines below the header, never cut inside quotes."""
-        if self.separator == " ":
-            raise Irregular
-        with _text(self.opener, self.options) as text:
-            list(itertools.islice(_records(text, self.separator), self.header.rows))
-            for count, block in enumerate(iter(lambda: _lines(text, BLOCK_CHARACTERS), "")):
-                if count == UNCOUNTED_BLOCKS:
-                    self._check_size()
-                if '"' in block:
-                    block += self._rest_of_quote(text) if block.count('"') % 2 else ""
-                    if f'{self.separator} "' in block:
-                        raise Irregular
-                yield self._without_blank_lines(block).encode()
-
-    def _check_size(self) -> None:
-        """Counting lines is far quicker than parsing them, so a huge file is refused early."""
-        lines = -self.header.rows
-        with self.opener() as stream:
-            while piece := stream.read(1 << 20):
-                lines += occurrences(piece, "\n") or occurrences(piece, "\r")
-                limits.check_shape(lines, len(self.header.names))
-
-    def _without_blank_lines(self, block: str) -> str:
+    def read(self, parse: Callable[["Source"], pl.DataFrame], plain: Path | None) -> pl.DataFrame:
+        """Parse ever tidier forms of the file. `plain` is its path, if it is plain UTF-8."""
+        irregular = csv.Error, pl.exceptions.PolarsError
+        if plain and self._line_feeds:
+            with suppress(*irregular), plain.open("rb") as file:
+                list(itertools.islice(file, self._skipped))
+                return parse(Source(self, plain, self._skipped, _blocks(file, BLOCK_CHARACTERS)))
         blank = re.compile(rf"\n[\n {self.separator}]*(?=\n)")
-        block = block if block.endswith("\n") else block + "\n"
-        if not blank.search(block) and block[: block.index("\n")].strip(" " + self.separator):
-            return block
-        pieces = f"\n{block}".split('"')
-        pieces[::2] = (blank.sub("", piece) for piece in pieces[::2])
-        return '"'.join(pieces)[1:]
+        with suppress(*irregular), self._body() as blocks:
+            return self._copied(parse, (blank.sub("", f"\n{b}")[1:] for b in blocks), tidy=False)
+        with self._body() as blocks:
+            return self._copied(parse, self._tidied(blocks), tidy=True)
 
-    @staticmethod
-    def _rest_of_quote(text: IO[str]) -> str:
-        rest = ""
-        while rest.count('"') % 2 == 0:
-            line = _lines(text, 0)
-            rest += line
-            if not line or len(rest) > csv.field_size_limit():
-                raise Irregular
-        return rest
+    @contextmanager
+    def _body(self) -> Iterator[Iterator[str]]:
+        with self._open() as text:
+            list(itertools.islice(text, self._skipped))
+            yield _blocks(text, BLOCK_CHARACTERS)
 
-    def tidied_blocks(self) -> Iterator[bytes]:
-        self._check_size()
-        width, block = len(self.header.names), io.StringIO()
-        writer = csv.writer(block, delimiter=self.separator, lineterminator="\n")
-        for line, row in itertools.islice(self._numbered_rows(), self.header.rows, None):
-            if not any(row):
-                continue
-            if len(row) < width or any(row[width:]):
-                raise InputError("", self._ragged(line, row))
-            writer.writerow(row[:width])
-            if block.tell() > BLOCK_CHARACTERS:
-                yield block.getvalue().encode()
-                block.seek(0)
-                block.truncate()
-        yield block.getvalue().encode()
+    def _copied(
+        self, parse: Callable[["Source"], pl.DataFrame], blocks: Iterable[str], tidy: bool
+    ) -> pl.DataFrame:
+        with tempfile.NamedTemporaryFile(prefix="ftml-") as copy:
+            copy.write(b"\n")  # Lest the data's first bytes pass for a compressed file's.
+            written = (piece for piece in map(str.encode, blocks) if copy.write(piece))
+            source = Source(self, Path(copy.name), 1, written, tidy)
+            copy.flush()
+            return parse(source)
 
-    def _numbered_rows(self) -> Iterator[tuple[int, list[str]]]:
-        """Each row with its first line's number, and then one blank row."""
-        with _text(self.opener, self.options) as text:
-            lines = (line.rstrip(" \n") + "\n" for line in iter(lambda: _lines(text, 0), ""))
-            records = _records(itertools.chain(lines, ["\n"]), self.separator)
-            start, following, row = 1, 1, []
-            try:
-                for row in records:
-                    start, following = following, records.line_num + 1
-                    yield start, row
-            except csv.Error:
-                start, row = following, ['"']
-        # The blank line added at the end is swallowed if a quote is still open.
+    def _tidied(self, blocks: Iterable[str]) -> Iterator[str]:
+        lines = itertools.chain.from_iterable(map(io.StringIO, blocks))
+        # The blank line that is added at the end is swallowed if a quote is still open.
+        rows, width = _rows(itertools.chain(lines, ["\n"]), self.separator), len(self.names)
+        writer = csv.writer(tidy := io.StringIO(), delimiter=self.separator, lineterminator="\n")
+        line = following = self._skipped + 1
+        try:
+            for row in rows:
+                line, following = following, self._skipped + rows.line_num + 1
+                if any(row[width:]) or (len(row) < width and any(row)):
+                    raise InputError("", self._ragged(line, row))
+                if any(row):
+                    writer.writerow(row[:width])
+                if tidy.tell() > BLOCK_CHARACTERS or not row:
+                    yield tidy.getvalue()
+                    tidy.truncate(tidy.seek(0))
+        except csv.Error:
+            line, row = following, ['"']
         if row:
-            raise InputError("", f"a quote that opens on line {start} is never closed")
+            raise InputError("", f"a quote that opens on line {line} is never closed")
 
     def _ragged(self, line: int, row: list[str]) -> str:
-        start = self.separator.join(row)[:40]
         if any("\n" in cell for cell in row):
             return f"a quote that opens on line {line} is never closed, or closes on a later row"
         return (
-            f"line {line} ({start!r}) has {len(row)} cells, but the header has "
-            f"{len(self.header.names)}; correct the line, or give --separator or --header-row"
+            f"line {line} ({self.separator.join(row)[:40]!r}) has {len(row)} cells, but the header "
+            f"has {len(self.names)}; correct the line, or give --separator or --header-row"
         )
+
+
+class Source:
+    """A file for Polars to scan, with counts of its bytes that show what Polars passes over.
+
+    Unless the file is known to be `tidy`, a sign that it is not raises `csv.Error`.
+    """
+
+    def __init__(
+        self, table: TextTable, path: Path, skip: int, blocks: Iterable[bytes], tidy: bool = False
+    ) -> None:
+        self._path, self._skip, self._tidy = path, skip, tidy
+        self._names, self._gap, self._counts = table.names, table.separator, Counter[str]()
+        blank, untidy = re.compile(rf"\n[\r {self._gap}]*\n".encode()), self._gap == " "
+        for block in (b"\n" + block for block in blocks):
+            octets = np.frombuffer(block, np.uint8)
+            gaps, ends = octets == ord(self._gap), octets == ord("\n")
+            edges = gaps | (octets <= ord('"'))  # White space and quotes are the lowest bytes.
+            codes = edges[:-2] & (octets[1:-1] == ord("0")) & (octets[2:] - ord("0") < 10)
+            marks = {"gaps": gaps, "lines": ends[1:], "codes": codes, "points": octets == ord(".")}
+            self._counts.update({name: np.count_nonzero(marks[name]) for name in marks})
+            if (ends[:-1] & edges[1:] & (octets[1:] != ord('"'))).any():
+                untidy = untidy or bool(blank.search(block))
+            if b'"' in block and b" " in block:
+                untidy = untidy or f'{self._gap} "'.encode() in block
+            # Counting lines is far quicker than parsing them, so a huge file is refused early.
+            limits.check_shape(self._counts["lines"], len(self._names))
+        if untidy and not tidy:
+            raise csv.Error
+
+    def scan(self, types: Mapping[str, Any], **options: Any) -> pl.LazyFrame:
+        """The rows, with these types and otherwise as text."""
+        options |= {"has_header": False, "skip_lines": self._skip, "truncate_ragged_lines": False}
+        schema = {name: types.get(name, pl.String) for name in self._names}
+        return pl.scan_csv(self._path, glob=False, separator=self._gap, schema=schema, **options)
+
+    def text(self) -> pl.DataFrame:
+        """Every cell as it is written, or null if it is empty."""
+        self.require_whole_lines(frame := self.scan({}, null_values="").collect())
+        return frame
+
+    def require_whole_lines(self, frame: pl.DataFrame) -> None:
+        """Polars pads a short line in silence, so the separators between cells are counted."""
+        height, width = frame.shape
+        whole = height == self._counts["lines"]
+        if whole and frame[:, -1].has_nulls():
+            whole = self._outside("gaps", f"[{self._gap}]", frame) == height * (width - 1)
+        if not (whole or self._tidy):
+            raise csv.Error
+
+    def may_be_misread(self, frame: pl.DataFrame, decimal_comma: bool) -> bool:
+        """Whether a cell such as 007, or a point beside decimal commas, was parsed as a number."""
+        codes = self._outside("codes", rf'(?:^|[\x00-"{self._gap}])0[0-9]', frame)
+        return bool(codes or (decimal_comma and self._outside("points", r"\.", frame)))
+
+    def _outside(self, counted: str, pattern: str, frame: pl.DataFrame) -> int:
+        """How many of the file's matches are not inside the frame's columns of text."""
+        texts = [column for column in frame if column.dtype == pl.String and self._counts[counted]]
+        inside = pl.concat(texts).str.count_matches(pattern).sum() if texts else 0
+        return self._counts[counted] - int(inside)
+
+
+def _blocks(file: IO[AnyStr], size: int) -> Iterator[AnyStr]:
+    """Blocks of about this size, each of which ends with a whole line."""
+    most = limits.MAX_LINE_BYTES
+    while block := file.read(size) + file.readline(most + 1):
+        start, end = 0, "\n" if isinstance(block, str) else b"\n"
+        while len(block) - start > most:
+            if not (start := block.rfind(end, start, start + most + 1) + 1):
+                limits.check(len(block), most, "characters in a line")
+        yield block if block.endswith(end) else block + end
+
+
+def _rows(lines: Iterable[str], separator: str) -> Any:
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+
+
+def _first_rows(head: list[str], separator: str) -> list[list[str]]:
+    """A quote that is left open ends them, and is refused when the rest is read."""
+    rows: list[list[str]] = []
+    with suppress(csv.Error):
+        rows.extend(_rows((line.strip(" ") + "\n" for line in head), separator))
+    if not rows:
+        raise InputError("", "the first line is not a row of a table: it has too long a cell")
+    return rows
+
+
+def _likeliest_separator(head: list[str]) -> str:
+    """The one that splits the most lines into the same number of cells, and then most numbers."""
+    present = [name for name, gap in SEPARATORS.items() if gap != " " and gap in "".join(head)]
+    if present == [","]:
+        return ","
+    tables = {name: _first_rows(head, SEPARATORS[name]) for name in present}
+    widths = {name: width for name in tables if (width := usual_width(tables[name])) > 1}
+    agreeing = {name: sum(len(row) == widths[name] for row in tables[name]) for name in widths}
+    best = [name for name in agreeing if agreeing[name] == max(agreeing.values())]
+    if len(best) < 2:
+        return best[0] if best else ","
+    cells = {name: map(str.strip, itertools.chain(*tables[name])) for name in best}
+    numbers = {name: sum(map(bool, map(_MEASURE.fullmatch, cells[name]))) for name in best}
+    if not any(numbers.values()):
+        choices = " or ".join(map(repr, best))
+        raise InputError("separator", f"may have {choices} between its cells; give --separator")
+    return max(best, key=numbers.__getitem__)

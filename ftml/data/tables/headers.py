@@ -5,7 +5,6 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from ftml.data import limits
 from ftml.errors import InputError
@@ -16,20 +15,19 @@ MAX_NAME_LENGTH = 200
 UNNAMED = re.compile(r"column_\d+")
 _NUMBER = re.compile(r"[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?")
 
-
-class Header(NamedTuple):
-    names: list[str]
-    rows: int
-    """The number of rows before the data, the header included."""
+Rows = Sequence[Sequence[str]]
 
 
-def find_header(rows: Sequence[Sequence[str]], chosen: int | None, notes: list[str]) -> Header:
-    """The header is row `chosen`, or else the first row that is not much emptier than the table."""
+def find_header(rows: Rows, chosen: int | None, notes: list[str]) -> tuple[list[str], int]:
+    """The columns' names, and the number of rows before the data.
+
+    The header is row `chosen`, or else the first row that is not much emptier than the table.
+    """
     filled = [sum(map(bool, map(str.strip, row))) for row in rows]
     if not any(filled):
         raise InputError("", "is empty")
     if chosen == 0:
-        return Header(column_names([""] * usual_width(rows)), 0)
+        return column_names([""] * usual_width(rows)), 0
     if chosen is None:
         index = _past_captions(rows, _first_full_row(rows, filled))
         _refuse_data(rows, index)
@@ -39,10 +37,11 @@ def find_header(rows: Sequence[Sequence[str]], chosen: int | None, notes: list[s
         notes.append(f"Row {index + 1} was read as the header, and the text above it left out.")
     named = max(number for number, cell in enumerate(rows[index], 1) if cell.strip())
     width = max(named, usual_width(rows[index:]))
-    return Header(column_names(rows[index][:width]), index + 1)
+    return column_names(rows[index][:width]), index + 1
 
 
-def usual_width(rows: Sequence[Sequence[str]]) -> int:
+def usual_width(rows: Rows) -> int:
+    """The number of cells that most rows have."""
     counts = Counter(len(row) for row in rows if any(row))
     return max(counts, key=lambda width: (counts[width], width), default=0)
 
@@ -64,7 +63,7 @@ def column_names(cells: Sequence[str]) -> list[str]:
     return names
 
 
-def _first_full_row(rows: Sequence[Sequence[str]], filled: Sequence[int]) -> int:
+def _first_full_row(rows: Rows, filled: Sequence[int]) -> int:
     width = usual_width(rows)
     fullest = max(count for row, count in zip(rows, filled, strict=True) if len(row) == width)
     for index, row in enumerate(rows):
@@ -76,11 +75,11 @@ def _first_full_row(rows: Sequence[Sequence[str]], filled: Sequence[int]) -> int
     return next(index for index, count in enumerate(filled) if count)
 
 
-def _past_captions(rows: Sequence[Sequence[str]], index: int) -> int:
+def _past_captions(rows: Rows, index: int) -> int:
     """In a narrow table, a line such as `Exported,2024-01-31` is nearly as full as the header."""
 
     def named(row: Sequence[str]) -> int:
-        return sum(1 for cell in row[1:] if cell.strip())
+        return sum(map(bool, map(str.strip, row[1:])))
 
     def has_number(row: Sequence[str]) -> bool:
         return any(_NUMBER.fullmatch(cell.strip()) for cell in row)
@@ -92,7 +91,7 @@ def _past_captions(rows: Sequence[Sequence[str]], index: int) -> int:
     return index
 
 
-def _refuse_data(rows: Sequence[Sequence[str]], index: int) -> None:
+def _refuse_data(rows: Rows, index: int) -> None:
     """A first row with a number above every column of numbers is no header, unless it counts up."""
     below = next((row for row in rows[index + 1 :] if any(row)), rows[index])
     pairs = zip(rows[index], below, strict=False)

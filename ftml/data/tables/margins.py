@@ -37,10 +37,10 @@ def trimmed(frame: pl.DataFrame, options: ReadOptions, notes: list[str]) -> pl.D
 def _starts_with_units(head: pl.DataFrame, nothing: list[str]) -> bool:
     """Whether the first row has no number, shares no word with the rest, and is above numbers."""
     first = [cell.strip() if isinstance(cell, str) else cell for cell in head.row(0)]
-    pairs = zip(first, head, strict=True)
-    words = [(cell, column[1:]) for cell, column in pairs if cell not in (None, *nothing)]
-    if not all(isinstance(cell, str) and not re.match(r"\W?\d", cell) for cell, _ in words):
+    filled = {place: cell for place, cell in enumerate(first) if cell not in (None, *nothing)}
+    if not all(isinstance(cell, str) and not re.match(r"\W?\d", cell) for cell in filled.values()):
         return False
+    words = [(cell, head[1:, place]) for place, cell in filled.items()]
     above_numbers = sum(bool(_readings(below, nothing)) for _, below in words)
     # One word among numbers, in a row that is otherwise filled with text, is a mistyped cell.
     enough = above_numbers > 1 or above_numbers == len(words) == 1 < head.width
@@ -63,5 +63,4 @@ def _readings(column: pl.Series, nothing: list[str]) -> list[pl.Series]:
     if column.dtype != pl.String:
         return [column] if column.dtype.is_numeric() else []
     text = cells.blanked(column.str.strip_chars(), nothing)
-    readings = (cells.spelled_numbers(text, mark) for mark in ("point", "comma"))
-    return [numbers for numbers in readings if 0 < numbers.count() == text.count()]
+    return list(cells.as_numbers(text, ["point", "comma"]).values())

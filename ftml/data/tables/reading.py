@@ -1,5 +1,7 @@
 """Reading a table from text, Parquet or a workbook, with the same result from each."""
 
+import codecs
+import io
 import os
 import re
 import tempfile
@@ -9,20 +11,40 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path, PurePosixPath
 from shutil import copyfileobj
+from typing import NamedTuple
 
 import polars as pl
 
 from ftml.data import archives, limits
 from ftml.data.datasets import ReadOptions
 from ftml.data.tables import cells, workbooks
-from ftml.data.tables.delimited import read_delimited
+from ftml.data.tables.column_types import canonical, refuse_nested
+from ftml.data.tables.delimited import Source, TextTable
 from ftml.data.tables.headers import UNNAMED, column_names
+from ftml.data.tables.margins import trimmed
+from ftml.data.tables.numbers import PlainNumbers
 from ftml.errors import InputError
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".data", ".parquet", ".xlsx")
 PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 _IGNORE_ZONES = "POLARS_IGNORE_TIMEZONE_PARSE_ERROR"
 _ZONES = threading.Lock()
+NOT_A_TABLE = "is not a table in text, Parquet or .xlsx"
+_DOCUMENTS = {
+    "JSON": rb"""\{\s*"|\[\s*(?:\{\s*"|\[\s*[-"\d]|"[^"]*"\s*[,\]])""",
+    "HTML or XML": rb"(?i)<(?:!doctype|\?xml|html|table)\b",
+    "a PDF": rb"%PDF-",
+    "rich text": rb"\{\\rtf",
+}
+_CONTROL = re.compile(rb"[\x01-\x08\x0e-\x1a]")
+
+
+class Reading(NamedTuple):
+    """A file's table, beside the cells that it was typed from."""
+
+    table: pl.DataFrame
+    written: pl.DataFrame
+    """The same cells before they were typed. Numbers that may be names are still text here."""
 
 
 def read_table(
@@ -40,9 +62,7 @@ def read_table(
     return read_file(Path(path), options or ReadOptions(), notes, as_text).table
 
 
-def read_file(
-    path: Path, options: ReadOptions, notes: list[str], as_text: bool = False
-) -> cells.Reading:
+def read_file(path: Path, options: ReadOptions, notes: list[str], as_text: bool = False) -> Reading:
     """What `read_table` gives, beside the cells that it was typed from."""
     with archives.blaming(path):
         if archives.is_archive(path) and not workbooks.is_workbook(path):
@@ -55,16 +75,59 @@ def read_file(
     return read._replace(table=read.table.drop(spare)) if spare else read
 
 
-def _read(path: Path, options: ReadOptions, notes: list[str], as_text: bool) -> cells.Reading:
-    start = archives.first_bytes(path)
-    if (parquet := start.startswith(b"PAR1\x15")) or workbooks.is_workbook(path):
-        frame = _read_parquet(path) if parquet else workbooks.read_workbook(path, options, notes)
-        table = cells.untyped(frame) if as_text else cells.typed(frame, options, notes)
-        return cells.Reading(table, frame)
+def _read(path: Path, options: ReadOptions, notes: list[str], as_text: bool) -> Reading:
+    if archives.first_bytes(path).startswith(b"PAR1\x15"):
+        written = _read_parquet(path)
+    elif workbooks.is_workbook(path):
+        written = workbooks.read_workbook(path, options, notes)
+    else:
+        return _read_text(path, options, notes, as_text)
+    if as_text:
+        columns = [c if c.dtype == pl.String else canonical(c) for c in written]
+        return Reading(pl.DataFrame(columns), written)
+    return Reading(cells.typed(written, options, notes), written)
+
+
+def _read_text(path: Path, options: ReadOptions, notes: list[str], as_text: bool) -> Reading:
+    _require_text(path, options.encoding)
+    text = TextTable(partial(_decoded, path, options.encoding), options, notes)
+    plain = path if options.encoding == "utf-8" and not archives.may_be_compressed(path) else None
+    if as_text:
+        written = trimmed(text.read(Source.text, plain), options, notes)
+        return Reading(written, written)
+    numbers = PlainNumbers(text)
+    written = trimmed(text.read(numbers.read, plain), options, notes)
+    return Reading(cells.typed(written, text.options, notes, numbers.mark), written)
+
+
+def _require_text(path: Path, encoding: str) -> None:
+    with archives.decompressed(path, limits.MAX_TEXT_BYTES) as stream:
+        start = stream.read(4096).removeprefix(codecs.BOM_UTF8).lstrip()
     if start.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError("", "is an .xls file or has a password; save it as plain .xlsx or CSV")
-    opener = partial(archives.decompressed, path, limits.MAX_TEXT_BYTES)
-    return read_delimited(opener, options, notes, as_text)
+    for kind, pattern in _DOCUMENTS.items():
+        if re.match(pattern, start):
+            raise InputError("", f"{NOT_A_TABLE}, but {kind}")
+    marked = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    if marked or encoding.startswith(("utf-16", "utf-32")):
+        return
+    if len(_CONTROL.findall(start)) > 2 + len(start) // 100:
+        raise InputError("", NOT_A_TABLE)
+    if b"\0" in start.partition(b"\n")[0]:
+        raise InputError("", f"{NOT_A_TABLE}; for UTF-16 give --encoding")
+
+
+@contextmanager
+def _decoded(path: Path, encoding: str) -> Iterator[io.TextIOWrapper]:
+    try:
+        with archives.decompressed(path, limits.MAX_TEXT_BYTES) as stream:
+            yield io.TextIOWrapper(stream, "utf-8-sig" if encoding == "utf-8" else encoding)
+    except UnicodeError:
+        raise InputError(
+            "encoding",
+            f"is not {encoding} text; give its encoding, such as --encoding cp1252 "
+            "(Excel's CSV on Windows) or --encoding utf-16 (Excel's Unicode text)",
+        ) from None
 
 
 def _read_parquet(path: Path) -> pl.DataFrame:
@@ -75,7 +138,7 @@ def _read_parquet(path: Path) -> pl.DataFrame:
             names = column_names(schema.names())
             limits.check_shape(table.select(pl.len()).collect().item(), len(names))
             for name, dtype in schema.items():
-                cells.refuse_nested(name, dtype)
+                refuse_nested(name, dtype)
             frame = pl.DataFrame(list(map(_in_utc, table.collect())))
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise InputError("", f"is not a readable Parquet file ({str(error)[:200]})") from None

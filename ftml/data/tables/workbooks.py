@@ -33,17 +33,17 @@ def read_workbook(path: Path, options: ReadOptions, notes: list[str]) -> pl.Data
         book = fastexcel.read_excel(path.read_bytes())
         name, text = _choose_sheet(book, options.sheet)
         head = [[cell or "" for cell in row] for row in text.head(HEAD_ROWS).iter_rows()]
-        header = find_header(head, options.header_row, notes)
+        names, above = find_header(head, options.header_row, notes)
         body = book.load_sheet(
-            name, header_row=None, skip_rows=header.rows, schema_sample_rows=None
+            name, header_row=None, skip_rows=above, schema_sample_rows=None
         ).to_polars()
         if any(body.dtypes[i] == pl.String for i in range(body.width)):
-            numbers = book.load_sheet(name, header_row=None, skip_rows=header.rows, dtypes="float")
+            numbers = book.load_sheet(name, header_row=None, skip_rows=above, dtypes="float")
             body = pl.DataFrame(map(_with_all_digits, body, numbers.to_polars()))
     except (fastexcel.FastExcelError, pl.exceptions.PanicException) as error:
         raise InputError("", f"is not a readable workbook ({str(error)[:200]})") from None
-    body.columns = header.names
-    filled = text.slice(header.rows).select(pl.any_horizontal(pl.all().str.strip_chars() != ""))
+    body.columns = names
+    filled = text.slice(above).select(pl.any_horizontal(pl.all().str.strip_chars() != ""))
     return trimmed(body.filter(filled.to_series()), options, notes)
 
 

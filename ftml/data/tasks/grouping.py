@@ -68,7 +68,10 @@ class TaskTable:
     @cached_property
     def cautions(self) -> dict[str, str]:
         """By feature, why it may mislead."""
-        return suspects.cautions(self)
+        order = None if self.order is None else self.order.name
+        return suspects.cautions(
+            self.features, self.offsets, self.targets, self.target_column, order
+        )
 
     @property
     def notes(self) -> list[str]:

@@ -1,12 +1,16 @@
 """Which columns cannot be features. Each is named, so that none is used or dropped in silence."""
 
 import re
+import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from datetime import date, timedelta
 from typing import NamedTuple
 
 import polars as pl
 
-from ftml.data.tables.cells import magnitude, spelled_numbers
+from ftml.data.tables.cells import looks_like_number, spelled_numbers
+from ftml.data.tables.column_types import magnitude
 from ftml.data.tables.dates import looks_like_date
 from ftml.errors import Fault
 
@@ -14,9 +18,12 @@ MAX_CATEGORIES = 1_000
 LARGEST_VALUE = 1e150
 # Fewer distinct values than this prove nothing about a column.
 FEW = 20
+# From 1954 to 2064, as a spreadsheet counts days.
+SERIAL_DAYS = 20_000, 60_000
 
 _ID_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|uuid)$|^id[\W_])|[a-z]I[dD]$")
 _INDEX_NAME = re.compile(r"(?i)index|idx|row|rownames?|unnamed: 0")
+_DAY_NAME = re.compile(r"(?i:(?:^|[\W_])(?:date|day)(?:$|[\W_]))|[a-z](?:Date|Day)$")
 _CODE = r"^0\d|^\d{19,}$"
 
 
@@ -48,19 +55,38 @@ def is_category(column: pl.Series) -> bool:
     return coded or column.dtype == pl.String
 
 
-def doubts(column: pl.Series) -> Iterator[str]:
-    """What an uploader should know about a text column, though it can be used as it is."""
+def remarks(column: pl.Series) -> Iterator[str]:
+    """What an uploader should know about a column, though it can be used as it is."""
+    if column.dtype == pl.String:
+        yield from _remarks_on_text(column)
+    elif _may_be_serial_dates(column):
+        first = column.drop_nulls()[0]
+        yield (
+            f"The column {column.name!r} was read as numbers, but may hold a spreadsheet's serial "
+            f"dates, in which {first} is {date(1899, 12, 30) + timedelta(int(first))}. If so, "
+            "format its cells as dates and save it again."
+        )
+
+
+def _may_be_serial_dates(column: pl.Series) -> bool:
+    named = _DAY_NAME.search(column.name) and column.dtype.is_numeric() and column.count()
+    return bool(named and column.is_between(*SERIAL_DAYS).all())
+
+
+def _remarks_on_text(column: pl.Series) -> Iterator[str]:
     head = column.head(MAX_CATEGORIES).drop_nulls()
-    numbers = max(spelled_numbers(head, mark).count() for mark in ("point", "comma"))
-    if numbers > 0.7 * len(head):
+    counts, most = Counter(head.to_list()), 0.7 * len(head)
+    may_be = sum(count for cell, count in counts.items() if looks_like_number(cell)) > most
+    if may_be and any(spelled_numbers(head, mark).count() > most for mark in ("point", "comma")):
         yield f"The column {column.name!r} is text because of {non_number(column)}."
-    distinct = column.unique().drop_nulls()
-    if len(distinct) <= MAX_CATEGORIES:
-        distinct = distinct.sort()
-        folded = distinct.str.normalize("NFKC").str.to_lowercase().str.strip_chars_end(".")
-        if len(twins := folded.filter(folded.is_duplicated())):
-            one, other = distinct.filter(folded == twins[0]).str.head(40).head(2)
-            yield f"The column {column.name!r} has {one!r} and {other!r}, which count as different."
+    if column.head(10 * MAX_CATEGORIES).n_unique() > MAX_CATEGORIES + 1:
+        return
+    alike = defaultdict(list)
+    if len(distinct := column.unique().drop_nulls()) <= MAX_CATEGORIES:
+        for cell in sorted(distinct.to_list()):
+            alike[unicodedata.normalize("NFKC", cell).lower().rstrip(".")].append(cell[:40])
+    for one, other, *_ in [twins for twins in alike.values() if len(twins) > 1][:1]:
+        yield f"The column {column.name!r} has {one!r} and {other!r}, which count as different."
 
 
 def rows_of(mask: pl.Series) -> str:

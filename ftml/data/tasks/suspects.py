@@ -5,7 +5,7 @@ and ids do not.
 """
 
 import re
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -13,9 +13,6 @@ from numpy.typing import NDArray
 
 from ftml.data import conversion
 from ftml.data.tasks.suitability import FEW, is_category
-
-if TYPE_CHECKING:
-    from ftml.data.tasks.grouping import TaskTable
 
 SAMPLE_ROWS, MAX_COLUMNS, BINS = 20_000, 500, 20
 # Chance gives no repeat where it expects this many once in 20,000 times.
@@ -79,23 +76,28 @@ def _pairs(counts: int | NDArray[np.int64], room: float | NDArray[np.float64]) -
     return float(np.sum(counts * (counts - 1.0) / room) / 2)
 
 
-def cautions(table: "TaskTable") -> dict[str, str]:
-    """By feature, what a user should know before trusting a score."""
-    found, tasks = {}, owners(table.offsets)
-    rows = slice(None, None, len(table.targets) // SAMPLE_ROWS + 1)
-    order = None if table.order is None else table.order.name
-    for column in table.features[:, :MAX_COLUMNS]:
+def cautions(
+    features: pl.DataFrame,
+    offsets: NDArray[np.int64],
+    targets: NDArray[np.float64] | NDArray[np.int64],
+    target_column: str,
+    order_column: str | None,
+) -> dict[str, str]:
+    """By feature, what a user should know before trusting a score. Rows are grouped by task."""
+    found, tasks = {}, owners(offsets)
+    rows = slice(None, None, len(targets) // SAMPLE_ROWS + 1)
+    for column in features[:, :MAX_COLUMNS]:
         name = column.name
-        if name == order or is_time(name):
+        if name == order_column or is_time(name):
             continue
         if _identity(column, tasks):
             found[name] = (
                 f"The column {name!r} is used as a quantity, but it numbers the rows of each task "
                 "as an id would. Drop it, or if it is a time, name it as the order."
             )
-        elif (share := _explained(column[rows], table.targets[rows])) > GIVES_AWAY:
+        elif (share := _explained(column[rows], targets[rows])) > GIVES_AWAY:
             found[name] = (
-                f"The column {name!r} alone explains {share:.0%} of {table.target_column!r}. "
+                f"The column {name!r} alone explains {share:.0%} of {target_column!r}. "
                 "Drop it unless it will be known when you predict."
             )
     return found
