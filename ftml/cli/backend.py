@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from ftml.cli.terminal import Update
 from ftml.errors import InputError
@@ -17,6 +17,8 @@ from ftml.references import ambiguous, meant
 if TYPE_CHECKING:
     from ftml.cli.stack import Stack
     from ftml.client import Client
+    from ftml.results.figure import Format
+    from ftml.results.text_table import ResultTable
     from ftml.schemas import Dataset, Experiment, State
 
 MAX_MATCHES = 1000
@@ -84,6 +86,40 @@ def add_dataset(
     service = open_service()
     service.store.require_there()
     return datasets.add(service, name, files, ReadOptions.parse(options))
+
+
+def table(id: str, **view: Any) -> "ResultTable":
+    if is_remote():
+        with connect() as client:
+            return client.table(id, **view)
+    from ftml.service import reports
+    from ftml.service.context import open_service
+
+    return reports.table(open_service(), id, **view)
+
+
+def export(file: IO[bytes], id: str, content: str, format: str, **filters: Any) -> None:
+    if is_remote():
+        with connect() as client:
+            return client.export_to(file, id, content, format, **filters)
+    from ftml.service import exports
+    from ftml.service.context import open_service
+
+    query = exports.ExportQuery.parse(content=content, format=format, **filters)
+    return exports.write(open_service(), id, query, file)
+
+
+def figure(id: str, format: "Format", kind: str | None, other: str | None, **view: Any) -> bytes:
+    """A server draws it, since loading the chart library takes ten times as long as drawing."""
+    if is_remote():
+        with connect() as client:
+            return client.figure_file(id, format, kind, other=other, **view)
+    from ftml.results.views import FigureView
+    from ftml.service import reports
+    from ftml.service.context import open_service
+
+    drawn = reports.figure(open_service(), id, FigureView.parse(kind=kind, **view), other)
+    return drawn.render(format)
 
 
 def find(reference: str | None, unique: bool = False) -> "Experiment":

@@ -2,17 +2,15 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from ftml.cli.backend import connect, find, is_remote
+from ftml.cli import backend
+from ftml.cli.backend import connect, find
 from ftml.cli.terminal import print_results
 from ftml.errors import InputError
 from ftml.results.atomic import drafted
-
-if TYPE_CHECKING:
-    from ftml.results.text_table import ResultTable
 
 FORMATS = ("csv", "parquet", "md", "tex", "json", "yaml")
 USUAL_CONTENT = {"md": "table", "tex": "table", "json": "spec", "yaml": "spec"}
@@ -80,7 +78,7 @@ def results(experiment: str | None, metric: str | None, as_json: bool, **part: A
         with connect() as client:
             click.echo(client.results(found.id, metric).model_dump_json())
     else:
-        print_results(_table(found.id, metric=metric, **part))
+        print_results(backend.table(found.id, metric=metric, **part))
 
 
 @click.command()
@@ -113,7 +111,9 @@ def compare(
     first = baseline or str(found.spec["methods"][0]["label"])
     if not as_json:
         baseline = baseline if theirs else first
-        print_results(_table(found.id, metric=metric, baseline=baseline, other=theirs, **part))
+        print_results(
+            backend.table(found.id, metric=metric, baseline=baseline, other=theirs, **part)
+        )
         return
     _require_whole(part)
     with connect() as client:
@@ -126,17 +126,6 @@ def compare(
 def _require_whole(part: dict[str, Any]) -> None:
     if part["method"] or part["point"] is not None:
         raise click.UsageError("--json prints every method and point; `ftml export` can choose.")
-
-
-def _table(id: str, **view: Any) -> "ResultTable":
-    """Starting an API takes longer than the table does, so FTML_HOME is read without one."""
-    if is_remote():
-        with connect() as client:
-            return client.table(id, **view)
-    from ftml.service import reports
-    from ftml.service.context import open_service
-
-    return reports.table(open_service(), id, **view)
 
 
 @click.command()
@@ -187,8 +176,8 @@ def export(
         raise click.UsageError("Parquet is binary: give --output.")
     found = find(experiment)
     content = content or USUAL_CONTENT.get(format, "results")
-    with drafted(output) as file, connect() as client:
-        client.export_to(file, found, content, format, **filters)
+    with drafted(output) as file:
+        backend.export(file, found.id, content, format, **filters)
     if output:
         click.echo(f"Wrote {output}", err=True)
 
@@ -224,8 +213,7 @@ def plot(experiment: str | None, output: Path, kind: str | None, **options: Any)
 
     EXPERIMENT is an id, a prefix of an id, or a name. It defaults to your newest experiment.
     """
-    found = find(experiment)
-    with connect() as client:
-        figure = client.figure(found.id, kind, **options)
-    figure.save(output)
+    from ftml.results.figure import format_of
+
+    output.write_bytes(backend.figure(find(experiment).id, format_of(output), kind, **options))
     click.echo(f"Wrote {output}", err=True)

@@ -36,10 +36,17 @@ class Connection:
         self.close()
 
     def close(self) -> None:
+        """Close the connections to the server. Leaving a `with` block does so too."""
         self._transport.close()
 
     def me(self) -> Person:
-        """The name and role of this client's token."""
+        """Give the name and role of this client's token.
+
+        Example:
+            >>> import ftml
+            >>> ftml.Client().me().role
+            'admin'
+        """
         return Person.model_validate_json(self._get("/v1/me"))
 
     def _path(self, which: Which, unique: bool = False) -> str:

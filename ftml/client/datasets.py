@@ -23,9 +23,24 @@ class Datasets(Connection):
         options: Mapping[str, Any] | None = None,
         on_progress: Callable[[int, int], None] | None = None,
     ) -> Dataset:
-        """Upload a Polars or pandas frame, or one or more files, which are streamed from disk.
+        """Upload a data set. If the name exists already, this becomes its newest version.
 
-        `on_progress` gets the bytes sent and their total.
+        Args:
+            name: The name that specs use in `data.dataset`.
+            files: A path or a list of paths, which are streamed from disk, or a Polars or pandas
+                frame.
+            options: How to read the files, as `ftml data add` takes it, such as `{"separator":
+                ";"}`.
+            on_progress: It is called with the bytes sent so far, and their total.
+
+        Example:
+            >>> import ftml
+            >>> import polars as pl
+            >>> client = ftml.Client()
+            >>> rows = pl.DataFrame({"shop": ["a", "a", "b"], "price": [1, 2, 3]})
+            >>> client.add_dataset("three-rows", rows).info.rows
+            3
+            >>> client.delete_dataset("three-rows")
         """
         fields = {key: str(value) for key, value in (options or {}).items() if value is not None}
         with ExitStack() as stack:
@@ -42,12 +57,23 @@ class Datasets(Connection):
         return Dataset.model_validate_json(answer)
 
     def datasets(self) -> list[Dataset]:
+        """List the server's data sets."""
         return self._items(Page[Dataset], "/v1/datasets")
 
     def dataset(self, name: str) -> Dataset:
+        """Describe a data set: its columns, its size and its versions.
+
+        Args:
+            name: The name that it was uploaded under.
+        """
         return Dataset.model_validate_json(self._get(f"/v1/datasets/{segment(name)}"))
 
     def delete_dataset(self, name: str) -> None:
+        """Remove a data set with all its versions. This is refused while an experiment uses it.
+
+        Args:
+            name: The name that it was uploaded under.
+        """
         self._send("DELETE", f"/v1/datasets/{segment(name)}")
 
 

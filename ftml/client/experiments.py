@@ -33,9 +33,30 @@ class Experiments(Datasets):
         idempotency_key: str | None = None,
         data: Any = None,
     ) -> Experiment:
-        """Queue a spec, given as a mapping or a file. The same key gives the same experiment again.
+        """Queue an experiment, and return without waiting for it.
 
-        `data` is a frame or files, to upload first under the name in the spec's `data.dataset`.
+        Args:
+            spec: The experiment, as a mapping or as the path of a YAML or JSON file.
+            idempotency_key: Submitting again with the same key gives the same experiment, so that a
+                submission is safe to repeat.
+            data: A frame or files, to upload first under the name in the spec's `data.dataset`.
+
+        Raises:
+            InputError: The spec is not valid. Its `faults` name each field and cause.
+
+        Example:
+            >>> import ftml
+            >>> data = {"synthetic": {"tasks": 12, "features": 4}, "samples_per_task": 4}
+            >>> spec = {"kind": "regret", "data": data, "methods": ["fal"], "seeds": 6}
+            >>> client = ftml.Client()
+            >>> experiment = client.submit(spec | {"name": "trial run"})
+            >>> experiment.progress.total
+            6
+            >>> client.wait(experiment).state
+            'succeeded'
+            >>> client.edit(experiment, tags=["small"]).tags
+            ['small']
+            >>> client.delete(experiment)
         """
         from ftml.specs.text import spec_file
 
@@ -56,6 +77,16 @@ class Experiments(Datasets):
         return self._known(answer)
 
     def experiment(self, id: Which) -> Experiment:
+        """Give an experiment's present state, progress and spec.
+
+        Args:
+            id: The experiment, its id or its name.
+
+        Example:
+            >>> import ftml
+            >>> ftml.Client().experiment("demo").progress.succeeded
+            40
+        """
         return Experiment.model_validate_json(self._get(self._path(id)))
 
     def experiments(
@@ -65,9 +96,19 @@ class Experiments(Datasets):
         limit: int | None = None,
         **filters: str | None,
     ) -> list[Experiment]:
-        """Newest first. `name` is a part of the name, or the start of the id.
+        """List experiments, newest first.
 
-        `filters` are `search` (words of the name, tags or notes), `tag`, `owner` and `dataset`.
+        Args:
+            state: Only those in this state.
+            name: Only those whose name contains this text, or whose id starts with it.
+            limit: The most to return. Default: all.
+            **filters: `search` takes words from the name, tags or notes. The others are `tag`,
+                `owner` and `dataset`.
+
+        Example:
+            >>> import ftml
+            >>> [found.name for found in ftml.Client().experiments("succeeded", "demo", 1)]
+            ['demo']
         """
         query = {"state": state, "name": name, "limit": min(limit or 1000, 1000), **filters}
         pages = self._pages(Page[Experiment], "/v1/experiments", **query)
@@ -76,9 +117,23 @@ class Experiments(Datasets):
     def watch(
         self, id: Which, timeout: float | None = None, every: float | None = None
     ) -> Iterator[Experiment]:
-        """The experiment at each change, until it ends. A server's restart is waited out.
+        """Yield the experiment each time that it changes, until it ends.
 
-        With `every`, it is given again after so many seconds even if nothing has changed.
+        If the server restarts meanwhile, this waits for it to come back.
+
+        Args:
+            id: The experiment, its id or its name.
+            timeout: The most seconds to wait. Default: no limit.
+            every: Also yield after so many seconds if nothing has changed.
+
+        Raises:
+            TimeoutError: The experiment has not ended within `timeout`.
+
+        Example:
+            >>> import ftml
+            >>> for latest in ftml.Client().watch("demo"):
+            ...     print(f"{latest.progress.fraction:.0%}")
+            100%
         """
         id = self._id(id)
         heard = start = time.monotonic()
@@ -100,23 +155,57 @@ class Experiments(Datasets):
                 raise TimeoutError(f"experiment {id} has not ended after {timeout:g} s")
 
     def wait(self, id: Which, timeout: float | None = None) -> Experiment:
-        """The experiment once it has succeeded, failed or been cancelled."""
+        """Wait until the experiment has succeeded, failed or been cancelled, and return it.
+
+        Args:
+            id: The experiment, its id or its name.
+            timeout: The most seconds to wait. Default: no limit.
+
+        Raises:
+            TimeoutError: The experiment has not ended within `timeout`.
+        """
         return next(found for found in self.watch(id, timeout) if found.state in FINISHED)
 
     def edit(self, id: Which, **changes: Any) -> Experiment:
-        """Change any of `name`, `tags`, `notes` and `priority`."""
+        """Change how an experiment is described, or its place in the queue.
+
+        Args:
+            id: The experiment, its id or its name.
+            **changes: Any of `name`, `tags`, `notes` and `priority`. New tags replace the old ones.
+        """
         body = {"content": json.dumps(changes), "headers": {"Content-Type": "application/json"}}
         return self._known(self._send("PATCH", self._path(id, unique=True), **body))
 
     def pause(self, id: Which) -> Experiment:
-        """Save it and free its workers. `wait` goes on waiting until it is resumed and ends."""
+        """Save an experiment's progress and free its workers, until `resume`.
+
+        A paused experiment has not ended, so `wait` goes on waiting for it.
+
+        Args:
+            id: The experiment, its id or its name.
+        """
         return self._known(self._send("POST", f"{self._path(id, unique=True)}/pause"))
 
     def resume(self, id: Which) -> Experiment:
+        """Queue a paused experiment again. Its results are those of an unbroken run.
+
+        Args:
+            id: The experiment, its id or its name.
+        """
         return self._known(self._send("POST", f"{self._path(id, unique=True)}/resume"))
 
     def logs(self, id: Which, follow: bool = False) -> Iterator[LogEntry]:
-        """Its log, oldest first. With `follow`, it goes on until the experiment has ended."""
+        """Yield the entries of an experiment's log, oldest first.
+
+        Args:
+            id: The experiment, its id or its name.
+            follow: Keep yielding new entries until the experiment has ended.
+
+        Example:
+            >>> import ftml
+            >>> [entry.text for entry in ftml.Client().logs("demo")][-1]
+            'the experiment succeeded'
+        """
         path, after, heard = f"{self._path(id)}/logs", 0, time.monotonic()
         while True:
             try:
@@ -138,29 +227,55 @@ class Experiments(Datasets):
                 time.sleep(LOG_SECONDS)
 
     def storage(self, id: Which) -> Storage:
-        """The bytes that its models, checkpoints, curves and log take."""
+        """Give the bytes that an experiment's models, checkpoints, curves and log take.
+
+        Args:
+            id: The experiment, its id or its name.
+        """
         return Storage.model_validate_json(self._get(f"{self._path(id)}/storage"))
 
     def storages(self, **filters: str | None) -> list[Storage]:
-        """The same for every experiment, newest first. `filters` are those of `experiments`."""
+        """Give what `storage` does for every experiment, newest first.
+
+        Args:
+            **filters: Those of `experiments`.
+        """
         return self._items(Page[Storage], "/v1/storage", **filters)
 
     def drop_models(self, id: Which) -> None:
-        """Remove its models, and keep its results and curves."""
+        """Remove an experiment's models to free space. Its results and curves stay.
+
+        Args:
+            id: The experiment, its id or its name.
+        """
         self._send("DELETE", f"{self._path(id, unique=True)}/models")
 
     def cancel(self, id: Which) -> Experiment:
+        """Stop an experiment's unfinished runs. What has finished is kept, and `retry` goes on.
+
+        Args:
+            id: The experiment, its id or its name.
+        """
         return Experiment.model_validate_json(
             self._send("POST", f"{self._path(id, unique=True)}/cancel")
         )
 
     def retry(self, id: Which) -> Experiment:
-        """Go on with the runs that failed or were cancelled."""
+        """Queue again the runs that failed or were cancelled. Those that succeeded are kept.
+
+        Args:
+            id: The experiment, its id or its name.
+        """
         return Experiment.model_validate_json(
             self._send("POST", f"{self._path(id, unique=True)}/retry")
         )
 
     def delete(self, id: Which) -> None:
+        """Stop an experiment, and remove it with its results, curves, log and models.
+
+        Args:
+            id: The experiment, its id or its name.
+        """
         self._send("DELETE", self._path(id, unique=True))
 
     def _events(self, id: str, seconds: float) -> Iterator[Experiment]:

@@ -13,9 +13,15 @@ class ModelCalls(Connection):
     def predict(
         self, run_id: int, rows: Any, examples: Any = None, level: float | None = None
     ) -> Predictions:
-        """From the run's model of a table, adapted to any `examples`, with intervals at `level`.
+        """Predict with a run's model of a table, on the server.
 
-        Rows are a list of mappings, one mapping, or a Polars or pandas frame.
+        Args:
+            run_id: The run whose model to use. `summary` suggests one.
+            rows: The rows to predict, as a list of mappings, one mapping, or a Polars or pandas
+                frame.
+            examples: Rows with known targets, in the same forms, to adapt the model to first.
+            level: The coverage of a prediction interval for each row, such as 0.9. Default: no
+                intervals.
         """
         question = {"rows": _records(rows), "examples": _records(examples), "level": level}
         answer = self._send(
@@ -28,11 +34,20 @@ class ModelCalls(Connection):
         return Predictions.model_validate_json(answer)
 
     def explain(self, run_id: int) -> Explained:
-        """The coefficients of the run's model of a table."""
+        """Give the coefficients of a run's model of a table.
+
+        Args:
+            run_id: The run whose model to explain.
+        """
         return Explained.model_validate_json(self._get(f"/v1/runs/{run_id:d}/explain"))
 
     def summary(self, id: Which, point: int = 0) -> ModelSummary:
-        """How well a new task is predicted, and the run whose model to use."""
+        """Say how well an experiment predicts a new task, and which run's model to use.
+
+        Args:
+            id: The experiment, its id or its name.
+            point: The number of the sweep point, from 0.
+        """
         return ModelSummary.model_validate_json(self._get(f"{self._path(id)}/summary", point=point))
 
 

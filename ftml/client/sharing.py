@@ -22,7 +22,13 @@ class SharingCalls(Experiments):
     def extend(
         self, id: Which, seeds: int | Sequence[int] | None = None, methods: Sequence[Any] = ()
     ) -> Experiment:
-        """Add seeds or methods, as a spec gives them, and queue only the runs that are new."""
+        """Add seeds or methods to an experiment, and queue only the runs that are new.
+
+        Args:
+            id: The experiment, its id or its name.
+            seeds: A list of seeds, or a count N, which means the seeds from 0 to N − 1.
+            methods: Methods to add, written as in a spec.
+        """
         more = {
             "seeds": seeds if seeds is None or isinstance(seeds, int) else [*map(index, seeds)],
             "methods": [methods] if isinstance(methods, str | Mapping) else list(methods),
@@ -31,12 +37,28 @@ class SharingCalls(Experiments):
         return self._known(self._send("POST", f"{self._path(id, unique=True)}/extend", **request))
 
     def bundle(self, id: Which, path: AnyPath) -> None:
-        """Write the experiment's spec, data, results and models as one zip file."""
+        """Download an experiment's spec, data, results and models as one zip file.
+
+        Args:
+            id: The experiment, its id or its name.
+            path: The file to write.
+
+        Example:
+            >>> import ftml
+            >>> client = ftml.Client()
+            >>> client.bundle("demo", "demo.zip")
+            >>> ftml.Report.load("demo.zip").spec.name
+            'demo'
+        """
         with drafted(path) as file:
             self._download(file, f"{self._path(id)}/bundle", {})
 
     def import_bundle(self, path: AnyPath) -> Experiment:
-        """Store a bundle as a new experiment."""
+        """Upload a bundle, which the server stores as a new experiment.
+
+        Args:
+            path: A zip file from `bundle` or `Report.save`.
+        """
         headers = {
             "Content-Type": "application/zip",
             "Content-Length": f"{Path(path).stat().st_size}",
@@ -45,7 +67,14 @@ class SharingCalls(Experiments):
         return self._known(self._send("POST", "/v1/experiments/import", **request))
 
     def verify(self, id: Which, tolerance: float | None = None) -> "Verification":
-        """Run the experiment again, and wait. The second run is kept only if it differs."""
+        """Run an experiment again, wait for it, and report how the two differ.
+
+        The second experiment is kept only if it disagrees with the first.
+
+        Args:
+            id: The experiment, its id or its name.
+            tolerance: The largest relative difference that still counts as agreement.
+        """
         id = self._id(id)
         again = self.wait(self.run_again(id))
         found = self.differences(id, again, tolerance)
@@ -54,13 +83,23 @@ class SharingCalls(Experiments):
         return found
 
     def run_again(self, id: Which) -> Experiment:
-        """Queue the same spec on the same data as a new experiment, for `differences`."""
+        """Queue the same spec on the same data as a new experiment, for `differences`.
+
+        Args:
+            id: The experiment, its id or its name.
+        """
         return self._known(self._send("POST", f"{self._path(id)}/verify"))
 
     def differences(
         self, id: Which, other: Which, tolerance: float | None = None
     ) -> "Verification":
-        """How far the other experiment's numbers lie from this one's, seed by seed."""
+        """Report how far another experiment's numbers lie from this one's, seed by seed.
+
+        Args:
+            id: The experiment, its id or its name.
+            other: The experiment that `run_again` gave, once it has ended.
+            tolerance: As for `verify`.
+        """
         from ftml.results.verification import Verification
 
         path = f"{self._path(id)}/differences/{segment(self._id(other))}"

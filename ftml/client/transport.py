@@ -22,7 +22,12 @@ _NO_SERVER = "is not set, and no `ftml serve` is running with the token of FTML_
 
 
 class ApiError(InputError):
-    """The server refused a request, or failed. `faults` names each field and cause."""
+    """The server refused a request, or failed.
+
+    Attributes:
+        status: The HTTP status.
+        faults: Each field that is at fault, with the cause.
+    """
 
     def __init__(self, status: int, first: Fault, *more: Fault) -> None:
         super().__init__(*first, *more)

@@ -12,6 +12,13 @@ class TuningCalls(Connection):
         point: int | None = None,
         chosen: bool | None = None,
     ) -> list[Trial]:
-        """The trials that have begun. `point` is the number of a sweep's point, from 0."""
+        """List the settings that have been tried while tuning, with their scores.
+
+        Args:
+            id: The experiment, its id or its name.
+            method: Only the method with this label.
+            point: Only the sweep point with this number, from 0.
+            chosen: If true, only the trial that won for each method. If false, only the others.
+        """
         query = {"method": method, "point": point, "chosen": chosen}
         return self._items(Page[Trial], f"{self._path(id)}/trials", **query)

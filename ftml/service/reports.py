@@ -1,11 +1,26 @@
-"""The table of a stored experiment."""
+"""The table and the figures of a stored experiment."""
 
 from typing import Any
 
+from pydantic import BaseModel, ConfigDict
+
 from ftml.results import views
+from ftml.results.figure import Figure
 from ftml.results.text_table import ResultTable
 from ftml.service.context import Service
+from ftml.service.queries import Name
 from ftml.service.results import Stored
+
+
+class Beside(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    other: Name | None = None
+    """The id of an experiment to compare with."""
+
+
+class TableQuery(Beside, views.TableView):
+    pass
 
 
 def table(
@@ -24,3 +39,11 @@ def table(
     for row in found.rows:
         row.model_run = models.get((row.point, row.method))
     return found
+
+
+def figure(
+    service: Service, experiment_id: str, view: views.FigureView, other: str | None = None
+) -> Figure:
+    """One of its figures, with the methods of the `other` experiment if one is given."""
+    source = Stored(service, experiment_id)
+    return views.figure(source, view, Stored(service, other) if other else None)

@@ -94,7 +94,7 @@ def test_curves_are_the_same_in_pieces_of_any_size(stage, format, monkeypatch):
 def test_an_export_that_passes_the_limit_late_is_refused(stage, format, monkeypatch):
     experiment = stage.play(labelled("a", "b"), length=20)
     monkeypatch.setattr(export, "FRAME_ROWS", 5)
-    monkeypatch.setattr("ftml_api.reports.exports.MAX_EXPORT_ROWS", 50)
+    monkeypatch.setattr("ftml.service.exports.MAX_EXPORT_ROWS", 50)
     query = {"content": "curves", "format": format}
     response = stage.http.get(f"/v1/experiments/{experiment}/export", params=query)
     assert (response.status_code, "the limit is 50 rows" in response.text) == (422, True)

@@ -22,7 +22,8 @@ import sqlite3
 sys.setdlopenflags(os.RTLD_NOW)
 from pathlib import Path
 from ftml.data.datasets import ReadOptions
-from ftml.service import claims, context, control, datasets, submission
+from ftml.service import context, control, datasets, submission
+from ftml.service.queue import leases
 from tests.service import scenes
 
 assert sqlite3.sqlite_version_info[:2] == (3, 34), sqlite3.sqlite_version
@@ -32,7 +33,7 @@ experiment = submission.submit(service, scenes.spec(sweep={"data.samples_per_tas
 service.broker.wake("cpu")
 with service.broker.celery.connection_for_read() as broker:
     assert [bool(broker.default_channel.basic_get("ftml.cpu")) for _ in "12"] == [True, False]
-claims.report_failure(service, scenes.claim(service), "split it", raised=True)
+leases.report_failure(service, scenes.claim(service), "split it", raised=True)
 scenes.drain(service)
 scenes.assert_whole(service, experiment)
 control.delete(service, experiment)

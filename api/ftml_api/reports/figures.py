@@ -7,17 +7,16 @@ from fastapi import APIRouter, Query, Response
 
 from ftml.results import views
 from ftml.results.figure import NothingToDraw
-from ftml.service.results import Stored
+from ftml.service import reports
 from ftml_api import offload
 from ftml_api.dependencies import ExperimentId, ServiceDep
-from ftml_api.reports.ranking import Beside
 from ftml_api.reports.responses import MEDIA_TYPES, answers, choices, download_headers
 from ftml_api.rules import allow
 
 router = APIRouter()
 
 
-class FigureQuery(Beside, views.FigureView):
+class FigureQuery(reports.Beside, views.FigureView):
     format: Literal["json", "png", "svg", "pdf"] = "json"
     """`json` is the Vega-Lite spec, with its data."""
 
@@ -33,10 +32,8 @@ def get_figure(
     service: ServiceDep, experiment_id: ExperimentId, query: Annotated[FigureQuery, Query()]
 ) -> Response:
     """Mean curves, final results against the swept setting, or regret beside its bounds."""
-    source = Stored(service, experiment_id)
-    other = Stored(service, query.other) if query.other else None
     try:
-        figure = views.figure(source, query, other)
+        figure = reports.figure(service, experiment_id, query, query.other)
     except NothingToDraw:
         if query.format == "json":
             return Response(status_code=204)

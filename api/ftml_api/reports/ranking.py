@@ -3,33 +3,20 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Query
-from pydantic import BaseModel, ConfigDict
 
 from ftml import metrics
 from ftml.results.charts import themes
 from ftml.results.ranking import split_of
 from ftml.results.text_table import ResultTable
-from ftml.results.views import TableView
 from ftml.schemas import Resource
 from ftml.service import reports
-from ftml.service.queries import Name
+from ftml.service.reports import TableQuery
 from ftml.service.results import Stored
 from ftml_api import offload
 from ftml_api.dependencies import ExperimentId, ServiceDep
 from ftml_api.rules import allow
 
 router = APIRouter()
-
-
-class Beside(BaseModel):
-    model_config = ConfigDict(use_attribute_docstrings=True)
-
-    other: Name | None = None
-    """The id of an experiment to compare with."""
-
-
-class TableQuery(Beside, TableView):
-    pass
 
 
 class Metric(Resource):

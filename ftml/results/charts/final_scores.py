@@ -23,9 +23,22 @@ def final(
     against: str | None = None,
     title: str | None = None,
 ) -> Figure:
-    """`against` is the swept path along x, by default the first. The other paths make panels.
+    """Draw final results against a swept setting, or method by method if there is no sweep.
 
-    `title` is the metric's.
+    Args:
+        results: From `Report.results` or `Client.results`.
+        metric: The metric to draw. Default: the main one.
+        style: The size, title, scale and theme.
+        against: The swept setting on the x axis, by default the first. The others make panels.
+        title: The title of the metric's axis.
+
+    Example:
+        >>> import ftml
+        >>> from ftml import charts
+        >>> data = {"synthetic": {"tasks": 12, "features": 4}, "samples_per_task": 4}
+        >>> spec = {"kind": "regret", "data": data, "methods": ["single_task", "fal"], "seeds": 3}
+        >>> report = ftml.run(spec | {"sweep": {"data.samples_per_task": [2, 4]}})
+        >>> charts.final(report.results()).save("figure.svg")
     """
     style = style or Style()
     metric = metrics.choose({item.metric for item in results.items}, metric)

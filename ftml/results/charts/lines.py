@@ -24,7 +24,26 @@ def curves(
     x_title: str = "Tasks seen",
     tallies: Iterable[Tally] = (),
 ) -> Figure:
-    """One metric's curves, in a panel for each sweep point."""
+    """Draw one metric's mean curves with their bands, in a panel for each sweep point.
+
+    Args:
+        items: Curves from `Report.curves` or `Client.curves`.
+        metric: The metric to draw. Default: the main one among the items.
+        style: The size, title, scale and theme.
+        x_title: The title of the x axis.
+        tallies: Those of `Results`, so that the legend also names methods whose seeds all
+            failed.
+
+    Example:
+        >>> import ftml
+        >>> from ftml import charts
+        >>> data = {"synthetic": {"tasks": 12, "features": 4}, "samples_per_task": 4}
+        >>> spec = {"kind": "regret", "data": data, "methods": ["single_task", "fal"], "seeds": 3}
+        >>> report = ftml.run(spec)
+        >>> figure = charts.curves(report.curves("regret"), style=charts.Style(width=200))
+        >>> figure.spec["concat"][0]["width"]
+        200
+    """
     found = list(items)
     metric = metrics.choose({curve.metric for curve in found}, metric)
     return _chart(found, metric, (), style or Style(), x_title, tallies)
@@ -37,9 +56,29 @@ def bounds(
     x_title: str = "Tasks seen",
     tallies: Iterable[Tally] = (),
 ) -> Figure:
-    """A regret's curves with its bounds, for the methods that have any.
+    """Draw a regret's curves beside its theoretical bounds, for the methods that have any.
 
-    By default these are Theorem 1's where they apply, and else each task's own.
+    Args:
+        items: The curves of the regret and of its bounds.
+        metric: The regret to draw. Default: the task-averaged one if Theorem 1 bounds it, and
+            else each task's own.
+        style: The size, title, scale and theme.
+        x_title: The title of the x axis.
+        tallies: Those of `Results`, so that the legend also names methods whose seeds all
+            failed.
+
+    Raises:
+        InputError: The items hold no bound.
+
+    Example:
+        >>> import ftml
+        >>> from ftml import charts
+        >>> data = {"synthetic": {"tasks": 12, "features": 4}, "samples_per_task": 4}
+        >>> spec = {"kind": "regret", "data": data, "methods": ["single_task", "fal"], "seeds": 3}
+        >>> report = ftml.run(spec)
+        >>> figure = charts.bounds(report.curves("regret") + report.curves("regret_bound"))
+        >>> "Dashed" in figure.spec["description"]
+        True
     """
     found = list(items)
     available = {curve.metric for curve in found}

@@ -32,15 +32,24 @@ TOOLTIP = [
 
 @dataclass(frozen=True)
 class Style:
-    """`width` and `height` are a panel's, in points."""
+    """How a chart looks, for `curves`, `bounds` and `final`.
+
+    Args:
+        width: The width of each panel in points, at 72 to the inch.
+        height: The height of each panel.
+        title: A title above all panels.
+        methods: Every label of the experiment in order, so that a method looks the same in each
+            chart.
+        scale: The scale of the metric's axis: `"linear"`, `"log"` or `"auto"`, which is
+            logarithmic where one series would flatten another.
+        theme: `"light"`, or `"dark"` for light text and no background.
+    """
 
     width: int | None = None
     height: int | None = None
     title: str | None = None
     methods: Sequence[str] = ()
-    """Every label of the experiment in order, so that a method looks the same in each chart."""
     scale: Scale = "auto"
-    """Of the metric's axis. `auto` is logarithmic where one series would flatten another."""
     theme: themes.ThemeName = "light"
 
     def size(self, panels: int) -> tuple[int, int]:
