@@ -1,4 +1,4 @@
-"""The few-shot engine: each method and cohort of seeds in turn, with reports and checkpoints."""
+"""The few-shot engine: each method and group of seeds in turn, with reports and checkpoints."""
 
 import functools
 import time
@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from ftml.fewshot.cohort import Cohort
 from ftml.fewshot.functional import CPU_FLOATS, GPU_FLOATS, Mode
 from ftml.fewshot.model_file import pack_model
 from ftml.fewshot.networks.convolutional import standard
 from ftml.fewshot.networks.mlp import Mlp
 from ftml.fewshot.plan import Plan, make_plan, make_plans
+from ftml.fewshot.seed_group import SeedGroup
 from ftml.fewshot.sources import open_data
 from ftml.fewshot.sources.base import Data
 from ftml.runtime import tensorfile
@@ -45,31 +45,31 @@ def run_on(
     header, arrays = tensorfile.unpack(checkpoint) if checkpoint else ({}, {})
     together = header.get("together") or min(_together(plan, device) for plan in plans)
     period = REPORT_SECONDS if report_seconds is None else report_seconds
-    cohorts = [spec.seeds[i : i + together] for i in range(0, len(spec.seeds), together)]
-    jobs = [(method, seeds) for method in range(len(plans)) for seeds in cohorts]
+    groups = [spec.seeds[i : i + together] for i in range(0, len(spec.seeds), together)]
+    jobs = [(method, seeds) for method in range(len(plans)) for seeds in groups]
     starts = np.cumsum([0, *(plans[method].work.total * len(seeds) for method, seeds in jobs)])
 
-    def save(job: int, cohort: Cohort | None = None) -> bytes:
-        position, state = cohort.save() if cohort else (None, {})
+    def save(job: int, group: SeedGroup | None = None) -> bytes:
+        position, state = group.save() if group else (None, {})
         return tensorfile.pack({"job": job, "together": together, "position": position}, state)
 
     for job in range(header.get("job", 0), len(jobs)):
         method, seeds = jobs[job]
-        cohort = Cohort(make_plan(spec, data.for_seed(seeds[0]), method), seeds, device)
+        group = SeedGroup(make_plan(spec, data.for_seed(seeds[0]), method), seeds, device)
         if position := header.pop("position", None):
-            cohort.restore(position, arrays)
-        due, validated = time.monotonic() + period, cohort.position.validated
-        for _ in cohort.run():
+            group.restore(position, arrays)
+        due, validated = time.monotonic() + period, group.position.validated
+        for _ in group.run():
             # A validation is reported at once, so that a trial can be stopped on it.
-            if time.monotonic() >= due or cohort.position.validated != validated:
-                done = min(starts[job] + cohort.position.work * len(seeds), starts[job + 1])
-                saver = functools.partial(save, job, cohort)
-                yield Progress(float(done / starts[-1]), cohort.take_curves(), checkpoint=saver)
-                due, validated = time.monotonic() + period, cohort.position.validated
+            if time.monotonic() >= due or group.position.validated != validated:
+                done = min(starts[job] + group.position.work * len(seeds), starts[job + 1])
+                saver = functools.partial(save, job, group)
+                yield Progress(float(done / starts[-1]), group.take_curves(), checkpoint=saver)
+                due, validated = time.monotonic() + period, group.position.validated
         yield Progress(
             float(starts[job + 1] / starts[-1]),
-            cohort.take_curves(),
-            [outcome(cohort, row) for row in range(len(seeds))],
+            group.take_curves(),
+            [outcome(group, row) for row in range(len(seeds))],
             functools.partial(save, job + 1),
         )
 
@@ -84,11 +84,11 @@ def _together(plan: Plan, device: torch.device) -> int:
     return max(1, min(MOST_SEEDS, (CPU_FLOATS if cpu else 4 * GPU_FLOATS) // seed))
 
 
-def outcome(cohort: Cohort, row: int) -> Outcome:
-    plan, seed = cohort.plan, cohort.seeds[row]
-    if error := cohort.position.errors[row]:
+def outcome(group: SeedGroup, row: int) -> Outcome:
+    plan, seed = group.plan, group.seeds[row]
+    if error := group.position.errors[row]:
         return Outcome(plan.method.label, seed, error=error)
-    metrics, notes, learned = cohort.metrics(row), list(plan.notes), cohort.learned(row)
+    metrics, notes, learned = group.metrics(row), list(plan.notes), group.learned(row)
     if plan.data.supply.kind == "pictures" or plan.spec.evaluate.transductive:
         metrics["transductive"] = float(plan.spec.evaluate.transductive)
         if metrics["transductive"]:
@@ -101,19 +101,19 @@ def outcome(cohort: Cohort, row: int) -> Outcome:
             notes.insert(
                 0, "Not transductive: each query was predicted beside the support set alone."
             )
-    if cohort.trainer.mode == Mode.IN_TURN:
+    if group.trainer.mode == Mode.IN_TURN:
         notes.append("Tasks were trained one at a time: the method or network does not allow vmap.")
     model = pack_model(plan, learned)
-    return Outcome(plan.method.label, seed, metrics, notes, model, resolved=_resolved(cohort))
+    return Outcome(plan.method.label, seed, metrics, notes, model, resolved=_resolved(group))
 
 
-def _resolved(cohort: Cohort) -> dict[str, Any]:
-    plan, spec, net = cohort.plan, cohort.plan.spec, cohort.nets[0]
+def _resolved(group: SeedGroup) -> dict[str, Any]:
+    plan, spec, net = group.plan, group.plan.spec, group.nets[0]
     found = plan.resolved()
     if (used := str(net.products or net.dtype).removeprefix("torch.")) != spec.precision:
         found["precision"] = used
-    if cohort.trainer.replay.compiles != spec.compile:
-        found["compile"] = cohort.trainer.replay.compiles
+    if group.trainer.replay.compiles != spec.compile:
+        found["compile"] = group.trainer.replay.compiles
     if shape := standard(spec.network, plan.data.inputs, plan.data.outputs):
         for name in ("type", "filters"):
             if getattr(spec.network, name) in ("auto", None):

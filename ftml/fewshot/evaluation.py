@@ -107,7 +107,7 @@ class Learned:
         return outputs
 
 
-class Score(NamedTuple):
+class EpisodeSums(NamedTuple):
     """Sums over episodes. One has n queries, and m is its number right or its squared error."""
 
     episodes: float = 0.0

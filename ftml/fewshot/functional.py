@@ -12,7 +12,7 @@ from typing import Any, Self, TypeVar
 from ftml.errors import InputError
 from ftml.fewshot.lazy import Tensor, torch
 from ftml.fewshot.transforms import is_tracked, trees, value_and_gradient
-from ftml.fewshot.weights import Layout, Named, Weights
+from ftml.fewshot.weights import Named, WeightLayout, Weights
 
 Tree = TypeVar("Tree")
 
@@ -100,7 +100,7 @@ class Net:
         # Convolutions are faster with their channels last, though not in their second derivative.
         # And a module's `view` may not allow it.
         for channels_last in (False,) if twice else (True, False):
-            self.layout = Layout(shapes, channels_last)
+            self.layout = WeightLayout(shapes, channels_last)
             self.first = self.weights(learned)
             try:
                 if sample is not None:

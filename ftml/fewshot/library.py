@@ -84,7 +84,7 @@ class Classes:
 
 
 @dataclass(frozen=True)
-class Run:
+class FewshotRun:
     """One method and seed. `curves` maps a metric to meta-iterations and values.
 
     A run that diverged has an `error`, and no metrics or model. `file` is the model's file.
@@ -114,7 +114,7 @@ def meta_train(
     classes: Classes,
     module: nn.Module | Callable[[], nn.Module] | None = None,
     test_classes: Classes | None = None,
-) -> list[Run]:
+) -> list[FewshotRun]:
     """Run a spec that has no sweep, and needs neither `kind` nor `data.dataset`.
 
     `module` maps a batch of inputs to `ways` logits each. Given a module, every seed starts from
@@ -162,7 +162,7 @@ def meta_train(
             }
             model = FewshotModel.load(end.model, module_of(end.seed)) if end.model else None
             runs.append(
-                Run(
+                FewshotRun(
                     end.method,
                     end.seed,
                     end.metrics,

@@ -57,7 +57,7 @@ class FewshotModel:
 
     def adapt(
         self, pictures: Inputs, labels: Sequence[Hashable], steps: int | None = None
-    ) -> "Classifier":
+    ) -> "AdaptedClassifier":
         """Learn from a few labelled pictures as a test episode did. The model is unchanged."""
         if self.header.encoding is not None:
             raise InputError("", "this model takes a table's rows: open it with `ftml.load`")
@@ -72,7 +72,7 @@ class FewshotModel:
         adapted = Adapted(self, support, torch.tensor(targets), len(classes), steps)
         if not adapted.outputs(support[:1]).isfinite().all():
             raise InputError("pictures", "adapting to these diverged; try fewer `steps`")
-        return Classifier(classes, self, adapted)
+        return AdaptedClassifier(classes, self, adapted)
 
     def inputs(self, pictures: Inputs) -> Tensor:
         """What the network takes: pictures are prepared as those of the data set were."""
@@ -121,7 +121,7 @@ class Adapted:
 
 
 @dataclass(frozen=True)
-class Classifier:
+class AdaptedClassifier:
     """A model adapted to one task. A prediction does not depend on the other pictures asked."""
 
     classes: list[Any]

@@ -22,7 +22,7 @@ from ftml.fewshot.method import TestSteps
 from ftml.fewshot.network import is_own
 from ftml.fewshot.networks.convolutional import Filters, standard
 from ftml.fewshot.plan import Plan
-from ftml.fewshot.released import Descent
+from ftml.fewshot.released import ReleasedAdaptation
 from ftml.fewshot.sources.base import made_up
 from ftml.registry import OneOf
 from ftml.runtime import tensorfile
@@ -52,7 +52,7 @@ class Shape(Section):
         return (self.channels, self.size, self.size) if self.size else (self.channels,)
 
 
-class Header(Section):
+class ModelHeader(Section):
     """`network` is None for a module given to `meta_train`, and `batch` for all the examples.
 
     `ways` is 1 for regression. `state` names the method's state as `flattened` does.
@@ -90,7 +90,9 @@ def pack_model(plan: Plan, learned: Learned) -> bytes:
     header |= {"steps": test.steps, "batch": None if whole else test.batch, **data.header()}
     header |= {"settings": plan.method.model_dump(mode="json"), "state": list(learned.state)}
     arrays = {name: value.numpy(force=True) for name, value in tensors.items()}
-    return tensorfile.pack(Header.model_validate(header).model_dump(exclude_defaults=True), arrays)
+    return tensorfile.pack(
+        ModelHeader.model_validate(header).model_dump(exclude_defaults=True), arrays
+    )
 
 
 def _prefix(key: str) -> str:
@@ -100,11 +102,11 @@ def _prefix(key: str) -> str:
 
 def unpack_model(
     written: Mapping[str, Any], arrays: Arrays, module: nn.Module | None
-) -> tuple[Header, Learned]:
-    released = {name: written[name] for name in Descent.model_fields if name in written}
+) -> tuple[ModelHeader, Learned]:
+    released = {name: written[name] for name in ReleasedAdaptation.model_fields if name in written}
     try:
-        header = Header.model_validate({k: v for k, v in written.items() if k not in released})
-        descent = None if "phi" in header.state else Descent.model_validate(released)
+        header = ModelHeader.model_validate({k: v for k, v in written.items() if k not in released})
+        descent = None if "phi" in header.state else ReleasedAdaptation.model_validate(released)
     except ValueError as error:
         raise InputError("", DAMAGED) from error
     if descent:
@@ -129,7 +131,9 @@ def unpack_model(
     return header, Learned(method, net, state, statistics)
 
 
-def _network(header: Header, arrays: Arrays, module: nn.Module | None, dtype: torch.dtype) -> Net:
+def _network(
+    header: ModelHeader, arrays: Arrays, module: nn.Module | None, dtype: torch.dtype
+) -> Net:
     if (shape := header.network) is None:
         if module is None:
             cause = "this model is of a custom network: use FewshotModel.load(file, module)"

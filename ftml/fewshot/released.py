@@ -36,7 +36,7 @@ def upgraded_checkpoint(
     return position | fresh, state
 
 
-class Descent(Section):
+class ReleasedAdaptation(Section):
     """How a model's header says that it adapts. With no `rate`, each parameter has one."""
 
     rate: Annotated[float, Field(ge=0)] | None

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ftml.fewshot.lazy import Tensor, torch
-from ftml.fewshot.weights import Layout, Weights
+from ftml.fewshot.weights import WeightLayout, Weights
 
 State = dict[str, Any]
 """Weights, tensors and dicts of tensors, by name. `phi` is the network's weights.
@@ -17,7 +17,7 @@ def public(state: State) -> State:
     return {name: value for name, value in state.items() if not name.startswith("_")}
 
 
-def flattened(state: State, layout: Layout) -> dict[str, Tensor]:
+def flattened(state: State, layout: WeightLayout) -> dict[str, Tensor]:
     """Weights are under `KEY`, a tensor under `KEY/`, and the tensors of a dict under `KEY/NAME`.
 
     A dict that has the names and shapes of φ counts as weights.
@@ -39,7 +39,7 @@ def flattened(state: State, layout: Layout) -> dict[str, Tensor]:
     return flat
 
 
-def nested(flat: Mapping[str, Tensor], layout: Layout) -> State:
+def nested(flat: Mapping[str, Tensor], layout: WeightLayout) -> State:
     """The inverse of `flattened`."""
     state: State = {}
     for path, value in flat.items():

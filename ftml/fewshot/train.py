@@ -21,7 +21,7 @@ from ftml.fewshot.replay import Replay, Step, Stepped, Tensors, agree
 from ftml.fewshot.state import flattened, nested
 from ftml.fewshot.tasks import Tasks
 from ftml.fewshot.transforms import each
-from ftml.fewshot.weights import FUSED_FROM, Layout
+from ftml.fewshot.weights import FUSED_FROM, WeightLayout
 
 CURVE = re.compile(r"(?!test_|validation_)[a-z][a-z0-9_]{0,63}")
 
@@ -136,7 +136,7 @@ def _doubled(step: Step) -> Step:
     return both
 
 
-def _kept(state: Any, layout: Layout, device: torch.device) -> Tensors:
+def _kept(state: Any, layout: WeightLayout, device: torch.device) -> Tensors:
     """Laid out as a checkpoint would restore it."""
     flat = flattened(state, layout) if isinstance(state, dict) else {}
     if "phi" not in flat:

@@ -54,7 +54,7 @@ def is_tracked(tree: Any) -> bool:
     return any(leaf.requires_grad for leaf in trees().tree_leaves(tree))
 
 
-class Kernel(Protocol):
+class BatchedFunction(Protocol):
     """Computes for many learners at once: its tensors have them on their first axis.
 
     If it has a `pullback(d, *inputs)`, its first result can be differentiated in its first input.
@@ -63,7 +63,7 @@ class Kernel(Protocol):
     def __call__(self, *tensors: Any) -> tuple[Tensor, ...]: ...
 
 
-def for_one(kernel: Kernel, *tensors: Tensor) -> list[Tensor]:
+def for_one(kernel: BatchedFunction, *tensors: Tensor) -> list[Tensor]:
     """Call a kernel as one learner. Under `vmap`, all the learners share a single call."""
     return [result.squeeze(0) for result in _learners()(kernel, *(t[None] for t in tensors))]
 
@@ -72,7 +72,7 @@ def for_one(kernel: Kernel, *tensors: Tensor) -> list[Tensor]:
 def _learners() -> Callable[..., tuple[Tensor, ...]]:
     class Learners(torch.autograd.Function):
         @staticmethod
-        def forward(kernel: Kernel, *tensors: Tensor) -> tuple[Tensor, ...]:
+        def forward(kernel: BatchedFunction, *tensors: Tensor) -> tuple[Tensor, ...]:
             return kernel(*tensors)
 
         @staticmethod
@@ -90,7 +90,7 @@ def _learners() -> Callable[..., tuple[Tensor, ...]]:
             return None, pulled, *[None] * (len(tensors) - 1)
 
         @staticmethod
-        def vmap(info: Any, in_dims: Any, kernel: Kernel, *tensors: Tensor) -> Any:
+        def vmap(info: Any, in_dims: Any, kernel: BatchedFunction, *tensors: Tensor) -> Any:
             count = info.batch_size
             stacked = (
                 tensor.expand(count, *tensor.shape) if axis is None else tensor.movedim(axis, 0)

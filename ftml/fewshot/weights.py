@@ -15,7 +15,7 @@ memory, and so by the seeds beside it."""
 
 
 @dataclass(frozen=True)
-class Layout:
+class WeightLayout:
     """Where each parameter lies in the vector. Kernels may lie with their channels last."""
 
     shapes: tuple[tuple[str, tuple[int, ...]], ...]
@@ -56,7 +56,7 @@ class Weights(Mapping[str, Tensor]):
     of descent is `theta - rate * gradient`. `weights | {name: tensor}` gives a dict.
     """
 
-    def __init__(self, flat: Tensor, layout: Layout) -> None:
+    def __init__(self, flat: Tensor, layout: WeightLayout) -> None:
         self.flat, self.layout = flat, layout
         self._views: dict[object, dict[str, Tensor]] = {}
 

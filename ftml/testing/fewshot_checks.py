@@ -12,13 +12,13 @@ from ftml.components import Component
 from ftml.data.images.index import PictureIndex
 from ftml.fewshot import engine
 from ftml.fewshot.building import build
-from ftml.fewshot.cohort import Cohort
 from ftml.fewshot.episodes import Place
 from ftml.fewshot.library import Classes
 from ftml.fewshot.method import Method
 from ftml.fewshot.model import FewshotModel
 from ftml.fewshot.network import Network
 from ftml.fewshot.plan import make_plans
+from ftml.fewshot.seed_group import SeedGroup
 from ftml.fewshot.sources.pictures import Pictures
 from ftml.runtime.progress import Progress
 from ftml.specs.fewshot import FewshotEvaluate, FewshotSpec
@@ -131,15 +131,15 @@ def _runs(spec: FewshotSpec) -> Checks:
 def _model_predicts(spec: FewshotSpec) -> None:
     pictures = _pictures()
     for plan in make_plans(spec, _data(spec)):
-        cohort = Cohort(plan, spec.seeds, CPU.device)
-        list(cohort.run())
-        end = engine.outcome(cohort, 0)
+        group = SeedGroup(plan, spec.seeds, CPU.device)
+        list(group.run())
+        end = engine.outcome(group, 0)
         assert end.model, end.error
         model = FewshotModel.load(end.model)
         episode = plan.sources["test"].draw(spec.seeds, [0], 1, CPU).at(0)
         live, loaded = (
             learned.outputs(episode, plan.held_at_test, False, 0)
-            for learned in (cohort.learned(0), model.learned)
+            for learned in (group.learned(0), model.learned)
         )
         cause = "keep all that is learned in the state, and all that is drawn in the module's "
         assert torch.allclose(live, loaded, 1e-4, 1e-5), (

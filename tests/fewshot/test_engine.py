@@ -188,7 +188,7 @@ def test_divergence_at_test_is_a_failure_and_not_a_low_score(stored):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_a_seed_that_diverges_leaves_its_cohort_untouched(stored, monkeypatch, device):
+def test_a_seed_that_diverges_leaves_its_group_untouched(stored, monkeypatch, device):
     monkeypatch.setattr(engine, "_together", lambda *_: 3)
     spec = small_spec(*EVERY[:2], *EVERY[4:7], iterations=2, seeds=3)
     _, healthy = gathered(execute(spec, stored, device))

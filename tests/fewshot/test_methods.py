@@ -7,13 +7,13 @@ from scipy import stats
 from torch import nn
 
 from ftml.fewshot import adam, weights
-from ftml.fewshot.cohort import Cohort
 from ftml.fewshot.episodes import PADDING, scaled
-from ftml.fewshot.evaluation import Score
+from ftml.fewshot.evaluation import EpisodeSums
 from ftml.fewshot.fast.net import FastNet
 from ftml.fewshot.functional import Mode, Net
 from ftml.fewshot.library import Classes
 from ftml.fewshot.plan import make_plan
+from ftml.fewshot.seed_group import SeedGroup
 from ftml.fewshot.sources import open_data
 from ftml.fewshot.sources.pictures import Pictures
 from ftml.specs import parse_spec
@@ -44,17 +44,17 @@ EVERY += [(case, "strided", Mode.IN_TURN) for case in ("aruba", "maml", "anil")]
 EVERY += [("meta_sgd", "pooled", Mode.FAST)]
 
 
-def cohort_of(settings, network, seeds=(4,), device=CPU, **more):
+def group_of(settings, network, seeds=(4,), device=CPU, **more):
     more = {"precision": "float64", "iterations": 3} | more
     if network == "mlp":
         spec = parse_spec(waves(settings, **more))
-        return Cohort(make_plan(spec, open_data(spec, None), 0), seeds, device)
+        return SeedGroup(make_plan(spec, open_data(spec, None), 0), seeds, device)
     spec = parse_spec(document(settings, network={"type": network, "filters": 4}, **more))
-    return Cohort(make_plan(spec, Pictures(spec, CLASSES.pictures()), 0), seeds, device)
+    return SeedGroup(make_plan(spec, Pictures(spec, CLASSES.pictures()), 0), seeds, device)
 
 
-def oracle_of(cohort):
-    net, plan = cohort.nets[0], cohort.plan
+def oracle_of(group):
+    net, plan = group.nets[0], group.plan
     if isinstance(net, FastNet):
         module = plain_network(net.kernels.architecture, 3, 4)
     else:
@@ -71,16 +71,16 @@ def tasks_of(episodes):
     return [real.at((0, task)) for task in range(episodes.x.shape[1])]
 
 
-def named(cohort, key):
-    return flat(cohort.nets[0].layout.split(cohort.state[key][0]).values())
+def named(group, key):
+    return flat(group.nets[0].layout.split(group.state[key][0]).values())
 
 
-def trained(cohort, oracle, iterations):
+def trained(group, oracle, iterations):
     for done in range(iterations):
-        count = cohort.plan.schedule.meta_batch
-        episodes = cohort.plan.sources["train"].draw([4], [done], count, cohort.place)
+        count = group.plan.schedule.meta_batch
+        episodes = group.plan.sources["train"].draw([4], [done], count, group.place)
         oracle.train(tasks_of(episodes), done)
-        cohort.state, _ = cohort.trainer.step(cohort.state, episodes, done)
+        group.state, _ = group.trainer.step(group.state, episodes, done)
 
 
 def assert_near(found, expected, tolerance=1e-8):
@@ -94,44 +94,42 @@ def test_a_method_trains_and_predicts_as_its_oracle(monkeypatch, case, network, 
         monkeypatch.setattr(kind, "width", lambda net, _: 1 if net.mode == Mode.IN_TURN else 2)
     for module in (adam, weights):
         monkeypatch.setattr(module, "FUSED_FROM", 200)
-    cohort = cohort_of(CASES[case], network)
-    plan, oracle = cohort.plan, oracle_of(cohort)
-    cohort.trainer.mode = cohort.nets[0].mode = mode
+    group = group_of(CASES[case], network)
+    plan, oracle = group.plan, oracle_of(group)
+    group.trainer.mode = group.nets[0].mode = mode
     first = oracles.vector(oracle.module)
     if plan.schedule.iterations:
-        trained(cohort, oracle, 1)
-        if "_first/phi" in cohort.state:
+        trained(group, oracle, 1)
+        if "_first/phi" in group.state:
             parameters = list(oracle.module.parameters())
             gradient = flat(torch.zeros_like(p) if p.grad is None else p.grad for p in parameters)
-            assert_near(10 * named(cohort, "_first/phi"), gradient, 1e-10)
+            assert_near(10 * named(group, "_first/phi"), gradient, 1e-10)
         if case == "meta_sgd":
-            assert_near(
-                10 * named(cohort, "_first/rate"), flat(r.grad for r in oracle.rates), 1e-10
-            )
+            assert_near(10 * named(group, "_first/rate"), flat(r.grad for r in oracle.rates), 1e-10)
         for done in (1, 2):
             episodes = plan.sources["train"].draw(
-                [4], [done], plan.schedule.meta_batch, cohort.place
+                [4], [done], plan.schedule.meta_batch, group.place
             )
             oracle.train(tasks_of(episodes), done)
-            cohort.state, _ = cohort.trainer.step(cohort.state, episodes, done)
-        assert_near(named(cohort, "phi") - first, oracles.vector(oracle.module) - first, 1e-6)
+            group.state, _ = group.trainer.step(group.state, episodes, done)
+        assert_near(named(group, "phi") - first, oracles.vector(oracle.module) - first, 1e-6)
     if case == "fmrl-paper":
-        assert cohort.state["guess/"].item() == pytest.approx(oracle.guess)
+        assert group.state["guess/"].item() == pytest.approx(oracle.guess)
         assert oracle.guess > 0.01
 
     if plan.method.training_statistics and network != "mlp":
         shape = plan.schedule.training
         drawn = plan.sources["train"].draw(
-            [4], [0], -(-256 // (shape.ways * shape.shots)), cohort.place
+            [4], [0], -(-256 // (shape.ways * shape.shots)), group.place
         )
         oracles.fix_statistics(oracle.module, drawn.x.flatten(0, 2)[:256].double() / 255)
-    episodes = plan.sources["test"].draw([4], range(3), 1, cohort.place)
+    episodes = plan.sources["test"].draw([4], range(3), 1, group.place)
     episodes = episodes._replace(
         query_x=episodes.query_x[:, :, :3], query_y=episodes.query_y[:, :, :3]
     )
     solved = [(task, oracle.solve(task)) for task in tasks_of(episodes)]
     for transductive in (False, True):
-        found = cohort.learned(0).outputs(episodes.at(0), plan.held_at_test, transductive, 0)
+        found = group.learned(0).outputs(episodes.at(0), plan.held_at_test, transductive, 0)
         for outputs, (task, predict) in zip(found, solved, strict=True):
             alone = [predict(torch.cat([task.x, query[None]]))[-1] for query in task.query_x]
             expected = predict(task.query_x) if transductive else torch.stack(alone)
@@ -141,19 +139,19 @@ def test_a_method_trains_and_predicts_as_its_oracle(monkeypatch, case, network, 
 
 
 def test_reptiles_tasks_side_by_side_leave_the_moment_that_tasks_in_turn_would():
-    cohort = cohort_of({"type": "reptile", "inner_lr": 1e-12} | STEPS, "strided")
-    trained(cohort, oracle := oracle_of(cohort), 3)
+    group = group_of({"type": "reptile", "inner_lr": 1e-12} | STEPS, "strided")
+    trained(group, oracle := oracle_of(group), 3)
     expected = oracle.adam.state[oracle.theta]["exp_avg_sq"]
-    torch.testing.assert_close(named(cohort, "moment"), expected, rtol=3e-3, atol=1e-12)
+    torch.testing.assert_close(named(group, "moment"), expected, rtol=3e-3, atol=1e-12)
 
 
 @pytest.mark.parametrize("network", ["strided", "mlp"])
 @pytest.mark.parametrize("case", ["reptile", "aruba", "fmrl", "meta_sgd", "anil", "finetune"])
 def test_seeds_side_by_side_learn_what_each_does_alone(case, network):
-    cohort = cohort_of(CASES[case], network, seeds=[4, 9])
-    trainer, count = cohort.trainer, cohort.plan.schedule.meta_batch
-    episodes = cohort.plan.sources["train"].draw([4, 9], [0], count, cohort.place)
-    given = trainer.mode, cohort.state, episodes, 0
+    group = group_of(CASES[case], network, seeds=[4, 9])
+    trainer, count = group.trainer, group.plan.schedule.meta_batch
+    episodes = group.plan.sources["train"].draw([4, 9], [0], count, group.place)
+    given = trainer.mode, group.state, episodes, 0
     torch.testing.assert_close(trainer._together(*given), trainer._in_turn(*given))
 
 
@@ -162,10 +160,10 @@ def test_seeds_side_by_side_learn_what_each_does_alone(case, network):
 )
 def test_an_iteration_stays_on_its_device_and_reads_no_number(case):
     """As a CUDA graph needs. Torch's `meta` device has no numbers, and mixes with no other."""
-    cohort = cohort_of(CASES[case], "strided", seeds=[4, 9], precision="float32")
-    trainer, plan, meta = cohort.trainer, cohort.plan, torch.device("meta")
-    episodes = plan.sources["train"].draw([4, 9], [0], plan.schedule.meta_batch, cohort.place)
-    state, _ = trainer.step(cohort.state, episodes, 0)
+    group = group_of(CASES[case], "strided", seeds=[4, 9], precision="float32")
+    trainer, plan, meta = group.trainer, group.plan, torch.device("meta")
+    episodes = plan.sources["train"].draw([4, 9], [0], plan.schedule.meta_batch, group.place)
+    state, _ = trainer.step(group.state, episodes, 0)
     net = trainer.nets[0]
     net.module.to(meta)
     net.device = net.kernels.device = meta
@@ -182,16 +180,16 @@ def test_an_iteration_stays_on_its_device_and_reads_no_number(case):
 def test_the_interval_over_episodes_is_students():
     rng = torch.Generator().manual_seed(0)
     logits, labels = torch.randn(9, 6, 3, generator=rng), torch.randint(3, (9, 6), generator=rng)
-    score = Score().adding(logits[:4], labels[:4]).adding(logits[4:], labels[4:])
+    score = EpisodeSums().adding(logits[:4], labels[:4]).adding(logits[4:], labels[4:])
     right = (logits.argmax(2) == labels).double().mean(1).numpy()
     low, high = stats.t.interval(0.95, 8, right.mean(), stats.sem(right))
     assert (score.mean, score.interval) == pytest.approx((right.mean(), (high - low) / 2))
     loss = nn.functional.cross_entropy(logits.flatten(0, 1), labels.flatten())
     assert score.loss / score.n == pytest.approx(loss.item())
-    assert Score().adding(logits[:1], labels[:1]).interval is None
+    assert EpisodeSums().adding(logits[:1], labels[:1]).interval is None
 
 
 def test_padding_is_not_scored():
     outputs = torch.tensor([[1.0, 2.0], [3.0, torch.nan]])[..., None]
-    score = Score().adding(outputs, torch.tensor([[0.0, 0.0], [0.0, PADDING]]))
+    score = EpisodeSums().adding(outputs, torch.tensor([[0.0, 0.0], [0.0, PADDING]]))
     assert (score.mean, score.n) == (14 / 3, 3)

@@ -9,7 +9,7 @@ from ftml.fewshot.fast.convnet import ConvNet
 from ftml.fewshot.fast.products import Grouped, Patches
 from ftml.fewshot.functional import Mode, Net
 from ftml.fewshot.networks.convolutional import Architecture
-from ftml.fewshot.weights import Layout
+from ftml.fewshot.weights import WeightLayout
 from ftml.registry import OneOf
 from tests.fewshot.samples import flat, holding, plain_network
 
@@ -27,7 +27,7 @@ def learners(shape, count=2, inputs=6):
 def plain_derivatives(shape, theta, vector, x, y):
     """The loss, its gradient and the Hessian's product, laid out as the fast path has them."""
     plain = plain_network(shape, shape.ways, shape.shapes["head.weight"][1])
-    layout = Layout(tuple((n, tuple(p.shape)) for n, p in plain.named_parameters()), True)
+    layout = WeightLayout(tuple((n, tuple(p.shape)) for n, p in plain.named_parameters()), True)
     weights = list(holding(plain, layout.split(theta)).parameters())
     loss = functional.cross_entropy(plain(x), y)
     first = torch.autograd.grad(loss, weights, create_graph=True)
@@ -77,7 +77,7 @@ def test_bfloat16_has_the_derivatives_to_its_rounding(monkeypatch, convolution):
     shape = Architecture("strided", 8, 1, 28, 4)
 
     def far_from_kinks(theta):
-        parts = Layout(tuple(shape.shapes.items()), False).split(theta)
+        parts = WeightLayout(tuple(shape.shapes.items()), False).split(theta)
         for block in range(4):
             parts[f"norm{block}.bias"][:] = torch.tensor([2.0, 2.0, 2.0, -2.0] * 2)
             parts[f"norm{block}.weight"][:] *= 0.4

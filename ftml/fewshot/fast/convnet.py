@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 from ftml.fewshot.fast import layers
-from ftml.fewshot.fast.layers import Columns, Layer
-from ftml.fewshot.fast.products import Dense, Grouped, Patches, Product
+from ftml.fewshot.fast.layers import Layer, PicturePatches
+from ftml.fewshot.fast.products import Grouped, HeadProduct, Patches, Product
 from ftml.fewshot.networks.convolutional import Architecture
 
 Views = list[list[Tensor]]
@@ -45,7 +45,7 @@ class ConvNet:
         for area in architecture.areas[1:]:
             convolve = functools.partial(layers.multiply, self._convolution(area))
             self._layers += [(convolve, 1), (layers.normalise, 2), *end]
-        self._head = Dense(torch.promote_types(products, torch.float32))
+        self._head = HeadProduct(torch.promote_types(products, torch.float32))
         self._layers.append((functools.partial(layers.multiply, self._head), 1))
 
     def outputs(self, theta: Tensor, inputs: Tensor, head: bool) -> tuple[Tensor, Linear]:
@@ -110,7 +110,7 @@ class ConvNet:
         return [[next(views) for _ in range(count)] for _, count in self._layers] + [[*views]]
 
     def _forward(self, inputs: Tensor, weights: Views) -> tuple[Tensor, list[Layer]]:
-        flowing: Any = Columns.of(inputs, self.stride, self.border, self.products)
+        flowing: Any = PicturePatches.of(inputs, self.stride, self.border, self.products)
         tape = []
         for (layer, _), views in zip(self._layers, weights, strict=False):
             tape.append(layer(flowing, *views))

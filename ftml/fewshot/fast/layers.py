@@ -29,7 +29,7 @@ Layer = Generator[Tensor, tuple[Tensor, ...], None]
 aten = torch.ops.aten
 
 
-class Columns(NamedTuple):
+class PicturePatches(NamedTuple):
     """What the first block needs of its pictures, which no weight changes.
 
     `values` is `[learners, taps + 1, n, row, column]`: the centred patches, and a row of ones.
@@ -40,7 +40,9 @@ class Columns(NamedTuple):
     covariance: Tensor
 
     @classmethod
-    def of(cls, pictures: Tensor, stride: int, border: float, dtype: torch.dtype) -> "Columns":
+    def of(
+        cls, pictures: Tensor, stride: int, border: float, dtype: torch.dtype
+    ) -> "PicturePatches":
         """From `[learners, n, channel, row, column]`."""
         learners, count, channels = pictures.shape[:3]
         padded = functional.pad(pictures, (1, 1, 1, 1), value=border)
@@ -54,7 +56,7 @@ class Columns(NamedTuple):
         return cls(values.to(dtype), covariance)
 
 
-def first_block(columns: Columns, kernel: Tensor, scale: Tensor, shift: Tensor) -> Layer:
+def first_block(columns: PicturePatches, kernel: Tensor, scale: Tensor, shift: Tensor) -> Layer:
     """Convolution and batch norm in one product, which spares the largest activation.
 
     With the patches centred and of covariance Σ, filter w's output has mean 0 and variance wᵀΣw.

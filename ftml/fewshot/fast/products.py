@@ -30,7 +30,7 @@ class Product(ABC):
         """The input's gradient. Of `x`, only the shape counts."""
 
 
-class Dense(Product):
+class HeadProduct(Product):
     """The head, in `dtype`. Its features are in PyTorch's order: channel, row, column."""
 
     def __init__(self, dtype: torch.dtype) -> None:
@@ -81,12 +81,12 @@ class Patches(Product):
         if self.stride == 1:
             return self.apply(self.spread(dy), weight.flip(2, 3).transpose(1, 4))
         taps = torch.bmm(dy.flatten(1, 3), weight.flatten(2)).view(*dy.shape[:4], 3, 3, -1)
-        # A patch's first row and column are the last of its neighbours. The rest tile the picture.
+        # A patch's first row and column are the last of its neighbours. The rest cover the picture.
         taps[:, :, :-1, :, 2].add_(taps[:, :, 1:, :, 0])
         rows = taps[..., 1:, :, :].transpose(3, 4)
-        tiles = _words(rows)[..., 1:, :].contiguous().view(x.dtype)
-        tiles[..., :-1, 1, :].add_(rows[..., 1:, 0, :])
-        return tiles.flatten(4, 5).flatten(2, 3)[:, :, : x.shape[2], : x.shape[3]]
+        inner = _words(rows)[..., 1:, :].contiguous().view(x.dtype)
+        inner[..., :-1, 1, :].add_(rows[..., 1:, 0, :])
+        return inner.flatten(4, 5).flatten(2, 3)[:, :, : x.shape[2], : x.shape[3]]
 
 
 class Grouped(Product):

@@ -15,7 +15,7 @@ from torch import Tensor
 from ftml.data.images.index import Split
 from ftml.fewshot.building import build, calling
 from ftml.fewshot.episodes import Place, noise, scaled
-from ftml.fewshot.evaluation import Learned, Score
+from ftml.fewshot.evaluation import EpisodeSums, Learned
 from ftml.fewshot.functional import Mode
 from ftml.fewshot.plan import Plan
 from ftml.fewshot.released import upgraded_checkpoint
@@ -46,7 +46,7 @@ class Position:
     work: float = 0.0
 
 
-class Cohort:
+class SeedGroup:
     """Whenever `run` yields, the state, the position and the curves not yet taken agree."""
 
     def __init__(self, plan: Plan, seeds: Sequence[int], device: torch.device) -> None:
@@ -89,9 +89,9 @@ class Cohort:
         at, metrics = self.position, dict[str, float]()
         # A trial's test episodes are of the validation tasks already.
         if at.validation and at.validation[row][0] > 0 and not self.plan.spec.is_trial:
-            metrics |= self._named("validation", Score(*at.validation[row]))
+            metrics |= self._named("validation", EpisodeSums(*at.validation[row]))
         if at.scored:
-            score = Score(*at.scores[row])
+            score = EpisodeSums(*at.scores[row])
             metrics |= self._named("test", score)
             if (interval := score.interval) is not None:
                 metrics[f"test_{self._merit}_ci"] = interval * self.plan.data.unit**2
@@ -125,7 +125,7 @@ class Cohort:
     def _merit(self) -> str:
         return "mse" if self.plan.data.supply.regresses else "accuracy"
 
-    def _named(self, split: Split, score: Score) -> dict[str, float]:
+    def _named(self, split: Split, score: EpisodeSums) -> dict[str, float]:
         data = self.plan.data
         found = {self._merit: score.mean * data.unit**2}
         if not data.supply.regresses:
@@ -176,7 +176,7 @@ class Cohort:
             return
         if at.validated < at.iteration:
             for seed, own, error in zip(self.seeds, at.scores, at.errors, strict=True):
-                found = {} if error or own[0] < 0 else self._named("validation", Score(*own))
+                found = {} if error or own[0] < 0 else self._named("validation", EpisodeSums(*own))
                 for metric in sorted(found.keys() - {"validation_loss"}):
                     self._points[metric, seed].append((at.iteration, found[metric]))
         at.validation, at.validated, at.scored = at.scores, at.iteration, 0
@@ -192,7 +192,7 @@ class Cohort:
         final = split == "test" or "test" not in plan.sources
         final &= at.iteration == plan.schedule.iterations
         if not at.scored:
-            at.scores = [Score() for _ in self.seeds]
+            at.scores = [EpisodeSums() for _ in self.seeds]
         while at.scored < episodes and not all(at.errors):
             numbers = range(at.scored, min(at.scored + width, episodes))
             for row, seed in enumerate(self.seeds):
@@ -203,11 +203,11 @@ class Cohort:
                 outputs = self.learned(row).outputs(
                     drawn.at(0), held, plan.spec.evaluate.transductive, own
                 )
-                score = Score(*at.scores[row]).adding(outputs, drawn.query_y[0])
+                score = EpisodeSums(*at.scores[row]).adding(outputs, drawn.query_y[0])
                 if final and not math.isfinite(sum(score)):
                     self._fail(row, f"while adapting to a {split} episode")
                 # Early in training a validation may diverge, and then it has no point.
-                at.scores[row] = score if math.isfinite(sum(score)) else Score(episodes=-1)
+                at.scores[row] = score if math.isfinite(sum(score)) else EpisodeSums(episodes=-1)
             at.scored = numbers.stop
             at.work += len(numbers) * self.work.episode
             yield
