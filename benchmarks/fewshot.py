@@ -15,7 +15,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -29,9 +29,9 @@ from benchmarks import fewshot_jax, fewshot_torch
 from benchmarks.harness import DEVICE, Measurement, real_data, report
 from ftml.data.uploads import ingest
 from ftml.fewshot import Network
-from ftml.fewshot.cohort import Cohort
+from ftml.fewshot.seed_group import SeedGroup
 from ftml.fewshot.episodes import scaled
-from ftml.fewshot.evaluation import Score
+from ftml.fewshot.evaluation import EpisodeSums
 from ftml.fewshot.fast.net import FastNet
 from ftml.fewshot.functional import Mode
 from ftml.fewshot.plan import make_plan
@@ -93,10 +93,9 @@ CASES = [
     Case("`anil`", {"type": "anil"}, 2),
     Case("`protonet`", {"type": "protonet"} | STEADY, 5, "pooled"),
     Case("`finetune`", {"type": "finetune"} | STEADY, 8),
-    Case("Evaluation, 5-shot", {"type": "scratch"}, 2, data={"dataset": "omniglot", "shots": 5}),
-    Case("Sinusoid MAML, 1 seed", MAML, 100, "mlp", WAVES),
-    Case("Sinusoid MAML, 16 seeds", MAML, 30, "mlp", WAVES, 16),
-    Case("Compiled sinusoid MAML, 16 seeds", MAML, 30, "mlp", WAVES, 16, {"compile": True}),
+    Case("Evaluation, 5-shot", {"type": "scratch"}, 5, data={"dataset": "omniglot", "shots": 5}),
+    Case("Sinusoid MAML, 1 seed", MAML, 500, "mlp", WAVES),
+    Case("Sinusoid MAML, 16 seeds", MAML, 100, "mlp", WAVES, 16),
     Case("Own convolutional module, Reptile", REPTILE, 2, "own_convolutional"),
     Case("Own convolutional module, MAML", GENTLE_MAML | {"meta_batch": 8}, 2, "own_convolutional"),
     Case("Own dense module, Reptile", REPTILE, 8, "own_dense"),
@@ -118,31 +117,34 @@ class Contest:
         self.case, self.count = case, case.count * (30 if GPU else 1)
         self.trains = case.method["type"] != "scratch"
         document = {"kind": "fewshot", "data": case.data, "network": case.network} | case.settings
-        evaluate = {"episodes": self.count, "batch": 10, "validation_episodes": 0}
+        evaluate = {"batch": 10, "validation_episodes": 0}
         spec = parse_spec(
             document | {"methods": [case.method], "seeds": case.seeds, "evaluate": evaluate}
         )
         self.plan = make_plan(spec, open_data(spec, dataset), 0)
-        self.cohort = Cohort(self.plan, spec.seeds, torch.device(DEVICE))
+        self.group = SeedGroup(self.plan, spec.seeds, torch.device(DEVICE))
 
     def ours(self, mode):
-        cohort = Cohort(self.plan, self.cohort.seeds, torch.device(DEVICE))
-        cohort.trainer.mode, first = mode, cohort.state
-        for net in cohort.nets:
+        plan = self.plan
+        if mode != self.group.nets[0].mode:
+            plan = replace(plan, spec=plan.spec.model_copy(update={"compile": False}))
+        group = SeedGroup(plan, self.group.seeds, torch.device(DEVICE))
+        group.trainer.mode, first = mode, group.state
+        for net in group.nets:
             net.mode = mode
 
         def run(count=self.count):
-            cohort.state, cohort.position.iteration, cohort.position.scored = first, 0, 0
+            group.state, group.position.iteration = first, 0
             if not self.trains:
-                list(cohort.run())
-                score = Score(*cohort.position.scores[0])
+                test = self.plan.sources["test"].draw([0], range(count), 1, group.place).at(0)
+                outputs = group.learned(0).outputs(test, self.plan.held_at_test, False, 0)
+                score = EpisodeSums().adding(outputs, test.query_y)
                 return [score.loss / score.n]
-            for _ in range(count):
-                cohort._train()
-            return next(c for c in cohort.take_curves() if c.metric == "train_loss").values[0]
+            while group.position.iteration < count:
+                group._train(count - group.position.iteration)
+            return next(c for c in group.take_curves() if c.metric == "train_loss").values[0]
 
-        if self.trains:
-            run(2)
+        run(2)
         return Side(run, self.count * self.case.seeds)
 
     def batches(self, seed):
@@ -151,7 +153,7 @@ class Contest:
             self.plan.sources["train" if self.trains else "test"],
             self.plan.schedule.meta_batch,
         )
-        drawn = source.draw([seed], range(self.count), tasks or 1, self.cohort.place).at(0)
+        drawn = source.draw([seed], range(self.count), tasks or 1, self.group.place).at(0)
         rows = torch.arange(len(drawn.x), device=DEVICE)[:, None, None], drawn.order
         steps, support = (drawn.x[rows], drawn.y[rows]), (drawn.x, drawn.y)
         queries = drawn.query_x, drawn.query_y
@@ -180,7 +182,7 @@ class Contest:
         )
 
         def run(steps=steps):
-            module.load_state_dict(self.cohort.nets[0].first)
+            module.load_state_dict(self.group.nets[0].first)
             return torch.stack(
                 [*self.method_of(fewshot_torch, name)(module, steps, products)]
             ).tolist()
@@ -193,8 +195,8 @@ class Contest:
             joined = torch.stack(tensors).cpu()
             return jax.device_put((joined.int() if joined.dtype == torch.int64 else joined).numpy())
 
-        phi = jax.tree.map(stacked, *(dict(net.first) for net in self.cohort.nets))
-        data = jax.tree.map(stacked, *map(self.batches, self.cohort.seeds))
+        phi = jax.tree.map(stacked, *(dict(net.first) for net in self.group.nets))
+        data = jax.tree.map(stacked, *map(self.batches, self.group.seeds))
         program = fewshot_jax.compiled(self.method_of(fewshot_jax), network, phi, data)
         program()
         return Side(lambda: program()[0], self.count * self.case.seeds)
@@ -223,7 +225,7 @@ class Contest:
 
     def measurement(self):
         """The sides take turns, so that a machine's changing pace falls on all alike."""
-        net, clock = self.cohort.nets[0], time.perf_counter if GPU else time.process_time
+        net, clock = self.group.nets[0], time.perf_counter if GPU else time.process_time
         peers, own = self.peers(), {"ftml": self.ours(net.mode)}
         if isinstance(net, FastNet):
             own["ftml's general path"] = self.ours(Mode.BATCHED)

@@ -78,7 +78,7 @@ def _shuffled(rngs: Sequence[np.random.Generator], numbers: Indices) -> Indices:
 def scaled(inputs: Tensor, dtype: "torch.dtype") -> Tensor:
     """Bytes become [0, 1]. Other integers, such as tokens, stay as they are."""
     if inputs.dtype == torch.uint8:
-        return inputs.to(dtype).div_(255)
+        return inputs.to(dtype) / 255
     return inputs.to(dtype) if inputs.is_floating_point() else inputs
 
 

@@ -1,7 +1,7 @@
 """Scoring what a method has learned on held-out episodes. No method sees a query's label."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -10,6 +10,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from ftml.fewshot.building import calling, first_that_works
+from ftml.fewshot.compile.program import CompiledFunction
+from ftml.fewshot.compile.tracing import Trace
 from ftml.fewshot.episodes import PADDING, UNSEEN, Episodes
 from ftml.fewshot.functional import Mode, Net
 from ftml.fewshot.method import Method
@@ -27,6 +29,8 @@ class Learned:
     net: Net
     state: dict[str, Tensor]
     statistics: dict[str, Tensor] = field(default_factory=dict)
+    compiled: dict[bool, CompiledFunction] | None = None
+    """If episodes are to run as machine code: that code, by whether they are transductive."""
 
     @property
     def guarded(self) -> bool:
@@ -60,7 +64,10 @@ class Learned:
             with calling(net, noise, self.guarded), torch.no_grad():
                 return Tasks(net, episodes, net.outputs, width).map(solve)
 
-        _, outputs = first_that_works(self.net.mode, attempt, self.guarded)
+        if self.compiled is None:
+            _, outputs = first_that_works(self.net.mode, attempt, self.guarded)
+        else:
+            outputs = self._natively(self.compiled, episodes, transductive)
         return outputs[tasks[:, None], order.argsort(1)]
 
     def adapt(self, net: Net, support: Support) -> Any:
@@ -79,14 +86,35 @@ class Learned:
         with torch.no_grad():
             return self._predict(net, adapted, support, x, self._independent, 1)
 
+    def _natively(
+        self, compiled: dict[bool, CompiledFunction], episodes: Episodes, together: bool
+    ) -> Tensor:
+        net, count = self.net_in(Mode.FAST), len(episodes)
+
+        def solve(_: Trace, *tensors: Tensor) -> list[Tensor]:
+            task = Tasks(net, Episodes(*tensors[:count]).at(None), net.outputs, 1)[0]
+            learned = replace(self, state=dict(zip(self.state, tensors[count:], strict=True)))
+            with torch.no_grad():
+                adapted = learned.adapt(net, task.support)
+                return [self._predict(net, adapted, task.support, task.x, together, None)]
+
+        if together not in compiled:
+            compiled[together] = CompiledFunction(solve, [*episodes.at(0), *self.state.values()])
+        outputs = torch.empty(*episodes.query_y.shape, net.outputs, dtype=net.dtype)
+        state = (value[None] for value in self.state.values())
+        compiled[together]([part.contiguous() for part in (*episodes, *state)], [outputs])
+        return outputs
+
     @cached_property
     def _independent(self) -> bool:
         """Whether queries cannot inform each other even in one batch."""
         return is_own(self.method.predict) and not self.net_in(Mode.IN_TURN).mixes()
 
     def _predict(
-        self, net: Net, adapted: Any, support: Support, x: Tensor, together: bool, tasks: int
+        self, net: Net, adapted: Any, support: Support, x: Tensor, together: bool, tasks: int | None
     ) -> Tensor:
+        """`tasks` are being predicted side by side. None is one in a trace, which has no `vmap`."""
+
         def call(rows: Tensor) -> Tensor:
             outputs = self.method.predict(net, adapted, rows)
             found = tuple(outputs.shape) if isinstance(outputs, Tensor) else type(outputs).__name__
@@ -99,9 +127,9 @@ class Learned:
             return call(torch.cat([support.x, query[None]]))[-1]
 
         if together:
-            size = max(1, net.rows() // tasks) if self._independent else len(x)
+            size = max(1, net.rows() // (tasks or 1)) if self._independent else len(x)
             return torch.cat([call(part) for part in x.split(size)])
-        if (size := net.width(len(support.x) + 1) // tasks) < 2:
+        if tasks is None or (size := net.width(len(support.x) + 1) // tasks) < 2:
             return torch.stack([alone(query) for query in x.unbind()])
         outputs: Tensor = torch.func.vmap(alone, randomness="same", chunk_size=size)(x)
         return outputs

@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from dataclasses import replace
 from enum import IntEnum
 from functools import cached_property
 from types import MappingProxyType
@@ -156,6 +155,11 @@ class Net:
     def regresses(self) -> bool:
         return self.outputs == 1
 
+    @property
+    def traceable(self) -> bool:
+        """Whether a trace of its passes may become machine code."""
+        return self.device.type == "cpu" and not self.convolves
+
     def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
         """The mean cross-entropy, or for regression the mean squared error."""
         if self.regresses:
@@ -193,12 +197,6 @@ class Net:
         """A dict with the names of φ, as `Weights`."""
         flat = named.flat if isinstance(named, Weights) else self.layout.join(named)
         return Weights(flat, self.layout)
-
-    def align(self) -> None:
-        """Make the weights whole cache lines: a CPU's products round by where their factors lie."""
-        named = dict(self.first)
-        self.layout = replace(self.layout, padding=-len(self.first.flat) % 16)
-        self.first = self.weights(named)
 
     def using(self, mode: Mode, training: bool = False, statistics: Named | None = None) -> Self:
         return self._with(mode=mode, training=training, statistics=statistics or {})

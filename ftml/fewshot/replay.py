@@ -1,7 +1,7 @@
 """Recording a meta-iteration once and then replaying it, where Python would be most of its time.
 
-On a CPU the recording is a list of torch's own operations, which `torch.compile` may fuse. On a GPU
-it is a CUDA graph. Whatever cannot be recorded or compiled runs as it is.
+On a CPU the recording of a small network becomes machine code, and `compile: true` tries
+`torch.compile` for any other. On a GPU it is a CUDA graph. What cannot be recorded runs as it is.
 """
 
 import logging
@@ -26,8 +26,8 @@ Stepped = tuple[Tensors, Tensors]
 """The next state, and a point for each curve."""
 Step = Callable[[Tensors, Episodes, Any], Stepped]
 
-# Tracing takes as long as about 500 iterations, and compiling as 20,000.
-TRACED_FROM, COMPILED_FROM = 1_000, 50_000
+COMPILED_FROM = 50
+"""Compiling a small network's iteration takes as long as about this many iterations in torch."""
 MOST_STEPS = 100
 """A longer iteration takes too long to record."""
 SMALL = 2e8
@@ -35,32 +35,42 @@ SMALL = 2e8
 
 
 class Replay:
-    """The first iteration is never replayed, since a state may grow in it."""
+    """Decides how one method's iterations are recorded, and replays those that torch records.
+
+    The first iteration is never replayed, since a state may grow in it.
+    """
 
     def __init__(self, plan: Plan, net: Net, guarded: bool) -> None:
         spec, schedule, data = plan.spec, plan.schedule, plan.data
         self._recordings: dict[Hashable, Step | None] = {}
-        self.graphs = self.traces = self.compiles = False
+        self.graphs = False
+        self.natively = False
+        """Whether to try `NativeIterations`."""
+        self.in_torch = False
+        """Whether to try `torch.compile`."""
         if schedule.training is None or not is_own(getattr(plan.method, "update", None)):
             return
-        chunks = -(-schedule.meta_batch // net.width(plan.held_in_training))
-        short = max(1, schedule.training.steps) * chunks <= MOST_STEPS
+        steps = max(1, schedule.training.steps)
         if net.device.type == "cuda":
-            self.graphs = spec.cuda_graphs and short and not guarded
-        elif net.mode != Mode.FAST:
+            chunks = -(-schedule.meta_batch // net.width(plan.held_in_training))
+            self.graphs = spec.cuda_graphs and steps * chunks <= MOST_STEPS and not guarded
+        elif spec.compile:
             products = spec.network.footprint(data.inputs, data.outputs).multiplications
-            pays = short and not net.convolves and plan.work.iteration * products < SMALL
-            long = pays and not guarded and schedule.iterations >= COMPILED_FROM
-            self.compiles = long if spec.compile == "auto" else spec.compile
-            self.traces = self.compiles or (
-                pays and not guarded and schedule.iterations >= TRACED_FROM
-            )
+            small = not net.convolves and plan.work.iteration * products < SMALL
+            pays = steps <= MOST_STEPS and schedule.iterations >= COMPILED_FROM and not guarded
+            asked = spec.compile is True
+            self.in_torch = asked and net.mode != Mode.FAST
+            self.natively = net.traceable and (asked or (pays and (small or net.convolves)))
+
+    @property
+    def compiles(self) -> bool:
+        return self.natively or self.in_torch
 
     def __call__(
         self, key: Hashable, step: Step, state: Tensors, episodes: Episodes, done: int
     ) -> Stepped:
         """Steps under one `key` must be the same function."""
-        if not (self.graphs or self.traces) or not done:
+        if not (self.graphs or self.in_torch) or not done:
             return step(state, episodes, done)
         number = torch.full((), done, dtype=torch.float64, device=episodes.x.device)
         given = state, each(Tensor.contiguous, episodes), number
@@ -72,42 +82,47 @@ class Replay:
         try:
             with warnings.catch_warnings(), torch.random.fork_rng([]):
                 warnings.simplefilter("ignore")
-                return _graphed(step, given) if self.graphs else self._traced(step, given)
+                return _graphed(step, given) if self.graphs else _compiled_by_torch(step, given)
         except Exception as error:
             log.info("a meta-iteration could not be recorded: %s", error)
-            self.compiles = False
+            self.in_torch = False
             return None
 
-    def _traced(self, step: Step, given: Any) -> Step:
-        from torch.fx.experimental.proxy_tensor import make_fx
 
-        leaves, shape = pytree.tree_flatten(given)
-        expected = step(*given)
-        result = pytree.tree_structure(expected)
+def compiles_episodes(plan: Plan, net: Net) -> bool:
+    """Whether a standard network's validation and test episodes are worth compiling too."""
+    test, episodes = plan.testing, plan.episodes("test") + plan.episodes("validation")
+    passes = test.steps + (1 if plan.spec.evaluate.transductive else test.ways * test.queries)
+    pays = episodes >= COMPILED_FROM and episodes * passes >= 40 * COMPILED_FROM
+    able = net.mode == Mode.FAST and net.traceable and not plan.method.training_statistics
+    return (
+        able
+        and passes <= MOST_STEPS
+        and (plan.spec.compile is True or (pays and bool(plan.spec.compile)))
+    )
 
-        def flat(*tensors: Tensor) -> list[Tensor]:
-            return pytree.tree_leaves(step(*pytree.tree_unflatten(tensors, shape)))
 
-        def wrapped(program: Callable[..., Any]) -> Step:
-            def replay(*now: Any) -> Any:
-                with torch.no_grad():
-                    return pytree.tree_unflatten(program(*pytree.tree_leaves(now)), result)
+def _compiled_by_torch(step: Step, given: Any) -> Step:
+    from torch.fx.experimental.proxy_tensor import make_fx
 
-            return replay
+    leaves, shape = pytree.tree_flatten(given)
+    expected = step(*given)
+    result = pytree.tree_structure(expected)
 
-        # Tensors that hold no numbers, so that code which reads one fails and bakes nothing in.
-        graph = make_fx(flat, tracing_mode="fake", _allow_non_fake_inputs=True)(*leaves)
-        graph.graph.eliminate_dead_code()
-        graph.recompile()
-        if self.compiles:
-            try:
-                compiled = wrapped(torch.compile(graph, fullgraph=True, dynamic=False))
-                if agree(compiled(*given), expected, exactly=False):
-                    return compiled
-            except Exception as error:
-                log.info("a meta-iteration could not be compiled: %s", error)
-        self.compiles = False
-        return wrapped(graph.forward)
+    def flat(*tensors: Tensor) -> list[Tensor]:
+        return pytree.tree_leaves(step(*pytree.tree_unflatten(tensors, shape)))
+
+    # These tensors hold no numbers, so code that reads one fails and nothing is baked in.
+    graph = make_fx(flat, tracing_mode="fake", _allow_non_fake_inputs=True)(*leaves)
+    program = torch.compile(graph, fullgraph=True, dynamic=False)
+
+    def replay(*now: Any) -> Any:
+        with torch.no_grad():
+            return pytree.tree_unflatten(program(*pytree.tree_leaves(now)), result)
+
+    if not agree(replay(*given), expected):
+        raise ArithmeticError("the compiled iteration gives other numbers")
+    return replay
 
 
 def _graphed(step: Step, given: Any) -> Step:
@@ -128,9 +143,7 @@ def _graphed(step: Step, given: Any) -> Step:
     return replay
 
 
-def agree(one: Any, other: Any, exactly: bool) -> bool:
-    """Whether two results hold the same numbers. NaN agrees with nothing."""
+def agree(one: Any, other: Any) -> bool:
+    """Whether two results hold the same numbers, but for rounding. NaN agrees with nothing."""
     pairs = zip(pytree.tree_leaves(one), pytree.tree_leaves(other), strict=True)
-    if exactly:
-        return all(torch.equal(a, b) for a, b in pairs)
     return all((a - b).double().norm() <= 1e-2 * b.double().norm() for a, b in pairs)

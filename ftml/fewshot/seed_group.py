@@ -14,17 +14,19 @@ from torch import Tensor
 
 from ftml.data.images.index import Split
 from ftml.fewshot.building import build, calling
-from ftml.fewshot.episodes import Place, noise, scaled
+from ftml.fewshot.episodes import Episodes, Place, noise, scaled
 from ftml.fewshot.evaluation import EpisodeSums, Learned
 from ftml.fewshot.functional import Mode
 from ftml.fewshot.plan import Plan
 from ftml.fewshot.released import upgraded_checkpoint
+from ftml.fewshot.replay import compiles_episodes
+from ftml.fewshot.compile.program import CompiledFunction
 from ftml.fewshot.state import public
 from ftml.fewshot.train import Trainer, of_seed
 from ftml.runtime.progress import CurveChunk
 
-# Reading a metric waits for the device, so the metrics of so many iterations are read together.
-UNREAD_ITERATIONS = 16
+# Reading a metric waits for the device, so the metrics of so many steps are read together.
+UNREAD_STEPS = 16
 STATISTICS_EXAMPLES = 256
 QUERY_FLOATS = 2**24
 
@@ -61,8 +63,10 @@ class SeedGroup:
         self.state = self.trainer.start()
         self.position = Position(errors=[None] * len(seeds))
         self._points: defaultdict[tuple[str, int], list[tuple[int, float]]] = defaultdict(list)
-        self._unread: list[tuple[Tensor, dict[str, Tensor]]] = []
+        self._unread: list[tuple[int, Tensor, dict[str, Tensor]]] = []
         self._learned: dict[int, Learned] = {}
+        pays = compiles_episodes(plan, self.nets[0]) and not self.trainer.guarded
+        self._compiled: dict[bool, CompiledFunction] | None = {} if pays else None
 
     def run(self) -> Iterator[None]:
         at, period = self.position, self.plan.validation_period
@@ -75,14 +79,17 @@ class SeedGroup:
                 self._read()
                 yield from self._score("test")
                 return
-            self._train()
+            left = self.plan.schedule.iterations - at.iteration
+            self._train(min(left, period - at.iteration % period) if period else left)
             yield
 
     def learned(self, row: int) -> Learned:
         if row not in self._learned:
             state = of_seed(public(self.state), row)
             statistics = self._statistics(row) if self.plan.method.training_statistics else {}
-            self._learned[row] = Learned(self.plan.method, self.nets[row], state, statistics)
+            self._learned[row] = Learned(
+                self.plan.method, self.nets[row], state, statistics, self._compiled
+            )
         return self._learned[row]
 
     def metrics(self, row: int) -> dict[str, float]:
@@ -134,27 +141,32 @@ class SeedGroup:
             found["rmse"] = math.sqrt(found["mse"])
         return {f"{split}_{name}": value for name, value in found.items()}
 
-    def _train(self) -> None:
-        at, count = self.position, self.plan.schedule.meta_batch
-        episodes = self.plan.sources["train"].draw(self.seeds, [at.iteration], count, self.place)
-        self.state, curves = self.trainer.step(self.state, episodes, at.iteration)
+    def _train(self, most: int) -> None:
+        at, tasks = self.position, self.plan.schedule.meta_batch
+        count = min(most, self.trainer.at_once(at.iteration))
+        numbers = range(at.iteration, at.iteration + count)
+        drawn = self.plan.sources["train"].draw(self.seeds, numbers, tasks, self.place)
+        episodes = Episodes(*(part.unflatten(1, (count, tasks)) for part in drawn))
+        self.state, curves, sums = self.trainer.steps(self.state, episodes, at.iteration)
+        self._unread.append((at.iteration + 1, sums, curves))
         self._learned.clear()
-        at.iteration += 1
-        at.work += self.work.iteration
-        watched = [*self.state.values(), *curves.values()]
-        totals = [value.reshape(len(self.seeds), -1).sum(1) for value in watched]
-        self._unread.append((torch.stack(totals).sum(0), curves))
-        if len(self._unread) == UNREAD_ITERATIONS:
+        at.iteration += count
+        at.work += count * self.work.iteration
+        if len(self._unread) == UNREAD_STEPS:
             self._read()
 
     def _read(self) -> None:
-        first = self.position.iteration - len(self._unread) + 1
-        for iteration, (totals, curves) in enumerate(self._unread, first):
-            for row, total in enumerate(totals.tolist()):
-                if not math.isfinite(total):
-                    self._fail(row, f"at meta-iteration {iteration}")
-            for metric, values in curves.items():
-                self._record(metric, iteration, values.tolist())
+        """Add each seed's points to its curves, up to the iteration at which it diverged."""
+        for first, sums, curves in self._unread:
+            listed = {metric: values.tolist() for metric, values in curves.items()}
+            for row, finite in enumerate(sums.isfinite().tolist()):
+                if self.position.errors[row]:
+                    continue
+                count = [*finite, False].index(False)
+                if count < len(finite):
+                    self._fail(row, f"at meta-iteration {first + count}")
+                for metric, values in listed.items() if count else ():
+                    self._points[metric, self.seeds[row]] += enumerate(values[row][:count], first)
         self._unread.clear()
 
     def _statistics(self, row: int) -> dict[str, Tensor]:
@@ -215,8 +227,3 @@ class SeedGroup:
     def _fail(self, row: int, when: str) -> None:
         cause = f"diverged {when}: the loss or weights are not finite; lower the rate"
         self.position.errors[row] = self.position.errors[row] or cause
-
-    def _record(self, metric: str, iteration: int, values: list[float]) -> None:
-        for seed, value, error in zip(self.seeds, values, self.position.errors, strict=True):
-            if error is None:
-                self._points[metric, seed].append((iteration, value))

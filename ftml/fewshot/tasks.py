@@ -1,7 +1,7 @@
 """Tasks as a method meets them: one at a time in its own code, and side by side underneath."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
 from ftml.fewshot.episodes import Episodes, scaled
@@ -104,7 +104,7 @@ class Tasks(Sequence[Task]):
     def __getitem__(self, index: Any) -> Any:
         chosen = self._episodes.at(index)
         if isinstance(index, slice):
-            return Tasks(self._net, chosen, self._ways, self._width, self._plain)
+            return replace(self, _episodes=chosen)
         return self._task(*chosen)
 
     def _task(self, *parts: Tensor) -> Task:

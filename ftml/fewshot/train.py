@@ -4,26 +4,43 @@ A call of code that is not ftml's gets copies of the state and the tasks, and ra
 follow from its seed and iteration. So whatever it does with them, a run resumes exactly.
 """
 
+import logging
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from ftml.fewshot.building import calling, first_that_works
+from ftml.fewshot.compile.iterations import NativeIterations, TracedTasks
+from ftml.fewshot.compile.tracing import Trace, Untraceable
 from ftml.fewshot.episodes import Episodes, Stream, noise
 from ftml.fewshot.functional import Mode, Net
 from ftml.fewshot.method import Trained
 from ftml.fewshot.network import is_own
 from ftml.fewshot.plan import Plan
-from ftml.fewshot.replay import Replay, Step, Stepped, Tensors, agree
+from ftml.fewshot.replay import Replay, Stepped, Tensors, agree
 from ftml.fewshot.state import flattened, nested
 from ftml.fewshot.tasks import Tasks
 from ftml.fewshot.transforms import each
-from ftml.fewshot.weights import FUSED_FROM, WeightLayout
+from ftml.fewshot.weights import WeightLayout
 
+log = logging.getLogger(__name__)
+
+MOST_AT_ONCE = 100
+WORK_AT_ONCE = 2e8
+"""In examples times parameters: a fraction of a second, after which a run can report or stop."""
 CURVE = re.compile(r"(?!test_|validation_)[a-z][a-z0-9_]{0,63}")
+
+
+class Iterations(NamedTuple):
+    """The state after some iterations, and each curve as `[seed, iteration]`."""
+
+    state: Tensors
+    curves: Tensors
+    sums: Tensor
+    """Of all the numbers in each iteration's state and curves: not finite if one of those isn't."""
 
 
 class Trainer:
@@ -35,16 +52,9 @@ class Trainer:
         self.mode = nets[0].mode
         """It falls for good when the code turns out not to allow it."""
         self.replay = Replay(plan, nets[0], self.guarded)
-        net, cpu = nets[0], nets[0].device.type == "cpu"
-        small = len(net.first.flat) < FUSED_FROM and net.dtype == torch.float32
-        small &= not (self.guarded or net.convolves or self.replay.compiles)
-        self._doubled = cpu and small and plan.data.same_for_all_seeds
-        """On a CPU a seed gets the same bytes beside any others, which only a small `mlp` allows.
-        Even then a batch of one is rounded differently, so a lone seed goes beside its own copy.
-        """
-        for own in nets if self._doubled else ():
-            own.align()
-        self._side_by_side = None if self._doubled or not (cpu or net.fixed) else False
+        # On a CPU the seeds take turns, so that each has the same bytes beside any others.
+        self._side_by_side = False if nets[0].device.type == "cpu" or nets[0].fixed else None
+        self._native: dict[int, NativeIterations] = {}
 
     def start(self) -> Tensors:
         states = []
@@ -54,6 +64,30 @@ class Trainer:
             states.append(_kept(state, net.layout, net.device))
         stacked: Tensors = each(lambda *own: torch.stack(own), *states)
         return stacked
+
+    def at_once(self, done: int) -> int:
+        """How many iterations `steps` should be given next. Only machine code gains by several."""
+        if not (self.replay.natively and done):
+            return 1
+        parameters = len(self.nets[0].first.flat)
+        return max(1, min(MOST_AT_ONCE, int(WORK_AT_ONCE / self.plan.work.iteration / parameters)))
+
+    def steps(self, state: Tensors, episodes: Episodes, done: int) -> Iterations:
+        """One iteration or more. `episodes` are `[seed, iteration, task, ...]`."""
+        if done and self.replay.natively and self._compile(state, episodes, done):
+            seeds = []
+            for row, net in enumerate(self.nets):
+                native = self._native[row if net.fixed else 0]
+                states, curves = native(of_seed(state, row), episodes.at(row), done)
+                seeds.append(_summarised(states, curves, axis=0))
+            stacked: Iterations = each(lambda *own: torch.stack(own), *seeds)
+            return stacked
+        parts = []
+        for number in range(episodes.x.shape[1]):
+            state, curves = self.step(state, episodes.at((slice(None), number)), done + number)
+            parts.append(_summarised(*each(lambda value: value[:, None], (state, curves)), axis=1))
+        curves, sums = each(lambda *own: torch.cat(own, 1), *(part[1:] for part in parts))
+        return Iterations(state, curves, sums)
 
     def step(self, state: Tensors, episodes: Episodes, done: int) -> Stepped:
         """The next state, and each curve's point by seed."""
@@ -67,24 +101,46 @@ class Trainer:
         self.mode, result = first_that_works(self.mode, attempt, self.guarded)
         return result
 
+    def _compile(self, state: Tensors, episodes: Episodes, done: int) -> bool:
+        """Whether each seed's iteration is machine code by now. A user's is checked once."""
+        for row, net in enumerate(self.nets if self.nets[0].fixed else self.nets[:1]):
+            if row in self._native:
+                continue
+            mode = Mode.FAST if self.mode == Mode.FAST else Mode.IN_TURN
+            step, own = self._update(net, mode), of_seed(state, row)
+            try:
+                with calling(net, 0, self.guarded):
+                    native = NativeIterations(step, own, episodes.at((row, 0)))
+                    if self.guarded:
+                        found = native(own, episodes.at((row, slice(1))), done)
+                        expected = step(own, episodes.at((row, 0)), done)
+                        if not agree(each(lambda value: value[0], found), expected):
+                            raise Untraceable("the compiled iteration gives other numbers")
+            except Exception as error:
+                if not (self.guarded or isinstance(error, Untraceable)):
+                    raise
+                log.info("a meta-iteration could not be compiled: %s", error)
+                self.replay.natively = False
+                return False
+            self._native[row] = native
+        return True
+
     def _choose(self, *given: Any) -> Stepped:
-        """Try both ways once. On a CPU they must agree to the bit."""
-        result, net = self._in_turn(*given), self.nets[0]
-        self._side_by_side = False
+        """Seeds go side by side from now on, unless a user's code turns out not to allow it."""
         try:
-            other = self._together(*given)
+            result = self._together(*given)
         except Exception:
             if not self.guarded:
                 raise
-            return result
-        self._side_by_side = net.device.type != "cpu" or agree(result, other, exactly=True)
-        return other if self._side_by_side else result
+            self._side_by_side = False
+            return self._in_turn(*given)
+        self._side_by_side = True
+        return result
 
     def _in_turn(self, mode: Mode, state: Tensors, episodes: Episodes, done: int) -> Stepped:
         results = []
         for row, (net, seed) in enumerate(zip(self.nets, self.seeds, strict=True)):
             (own, tasks), step = of_seed((state, episodes), row), self._update(net, mode)
-            step = _doubled(step) if self._doubled else step
             with calling(net, noise(seed, Stream.TRAIN, done), self.guarded):
                 key = mode, row if net.fixed else 0
                 results.append(self.replay(key, step, own, tasks, done))
@@ -97,18 +153,21 @@ class Trainer:
         with calling(self.nets[0], 0, self.guarded):
             return self.replay((mode, "together"), step, state, episodes, done)
 
-    def _update(self, shared: Net, mode: Mode) -> Step:
+    def _update(self, shared: Net, mode: Mode) -> Callable[..., Stepped]:
         method, training = self.method, self.plan.schedule.training
         assert isinstance(method, Trained) and training
         ways = training.ways if self.plan.data.supply.kind == "pictures" else shared.outputs
         plain = mode == Mode.FAST or not (shared.convolves and self.plan.schedule.second_order)
         plain &= not self.guarded
 
-        def update(state: Tensors, episodes: Episodes, done: Any) -> Stepped:
+        def update(
+            state: Tensors, episodes: Episodes, done: Any, trace: Trace | None = None
+        ) -> Stepped:
             net = shared.using(mode, training=True)
             if not is_own(type(method)):
                 state, episodes = each(torch.clone, (state, episodes))
-            tasks = Tasks(net, episodes, ways, net.width(self.plan.held_in_training), plain)
+            given = net, episodes, ways, net.width(self.plan.held_in_training), plain
+            tasks = Tasks(*given) if trace is None else TracedTasks(*given, trace=trace)
             with torch.enable_grad():
                 result = method.update(net, nested(state, net.layout), tasks, done)
             if not isinstance(result, tuple) or len(result) != 2 or not isinstance(result[1], dict):
@@ -126,14 +185,11 @@ def of_seed(stacked: Any, row: int) -> Any:
     return each(lambda value: value[row].clone() if len(value) > 1 else value[row], stacked)
 
 
-def _doubled(step: Step) -> Step:
-    def both(state: Tensors, episodes: Episodes, done: Any) -> Stepped:
-        states, tasks = each(lambda value: torch.stack([value, value]), (state, episodes))
-        results = torch.func.vmap(step, in_dims=(0, 0, None))(states, tasks, done)
-        first: Stepped = each(lambda value: value[0], results)
-        return first
-
-    return both
+def _summarised(states: Tensors, curves: Tensors, axis: int) -> Iterations:
+    """From the states and the curves of the iterations, which lie along this axis."""
+    parts = (value[..., None].flatten(axis + 1) for value in (*states.values(), *curves.values()))
+    sums = torch.stack([part.sum(-1) for part in parts]).sum(0)
+    return Iterations({name: own.select(axis, -1) for name, own in states.items()}, curves, sums)
 
 
 def _kept(state: Any, layout: WeightLayout, device: torch.device) -> Tensors:

@@ -10,8 +10,7 @@ from ftml.fewshot.lazy import Tensor, torch
 Named = Mapping[str, Tensor]
 
 FUSED_FROM = 16_384
-"""With fewer parameters a fused kernel saves no time. It would also round an entry by its place in
-memory, and so by the seeds beside it."""
+"""With fewer parameters, a fused kernel saves no time."""
 
 
 @dataclass(frozen=True)
@@ -20,15 +19,13 @@ class WeightLayout:
 
     shapes: tuple[tuple[str, tuple[int, ...]], ...]
     channels_last: bool
-    padding: int = 0
-    """Entries at the end that belong to no parameter."""
 
     def split(self, flat: Tensor) -> dict[str, Tensor]:
         """Views of the last axis, each of the shape that the module gives it."""
         lead, named = flat.shape[:-1], {}
         sizes = [math.prod(shape) for _, shape in self.shapes]
-        parts = torch.split(flat, sizes + [self.padding] * bool(self.padding), -1)
-        for (name, shape), part in zip(self.shapes, parts, strict=False):
+        parts = torch.split(flat, sizes, -1)
+        for (name, shape), part in zip(self.shapes, parts, strict=True):
             if self.channels_last and len(shape) == 4:
                 part = part.view(*lead, shape[0], *shape[2:], shape[1]).movedim(-1, -3)
             elif len(shape) != 1:
@@ -41,8 +38,7 @@ class WeightLayout:
             raise ValueError(f"the weights must have exactly the names of φ, and differ in {odd}")
         parts = (named[name] for name, _ in self.shapes)
         last = (p.movedim(1, 3) if self.channels_last and p.dim() == 4 else p for p in parts)
-        flat = torch.cat([part.reshape(-1) for part in last])
-        return torch.nn.functional.pad(flat, (0, self.padding)) if self.padding else flat
+        return torch.cat([part.reshape(-1) for part in last])
 
     def fits(self, named: Named) -> bool:
         found = {name: tuple(value.shape) for name, value in named.items()}

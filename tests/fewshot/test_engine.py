@@ -5,10 +5,9 @@ import pytest
 import torch
 
 import ftml
-from ftml.fewshot import engine, replay
+from ftml.fewshot import engine
 from ftml.fewshot.networks.convolutional import Architecture
 from ftml.fewshot.sources import open_data, pictures
-from ftml.fewshot.train import Trainer
 from ftml.runtime import tensorfile
 from ftml.runtime.dispatch import execute
 from ftml.specs import parse_spec
@@ -104,44 +103,59 @@ def test_a_seed_is_the_same_to_the_bit_in_any_batch(stored):
     assert outcomes["aruba", 5].model != outcomes["aruba", 2].model
 
 
-def test_sinusoid_seeds_go_side_by_side_and_keep_their_bytes_when_resumed_or_alone(
-    eager, monkeypatch
-):
-    calls, together = [], Trainer._together
-    monkeypatch.setattr(Trainer, "_together", lambda *given: calls.append(0) or together(*given))
+@pytest.mark.parametrize("compiles", [False, True])
+def test_sinusoid_seeds_keep_their_bytes_when_resumed_or_alone(eager, compiles):
     method, reports, checkpoints = METHODS["meta_sgd"] | {"inner_lr": 0.01}, [], []
-    spec = parse_spec(waves(method, seeds=[5, 2, 8]) | {"network": "mlp"})
+    spec = parse_spec(waves(method, seeds=[5, 2, 8], iterations=6, compile=compiles))
     for report in execute(spec):
         reports.append(report)
         checkpoints.append(report.checkpoint())
-    assert len(calls) == 4
     curves, outcomes = gathered(reports)
-    assert gathered([*reports[:2], *execute(spec, checkpoint=checkpoints[1])]) == (curves, outcomes)
-    assert (
-        gathered(execute(spec.subset(["meta_sgd"], [2])))[1]["meta_sgd", 2]
-        == outcomes["meta_sgd", 2]
+    assert [x for x, _ in curves["meta_sgd", 2, "train_loss"]] == [1, 2, 3, 4, 5, 6]
+    for at in (0, 1, 4):
+        resumed = execute(spec, checkpoint=checkpoints[at])
+        assert gathered([*reports[: at + 1], *resumed]) == (curves, outcomes)
+    alone = gathered(execute(spec.subset(["meta_sgd"], [2])))[1]["meta_sgd", 2]
+    assert alone == outcomes["meta_sgd", 2]
+    assert set(alone.metrics) == {"test_mse", "test_mse_ci", "validation_mse"}
+    assert "compile" not in alone.resolved
+
+
+def test_a_compiled_network_resumes_with_the_same_bytes(stored, eager):
+    spec = small_spec(METHODS["maml"], compile=True)
+    reports = [(report, report.checkpoint()) for report in execute(spec, stored)]
+    whole = [report for report, _ in reports]
+    resumed = execute(spec, stored, checkpoint=reports[1][1])
+    assert gathered([*whole[:2], *resumed]) == gathered(whole)
+    assert "compile" not in gathered(whole)[1]["maml", 0].resolved
+
+
+def test_a_compiled_run_diverges_at_the_iteration_that_torch_does():
+    wild = {"type": "reptile", "optimiser": "sgd", "inner_lr": 0.3, "meta_iterations": 60}
+    settings = {"evaluate": {"validation_episodes": 0}, "precision": "float64"}
+    found, expected = (
+        gathered(execute(parse_spec(waves(wild, compile=on, **settings)))) for on in ("auto", False)
     )
-    assert set(outcomes["meta_sgd", 2].metrics) == {"test_mse", "test_mse_ci", "validation_mse"}
+    assert found[1]["reptile", 0].error == expected[1]["reptile", 0].error
+    assert 1 < len(found[0]["reptile", 0, "train_loss"]) < 60
 
 
-@pytest.mark.parametrize("compiles", [False, True])
-def test_a_traced_iteration_gives_the_same_bytes_and_needs_no_compiler(monkeypatch, compiles):
+def test_a_run_goes_on_where_torch_has_no_compiler(monkeypatch, stored):
     def broken(*_, **__):
         tried.append(None)
         raise RuntimeError("no C++ compiler")
 
-    method, traced, tried = METHODS["maml"] | {"meta_lr_final": 0.0, "inner_steps": 1}, [], []
-    expected = gathered(execute(parse_spec(waves(method, compile=False))))
-    record = replay.Replay._record
-    monkeypatch.setattr(
-        replay.Replay, "_record", lambda *a: traced.append(record(*a)) or traced[-1]
-    )
-    monkeypatch.setattr(replay, "TRACED_FROM", 1)
+    settings, tried = {"network": {"type": "resnet12", "widths": [2] * 4}, "iterations": 2}, []
+    method = {"type": "finetune", "train_batch": 4, "meta_batch": 1}
+    expected = gathered(execute(small_spec(method, compile=False, **settings), stored))
     monkeypatch.setattr(torch, "compile", broken)
-    curves, outcomes = gathered(execute(parse_spec(waves(method, compile=compiles))))
-    assert len(traced) == 1 and traced[0] and len(tried) == compiles
-    assert (curves, outcomes["maml", 0].model) == (expected[0], expected[1]["maml", 0].model)
-    assert outcomes["maml", 0].resolved.get("compile", False) is False
+    curves, outcomes = gathered(execute(small_spec(method, compile=True, **settings), stored))
+    assert len(tried) == 1
+    assert (curves, outcomes["finetune", 0].model) == (
+        expected[0],
+        expected[1]["finetune", 0].model,
+    )
+    assert outcomes["finetune", 0].resolved["compile"] is False
 
 
 @on_gpu

@@ -7,8 +7,9 @@ from scipy import stats
 from torch import nn
 
 from ftml.fewshot import adam, weights
-from ftml.fewshot.episodes import PADDING, scaled
+from ftml.fewshot.episodes import PADDING, Episodes, scaled
 from ftml.fewshot.evaluation import EpisodeSums
+from ftml.fewshot.fast.convnet import ConvNet
 from ftml.fewshot.fast.net import FastNet
 from ftml.fewshot.functional import Mode, Net
 from ftml.fewshot.library import Classes
@@ -39,9 +40,10 @@ CASES = {
     "finetune": {"type": "finetune", "train_batch": 6},
 }
 WAYS = [("strided", Mode.FAST), ("pooled", Mode.BATCHED), ("mlp", Mode.BATCHED)]
+WAYS += [("strided", "compiled"), ("mlp", "compiled")]
 EVERY = [(case, *way) for case in CASES for way in WAYS if (case, way[0]) != ("protonet", "mlp")]
 EVERY += [(case, "strided", Mode.IN_TURN) for case in ("aruba", "maml", "anil")]
-EVERY += [("meta_sgd", "pooled", Mode.FAST)]
+EVERY += [("meta_sgd", "pooled", Mode.FAST), ("protonet", "pooled", "compiled")]
 
 
 def group_of(settings, network, seeds=(4,), device=CPU, **more):
@@ -75,12 +77,14 @@ def named(group, key):
     return flat(group.nets[0].layout.split(group.state[key][0]).values())
 
 
-def trained(group, oracle, iterations):
-    for done in range(iterations):
-        count = group.plan.schedule.meta_batch
-        episodes = group.plan.sources["train"].draw([4], [done], count, group.place)
-        oracle.train(tasks_of(episodes), done)
-        group.state, _ = group.trainer.step(group.state, episodes, done)
+def trained(group, oracle, iterations, done=0):
+    """The group takes the iterations in one call."""
+    count, source = group.plan.schedule.meta_batch, group.plan.sources["train"]
+    drawn = [source.draw([4], [done + n], count, group.place) for n in range(iterations)]
+    for number, episodes in enumerate(drawn, done):
+        oracle.train(tasks_of(episodes), number)
+    episodes = Episodes(*(torch.stack(parts, 1) for parts in zip(*drawn, strict=True)))
+    group.state = group.trainer.steps(group.state, episodes, done).state
 
 
 def assert_near(found, expected, tolerance=1e-8):
@@ -94,9 +98,11 @@ def test_a_method_trains_and_predicts_as_its_oracle(monkeypatch, case, network, 
         monkeypatch.setattr(kind, "width", lambda net, _: 1 if net.mode == Mode.IN_TURN else 2)
     for module in (adam, weights):
         monkeypatch.setattr(module, "FUSED_FROM", 200)
-    group = group_of(CASES[case], network)
+    compiled = mode == "compiled"
+    group = group_of(CASES[case], network, compile=compiled)
     plan, oracle = group.plan, oracle_of(group)
-    group.trainer.mode = group.nets[0].mode = mode
+    if not compiled:
+        group.trainer.mode = group.nets[0].mode = mode
     first = oracles.vector(oracle.module)
     if plan.schedule.iterations:
         trained(group, oracle, 1)
@@ -106,12 +112,8 @@ def test_a_method_trains_and_predicts_as_its_oracle(monkeypatch, case, network, 
             assert_near(10 * named(group, "_first/phi"), gradient, 1e-10)
         if case == "meta_sgd":
             assert_near(10 * named(group, "_first/rate"), flat(r.grad for r in oracle.rates), 1e-10)
-        for done in (1, 2):
-            episodes = plan.sources["train"].draw(
-                [4], [done], plan.schedule.meta_batch, group.place
-            )
-            oracle.train(tasks_of(episodes), done)
-            group.state, _ = group.trainer.step(group.state, episodes, done)
+        trained(group, oracle, 2, done=1)
+        assert bool(group.trainer._native) == compiled
         assert_near(named(group, "phi") - first, oracles.vector(oracle.module) - first, 1e-6)
     if case == "fmrl-paper":
         assert group.state["guess/"].item() == pytest.approx(oracle.guess)
@@ -166,7 +168,7 @@ def test_an_iteration_stays_on_its_device_and_reads_no_number(case):
     state, _ = trainer.step(group.state, episodes, 0)
     net = trainer.nets[0]
     net.module.to(meta)
-    net.device = net.kernels.device = meta
+    net.device, net.kernels = meta, ConvNet(net.kernels.architecture, torch.float32, meta)
     given = (
         {name: value.to(meta) for name, value in state.items()},
         type(episodes)(*(part.to(meta) for part in episodes)),
@@ -175,6 +177,13 @@ def test_an_iteration_stays_on_its_device_and_reads_no_number(case):
     after, curves = step(*given, torch.ones((), dtype=torch.float64, device=meta))
     assert {value.device for value in (*after.values(), *curves.values())} == {meta}
     assert {n: v.dtype for n, v in after.items()} == {n: v.dtype for n, v in state.items()}
+
+
+@pytest.mark.parametrize("beta1", [0.0, 0.9])
+def test_the_fused_adam_of_a_gpu_takes_the_step_of_the_cpus(beta1):
+    tensors = torch.rand(4, 2, 5_000, generator=torch.Generator().manual_seed(0))
+    given = *tensors, *torch.tensor([[3.0] * 2, [0.1] * 2], dtype=torch.float64)
+    torch.testing.assert_close(adam._on_gpu(beta1, *given), adam._on_cpu(beta1, *given))
 
 
 def test_the_interval_over_episodes_is_students():

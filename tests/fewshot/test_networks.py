@@ -51,12 +51,12 @@ def assert_derivatives(shape, products, tolerances, change=lambda theta: theta):
             assert (own[row] - exact).norm() < tolerance * exact.norm()
 
 
-@pytest.mark.parametrize("convolution", [Grouped, Patches])
+@pytest.mark.parametrize("convolution", [None, Grouped, Patches])
 @pytest.mark.parametrize(
     "sizes",
     [
         ("strided", 8, 1, 28),
-        ("strided", 7, 3, 9),
+        ("strided", 43, 3, 9),
         ("strided", 1, 1, 16),
         ("pooled", 4, 3, 42),
         ("pooled", 5, 1, 11),
@@ -66,7 +66,10 @@ def assert_derivatives(shape, products, tolerances, change=lambda theta: theta):
 def test_each_learner_has_the_derivatives_of_a_plain_module(
     monkeypatch, convolution, sizes, products, tolerance
 ):
-    monkeypatch.setattr(ConvNet, "_convolution", lambda net, area: convolution(net.stride))
+    """The layers are compiled, or else are the torch operations that a GPU runs."""
+    if convolution:
+        monkeypatch.setattr(ConvNet, "compiled", False)
+        monkeypatch.setattr(ConvNet, "_convolution", lambda net, area: convolution(net.stride))
     assert_derivatives(Architecture(*sizes, 4), products, [tolerance] * 3)
 
 

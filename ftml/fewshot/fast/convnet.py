@@ -13,12 +13,16 @@ import torch
 from torch import Tensor
 
 from ftml.fewshot.fast import layers
+from ftml.fewshot.fast.cpu import convolution, normalisation
+from ftml.fewshot.fast.cpu.pictures import CompiledPictures
 from ftml.fewshot.fast.layers import Layer, PicturePatches
 from ftml.fewshot.fast.products import Grouped, HeadProduct, Patches, Product
 from ftml.fewshot.networks.convolutional import Architecture
 
 Views = list[list[Tensor]]
 """Of flat parameters, by layer."""
+
+Layers = list[tuple[Callable[..., Layer], int]]
 
 Linear = Callable[[Tensor], Tensor]
 """A derivative, as a linear map to `[learners, parameters]`. It can be called once."""
@@ -37,16 +41,16 @@ class ConvNet:
         self.architecture, self.products, self.device = architecture, products, device
         self.shapes = architecture.shapes
         self._sizes = [math.prod(shape) for shape in self.shapes.values()]
-        strided = architecture.type == "strided"
         self.stride, self.border = architecture.stride, architecture.border
-        end = [(layers.relu, 0)] if strided else [(layers.pool, 0), (layers.relu, 0)]
         # Each layer with its number of weights. The last weight, the head's bias, is the loss's.
-        self._layers: list[tuple[Callable[..., Layer], int]] = [(layers.first_block, 3), *end]
-        for area in architecture.areas[1:]:
-            convolve = functools.partial(layers.multiply, self._convolution(area))
-            self._layers += [(convolve, 1), (layers.normalise, 2), *end]
+        self._layers = self._compiled_blocks() if self.compiled else self._torch_blocks()
         self._head = HeadProduct(torch.promote_types(products, torch.float32))
         self._layers.append((functools.partial(layers.multiply, self._head), 1))
+
+    @property
+    def compiled(self) -> bool:
+        """Whether the blocks are machine code of ftml's own, and not torch operations."""
+        return self.device.type == "cpu" and self.products != torch.bfloat16
 
     def outputs(self, theta: Tensor, inputs: Tensor, head: bool) -> tuple[Tensor, Linear]:
         """The logits, or else the features, and the way back from a gradient in them."""
@@ -94,23 +98,41 @@ class ConvNet:
 
         return losses.clone(), sweep(blank(shape), -1), hessian
 
+    def _compiled_blocks(self) -> Layers:
+        block: Layers = [
+            (functools.partial(convolution.convolve, self.stride), 1),
+            (functools.partial(normalisation.normalise, 3 - self.stride), 2),
+        ]
+        return [(layers.first_block, 3), *block * 3, (_pictures_first, 0)]
+
+    def _torch_blocks(self) -> Layers:
+        end: Layers = (
+            [(layers.relu, 0)] if self.stride == 2 else [(layers.pool, 0), (layers.relu, 0)]
+        )
+        blocks: Layers = [(layers.first_block, 3), *end]
+        for area in self.architecture.areas[1:]:
+            convolve = functools.partial(layers.multiply, self._convolution(area))
+            blocks += [(convolve, 1), (layers.normalise, 2), *end]
+        return blocks
+
     def _convolution(self, area: int) -> Product:
         """A GPU loops over a convolution's groups. A CPU is faster with them than with patches,
-        except on the smallest pictures. With a stride, it is only in float32 with AVX-512.
+        except with a stride or on the smallest pictures.
         """
-        wide = (
-            self.products == torch.float32 and torch.backends.cpu.get_cpu_capability() == "AVX512"
-        )
-        pays = area > 4 and (self.stride == 1 or wide)
-        return (Grouped if pays and self.device.type == "cpu" else Patches)(self.stride)
+        pays = area > 4 and self.stride == 1 and self.device.type == "cpu"
+        return (Grouped if pays else Patches)(self.stride)
 
     def _by_layer(self, theta: Tensor) -> Views:
+        theta = theta if theta.stride(1) == 1 else theta.contiguous()
         parts = zip(theta.split(self._sizes, 1), self.shapes.values(), strict=True)
         views = (part.view(len(theta), *shape) for part, shape in parts)
         return [[next(views) for _ in range(count)] for _, count in self._layers] + [[*views]]
 
     def _forward(self, inputs: Tensor, weights: Views) -> tuple[Tensor, list[Layer]]:
-        flowing: Any = PicturePatches.of(inputs, self.stride, self.border, self.products)
+        given = inputs, self.stride, self.border
+        flowing: Any = (
+            CompiledPictures(*given) if self.compiled else PicturePatches(*given, self.products)
+        )
         tape = []
         for (layer, _), views in zip(self._layers, weights, strict=False):
             tape.append(layer(flowing, *views))
@@ -124,6 +146,13 @@ class ConvNet:
         product, tape = self._forward(inputs, weights)
         tape.append(layers.cross_entropy(labels, weight, product, *weights[-1]))
         return next(tape[-1]), tape
+
+
+def _pictures_first(x: Tensor) -> Layer:
+    """Between the compiled layers, which have the pictures on their fourth axis, and the head."""
+    while True:
+        (dy,) = yield x.movedim(3, 1)
+        (x,) = yield dy.movedim(1, 3).contiguous()
 
 
 def _backward(tape: list[Layer], flowing: Tensor, d_weights: Views) -> None:

@@ -15,7 +15,7 @@ Autograd would take several times the operations. A layer may overwrite the acti
 """
 
 from collections.abc import Generator
-from typing import NamedTuple
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -29,21 +29,23 @@ Layer = Generator[Tensor, tuple[Tensor, ...], None]
 aten = torch.ops.aten
 
 
-class PicturePatches(NamedTuple):
-    """What the first block needs of its pictures, which no weight changes.
+class Pictures(Protocol):
+    """What the first block needs of its pictures: products with their centred patches."""
 
-    `values` is `[learners, taps + 1, n, row, column]`: the centred patches, and a row of ones.
-    `covariance` is the patches', `[learners, taps, taps]`.
-    """
-
-    values: Tensor
     covariance: Tensor
+    """Of the patches, `[learners, taps, taps]`."""
 
-    @classmethod
-    def of(
-        cls, pictures: Tensor, stride: int, border: float, dtype: torch.dtype
-    ) -> "PicturePatches":
-        """From `[learners, n, channel, row, column]`."""
+    def product(self, filters: Tensor, shift: Tensor) -> Tensor:
+        """The convolution with `[learners, taps, out]`, plus the shift."""
+
+    def adjoint(self, dy: Tensor, d_shift: Tensor) -> Tensor:
+        """The gradient in the filters. It fills in that in the shift."""
+
+
+class PicturePatches:
+    """`Pictures` in torch, from `[learners, n, channel, row, column]`, with products in `dtype`."""
+
+    def __init__(self, pictures: Tensor, stride: int, border: float, dtype: torch.dtype) -> None:
         learners, count, channels = pictures.shape[:3]
         padded = functional.pad(pictures, (1, 1, 1, 1), value=border)
         windows = padded.unfold(3, 3, stride).unfold(4, 3, stride).permute(0, 5, 6, 2, 1, 3, 4)
@@ -51,35 +53,35 @@ class PicturePatches(NamedTuple):
         values[:, :-1].view(windows.shape).copy_(windows)
         flat = values.flatten(2)
         flat -= flat.mean(2, keepdim=True)
-        flat[:, -1] = 1
-        covariance = torch.bmm(flat, flat.mT)[:, :-1, :-1] / flat.shape[2]
-        return cls(values.to(dtype), covariance)
+        flat[:, -1] = 1  # The shift is added through this row.
+        self.covariance = torch.bmm(flat, flat.mT)[:, :-1, :-1] / flat.shape[2]
+        self._values, self._shape = flat.to(dtype), values.shape[2:]
+
+    def product(self, filters: Tensor, shift: Tensor) -> Tensor:
+        folded = torch.cat([filters, shift[:, None]], 1).to(self._values.dtype)
+        return torch.unflatten(torch.bmm(self._values.mT, folded), 1, self._shape)
+
+    def adjoint(self, dy: Tensor, d_shift: Tensor) -> Tensor:
+        d_folded = torch.bmm(self._values, dy.flatten(1, 3)).to(d_shift.dtype)
+        d_shift.copy_(d_folded[:, -1])
+        return d_folded[:, :-1]
 
 
-def first_block(columns: PicturePatches, kernel: Tensor, scale: Tensor, shift: Tensor) -> Layer:
+def first_block(pictures: Pictures, kernel: Tensor, scale: Tensor, shift: Tensor) -> Layer:
     """Convolution and batch norm in one product, which spares the largest activation.
 
     With the patches centred and of covariance Σ, filter w's output has mean 0 and variance wᵀΣw.
-    So batch norm only multiplies w by a gain, and adds its shift through the row of ones.
+    So batch norm only multiplies w by a gain, and adds its shift.
     Here w and u = Σw are `[learners, taps, out]`, `inverse` is 1/σ, and g is the gradient in
     gain · w. Stretching w changes nothing, so `along` · u is taken out of g.
     """
-    values = columns.values.flatten(2)
-
-    def product(filters: Tensor, shift: Tensor) -> Tensor:
-        folded = torch.cat([filters, shift[:, None]], 1).to(values.dtype)
-        return torch.unflatten(torch.bmm(values.mT, folded), 1, columns.values.shape[2:])
-
-    def adjoint(dy: Tensor, d_shift: Tensor) -> Tensor:
-        d_folded = torch.bmm(values, dy.flatten(1, 3)).to(kernel.dtype)
-        d_shift.copy_(d_folded[:, -1])
-        return d_folded[:, :-1]
+    product, adjoint = pictures.product, pictures.adjoint
 
     def dot(a: Tensor, b: Tensor) -> Tensor:
         return (a * b).sum(1, keepdim=True)
 
     w = kernel.flatten(2).mT.contiguous()
-    u = torch.bmm(columns.covariance, w)
+    u = torch.bmm(pictures.covariance, w)
     inverse = dot(u, w).clamp_(min=0).add_(NORM_EPSILON).rsqrt_()
     gain = scale[:, None] * inverse
     dy, d_kernel, d_scale, d_shift = yield product(w * gain, shift)
@@ -99,7 +101,7 @@ def first_block(columns: PicturePatches, kernel: Tensor, scale: Tensor, shift: T
     direct = (dot(g_, w) + dot(g, w_)) * inverse
     torch.addcmul(direct, along / inverse, growth, out=d_scale_[:, None])
     along_ = (direct * inverse).addcmul_(along, growth, value=2)
-    across_ = g_ - along_ * u - along * torch.bmm(columns.covariance, w_)
+    across_ = g_ - along_ * u - along * torch.bmm(pictures.covariance, w_)
     torch.addcmul(across * gain_, across_, gain, out=d_kernel_.flatten(2).mT)
     yield dy_
 

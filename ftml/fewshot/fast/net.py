@@ -44,6 +44,10 @@ class FastNet(Net):
         return max(1, budget * 4 // self.kernels.products.itemsize // floats)
 
     @property
+    def traceable(self) -> bool:
+        return self._fast and self.kernels.compiled
+
+    @property
     def _fast(self) -> bool:
         return self.mode == Mode.FAST and not self.statistics
 

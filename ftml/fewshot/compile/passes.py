@@ -1,0 +1,120 @@
+"""What is done to a trace before it runs: less work, fewer passes, and little memory."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from ftml.fewshot.compile.operations import Buffer, Call, Entrywise, Operation
+from ftml.fewshot.compile.tracing import TaskLoop
+
+Steps = list[Operation | TaskLoop]
+
+CACHE_LINE = 64
+
+
+def operations_of(*steps: Operation | TaskLoop) -> Iterator[Operation]:
+    for step in steps:
+        yield from step.body if isinstance(step, TaskLoop) else [step]
+
+
+def pruned(steps: Steps, wanted: set[Buffer]) -> Steps:
+    """Without the operations on which no wanted buffer depends."""
+    kept, wanted = {}, set(wanted)
+    for operation in reversed([*operations_of(*steps)]):
+        if not wanted.isdisjoint(operation.written):
+            kept[id(operation)] = operation
+            wanted.update(view.buffer for view in operation.operands)
+    return _keeping(steps, kept)
+
+
+def hoisted(steps: Steps) -> Steps:
+    """With what is the same for every task computed once, before the loop over tasks."""
+    writers, result = _writers(steps), Steps()
+    for step in steps:
+        if isinstance(step, TaskLoop):
+            varying, body = {buffer for own in step.body for buffer in own.written}, []
+            for operation in step.body:
+                reads = any(view.step or view.buffer in varying for view in operation.operands)
+                shared = operation.result.step or writers[operation.result.buffer] > 1
+                if reads or shared or isinstance(operation, Call):
+                    body.append(operation)
+                else:
+                    result.append(operation)
+                    varying.remove(operation.result.buffer)
+            step = TaskLoop(step.count, body)
+        result.append(step)
+    return result
+
+
+def fused(steps: Steps) -> Steps:
+    """With each entrywise result that only one entrywise operation reads computed inside that."""
+    operations, writers = [*operations_of(*steps)], _writers(steps)
+    readers = Counter(b for own in operations for b in {view.buffer for view in own.operands})
+    loops = {id(own): step for step in steps if isinstance(step, TaskLoop) for own in step.body}
+    kept: dict[int, Operation] = {}
+    producers: dict[Buffer, tuple[int, Entrywise]] = {}
+    dependents: defaultdict[Buffer, list[Buffer]] = defaultdict(list)
+    for operation in operations:
+        key, result = id(operation), operation.result.buffer
+        for buffer in dict.fromkeys(view.buffer for view in operation.operands):
+            other, producer = producers.get(buffer, (0, None))
+            beside = producer and loops.get(other) is loops.get(key)
+            if producer and beside and isinstance(operation, Entrywise):
+                operation = (joined := operation.absorbing(producer)) or operation
+                if joined:
+                    del kept[other]
+        kept[key] = operation
+        # A formula cannot move past a change to what it reads.
+        for buffer in operation.written:
+            for stale in dependents.pop(buffer, []):
+                producers.pop(stale, None)
+        once = writers[result] == readers[result] == 1
+        if once and isinstance(operation, Entrywise) and not operation.reduction:
+            producers[result] = key, operation
+            for view in operation.operands:
+                dependents[view.buffer].append(result)
+    return _keeping(steps, kept)
+
+
+def placed(steps: Steps, given: set[Buffer]) -> tuple[dict[Buffer, int], int]:
+    """Where each temporary buffer lies in the working memory, and the size of that.
+
+    A buffer takes the lowest place that is free, so that the same few cache lines serve again.
+    """
+    first: dict[Buffer, int] = {}
+    last: dict[Buffer, int] = {}
+    now = 0
+    for step in steps:
+        body = [*operations_of(step)]
+        for time, operation in enumerate(body, now):
+            for view in (operation.result, *operation.operands):
+                if view.buffer not in given and view.buffer.constant is None:
+                    # What is not a task's own must last for the whole of the loop over tasks.
+                    first.setdefault(view.buffer, now - 1 if view.step else time)
+                    last[view.buffer] = time if first[view.buffer] >= now else now + len(body) - 1
+        now += len(body)
+    places: dict[Buffer, int] = {}
+    live: list[Buffer] = []
+    for buffer in sorted(first, key=first.__getitem__):
+        live, place = [other for other in live if last[other] >= first[buffer]], 0
+        for other in sorted(live, key=places.__getitem__):
+            if place + buffer.size <= places[other]:
+                break
+            place = places[other] + -(-other.size // CACHE_LINE) * CACHE_LINE
+        places[buffer] = place
+        live.append(buffer)
+    return places, max((place + buffer.size for buffer, place in places.items()), default=0)
+
+
+def _writers(steps: Steps) -> Counter[Buffer]:
+    return Counter(buffer for own in operations_of(*steps) for buffer in own.written)
+
+
+def _keeping(steps: Steps, kept: dict[int, Operation]) -> Steps:
+    """The steps in the same order, with `kept[id(operation)]` for each operation that has one."""
+    result = Steps()
+    for step in steps:
+        if isinstance(step, TaskLoop):
+            result.append(TaskLoop(step.count, [kept[id(o)] for o in step.body if id(o) in kept]))
+        elif id(step) in kept:
+            result.append(kept[id(step)])
+    return result
