@@ -29,12 +29,12 @@ from benchmarks import fewshot_jax, fewshot_torch
 from benchmarks.harness import DEVICE, Measurement, real_data, report
 from ftml.data.uploads import ingest
 from ftml.fewshot import Network
-from ftml.fewshot.seed_group import SeedGroup
 from ftml.fewshot.episodes import scaled
 from ftml.fewshot.evaluation import EpisodeSums
 from ftml.fewshot.fast.net import FastNet
 from ftml.fewshot.functional import Mode
 from ftml.fewshot.plan import make_plan
+from ftml.fewshot.seed_group import SeedGroup
 from ftml.fewshot.sources import open_data
 from ftml.specs import parse_spec
 

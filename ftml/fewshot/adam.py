@@ -44,7 +44,9 @@ def _factors(beta1: float, number: Any, rate: Any) -> tuple[Any, Any]:
     return rate * root / (1 - beta1**number), EPSILON * root
 
 
-def _step(theta: Any, gradient: Any, first: Any, second: Any, rate: Any, epsilon: Any) -> Any:
+def _step(
+    theta: Any, gradient: Any, first: Any, second: Any, rate: Any, epsilon: Any
+) -> tuple[Any, Any, Any]:
     """For tensors, or for the vectors of machine code."""
     first = gradient if first is None else BETA1 * first + (1 - BETA1) * gradient
     second = BETA2 * second + (1 - BETA2) * gradient * gradient

@@ -14,13 +14,13 @@ from torch import Tensor
 
 from ftml.data.images.index import Split
 from ftml.fewshot.building import build, calling
+from ftml.fewshot.compile.program import CompiledFunction
 from ftml.fewshot.episodes import Episodes, Place, noise, scaled
 from ftml.fewshot.evaluation import EpisodeSums, Learned
 from ftml.fewshot.functional import Mode
 from ftml.fewshot.plan import Plan
 from ftml.fewshot.released import upgraded_checkpoint
 from ftml.fewshot.replay import compiles_episodes
-from ftml.fewshot.compile.program import CompiledFunction
 from ftml.fewshot.state import public
 from ftml.fewshot.train import Trainer, of_seed
 from ftml.runtime.progress import CurveChunk

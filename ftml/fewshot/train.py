@@ -85,7 +85,8 @@ class Trainer:
         parts = []
         for number in range(episodes.x.shape[1]):
             state, curves = self.step(state, episodes.at((slice(None), number)), done + number)
-            parts.append(_summarised(*each(lambda value: value[:, None], (state, curves)), axis=1))
+            states, curves = each(lambda value: value[:, None], (state, curves))
+            parts.append(_summarised(states, curves, axis=1))
         curves, sums = each(lambda *own: torch.cat(own, 1), *(part[1:] for part in parts))
         return Iterations(state, curves, sums)
 

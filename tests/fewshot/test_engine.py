@@ -132,12 +132,13 @@ def test_a_compiled_network_resumes_with_the_same_bytes(stored, eager):
 
 def test_a_compiled_run_diverges_at_the_iteration_that_torch_does():
     wild = {"type": "reptile", "optimiser": "sgd", "inner_lr": 0.3, "meta_iterations": 60}
-    settings = {"evaluate": {"validation_episodes": 0}, "precision": "float64"}
+    settings = {"evaluate": {"validation_episodes": 0}}
     found, expected = (
         gathered(execute(parse_spec(waves(wild, compile=on, **settings)))) for on in ("auto", False)
     )
     assert found[1]["reptile", 0].error == expected[1]["reptile", 0].error
-    assert 1 < len(found[0]["reptile", 0, "train_loss"]) < 60
+    assert "meta-iteration 2:" in found[1]["reptile", 0].error
+    assert found[0] == expected[0]
 
 
 def test_a_run_goes_on_where_torch_has_no_compiler(monkeypatch, stored):

@@ -54,7 +54,7 @@ class NativeIterations:
         self._function = CompiledFunction(flat, [done, *state.values(), *episodes])
 
     def __call__(self, state: Tensors, episodes: Episodes, done: int) -> tuple[Tensors, Tensors]:
-        """The state and the curves after each iteration. `episodes` are `[iteration, task, ...]`."""
+        """Each iteration's state and curves. `episodes` are `[iteration, task, ...]`."""
         count = len(episodes.x)
         states = {
             name: state[name].new_empty(count + 1, *state[name].shape) for name in self._names

@@ -40,8 +40,8 @@ def multiply(
     """Write a sum of products AB to `result`, or add it to `result` if `adds` is true.
 
     `sizes` are the result's rows and columns, and the columns of an A. `terms(column, lanes)` gives
-    each A with that many columns of its B. It may open a loop. The result and each B must have their
-    columns adjacent. A block of the result stays in registers for the whole sum.
+    each A with that many columns of its B. It may open a loop. The result and each B must have
+    their columns adjacent. A block of the result stays in registers for the whole sum.
     """
     rows, columns, depth = sizes
     dtype = result.start.dtype

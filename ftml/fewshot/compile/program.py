@@ -83,8 +83,8 @@ def _run(builder: Builder, dtypes: tuple[torch.dtype, ...]) -> None:
     numbers: the tensor whose row it counts from, or 0; an offset; and what each task adds to that.
     """
     for *rows, table, starts in builder.rows(*dtypes, torch.int64, torch.int64):
-        for n, row in enumerate(rows, 1):
-            (starts + n).put(row.address())
+        for place, row in enumerate(rows, 1):
+            (starts + place).put(row.address())
         arguments, step = starts + (1 + len(rows)), Variable(builder.index(1))
         for _ in builder.loop(table.item()):
             repeats, calls, length = (table + step.value).items(3)

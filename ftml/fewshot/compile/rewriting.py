@@ -4,7 +4,7 @@ Each function has the name and the arguments of its ATen operation. It gives Non
 operation is simple enough as it is.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -56,14 +56,14 @@ def clamp(x: Tensor, low: Any = None, high: Any = None) -> Tensor:
 
 
 @_rewrites
-def mean(x: Tensor, axes: Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
+def mean(x: Tensor, axes: list[int] | None = None, keepdim: bool = False) -> Tensor:
     total = x.sum(axes, keepdim)
     return total / (x.numel() // total.numel())
 
 
 @_rewrites
 def linalg_vector_norm(
-    x: Tensor, order: float = 2, axes: Sequence[int] | None = None, keepdim: bool = False
+    x: Tensor, order: float = 2, axes: list[int] | None = None, keepdim: bool = False
 ) -> Tensor | None:
     return (x * x).sum(axes, keepdim).sqrt() if order == 2 else None
 

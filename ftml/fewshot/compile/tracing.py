@@ -154,7 +154,7 @@ class Trace(TorchDispatchMode):
     def _change(self, name: str, args: Any, options: dict[str, Any]) -> Tensor:
         """An operation in place, or with `out`, is the plain one and then a copy."""
         target: Tensor = options.pop("out", args[0])
-        plain = {"copy_": lambda _, new, *__: new, "zero_": torch.zeros_like}.get(name)
+        plain: Any = {"copy_": lambda _, new, *__: new, "zero_": torch.zeros_like}.get(name)
         if not torch.is_tensor(target) or self.view(target).buffer.constant is not None:
             raise Untraceable(f"{name!r} changes a constant, or several tensors")
         with self:

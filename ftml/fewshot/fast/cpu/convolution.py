@@ -5,15 +5,18 @@ Taps that would only read the padding are not on the list, which saves a third o
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ftml.fewshot.compile.builder import Builder, Index, compiled
+from ftml.fewshot.compile.builder import Builder, Index, Pointer, Value, compiled
 from ftml.fewshot.compile.matrices import Matrix, multiply, panel_width, transpose
 from ftml.fewshot.fast.layers import Layer
+
+Pairs = Callable[[], Iterator[list[Value]]]
+Terms = Iterator[tuple[Matrix, Matrix]]
 
 ROWS_IN_CACHE = 64
 """The rows of activations that a weight's gradient takes at a time, to stay in the first cache."""
@@ -108,42 +111,53 @@ def _with_weights(
     """
     (adds,), pixel = builder.integers(1), count * channels
     width = panel_width(dtype.itemsize)
+
+    def panel(packed: Pointer, tap: Index, column: Index, lanes: int) -> Matrix:
+        return Matrix(packed + column * (9 * channels) + tap * (channels * lanes), lanes)
+
+    def terms(pairs: Pairs, given: Pointer, packed: Pointer, column: Index, lanes: int) -> Terms:
+        for source, tap in pairs():
+            yield Matrix(given + source * pixel, channels), panel(packed, tap, column, lanes)
+
     for result, given, weight, packed, table in builder.rows(*[dtype] * 4, torch.int64):
         for column, lanes in builder.vectors(channels, width):
             for tap in builder.loop(9):
-                panel = Matrix(packed + column * (9 * channels) + tap * (channels * lanes), lanes)
+                part = panel(packed, tap, column, lanes)
                 taps = Matrix(weight + tap * channels, 9 * channels)
                 if transposed:
-                    transpose(builder, panel, taps.part(column, 0), lanes, channels)
+                    transpose(builder, part, taps.part(column, 0), lanes, channels)
                     continue
                 for k in builder.loop(channels):
-                    panel.at(k, 0).store(taps.at(k, column).load(lanes))
+                    part.at(k, 0).store(taps.at(k, column).load(lanes))
 
-        for n in builder.loop(table.item()):
-            target, _, first, last = (table + n * 4 + 1).items(4)
-
-            def terms(column: Index, lanes: int) -> Iterator[tuple[Matrix, Matrix]]:
-                for term in builder.loop(last, first, 2):
-                    source, tap = (table + term).items(2)
-                    panel = packed + column * (9 * channels) + tap * (channels * lanes)
-                    yield Matrix(given + source * pixel, channels), Matrix(panel, lanes)
-
-            sizes = count, channels, channels
-            multiply(builder, Matrix(result + target * pixel, channels), sizes, terms, adds > 0)
+        for target, _, pairs in _sums(builder, table):
+            y, own = result + target * pixel, functools.partial(terms, pairs, given, packed)
+            multiply(builder, Matrix(y, channels), (count, channels, channels), own, adds > 0)
 
 
 def _to_weights(builder: Builder, dtype: torch.dtype, count: int, channels: int) -> None:
     """Each tap's gradient is a sum of dyᵀx over the pairs of pixels that it joins."""
     (adds,), pixel = builder.integers(1), count * channels
+
+    def terms(pairs: Pairs, dy: Pointer, x: Pointer, column: Index, _: int) -> Terms:
+        for output, source in pairs():
+            left = Matrix(dy + output * pixel, 1, channels)
+            yield left, Matrix(x + source * pixel + column, channels)
+
     for d_weight, dy, x, table in builder.rows(*[dtype] * 3, torch.int64):
-        for n in builder.loop(table.item()):
-            tap, more, first, last = (table + n * 4 + 1).items(4)
+        for tap, more, pairs in _sums(builder, table):
+            result = Matrix(d_weight + tap * channels, 9 * channels)
+            own = functools.partial(terms, pairs, dy, x)
+            multiply(builder, result, (channels, channels, count), own, (adds | more) > 0)
 
-            def terms(column: Index, lanes: int) -> Iterator[tuple[Matrix, Matrix]]:
-                for term in builder.loop(last, first, 2):
-                    output, source = (table + term).items(2)
-                    left = Matrix(dy + output * pixel, 1, channels)
-                    yield left, Matrix(x + source * pixel + column, channels)
 
-            result, sizes = Matrix(d_weight + tap * channels, 9 * channels), (channels,) * 2
-            multiply(builder, result, (*sizes, count), terms, (adds | more) > 0)
+def _sums(builder: Builder, table: Pointer) -> Iterator[tuple[Value, Value, Pairs]]:
+    """A loop over a table's sums: each one's target, whether it adds, and a loop over its terms."""
+
+    def pairs(first: Value, last: Value) -> Iterator[list[Value]]:
+        for term in builder.loop(last, first, 2):
+            yield (table + term).items(2)
+
+    for n in builder.loop(table.item()):
+        target, adds, first, last = (table + n * 4 + 1).items(4)
+        yield target, adds, functools.partial(pairs, first, last)

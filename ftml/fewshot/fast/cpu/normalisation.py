@@ -5,6 +5,7 @@ in that, then dx = scale · inverse · (d − mean d − z mean(dz)). The tangen
 these two formulas. z takes the place of x in memory, and z_ that of x_.
 """
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 
 import torch
@@ -55,8 +56,11 @@ class _Channels:
         return [total.value for total in totals]
 
     def inputs(self) -> Iterator[tuple[Value, Callable[[Pointer], Value]]]:
+        def gradient(pooled: Value, place: Value, dy: Pointer) -> Value:
+            return spread(dy + pooled, self.choices + pooled, place, self.lanes)
+
         for own, pooled, place in self.pooling.pixels():
-            yield own, lambda dy: spread(dy + pooled, self.choices + pooled, place, self.lanes)
+            yield own, functools.partial(gradient, pooled, place)
 
     def pool(self, how: Pool, y: Pointer, value: Callable[[Value], Value]) -> None:
         pooling = self.pooling

@@ -5,7 +5,7 @@ Every later pass follows those choices. Without pooling, a window is one pixel.
 """
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import torch
 
@@ -15,7 +15,8 @@ NONE = 255
 """The choice where ReLU gave zero."""
 
 
-class Pooling(NamedTuple):
+@dataclass(frozen=True)
+class Pooling:
     """Over `[side, side, count, channels]`. The last windows of an odd side are cut short."""
 
     builder: Builder
@@ -56,7 +57,7 @@ class Pooling(NamedTuple):
 
 
 def choose(values: list[Value], y: Pointer, choices: Pointer) -> None:
-    """Write ReLU of the largest value, and which that was. As in torch, the first of equals wins."""
+    """Write ReLU of the largest value, and its place. As in torch, the first of equals wins."""
     best, choice = values[0], values[0].like(0)
     for place, value in enumerate(values[1:], 1):
         larger = value > best
