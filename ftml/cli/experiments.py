@@ -32,26 +32,28 @@ INTERRUPTED = 130
 STATES = ("queued", "running", "paused", "succeeded", "failed", "cancelled")
 
 detach_option = click.option(
-    "--detach", is_flag=True, help="Print the experiment's id, and leave the work to the server."
+    "--detach", is_flag=True, help="Print the experiment's id and return without waiting for it."
 )
 workers_option = click.option(
     "--workers",
     type=click.IntRange(min=1),
     metavar="N",
-    help="Local workers, without FTML_URL.  [default: one per GPU, else per core]",
+    help="Workers to start if FTML_URL is not set.  [default: one per GPU, else per core]",
 )
 _priority_option = click.option(
     "--priority",
     type=click.IntRange(-1000, 1000),
     metavar="N",
-    help="Of your own experiments, those with the highest go first.",
+    help="Among your own experiments, those with a higher priority run first.",
 )
 
 
 @click.command()
 @click.argument("spec", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @json_option
-@click.option("--plot", type=FigurePath(), help="Also save the main figure: .png, .svg or .pdf.")
+@click.option(
+    "--plot", type=FigurePath(), help="Also save the main figure to this .png, .svg or .pdf file."
+)
 @_priority_option
 @detach_option
 @workers_option
@@ -65,7 +67,8 @@ def run(
 ) -> None:
     """Run the experiment in SPEC, and print its results.
 
-    SPEC is a YAML or JSON file. The exit status is 1 unless every run succeeds.
+    SPEC is a YAML or JSON file that lists the data, methods and seeds. The exit status is 1 unless
+    every run succeeds.
     """
     from ftml.specs.text import read_spec
 
@@ -90,10 +93,14 @@ def run(
 
 @click.command("list")
 @click.option("--state", type=click.Choice(STATES))
-@click.option("--name", metavar="TEXT", help="Only those with this in their name.")
-@click.option("--search", metavar="WORDS", help="Only those with these in name, tags or notes.")
-@click.option("--tag", help="Only those with this tag.")
-@click.option("--owner", metavar="NAME", help="Only this person's.")
+@click.option("--name", metavar="TEXT", help="Only experiments with this text in their name.")
+@click.option(
+    "--search",
+    metavar="WORDS",
+    help="Only experiments with these words in their name, tags or notes.",
+)
+@click.option("--tag", help="Only experiments with this tag.")
+@click.option("--owner", metavar="NAME", help="Only this user's experiments.")
 @click.option("--limit", type=click.IntRange(1, 10_000), default=20, show_default=True)
 @json_option
 def list_(state: "State | None", limit: int, as_json: bool, **filters: str | None) -> None:
@@ -124,12 +131,12 @@ def list_(state: "State | None", limit: int, as_json: bool, **filters: str | Non
 
 @click.command()
 @optional_experiment
-@click.option("--wait", is_flag=True, help="Follow it to its end, and print its results.")
+@click.option("--wait", is_flag=True, help="Wait for the experiment to end, and print its results.")
 @json_option
 def status(experiment: str | None, wait: bool, as_json: bool) -> None:
     """Show the state and progress of an experiment.
 
-    EXPERIMENT is an id, the start of one, or a name. Default: your newest.
+    EXPERIMENT is an id, a prefix of an id, or a name. It defaults to your newest experiment.
     """
     if wait:
         found = find(experiment)
@@ -145,10 +152,10 @@ def status(experiment: str | None, wait: bool, as_json: bool) -> None:
 
 @click.command()
 @click.argument("experiment")
-@click.option("--name", help="Its new name.")
+@click.option("--name", help="Rename the experiment.")
 @click.option("--tag", "added", multiple=True, help="A tag to add. May be repeated.")
-@click.option("--untag", "removed", multiple=True, help="A tag to take away. May be repeated.")
-@click.option("--notes", metavar="TEXT", help="Its notes, in place of those it has.")
+@click.option("--untag", "removed", multiple=True, help="A tag to remove. May be repeated.")
+@click.option("--notes", metavar="TEXT", help="Replace the experiment's notes.")
 @_priority_option
 @json_option
 def edit(
@@ -170,7 +177,10 @@ def edit(
 @click.command()
 @click.argument("experiment")
 def pause(experiment: str) -> None:
-    """Save an experiment and free its workers, until `ftml resume`."""
+    """Pause an experiment and free its workers.
+
+    Its progress is saved, and `ftml resume` continues from there.
+    """
     found = find(experiment, unique=True)
     with connect() as client:
         click.echo(_describe(client.pause(found)))
@@ -179,7 +189,7 @@ def pause(experiment: str) -> None:
 @click.command()
 @click.argument("experiment")
 def resume(experiment: str) -> None:
-    """Queue a paused experiment again."""
+    """Put a paused experiment back in the queue."""
     found = find(experiment, unique=True)
     with connect() as client:
         click.echo(_describe(client.resume(found)))
@@ -189,7 +199,7 @@ def resume(experiment: str) -> None:
 @click.command()
 @click.argument("experiment")
 def cancel(experiment: str) -> None:
-    """Stop an experiment, keeping what has finished."""
+    """Stop an experiment, keeping the runs that have finished."""
     found = find(experiment, unique=True)
     with connect() as client:
         click.echo(_describe(client.cancel(found.id)))
@@ -201,7 +211,7 @@ def cancel(experiment: str) -> None:
 @detach_option
 @workers_option
 def retry(experiment: str, as_json: bool, detach: bool, workers: int | None) -> None:
-    """Go on with the runs that failed or were cancelled."""
+    """Resume an experiment's failed and cancelled runs."""
     found = find(experiment, unique=True)
     if detach:
         leave(lambda client: client.retry(found.id), as_json)
@@ -212,7 +222,7 @@ def retry(experiment: str, as_json: bool, detach: bool, workers: int | None) -> 
 
 @click.command()
 @click.argument("experiment")
-@click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation.")
 @click.option("--models", is_flag=True, help="Remove only its models, and keep its results.")
 def delete(experiment: str, yes: bool, models: bool) -> None:
     """Remove an experiment with its results and models."""
