@@ -2,14 +2,17 @@
 
 import os
 import tempfile
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 import numpy as np
 import polars as pl
+from numba.core import event
 
 from benchmarks import jax_peer
-from benchmarks.harness import DEVICE, Measurement, timed
+from benchmarks.harness import DEVICE, timed
 from ftml.convex.engine import driver
 from ftml.convex.engine.batches import first_batch
 from ftml.data.uploads import ingest
@@ -18,6 +21,7 @@ from tests.servers import start_server
 
 METHODS = ["single_task", "strawman", "fal", "fli_last", "omniscient"]
 USUAL = {"tasks": 200, "rows": 24, "features": 30, "classes": 3, "seeds": 16}
+LONG_SECONDS = 2
 
 # Left alone, JAX takes most of a GPU's memory at once, and multiplies with 10 bits of precision.
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
@@ -101,39 +105,71 @@ def peer_arrays(spec, stored):
 
 def peer_call(spec, stored):
     """JAX's regrets [seeds, methods, T] at one point, as a function of its solver's steps."""
-    arrays = peer_arrays(spec, stored)
     names = {"loss": spec.loss.type, "domain": spec.domain.type, "learner": spec.methods[0].learner}
     names["methods"] = tuple(method.type for method in spec.methods)
-    return lambda steps: np.asarray(jax_peer.regrets(*arrays, steps, **names))
+    return compiled(jax_peer.regrets, peer_arrays(spec, stored), **names)
 
 
-def steady(work):
-    """The median of as many calls as take about a second, after one that compiles."""
-    work()
+def compiled(regrets, arrays, **names):
+    program = regrets.lower(*arrays, 0, **names).compile()
+    return lambda steps: np.asarray(program(*arrays, steps))
+
+
+def steady(work, first=None):
+    """The median of as many calls as take about half a second, after a `first` that warms up.
+
+    A first call that took seconds and compiled nothing is not repeated.
+    """
+    with event.install_recorder("numba:compile") as compilations:
+        seconds, result = first or timed(work)
+    if seconds > LONG_SECONDS and not compilations.buffer:
+        return seconds, result
     seconds, result = timed(work)
-    return timed(work, min(2 * int(0.5 / seconds) + 1, 15)) if seconds < 0.5 else (seconds, result)
+    return (
+        timed(work, min(2 * int(0.25 / seconds) + 1, 15)) if seconds < 0.25 else (seconds, result)
+    )
+
+
+class Contest(NamedTuple):
+    """One case's seconds, and their forms on the page of benchmarks."""
+
+    jax: float
+    in_memory: float
+    over_http: float
+
+    def ratios(self) -> tuple[str, str]:
+        """In memory, in bold if it misses the aim, and over HTTP."""
+        ratio = self.jax / self.in_memory
+        return (
+            f"**{ratio:.2f}**" if ratio < 2 else f"{ratio:.2f}",
+            f"{self.jax / self.over_http:.2f}",
+        )
+
+    def row(self, case: str) -> str:
+        memory, http = self.ratios()
+        ours = f"{self.in_memory:.3g} | {memory} | {self.over_http:.3g} | {http}"
+        return f"| {case} | {self.jax:.3g} | {ours} |"
+
+    def cell(self) -> str:
+        return f"{self.in_memory:.2g}: {', '.join(self.ratios())}"
 
 
 def beside_jax(case, server, spec, stored, peer_call=peer_call):
-    """ftml with its tasks in memory beside warm JAX, and then from submit to results."""
+    """ftml with its tasks in memory and from submit to results, and warm JAX, which must agree."""
     points = [(at, batches_of(at, stored)) for _, at in parse_spec(spec).points()]
     seconds, ours = steady(lambda: np.concatenate([in_memory(*point) for point in points]))
     served, stored_means = steady(lambda: to_results(server, spec))
     assert np.allclose(stored_means, ours, rtol=1e-4), f"{case}: the service's results differ"
+    if DEVICE != "cpu":
+        apart = np.abs(to_results(server, spec, "cpu") / ours - 1).max()
+        assert apart < 1e-4, f"{case}: the CPU's results differ by {apart:.1e}"
     calls = [peer_call(at, stored) for at, _ in points]
 
     def peer(steps):
         return np.concatenate([call(steps).mean((0, 2), dtype=np.float64) for call in calls])
 
     for steps in (4, 6, 9, 14, 20, 40, 80, 200, 600):
-        if (difference := np.abs(peer(steps) / ours - 1).max()) < 1e-3:
-            break
-    assert difference < 1e-3, f"{case}: the results differ by {difference:.1e}"
-    warm, _ = timed(lambda: peer(steps))
-    warm, _ = steady(lambda: peer(steps)) if warm < 0.5 else (warm, None)
-    note = f"over HTTP: {served:.3g} s, ratio {warm / served:.2f}; agree to {difference:.0e}"
-    if DEVICE != "cpu":
-        apart = np.abs(to_results(server, spec, "cpu") / ours - 1).max()
-        assert apart < 1e-4, f"{case}: the CPU's results differ by {apart:.1e}"
-        note += f", and with the CPU to {apart:.0e}"
-    return Measurement(case, seconds, warm, "warm JAX", note=note)
+        first = timed(partial(peer, steps))
+        if (difference := np.abs(first[1] / ours - 1).max()) < 1e-3:
+            return Contest(steady(partial(peer, steps), first)[0], seconds, served)
+    raise AssertionError(f"{case}: the results differ by {difference:.1e}")

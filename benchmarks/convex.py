@@ -4,7 +4,6 @@ import importlib
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
@@ -31,7 +30,7 @@ from tests.servers import FTML, start_server
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 CASES = {
-    "200 tasks of 24 rows, 30 features, 16 seeds": {},
+    "The usual case": {},
     "1 seed": {"seeds": 1},
     "1,000 seeds of 50 tasks": {"seeds": 1000, "tasks": 50},
     "5 features": {"features": 5},
@@ -69,19 +68,23 @@ def peak_megabytes(server):
 
 
 def figure(server, folder):
+    """Prints its row beside JAX, and yields its other measurements."""
     table = real_data() / "wiki4" / "wiki4.csv.gz"
     server.upload("wiki4", table)
     ingest([table], folder / "wiki4")
     example = EXAMPLES / "wiki4-regret.yaml"
     spec = read_spec(example)
-    yield (served := beside_jax("The `wiki4` figure", server, spec, folder / "wiki4"))
-    yield Measurement("Its largest worker process", peak_megabytes(server), unit="MB")
+    case = "The `wiki4` figure: six sizes, 32 seeds"
+    print((contest := beside_jax(case, server, spec, folder / "wiki4")).row(case), flush=True)
+    yield Measurement(
+        "The `wiki4` figure's largest worker process", peak_megabytes(server), unit="MB"
+    )
     command = partial(subprocess.run, env=server.env, check=True, capture_output=True)
     seconds, _ = timed(lambda: command([FTML, "run", example]), 3)
-    yield Measurement("The same through `ftml run`", seconds, served.peer, served.peer_name)
+    yield Measurement("The figure through `ftml run`", seconds, contest.jax, "warm JAX")
     seconds, _ = timed(lambda: ftml.run(spec, table, device=DEVICE), 3)
     case = "The same through `ftml.run`, reading the file, in one process"
-    yield Measurement(case, seconds, served.peer, served.peer_name)
+    yield Measurement(case, seconds, contest.jax, "warm JAX")
 
 
 def leaders(server):
@@ -142,26 +145,27 @@ def growth(folder):
         seconds, _ = timed(lambda: server.run(small | {"seeds": 640}))
         yield Measurement("Ten times the seeds (640)", seconds / base, unit="times as long")
         yield Measurement("A worker's peak with 640 seeds", peak_megabytes(server), unit="MB")
-        for seeds in (2000, 6400):
-            server.run(small | {"seeds": seeds})
-            yield Measurement(f"The same with {seeds:,}", peak_megabytes(server), unit="MB")
+        server.run(small | {"seeds": 2000})
+        yield Measurement("The same with 2,000", peak_megabytes(server), unit="MB")
         seconds, _ = timed(lambda: server.run(longer))
         yield Measurement("Ten times the tasks (2,000)", seconds / base, unit="times as long")
 
 
-def cases() -> Iterator[Measurement]:
+def main():
+    print("| Case | Warm JAX, s | In memory, s | Ratio | Over HTTP, s | Ratio |")
+    print("|---|---:|---:|---:|---:|---:|")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         with warm_server(folder) as server:
-            yield from figure(server, folder)
+            others = list(figure(server, folder))
             for case, settings in CASES.items():
-                yield beside_jax(case, server, *prepare(server, folder, settings))
-            if DEVICE != "cpu":
-                return
-            yield leaders(server)
-        yield plug_in(folder)
-        yield from growth(folder)
+                contest = beside_jax(case, server, *prepare(server, folder, settings))
+                print(contest.row(case), flush=True)
+            others += [leaders(server)] if DEVICE == "cpu" else []
+        others += [plug_in(folder), *growth(folder)] if DEVICE == "cpu" else []
+    print()
+    report(others)
 
 
 if __name__ == "__main__":
-    report(cases())
+    main()

@@ -60,14 +60,14 @@ def credibility(hessian, within, total, between, counts):
     noise = floored(jnp.where(rows > tasks, noise, within / rows))
     excess = (between - rows * signal) / noise - (tasks - 1)
     ratio = jnp.maximum(excess / jnp.maximum(rows - crowding, 1), 0)
-    doubt = (1 + ratio * crowding) / rows
-    trust = jnp.maximum(1 - noise * doubt / (signal + TINY), 0)
-    ratio = jnp.where(curvature > curvature[-1] * 1e-6, ratio + doubt, 0)
+    uncertainty = (1 + ratio * crowding) / rows
+    trust = jnp.maximum(1 - noise * uncertainty / (signal + TINY), 0)
+    ratio = jnp.where(curvature > curvature[-1] * 1e-6, ratio + uncertainty, 0)
     return axes, floored(curvature), mean * trust, ratio
 
 
 def play_task(prior, belief, share, xs, ys, real, chunks, radius):
-    """The task's loss, its tally, its moments and its sketch."""
+    """The task's loss, its totals, its moments and its sketch."""
     axes, curvature, pull, ratio = belief
     (outputs, features), width = pull.shape, min(CHUNK, len(xs))
     cut = [jnp.pad(a, [(0, -len(a) % width), (0, 0)]) for a in (xs, ys, real[:, None])]
@@ -96,8 +96,8 @@ def play_task(prior, belief, share, xs, ys, real, chunks, radius):
         new = paid, ((lengths > radius) * real).sum(), (own - other) * (share > 0)
         return mean, covariance, pulled + moves.sum(0), sums + jnp.stack(new)
 
-    start = prior["shift"], spread(prior) + prior["doubt"], pull, jnp.zeros(3)
-    theta, _, _, (paid, pressed, lead) = lax.fori_loop(0, chunks, play, start)
+    start = prior["shift"], spread(prior) + prior["phi_covariance"], pull, jnp.zeros(3)
+    theta, _, _, (paid, outside, lead) = lax.fori_loop(0, chunks, play, start)
 
     def weighted(xs, ys, real):
         z, precision = observe(xs @ theta.T, ys)
@@ -122,7 +122,7 @@ def play_task(prior, belief, share, xs, ys, real, chunks, radius):
     moments = *sums[:3], total.T @ total / size, jnp.stack([1, size, size**2])
     # As in `jax_peer`, a row of padding pays the loss of a zero score, here and in hindsight.
     paid += (len(xs) - size) * jnp.log(outputs)
-    return paid, jnp.stack([size, (xs**2).sum(), pressed, lead, lead**2]), moments, sketch
+    return paid, jnp.stack([size, (xs**2).sum(), outside, lead, lead**2]), moments, sketch
 
 
 def add(totals, parts):
@@ -140,10 +140,10 @@ def whitened(prior, x, z):
 
 
 def weigh(prior, x, z, sign):
-    """From one whitened task: Σ r rᵀ, and the curvature with this sign of the doubt about φ."""
+    """From one whitened task: Σ r rᵀ, and the curvature with this sign of φ's uncertainty."""
     pulls = ((z - x @ prior["shift"][..., None]) * x).sum(1)
-    doubted = (x + sign * x @ prior["doubt"] @ x.mT @ x).reshape(-1, x.shape[2])
-    return pulls.T @ pulls, x.reshape(doubted.shape).T @ doubted
+    corrected = (x + sign * x @ prior["phi_covariance"] @ x.mT @ x).reshape(-1, x.shape[2])
+    return pulls.T @ pulls, x.reshape(corrected.shape).T @ corrected
 
 
 def evidence_of(prior, pulls, curvature):
@@ -153,8 +153,8 @@ def evidence_of(prior, pulls, curvature):
 
 
 def fit_phi(prior, information, cross):
-    doubt = jax.vmap(inverse)(information + jnp.eye(cross.shape[1]) / prior["reach"])
-    return prior | {"doubt": doubt, "shift": (doubt @ cross)[..., 0]}
+    covariance = jax.vmap(inverse)(information + jnp.eye(cross.shape[1]) / prior["reach"])
+    return prior | {"phi_covariance": covariance, "shift": (covariance @ cross)[..., 0]}
 
 
 def caution(prior, tasks):
@@ -169,7 +169,7 @@ def refit(prior, evidence, tasks, unit):
     moves, freedom, whole_moves, curvature = evidence
     outputs, features = prior["shift"].shape
     draws, freedom = tasks * (outputs - 1), freedom * (outputs - 1) / outputs
-    spent = features - jnp.trace(prior["doubt"].mean(0)) / prior["reach"]
+    spent = features - jnp.trace(prior["phi_covariance"].mean(0)) / prior["reach"]
     reach = ((prior["shift"] ** 2).sum() + 1 / unit) / ((outputs - 1) * spent + 1)
     scalar = (moves[0].sum() + 0.5 / draws / unit) / (freedom[0].sum() + 0.5 / draws)
     diagonal = (moves[1] + scalar / 10) / ((1 + jnp.sqrt(2 / draws)) * freedom[1] + 1)
@@ -238,7 +238,7 @@ def auto(seed):
     blank = sums, (pair, pair, square, square)
 
     def relearn(state, count):
-        seen, squared_norms, pressed, lead, swing = state["tally"]
+        seen, squared_norms, outside, lead, squared_leads = state["totals"]
         prior, evidence, unit = state["prior"], state["evidence"], squared_norms / seen
 
         def afresh(_, carry):
@@ -249,15 +249,15 @@ def auto(seed):
             lambda: lax.fori_loop(0, 2, afresh, (prior, evidence)),
             lambda: (refit(fit_phi(prior, *evidence[0]), evidence[1], count, unit), evidence),
         )
-        share = jnp.maximum(jax.nn.sigmoid(2 * lead / (jnp.sqrt(swing) + TINY)), 1e-12)
-        learned = {"share": share * (pressed > 0.1 * seen), "prior": prior, "evidence": evidence}
+        share = jnp.maximum(jax.nn.sigmoid(2 * lead / (jnp.sqrt(squared_leads) + TINY)), 1e-12)
+        learned = {"share": share * (outside > 0.1 * seen), "prior": prior, "evidence": evidence}
         return state | learned | {"belief": credibility(*state["moments"])}
 
     def task(number, state):
         real = jnp.ones(size) if mask is None else mask[number]
         chunks = -(-(size if mask is None else longest[number]) // CHUNK)
         prior, (xs, ys) = state["prior"], gather(x, y, rows[number], real)
-        paid, tally, moments, sketch = play_task(
+        paid, totals, moments, sketch = play_task(
             prior, state["belief"], state["share"], xs, ys, real, chunks, radius
         )
 
@@ -269,7 +269,7 @@ def auto(seed):
         wanted = (state["share"] > 0) | (number < 8)
         return state | {
             "paid": state["paid"].at[number].set(paid),
-            "tally": state["tally"] + tally,
+            "totals": state["totals"] + totals,
             "moments": add(state["moments"], tuple(wanted * part for part in moments)),
             "kept": tuple(a.at[number].set(b) for a, b in zip(state["kept"], sketch, strict=True)),
             "evidence": lax.cond(number < keep, lambda: state["evidence"], weighed),
@@ -280,13 +280,17 @@ def auto(seed):
         return lax.cond(edges[1] < tasks, relearn, lambda state, _: state, state, edges[1]), None
 
     reach, depth = 1 / (x[rows[0, 0]] ** 2).sum(), min(size, features)
-    prior = {"shift": 0 * best[0], "doubt": sums[0] + reach * jnp.eye(features), "reach": reach}
+    prior = {
+        "shift": 0 * best[0],
+        "phi_covariance": sums[0] + reach * jnp.eye(features),
+        "reach": reach,
+    }
     start = {
         "prior": prior | {"diagonals": pair + reach * jnp.array([[1], [0.1]]), "full": square},
         "belief": (square, 1 + pair[0], 0 * best[0], pair[0]),
         "share": 0.0,
         "paid": jnp.zeros(tasks),
-        "tally": jnp.zeros(5),
+        "totals": jnp.zeros(5),
         "moments": (square, square, 0 * best[0], square, jnp.zeros(3)),
         "kept": tuple(jnp.zeros((keep, outputs, depth, width)) for width in (features, 1)),
         "evidence": blank,

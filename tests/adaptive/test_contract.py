@@ -34,6 +34,7 @@ pytestmark = pytest.mark.usefixtures("interpreted")
     + [(loss, "auto", None) for loss in LOSS_NAMES[:3]],
 )
 def test_later_tasks_targets_change_no_earlier_task(loss, scale, radius):
+    """`auto` refits after tasks 12 and 15, so the change begins between two refits."""
     x, y, task = draw(loss, np.minimum(SIZES, 7))
     data = {"shuffle": False, "scale": scale}
     first, second = (

@@ -2,13 +2,14 @@
 
 import cvxpy as cp
 import numpy as np
-from scipy.special import kl_div, logsumexp, softmax, xlogy
+from scipy.special import kl_div, softmax, xlogy
 
 
 def loss_and_slope(loss, z, y):
     """For one row: scores z [K] and the target as a class index or a number."""
     if loss == "logistic":
-        return logsumexp(z) - z[int(y)], softmax(z) - np.eye(len(z))[int(y)]
+        total = np.logaddexp.reduce(z)
+        return total - z[int(y)], np.exp(z - total) - np.eye(len(z))[int(y)]
     if loss == "squared":
         return (z[0] - y) ** 2 / 2, z - y
     if loss == "absolute":

@@ -3,10 +3,10 @@
 import numpy as np
 
 from ftml.components import KNOWN
-from ftml.convex import MetaLearner
-from ftml.convex.arithmetic import copy
 from ftml.convex.compile.functions import is_built_in
 from ftml.convex.engine.runner import Runner
+from ftml.convex.geometries import MIXING
+from ftml.convex.methods.fmrl import Fmrl
 from ftml.convex.problem import Problem
 from ftml.convex.solvers.hindsight import Hindsight
 from ftml.convex.tasks import Optima, Tasks
@@ -45,18 +45,6 @@ def problem_of(loss, domain, radius, outputs, features, longest, dtype=np.float6
     return Problem(OneOf("loss").parse(loss), geometry.sized(outputs, features), longest, dtype)
 
 
-class Leading(MetaLearner):
-    """Keeps its learner's last iterate as φ."""
-
-    eta: float
-
-    def begin_task(self, rows):
-        self.within.restart(self.phi, self.eta, rows)
-
-    def end_task(self, rows, optimum):
-        copy(self.phi, self.within.theta)
-
-
 def solved(loss, domain, radius, x, y, phi=None, eta=None, dtype=np.float64):
     """The hindsight optimum, or with φ and η the leader."""
     problem = problem_of(loss, domain, radius, outputs_of(loss), x.shape[1], len(x), dtype)
@@ -66,14 +54,16 @@ def solved(loss, domain, radius, x, y, phi=None, eta=None, dtype=np.float64):
         list(hindsight.solve())
         assert np.isfinite(hindsight.loss).all()
         return hindsight.theta.reshape(problem.domain.shape).astype(float)
-    method = Leading(type="leading", learner="ftrl", eta=float(eta))
+    # After one task, `fli_last` has the learner's last iterate as φ.
+    method = Fmrl(type="fli_last", learner="ftrl", guess=eta * len(x) ** 0.5)
     runner = Runner(method, problem, [0], np.ones(1))
     runner.named()["phi"][0] = phi
     optima = Optima(np.zeros((1, phi.size), dtype), np.zeros(1), np.zeros(1, int))
     results, jobs = runner.play(tasks, optima, False)
     run_all(jobs)
     runner.review(tasks, optima, results)
-    return runner.named()["phi"][0]
+    mixing = MIXING * (domain == "simplex")
+    return (runner.named()["phi"][0] - mixing / phi.size) / (1 - mixing)
 
 
 def table(tasks):

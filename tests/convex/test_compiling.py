@@ -91,7 +91,7 @@ class Functions(Compilable):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @given(seed=st.integers(0, 999), lanes=st.integers(1, 20), width=st.integers(1, 30))
 @np.errstate(all="ignore")
-def test_a_packs_exp_and_log_are_right_to_rounding(dtype, seed, lanes, width):
+def test_a_vectors_exp_and_log_are_right_to_rounding(dtype, seed, lanes, width):
     random, limits = np.random.default_rng(seed), np.finfo(dtype)
     edges = [0, np.inf, -np.inf, np.nan, 1, limits.smallest_subnormal, limits.max, 88.7, 709.7]
     numbers = random.normal(size=(lanes, width)) * 10 ** random.uniform(-4, 3, (lanes, width))
@@ -149,7 +149,7 @@ class Nearest(MetaLearner):
         self.curves.cluster = self.last
 
 
-def test_code_that_no_pack_can_run_runs_a_lane_at_a_time_as_it_does_uncompiled():
+def test_code_that_no_vector_can_run_runs_a_lane_at_a_time_as_it_does_uncompiled():
     spec = synthetic_spec(["nearest"], seeds=8, tasks=6)
     compiled, plain = (ftml.run(spec, compiled=flag).runs("nearest") for flag in (True, False))
     for metric in ("regret", "cluster"):

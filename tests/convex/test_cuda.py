@@ -20,56 +20,64 @@ from tests.convex.problems import built_in, synthetic_spec
 
 pytestmark = pytest.mark.compiled
 
-PTX = {}
+
+def learning(kind, learner):
+    return {"type": kind, "learner": learner}
 
 
-def learning(learner):
-    return {"type": "fal", "learner": learner, "label": learner}
+def aruba(rate):
+    return {"type": "aruba", "rate": rate}
 
 
-@pytest.mark.parametrize(
-    ("loss", "domain", "methods", "more"),
-    [
-        ("logistic", "ball", list(built_in("method")), {}),
-        ("logistic", "ball", ["fal", "maml", learning("ftrl")], {"evaluate": {}}),
-        (
-            "logistic",
-            "ball",
-            [{"type": "aruba", "rate": r, "label": r} for r in ("scalar", "full")],
-            {},
-        ),
-        ("ova_logistic", "box", [learning("omd")], {}),
-        ("hinge", "ball", [learning("ftrl")], {}),
-        ("absolute", "simplex", ["fal"], {}),
-        ("squared", "box", ["pooled"], {}),
-        (None, "ball", ["fal", learning("ftrl")], {"data": {"adversary": {"tasks": 2}}}),
-    ],
-)
-def test_every_kernel_compiles_to_ptx(loss, domain, methods, more, monkeypatch):
+# A kernel takes seconds, so these are the fewest in which every method, learner, solver, loss and
+# geometry has a part. Each case names the kernels that it compiles, and interprets the others.
+CASES = [
+    ("logistic", "ball", "fal", "Solving Evaluator"),
+    ("logistic", "ball", learning("fal", "ftrl"), "Evaluator Adapter Scorer"),
+    ("logistic", "ball", "auto", "Evaluator"),
+    ("logistic", "ball", aruba("full"), "Evaluator"),
+    ("hinge", "box", learning("fli_last", "ftrl"), "Evaluator"),
+    ("ova_logistic", "ball", learning("omniscient", "omd"), "Foresight Evaluator"),
+    ("linear", "simplex", "frozen_omniscient", "Solving Foresight Evaluator"),
+    ("squared", "simplex", "maml", "Evaluator OwnAdapter"),
+    ("absolute", "simplex", aruba("scalar"), "Evaluator"),
+    ("squared", "box", aruba("per_entry"), "Evaluator"),
+    ("poisson", "ball", "pooled", "Evaluator"),
+    (None, "ball", "fal", "AgainstAdversary"),
+    (None, "ball", learning("fal", "ftrl"), "AgainstLeaders"),
+]
+
+
+def test_the_cases_leave_out_no_built_in_class():
+    losses, domains, methods, _ = zip(*CASES, strict=True)
+    classes = {built_in("method")[m if isinstance(m, str) else m["type"]] for m in methods}
+    assert classes == {*built_in("method").values()}
+    assert ({*losses}, {*domains}) == ({*built_in("loss"), None}, {*built_in("geometry")})
+
+
+@pytest.mark.parametrize(("loss", "domain", "method", "names"), CASES)
+def test_every_kernel_compiles_to_ptx(loss, domain, method, names, monkeypatch):
     def launcher(obj, memory, dtype, device, data):
-        kinds = tuple(map(numba.typeof, (*memory.rows(1, dtype), 0, 0, data)))
-        if (key := (memory.layout, dtype, kinds)) not in PTX:
-            PTX[key] = cuda.compile_ptx(
-                cuda_kernels.source(memory.layout, dtype), kinds, cc=(9, 0)
-            )[0]
-        found.append(type(obj).__name__)
-        assert ".func" in PTX[key] or ".entry" in PTX[key]
+        if (name := type(obj).__name__) in left:
+            kinds = tuple(map(numba.typeof, (*memory.rows(1, dtype), 0, 0, data)))
+            ptx, _ = cuda.compile_ptx(cuda_kernels.source(memory.layout, dtype), kinds, cc=(9, 0))
+            assert ".func" in ptx or ".entry" in ptx
+            left.remove(name)
         return partial(kernels._interpret, obj)
 
     def prepare(self, data, original=kernels.Kernel._prepare):
         self.kinds[0] = "cuda" if self.kinds[0] == "cuda" else "python"
         return original(self, data)
 
-    found, device = [], SimpleNamespace(compute_capability=(9, 0))
+    left, device = names.split(), SimpleNamespace(compute_capability=(9, 0))
     monkeypatch.setattr(numba.cuda.dispatcher, "get_current_device", lambda: device)
     monkeypatch.setattr(cuda_kernels, "launcher", launcher)
     monkeypatch.setattr(kernels.Kernel, "_prepare", prepare)
-    spec = parse_spec(synthetic_spec(methods, 3, 3, 4, loss=loss, domain={"type": domain}) | more)
-    outcomes = [o for report in driver._compute(spec, None, "cuda", None) for o in report.outcomes]
-    assert [outcome.error for outcome in outcomes] == [None] * len(methods)
-    assert sum(
-        name in ("Evaluator", "AgainstAdversary", "AgainstLeaders") for name in found
-    ) >= len(methods)
+    document = synthetic_spec([method], 3, 3, 4, loss=loss, domain={"type": domain})
+    document |= {"evaluate": {}} if loss else {"data": {"adversary": {"tasks": 2}}}
+    *_, last = driver._compute(parse_spec(document), None, "cuda", None)
+    assert [outcome.error for outcome in last.outcomes] == [None]
+    assert left == []
 
 
 def test_the_simulator_matches_the_cpu():

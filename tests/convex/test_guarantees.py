@@ -146,10 +146,11 @@ def test_quadratic_growth_is_a_lower_bound_that_a_search_nearly_meets(loss):
     spec = table_spec(loss, "ball", 0.05, ["fli_last"], quadratic_growth=True, precision="float64")
     alpha = final(ftml.run(spec, table([(x, y)])).runs("fli_last"), "quadratic_growth")[0]
     best = solved(loss, "ball", 0.05, x, y)
+    least = oracles.total_loss(loss, best, x, y)
 
     def ratio(point):
         theta = oracles.step("ball", 0.05, point.reshape(best.shape), 0)
-        excess = oracles.total_loss(loss, theta, x, y) - oracles.total_loss(loss, best, x, y)
+        excess = oracles.total_loss(loss, theta, x, y) - least
         return (
             2 * excess / ((theta - best) ** 2).sum() if np.abs(theta - best).max() > 2e-3 else 1e9
         )

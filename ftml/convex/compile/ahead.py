@@ -1,13 +1,16 @@
 """Compiling ahead of time all the kernels that a run may need, on two cores if there are two."""
 
 import contextlib
+import fcntl
 import os
 import signal
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
 
 from ftml.convex.compile.functions import Uncompilable
 from ftml.runtime.threads import cores
@@ -15,10 +18,26 @@ from ftml.runtime.threads import cores
 CompileJob = Callable[[], object]
 
 
-def compile_ahead(jobs: Sequence[CompileJob], fork: bool) -> None:
-    """Numba compiles on one core, so a copy of this process starts from the other end."""
-    with _copy_taking(reversed(jobs)) if fork and cores() > 1 else contextlib.nullcontext():
+def compile_ahead(jobs: Sequence[CompileJob], folder: Path, fork: bool) -> None:
+    """Numba compiles on one core, so a copy of this process starts from the other end.
+
+    There is no copy if workers that share the cache in `folder` are compiling on every core.
+    """
+    with contextlib.ExitStack() as held:
+        _claim_core(folder, held)
+        cpu_target.target_context.refresh()  # This takes half a second, which the copy is spared.
+        if fork and _claim_core(folder, held):
+            held.enter_context(_copy_taking(reversed(jobs)))
         _take(jobs)
+
+
+def _claim_core(folder: Path, held: contextlib.ExitStack) -> bool:
+    for core in range(cores()):
+        with contextlib.suppress(OSError):
+            lock = held.enter_context((folder / f"core-{core}").open("a"))
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+    return False
 
 
 def _take(jobs: Iterable[CompileJob]) -> None:

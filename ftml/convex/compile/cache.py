@@ -90,7 +90,8 @@ class Target:
         build = partial(self._build, entry, kinds, marker)
         if problem.compile_jobs and not marker.with_name("done").exists():
             others = [problem.compile_jobs.pop(0) for _ in problem.compile_jobs[:]]
-            compile_ahead([partial(build, wait=False), *others], fork=problem.device == "cpu")
+            jobs = [partial(build, wait=False), *others]
+            compile_ahead(jobs, marker.parents[1], fork=problem.device == "cpu")
         build(wait=problem.compile_jobs is not None)
         entry.disable_compile()
         return entry

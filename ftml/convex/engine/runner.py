@@ -166,7 +166,10 @@ def compile_jobs(
     )
 
     def compile_for(method: Method, vectorised: bool) -> None:
-        runner_of(method)(method, problem, [0], np.ones(1), vectorised).play(tasks, optima, False)
+        runner = runner_of(method)(method, problem, [0], np.ones(1), vectorised)
+        if method.foresees and not vectorised:
+            runner.foresee(optima.theta.reshape(1, 1, *problem.domain.shape), tasks.sizes[None])
+        runner.play(tasks, optima, False)
 
     yield lambda: list(Hindsight(problem, tasks).solve())
     yield from (

@@ -10,8 +10,6 @@ import ftml
 from ftml.convex.engine import chunks
 from ftml.convex.methods.auto import runner
 from ftml.data.uploads import ingest_frame
-from ftml.errors import InputError
-from ftml.runtime.admission import admit
 from ftml.runtime.dispatch import execute
 from ftml.specs import parse_spec
 from tests.adaptive.runs import (
@@ -26,26 +24,6 @@ from tests.adaptive.runs import (
     table,
 )
 from tests.convex.auto.watching import SIZES, plays
-
-
-@pytest.mark.parametrize(
-    ("loss", "scale", "radius"),
-    [(loss, "none", radius) for loss in LOSS_NAMES for radius in (0.5, 30)]
-    + [(loss, "auto", None) for loss in LOSS_NAMES[:3]],
-)
-def test_later_tasks_targets_change_no_earlier_task(loss, scale, radius):
-    """Tasks 13 to 15 are one block, so the change begins inside a block."""
-    x, y, task = draw(loss, SIZES)
-    data, settings = {"shuffle": False, "scale": scale}, {"domain": {"radius": radius}}
-    first, second = (
-        curve(
-            run(table(x, targets, task), loss, ["auto"], data, precision="float64", **settings),
-            "auto",
-        )
-        for targets in (y, changed(y, task >= 13))
-    )
-    np.testing.assert_allclose(first[:, :13], second[:, :13], atol=1e-5)
-    assert abs(first[0, 13] - second[0, 13]) > 1e-3
 
 
 @pytest.mark.parametrize("radius", [0.5, 30])
@@ -116,15 +94,6 @@ def test_chunks_may_end_anywhere(loss, radius, monkeypatch):
     np.testing.assert_allclose(cut["loss"], whole["loss"], rtol=1e-8)
 
 
-@pytest.mark.cuda
-@pytest.mark.compiled
-@pytest.mark.skipif("not __import__('torch').cuda.is_available()")
-def test_cuda_agrees_with_the_cpu():
-    x, y, _ = draw("logistic", SIZES)
-    both = (setting_of("logistic", x, y, SIZES, 0.5, device=device) for device in ("cpu", "cuda:0"))
-    np.testing.assert_allclose(*(played("auto", *chunk)[1]["loss"] for chunk in both), rtol=1e-6)
-
-
 @pytest.mark.compiled
 @pytest.mark.parametrize(("loss", "kept"), [("logistic", 1), ("squared", 2**18)])
 def test_a_run_resumes_from_every_checkpoint(loss, kept, tmp_path, monkeypatch):
@@ -156,19 +125,3 @@ print(len(model.predict(rows)), {{"numba", "torch"}} & {{*sys.modules}})
 """
     monkeypatch.delenv("NUMBA_DISABLE_JIT", raising=False)
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "2 set()\n"
-
-
-@pytest.mark.parametrize(
-    ("method", "settings", "field"),
-    [
-        ("auto", {"domain": {"type": "simplex"}, "loss": "squared"}, "methods.0"),
-        ("auto", {"loss": "linear"}, "methods.0"),
-        ({"type": "auto", "guess": 1}, {}, "methods.0.guess"),
-        ("auto", {"data": {"synthetic": {"features": 1000}}}, "methods"),
-    ],
-)
-def test_what_cannot_run_is_refused_at_submission(method, settings, field):
-    spec = {"kind": "regret", "data": {"synthetic": {}}, "methods": [method]} | settings
-    with pytest.raises(InputError) as refusal:
-        admit(parse_spec(spec), None)
-    assert refusal.value.faults[0].field == field

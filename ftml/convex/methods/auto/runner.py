@@ -30,8 +30,8 @@ from ftml.runtime.threads import Job, one_blas_thread, run_all, threads
 KEPT_NUMBERS, FIRST_TASKS, REFIT_STEPS, FINAL_STEPS = 2**18, 8, 2, 8
 # The share of rows with a mean outside the ball at which the credibility play joins.
 TIGHT = 0.1
-# Fewer rows are adapted to without the compiler, and fewer features need no threads of BLAS.
-INTERPRETED_ROWS, THREADED_FEATURES = 200, 200
+# Fewer rows are adapted to without the compiler, and smaller matrices gain nothing from threads.
+INTERPRETED_ROWS, THREADED_FEATURES = 200, 100
 BELIEF, CREDIBILITY = (
     ("mean", "covariance", "noise", "share"),
     ("axes", "curvature", "pull", "ratio"),
@@ -175,9 +175,11 @@ class AutoRunner(Runner):
         """Each call of NumPy takes many seeds, since threads take turns between the calls."""
         outputs, features = self.problem.domain.shape
         most = WIDTH * (1 + CACHED // (WIDTH * outputs * features**2))
-        quiet, groups = np.errstate(all="ignore"), _runs(len(self.kept), most)
-        with one_blas_thread() if features < THREADED_FEATURES else nullcontext():
-            run_all([partial(quiet(work), seeds) for work in works for seeds in groups])
+        small, seeds = features < THREADED_FEATURES, len(self.kept)
+        groups = [slice(seeds)] if small and seeds < WIDTH else _runs(seeds, most)
+        quiet = np.errstate(all="ignore")
+        with one_blas_thread() if small else nullcontext():
+            run_all([partial(quiet(work), group) for work in works for group in groups])
 
     @cached_property
     def final(self) -> dict[str, Array]:

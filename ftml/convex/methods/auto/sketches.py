@@ -12,7 +12,7 @@ from ftml.convex.methods.auto.matrices import Matrices, diagonal, gram, plus_dia
 from ftml.convex.problem import Problem
 from ftml.convex.tasks import Tasks
 
-# The numbers that are worked on at once, so that they stay in cache, and the rows of one task.
+# The numbers that are worked on at once, so that they stay in cache, and the least rows of a task.
 CACHED, SUMMED = 2**17, 256
 REWEIGHTINGS, DAMPING = 24, 0.6
 
@@ -42,7 +42,8 @@ class Observer:
 
     def rows(self, tasks: Tasks) -> Iterator[tuple[Array, Array]]:
         """x [..., n, d] and y [..., n], some rows at a time. Beyond a task's end both are zero."""
-        longest, step = tasks.sizes.max(), max(SUMMED, self.features)
+        numbers = tasks.sizes.size * len(self.likelihood.z) * self.features
+        longest, step = tasks.sizes.max(), max(SUMMED, self.features, 2 * CACHED // numbers)
         for first in range(0, longest, step):
             places = np.arange(first, min(first + step, longest))
             real = places < tasks.sizes[..., None]
