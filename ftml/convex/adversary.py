@@ -135,16 +135,16 @@ def _resize(vector: Array, length: float) -> None:
     scale(vector, length / max(norm(vector), 1e-300) if dot(vector, vector) else 0)
 
 
-def room(spec: RegretSpec) -> int:
+def most_seeds(spec: RegretSpec) -> int:
     """How many seeds may face it together."""
     assert spec.data.adversary and spec.data.samples_per_task
     return 1 + NOISE_NUMBERS // (spec.data.adversary.features * spec.data.samples_per_task)
 
 
-def face(
+def play(
     spec: RegretSpec, seeds: list[int], device: str, records: list[Recorder]
 ) -> Iterator[float]:
-    """Yields the share done, ending at 1."""
+    """Let every method face the adversary. Yields the share done, ending at 1."""
     settings, rows, lipschitz = spec.data.adversary, spec.data.samples_per_task, spec.lipschitz
     assert settings and rows and lipschitz
     features, diameter = settings.features, settings.diameter

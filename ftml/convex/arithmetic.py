@@ -2,6 +2,12 @@
 
 Code that keeps to these functions, `math` and plain loops, and that chooses by `where` in place of
 `if`, runs on several seeds at once and on a GPU. Arrays are contiguous, and changed in place.
+
+Example:
+    >>> phi, optimum = np.zeros((1, 2)), np.array([[3.0, 4.0]])
+    >>> blend(phi, where(distance(phi, optimum) > 1, 0.5, 0.1), optimum)
+    >>> print(phi, norm(phi))
+    [[1.5 2. ]] 2.5
 """
 
 from typing import Any
@@ -15,6 +21,7 @@ Array = NDArray[Any]
 
 
 def where(condition: bool, chosen: float, otherwise: float) -> float:
+    """`chosen if condition else otherwise`, for seeds that may differ in the condition."""
     return chosen if condition else otherwise
 
 
@@ -24,6 +31,7 @@ def everywhere(condition: bool) -> bool:
 
 
 def flat(array: Array) -> Array:
+    """A view of all the entries in one row."""
     return array.reshape(-1)
 
 
@@ -59,10 +67,12 @@ def dot(a: Array, b: Array) -> float:
 
 
 def norm(a: Array) -> float:
+    """The Euclidean norm, over all entries."""
     return sqrt(dot(a, a))
 
 
 def distance(a: Array, b: Array) -> float:
+    """The Euclidean distance, over all entries."""
     a, b, total = flat(a), flat(b), like(a, 0)
     for j in range(len(a)):
         total += (a[j] - b[j]) * (a[j] - b[j])
@@ -70,6 +80,7 @@ def distance(a: Array, b: Array) -> float:
 
 
 def fill(a: Array, value: float) -> None:
+    """a ← value"""
     a, value = flat(a), like(a, value)
     for j in range(len(a)):
         a[j] = value

@@ -15,7 +15,7 @@ from ftml.convex.tasks import Optima, Tasks
 
 
 class TaskResults(NamedTuple):
-    """Each has a row for each task."""
+    """What the evaluator writes. Each field has a row for each task."""
 
     loss: Array
     regret: Array
@@ -25,6 +25,8 @@ class TaskResults(NamedTuple):
 
 
 class Evaluator(Compilable):
+    """Runs one method on one seed's tasks, and counts its losses and regrets."""
+
     def __init__(self, method: Method) -> None:
         self.method, self.loss = method, method.problem.loss.model_copy()
         self.x, self.optimum = scratch(method.features), scratch(method.outputs, method.features)
@@ -39,7 +41,7 @@ class Evaluator(Compilable):
 
     def run(
         self,
-        lane: int,
+        index: int,
         seeds: Array,
         tasks: Tasks,
         optima: Optima,
@@ -47,7 +49,7 @@ class Evaluator(Compilable):
         results: TaskResults,
     ) -> None:
         """Play one seed's tasks, going on from its `state`."""
-        method, seed, count = self.method, seeds[lane], len(tasks.sizes) // len(state.numbers)
+        method, seed, count = self.method, seeds[index], len(tasks.sizes) // len(state.numbers)
         restore(method, state, seed)
         for t in range(count):
             task = seed * count + t

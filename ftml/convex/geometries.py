@@ -109,6 +109,7 @@ class Geometry(Compilable, Component):
         raise NotImplementedError
 
     def centre(self) -> Array:
+        """The point at which learning starts."""
         return np.zeros(self.shape)
 
     def mirror(self, theta: Array) -> None:

@@ -19,9 +19,9 @@ class Adapter(Compilable):
         self.shown, self.clears = scratch(method.features), not is_built_in(type(method))
 
     def run(
-        self, lane: int, chosen: Array, owners: Array, tasks: Tasks, state: State, theta: Array
+        self, index: int, chosen: Array, owners: Array, tasks: Tasks, state: State, theta: Array
     ) -> None:
-        task = chosen[lane]
+        task = chosen[index]
         restore(self.method, state, owners[task])
         fill(self.x[0], 0)
         if self.clears:
@@ -51,13 +51,16 @@ class Adapter(Compilable):
 
 
 class OwnAdapter(Adapter):
+    """For a method that has an `adapt` of its own."""
+
     def adapt(self, rows: int) -> None:
         self.method.adapt(self.x[:rows], self.y[:rows], self.theta)
 
 
 class Scorer(Compilable):
-    """Sums over each task's rows: the loss, the rows that have one, and the squared error or the
-    number right.
+    """Scores each task's adapted θ on its other rows.
+
+    It sums the loss, the rows that have one, and the squared error or the number right.
     """
 
     def __init__(self, problem: Problem) -> None:

@@ -19,7 +19,10 @@ SINGLE_STEPS, LEADER_STEPS = 40, 1000
 
 
 class Learner(Compilable):
-    """`theta` is its next play. If it `averages`, `mean` is that of its plays so far."""
+    """An online learner of one task, which a meta-learner starts from φ with the step size η.
+
+    `theta` is its next play. If it `averages`, `mean` is the mean of its plays so far.
+    """
 
     def __init__(self, problem: Problem) -> None:
         self.domain, self.averages = problem.domain, False
@@ -27,6 +30,7 @@ class Learner(Compilable):
         self.eta, self.gradients, self.seen, self.rows = 1.0, 0.0, 0, 0
 
     def restart(self, phi: Array, eta: float, rows: int) -> None:
+        """Begin a task of so many rows from φ, with the step size η."""
         copy(self.phi, phi)
         copy(self.theta, phi)
         if self.averages:
@@ -34,6 +38,7 @@ class Learner(Compilable):
         self.eta, self.gradients, self.seen, self.rows = eta, 0.0, 0, rows
 
     def learn(self, x: Array, y: float, slope: Array) -> None:
+        """Take in a row, with the loss's slope at `theta`, and move to the next play."""
         if self.rows == 0:
             raise ValueError("call `self.within.restart(start, eta, rows)` in `begin_task`")
         self.gradients += (self.domain.dual_norm(slope) * self.domain.dual_norm(x)) ** 2
@@ -52,14 +57,14 @@ class Learner(Compilable):
 
 
 class Ogd(Learner):
-    """θ ← Π(θ − η g)"""
+    """Online gradient descent: θ ← Π(θ − η g)."""
 
     def step(self, x: Array, y: float, slope: Array) -> None:
         self.domain.step(self.theta, self.eta, slope, x)
 
 
 class Omd(Learner):
-    """θ ← Π(φ − η Σ g): lazy mirror descent."""
+    """Lazy online mirror descent: θ ← Π(φ − η Σ g)."""
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
@@ -75,9 +80,10 @@ class Omd(Learner):
 
 
 class Ftrl(Learner):
-    """θ ← argmin of B(θ‖φ)/η + the losses so far, or NaN where that cannot be certified.
+    """Follow-the-regularised-leader: θ ← argmin of B(θ‖φ)/η + the losses so far.
 
-    To adapt by the biased regularisation of Evgeniou and Pontil (2004), only the last is solved.
+    A leader that cannot be certified is NaN. To adapt by the biased regularisation of Evgeniou and
+    Pontil (2004), only the last leader is solved.
     """
 
     def __init__(self, problem: Problem) -> None:

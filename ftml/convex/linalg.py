@@ -1,6 +1,6 @@
 """Linear algebra that allocates nothing, and so runs on several seeds at once and on a GPU.
 
-Nothing here raises. A lane whose matrix is not finite gets NaN, and keeps no other lane waiting.
+Nothing here raises. A seed whose matrix is not finite gets NaN, and keeps no other seed waiting.
 A square matrix may be padded with columns of zeros, since rows of whole registers are quicker.
 """
 
@@ -86,7 +86,7 @@ def diagonalise(matrix: Array, values: Array, rows: Array, work: Array) -> None:
 
 
 def _qr_step(values: Array, beside: Array, rows: Array, noise: float) -> None:
-    """With Wilkinson's shift. `beside[i]` joins rows i − 1 and i. A lane that is done stays put."""
+    """With Wilkinson's shift. `beside[i]` joins rows i − 1 and i. A seed that is done stays put."""
     n = len(values) - 1
     gap, last, busy = (values[n - 1] - values[n]) / 2, beside[n], abs(beside[n]) > noise
     root = sqrt(gap * gap + last * last)

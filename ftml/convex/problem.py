@@ -19,6 +19,8 @@ def settings_key(component: Component) -> Hashable:
 
 @dataclass(frozen=True)
 class Problem:
+    """The loss and the domain, with the sizes and the precision that they are to be run at."""
+
     loss: Loss
     domain: Geometry
     longest: int

@@ -22,6 +22,8 @@ MAX_SAMPLES = 1_000_000
 
 
 class Adversary(Section):
+    """Tasks chosen against each play, which force the regret of Theorem 1's lower bound."""
+
     tasks: Annotated[int, Field(ge=1, le=MAX_TASKS)] = 200
     features: Annotated[int, Field(ge=3, le=MAX_FEATURES)] = 10
     diameter: Positive = 0.2
@@ -97,6 +99,8 @@ class Evaluate(Section):
 
 
 class RegretSpec(BaseSpec):
+    """An experiment that measures methods' regret on a sequence of convex tasks."""
+
     tune_defaults = {"seeds": 8, "at_once": 8}
 
     kind: Literal["regret"]

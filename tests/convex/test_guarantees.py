@@ -172,4 +172,5 @@ def test_target_error_is_the_distance_from_the_last_iterate_to_the_optimum():
 
 def test_the_table_says_how_alike_the_tasks_are():
     printed = repr(ftml.run(synthetic_spec(["fal", "single_task"], diameter=0.4, seeds=2)))
-    assert "of 0.4. Number of times that a method raised its guess of D*: " in printed
+    assert "of 0.4. Number of times that a method raised its guess" in printed
+    assert ": 2 for fal." in printed

@@ -6,6 +6,7 @@ import torch
 
 import ftml
 from ftml.convex.engine import chunks, driver
+from ftml.convex.methods.fmrl import Fmrl
 from ftml.convex.solvers.hindsight import Hindsight
 from ftml.runtime.dispatch import execute
 from ftml.specs import parse_spec
@@ -105,7 +106,9 @@ def test_a_seed_does_not_depend_on_its_company(source, monkeypatch):
 
 @pytest.mark.compiled
 def test_single_precision_agrees_with_double():
-    spec = synthetic_spec(every_method(), rows=40, seeds=2)
+    """The baselines' learners are FMRL's, so only one of theirs is compiled."""
+    fmrl = [m for m in every_method(["omd", "ftrl"]) if m["type"] in Fmrl.names()]
+    spec = synthetic_spec([*every_method(["ogd"]), *fmrl], rows=40, seeds=2)
     single, double = ftml.run(spec), ftml.run(spec | {"precision": "float64"})
     for ours, exact in zip(single.groups, double.groups, strict=True):
         assert curve(ours, "regret") == pytest.approx(curve(exact, "regret"), rel=1e-4, abs=5e-5)

@@ -60,7 +60,7 @@ def test_hindsight_optimum_is_the_least_norm_minimiser(loss, domain, shape):
 @pytest.mark.compiled
 @pytest.mark.parametrize("loss", ["logistic", "ova_logistic"])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_interior_optimum_has_no_part_outside_the_setting_of_the_rows(loss, dtype):
+def test_interior_optimum_has_no_part_outside_the_span_of_the_rows(loss, dtype):
     x, y = random_task(np.random.default_rng(0), loss, 80, 3)
     x[:, 2] = x[:, 0] + x[:, 1]
     x = x.astype(np.float32).astype(float) if dtype == np.float32 else x

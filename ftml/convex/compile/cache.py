@@ -19,7 +19,7 @@ import numba
 import platformdirs
 
 from ftml.convex.compile import primitives
-from ftml.convex.compile.ahead import compile_ahead
+from ftml.convex.compile.ahead import CompileJob, compile_ahead
 from ftml.convex.compile.functions import Uncompilable, digest, names, rebound
 from ftml.convex.compile.inlining import Inner, Whole
 from ftml.convex.compile.lanes import WIDTH
@@ -90,7 +90,7 @@ class Target:
         build = partial(self._build, entry, kinds, marker)
         if problem.compile_jobs and not marker.with_name("done").exists():
             others = [problem.compile_jobs.pop(0) for _ in problem.compile_jobs[:]]
-            jobs = [partial(build, wait=False), *others]
+            jobs: list[CompileJob] = [partial(build, wait=False), *others]
             compile_ahead(jobs, marker.parents[1], fork=problem.device == "cpu")
         build(wait=problem.compile_jobs is not None)
         entry.disable_compile()

@@ -36,13 +36,13 @@ if TYPE_CHECKING:
 
 BATCH_BYTES = 2**26
 
-_pools: "WeakKeyDictionary[TaskTable, tuple[object, Pool]]" = WeakKeyDictionary()
-"""A table's last pool is kept with it, since a sweep encodes the same rows at every point."""
+_encoded: "WeakKeyDictionary[TaskTable, tuple[object, EncodedRows]]" = WeakKeyDictionary()
+"""A table's last encoding is kept with it, since a sweep encodes the same rows at every point."""
 _tried: "list[tuple[object, SeedBatch]]" = []
 """The batch of the last trials, which the next ones are likely to play too."""
 
 
-class Pool(NamedTuple):
+class EncodedRows(NamedTuple):
     """Encoded rows, shared by all seeds unless each generates or scales its own."""
 
     x: Array
@@ -55,7 +55,7 @@ class Pool(NamedTuple):
     """The greatest of each."""
 
     @classmethod
-    def of(cls, x: Array, y: Array, domain: Geometry, encoding: "Encoding | None") -> "Pool":
+    def of(cls, x: Array, y: Array, domain: Geometry, encoding: "Encoding | None") -> "EncodedRows":
         extent = np.array([*domain.extents(x), np.abs(y)], float)
         return cls(
             np.require(x, requirements=["C", "W"]),
@@ -68,8 +68,10 @@ class Pool(NamedTuple):
 
 
 class Draw(NamedTuple):
+    """One seed's tasks."""
+
     seed: int
-    pool: Pool
+    encoded: EncodedRows
     sample: Sample
     whole: Array | None
     """For each task played: where it starts in the table if it has all its rows, or else −1."""
@@ -138,17 +140,17 @@ def _draw_batch(
     room = math.inf if whole else BATCH_BYTES * (32 if device.startswith("cuda") else 1)
     for seed in seeds:
         draw = source.draw(seed)
-        x, shape = draw.pool.x, draw.pool.domain.shape
-        if draws and shape != draws[0].pool.domain.shape:
+        x, shape = draw.encoded.x, draw.encoded.domain.shape
+        if draws and shape != draws[0].encoded.domain.shape:
             break
         draws.append(draw)
         numbers = len(draw.sample.tasks) * math.prod(shape) + x.size * (
-            draw.pool is not source.shared
+            draw.encoded is not source.shared
         )
         size = numbers * x.itemsize + 8 * len(draw.sample.train.order)
         size += sum(method.memory(*shape, len(draw.sample.tasks)) for method in spec.methods)
         room -= size
-        # A vector that is not full takes as long as one that is.
+        # Eight seeds run together, and fewer take just as long.
         if room < size * (WIDTH if len(draws) % WIDTH == 0 else 1):
             break
     return replace(_join(spec, draws, device, source.notes), table=source.table)
@@ -167,48 +169,50 @@ class _Table:
             every = np.arange(len(self.table.names))
             tasks = hold_out(self.bounds, spec, every)[0] if spec.sealed else every[:0]
             key = spec.data.scale, spec.loss, spec.domain, spec.precision, tasks.tobytes()
-            if _pools.get(self.table, [None])[0] != key:
-                _pools.pop(self.table, None)
-                _pools[self.table] = key, self._pool(self._rows(tasks) if spec.sealed else None)
-            self.shared = _pools[self.table][1]
+            if _encoded.get(self.table, [None])[0] != key:
+                _encoded.pop(self.table, None)
+                _encoded[self.table] = key, self._encode(self._rows(tasks) if spec.sealed else None)
+            self.shared = _encoded[self.table][1]
 
     def _rows(self, tasks: Array) -> Array:
         return np.sort(ranges(self.bounds.starts[tasks], self.bounds.sizes[tasks]))
 
-    def _pool(self, known: Array | None) -> Pool:
+    def _encode(self, known: Array | None) -> EncodedRows:
         from ftml.data.features import Encoding
 
         spec, table = self.spec, self.table
         encoding = Encoding.fit(table, known, spec.data.scale)
         domain = spec.domain.sized(len(table.classes or [0]), encoding.width, spec.classifies)
         x = encoding.features(table.features, np.float64)
-        pool = Pool.of(x, encoding.table_targets(table), domain, encoding)
+        encoded = EncodedRows.of(x, encoding.table_targets(table), domain, encoding)
         if known is not None and table.classes:
-            pool = self._without_unseen_classes(pool, known)
-        score = pool.greatest[1] if known is None else pool.extent[1, known].max()
+            encoded = self._without_unseen_classes(encoded, known)
+        score = encoded.greatest[1] if known is None else encoded.extent[1, known].max()
         single = not spec.scaled and suits_float32(spec, score)
-        return pool._replace(x=pool.x.astype(np.float32)) if single else pool
+        return encoded._replace(x=encoded.x.astype(np.float32)) if single else encoded
 
     def draw(self, seed: int) -> Draw:
         chosen = sample(self.bounds, self.spec, seed)
         starts, sizes = self.bounds.starts[chosen.tasks], self.bounds.sizes[chosen.tasks]
         known = self._rows(chosen.tasks) if self.spec.holds_out else None
-        pool = self.shared or self._pool(known)
+        encoded = self.shared or self._encode(known)
         if known is not None and self.table.classes and self.shared and not self.spec.sealed:
-            pool = self._without_unseen_classes(pool, known)
-        whole = np.where(chosen.train.sizes == sizes, starts, -1) if pool is self.shared else None
-        return Draw(seed, pool, chosen, whole, known)
+            encoded = self._without_unseen_classes(encoded, known)
+        whole = (
+            np.where(chosen.train.sizes == sizes, starts, -1) if encoded is self.shared else None
+        )
+        return Draw(seed, encoded, chosen, whole, known)
 
-    def _without_unseen_classes(self, pool: Pool, known: Array) -> Pool:
+    def _without_unseen_classes(self, encoded: EncodedRows, known: Array) -> EncodedRows:
         """A class that only held-out tasks have gets no output, and its rows teach nothing."""
-        seen = np.bincount(pool.y[known].astype(int), minlength=pool.domain.shape[0]) > 0
-        if seen.all() or pool.encoding is None:
-            return pool
+        seen = np.bincount(encoded.y[known].astype(int), minlength=encoded.domain.shape[0]) > 0
+        if seen.all() or encoded.encoding is None:
+            return encoded
         classes = list(compress(self.table.classes or (), seen))
-        y = np.where(seen, seen.cumsum() - 1, -1)[pool.y.astype(int)]
-        domain = self.spec.domain.sized(len(classes), pool.x.shape[1], True)
-        encoding = pool.encoding.model_copy(update={"classes": classes})
-        return Pool.of(pool.x * (y >= 0)[:, None], y, domain, encoding)
+        y = np.where(seen, seen.cumsum() - 1, -1)[encoded.y.astype(int)]
+        domain = self.spec.domain.sized(len(classes), encoded.x.shape[1], True)
+        encoding = encoded.encoding.model_copy(update={"classes": classes})
+        return EncodedRows.of(encoded.x * (y >= 0)[:, None], y, domain, encoding)
 
 
 class _Generated:
@@ -229,7 +233,7 @@ class _Generated:
         self.sealed = self._generate(spec.tune.split_seed) if spec.tune else None
         self.shared = self.sealed[0] if self.sealed else None
 
-    def _generate(self, seed: int) -> tuple[Pool, list[Array]]:
+    def _generate(self, seed: int) -> tuple[EncodedRows, list[Array]]:
         spec, generator, drawn = self.spec, self.generator, self.drawn
         x, y, *optima = map(np.asarray, generator.draw(Request(seed, self.problem, drawn)))
         if (x.shape, y.shape) != (
@@ -237,16 +241,16 @@ class _Generated:
         ):
             raise InputError("data.synthetic", f"drew the shapes {x.shape, y.shape}, not {wanted}")
         x = x.reshape(y.size, -1).astype(self.problem.dtype, copy=False)
-        pool = Pool.of(x, y.ravel(), self.problem.domain, None)
-        if not np.isfinite(pool.greatest).all():
+        encoded = EncodedRows.of(x, y.ravel(), self.problem.domain, None)
+        if not np.isfinite(encoded.greatest).all():
             raise InputError("data.synthetic", "drew a number that is not finite")
         if spec.classifies and not np.isin(y, np.arange(generator.classes)).all():
             raise InputError("data.synthetic", f"drew a class outside 0 to {generator.classes - 1}")
-        return pool, optima
+        return encoded, optima
 
     def draw(self, seed: int) -> Draw:
         spec, rows, drawn = self.spec, self.problem.longest, self.drawn
-        pool, optima = self.sealed or self._generate(seed)
+        encoded, optima = self.sealed or self._generate(seed)
         starts = np.arange(self.generator.tasks) * drawn
         chosen = sample(TaskBounds(starts, starts + drawn, starts + drawn), spec, seed)
         # Training plays a task's first rows, in the seed's order.
@@ -256,7 +260,9 @@ class _Generated:
                 places = np.random.default_rng(seed).permuted(places, axis=1)
             chosen = chosen._replace(train=Rows(places.ravel(), chosen.train.sizes))
         planted = optima[0][chosen.tasks] if optima and isinstance(spec.domain, Ball) else None
-        return Draw(seed, pool, chosen, None, places.ravel() if spec.holds_out else None, planted)
+        return Draw(
+            seed, encoded, chosen, None, places.ravel() if spec.holds_out else None, planted
+        )
 
 
 def suits_float32(spec: RegretSpec, score: float) -> bool:
@@ -275,33 +281,33 @@ def _problem(spec: RegretSpec, domain: Geometry, sizes: Array, dtype: type, devi
 
 
 def _join(spec: RegretSpec, draws: list[Draw], device: str, notes: Sequence[str]) -> SeedBatch:
-    shared, pool = all(draw.pool is draws[0].pool for draw in draws), draws[0].pool
-    x = pool.x if shared else np.concatenate([draw.pool.x for draw in draws])
-    y = pool.y if shared else np.concatenate([draw.pool.y for draw in draws])
+    shared, encoded = all(draw.encoded is draws[0].encoded for draw in draws), draws[0].encoded
+    x = encoded.x if shared else np.concatenate([draw.encoded.x for draw in draws])
+    y = encoded.y if shared else np.concatenate([draw.encoded.y for draw in draws])
 
     def joined(parts: list[Rows]) -> Tasks:
-        orders = [p.order if shared else p.order + i * len(pool.x) for i, p in enumerate(parts)]
+        orders = [p.order if shared else p.order + i * len(encoded.x) for i, p in enumerate(parts)]
         sizes = np.concatenate([part.sizes for part in parts])
         return Tasks(x, y, np.concatenate(orders), sizes.cumsum() - sizes, sizes)
 
     train = joined([draw.sample.train for draw in draws])
-    problem = _problem(spec, pool.domain, train.sizes, x.dtype.type, device)
+    problem = _problem(spec, encoded.domain, train.sizes, x.dtype.type, device)
     # The greatest gradient norm and loss that the known rows can have anywhere in Θ.
     lipschitz, greatest_loss = np.empty((2, len(draws)))
     for index, (_, own, _, _, known, _) in enumerate(draws):
         length, score, target = own.greatest if known is None else own.extent[:, known].max(1)
-        slope, greatest_loss[index] = problem.loss.bounds(score, target, pool.domain.shape[0])
+        slope, greatest_loss[index] = problem.loss.bounds(score, target, encoded.domain.shape[0])
         lipschitz[index] = spec.lipschitz or slope * length or 1.0
     return SeedBatch(
         [draw.seed for draw in draws],
         problem,
         lipschitz,
         train,
-        *_distinct(train, draws, 0 if shared else len(pool.x)),
+        *_distinct(train, draws, 0 if shared else len(encoded.x)),
         [draw.planted for draw in draws if draw.planted is not None],
         joined([draw.sample.support for draw in draws]),
         joined([draw.sample.query for draw in draws]),
-        [draw.pool.encoding for draw in draws],
+        [draw.encoded.encoding for draw in draws],
         greatest_loss,
         [*notes, *_told(spec)],
     )

@@ -1,4 +1,4 @@
-"""Letting every method play some consecutive tasks, and recording what came of it."""
+"""Letting every method play one chunk of consecutive tasks, and recording what came of it."""
 
 from collections.abc import Mapping, Sequence
 
@@ -45,7 +45,7 @@ def play(
     shared: Mapping[str, Array],
     history: bool = False,
 ) -> Sequence[TaskResults]:
-    """`shared` has curves that are the same for every method."""
+    """Play these tasks of every seed. `shared` has curves that are the same for every method."""
     results, jobs = zip(*(runner.play(tasks, optima, history) for runner in runners), strict=True)
     run_all([job for own in jobs for job in own])
     shape = len(records[0].seeds), -1

@@ -32,6 +32,7 @@ BYTES_PER_ROW = 100
 
 
 def admit_regret(spec: RegretSpec, dataset: Path | None) -> Cost:
+    """Estimate a spec's time and memory, or raise an `InputError` if it exceeds a limit."""
     data, rows = spec.data, spec.data.samples_per_task
     if generated := data.synthetic or data.adversary:
         assert rows

@@ -1,6 +1,7 @@
-"""From a spec to results. Seeds run in batches, whose optima are solved once for all methods.
+"""From a spec to its results.
 
-Its tasks are then played a chunk at a time, and a report and perhaps a checkpoint follow each.
+The seeds run in batches that fit in memory. A batch's optima are solved once, for all methods. Its
+tasks are then played a chunk at a time, and a report and perhaps a checkpoint follow each chunk.
 """
 
 import math
@@ -43,7 +44,10 @@ UNCERTIFIED = "the best parameters in hindsight for task {} could not be solved 
 def run_regret(
     spec: RegretSpec, dataset: Path | None, device: str, checkpoint: bytes | None
 ) -> Iterator[Progress]:
-    """A GPU that fails its check leaves the work to the CPU, unless the spec asks for one."""
+    """Run a spec that has no sweep, from its start or from a checkpoint, and report as it goes.
+
+    A GPU that fails its check leaves the work to the CPU, unless the spec asks for one.
+    """
     note = None
     if device.startswith("cuda") and (cause := why_unfit(device, _compute)):
         if spec.device == "cuda":
@@ -66,8 +70,8 @@ def _compute(
         # A batch that was begun keeps its seeds, whatever room this device has.
         seeds = list(begun[0].seeds) if begun else spec.seeds[done : done + most]
         if spec.data.adversary:
-            seeds = seeds if begun else seeds[: adversary.room(spec)]
-            steps = adversary.face(spec, seeds, device, begun)
+            seeds = seeds if begun else seeds[: adversary.most_seeds(spec)]
+            steps = adversary.play(spec, seeds, device, begun)
         else:
             batch = first_batch(spec, dataset, seeds, device, whole=bool(begun))
             seeds, steps = batch.seeds, _run_batch(spec, batch, begun)
@@ -86,19 +90,19 @@ def _quietly(steps: Iterator[float]) -> float | None:
     return next(steps, None)
 
 
-def _run_batch(spec: RegretSpec, batch: SeedBatch, results: list[Recorder]) -> Iterator[float]:
+def _run_batch(spec: RegretSpec, batch: SeedBatch, records: list[Recorder]) -> Iterator[float]:
     """Opens the records, unless they come from a checkpoint. Yields the share done, ending at 1."""
-    runners, optima = yield from play(spec, batch, results)
+    runners, optima = yield from play(spec, batch, records)
     # Nothing is entered until the last pause, so that a checkpoint at any of them repeats nothing.
-    finals, tested = [MixedFit.of(spec, batch, runner.settings) for runner in runners], []
-    for runner, record, final in zip(runners, results, finals, strict=True):
-        yield from (PLAYED for _ in final.steps()) if final else ()
-        tested.append((yield from _test(spec, batch, runner, record, final)))
+    fits, tested = [MixedFit.of(spec, batch, runner.settings) for runner in runners], []
+    for runner, record, fit in zip(runners, records, fits, strict=True):
+        yield from (PLAYED for _ in fit.steps()) if fit else ()
+        tested.append((yield from _test(spec, batch, runner, record, fit)))
     if spec.sealed and spec.evaluate is None:
-        regrets = yield from _play_on(spec, batch, runners)
-        for record, regret in zip(results, regrets, strict=True):
+        regrets = yield from _play_held_out(spec, batch, runners)
+        for record, regret in zip(records, regrets, strict=True):
             record.add_metrics({"test_regret": regret})
-    for runner, record, metrics in zip(runners, results, tested, strict=True):
+    for runner, record, metrics in zip(runners, records, tested, strict=True):
         if metrics:
             # Where no row could be given a loss, the run has none, and has not failed.
             unscored = metrics.pop("scored") == 0
@@ -108,12 +112,12 @@ def _run_batch(spec: RegretSpec, batch: SeedBatch, results: list[Recorder]) -> I
             if isinstance(runner.method, MetaLearner):
                 bounds.theorem_3(spec, batch, runner.method, record)
     if spec.is_trial:
-        for record in results:
+        for record in records:
             record.close()
     else:
         spread = bounds.spread(optima, len(batch.seeds))
-        for runner, record, final in zip(runners, results, finals, strict=True):
-            _conclude(spec, batch, runner, record, final, spread)
+        for runner, record, fit in zip(runners, records, fits, strict=True):
+            _conclude(spec, batch, runner, record, fit, spread)
     yield 1
 
 
@@ -122,7 +126,7 @@ def _conclude(
     batch: SeedBatch,
     runner: Runner,
     record: Recorder,
-    final: MixedFit | None,
+    fit: MixedFit | None,
     spread: bounds.Spread,
 ) -> None:
     """What a run has beyond its scores, and a trial does not need."""
@@ -130,15 +134,15 @@ def _conclude(
     bounds.conclude(runner, record, batch.sizes, spread.radius)
     for note in batch.notes:
         record.note(note)
-    for seed, notes in enumerate(final.notes if final else ()):
+    for seed, notes in enumerate(fit.notes if fit else ()):
         for note in notes:
             record.note(note, np.arange(len(batch.seeds)) == seed)
-    files = final.files if final else model_files(spec, batch, runner.settings, runner.learned())
+    files = fit.files if fit else model_files(spec, batch, runner.settings, runner.learned())
     record.close(files, resolved(spec, runner))
 
 
 def play(
-    spec: RegretSpec, batch: SeedBatch, results: list[Recorder]
+    spec: RegretSpec, batch: SeedBatch, records: list[Recorder]
 ) -> Generator[float, None, tuple[list[Runner], Optima]]:
     """Solve the batch's optima, and let every method play all its tasks."""
     problem, sizes, (seeds, count) = batch.problem, batch.sizes, batch.sizes.shape
@@ -146,7 +150,7 @@ def play(
         hindsight, shown = Hindsight(problem, batch.distinct, batch.planted), 0.0
         for share in hindsight.solve():
             shown = max(shown, SOLVED * share)
-            yield SOLVED + (PLAYED - SOLVED) * results[0].tasks / count if results else shown
+            yield SOLVED + (PLAYED - SOLVED) * records[0].tasks / count if records else shown
         if spec.is_trial:
             batch.solved["train"] = hindsight
     optima = Optima(hindsight.theta, hindsight.loss, batch.identity)
@@ -156,21 +160,21 @@ def play(
             runner.foresee(
                 optima.theta[optima.which].reshape(seeds, count, *problem.domain.shape), sizes
             )
-    chunks.open_records(runners, batch.seeds, results)
+    chunks.open_records(runners, batch.seeds, records)
     for place in np.flatnonzero(np.isnan(optima.loss)[optima.which]).tolist():
-        for record in results:
+        for record in records:
             record.fail(batch.seeds[place // count], UNCERTIFIED.format(place % count + 1))
 
     growth = bounds.quadratic_growth(hindsight) if spec.quadratic_growth else None
     drawn = _drawn(batch) if spec.evaluate and spec.evaluate.state == "drawn" else None
     # A chunk's curves are held whole, and so are the states that may be drawn.
     kept = 32 + (drawn is not None) * optima.theta.shape[1]
-    for first, width, chunk in _chunks(runners, sizes, results[0].tasks, kept):
+    for first, width, chunk in _chunks(runners, sizes, records[0].tasks, kept):
         tasks, some = batch.train.take(chunk), optima._replace(which=optima.which[chunk])
         shared = {} if growth is None else {"quadratic_growth": growth[some.which]}
-        played = chunks.play(runners, results, tasks, some, shared, drawn is not None)
+        played = chunks.play(runners, records, tasks, some, shared, drawn is not None)
         if drawn is not None:
-            for record, own in zip(results, played, strict=True):
+            for record, own in zip(records, played, strict=True):
                 _remember(record, own.history, drawn - first, width)
         yield SOLVED + (PLAYED - SOLVED) * (first + width) / count
     return runners, optima
@@ -203,7 +207,7 @@ def _chunks(
         first += width
 
 
-def _play_on(
+def _play_held_out(
     spec: RegretSpec, batch: SeedBatch, trained: list[Runner]
 ) -> Generator[float, None, list[Array]]:
     """Each method's mean regret on the held-out tasks, which a copy of it plays after training."""
@@ -240,7 +244,7 @@ def _remember(record: Recorder, history: State, drawn: Array, width: int) -> Non
 
 
 def _test(
-    spec: RegretSpec, batch: SeedBatch, runner: Runner, record: Recorder, final: MixedFit | None
+    spec: RegretSpec, batch: SeedBatch, runner: Runner, record: Recorder, fit: MixedFit | None
 ) -> Generator[float, None, dict[str, Array]]:
     """Means over the query rows of each seed's held-out tasks."""
     if spec.evaluate is None:
@@ -260,12 +264,12 @@ def _test(
         runner.method.work(*problem.domain.shape, support.sizes)
         + query.sizes * runner.method.phi.size
     )
-    for piece in () if final else pieces(work, chunks.WORK):
+    for piece in () if fit else pieces(work, chunks.WORK):
         theta = runner.adapt(support.take(piece), owners[piece], spec.evaluate.adapt, state)
         scorer(len(theta), query.take(piece), theta, own := np.empty((3, len(theta))))
         sums[:, piece] = own
         yield PLAYED
-    losses, scored, merits = final.sums if final else sums.reshape(3, seeds, -1)
+    losses, scored, merits = fit.sums if fit else sums.reshape(3, seeds, -1)
     merit = merits.sum(1) / query.sizes.reshape(seeds, -1).sum(1)
     metrics = {"scored": scored.sum(1), "test_loss": losses.sum(1) / scored.sum(1)}
     metrics["test_risk"] = (losses / scored.clip(1)).sum(1) / (scored > 0).sum(1)

@@ -31,7 +31,7 @@ _fits: "WeakKeyDictionary[TaskTable, dict[object, tuple[MixedModel, bytes]]]" = 
 
 
 class MixedFit:
-    """After `steps`, it has each seed's file and notes, and the sums that `Scorer` would give."""
+    """Fits each seed's model. After `steps`, it has their files, notes and held-out scores."""
 
     def __init__(self, spec: RegretSpec, batch: SeedBatch, table: "TaskTable") -> None:
         self.spec, self.batch, self.table = spec, batch, table

@@ -18,7 +18,7 @@ DIVERGED = "the run diverged, or a step could not be solved to a certified gap: 
 
 @dataclass
 class Recorder:
-    """Arrays have the seeds on their first axis."""
+    """Collects one method's curves and metrics. Arrays have the seeds on their first axis."""
 
     label: str
     seeds: Sequence[int]
@@ -121,6 +121,7 @@ def report(fraction: float, records: Sequence[Recorder]) -> Progress:
 
 
 def save(seeds_done: int, records: Sequence[Recorder]) -> bytes:
+    """A checkpoint: the number of seeds that are finished, and the records of the next batch."""
     keys = "label", "seeds", "tasks", "failed", "reported"
     saved = [{key: getattr(record, key) for key in keys} for record in records]
     arrays = {

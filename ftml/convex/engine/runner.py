@@ -1,4 +1,4 @@
-"""One method over a batch's seeds: its state, and the kernels that move it."""
+"""Running one method on a batch of seeds."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -28,7 +28,11 @@ COUNTED = {"regret", "task_averaged_regret", "upper_bound", "lower_bound", "diam
 
 
 class Runner:
-    """`vectorised` says that the seeds' tasks have the same sizes, so that SIMD can run them."""
+    """One method's state for a batch of seeds, and the kernels that move it.
+
+    `vectorised` says that the seeds' tasks have the same sizes, so that eight can run at once. A
+    method that learns between chunks of tasks, as `auto` does, names a subclass as its `runner`.
+    """
 
     def __init__(
         self,

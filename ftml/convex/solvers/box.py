@@ -15,6 +15,8 @@ MARGIN = 1e-5
 
 
 class Untied(Solver):
+    """Given an optimum, it succeeds if that is unique once its free columns have the least norm."""
+
     def solve(self, o: Objective) -> bool:
         theta, radius, (outputs, features) = o.theta, o.domain.size, o.theta.shape
         free, slides = [], [o.loss.shifts] * features

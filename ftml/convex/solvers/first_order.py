@@ -1,6 +1,6 @@
 """First-order solvers: a pass over the rows a step, and enough for well-conditioned problems.
 
-A lane that is certified stands still while its neighbours go on, so they do not change its answer.
+A task that is certified stands still while those solved with it go on, so they do not change it.
 """
 
 import math

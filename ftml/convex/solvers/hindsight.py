@@ -43,8 +43,8 @@ class Solving(Compilable):
         self.centre, self.x = problem.domain.centre(), scratch(problem.domain.shape[1])
         self.warm = warm
 
-    def run(self, lane: int, chosen: Array, tasks: Tasks, theta: Array, facts: Array) -> None:
-        task, objective, x = chosen[lane], self.objective, self.x
+    def run(self, index: int, chosen: Array, tasks: Tasks, theta: Array, facts: Array) -> None:
+        task, objective, x = chosen[index], self.objective, self.x
         start, size = tasks.starts[task], tasks.sizes[task]
         objective.restart(self.centre, 1.0)
         if self.warm:
@@ -62,8 +62,12 @@ class Solving(Compilable):
 
 
 class Hindsight:
-    """Each task's `theta`, its total `loss`, which is NaN where it is not certified, and the
-    `pressure` −⟨∇L(θ), θ⟩.
+    """The optima of some tasks, which `solve` finds.
+
+    Attributes:
+        theta: Each task's optimum, flattened.
+        loss: Its total loss, or NaN if no solver could certify it.
+        pressure: −⟨∇L(θ), θ⟩, which on a ball is r² times the constraint's Lagrange multiplier.
     """
 
     def __init__(self, problem: Problem, tasks: Tasks, planted: Sequence[Array] = ()) -> None:

@@ -147,6 +147,8 @@ class Linearised(Solver):
 
 
 class Chain(Solver):
+    """Tries the second solver where the first has no certificate."""
+
     def __init__(self, first: Solver, second: Solver) -> None:
         self.first, self.second = first, second
 

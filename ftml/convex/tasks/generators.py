@@ -20,7 +20,7 @@ MAX_CLASSES = 1_000
 
 @dataclass(frozen=True)
 class Request:
-    """What one seed asks of a generator."""
+    """What one seed asks of a generator, as the argument of `Generator.draw`."""
 
     seed: int
     problem: Problem
@@ -30,6 +30,7 @@ class Request:
 
     @cached_property
     def random(self) -> np.random.Generator:
+        """A NumPy generator that the seed fixes. Draw every random number from it."""
         return np.random.default_rng([self.seed, 3])
 
 

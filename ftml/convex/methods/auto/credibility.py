@@ -21,7 +21,7 @@ TOLERANCE = 1e-2
 
 
 class Credibility(Compilable):
-    """Along H's eigenvectors: `b` is the mean b plus k Σ b over the rows seen."""
+    """Finds that play along H's eigenvectors, where `b` is the mean b plus k Σ b of the rows."""
 
     def __init__(self, outputs: int, features: int, radius: float) -> None:
         self.b, self.theta = scratch(outputs, features), scratch(outputs, features)

@@ -14,23 +14,25 @@ from ftml.convex.linalg import diagonalise, factor, identity
 from ftml.convex.problem import Problem
 from ftml.convex.state import Compilable, scratch
 
-# Up to these sizes, eight matrices in a vector take less time than two or three do in LAPACK.
+# Up to these sizes, eight matrices side by side take less time than two or three do in LAPACK.
 SIMD_FACTOR, SIMD_SPECTRUM = 32, 64
 
 
 class InverseFactor(Compilable):
+    """The kernel that gives L⁻ᵀ, for Cholesky's factor L."""
+
     def __init__(self, size: int) -> None:
         self.lower, self.upper = scratch(size, size), scratch(size, size)
 
-    def run(self, lane: int, matrices: Array, found: Array) -> None:
+    def run(self, index: int, matrices: Array, found: Array) -> None:
         lower, upper = self.lower, self.upper
-        fetch(lower, matrices, lane)
+        fetch(lower, matrices, index)
         factor(lower)
         for i in range(len(lower)):
             upper[i, i] = 1 / lower[i, i]
             for j in range(i):
                 upper[j, i] = -upper[i, i] * dot(lower[i][j:i], upper[j][j:i])
-        put(found, lane, upper)
+        put(found, index, upper)
 
 
 class Sweep(Compilable):
@@ -39,9 +41,9 @@ class Sweep(Compilable):
     def __init__(self, size: int) -> None:
         self.matrix, self.column = scratch(size, size), scratch(size)
 
-    def run(self, lane: int, matrices: Array, found: Array) -> None:
+    def run(self, index: int, matrices: Array, found: Array) -> None:
         matrix, column, size = self.matrix, self.column, len(self.column)
-        fetch(matrix, matrices, lane)
+        fetch(matrix, matrices, index)
         for k in range(size - 1):
             for j in range(size):
                 column[j], matrix[max(j, k), min(j, k)] = matrix[max(j, k), min(j, k)], 0
@@ -51,23 +53,28 @@ class Sweep(Compilable):
         for i in range(size):
             for j in range(i):
                 matrix[j, i] = matrix[i, j]
-        put(found, lane, matrix)
+        put(found, index, matrix)
 
 
 class Spectrum(Compilable):
+    """The kernel that gives a row of eigenvalues, and then the eigenvectors as rows."""
+
     def __init__(self, size: int) -> None:
         self.matrix, self.found = scratch(size, size), scratch(1 + size, size)
         self.work = scratch(2, size)
 
-    def run(self, lane: int, matrices: Array, found: Array) -> None:
-        fetch(self.matrix, matrices, lane)
+    def run(self, index: int, matrices: Array, found: Array) -> None:
+        fetch(self.matrix, matrices, index)
         identity(self.found[1:])
         diagonalise(self.matrix, self.found[0], self.found[1:], self.work)
-        put(found, lane, self.found)
+        put(found, index, self.found)
 
 
 class Matrices:
-    """Without a problem to compile kernels for, it uses LAPACK alone."""
+    """Factorises small matrices eight at a time in kernels, and large ones with LAPACK.
+
+    Without a problem to compile kernels for, it uses LAPACK alone.
+    """
 
     def __init__(self, problem: Problem | None = None) -> None:
         cpu = problem and replace(problem, device="cpu")

@@ -22,7 +22,10 @@ FULL_MATRIX_FEATURES, VAGUE, WIDEST = 256, 1e4, 1e8
 
 
 class Prior(BySeed):
-    """At first tasks differ from φ, and φ from the origin, by about as much as the noise."""
+    """Each seed's φ, Λ, σ² and τ, and the sums from which they are fitted.
+
+    At first tasks differ from φ, and φ from the origin, by about as much as the noise.
+    """
 
     def __init__(self, seeds: int, problem: Problem, observer: Observer) -> None:
         (outputs, d), self.intercept = problem.domain.shape, problem.intercept

@@ -40,6 +40,7 @@ STORED = {f"belief.{n}": n for n in BELIEF} | {f"credibility.{n}": n for n in CR
 
 
 def next_refit(tasks: int) -> int:
+    """The first number of finished tasks, above this one, at which the prior is refitted."""
     count = 1
     while count <= tasks:
         count += max(1, count // 4)
@@ -47,6 +48,7 @@ def next_refit(tasks: int) -> int:
 
 
 def kept_tasks(outputs: int, features: int) -> int:
+    """How many of the first tasks are kept, to be weighed afresh at each refit."""
     return next_refit(min(max(KEPT_NUMBERS // (outputs * features**2), FIRST_TASKS - 1), 500))
 
 
@@ -57,6 +59,8 @@ def _runs(count: int, most: int) -> list[slice]:
 
 
 class AutoRunner(Runner):
+    """Refits the prior before a chunk of tasks, and takes in their evidence after it."""
+
     def __init__(
         self, method: Method, problem: Problem, seeds: Sequence[int], lipschitz: Array, *_: bool
     ) -> None:

@@ -9,7 +9,7 @@ from ftml.convex.arithmetic import Array
 
 
 class BySeed:
-    """Its arrays have the seeds on their first axis, and are changed in place."""
+    """An object whose arrays have the seeds on their first axis, and are changed in place."""
 
     def arrays(self) -> dict[str, Array]:
         return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}

@@ -26,7 +26,10 @@ def batches(sizes: Array, numbers: int, least: int) -> Iterator[slice]:
 
 
 class Observer:
-    """Its tasks have `starts` and `sizes` of any shape, and so have the stacks that it gives."""
+    """Turns finished tasks into Gaussian observations.
+
+    Its tasks have `starts` and `sizes` of any shape, and so have the stacks that it gives.
+    """
 
     def __init__(self, problem: Problem, compiled: bool) -> None:
         outputs, self.features = problem.domain.shape
