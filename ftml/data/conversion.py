@@ -123,6 +123,9 @@ def positions(column: pl.Series, names: pl.Series) -> NDArray[np.int64]:
         same = column.is_null() if names.has_nulls() else column == names
         same = same.fill_null(False) if same.has_nulls() else same
         return same.to_numpy().astype(np.int64) - 1
+    if column.dtype == names.dtype == pl.String and not names.has_nulls():
+        found = column.cast(pl.Enum(names), strict=False).to_physical()
+        return found.cast(pl.Int64).fill_null(-1).to_numpy()
     indices = pl.Series(np.arange(len(names)))
     return column.replace_strict(names, indices, default=-1, return_dtype=pl.Int64).to_numpy()
 
@@ -142,6 +145,10 @@ def codes(column: pl.Series, levels: Sequence[Any]) -> NDArray[np.int64]:
         # Among numbers, a level such as "None" was read as a missing cell.
         index.setdefault(None, index[placeholders[0]])
     few = len(text) <= FEW_CELLS
+    if not few and all(isinstance(level, str) for level in levels):
+        exact = positions(text, pl.Series(levels, dtype=pl.String))
+        if exact.min() >= 0:
+            return exact
     distinct = (text if few else text.unique()).to_list()
     if any(cell not in index for cell in distinct):
         by_value = {_value(cell): code for cell, code in reversed(index.items())}

@@ -6,7 +6,9 @@ the mean of ‖z·gain‖² one half over the fitted rows. So the mean squared n
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -31,6 +33,8 @@ QUANTILE_ROWS = 20_000
 BLOCK_CELLS = 1 << 17
 LEAST_BLOCK_ROWS = 512
 SLAB_BLOCKS = 32
+# Fewer cells than this are not worth a thread.
+THREAD_CELLS = 1 << 19
 
 
 class Term(NamedTuple):
@@ -162,14 +166,11 @@ class Encoding(_Part):
         if table.counts:
             fields["target_scale"] = float(table.targets[chosen].mean()) or 1.0
         elif table.classes is None:
-            centre, deviation = _moments(table.targets[chosen])
+            centre, deviation = (moment.item() for moment in _moments(table.targets[None, chosen]))
             fields |= {"target_centre": centre, "target_scale": deviation or 1.0}
-        fitted = [
-            _fit_category(column[chosen])
-            if is_category(column)
-            else _fit_number(column, chosen, fenced=not _is_time(column, table))
-            for column in table.features
-        ]
+        parts = _in_threads(partial(_fit_columns, table, chosen), _batches(table.features))
+        by_name = {column.name: (column, variance) for part in parts for column, variance in part}
+        fitted = [by_name[name] for name in table.features.columns]
         variance = sum(variance for _, variance in fitted)
         columns = [column for column, _ in fitted if column.terms()]
         return cls(columns=columns, gain=math.sqrt(0.5 / variance) if columns else 1.0, **fields)
@@ -188,8 +189,13 @@ class Encoding(_Part):
     def features(self, frame: pl.DataFrame, dtype: DTypeLike = np.float32) -> NDArray[Any]:
         """[rows, width], from a frame with the fitted columns in any order among others."""
         result = np.empty((frame.height, self.width), dtype=dtype)
-        for rows, block in self.blocks(frame):
-            result[rows] = block.T
+        step = max(frame.height // pl.thread_pool_size(), THREAD_CELLS // self.width) + 1
+
+        def fill(start: int) -> None:
+            for rows, block in self.blocks(frame.slice(start, step)):
+                result[start:][rows] = block.T
+
+        _in_threads(fill, range(0, max(frame.height, 1), step))
         return result
 
     def blocks(self, frame: pl.DataFrame) -> Iterator[tuple[slice, NDArray[np.float64]]]:
@@ -271,12 +277,20 @@ class Encoding(_Part):
         return np.asarray(self.classes)[np.asarray(predictions, dtype=np.int64)]
 
 
-def _moments(values: NDArray[Any]) -> tuple[float, float]:
-    """The mean and the standard deviation, which is 0 if the values differ only by rounding."""
-    mean = float(values.mean())
-    centred = values - mean
-    deviation = math.sqrt(np.einsum("i,i", centred, centred) / len(values))
-    return mean, deviation if deviation > 1e-14 * abs(mean) else 0.0
+def _in_threads(work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    if len(items) < 2:
+        return list(map(work, items))
+    with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
+        return list(pool.map(work, items))
+
+
+def _moments(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Each row's mean and standard deviation, which is 0 if its values differ only by rounding."""
+    mean = values.mean(axis=1)
+    # One sum at a time, so that its last digit does not depend on the other rows.
+    squares = np.array([np.einsum("i,i", row, row) for row in values - mean[:, None]])
+    deviation = np.sqrt(squares / values.shape[1])
+    return mean, np.where(deviation > 1e-14 * np.abs(mean), deviation, 0.0)
 
 
 def _is_time(column: pl.Series, table: "TaskTable") -> bool:
@@ -285,37 +299,76 @@ def _is_time(column: pl.Series, table: "TaskTable") -> bool:
     return orders or column.dtype.is_temporal() or is_time(column.name)
 
 
-def _fit_number(
-    column: pl.Series, rows: slice | NDArray[np.integer], fenced: bool
-) -> tuple[Number, float]:
-    """The column's encoding, and the sum of the variances of what that writes."""
-    blank = Number(name=column.name, type="date" if column.dtype.is_temporal() else "number")
-    values = blank.source(column)[rows]
-    missing = None
-    if column.has_nulls():
-        absent = np.isnan(values)
-        values = values[~absent]
-        missing = Indicator(share=float(absent.mean())) if 0 < len(values) < len(absent) else None
-    values = values if len(values) else np.zeros(1)
-    sample = np.sort(values[:: len(values) // QUANTILE_ROWS + 1])
-    tail = math.ceil(0.01 * len(sample)) if len(sample) >= 50 else 0
-    low, high = float(sample[tail]), float(sample[-1 - tail])
-    least, greatest = float(values.min()), float(values.max())
-    if low == high:
-        low, high = least, greatest
+def _batches(frame: pl.DataFrame) -> list[list[pl.Series]]:
+    columns, step = frame.get_columns(), THREAD_CELLS // max(frame.height, 1) + 1
+    return [columns[start : start + step] for start in range(0, len(columns), step)]
+
+
+def _fit_columns(
+    table: "TaskTable", rows: slice | NDArray[np.integer], columns: list[pl.Series]
+) -> list[tuple[Number | Category, float]]:
+    """Each column's encoding, and the sum of the variances of what that writes, in any order."""
+    fitted: list[tuple[Number | Category, float]] = []
+    complete: list[tuple[pl.Series, NDArray[np.float64]]] = []
+    for column in columns:
+        if is_category(column):
+            fitted.append(_fit_category(column[rows]))
+            continue
+        convert = conversion.days if column.dtype.is_temporal() else conversion.numbers
+        values = convert(column)[rows]
+        known = values[~np.isnan(values)] if column.has_nulls() else values
+        if not len(known):
+            fitted += _fit_numbers([column], np.zeros((1, 1)), table)
+        elif len(known) < len(values):
+            missing = Indicator(share=(len(values) - len(known)) / len(values))
+            fitted += _fit_numbers([column], known[None], table, missing)
+        else:
+            complete.append((column, values))
+    step = BLOCK_CELLS // max(table.features.height, 1) + 1
+    for start in range(0, len(complete), step):
+        together, arrays = zip(*complete[start : start + step], strict=True)
+        fitted += _fit_numbers(together, np.stack(arrays) if step > 1 else arrays[0][None], table)
+    return fitted
+
+
+def _fit_numbers(
+    columns: Sequence[pl.Series],
+    values: NDArray[np.float64],
+    table: "TaskTable",
+    missing: Indicator | None = None,
+) -> Iterator[tuple[Number, float]]:
+    """From `values` [columns, rows] with no gap. Fitting many at once suits a wide table."""
+    sample = values[:, :: values.shape[1] // QUANTILE_ROWS + 1].copy()
+    tail = math.ceil(0.01 * sample.shape[1]) if sample.shape[1] >= 50 else 0
+    sample.partition(tail)
+    low = sample[:, tail].copy()
+    sample.partition(-1 - tail)
+    high = sample[:, -1 - tail]
+    least, greatest = values.min(axis=1), values.max(axis=1)
+    low, high = np.where(low == high, [least, greatest], [low, high])
     low, high = low - FENCE * (high - low), high + FENCE * (high - low)
-    if not fenced and low <= least < greatest <= high:
-        low, high = -LARGEST_VALUE, LARGEST_VALUE
-    if least < low or greatest > high:
-        values = np.clip(values, low, high)
-    centre, deviation = _moments(values)
-    farthest = max(centre - max(least, low), min(greatest, high) - centre)
-    scale = max(deviation, farthest / LARGEST_Z) if deviation and low < high else None
-    variance = (deviation / scale) ** 2 if scale else 0.0
-    if missing:
-        variance = variance * (1 - missing.share) + missing.variance
-    fitted = {"centre": centre, "scale": scale, "bounds": (low, high), "missing": missing}
-    return blank.model_copy(update=fitted), variance
+    inside = (low <= least) & (greatest <= high)
+    unfenced = inside & (least < greatest) & [_is_time(column, table) for column in columns]
+    low[unfenced], high[unfenced] = -LARGEST_VALUE, LARGEST_VALUE
+    centre, deviation = _moments(
+        values if inside.all() else values.clip(low[:, None], high[:, None])
+    )
+    farthest = np.maximum(centre - np.maximum(least, low), np.minimum(greatest, high) - centre)
+    scales = np.maximum(deviation, farthest / LARGEST_Z) * ((deviation > 0) & (low < high))
+    figures = np.stack([centre, deviation, scales, low, high], axis=1).tolist()
+    for column, (mean, spread, scale, *bounds) in zip(columns, figures, strict=True):
+        variance = (spread / scale) ** 2 if scale else 0.0
+        if missing:
+            variance = variance * (1 - missing.share) + missing.variance
+        number = Number(
+            name=column.name,
+            type="date" if column.dtype.is_temporal() else "number",
+            centre=mean,
+            scale=scale or None,
+            bounds=bounds,
+            missing=missing,
+        )
+        yield number, variance
 
 
 def _fit_category(column: pl.Series) -> tuple[Category, float]:

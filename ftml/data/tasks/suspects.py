@@ -5,7 +5,7 @@ and ids do not.
 """
 
 import re
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
@@ -52,14 +52,17 @@ def _identity(column: pl.Series, tasks: NDArray[np.int64]) -> Literal["sure", "l
         return None
     values = conversion.numbers(column.head(len(tasks)))
     values, tasks = values[known := ~np.isnan(values)], tasks[known]
-    distinct, codes = np.unique(values, return_inverse=True)
+    distinct = _distinct(values)
     if len(values) < FEW or len(distinct) < 5:
         return None
     named, room = _IDS.search(_words(column.name)) is not None, distinct[-1] - distinct[0] + 1
     if len(distinct) == len(values):
         return "sure" if named or _pairs(len(values), room) > EXPECTED_REPEATS else None
     sizes = np.bincount(tasks)
-    own = np.bincount(np.unique(tasks * len(distinct) + codes) // len(distinct))
+    codes = (
+        (values - distinct[0]).astype(np.int64) if room < 2**32 else distinct.searchsorted(values)
+    )
+    own = np.bincount(_distinct(tasks << 32 | codes) >> 32)
     starts = np.flatnonzero(np.diff(tasks, prepend=-1))
     rooms = np.maximum.reduceat(values, starts) - np.minimum.reduceat(values, starts) + 1
     within, across = _pairs(sizes[sizes > 0], rooms), _pairs(own.sum(), room) - _pairs(own, room)
@@ -69,6 +72,12 @@ def _identity(column: pl.Series, tasks: NDArray[np.int64]) -> Literal["sure", "l
     )
     nested = own.sum() == len(distinct) >= 2 * len(own) and (named or across > EXPECTED_REPEATS)
     return ("sure" if named else "likely") if numbers_rows or nested else None
+
+
+def _distinct(values: NDArray[Any]) -> NDArray[Any]:
+    """In order. For integers, a sort is ten times as fast as `np.unique`."""
+    ordered = np.sort(values)
+    return np.append(ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]])
 
 
 def _pairs(counts: int | NDArray[np.int64], room: float | NDArray[np.float64]) -> float:
