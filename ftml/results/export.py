@@ -83,12 +83,13 @@ def runs_frame(
     # Polars takes columns several times faster than rows.
     columns = [list(map(itemgetter(place), finals)) for place in range(len(_FINAL))]
     by_name = pl.DataFrame(columns, _FINAL, orient="col").partition_by("name", as_dict=True)
-    return frame.with_columns(
-        pl.col("id")
-        .replace_strict(own["id"], own["value"], default=None)
-        .alias(f"metrics.{name}" if name in frame.columns else name)
-        for (name,), own in sorted(by_name.items())
-    )
+    ids, added = frame["id"].to_numpy(), []
+    for (name,), own in sorted(by_name.items()):
+        values = np.full(len(ids), np.nan)
+        values[np.searchsorted(ids, own["id"].to_numpy())] = own["value"].to_numpy()
+        title = f"metrics.{name}" if name in frame.columns else name
+        added.append(pl.Series(title, values, nan_to_null=True))
+    return frame.hstack(added)
 
 
 def _with_settings(frame: pl.DataFrame, points: Sequence[Point], at: NDArray[Any]) -> pl.DataFrame:

@@ -65,9 +65,13 @@ def listing(
         runs.c.method.in_(methods) if methods else sa.true(),
         sa.true() if point is None else runs.c.point == point,
     )
-    finals = chosen.with_only_columns(metrics).join_from(runs, metrics)
     with service.database.read() as connection:
-        return read_columns(connection, chosen, {}), connection.execute(finals).all()
+        columns = read_columns(connection, chosen, {})
+        finals, ids = chosen.with_only_columns(metrics).join_from(runs, metrics), columns[3]
+        # The runs' ids mostly have no gap, and then one scan is twice as fast as a join.
+        if ids and (last := max(ids)) - (first := min(ids)) < len(ids):
+            finals = metrics.select().where(metrics.c.run_id.between(first, last))
+        return columns, connection.execute(finals).all()
 
 
 def model(service: Service, run_id: int) -> bytes:
