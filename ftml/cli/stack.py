@@ -109,7 +109,7 @@ def _stack(
     workers: int | None,
     in_processes: bool,
 ) -> Iterator[Stack]:
-    from ftml.service.imports import loading
+    from ftml.service.fast_start import loading
     from ftml.service.log_format import configure_logs
     from ftml.service.supervisor import local_devices, local_workers
 

@@ -27,10 +27,13 @@ def format_of(path: Path) -> Format:
 
 @dataclass(frozen=True)
 class Figure:
+    """A chart, which shows itself in a notebook and can be saved as PNG, SVG or PDF."""
+
     spec: dict[str, Any] = field(repr=False)
     """With its data inside. Change it freely, or hand it to `altair.Chart.from_dict`."""
 
     def render(self, format: Format) -> bytes:
+        """Give the bytes of a file in this format: `"png"`, `"svg"` or `"pdf"`."""
         import vl_convert
 
         if format == "png":

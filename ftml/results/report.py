@@ -164,6 +164,7 @@ class Report(InMemory):
         return written.offered(self.header.written_spec, self.document)
 
     def __repr__(self) -> str:
-        return self.table().markdown()
+        return repr(self.table())
 
-    _repr_markdown_ = __repr__
+    def _repr_markdown_(self) -> str:
+        return self.table().markdown()

@@ -37,6 +37,8 @@ _MODELS = (
 
 
 class Stored:
+    """The `ResultSource` of an experiment in the database."""
+
     def __init__(self, service: Service, experiment_id: str) -> None:
         self.id, self._service, self._which = experiment_id, service, {"id": experiment_id}
         with service.database.read() as connection:

@@ -34,7 +34,7 @@ def test_a_trial_s_score_is_that_of_a_run_on_the_validation_tasks_and_the_best_r
     outcome = report.runs("fal").outcomes[0]
     assert outcome.metrics == pytest.approx(tested.outcomes[0].metrics)
     assert outcome.resolved["methods.fal.guess"] == chosen.settings["guess"]
-    assert f"| guess = {chosen.settings['guess']:.4g} |" in repr(report)
+    assert f"| guess = {chosen.settings['guess']:.4g} |" in report.table().markdown()
     assert "chosen on validation tasks, in 3 trials each" in repr(report)
     assert "Validation RMSE" in report.plot("trials").render("svg").decode()
 

@@ -58,7 +58,7 @@ class Attempt:
     def __init__(
         self, service: Service, child: ChildProcess, claim: Claim, slowdown: float = 1
     ) -> None:
-        """`slowdown` stretches the time between checkpoints."""
+        """`slowdown` multiplies the time between checkpoints, in a large cluster."""
         self._service = service
         self._checkpoint_seconds = service.settings.checkpoint_seconds * slowdown
         self._child = child
@@ -82,7 +82,7 @@ class Attempt:
             self._service.outages.forget("saving")
 
     def heartbeat(self) -> None:
-        """Renew the lease, and interrupt the child if there is cause."""
+        """Renew the lease. Interrupt the child if the batch is lost, late, paused or preempted."""
         settings, age = self._service.settings, time.monotonic() - self._started
         seconds = self._claim.seconds + age
         if not leases.renew(self._service, self._claim, self._fraction, seconds):

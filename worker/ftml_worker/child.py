@@ -19,7 +19,7 @@ from ftml.runtime import provenance
 from ftml.runtime.devices import why_unusable
 from ftml.runtime.dispatch import execute
 from ftml.runtime.progress import CurveChunk, Outcome, Progress, Trial
-from ftml.service.imports import loading
+from ftml.service.fast_start import loading
 from ftml.service.partial_results import PartialResults
 from ftml.specs import parse_spec
 from ftml_worker import tracebacks

@@ -1,4 +1,4 @@
-"""A worker's one slot: taking batches in one thread, and sending heartbeats from another."""
+"""A worker's main loops: one thread takes batches, while another sends heartbeats."""
 
 import contextlib
 import logging
@@ -26,6 +26,8 @@ POLL_SECONDS = 2.0
 
 
 class Slot:
+    """One place in which a batch can be computed. Each worker has exactly one."""
+
     def __init__(
         self,
         service: Service,

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 from typing import NoReturn
 
-from ftml.service.imports import loading
+from ftml.service.fast_start import loading
 from ftml.service.log_format import configure_logs
 from ftml.service.settings import Settings
 from ftml_worker.child_process import ChildProcess

@@ -23,7 +23,7 @@ from starlette.exceptions import HTTPException
 from ftml.errors import InputError
 from ftml.service.context import Service
 from ftml.service.db.database import OUTAGES
-from ftml.service.imports import loading
+from ftml.service.fast_start import loading
 from ftml.service.log_format import configure_logs
 
 # Enough that the API is scheduled first, and not so much that busy workers starve a figure.

@@ -7,7 +7,7 @@ from typing import Any
 from ftml import metrics
 from ftml.errors import InputError
 from ftml.results.charts.axes import Json, labelled, metric_axis, number
-from ftml.results.charts.style import Key, Style, assemble, columns, marks
+from ftml.results.charts.style import Legend, Style, assemble, columns, marks
 from ftml.results.figure import Figure, NothingToDraw
 from ftml.results.ranking import ranked, split_of
 from ftml.schemas import Result, Results
@@ -49,18 +49,23 @@ def final(
     if against is not None and against not in paths:
         raise InputError("against", f"{against!r} is not swept; the sweep has {paths or 'nothing'}")
     title = title or metrics.final_title(metric, split_of(t.split for t in results.tallies))
-    key = Key(items, style, results.tallies)
+    legend = Legend(items, style, results.tallies)
     if len({metrics.point_key(tally.point) for tally in results.tallies}) == 1:
-        dots = _dots(results, items, key, style, title)
+        dots = _dots(results, items, legend, style, title)
         panels = [(metrics.contrasted([items[0].point])[0], dots)]
     else:
-        panels = _sweeps(results, items, key, style, against or paths[0], title)
-    description = f"{title} by method, at the end. {'. '.join(key.lines)}."
+        panels = _sweeps(results, items, legend, style, against or paths[0], title)
+    description = f"{title} by method, at the end. {'. '.join(legend.lines)}."
     return assemble(panels, style, description)
 
 
 def _sweeps(
-    results: Results, items: Sequence[Result], key: Key, style: Style, against: str, title: str
+    results: Results,
+    items: Sequence[Result],
+    legend: Legend,
+    style: Style,
+    against: str,
+    title: str,
 ) -> list[tuple[str, Json]]:
     settings = [tally.point[against] for tally in results.tallies]
     numeric = all(type(value) in (int, float) for value in settings)
@@ -69,15 +74,15 @@ def _sweeps(
     groups, held = defaultdict(list), {}
     for item in items:
         value, others = item.point[against], {p: v for p, v in item.point.items() if p != against}
-        row = _row(item, key, value if numeric else names[metrics.setting_text(value)])
+        row = _row(item, legend, value if numeric else names[metrics.setting_text(value)])
         groups[metrics.point_key(others)].append(row)
         held[metrics.point_key(others)] = others
-    series = [[item for item in items if item.method == method] for method in key.labels]
-    y = key.channel(metric_axis(title, list(filter(None, series)), style.scale))
-    colour, shape = key.encoding(style.size(len(groups))[0] * columns(len(groups)))
+    series = [[item for item in items if item.method == method] for method in legend.labels]
+    y = legend.channel(metric_axis(title, list(filter(None, series)), style.scale))
+    colour, shape = legend.encoding(style.size(len(groups))[0] * columns(len(groups)))
     position = {"x": x, "y": y}
     if not numeric:
-        position["xOffset"] = {"field": "series", "scale": {"domain": list(key.labels.values())}}
+        position["xOffset"] = {"field": "series", "scale": {"domain": list(legend.labels.values())}}
     line = position | {"color": colour}
     span = line | {"y": y | {"field": "ci_low"}, "y2": {"field": "ci_high"}}
     values = sorted(set(settings)) if numeric else []
@@ -86,14 +91,14 @@ def _sweeps(
     def panel(rows: list[Json]) -> Json:
         layers = []
         if numeric:
-            layers += _intervals(rows, key.band, span)
+            layers += _intervals(rows, legend.band, span)
             layers.append({"mark": {"type": "line", "strokeWidth": 1.5}, "encoding": line})
         if len(marked) == len(values):
             layers += _intervals(rows, {"type": "rule", "strokeWidth": 1.5}, span)
         shown = [row for row in rows if not numeric or row["x"] in marked or row["failed"]]
         return {
             "data": {"values": rows},
-            "layer": layers + marks(shown or rows, position, colour, shape, key),
+            "layer": layers + marks(shown or rows, position, colour, shape, legend),
         }
 
     titles = metrics.contrasted([*held.values()])
@@ -133,31 +138,33 @@ def _setting_axis(path: str, settings: Sequence[Any], numeric: bool) -> Json:
     return x | {"axis": {"grid": False, "labelOverlap": "greedy", "labelFlush": False} | ticks}
 
 
-def _dots(results: Results, items: Sequence[Result], key: Key, style: Style, title: str) -> Json:
+def _dots(
+    results: Results, items: Sequence[Result], legend: Legend, style: Style, title: str
+) -> Json:
     """A row for each method, in the order of the ranked table."""
     order = ranked(results.tallies, {item.method: item for item in items})
-    labels = [key.labels[tally.method] for _, tally in order if tally.method in key.labels]
-    colour, shape = (channel | {"legend": None} for channel in key.encoding(style.size(1)[0]))
-    x = key.channel(metric_axis(title, [[item] for item in items], style.scale))
-    x["title"] = [x["title"], *key.lines]
+    labels = [legend.labels[tally.method] for _, tally in order if tally.method in legend.labels]
+    colour, shape = (channel | {"legend": None} for channel in legend.encoding(style.size(1)[0]))
+    x = legend.channel(metric_axis(title, [[item] for item in items], style.scale))
+    x["title"] = [x["title"], *legend.lines]
     x["axis"] |= {"titleLineHeight": 16, "labelFlush": False}
     y: Json = {"field": "series", "type": "nominal", "title": None, "scale": {"domain": labels}}
     y["axis"] = {"grid": True, "ticks": False, "domain": False, "labelPadding": 8}
     # In a narrow figure, long labels would leave the marks no room.
     y["axis"]["labelLimit"] = max(MIN_LABEL_WIDTH, style.width // 2) if style.width else 0
     span = {"x": x | {"field": "ci_low"}, "x2": {"field": "ci_high"}, "y": y, "color": colour}
-    rows = [_row(item, key, "the end") for item in items]
+    rows = [_row(item, legend, "the end") for item in items]
     return {
         "height": style.height or len(labels) * (36 if len(labels) <= 8 else 20),
         "data": {"values": rows},
         "layer": [
             *_intervals(rows, {"type": "rule", "strokeWidth": 2}, span),
-            *marks(rows, {"x": x, "y": y}, colour, shape, key, size=70),
+            *marks(rows, {"x": x, "y": y}, colour, shape, legend, size=70),
         ],
     }
 
 
-def _row(item: Result, key: Key, x: Any) -> Json:
-    return {"series": key.labels[item.method], "x": x} | item.model_dump(
+def _row(item: Result, legend: Legend, x: Any) -> Json:
+    return {"series": legend.labels[item.method], "x": x} | item.model_dump(
         exclude={"point", "metric"}
     )

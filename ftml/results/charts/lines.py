@@ -6,7 +6,7 @@ from typing import Any
 
 from ftml import metrics
 from ftml.results.charts.axes import Json, metric_axis, number
-from ftml.results.charts.style import Key, Style, assemble, columns, has_interval, marks
+from ftml.results.charts.style import Legend, Style, assemble, columns, has_interval, marks
 from ftml.results.figure import Figure, NothingToDraw
 from ftml.schemas import Curve, Tally
 
@@ -102,31 +102,33 @@ def _chart(
     measured = [curve for curve in items if curve.metric == metric]
     if not measured:
         raise NothingToDraw("no curves")
-    key = Key(measured, style, tallies)
-    key.lines += [f"Dashed: {metrics.title(n).lower()}" for n in limits if n != SHARED_BOUND]
+    legend = Legend(measured, style, tallies)
+    legend.lines += [f"Dashed: {metrics.title(n).lower()}" for n in limits if n != SHARED_BOUND]
     if any(curve.partial for curve in measured):
-        key.lines.append("Some curves are of unfinished runs")
+        legend.lines.append("Some curves are of unfinished runs")
     groups = defaultdict(list)
     for curve in items:
-        if curve.metric in (metric, *limits) and curve.method in key.labels:
+        if curve.metric in (metric, *limits) and curve.method in legend.labels:
             groups[metrics.point_key(curve.point)].append(curve)
     axes = [
-        key.channel(metric_axis(metrics.title(metric), [[curve] for curve in group], style.scale))
+        legend.channel(
+            metric_axis(metrics.title(metric), [[curve] for curve in group], style.scale)
+        )
         for group in groups.values()
     ]
-    channels = key.encoding(style.size(len(groups))[0] * columns(len(groups)))
+    channels = legend.encoding(style.size(len(groups))[0] * columns(len(groups)))
     titles = metrics.contrasted([group[0].point for group in groups.values()])
     panels = [
-        (title, _panel(group, metric, key, channels, y, x_title))
+        (title, _panel(group, metric, legend, channels, y, x_title))
         for title, group, y in zip(titles, groups.values(), axes, strict=True)
     ]
-    return assemble(panels, style, f"{metrics.title(metric)} by method. {'. '.join(key.lines)}.")
+    return assemble(panels, style, f"{metrics.title(metric)} by method. {'. '.join(legend.lines)}.")
 
 
 def _panel(
     group: Sequence[Curve],
     metric: str,
-    key: Key,
+    legend: Legend,
     channels: tuple[Json, Json],
     y: Json,
     x_title: str,
@@ -138,7 +140,7 @@ def _panel(
 
     def layer(name: str, fields: Sequence[str], mark: Json, **encoding: Any) -> Json:
         rows = [
-            {"series": key.labels[curve.method]} | curve.model_dump(include={*fields})
+            {"series": legend.labels[curve.method]} | curve.model_dump(include={*fields})
             for curve in group
             if curve.metric == name
         ]
@@ -155,25 +157,25 @@ def _panel(
     marked = [
         row
         for place, curve in enumerate(measured)
-        for row in _marked(curve, key, (place + 0.5) / len(measured))
+        for row in _marked(curve, legend, (place + 0.5) / len(measured))
     ]
     layers = []
     if any(map(has_interval, measured)):
-        mark: Json = key.band if reach else {"type": "rule"}
+        mark: Json = legend.band if reach else {"type": "rule"}
         layers.append(layer(metric, ("x", "ci_low", "ci_high"), mark, **band))
     layers.append(layer(metric, ("x", "mean"), line))
     limits = {curve.metric: curve for curve in group if curve.metric != metric}
     for name in (name for name in limits if name != SHARED_BOUND):
         layers.append(layer(name, ("x", "mean"), line | {"strokeDash": DASHES, "strokeWidth": 1}))
-    layers += marks(marked, {"x": x, "y": y}, colour, shape, key)
+    layers += marks(marked, {"x": x, "y": y}, colour, shape, legend)
     if SHARED_BOUND in limits:
-        layers += _shared_bound(limits[SHARED_BOUND], {"x": x, "y": y}, key)
+        layers += _shared_bound(limits[SHARED_BOUND], {"x": x, "y": y}, legend)
     return {"layer": layers}
 
 
-def _shared_bound(curve: Curve, position: Json, key: Key) -> list[Json]:
+def _shared_bound(curve: Curve, position: Json, legend: Legend) -> list[Json]:
     """One line in no method's colour, above all others, with its name at its end."""
-    ink = {"color": key.theme.faint}
+    ink = {"color": legend.theme.faint}
     name = {"text": metrics.title(curve.metric).split(), "align": "left", "dx": 7, "dy": -5}
     return [
         {
@@ -190,12 +192,12 @@ def _shared_bound(curve: Curve, position: Json, key: Key) -> list[Json]:
     ]
 
 
-def _marked(curve: Curve, key: Key, phase: float) -> list[Json]:
+def _marked(curve: Curve, legend: Legend, phase: float) -> list[Json]:
     """A few points of a curve, staggered by `phase` so that overlapping curves all show."""
     last = len(curve.x) - 1
     shares = ((step + phase) / MARKS_PER_CURVE for step in range(MARKS_PER_CURVE))
     steps = (round(0.93 * last * share) for share in shares)
-    about = {"series": key.labels[curve.method]} | curve.model_dump(
+    about = {"series": legend.labels[curve.method]} | curve.model_dump(
         include={"method", "n", "failed"}
     )
     return [

@@ -57,7 +57,7 @@ class Style:
         return self.width or width, self.height or height
 
 
-class Key:
+class Legend:
     """Each method's colour, shape and legend entry, which counts its seeds and failures.
 
     `tallies` add the methods that have nothing to draw because all their seeds failed.
@@ -138,13 +138,13 @@ def _counts(pairs: Sequence[tuple[int, int]]) -> str:
 
 
 def marks(
-    rows: Sequence[Json], position: Json, colour: Json, shape: Json, key: Key, **mark: Any
+    rows: Sequence[Json], position: Json, colour: Json, shape: Json, legend: Legend, **mark: Any
 ) -> list[Json]:
     """Layers of markers with tooltips: solid, or hollow where seeds failed."""
     encoding = position | {"color": colour, "shape": shape, "tooltip": TOOLTIP}
     looks: list[tuple[list[Json], Json]] = [
         ([row for row in rows if not row["failed"]], {"filled": True}),
-        ([row for row in rows if row["failed"]], {"fill": key.theme.paper}),
+        ([row for row in rows if row["failed"]], {"fill": legend.theme.paper}),
     ]
     return [
         {

@@ -6,7 +6,7 @@ from typing import Any
 
 from ftml import metrics
 from ftml.results.charts.axes import WIDE_RATIO, Json, metric_axis, number
-from ftml.results.charts.style import Key, Style, assemble, columns
+from ftml.results.charts.style import Legend, Style, assemble, columns
 from ftml.results.figure import Figure, NothingToDraw
 from ftml.schemas import Result, Trial
 
@@ -30,17 +30,17 @@ def trials(found: Sequence[Trial], style: Style | None = None) -> Figure:
         for name in trial.settings if _score(trial) is not None or trial.error else ():
             groups[metrics.point_key(trial.point), name].append(trial)
     drawn = {key: own for key, own in groups.items() if not all(trial.error for trial in own)}
-    key = Key(scores, style)
-    key.lines = ["A mark for each trial; the chosen one is ringed"]
+    legend = Legend(scores, style)
+    legend.lines = ["A mark for each trial; the chosen one is ringed"]
     states = {trial.state for own in drawn.values() for trial in own}
     if "pruned" in states:
-        key.lines.append("Hollow: pruned, at its last score")
+        legend.lines.append("Hollow: pruned, at its last score")
     if "failed" in states:
-        key.lines.append("Ticks along the top: failed")
+        legend.lines.append("Ticks along the top: failed")
     width = style.size(len(drawn))[0] * columns(len(drawn))
     titles = metrics.contrasted([own[0].point for own in drawn.values()])
-    panels = [_panel(own, name, key, style, width) for (_, name), own in drawn.items()]
-    description = f"The validation score against each tuned setting. {'. '.join(key.lines)}."
+    panels = [_panel(own, name, legend, style, width) for (_, name), own in drawn.items()]
+    description = f"The validation score against each tuned setting. {'. '.join(legend.lines)}."
     return assemble(list(zip(titles, panels, strict=True)), style, description)
 
 
@@ -53,13 +53,13 @@ def _as_result(trial: Trial) -> Result:
     return Result(**about, n=1, failed=0, mean=_score(trial), ci_low=None, ci_high=None)
 
 
-def _panel(own: Sequence[Trial], name: str, key: Key, style: Style, width: int) -> Json:
-    own = [trial for trial in own if trial.method in key.labels]
+def _panel(own: Sequence[Trial], name: str, legend: Legend, style: Style, width: int) -> Json:
+    own = [trial for trial in own if trial.method in legend.labels]
     values = [trial.settings[name] for trial in own]
     numeric = all(type(value) in (int, float) for value in values)
     rows = [
         {
-            "series": key.labels[trial.method],
+            "series": legend.labels[trial.method],
             "x": value if numeric else metrics.setting_text(value),
             "mean": _score(trial),
             "settings": metrics.point_text(trial.settings),
@@ -71,11 +71,11 @@ def _panel(own: Sequence[Trial], name: str, key: Key, style: Style, width: int) 
     scores = sorted((_as_result(t) for t in own if not t.error), key=lambda score: score.mean)
     # The best scores are the ones to tell apart, however many others are wild.
     y = metric_axis(metrics.title(own[0].metric), [scores[:1], scores], style.scale).channel
-    colour, shape = key.encoding(width)
+    colour, shape = legend.encoding(width)
     at = {"x": _setting_axis(name, values, numeric), "color": colour, "tooltip": TOOLTIP}
     scored, point = at | {"y": y, "shape": shape}, {"type": "point", "strokeWidth": 1.2, "size": 36}
     layers: list[tuple[set[str], Json, Json]] = [
-        ({"pruned"}, point | {"fill": key.theme.paper, "opacity": 0.8}, scored),
+        ({"pruned"}, point | {"fill": legend.theme.paper, "opacity": 0.8}, scored),
         ({"succeeded", "chosen"}, point | {"filled": True, "opacity": 0.8}, scored),
         ({"failed"}, {"type": "tick", "orient": "vertical", "size": 8}, at | {"y": {"value": 4}}),
         ({"chosen"}, point | {"size": 220, "strokeWidth": 1.8, "opacity": 1}, at | {"y": y}),

@@ -51,6 +51,8 @@ _FLUSHING = ContextVar("flushing", default=True)
 
 
 class Database:
+    """One process's pool of connections. `read` and `write` give transactions."""
+
     def __init__(self, settings: Settings) -> None:
         self._url = _url(settings)
         self.client = secrets.token_hex(4)

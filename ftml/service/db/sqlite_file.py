@@ -22,6 +22,8 @@ LONGEST_PAUSE_SECONDS = 0.02
 
 
 class SqliteFile:
+    """Opens connections to one file, and looks after the side files that go with it."""
+
     def __init__(self, path: Path, lease_seconds: float) -> None:
         self.path = path.resolve()
         self.host_lock = lock_for_host(self.path, lease_seconds)

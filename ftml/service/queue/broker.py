@@ -25,6 +25,8 @@ def queue_name(device_kind: str) -> str:
 
 
 class Broker:
+    """Sends the messages that wake workers, through Redis or a SQLite file."""
+
     def __init__(self, settings: Settings) -> None:
         transport = _transport(settings)
         if path := transport["broker_transport_options"].get("path"):

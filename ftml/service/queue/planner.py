@@ -13,7 +13,8 @@ BATCH_SECONDS = 20.0
 DISPATCH_SECONDS = 0.01
 # The part of a batch's dispatch that holds the experiment's lock, so that no slots share it.
 LOCKED_SECONDS = 0.005
-# How much longer a seed takes outside a full pack.
+# The convex engine computes a pack of seeds at once, in the lanes of a vector register. This is
+# how many times as long a seed takes in a pack that is not full.
 UNPACKED = 1.5
 BATCHES_PER_SLOT = (1, 2, 3, 4)
 
@@ -91,7 +92,7 @@ def _method_groups(work: Workload, batch_bytes: int, gpu: bool) -> list[_MethodG
 
 
 def _cut(group: _MethodGroup, target_seconds: float) -> list[BatchPlan]:
-    """Between packs, unless there are too few of them."""
+    """Batches of about `target_seconds` each. They hold whole packs, unless there are too few."""
     seeds = group.seeds
     wanted = round(group.per_seed * len(seeds) / target_seconds)
     count = min(len(seeds), max(wanted, math.ceil(len(seeds) / group.most_seeds)))
