@@ -18,6 +18,7 @@ from benchmarks import mlflow_peer
 from benchmarks.harness import Measurement, report, timed
 from benchmarks.mlflow_peer import NAME, Curves, Mlflow
 from ftml.client import Client
+from ftml.metrics import counted
 from ftml.runtime.progress import CurveChunk, Outcome
 from ftml.service import saving
 from ftml.service.context import Service, open_service
@@ -53,14 +54,22 @@ class Ftml(NamedTuple):
     client: Client
     service: Service
 
-    def store(self, curves: Curves, metrics: tuple[str, ...] = (MAIN,)) -> str:
-        """Submit over HTTP, then claim each batch and save it as a worker does."""
+    def store(self, curves: Curves, metrics: tuple[str, ...] = (MAIN,), finals: int = 1) -> str:
+        """Submit over HTTP, then claim each batch and save it as a worker does.
+
+        Each run has a curve for each of `metrics`, and so many final metrics.
+        """
+        names = [MAIN, *(f"metric_{number}" for number in range(1, finals))]
+
+        def scores(last: float) -> dict[str, float]:
+            return {name: last * (1 + place) for place, name in enumerate(names)}
+
         seeds, length = curves[LABELS[0]].shape
         experiment, x = self.client.submit(labelled(*LABELS, seeds=seeds)), np.arange(1, length + 1)
         while held := leases.claim_next(self.service, "benchmark", "cpu"):
             own, labels = held.spec["seeds"], [method["label"] for method in held.spec["methods"]]
             chunks = [CurveChunk(m, k, own, x, curves[m][own]) for m in labels for k in metrics]
-            ends = [Outcome(m, seed, {MAIN: curves[m][seed, -1]}) for m in labels for seed in own]
+            ends = [Outcome(m, seed, scores(curves[m][seed, -1])) for m in labels for seed in own]
             saving.save(self.service, held, PartialResults(1.0, chunks, ends, None), PROVENANCE)
         assert self.client.experiment(experiment.id).state == "succeeded"
         return experiment.id
@@ -148,9 +157,14 @@ def large(folder: Path, ftml: Ftml) -> Iterator[Measurement]:
     experiment = ftml.store(curves, (MAIN, "upper_bound"))
     for label, values in curves.items():
         np.save(folder / label, values)
-    yield from exports(folder, ftml, "their mean curves", experiment, "curves", folder)
-    experiment, database = ftml.store(made_curves(2000, 1)), ftml.server.home / "ftml.sqlite"
-    yield from exports(folder, ftml, "10,000 runs", experiment, "runs", database, experiment)
+    yield from exports(folder, ftml, "the mean curves of 1,000 runs", experiment, "curves", folder)
+    for finals in (1, 12):
+        experiment = ftml.store(made_curves(2000, 1), finals=finals)
+        case, database = (
+            f"10,000 runs of {counted(finals, 'metric')}",
+            ftml.server.home / "ftml.sqlite",
+        )
+        yield from exports(folder, ftml, case, experiment, "runs", database, experiment)
 
 
 def cases() -> Iterator[Measurement]:

@@ -45,9 +45,11 @@ print(json.dumps(finals))
 """
 
 
-def printed(folder: Path, env: dict[str, str], *command: str) -> tuple[float, str]:
+def printed(
+    folder: Path, env: dict[str, str], *command: str, repeats: int = 3
+) -> tuple[float, str]:
     options = {"env": env, "cwd": folder, "check": True, "capture_output": True, "text": True}
-    seconds, done = timed(partial(subprocess.run, command, **options), 3)
+    seconds, done = timed(partial(subprocess.run, command, **options), repeats)
     return seconds, done.stdout
 
 
@@ -78,11 +80,13 @@ def commands(folder: Path, ftml: Ftml, mlflow: Mlflow) -> Iterator[Measurement]:
         yield Measurement(f"`ftml results` {where}", seconds, peer, NAME)
 
     ours, theirs = remote
+    first, _ = ours("plot", "-o", "figure.pdf", repeats=1)
     (seconds, _), (peer, finals) = ours("plot", "-o", "figure.pdf"), theirs("-c", PLOT, their_id)
     drawn = ftml.client.curves(our_id, MAIN)
     expected = [json.loads(finals)[curve.method] for curve in drawn]
     np.testing.assert_allclose([curve.mean[-1] for curve in drawn], expected)
-    yield Measurement("`ftml plot` to PDF with a server", seconds, peer, "MLflow and Matplotlib")
+    for which, taken in (("a server's first figure", first), ("a later one", seconds)):
+        yield Measurement(f"`ftml plot` to PDF, {which}", taken, peer, "MLflow and Matplotlib")
 
 
 def until_it_answers(start: Callable[[], AbstractContextManager]) -> float:
