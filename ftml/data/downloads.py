@@ -1,7 +1,5 @@
 """The public data sets, and downloading their files. This runs on the user's side only."""
 
-import hashlib
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +13,8 @@ MAX_DOWNLOAD_BYTES = 2_000_000_000
 
 @dataclass(frozen=True)
 class PublicFile:
+    """One file of a public data set."""
+
     url: str
     md5: str | None = None
     """As published by the file's authors or by the libraries that load it."""
@@ -26,6 +26,8 @@ class PublicFile:
 
 @dataclass(frozen=True)
 class PublicSet:
+    """A public data set: the `--format` that reads it, whom to credit, and its files."""
+
     format: str
     credit: str
     files: tuple[PublicFile, ...]
@@ -67,56 +69,41 @@ def download(
     on_progress: Callable[[float], None] = lambda fraction: None,
 ) -> Path:
     """The file in `folder`, downloaded unless a sound copy is there. Only a sound copy is kept."""
-    import httpx
+    import pooch
 
-    path = folder / file.name
-    if path.exists():
-        if fault := _fault(file, path):
-            raise InputError("", f"{path} {fault}; remove it to download it again")
-        return path
     url = f"{mirror.rstrip('/')}/{file.name}" if mirror else file.url
-    folder.mkdir(parents=True, exist_ok=True)
-    partial = folder / f"{file.name}.{os.getpid()}.part"
+
+    def transfer(url: str, path: str, _: object) -> None:
+        _save(url, Path(path), on_progress)
+
+    pooch.get_logger().setLevel("WARNING")
+    checksum = file.md5 and f"md5:{file.md5}"
     try:
-        _save(url, partial, on_progress)
-        if fault := _fault(file, partial):
-            raise InputError("", f"the download from {url} {fault}")
-        partial.replace(path)
-    except httpx.HTTPStatusError as error:
-        raise ConnectionError(f"{url} answered {error.response.status_code}") from None
-    except (httpx.HTTPError, httpx.InvalidURL) as error:
-        raise ConnectionError(f"could not download {url}: {error}") from None
-    finally:
-        partial.unlink(missing_ok=True)
-    return path
+        return Path(pooch.retrieve(url, checksum, file.name, folder, downloader=transfer))
+    except ValueError as error:
+        raise InputError("", f"{url}: {error}") from None
 
 
 def _save(url: str, path: Path, on_progress: Callable[[float], None]) -> None:
+    """Pooch's own transfer has no limit on size, and expands a .gz that is labelled as encoded."""
     import httpx
 
-    # Raw bytes: some servers label a .gz file as gzip-encoded, and it must stay compressed.
-    headers = {"Accept-Encoding": "identity"}
-    with (
-        httpx.stream("GET", url, headers=headers, follow_redirects=True, timeout=60) as response,
-        path.open("wb") as file,
-    ):
-        response.raise_for_status()
-        total = int(response.headers.get("Content-Length", 0))
-        for piece in response.iter_raw():
-            file.write(piece)
-            if max(total, file.tell()) > MAX_DOWNLOAD_BYTES:
-                raise InputError("", f"{url} is larger than {MAX_DOWNLOAD_BYTES:,} bytes")
-            on_progress(file.tell() / total if total else 0.0)
-
-
-def _fault(file: PublicFile, path: Path) -> str | None:
-    with path.open("rb") as content:
-        suffix = Path(file.name).suffix
-        if not content.read(4).startswith(_MAGIC[suffix]):
-            return f"is not a {suffix} file, and may be an error page"
-        if file.md5 is None:
-            return None
-        content.seek(0)
-        digest = hashlib.file_digest(content, lambda: hashlib.md5(usedforsecurity=False))
-    found = digest.hexdigest()
-    return None if found == file.md5 else f"has the MD5 {found}, not the published {file.md5}"
+    headers, suffix = {"Accept-Encoding": "identity"}, Path(url).suffix
+    try:
+        with (
+            httpx.stream("GET", url, headers=headers, follow_redirects=True, timeout=60) as answer,
+            path.open("w+b") as file,
+        ):
+            if not answer.is_success:
+                raise ConnectionError(f"{url} answered {answer.status_code}")
+            total = int(answer.headers.get("Content-Length", 0))
+            for piece in answer.iter_raw():
+                file.write(piece)
+                if max(total, file.tell()) > MAX_DOWNLOAD_BYTES:
+                    raise ValueError(f"the file is larger than {MAX_DOWNLOAD_BYTES:,} bytes")
+                on_progress(file.tell() / total if total else 0.0)
+            file.seek(0)
+            if not file.read(4).startswith(_MAGIC[suffix]):
+                raise ValueError(f"the download is not a {suffix} file, and may be an error page")
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        raise ConnectionError(f"could not download {url}: {error}") from None

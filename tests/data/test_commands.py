@@ -85,14 +85,13 @@ def test_a_download_follows_redirects_and_meets_its_checksum(mirror, tmp_path):
     path = download(file, tmp_path, on_progress=fractions.append)
     assert (path.read_bytes(), fractions[-1]) == (content, 1)
     path.write_bytes(content[:-1])
-    with pytest.raises(InputError, match="remove it"):
-        download(file, tmp_path)
+    assert download(file, tmp_path).read_bytes() == content
 
 
 @pytest.mark.parametrize(
     ("name", "md5", "cause"),
     [
-        (PARKINSONS, "0" * 32, "not the published 0000"),
+        (PARKINSONS, "0" * 32, "expected md5:0000"),
         ("page.zip", None, "may be an error page"),
         ("absent.zip", None, "answered 404"),
         ("cut.zip", None, "could not download"),
