@@ -128,15 +128,13 @@ def update(model_file: Path, rows: Path, output: Path, **options: Any) -> None:
     """
     from ftml.data.archives import blaming
     from ftml.data.datasets import ReadOptions
-    from ftml.models.predictions import cautions_about
-    from ftml.models.table import Reported
 
     _keep(rows, output)
     model, notes = _load(model_file), list[str]()
     frame = model.read(rows, ReadOptions.parse(options), notes)
     with blaming(rows):
-        updated = model.update(Reported(frame))
-    for note in notes + cautions_about(model, frame, rows.name):
+        updated = model.update(given := model.input(frame))
+    for note in notes + given.cautions(rows.name):
         click.echo(note, err=True)
     _write(updated, output)
 

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from ftml.data.features import Encoding
 from ftml.errors import InputError
 from ftml.fewshot.model import Adapted, FewshotModel
-from ftml.models.table import DAMAGED, Adaptation, Floats, TableModel
+from ftml.models.inputs import Floats, ModelInput
+from ftml.models.table import DAMAGED, Adaptation, TableModel, Targets
 from ftml.models.task_index import NEW, Codes, TaskIndex
 from ftml.runtime import tensorfile
 
@@ -71,11 +72,11 @@ class NetworkModel(TableModel):
         """A plain PyTorch module that holds φ. It takes `encoding.features(rows)`."""
         return self.network.module()
 
-    def forget(self) -> Self:
+    def _forget(self) -> Self:
         none = Examples(*(part[:0] for part in self.examples))
         return replace(self, task_index=TaskIndex(self.task_index.column), examples=none)
 
-    def explain(self) -> NoReturn:
+    def _explain(self) -> NoReturn:
         raise InputError("", "a network has no coefficients to explain")
 
     def to_bytes(self) -> bytes:
@@ -89,9 +90,10 @@ class NetworkModel(TableModel):
     def _method(self) -> str:
         return self.network.header.method
 
-    def _adapt(self, frame: pl.DataFrame, y: NDArray[Any], how: Adaptation | None) -> Self:
+    def _adapt(self, rows: ModelInput, targets: Targets, how: Adaptation | None) -> Self:
         if how is not None:
             raise InputError("how", "does not apply to a network, which adapts as its method says")
+        frame, y = rows.frame, self._targets(rows, targets)
         task_index, codes = self.task_index.with_examples(frame)
         if not len(y):
             return replace(self, task_index=task_index)
@@ -105,12 +107,12 @@ class NetworkModel(TableModel):
         )
         return replace(self, task_index=task_index, examples=Examples(*joined))
 
-    def _predict(self, frame: pl.DataFrame, tasks: Codes) -> NDArray[Any]:
-        outputs = self._outputs(frame, tasks).numpy()
+    def _predict(self, rows: ModelInput, tasks: Codes) -> NDArray[Any]:
+        outputs = self._outputs(rows.frame, tasks).numpy()
         return self.encoding.restore(outputs.argmax(1) if self.classes else outputs[:, 0])
 
-    def _probabilities(self, frame: pl.DataFrame, tasks: Codes) -> Floats | None:
-        return self._outputs(frame, tasks).softmax(1).numpy() if self.classes else None
+    def _probabilities(self, rows: ModelInput, tasks: Codes) -> Floats | None:
+        return self._outputs(rows.frame, tasks).softmax(1).numpy() if self.classes else None
 
     def _outputs(self, frame: pl.DataFrame, tasks: Codes) -> torch.Tensor:
         outputs = torch.empty(frame.height, self.network.header.ways, dtype=torch.float64)

@@ -8,14 +8,12 @@ import polars as pl
 from numpy.typing import NDArray
 
 from ftml.data.conversion import MICROSECONDS_A_DAY, Label
-from ftml.data.features import Category, Number
+from ftml.data.features import Category, Encoding, Number
 from ftml.models.assessment import figure
 from ftml.models.task_index import UNNAMED
 
 if TYPE_CHECKING:
-    from ftml.models.linear_model import LinearModel
-    from ftml.models.mixed_model import MixedModel
-    from ftml.models.table import TableModel
+    from ftml.models.mixed.estimates import Estimates
     from ftml.results.figure import Figure
 
 Floats = NDArray[np.float64]
@@ -28,7 +26,10 @@ _SCALES = {"identity": "{}", "sqrt": "the square root of {}", "log": "the logari
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Explanation:
-    """It prints as a table. With three or more classes, every frame has a column `class` too."""
+    """What a model has learned, as `model.explain()` gives it.
+
+    It prints as a table. With three or more classes, every frame has a column `class` too.
+    """
 
     scale: str
     """What the coefficients add up to, such as "the logarithm of 'sold'"."""
@@ -49,12 +50,16 @@ class Explanation:
     """About what share of the variance in a new task comes from each part of the model."""
 
     def sentences(self) -> list[str]:
+        """How to read the coefficients, and where the variance comes from, in words."""
         said = [f"Each coefficient is the change in {self.scale} for one unit of its term."]
         if self.covariance is not None:
             said.append("Its spread is its standard deviation between tasks.")
         if self.curves:
             names = ", ".join(map(repr, self.curves))
-            said.append(f"These have curves, of which the coefficient is the slope: {names}.")
+            which = f"each of {names}" if len(self.curves) > 1 else names
+            said.append(
+                f"The effect of {which} is a curve, and its coefficient is the overall slope."
+            )
         if self.noise is not None:
             said.append(
                 f"Within a task, the noise has a standard deviation of {figure(self.noise)}."
@@ -65,10 +70,18 @@ class Explanation:
         return said
 
     def plot(self, theme: Literal["light", "dark"] = "light", width: int | None = None) -> "Figure":
-        """Each coefficient with its interval and the tasks' own, and then the curves."""
+        """Draw each coefficient with its interval and the tasks' own, and then the curves.
+
+        Args:
+            theme: The background for which its colours are chosen.
+            width: The figure's width in pixels.
+
+        Returns:
+            A figure, which a notebook shows and whose `save` writes PNG, SVG or PDF.
+        """
         from ftml.models.plot import draw
 
-        return draw(self, theme, width)
+        return draw(self.scale, self.coefficients, self.effects, self.curves, theme, width)
 
     def __repr__(self) -> str:
         shown = self.coefficients.head(SHOWN_TERMS).drop("error")
@@ -91,10 +104,11 @@ class Explanation:
         return "\n".join([*lines, "", *self.sentences()])
 
 
-def of_auto(model: "MixedModel") -> Explanation:
-    found, columns = model.mixed.explain(), model.encoding.columns
+def of_mixed(found: "Estimates", encoding: Encoding, tasks: list[str | None]) -> Explanation:
+    """A mixed model's estimates, under the names of its columns and tasks."""
+    columns = encoding.columns
     terms = [INTERCEPT if at < 0 else _term(columns[at], level) for at, level in found.terms]
-    outputs = _outputs(model, len(found.coefficient))
+    outputs = _outputs(encoding, len(found.coefficient))
     varies = np.flatnonzero(found.spread.any(0))
     curves = {}
     for at, (grid, values, errors) in found.curves.items():
@@ -104,11 +118,11 @@ def of_auto(model: "MixedModel") -> Explanation:
         ends = {"low": values - Z_95 * errors, "high": values + Z_95 * errors}
         curves[columns[at].name] = _long({"class": outputs, "value": value}, effect=values, **ends)
     return Explanation(
-        _scale(model, found.scale, len(found.coefficient)),
+        _scale(encoding, found.scale, len(found.coefficient)),
         _coefficients(outputs, terms, found.coefficient, found.error, found.spread),
         _effects(
             outputs,
-            _tasks(model)[found.tasks],
+            _names(tasks)[found.tasks],
             pl.Series(terms)[varies],
             found.coefficient[:, varies],
             found.effects[..., varies],
@@ -120,10 +134,10 @@ def of_auto(model: "MixedModel") -> Explanation:
     )
 
 
-def of_linear(model: "LinearModel") -> Explanation:
+def of_linear(
+    constants: Floats, coefficients: Floats, encoding: Encoding, tasks: list[str | None]
+) -> Explanation:
     """φ and each adapted θ. An online method keeps no errors or variances to report."""
-    encoding = model.encoding
-    scaled = encoding.scale == "auto"
     names: list[str] = []
     for column in encoding.columns:
         if column.type == "category":
@@ -131,32 +145,29 @@ def of_linear(model: "LinearModel") -> Explanation:
         else:
             names += [_term(column, None)] * bool(column.scale)
             names += [_term(column, "missing")] * bool(column.missing)
-    raw = model.theta[..., : len(names)] * 1.0
-    if scaled:
-        terms = [term for column in encoding.columns for term in column.terms()]
-        raw *= encoding.gain / np.array([term.scale for term in terms])
-        level = model.theta[..., -1] * (encoding.intercept or 0) - raw @ [t.centre for t in terms]
-        names, raw = [INTERCEPT, *names], np.concatenate([level[..., None], raw], -1)
+    raw = coefficients
+    if encoding.scale == "auto":
+        names, raw = [INTERCEPT, *names], np.concatenate([constants[..., None], raw], -1)
         if encoding.counts:
             raw[..., 0] += np.log(encoding.target_scale)
         else:
             raw *= encoding.target_scale
             raw[..., 0] += encoding.target_centre
-    outputs, unknown = _outputs(model, raw.shape[1]), np.full(raw.shape[1:], np.nan)
+    outputs, unknown = _outputs(encoding, raw.shape[1]), np.full(raw.shape[1:], np.nan)
     own = (raw[1:] - raw[0]).swapaxes(0, 1)
     return Explanation(
-        _scale(model, "log" if encoding.counts else "identity", raw.shape[1]),
+        _scale(encoding, "log" if encoding.counts else "identity", raw.shape[1]),
         _coefficients(outputs, names, raw[0], unknown, unknown),
-        _effects(outputs, _tasks(model), pl.Series(names), raw[0], own),
+        _effects(outputs, _names(tasks), pl.Series(names), raw[0], own),
     )
 
 
-def _scale(model: "TableModel", link: str, outputs: int) -> str:
-    if not model.classes:
-        return _SCALES[link].format(repr(model.target))
+def _scale(encoding: Encoding, link: str, outputs: int) -> str:
+    if not encoding.classes:
+        return _SCALES[link].format(repr(encoding.target_column))
     if outputs == 1:
-        return f"the log-odds that {model.target!r} is {model.classes[-1]!r}"
-    return f"the score of its class of {model.target!r}"
+        return f"the log-odds that {encoding.target_column!r} is {encoding.classes[-1]!r}"
+    return f"the score of its class of {encoding.target_column!r}"
 
 
 def _term(column: Number | Category, level: int | str | None) -> str:
@@ -168,13 +179,13 @@ def _term(column: Number | Category, level: int | str | None) -> str:
     return f"{column.name} (days)" if column.type == "date" else column.name
 
 
-def _tasks(model: "TableModel") -> pl.Series:
-    names = [None if name == UNNAMED else name for name in model.task_index.names]
+def _names(tasks: list[str | None]) -> pl.Series:
+    names = [None if name == UNNAMED else name for name in tasks]
     return pl.Series(names, dtype=pl.String)
 
 
-def _outputs(model: "TableModel", count: int) -> pl.Series | None:
-    labels: list[Label] = model.classes or []
+def _outputs(encoding: Encoding, count: int) -> pl.Series | None:
+    labels: list[Label] = encoding.classes or []
     return pl.Series([str(label) for label in labels]) if count > 1 else None
 
 

@@ -27,7 +27,7 @@ from ftml.models.mixed import fitting as mixed
 from ftml.models.mixed.autocorrelation import order_among
 from ftml.models.mixed.observations import ColumnRoles
 from ftml.models.mixed_model import MixedModel, levels, table_columns, table_rows
-from ftml.models.task_index import TaskIndex, numbered
+from ftml.models.task_index import TaskIndex
 from ftml.models.validation import cross_validate
 
 Indices = NDArray[np.integer]
@@ -145,7 +145,7 @@ def fit_table(
     return MixedModel(
         loss,
         encoding,
-        TaskIndex(table.task_column, numbered(compress(table.names, present))),
+        TaskIndex(table.task_column, list(compress(table.names, present))),
         mixed.fit(numbers, columns, family, len(encoding.classes or ()), linear),
         fingerprints.of(numbers.task, numbers.x, numbers.y),
         None if table.weights is None else table.weights.name,

@@ -1,6 +1,7 @@
 """The model of an online method: a start φ, from which the method plays each task's examples."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, get_args
 
 import numpy as np
@@ -11,7 +12,9 @@ from ftml.components import KNOWN, is_plugin
 from ftml.convex.engine.model_file import SavedMethod
 from ftml.data.features import Encoding, Number
 from ftml.errors import InputError
-from ftml.models.table import DAMAGED, Adaptation, Floats, TableModel
+from ftml.models.inputs import Floats, ModelInput
+from ftml.models.linear_form import MISSING, NUMBER, LinearForm, is_worth_compiling
+from ftml.models.table import DAMAGED, Adaptation, TableModel, Targets
 from ftml.models.task_index import Codes, TaskIndex
 from ftml.runtime import tensorfile
 
@@ -24,6 +27,8 @@ ADAPTED = "adapted tasks"
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LinearModel(TableModel):
+    """The model that a run of an online method leaves. See `TableModel` for its methods."""
+
     learned: SavedMethod
     contents: tuple[dict[str, Any], dict[str, NDArray[Any]]]
     """The header and the arrays that the run wrote."""
@@ -60,14 +65,6 @@ class LinearModel(TableModel):
             raise InputError("", DAMAGED)
         return cls(loss.type, encoding, task_index, learned, (header, arrays), theta)
 
-    def forget(self) -> Self:
-        return replace(self, task_index=TaskIndex(self.task_index.column), theta=self.theta[:1])
-
-    def explain(self) -> "Explanation":
-        from ftml.models.explanation import of_linear
-
-        return of_linear(self)
-
     def to_bytes(self) -> bytes:
         header, arrays = self.contents
         if len(self.theta) == 1:
@@ -79,11 +76,21 @@ class LinearModel(TableModel):
     def _method(self) -> str:
         return self.learned.method.type
 
-    def _adapt(self, frame: pl.DataFrame, y: NDArray[Any], how: Adaptation | None) -> Self:
+    def _forget(self) -> Self:
+        return replace(self, task_index=TaskIndex(self.task_index.column), theta=self.theta[:1])
+
+    def _explain(self) -> "Explanation":
+        from ftml.models.explanation import of_linear
+
+        return of_linear(*self._coefficients, self.encoding, self.task_index.names)
+
+    def _adapt(self, rows: ModelInput, targets: Targets, how: Adaptation | None) -> Self:
         """Each task of the examples starts from φ."""
         if how == "regularised" and not (method := self.learned.method).regularises:
             cause = f"`regularised` needs a scalar rate, which {method.label!r} does not have"
             raise InputError("how", cause)
+        rows.out_of_range()  # It refuses infinite cells.
+        frame, y = rows.frame, self._targets(rows, targets)
         task_index, codes = self.task_index.with_examples(frame)
         if not len(y):
             return replace(self, task_index=task_index)
@@ -95,27 +102,55 @@ class LinearModel(TableModel):
         theta[1 + tasks] = adapted
         return replace(self, task_index=task_index, theta=theta)
 
-    def _predict(self, frame: pl.DataFrame, tasks: Codes) -> NDArray[Any]:
-        scores = self._scores(frame, tasks)
-        return self.encoding.restore(scores.argmax(0) if self.classes else scores[0])
+    def _predict(self, rows: ModelInput, tasks: Codes) -> NDArray[Any]:
+        if self.classes:
+            return self.encoding.restore(self._scores(rows, tasks).argmax(1))
 
-    def _probabilities(self, frame: pl.DataFrame, tasks: Codes) -> Floats | None:
-        return self.learned.problem.loss.probabilities(self._scores(frame, tasks).T)
+        def block(x: Floats, at: slice) -> Floats:
+            return self._block_scores(rows.frame[at], tasks[at])[:, 0]
 
-    def _scores(self, frame: pl.DataFrame, tasks: Codes) -> Floats:
-        """[outputs, rows]"""
-        scores = np.empty((self.theta.shape[1], frame.height))
-        if not frame.height:
-            return scores
-        by_output = np.ascontiguousarray(self.theta.swapaxes(0, 1))
-        for rows, x in self.encoding.blocks(frame):
-            owner = tasks[rows] + 1
-            if (owner == owner[0]).all():
-                np.matmul(self.theta[owner[0]], x, out=scores[:, rows])
-                continue
-            for theta, out in zip(by_output, scores[:, rows], strict=True):
-                np.einsum("nd,dn->n", theta.take(owner, axis=0), x, out=out)
-        return scores
+        many = is_worth_compiling(rows.height, len(self.encoding.columns))
+        scores = rows.map_linear(block, self._form(), tasks) if many else rows.map(block)
+        return self.encoding.restore(scores)
+
+    def _probabilities(self, rows: ModelInput, tasks: Codes) -> Floats | None:
+        return self.learned.problem.loss.probabilities(self._scores(rows, tasks))
+
+    def _scores(self, rows: ModelInput, tasks: Codes) -> Floats:
+        outputs = self.theta.shape[1]
+        return rows.map(lambda _, at: self._block_scores(rows.frame[at], tasks[at]), outputs)
+
+    def _block_scores(self, frame: pl.DataFrame, tasks: Codes) -> Floats:
+        """[rows, outputs]"""
+        x = self.encoding.features(frame, float)
+        if (tasks == tasks[0]).all():
+            return np.asarray(x @ self.theta[tasks[0] + 1].T)
+        by_output = self.theta.swapaxes(0, 1)
+        return np.transpose([np.einsum("nd,nd->n", theta[tasks + 1], x) for theta in by_output])
+
+    def _form(self) -> LinearForm:
+        """The score of a numeric target."""
+        terms = [(-1, NUMBER)]
+        for at, column in enumerate(self.encoding.columns):
+            if column.type == "category":
+                terms += [(at, level) for level in range(len(column.levels))]
+            else:
+                terms += [(at, NUMBER)] * bool(column.scale) + [(at, MISSING)] * bool(
+                    column.missing
+                )
+        constants, coefficients = self._coefficients
+        whole = np.column_stack([constants, coefficients[:, 0]])
+        phi, (columns, levels) = whole[0], np.transpose(terms)
+        return LinearForm(columns, levels, 0 * phi, phi, np.arange(len(phi)), whole[1:].T.copy())
+
+    @cached_property
+    def _coefficients(self) -> tuple[Floats, Floats]:
+        """θ as constants [1 + tasks, outputs] and coefficients per unit of each raw term."""
+        encoding = self.encoding
+        terms = [term[:2] for column in encoding.columns for term in column.terms()]
+        centre, scale = np.reshape(terms, (-1, 2)).T
+        raw = self.theta[..., : len(terms)] * (encoding.gain / scale)
+        return self.theta[..., -1] * (encoding.intercept or 0) - np.vecdot(raw, centre), raw
 
 
 def _unfit(header: dict[str, Any]) -> str:

@@ -1,8 +1,8 @@
-"""`auto`'s model of a table: the mixed model, with the table's names around its numbers."""
+"""The model that `ftml.fit` and `auto` give: a `MixedFit`, with its table's names and units."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -10,16 +10,18 @@ import polars as pl
 from numpy.typing import NDArray
 
 from ftml.data import conversion
-from ftml.data.features import BLOCK_CELLS, LEAST_BLOCK_ROWS, Encoding
+from ftml.data.features import Encoding
 from ftml.data.tasks.suitability import LARGEST_VALUE
 from ftml.errors import InputError
 from ftml.models import fingerprints
 from ftml.models.assessment import Assessment
+from ftml.models.inputs import Floats, ModelInput, stacked
+from ftml.models.linear_form import is_worth_compiling
 from ftml.models.mixed.fitted import MixedFit
+from ftml.models.mixed.means import Means
 from ftml.models.mixed.observations import Observations
-from ftml.models.straight import Straight
-from ftml.models.table import DAMAGED, Adaptation, Floats, Reported, TableLike, TableModel
-from ftml.models.task_index import UNNAMED, Codes, TaskIndex
+from ftml.models.table import DAMAGED, Adaptation, TableModel, Targets
+from ftml.models.task_index import Codes, TaskIndex
 from ftml.runtime import tensorfile
 
 if TYPE_CHECKING:
@@ -27,22 +29,31 @@ if TYPE_CHECKING:
     from ftml.models.explanation import Explanation
 
 FINGERPRINTS = "row fingerprints"
-BULK_ROWS = 1 << 15
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MixedModel(TableModel):
-    mixed: MixedFit
-    seen: NDArray[np.uint64]
-    """A fingerprint of each row that a task's fit rests on."""
+    """A mixed model of a table. See `TableModel` for its methods.
+
+    Attributes:
+        assessment: How well tasks that were held out were predicted, if `ftml.fit` measured that.
+        order_column: The column along which tasks drift, if they do.
+    """
+
+    fit: MixedFit
+    fit_rows: NDArray[np.uint64]
+    """A fingerprint of each row that `fit` rests on."""
     weight_column: str | None = None
     assessment: Assessment | None = None
-    """How well tasks that were held out were predicted, if `fit` measured that."""
     order_found: bool = False
     """Whether the fit chose the order itself. A row may then lack it, as it may any feature."""
+    examples: Observations | None = None
+    """The last examples, if they are of new tasks. They are not in `fit`, since predicting a mean
+    needs much less of them than an interval or a file does."""
 
     @classmethod
     def of(cls, header: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> Self:
+        """The model in a file's header and arrays."""
         try:
             encoding = Encoding.model_validate(header["encoding"])
             seen, assessed = arrays.pop(FINGERPRINTS), header["assessment"]
@@ -57,6 +68,8 @@ class MixedModel(TableModel):
                 bool(header["order_found"]),
             )
             fits = model.mixed.design.columns.levels == levels(encoding)
+            codes = model.fit.posteriors[0].known.codes
+            fits &= np.array_equal(codes, np.arange(len(model.task_index.names)))
             fits &= fingerprints.are_of(seen, len(model.task_index.names))
             nothing = Observations(np.zeros((1, len(encoding.columns))), np.full(1, -1))
             trial = model.mixed.predict(nothing)
@@ -79,42 +92,12 @@ class MixedModel(TableModel):
             "tasks": self.task_index.stored(),
             "mixed": own,
         }
-        return tensorfile.pack(header, arrays | {FINGERPRINTS: self.seen})
+        return tensorfile.pack(header, arrays | {FINGERPRINTS: self._seen})
 
-    def predict(self, rows: TableLike) -> NDArray[Any]:
-        frame = self._frame(rows)
-        given = rows if isinstance(rows, Reported) else frame
-        if (
-            frame.height < 2 * BULK_ROWS
-            or not 0 < len(self.columns) <= 100
-            or (straight := self._straight) is None
-        ):
-            return self._predict(self._asked(given), self.task_index.codes(frame))
-        tasks, sources = self.task_index.codes(frame), self._sources(frame)
-        result, room, usual = np.empty(frame.height), np.empty((len(sources), BULK_ROWS)), True
-        for start in range(0, frame.height, BULK_ROWS):
-            part = slice(start, start + BULK_ROWS)
-            x = np.stack([source[part] for source in sources], out=room[:, : len(tasks[part])])
-            if not straight.predict(x, tasks[part], result[part]):
-                result[part], usual = self.mixed.predict(Observations(x.T, tasks[part])), False
-        if not usual:
-            self._asked(given)
-        return result
-
-    def update(self, rows: TableLike, targets: Iterable[Any] | None = None) -> Self:
-        frame = self._asked(rows)
-        if frame.height and self.task_index.cells(frame) is None:
-            raise InputError("", f"the table lacks the column {self.task_index.column!r}")
-        return self._learn(frame, self._targets(frame, targets), shared=True)
-
-    def forget(self) -> Self:
-        nobody = TaskIndex(self.task_index.column)
-        return replace(self, task_index=nobody, mixed=self.mixed.forget(), seen=self.seen[:0])
-
-    def explain(self) -> "Explanation":
-        from ftml.models.explanation import of_auto
-
-        return of_auto(self)
+    @cached_property
+    def mixed(self) -> MixedFit:
+        """The fit with all that the model knows."""
+        return self.fit if self.examples is None else self.fit.adapt(self.examples)
 
     def rows_of(self, table: "TaskTable", rows: NDArray[np.integer] | None) -> Observations:
         """Rows of the table that it was fitted on. Tasks that it lacks get codes past its own."""
@@ -124,7 +107,7 @@ class MixedModel(TableModel):
 
     @property
     def order_column(self) -> str | None:
-        order = self.mixed.design.columns.order
+        order = self.fit.design.columns.order
         return None if order is None else self.columns[order]
 
     @property
@@ -144,81 +127,99 @@ class MixedModel(TableModel):
     def _method(self) -> str:
         return "auto"
 
-    @cached_property
+    @property
     def _fences(self) -> list[tuple[float, float]]:
-        return [(low, high) for low, high in self.mixed.fences.T.tolist()]
+        return list(zip(*self.fit.fences.tolist(), strict=True))
 
     @cached_property
-    def _straight(self) -> Straight | None:
-        """Rows that would be warned of lie past its limits."""
-        near = [
-            (0, len(c.levels)) if c.type == "category" else c.bounds or (-1e15, 1e15)
-            for c in self.encoding.columns
-        ]
-        limits = np.array(near, float).T.clip(*self.mixed.fences)
-        return Straight.of(self.mixed, len(self.task_index.names), limits)
+    def _seen(self) -> NDArray[np.uint64]:
+        if (rows := self.examples) is None:
+            return self.fit_rows
+        return np.concatenate([self.fit_rows, fingerprints.of(rows.task, rows.x, rows.targets)])
 
-    def _adapt(self, frame: pl.DataFrame, y: NDArray[Any], how: Adaptation | None) -> Self:
-        return self._learn(frame, y, shared=False)
+    @cached_property
+    def _means(self) -> Means | None:
+        return self.fit.means(self.examples) or self.mixed.means(None)
 
-    def _learn(self, frame: pl.DataFrame, y: NDArray[Any], shared: bool) -> Self:
-        """Rows add to their tasks, except that `adapt` starts afresh one whose rows come again."""
-        task_index, tasks = self.task_index.with_examples(frame)
-        task_index = task_index.without_examples() if shared else task_index
-        if not len(y):
-            return replace(self, task_index=task_index)
-        if abs(y).max() > LARGEST_VALUE:
+    def _forget(self) -> Self:
+        nobody, none = TaskIndex(self.task_index.column), self.fit_rows[:0]
+        return replace(
+            self, task_index=nobody, fit=self.mixed.forget(), fit_rows=none, examples=None
+        )
+
+    def _explain(self) -> "Explanation":
+        from ftml.models.explanation import of_mixed
+
+        return of_mixed(self.mixed.explain(), self.encoding, self.task_index.names)
+
+    def _adapt(self, rows: ModelInput, targets: Targets, how: Adaptation | None) -> Self:
+        """Rows add to their tasks, except that one whose rows all come again starts afresh."""
+        index, new = self._observations(rows, targets)
+        if not len(new):
+            return replace(self, task_index=index)
+        fit, seen, known = self.mixed, self._seen, len(self.task_index.names)
+        if new.task.min() >= known:
+            return replace(self, task_index=index, fit=fit, fit_rows=seen, examples=new)
+        prints = fingerprints.of(new.task, new.x, new.targets)
+        old = prints[new.task < known]
+        if len(again := new.task[:1] if index.unnamed else fingerprints.repeated(seen, old)):
+            fit, seen = fit.forget(again), fingerprints.without(seen, again)
+        seen = np.concatenate([seen, prints])
+        return replace(self, task_index=index, fit=fit.adapt(new), fit_rows=seen, examples=None)
+
+    def _update(self, rows: ModelInput, targets: Targets) -> Self:
+        if rows.height and self.task_index.cells(rows.frame) is None:
+            raise InputError("", f"the table lacks the column {self.task_index.column!r}")
+        index, new = self._observations(rows, targets)
+        seen = np.concatenate([self._seen, fingerprints.of(new.task, new.x, new.targets)])
+        fit, index = self.mixed.update(new), index.without_examples()
+        return replace(self, task_index=index, fit=fit, fit_rows=seen, examples=None)
+
+    def _observations(self, rows: ModelInput, targets: Targets) -> tuple[TaskIndex, Observations]:
+        """The index with these rows' tasks, and a copy of the rows as numbers."""
+        x, y = rows.matrix(), self._targets(rows, targets)
+        if abs(y).max(initial=0) > LARGEST_VALUE:
             raise InputError("examples", "hold values too large to adapt to")
-        x = stacked(self._sources(frame), len(y))
-        new = fingerprints.of(tasks, x, y)
-        rows, model, seen = Observations(x, tasks, y, self._weights(frame)), self.mixed, self.seen
-        if not shared:
-            known = tasks < len(self.task_index.places)
-            anew = task_index.unnamed and UNNAMED in self.task_index.places
-            if len(again := tasks[:1] if anew else fingerprints.repeated(seen, new[known])):
-                model, seen = model.forget(again), fingerprints.without(seen, again)
-        model = model.update(rows) if shared else model.adapt(rows)
-        return replace(self, task_index=task_index, mixed=model, seen=np.concatenate([seen, new]))
+        self._require_order(rows)
+        index, tasks = self.task_index.with_examples(rows.frame)
+        weights = self._weights(rows.frame)
+        return index, Observations(x, tasks, y, None if weights is None else weights.copy())
 
-    def _predict(self, frame: pl.DataFrame, tasks: Codes) -> NDArray[Any]:
-        if (shares := self._probabilities(frame, tasks)) is not None:
+    def _predict(self, rows: ModelInput, tasks: Codes) -> NDArray[Any]:
+        if (shares := self._probabilities(rows, tasks)) is not None:
             return self.encoding.restore(shares.argmax(1))
-        return self._by_blocks(self.mixed.predict, frame, tasks, ())
+        means = self._means
+        block = self._block(means.predict if means else self.mixed.predict, rows, tasks)
+        many = is_worth_compiling(rows.height, len(self.encoding.columns))
+        form = means.linear_form() if means and many else None
+        return rows.map_linear(block, form, tasks) if form else rows.map(block)
 
-    def _probabilities(self, frame: pl.DataFrame, tasks: Codes) -> Floats | None:
+    def _probabilities(self, rows: ModelInput, tasks: Codes) -> Floats | None:
         if self.classes is None:
             return None
-        return self._by_blocks(self.mixed.predict, frame, tasks, (len(self.classes),))
+        return rows.map(self._block(self.mixed.predict, rows, tasks), len(self.classes))
 
-    def _interval(self, frame: pl.DataFrame, tasks: Codes, level: float) -> Floats:
-        return self._by_blocks(lambda rows: self.mixed.interval(rows, level), frame, tasks, (2,))
+    def _interval(self, rows: ModelInput, tasks: Codes, level: float) -> Floats:
+        return rows.map(self._block(partial(self.mixed.interval, level=level), rows, tasks), 2)
 
-    def _by_blocks(
-        self,
-        compute: Callable[[Observations], Floats],
-        frame: pl.DataFrame,
-        tasks: Codes,
-        shape: tuple[int, ...],
-    ) -> Floats:
-        """As many rows at a time as fit a cache."""
-        result = np.empty((frame.height, *shape))
-        sources = self._sources(frame) if frame.height else []
-        weights = self._weights(frame)
-        step = max(BLOCK_CELLS // (len(sources) + 1), LEAST_BLOCK_ROWS)
-        for start in range(0, frame.height, step):
-            part = slice(start, start + step)
-            x = stacked([source[part] for source in sources], len(tasks[part]))
-            own = None if weights is None else weights[part]
-            result[part] = compute(Observations(x, tasks[part], None, own))
-        return result
+    def _block(
+        self, compute: Callable[[Observations], Floats], rows: ModelInput, tasks: Codes
+    ) -> Callable[[Floats, slice], Floats]:
+        """`compute` for a block of the rows, given its cells and where it lies."""
+        self._require_order(rows)
+        weights = self._weights(rows.frame)
 
-    def _sources(self, frame: pl.DataFrame) -> list[NDArray[Any]]:
-        given = conversion.named(frame, self.columns)
-        sources = [c.source(own) for c, own in zip(self.encoding.columns, given, strict=True)]
-        order = None if self.order_found else self.mixed.design.columns.order
-        if order is not None and not (known := np.isfinite(sources[order])).all():
+        def block(x: Floats, at: slice) -> Floats:
+            return compute(
+                Observations(x, tasks[at], None, None if weights is None else weights[at])
+            )
+
+        return block
+
+    def _require_order(self, rows: ModelInput) -> None:
+        order = None if self.order_found else self.fit.design.columns.order
+        if order is not None and not (known := np.isfinite(rows.sources[order])).all():
             raise InputError(self.columns[order], f"row {np.argmin(known) + 1} has no value")
-        return sources
 
     def _weights(self, frame: pl.DataFrame) -> Floats | None:
         """Rows that come without them have the usual weight."""
@@ -235,11 +236,6 @@ class MixedModel(TableModel):
 def levels(encoding: Encoding) -> tuple[int, ...]:
     """For each column, the number of its categories, or 0 for numbers."""
     return tuple(len(c.levels) if c.type == "category" else 0 for c in encoding.columns)
-
-
-def stacked(columns: list[NDArray[Any]], height: int) -> Floats:
-    """[rows, columns], with each column contiguous."""
-    return np.array(columns, float).reshape(len(columns), height).T
 
 
 def table_columns(table: "TaskTable") -> list[pl.Series]:

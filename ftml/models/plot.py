@@ -1,15 +1,12 @@
 """An explanation as a figure. Each term has an axis of its own, since each has its own unit."""
 
 import json
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import polars as pl
 
 from ftml.results.charts.themes import THEMES, ThemeName
 from ftml.results.figure import Figure
-
-if TYPE_CHECKING:
-    from ftml.models.explanation import Explanation
 
 Json = dict[str, Any]
 
@@ -17,29 +14,36 @@ MOST_TERMS, MOST_TASKS, MOST_CURVES = 12, 200, 6
 PAGE_WIDTH, PANEL_WIDTH, GAP = 660, 200, 20
 
 
-def draw(explanation: "Explanation", theme: ThemeName, width: int | None) -> Figure:
-    """Of many terms, it shows those that are surest to matter."""
-    coefficients, look = explanation.coefficients, THEMES[theme]
+def draw(
+    scale: str,
+    coefficients: pl.DataFrame,
+    effects: pl.DataFrame,
+    shapes: dict[str, pl.DataFrame],
+    theme: ThemeName,
+    width: int | None,
+) -> Figure:
+    """The figure of an explanation's parts. Of many terms, it shows those surest to matter."""
+    look = THEMES[theme]
     columns = max(1, ((width or PAGE_WIDTH) + GAP) // (PANEL_WIDTH + GAP))
     each = ((width or PAGE_WIDTH) + GAP) // columns - GAP
     surety = (pl.col("estimate") / pl.col("error").fill_null(1)).abs().fill_nan(0)
     shown = coefficients.filter(surety.rank("ordinal", descending=True) <= MOST_TERMS)
     panels = [
-        _term(row, explanation.effects, *look.colours[:2]) | {"width": each}
+        _term(row, effects, *look.colours[:2]) | {"width": each}
         for row in shown.iter_rows(named=True)
     ]
     curves = [
         _curve(_title(name, *(label if "class" in frame else ())), own, look.colours[0])
         | {"width": max(each - 45, 80)}
-        for name, frame in explanation.curves.items()
+        for name, frame in shapes.items()
         for label, own in _by_class(frame)
     ]
     key = ["Dot: shared by all tasks." + " Bar: its 95% interval." * bool(shown["low"].count())]
-    key += ["Ticks: each task's own."] * bool(len(explanation.effects))
+    key += ["Ticks: each task's own."] * bool(len(effects))
     hidden = len(coefficients) - len(shown) + max(len(curves) - MOST_CURVES, 0)
     lines = [*key, *[f"{hidden:,} more terms or curves are not shown."] * bool(hidden)]
     rows = [{"concat": own, "columns": columns} for own in (panels, curves[:MOST_CURVES]) if own]
-    title = {"text": f"Effects on {explanation.scale}", "subtitle": lines, "anchor": "start"}
+    title = {"text": f"Effects on {scale}", "subtitle": lines, "anchor": "start"}
     title |= {"subtitleColor": look.faint}
     schema = "https://vega.github.io/schema/vega-lite/v6.json"
     return Figure({"$schema": schema, "title": title, "vconcat": rows, "config": look.config})

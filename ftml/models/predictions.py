@@ -13,7 +13,7 @@ from ftml.data.archives import blaming
 from ftml.data.datasets import ReadOptions
 from ftml.data.tables.reading import read_table
 from ftml.errors import InputError
-from ftml.models.table import Reported, TableModel
+from ftml.models.table import TableModel
 
 FORMULA = r"^\s*[=+\-@]\s*\S"
 
@@ -41,23 +41,25 @@ def answer(
     notes: list[str],
     files: tuple[Path | None, Path | None] = (None, None),
 ) -> Answer:
-    """What to know is added to `notes`. They and any refusal name the `files` that were read."""
+    """Adapts the model to any examples, and predicts the rows.
+
+    What a user should know is added to `notes`. Notes and refusals name the `files`, if any, from
+    which the rows and the examples were read.
+    """
     of_rows, of_examples = files
     if examples is not None:
         with _blaming("examples", of_examples):
-            model = model.adapt(Reported(examples))
-            notes += cautions_about(
-                model, examples, of_examples.name if of_examples else "examples"
-            )
+            model = model.adapt(given := model.input(examples))
+            notes += given.cautions(of_examples.name if of_examples else "examples")
     with _blaming("rows", of_rows):
-        values = model.predict(Reported(rows))
-        notes += cautions_about(model, rows, of_rows.name if of_rows else "rows")
-    if model.task_index.places and (new := int((~model.has_examples(rows)).sum())):
+        values = model.predict(given := model.input(rows))
+        notes += given.cautions(of_rows.name if of_rows else "rows")
+    if model.task_index.names and (new := int((~model.has_examples(given)).sum())):
         notes.append(f"Rows of a new task with no examples, which were not adapted to: {new:,}.")
     return Answer(
         values,
-        None if asked.level is None else model.interval(Reported(rows), asked.level),
-        model.probabilities(Reported(rows)) if asked.probabilities else None,
+        None if asked.level is None else model.interval(given, asked.level),
+        model.probabilities(given) if asked.probabilities else None,
         model.classes,
     )
 
@@ -82,6 +84,7 @@ def predicted(
 
 
 def beside(rows: pl.DataFrame, found: Answer, column: str | None, file: Path) -> pl.DataFrame:
+    """The rows with the answer in new columns, whose names begin with `column`."""
     name = column or "prediction"
     while column is None and any(taken.startswith(name) for taken in rows.columns):
         name = f"new_{name}"
@@ -95,6 +98,7 @@ def beside(rows: pl.DataFrame, found: Answer, column: str | None, file: Path) ->
 
 
 def for_spreadsheets(table: pl.DataFrame) -> pl.DataFrame:
+    """The table with no cell or name that a spreadsheet would run as a formula."""
     return pl.DataFrame(list(map(_inert, table)))
 
 
@@ -108,15 +112,6 @@ def _blaming(field: str, file: Path | None = None) -> Iterator[None]:
         if (fault := error.faults[0]).field in ReadOptions.model_fields:
             raise
         raise InputError(field, fault.cause if fault.field == "file" else str(fault)) from None
-
-
-def cautions_about(model: TableModel, table: pl.DataFrame, name: str) -> list[str]:
-    unseen = [
-        f"{name}: {column!r} has categories that training never saw, such as "
-        f"{', '.join(f'{value!r:.60}' for value in values[:5])}. They count as the average one."
-        for column, values in (model.unseen_categories(table) if table.height else {}).items()
-    ]
-    return unseen + [f"{name}: {sentence}" for sentence in model.out_of_range(table).values()]
 
 
 def _as_written(typed: pl.Series, written: pl.Series) -> pl.Series:

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, get_args
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, get_args
 
 import numpy as np
 import polars as pl
@@ -20,6 +20,7 @@ from ftml.data.features import Encoding
 from ftml.data.tables import cells
 from ftml.data.tables.reading import read_table
 from ftml.errors import InputError
+from ftml.models.inputs import Floats, ModelInput
 from ftml.models.task_index import NEW, UNNAMED, Codes, TaskIndex
 
 if TYPE_CHECKING:
@@ -29,7 +30,8 @@ TableLike = Any
 """A Polars or pandas frame, a mapping of columns, one row or a list of rows as mappings, the path
 of a table, or an array with the model's `columns` in order."""
 Adaptation = Literal["mean", "last", "regularised"]
-Floats = NDArray[np.float64]
+Targets = Iterable[Any] | None
+Result = TypeVar("Result")
 
 DAMAGED = "this model file is damaged"
 
@@ -38,15 +40,19 @@ class RangeWarning(UserWarning):
     """Some numbers lie far outside those of training, and are clipped or extrapolated."""
 
 
-class Reported(NamedTuple):
-    """Rows of which the caller reports what is out of range, so that the model does not warn."""
-
-    frame: pl.DataFrame
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class TableModel(ABC):
-    """It never changes: `adapt`, `update` and `forget` return another model."""
+    """A model that predicts one column of a table from the others, for known and for new tasks.
+
+    `ftml.fit` and `ftml.load` make one. It never changes: `adapt`, `update` and `forget` return
+    another model.
+
+    Wherever a method takes rows, they may be a Polars or pandas frame, a mapping of columns, one
+    row or a list of rows as mappings, the path of a table, or an array with `columns` in order.
+
+    Attributes:
+        loss: The name of the loss with which it was fitted, such as "squared".
+    """
 
     loss: str
     encoding: Encoding
@@ -73,33 +79,96 @@ class TableModel(ABC):
 
     @property
     def has_intervals(self) -> bool:
+        """Whether `interval` can be used, as it can with a mixed model of numbers or counts."""
         return False
 
     @property
     def has_probabilities(self) -> bool:
-        return self._probabilities(pl.DataFrame(), np.zeros(0, np.int64)) is not None
+        """Whether `probabilities` can be used."""
+        if self.classes is None:
+            return False
+        return self._probabilities(self.input(pl.DataFrame()), np.zeros(0, np.int64)) is not None
 
     def predict(self, rows: TableLike) -> NDArray[Any]:
-        """A value in the target's units, or the likeliest label, for each row."""
-        frame = self._asked(rows)
-        return self._predict(frame, self.task_index.codes(frame))
+        """Predict the target of each row.
+
+        A row of a task that the model knows is predicted from that task's own fit, and any other
+        row as one of a new task.
+
+        Args:
+            rows: The rows to predict. They need the model's `columns`.
+
+        Returns:
+            For each row, the expected value in the target's units, or the likeliest label.
+
+        Raises:
+            InputError: If a column is missing, or holds cells of the wrong kind.
+
+        Example:
+            >>> import ftml
+            >>> sales = {"shop": list("aabb"), "price": [1, 2, 1, 2], "sold": [9.2, 8.2, 4.2, 3.2]}
+            >>> model = ftml.fit(sales, task="shop", target="sold")
+            >>> model.predict({"shop": ["a", "b"], "price": [1, 2]}).round()
+            array([9., 3.])
+        """
+        given = self.input(rows)
+        return self._warning(rows, given, self._predict(given, self.task_index.codes(given.frame)))
 
     def probabilities(self, rows: TableLike) -> Floats:
-        """[rows, classes], each row summing to 1."""
-        frame = self._asked(rows)
-        if (found := self._probabilities(frame, self.task_index.codes(frame))) is None:
+        """Predict the probability of each class.
+
+        Args:
+            rows: The rows to predict.
+
+        Returns:
+            An array [rows, classes], in the order of `classes`. Each row sums to 1.
+
+        Raises:
+            InputError: If the model's loss gives no probabilities.
+
+        Example:
+            >>> import ftml
+            >>> days = {"shop": list("ab") * 6, "price": [1, 2, 3] * 4, "full": [1, 1, 0] * 4}
+            >>> model = ftml.fit(days, task="shop", target="full")
+            >>> model.classes, model.probabilities({"price": [1, 3]}).round().tolist()
+            ([0, 1], [[0.0, 1.0], [1.0, 0.0]])
+        """
+        given = self.input(rows)
+        if (found := self._probabilities(given, self.task_index.codes(given.frame))) is None:
             cause = f"a model trained with `{self.loss}` has no class probabilities"
             raise InputError("", f"{cause}; train with a loss that gives them, such as `logistic`")
-        return found
+        return self._warning(rows, given, found)
 
     def interval(self, rows: TableLike, level: float = 0.9) -> Floats:
-        """[rows, 2]: the ends between which each row's target lies with this probability."""
+        """Give a prediction interval for each row.
+
+        It allows for the row's noise, and for what is unknown of its task and of what tasks share.
+
+        Args:
+            rows: The rows to predict.
+            level: The probability with which a row's target lies in its interval.
+
+        Returns:
+            An array [rows, 2] of the lower and the upper ends.
+
+        Raises:
+            InputError: If the model is not a mixed model of numbers or counts.
+
+        Example:
+            >>> import ftml
+            >>> sales = {"shop": list("aabb"), "price": [1, 2, 1, 2], "sold": [9.2, 8.2, 4.2, 3.2]}
+            >>> model = ftml.fit(sales, task="shop", target="sold")
+            >>> [[low, high]] = model.interval({"shop": "a", "price": 1}, level=0.8)
+            >>> bool(low < 9.2 < high)
+            True
+        """
         if not 0 < level < 1:
             raise InputError("level", "must lie between 0 and 1, such as 0.9")
         if self.classes:
             raise InputError("", "classes have no interval; ask for their probabilities")
-        frame = self._asked(rows)
-        return self._interval(frame, self.task_index.codes(frame), level)
+        given = self.input(rows)
+        ends = self._interval(given, self.task_index.codes(given.frame), level)
+        return self._warning(rows, given, ends)
 
     def adapt(
         self,
@@ -107,82 +176,196 @@ class TableModel(ABC):
         targets: Iterable[Any] | None = None,
         how: Adaptation | None = None,
     ) -> Self:
-        """The model with each task of the examples fitted to them. What tasks share stays as it is.
+        """Fit each task of the examples to them. What tasks share stays as it is.
 
-        `targets` default to the examples' own target column. Examples with no task column are of
-        one new task. `how` overrides the run's `evaluate.adapt`.
+        Args:
+            examples: Rows of new or known tasks. With no task column, they are of one new task.
+            targets: One for each example. By default they are the examples' own target column.
+            how: For a linear model from an experiment, it overrides the run's `evaluate.adapt`:
+                "mean", "last" or "regularised".
+
+        Returns:
+            A model that also knows these tasks.
+
+        Raises:
+            InputError: If an example has no target, or a label that the model does not know.
+
+        Example:
+            >>> import ftml
+            >>> sales = {"shop": list("aabb"), "price": [1, 2, 1, 2], "sold": [9.2, 8.2, 4.2, 3.2]}
+            >>> model = ftml.fit(sales, task="shop", target="sold")
+            >>> adapted = model.adapt({"shop": "c", "price": 1, "sold": 7.2})
+            >>> adapted.predict({"shop": "c", "price": 2}).round()
+            array([6.])
         """
-        if how not in (None, *get_args(Adaptation)):
+        if how is not None and how not in get_args(Adaptation):
             raise InputError("how", "must be 'mean', 'last' or 'regularised'")
-        frame = self._asked(examples)
-        return self._adapt(frame, self._targets(frame, targets), how)
+        given = self.input(examples)
+        return self._warning(examples, given, self._adapt(given, targets, how))
 
     def update(self, rows: TableLike, targets: Iterable[Any] | None = None) -> Self:
-        """The model after more rows of known or new tasks, which also move what the tasks share."""
-        raise self._lacks("can be updated")
+        """Learn from more rows, which also move what the tasks share.
 
-    @abstractmethod
+        The variances, the categories and the choice of curves stay as they were fitted.
+
+        Args:
+            rows: Rows that the model has not seen, of known or new tasks, with the task column.
+            targets: One for each row. By default they are the rows' own target column.
+
+        Returns:
+            The model after these rows.
+
+        Raises:
+            InputError: If the model is not a mixed model.
+
+        Example:
+            >>> import ftml
+            >>> sales = {"shop": list("aabb"), "price": [1, 2, 1, 2], "sold": [9.2, 8.2, 4.2, 3.2]}
+            >>> model = ftml.fit(sales, task="shop", target="sold")
+            >>> model.update({"shop": ["c", "c"], "price": [1, 2], "sold": [7.2, 6.2]}).tasks
+            ['a', 'b', 'c']
+        """
+        given = self.input(rows)
+        return self._warning(rows, given, self._update(given, targets))
+
     def forget(self) -> Self:
-        """The model without its tasks' names and fits, to which every task is new."""
+        """Drop the tasks' names and fits, and keep what the tasks share.
 
-    @abstractmethod
+        Returns:
+            A model to which every task is new. Its file gives no single task away.
+
+        Example:
+            >>> import ftml
+            >>> sales = {"shop": list("aabb"), "price": [1, 2, 1, 2], "sold": [9.2, 8.2, 4.2, 3.2]}
+            >>> model = ftml.fit(sales, task="shop", target="sold")
+            >>> model.tasks, model.forget().tasks
+            (['a', 'b'], [])
+        """
+        return self._forget()
+
     def explain(self) -> "Explanation":
-        """The coefficients, how much they vary between tasks, and each task's own."""
+        """Report the coefficients, how much they vary between tasks, and each task's own.
+
+        Returns:
+            An `Explanation`, which prints as a table and can be plotted.
+
+        Example:
+            >>> import ftml
+            >>> sales = {"shop": list("aabb"), "price": [1, 2, 1, 2], "sold": [9.2, 8.2, 4.2, 3.2]}
+            >>> model = ftml.fit(sales, task="shop", target="sold")
+            >>> model.explain().coefficients["term"].to_list()
+            ['(intercept)', 'price']
+        """
+        return self._explain()
 
     @abstractmethod
     def to_bytes(self) -> bytes:
-        """The content of its file."""
+        """The content of the model's file, which `ftml.load` opens."""
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a file for `ftml.load`. It names the `tasks`, unless you `forget` them first."""
+        """Write the model to a file for `ftml.load`.
+
+        The file names the model's `tasks` and holds their fits, unless you `forget` them first.
+
+        Args:
+            path: Where to write it. A file that is there is replaced.
+
+        Example:
+            >>> import ftml
+            >>> sales = {"shop": list("aabb"), "price": [1, 2, 1, 2], "sold": [9.2, 8.2, 4.2, 3.2]}
+            >>> model = ftml.fit(sales, task="shop", target="sold")
+            >>> model.save("sales.ftml")
+            >>> ftml.load("sales.ftml").tasks
+            ['a', 'b']
+        """
         Path(path).write_bytes(self.to_bytes())
 
     def has_examples(self, rows: TableLike) -> NDArray[np.bool_]:
-        """For each row, whether its task has a fit of its own."""
-        known: NDArray[np.bool_] = self.task_index.codes(self._frame(rows)) != NEW
+        """Tell which rows are of a task that has a fit of its own.
+
+        Args:
+            rows: Rows, of which only the task column is read.
+
+        Returns:
+            A boolean for each row.
+
+        Example:
+            >>> import ftml
+            >>> sales = {"shop": list("aabb"), "price": [1, 2, 1, 2], "sold": [9.2, 8.2, 4.2, 3.2]}
+            >>> model = ftml.fit(sales, task="shop", target="sold")
+            >>> model.has_examples({"shop": ["a", "z"]}).tolist()
+            [True, False]
+        """
+        known: NDArray[np.bool_] = self.task_index.codes(self.input(rows).frame) != NEW
         return known
 
     def unseen_categories(self, rows: TableLike) -> dict[str, list[Any]]:
-        """By column, the categories that training never saw. They count as the average one."""
-        known = [column for column in self.encoding.columns if column.type == "category"]
-        given = conversion.named(self._frame(rows), [column.name for column in known])
-        found = {
-            column.name: own.filter(column.source(own) < 0).unique(maintain_order=True).to_list()
-            for column, own in zip(known, given, strict=True)
-        }
-        return {name: values for name, values in found.items() if values}
+        """Find the categories that training never saw. They count as the average one.
+
+        Args:
+            rows: Rows, of which only the columns of categories are read.
+
+        Returns:
+            For each column that has any, those categories.
+
+        Example:
+            >>> import ftml
+            >>> sales = {"shop": list("aabb"), "sky": ["sun", "rain"] * 2, "sold": [9.5, 7, 4, 2]}
+            >>> ftml.fit(sales, "shop", "sold").unseen_categories({"sky": ["sun", "snow"]})
+            {'sky': ['snow']}
+        """
+        categories = [column for column in self.encoding.columns if column.type == "category"]
+        return ModelInput(self.input(rows).frame, categories, ()).unseen_categories()
 
     def out_of_range(self, rows: TableLike) -> dict[str, str]:
-        """By column, a sentence on its numbers that lie far outside those of training."""
-        frame, found = self._frame(rows), {}
-        given = conversion.named(frame, self.columns) if frame.height else []
-        for column, own, fences in zip(self.encoding.columns, given, self._fences, strict=False):
-            if column.type == "category" or not column.scale:
-                continue
-            near = column.bounds or fences
-            low, high = max(near[0], fences[0]), min(near[1], fences[1])
-            values = column.source(own)
-            if np.fmin.reduce(values) < low or np.fmax.reduce(values) > high:
-                if (
-                    endless := np.isinf(values) & (values >= fences[0]) & (values <= fences[1])
-                ).any():
-                    raise InputError(column.name, f"row {np.argmax(endless) + 1} is infinite")
-                far = np.count_nonzero((values < low) | (values > high))
-                cut = np.count_nonzero((values < fences[0]) | (values > fences[1]))
-                fate = f"was clipped in {cut:,}" if cut else "its effect is extrapolated"
-                found[column.name] = (
-                    f"{column.name!r} lies far outside its range in training in {far:,} of "
-                    f"{frame.height:,} rows, and {fate}."
-                )
-        return found
+        """Find the numbers that lie far outside those of training, as `predict` warns of them.
+
+        Args:
+            rows: The rows to check.
+
+        Returns:
+            For each column that has any, a sentence that says how many, and what becomes of them.
+
+        Example:
+            >>> import ftml
+            >>> sales = {"shop": list("aabb"), "price": [1, 2, 1, 2], "sold": [9.2, 8.2, 4.2, 3.2]}
+            >>> model = ftml.fit(sales, task="shop", target="sold")
+            >>> list(model.out_of_range({"price": [1, 500]}))
+            ['price']
+        """
+        return self.input(rows).out_of_range()
 
     def read(
         self, path: Path, options: ReadOptions | None = None, notes: list[str] | None = None
     ) -> pl.DataFrame:
-        """A file's table. Tasks, categories and labels stay as written, so 1.10 is not 1.1."""
+        """Read a table, keeping tasks, categories and labels as written, so 1.10 is not 1.1.
+
+        Args:
+            path: The table's file.
+            options: Settings for a file that is ambiguous, such as its separator.
+            notes: A list to which remarks on the file are added.
+
+        Returns:
+            The table as a Polars frame.
+
+        Example:
+            >>> from pathlib import Path
+            >>> import ftml
+            >>> sales = {"shop": list("aabb"), "price": [1, 2, 1, 2], "sold": [9.2, 8.2, 4.2, 3.2]}
+            >>> model = ftml.fit(sales, task="shop", target="sold")
+            >>> _ = Path("rows.csv").write_text("shop,price\\n1.10,2\\n")
+            >>> model.read(Path("rows.csv")).row(0)
+            ('1.10', 2)
+        """
         settings = options or ReadOptions()
         frame = read_table(path, settings, notes)
         return self.as_named(frame, lambda: read_table(path, settings, as_text=True), settings)
+
+    def input(self, rows: TableLike) -> ModelInput:
+        """Rows in a form that is read only once, however many methods are given it."""
+        if isinstance(rows, ModelInput):
+            return rows
+        return ModelInput(self._frame(rows), self.encoding.columns, self._fences)
 
     def as_named(
         self, frame: pl.DataFrame, written: Callable[[], pl.DataFrame], options: ReadOptions
@@ -215,23 +398,32 @@ class TableModel(ABC):
         ]
 
     @abstractmethod
-    def _predict(self, frame: pl.DataFrame, tasks: Codes) -> NDArray[Any]: ...
+    def _predict(self, rows: ModelInput, tasks: Codes) -> NDArray[Any]: ...
 
     @abstractmethod
-    def _probabilities(self, frame: pl.DataFrame, tasks: Codes) -> Floats | None: ...
+    def _probabilities(self, rows: ModelInput, tasks: Codes) -> Floats | None: ...
 
-    def _interval(self, frame: pl.DataFrame, tasks: Codes, level: float) -> Floats:
+    def _interval(self, rows: ModelInput, tasks: Codes, level: float) -> Floats:
         raise self._lacks("gives intervals")
 
     @abstractmethod
-    def _adapt(self, frame: pl.DataFrame, y: NDArray[Any], how: Adaptation | None) -> Self: ...
+    def _adapt(self, rows: ModelInput, targets: Targets, how: Adaptation | None) -> Self: ...
+
+    def _update(self, rows: ModelInput, targets: Targets) -> Self:
+        raise self._lacks("can be updated")
+
+    @abstractmethod
+    def _forget(self) -> Self: ...
+
+    @abstractmethod
+    def _explain(self) -> "Explanation": ...
 
     def _lacks(self, ability: str) -> InputError:
         return InputError("", f"only a mixed model {ability}; fit one with `ftml fit`")
 
     def _frame(self, rows: TableLike) -> pl.DataFrame:
-        if isinstance(rows, Reported):
-            return rows.frame
+        if isinstance(rows, pl.DataFrame):
+            return rows
         if isinstance(rows, str | os.PathLike):
             return self.read(Path(rows))
         if isinstance(rows, np.ndarray):
@@ -242,18 +434,19 @@ class TableModel(ABC):
             rows = [rows]
         return conversion.as_frame(rows)
 
-    def _asked(self, rows: TableLike) -> pl.DataFrame:
-        """The rows as a frame, with a warning if any column is out of range."""
-        frame = self._frame(rows)
-        if not isinstance(rows, Reported) and (found := self.out_of_range(frame)):
+    def _warning(self, rows: TableLike, given: ModelInput, result: Result) -> Result:
+        """The result, after a warning if any column is out of range."""
+        if (found := given.out_of_range()) and rows is not given:
             warnings.warn(" ".join(found.values()), RangeWarning, stacklevel=3)
-        return frame
+        return result
 
-    def _targets(self, frame: pl.DataFrame, targets: Iterable[Any] | None) -> NDArray[Any]:
+    def _targets(self, rows: ModelInput, targets: Targets) -> NDArray[Any]:
         if targets is None:
-            [targets] = conversion.named(frame, [self.target]) if frame.height else [pl.Series()]
+            [targets] = (
+                conversion.named(rows.frame, [self.target]) if rows.height else [pl.Series()]
+            )
         several = isinstance(targets, Iterable) and not isinstance(targets, str)
         y = self.encoding.targets(targets if several else [targets])
-        if len(y) != frame.height:
-            raise InputError("targets", f"there are {len(y)} for {frame.height} rows")
+        if len(y) != rows.height:
+            raise InputError("targets", f"there are {len(y)} for {rows.height} rows")
         return y

@@ -1,7 +1,7 @@
 """The tasks that a model knows, and which of them each row of a table belongs to."""
 
+import itertools
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -27,9 +27,11 @@ _NUMBER = re.compile(r"0*(\d+)(?:(\.\d*[1-9])0*)?")
 
 @dataclass(frozen=True, eq=False)
 class TaskIndex:
+    """It gives each task a code, counting from 0, and never changes."""
+
     column: str | None
-    places: dict[str | None, int] = field(default_factory=dict)
-    """The code of each name, counting from 0. It is never changed."""
+    names: list[str | None] = field(default_factory=list)
+    """In the order of their codes."""
     latest: int = NEW
     """The first task of the last examples."""
     latest_count: int = 0
@@ -41,21 +43,23 @@ class TaskIndex:
         latest, count = int(stored["latest"]), int(stored["latest_count"])
         if len(set(names)) < len(names) or not NEW <= latest < len(names):
             raise ValueError("the tasks do not fit together")
-        return cls(column, numbered(names), latest, count)
+        return cls(column, names, latest, count)
 
     def stored(self) -> dict[str, Any]:
         return {"names": self.names, "latest": self.latest, "latest_count": self.latest_count}
 
     @cached_property
-    def names(self) -> list[str | None]:
-        return list(self.places)
+    def places(self) -> dict[str | None, int]:
+        """The code of each name."""
+        return dict(zip(self.names, itertools.count()))
 
     @property
     def unnamed(self) -> bool:
         """Whether the last examples had no task column."""
-        return self.places.get(UNNAMED) == self.latest
+        return self.latest != NEW and self.names[self.latest] == UNNAMED
 
     def cells(self, frame: pl.DataFrame) -> pl.Series | None:
+        """The frame's task column, if it has one."""
         found = None if self.column is None else conversion.optional(frame, self.column)
         if found is not None:
             refuse_nested(found.name, found.dtype)
@@ -65,18 +69,17 @@ class TaskIndex:
         """The index with these rows' tasks, and each row's code in it."""
         if not frame.height:
             return self.without_examples(), np.zeros(0, np.int64)
-        column, places = self.cells(frame), self.places
-        if column is None:
-            places = places | {UNNAMED: places.get(UNNAMED, len(places))}
-            codes = np.full(frame.height, places[UNNAMED])
-        elif (new := (codes := self._find(column)) == NEW).any():
-            few = len(column) <= conversion.FEW_CELLS
-            strangers = column if new.all() else column.filter(new)
-            added = (strangers if few else strangers.unique(maintain_order=True)).cast(pl.String)
-            places = places | numbered(dict.fromkeys(added.to_list()), len(places))
-            codes = replace(self, places=places)._find(column)
+        if (column := self.cells(frame)) is None:
+            code = self.places.get(UNNAMED, len(self.names))
+            names = self.names + [UNNAMED] * (code == len(self.names))
+            return type(self)(self.column, names, code, 1), np.full(frame.height, code)
+        codes, names = self._find(column), self.names
+        if (new := codes == NEW).any():
+            added, places = _distinct(column if new.all() else column.filter(new))
+            codes, names = codes.copy(), names + added
+            codes[new] = len(self.names) + places
         count = int(np.count_nonzero(np.bincount(codes)))
-        return replace(self, places=places, latest=int(codes[0]), latest_count=count), codes
+        return type(self)(self.column, names, int(codes[0]), count), codes
 
     def without_examples(self) -> Self:
         """Rows with no task column are then of a new task."""
@@ -97,7 +100,7 @@ class TaskIndex:
 
     def _find(self, column: pl.Series) -> Codes:
         """Two files may have been read differently: 7 in one, and "7" or 7.0 in the other."""
-        if not (self.places and len(column)):
+        if not (self.names and len(column)):
             return np.full(len(column), NEW)
         if len(column) <= conversion.FEW_CELLS:
             return self._find_each(column)
@@ -106,8 +109,10 @@ class TaskIndex:
             least, greatest = int(values.min()), int(values.max())
             if least == greatest:
                 return np.broadcast_to(self._find_each(column.head(1)), len(column))
-            if 10 * (greatest - least) < len(column):
-                table = self._find_each(pl.Series(least + np.arange(greatest - least + 1)))
+            if greatest - least < 4 * len(column) and (known := self._integers) is not None:
+                [inside] = ((least <= known) & (known <= greatest)).nonzero()
+                table = np.full(greatest - least + 1, NEW)
+                table[known[inside] - least] = inside
                 return np.asarray(table.take(values - least if least else values))
         distinct = column.unique()
         return np.asarray(self._find_each(distinct)[conversion.positions(column, distinct)])
@@ -124,6 +129,14 @@ class TaskIndex:
         return np.array(codes, np.int64)
 
     @cached_property
+    def _integers(self) -> Codes | None:
+        """The names as numbers, if each is an integer that is written in the plain way."""
+        texts = pl.Series(self.names, dtype=pl.String)
+        numbers = texts.cast(pl.Int64, strict=False)
+        plain = not numbers.has_nulls() and numbers.cast(pl.String).equals(texts)
+        return numbers.to_numpy() if plain else None
+
+    @cached_property
     def _by_number(self) -> dict[str, int]:
         return {_key(name, True): code for name, code in reversed(self.places.items()) if name}
 
@@ -132,8 +145,18 @@ class TaskIndex:
         return {_key(name, False): code for name, code in reversed(self.places.items()) if name}
 
 
-def numbered(names: Iterable[str | None], first: int = 0) -> dict[str | None, int]:
-    return {name: code for code, name in enumerate(names, first)}
+def _distinct(column: pl.Series) -> tuple[list[str | None], Codes]:
+    """The distinct cells as text, in the order in which they come, and each cell's place there."""
+    if len(column) > conversion.FEW_CELLS:
+        # A task's rows usually lie together, and then only the first of each need be looked up.
+        lengths, heads = column.rle().struct.unnest()
+        distinct = heads.unique(maintain_order=True)
+        same = len(distinct) == len(heads)
+        places = np.arange(len(heads)) if same else conversion.positions(heads, distinct)
+        return distinct.cast(pl.String).to_list(), places.repeat(lengths.to_numpy())
+    found: dict[str | None, int] = {}
+    codes = [found.setdefault(text, len(found)) for text in column.cast(pl.String).to_list()]
+    return list(found), np.array(codes, np.int64)
 
 
 def _key(name: str, numeric: bool) -> str:

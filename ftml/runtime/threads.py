@@ -1,5 +1,6 @@
 """Sharing work among the cores, in pieces that are short enough to pause between."""
 
+import math
 import os
 import sys
 import threading
@@ -42,12 +43,13 @@ _limiting = threading.Lock()
 
 
 @contextmanager
-def one_blas_thread() -> Iterator[None]:
+def one_blas_thread(rows: float = math.inf) -> Iterator[None]:
     """BLAS uses one thread within this block. On small matrices, more only wait for one another.
 
     The limit holds for the whole process, so only the first caller sets it and puts it back.
+    Setting it takes longer than a product of few `rows` does, so those go without.
     """
-    if not _limiting.acquire(blocking=False):
+    if rows < 1000 or not _limiting.acquire(blocking=False):
         yield
         return
     try:

@@ -12,6 +12,7 @@ from click.testing import CliRunner
 import ftml
 from ftml.cli import main
 from ftml.errors import InputError
+from ftml.models import inputs, linear_form
 from ftml.models.table import RangeWarning
 from ftml.runtime import tensorfile
 
@@ -105,16 +106,39 @@ def test_a_forecast_goes_on_with_a_widening_interval():
         assert (np.diff(np.diff(model.interval(rows)).ravel()) > 0).all()
 
 
-def test_many_rows_are_predicted_as_few_are(table):
-    model = ftml.fit(table, "shop", "sold", linear=True, assess=False)
-    odd = table[:3].with_columns(price=pl.Series([None, 1e6, 2000.0]), shop=pl.lit("new"))
-    kinds = pl.concat([table, odd])
-    # A block of one task, a block of all, and a block with odd rows.
-    places = np.r_[np.arange(2**15) % 16, np.arange(2**15) % len(table), np.arange(len(kinds))]
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("method", ["auto", "fal"])
+def test_many_rows_are_predicted_as_few_are(table, train, sales, method, compiled, monkeypatch):
+    table = table.with_columns(table["price"].clone().scatter([5, 50], None))
+    if method == "auto":
+        model = ftml.fit(table[:-16], "shop", "sold", linear=True, assess=False).adapt(table[-16:])
+    else:
+        model, table = ftml.load(train(method="fal")).adapt(sales[:-32]), sales[:-32]
+    plain, new = table.drop_nulls(), table[16:19].with_columns(shop=pl.lit("new"))
+    odd = table[:3].with_columns(price=pl.Series([None, 1e6, 2000.0]), sky=pl.lit("snow"))
+    kinds = pl.concat([plain, new, odd])
+    # Blocks of one task, of many, of a new one, of new and known ones, and one with odd cells.
+    n, block = len(plain), np.arange(1200)
+    places = np.r_[block % 9, block % n, n + block % 3, block % (n + 3), 0 : n + 6]
     with pytest.warns(RangeWarning):
         expected = model.predict(kinds)[places]
-    with pytest.warns(RangeWarning, match="1 of 66,179 rows"):
+    monkeypatch.setattr(inputs, "BLOCK_CELLS", 1)
+    monkeypatch.setattr(inputs, "BULK_ROWS", 1200)
+    monkeypatch.setattr(linear_form, "BULK_ROWS", 1200)
+    monkeypatch.setattr(linear_form, "COMPILE_AFTER_ROWS", 0 if compiled else np.inf)
+    with pytest.warns(RangeWarning, match=f"1 of {len(places):,} rows"):
         np.testing.assert_allclose(model.predict(kinds[places]), expected, 1e-10)
+
+
+def test_examples_of_new_tasks_give_what_the_saved_model_does(sales):
+    weights = np.random.default_rng(0).uniform(1, 9, len(sales))
+    rows = sales.with_columns(w=weights).drop("trade", "day")
+    model = ftml.fit(rows[:160], "shop", "sold", weight="w", linear=True, assess=False)
+    examples = rows[160::3].sample(fraction=1, shuffle=True, seed=0)
+    for given in (examples, examples.drop("w")):
+        adapted = model.adapt(given)
+        saved = ftml.load(adapted.to_bytes())
+        np.testing.assert_allclose(adapted.predict(rows), saved.predict(rows), 1e-10)
 
 
 def test_numbers_out_of_range_are_reported(model, train, rest):

@@ -231,3 +231,15 @@ def test_different_tasks_are_never_taken_for_one(known, asked, found):
     task_index, _ = TaskIndex("task").with_examples(pl.DataFrame({"task": known}))
     for copies in (1, 1000):
         assert task_index.codes(pl.DataFrame({"task": asked * copies})).tolist() == found * copies
+
+
+@pytest.mark.parametrize("kind", [pl.Int64, pl.String, pl.Float64])
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_many_tasks_get_their_codes_in_the_order_in_which_they_come(kind, shuffled):
+    names = np.arange(900, -900, -3).repeat(4)
+    names = np.random.default_rng(0).permutation(names) if shuffled else names
+    frame = pl.DataFrame({"task": names}).cast(kind)
+    index, _ = TaskIndex("task").with_examples(frame[:700])
+    index, codes = index.with_examples(frame)
+    assert codes.tolist() == pd.factorize(names)[0].tolist() == index.codes(frame).tolist()
+    assert (index.codes(pl.DataFrame({"task": names + 1}).cast(kind)) == -1).all()

@@ -32,7 +32,7 @@ class Sites(NamedTuple):
     precision: Array
 
     def towards(self, other: "Sites") -> "Sites":
-        """Most of the way, since whole steps can swing to and fro."""
+        """Most of the way, since whole steps can oscillate."""
         own, new = 0.2 * self.precision, 0.8 * other.precision
         return Sites((own * self.value + new * other.value) / (own + new), own + new)
 
@@ -77,13 +77,18 @@ class Normal:
 
     def admitting(self, y: Array) -> "Normal":
         """Without any bound that these targets break."""
+        if self.floor is None and self.top is None:
+            return self
         floor = self.floor if self.floor is not None and y.min() >= self.floor else None
         top = self.top if self.top is not None and y.max() <= self.top else None
         return replace(self, floor=floor, top=top)
 
     def value(self, score: Array) -> Array:
-        low, high = -np.inf if self.floor is None else self.floor, self.top or np.inf
-        return self.transform.inverse(score).clip(low, high)
+        """The target that has this score, within the bounds."""
+        values = self.transform.inverse(score)
+        return (
+            values if self.floor is None and self.top is None else values.clip(self.floor, self.top)
+        )
 
     def predict(self, scores: Scores) -> Array:
         """The variance must include the noise."""

@@ -10,19 +10,22 @@ from ftml.models.mixed import serialisation
 from ftml.models.mixed.design import Design
 from ftml.models.mixed.estimates import Estimates, explain
 from ftml.models.mixed.families import Categorical, Family, NegativeBinomial, Normal, Scores, Sites
+from ftml.models.mixed.means import Means
 from ftml.models.mixed.observations import Array, Observations
 from ftml.models.mixed.posterior import ScorePosterior
 from ftml.models.mixed.task_scales import TaskScales, student
 from ftml.models.mixed.task_statistics import TaskStatistics
+from ftml.runtime.threads import one_blas_thread
 
 CELLS = 2**19
 """Rows are predicted in pieces of about this many numbers."""
+MOST_PRODUCTS = 2**23
 MOST_TURNS, SETTLED = 60, 1e-6
 
 
 @dataclass(frozen=True, eq=False)
 class MixedFit:
-    """It never changes: `adapt`, `update` and `forget` return another."""
+    """A mixed model of rows of numbers. It never changes: its methods return another."""
 
     design: Design
     family: Family
@@ -31,6 +34,7 @@ class MixedFit:
     task_scales: TaskScales
 
     def knows(self, task: Array) -> Array:
+        """For each code, whether the model has seen rows of that task."""
         return self.posteriors[0].known.find(task) >= 0
 
     @property
@@ -40,7 +44,7 @@ class MixedFit:
 
     def predict(self, rows: Observations) -> Array:
         """Each row's mean in the target's units, or the probabilities [rows, classes]."""
-        family = self.family
+        family, first = self.family, self.posteriors[0]
         result = np.empty(
             (len(rows), family.count) if isinstance(family, Categorical) else len(rows)
         )
@@ -48,11 +52,35 @@ class MixedFit:
             if not isinstance(family, Normal):
                 result[at] = family.predict(self._scores(some, place))
             elif family.transform.link == "identity":
-                result[at] = family.value(self.posteriors[0].mean(self.design, some.x, place))
+                result[at] = family.value(
+                    first.mean(self.design, some.x, place, first.known_effects(self.design))
+                )
             else:
                 mean, variance, _ = self._student(family, some, place)
                 result[at] = family.predict(Scores(mean[None], variance[None]))
         return result
+
+    def means(self, examples: Observations | None) -> Means | None:
+        """What `adapt(examples).predict` gives at a small part of its cost, if the model allows.
+
+        The known tasks must be numbered from 0 with no gaps, and those of the examples after them.
+        """
+        family, design, first = self.family, self.design, self.posteriors[0]
+        if not isinstance(family, Normal) or family.transform.link != "identity" or design.process:
+            return None
+        if examples is None:
+            return Means(design, family, first, first.known_effects(design))
+        if design.columns.groups or len(examples) * len(design.varying) ** 2 > MOST_PRODUCTS:
+            return None
+        if (examples.task[1:] < examples.task[:-1]).any():
+            examples = examples[np.argsort(examples.task, kind="stable")]
+        weight = None if examples.weight is None else examples.weight / family.usual_weight
+        scores = Observations(examples.x, examples.task, family.transform(examples.targets), weight)
+        with one_blas_thread(len(scores)):
+            effects = first.new_effects(design, scores)
+        if len(first.known.codes):
+            effects = np.concatenate([first.known_effects(design), effects], 1)
+        return Means(design, family.admitting(examples.targets), first, effects)
 
     def interval(self, rows: Observations, level: float) -> Array:
         """[rows, 2]: the central range in which each row's target lies with this probability."""
@@ -78,11 +106,13 @@ class MixedFit:
 
     def adapt(self, rows: Observations) -> Self:
         """With these rows added to their tasks. No other task's predictions change."""
-        return self._taking(rows, False)
+        with one_blas_thread(len(rows)):
+            return self._taking(rows, False)
 
     def update(self, rows: Observations) -> Self:
         """As `adapt`, but the shared weights learn from the rows too. The variances stay."""
-        return self._taking(rows, True)
+        with one_blas_thread(len(rows)):
+            return self._taking(rows, True)
 
     def forget(self, tasks: Array | None = None) -> Self:
         """With these tasks, or all, as new ones. The shared weights keep what they learned."""
@@ -91,6 +121,7 @@ class MixedFit:
         return self._knowing([posterior.known.only(kept) for posterior in self.posteriors])
 
     def explain(self) -> Estimates:
+        """The model's numbers in the units of the table's own columns."""
         return explain(self.design, self.family, self.posteriors)
 
     def pack(self) -> tuple[dict[str, Any], dict[str, Array]]:
@@ -117,7 +148,7 @@ class MixedFit:
         """Where each piece lies, its rows, and the places of their tasks among the known."""
         step, process = max(64, CELLS // (self.design.width + 32)), self.design.process
         place = self.posteriors[0].known.find(rows.task)
-        # Neighbours share a window of their task's path, which is then solved only once.
+        # Rows that are near in time share their neighbours, which are then solved only once.
         order = np.lexsort((process(rows.x), place)) if process and len(rows) > step else None
         for first in range(0, len(rows), step):
             at = slice(first, first + step) if order is None else order[first : first + step]

@@ -29,7 +29,7 @@ class Observations:
     x: Array
     """[rows, columns]: numbers, with NaN if missing, and the codes of categories, −1 if unseen."""
     task: Array
-    """Any integers. −1 is a task of which nothing is known."""
+    """Codes from 0 up. −1 is a task of which nothing is known."""
     y: Array | None = None
     """Values in the target's units, or the indices of classes."""
     weight: Array | None = None

@@ -10,10 +10,10 @@ import numpy as np
 from ftml.models.mixed.design import Design
 from ftml.models.mixed.evidence import SharedWeights
 from ftml.models.mixed.observations import Array, Observations, runs
-from ftml.models.mixed.stacks import alike, flat, padded, times
+from ftml.models.mixed.stacks import alike, damped_inverses, flat, padded, times
 from ftml.models.mixed.task_scales import TaskScales
 from ftml.models.mixed.task_statistics import TaskStatistics, joined, merged
-from ftml.models.mixed.vecchia import smoothed, whitened
+from ftml.models.mixed.vecchia import mean_drift, smoothed, whitened
 
 Places = Array | slice
 EVERY, PIECE_ROWS = slice(None), 2**14
@@ -21,6 +21,8 @@ EVERY, PIECE_ROWS = slice(None), 2**14
 
 @dataclass(frozen=True, eq=False)
 class ScorePosterior:
+    """What is known of one score. Its methods take the design that it belongs to."""
+
     weights: Array
     """The posterior mean of the shared weights."""
     factor: Array
@@ -119,17 +121,36 @@ class ScorePosterior:
         self, design: Design, known: TaskStatistics, pulls: Array, at: Places
     ) -> Array:
         """The covariance of each task's own weights given the shared ones, times its `pulls`."""
-        prior = self.tasks
-        if known.extras[at].any():
-            prior = np.tile(prior, (len(pulls), 1, 1))
-            prior[:, 0, 0] += known.extras[at]
-        inner = np.eye(len(self.tasks)) + known.sums[at].take(design.varying, 2) @ prior
-        return np.asarray(prior @ np.linalg.solve(inner, pulls))
+        grams = known.sums[at].take(design.varying, 2)
+        if not known.extras[at].any():
+            return np.asarray(self.tasks @ damped_inverses(grams, self.tasks) @ pulls)
+        prior = np.tile(self.tasks, (len(pulls), 1, 1))
+        prior[:, 0, 0] += known.extras[at]
+        return np.asarray(prior @ np.linalg.solve(np.eye(len(self.tasks)) + grams @ prior, pulls))
 
-    def effects(self, design: Design, known: TaskStatistics, at: Places = EVERY) -> Array:
-        """The posterior means of the tasks' own weights."""
-        pulls = times(known.sums[at], self.contrast[:, None])
-        return self._conditional(design, known, pulls, at)[..., 0]
+    def effects(self, design: Design, known: TaskStatistics) -> Array:
+        """The posterior means of the tasks' random effects, as [tasks, varying]."""
+        pulls = times(known.sums, self.contrast[:, None])
+        return self._conditional(design, known, pulls, EVERY)[..., 0]
+
+    def known_effects(self, design: Design) -> Array:
+        """Those of the known tasks, as [varying, tasks]. They are solved once."""
+        if not self._solved:
+            self._solved.append(np.ascontiguousarray(self.effects(design, self.known).T))
+        return self._solved[0]
+
+    def new_effects(self, design: Design, rows: Observations) -> Array:
+        """Those of new tasks that do not drift, from rows as `taking` has them, but task by task.
+
+        This is Henderson's best linear unbiased predictor. It needs only each row's residual.
+        """
+        both = np.empty((len(design.varying) + 1, len(rows)))
+        both[:-1] = design.terms(design.terms.read(rows.x), design.varying).T
+        both[-1] = rows.targets - design.times(rows.x, self.weights)
+        products = (both[:-1] * rows.weights)[:, None] * both
+        sums = np.add.reduceat(products, runs(rows.task)[0], 2).transpose(2, 0, 1)
+        inverses = damped_inverses(sums[..., :-1], self.tasks, self.noise)
+        return np.asarray(self.tasks @ np.einsum("tij,tj->it", inverses, sums[..., -1]))
 
     def _explained(self, design: Design, known: TaskStatistics) -> Array:
         moved = self._conditional(design, known, known.sums, EVERY) * known.influence[:, None, None]
@@ -138,32 +159,31 @@ class ScorePosterior:
     def _fitted(self, design: Design, known: TaskStatistics) -> Array:
         return np.asarray(np.vecdot(times(known.sums, self.contrast), self.effects(design, known)))
 
-    def mean(self, design: Design, x: Array, place: Array) -> Array:
-        """At rows of the known tasks at these places, or of new ones at −1."""
-        if (new := place < 0).all():
+    def mean(self, design: Design, x: Array, place: Array, effects: Array) -> Array:
+        """At rows of the tasks at these places in `effects` [varying, tasks], or new ones at −1."""
+        first, last = place.min(), place.max()
+        if last < 0:
             return design.times(x, self.weights + self.new_task_shift)
-        mean, z = design.times(x, self.weights), design.terms(design.terms.read(x), design.varying)
-        if new.any():
-            mean[new] += design.times(x[new], self.new_task_shift)
+        if first == last:
+            weights = self.weights.copy()
+            weights[design.varying] += effects[:, first]
+            mean = design.times(x, weights)
+        else:
+            mean, own = design.times(x, self.weights), effects.take(place, 1)
+            if len(own) > 1:
+                own[1:] *= design.terms(design.terms.read(x), design.varying[1:]).T
+            if first < 0:
+                own[:, new := place < 0] = 0
+                own[0, new] = design.times(x[new], self.new_task_shift)
+            for part in own:
+                mean += part
         if design.process:
-            drifted = smoothed(design, self.drift, self.known, x, place)[0]
-            mean, z = mean + drifted @ self.contrast, z - drifted[:, design.varying]
-        return np.asarray(mean + np.einsum("nq,nq->n", z, self._effects_at(design, place)))
-
-    def _effects_at(self, design: Design, place: Array) -> Array:
-        """A task's are solved when they are first asked for."""
-        effects, solved = self._solved
-        if not solved[place].all():
-            wanted = np.unique(place[~solved[place]])
-            effects[wanted] = self.effects(design, self.known, wanted)
-            solved[wanted] = True
-        return effects.take(place, 0)
+            mean += mean_drift(design, self.drift, self.known, x, place, self.contrast, effects)
+        return mean
 
     @cached_property
-    def _solved(self) -> tuple[Array, Array]:
-        """The last place stands for a new task."""
-        count = len(self.known.codes)
-        return np.zeros((count + 1, len(self.tasks))), np.arange(count + 1) == count
+    def _solved(self) -> list[Array]:
+        return []
 
     def moments(self, design: Design, x: Array, place: Array) -> tuple[Array, Array, Array]:
         """The mean, and the variances from the shared weights and from the task."""

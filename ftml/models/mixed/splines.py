@@ -1,4 +1,4 @@
-"""Shared shapes beyond the straight line: a curve in one column, and a surface over several.
+"""Shared shapes beyond the linear terms: a curve in one column, and a surface over several.
 
 Each is a Gaussian process cut to its leading components, scaled to a mean prior variance of 1.
 """
@@ -16,11 +16,13 @@ KNOTS = {"curve": 32, "trend": 64, "level": 64}
 FARTHEST = 1e6
 """A trend goes on for this many gaps between its knots."""
 CENTRES, SURFACE_COMPONENTS = 96, 40
+BUMP_ROWS = 512
+"""The kernel between this many rows and the centres fits a cache."""
 
 
 @dataclass(frozen=True, eq=False)
 class Spline:
-    """Functions that are straight between knots.
+    """Functions that are linear between knots.
 
     A `curve` is a smoothing spline, on a scale halfway to the column's ranks. A `trend` is one in
     time, and a `level` is a random walk. Past the last knot only a `trend` keeps its slope.
@@ -130,7 +132,8 @@ class Surface:
         """[rows, components] from its own terms, or their sum with these weights."""
         mixing = self.mixing if weights is None else self.mixing @ weights
         u, count = squashed(terms) * self.stretch, len(self.centres)
-        bumps = _bumps(u, self.centres) @ mixing[:count]
+        pieces = np.split(u, range(BUMP_ROWS, len(u), BUMP_ROWS))
+        bumps = np.concatenate([_bumps(piece, self.centres) @ mixing[:count] for piece in pieces])
         return np.asarray(bumps + u @ mixing[count:-1] + mixing[-1])
 
 
@@ -140,9 +143,12 @@ def squashed(z: Array) -> Array:
 
 
 def _bumps(u: Array, centres: Array) -> Array:
-    result: Array = u @ centres.T
-    result -= (u * u).sum(1)[:, None] / 2
-    result -= (centres * centres).sum(1) / 2
+    """The squared-exponential kernel. Two more columns bring the norms into the one product."""
+    left = np.column_stack([u, np.einsum("nk,nk->n", u, u), np.ones(len(u))])
+    right = np.column_stack(
+        [centres, np.full(len(centres), -0.5), -np.vecdot(centres, centres) / 2]
+    )
+    result: Array = left @ right.T
     return np.asarray(np.exp(result, out=result))
 
 

@@ -14,7 +14,7 @@ BY_TASK = ("codes", "sums", "counts", "misfits", "influence", "extras")
 
 @dataclass(frozen=True, eq=False)
 class TaskStatistics:
-    """Tasks in the order of their codes."""
+    """The sufficient statistics of each known task, in the order of their codes."""
 
     codes: Array
     sums: Array
@@ -23,7 +23,7 @@ class TaskStatistics:
     misfits: Array
     """The squared Mahalanobis length of each task's residuals, which shows how noisy it is."""
     influence: Array
-    """Each task's say in the shared weights, which its first rows decided."""
+    """Each task's weight in the fit of the shared weights, which its first rows decided."""
     extras: Array
     """What a task's level varies by besides, because its group has no level of its own."""
     path: Observations
@@ -41,7 +41,8 @@ class TaskStatistics:
         if not len(self.codes):
             return np.full(len(task), -1)
         if self.codes[0] == 0 and self.codes[-1] == len(self.codes) - 1:
-            return np.where((task >= 0) & (task < len(self.codes)), task, -1)
+            known = task.max(initial=0) < len(self.codes)
+            return task if known else np.where(task < len(self.codes), task, -1)
         places = np.searchsorted(self.codes, task).clip(max=len(self.codes) - 1)
         return np.where(self.codes[places] == task, places, -1)
 
@@ -60,17 +61,22 @@ class TaskStatistics:
 
     def replacing(self, other: "TaskStatistics") -> "TaskStatistics":
         """With the other's tasks, in place of any that have the same codes."""
-        return merged([self.only(np.flatnonzero(other.find(self.codes) < 0)), other])
+        kept = other.find(self.codes) < 0
+        return merged([self if kept.all() else self.only(kept.nonzero()[0]), other])
 
 
 def merged(parts: list[TaskStatistics]) -> TaskStatistics:
     """The tasks of all the parts, which must have none in common."""
-    order = np.argsort(np.concatenate([part.codes for part in parts]))
+    if len(parts := [part for part in parts if len(part.codes)]) == 1:
+        return parts[0]
+    codes = np.concatenate([part.codes for part in parts])
+    order = slice(None) if (codes[1:] > codes[:-1]).all() else np.argsort(codes)
     own = {name: np.concatenate([getattr(part, name) for part in parts])[order] for name in BY_TASK}
     path = joined(*(part.path for part in parts))
     return TaskStatistics(**own, path=path[np.argsort(path.task, kind="stable")])
 
 
 def joined(*parts: Observations) -> Observations:
+    """The rows of all the parts, in turn."""
     fields = ((rows.x, rows.task, rows.targets, rows.weights) for rows in parts)
     return Observations(*map(np.concatenate, zip(*fields, strict=True)))

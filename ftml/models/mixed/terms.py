@@ -6,10 +6,11 @@ from typing import Self
 
 import numpy as np
 
+from ftml.models.linear_form import MISSING as MISSING
+from ftml.models.linear_form import NUMBER as NUMBER
 from ftml.models.mixed.observations import Array, ColumnRoles
 from ftml.models.mixed.transformations import REACH, Transformation
 
-NUMBER, MISSING = -1, -2
 FENCE = 2.0
 """A value is wild if it lies this many times the central 98% range beyond that range."""
 LARGEST = 1e9
@@ -38,7 +39,7 @@ class Terms:
         """Positive columns with a long upper tail are read through the `link`, as the target is.
 
         A target in proportion to such a column is then still a straight line in it, and stays
-        so past the range of training, where both scales go on straight.
+        so past the range of training, where both scales go on as lines.
         """
         transforms = [Transformation()] * x.shape[1]
         terms = [(-1, NUMBER, 0.0, 1.0)]
@@ -87,13 +88,15 @@ class Terms:
 
     def __call__(self, x: Array, which: Array | slice = slice(None)) -> Array:
         """[rows, terms] in Fortran's order, from rows that have been `read`."""
-        column, level = self.column[which], self.level[which]
+        column = self.column[which]
         result = x.T[column] if x.shape[1] else np.empty((len(column), len(x)))
-        if (missing := level == MISSING).any():
-            result[missing] = np.isnan(result[missing])
-        if (marks := level >= 0).any():
-            codes = result[marks]
-            result[marks] = np.where(codes >= 0, codes == level[marks, None], np.nan)
+        if len(self._kinds[0]) + 1 < len(self):  # Not every term is a number.
+            level = self.level[which]
+            if (missing := level == MISSING).any():
+                result[missing] = np.isnan(result[missing])
+            if (marks := level >= 0).any():
+                codes = result[marks]
+                result[marks] = np.where(codes >= 0, codes == level[marks, None], np.nan)
         result -= self.centre[which, None]
         result *= 1 / self.scale[which, None]
         result[column < 0] = 1
@@ -107,12 +110,13 @@ class Terms:
         numbers, categories = self._kinds
         slopes[self.column[numbers]] = raw[numbers]
         with np.errstate(all="ignore"):
-            total: Array = x @ slopes + (weights[0] - raw @ self.centre)
+            total: Array = x @ slopes
+        total += weights[0] - raw @ self.centre
         for column, terms in categories:
             table = np.zeros(self.level[terms[-1]] + 3)
             table[0], table[self.level[terms] + 1] = raw[terms] @ self.centre[terms], raw[terms]
             total += table.take(np.fmax(x[:, column] + 1, 0).astype(int), mode="clip")
-        if not abs(total).max(initial=0) < LARGEST:  # A cell is missing or out of all proportion.
+        if not np.vdot(total, total) < LARGEST**2:  # A cell is missing or out of all proportion.
             odd = np.flatnonzero(~(abs(total) < LARGEST))
             total[odd] = self(x[odd]) @ weights
         return total

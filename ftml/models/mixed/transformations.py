@@ -38,7 +38,7 @@ LINKS = {
 class Transformation:
     """y ↦ (link(y / unit) − centre) / scale, for y / unit from `low` to `high`.
 
-    Beyond those it goes on straight, so that any value has a score and no forecast explodes.
+    Beyond those it goes on as a line, so that any value has a score and no forecast explodes.
     """
 
     link: str = "identity"
@@ -56,7 +56,8 @@ class Transformation:
         return np.asarray((score - self.centre) / self.scale)
 
     def inverse(self, score: Array) -> Array:
-        link, score = LINKS[self.link], score * self.scale + self.centre
+        link, score = LINKS[self.link], score * self.scale
+        score += self.centre
         if self.link == "identity":
             return score
         inside = score.clip(*link.forward(np.array([self.low, self.high])))

@@ -104,6 +104,8 @@ class Variances:
         self.shrinkage = 0.0 if linear else error * (SHRINKAGE + crowded * (1 + error))
         self.seen = self.expected = np.zeros(len(design.blocks))
         self.weights = np.zeros(design.width)
+        self._likeliest = np.ones(len(columns))
+        """For each varying column, the factor by which the likelihood alone would move it."""
         self.unsettled = np.inf
         """What the last step gained from the noise and the shared variances alone."""
 
@@ -156,7 +158,9 @@ class Variances:
                 np.bincount(self.owner, part.diagonal())
                 for part in (gradient.seen, gradient.expected, curvature, information)
             )
-            gain += self.own.step(seen_own * own, expected_own * own, bends / (total + 1e-300))
+            certainty = bends / (total + 1e-300)
+            gain += self.own.step(seen_own * own, expected_own * own, certainty)
+            self._likeliest = 1 + (seen_own / (expected_own + 1e-300) - 1) / (certainty + 1e-3)
         return gain + self._step_joint(gradient.seen, gradient.expected, curvature, information)
 
     def _step_joint(
@@ -196,8 +200,10 @@ class Variances:
         own = self.tasks.diagonal()
         size = np.bincount(self.owner, own) / np.bincount(self.owner)
         shown = np.bincount(self.owner, own * self._shown)
+        # The priors hold every slope off zero, so a small one counts as the likelihood has it.
+        size *= self._likeliest.clip(1 / 3, 1)
         wanted = (size * precision > NEGLIGIBLE * self.noise) | (shown > 2.5 * np.sqrt(2 * tasks))
-        return np.asarray(wanted[self.owner] | (self.owner == 0) | self.linear)
+        return np.asarray(wanted[self.owner] | (self.owner == 0))
 
     def keep_slopes(self, kept: Array) -> None:
         columns, self.owner = np.unique(self.owner[kept], return_inverse=True)

@@ -1,6 +1,6 @@
 """A task's drift, from its rows, in time that is linear in their number.
 
-Up to `NEIGHBOURS` rows, a task is exact. In a longer one each row is conditioned on a window of its
+Up to `NEIGHBOURS` rows, a task is exact. In a longer one each row is conditioned only on its
 neighbours in time, which screen it from the rest (Vecchia, 1988).
 """
 
@@ -44,8 +44,45 @@ def smoothed(
     assert design.process
     time, result = design.process(x), np.zeros((len(x), design.width + 1))
     variance = design.process.covariance(drift, time, time)
+    for wanted, stack, covariance, cross in _neighbourhoods(design, drift, known, time, place):
+        gain = np.linalg.solve(covariance, cross)
+        result[wanted] = gain.mT @ stack
+        variance[wanted] -= (gain * cross).sum(1)
+    return result, variance.clip(0)
+
+
+def mean_drift(
+    design: Design,
+    drift: Array,
+    known: TaskStatistics,
+    x: Array,
+    place: Array,
+    contrast: Array,
+    effects: Array,
+) -> Array:
+    """The posterior mean of the drift at these rows, which costs much less than `smoothed`.
+
+    [a | y] times `contrast`, less z times its task's `effects`, is the residual of a known row.
+    """
+    assert design.process
+    time, result = design.process(x), np.zeros(len(x))
+    for wanted, stack, covariance, cross in _neighbourhoods(design, drift, known, time, place):
+        own = effects.T[place[wanted[:, 0]], :, None]
+        residuals = stack @ contrast[:, None] - stack[..., design.varying] @ own
+        result[wanted] = (np.linalg.solve(covariance, residuals).mT @ cross)[:, 0]
+    return result
+
+
+def _neighbourhoods(
+    design: Design, drift: Array, known: TaskStatistics, time: Array, place: Array
+) -> Iterator[tuple[Array, Array, Array, Array]]:
+    """Stacks of the rows asked that share their neighbours among the known rows.
+
+    With each come the neighbours' [a | y], their covariance, and their covariance with the rows.
+    """
+    assert design.process
     if not len(asked := np.flatnonzero(place >= 0)):
-        return result, variance
+        return
     starts, sizes = (part[place[asked]] for part in known.spans)
     if sizes.max() > NEIGHBOURS:
         before = _rows_before(design, known.path, starts, sizes, time[asked])
@@ -61,10 +98,7 @@ def smoothed(
         wanted = asked[padded(firsts[some], counts[some])[0]]
         own = design.process(known.path.x[places])[:, :, None]
         cross = design.process.covariance(drift, own, time[wanted][:, None]) * root[:, :, None]
-        gain = np.linalg.solve(covariance, cross)
-        result[wanted] = gain.mT @ stack
-        variance[wanted] -= (gain * cross).sum(1)
-    return result, variance.clip(0)
+        yield wanted, stack, covariance, cross
 
 
 def _rows_before(
