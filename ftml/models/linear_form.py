@@ -80,7 +80,7 @@ class LinearForm:
                 values = values if level == NUMBER else _read_only(values == level)
                 _compiled(_add_own)(out, values if term else None, effects, tasks)
         if self.bounds != (None, None):
-            out.clip(*self.bounds, out=out)
+            np.clip(out, self.bounds[0], self.bounds[1], out=out)
         return True
 
 

@@ -87,7 +87,9 @@ class Normal:
         """The target that has this score, within the bounds."""
         values = self.transform.inverse(score)
         return (
-            values if self.floor is None and self.top is None else values.clip(self.floor, self.top)
+            values
+            if self.floor is None and self.top is None
+            else np.clip(values, self.floor, self.top)
         )
 
     def predict(self, scores: Scores) -> Array:
