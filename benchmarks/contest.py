@@ -21,7 +21,10 @@ from tests.servers import start_server
 
 METHODS = ["single_task", "strawman", "fal", "fli_last", "omniscient"]
 USUAL = {"tasks": 200, "rows": 24, "features": 30, "classes": 3, "seeds": 16}
+# A first call that takes longer, with nothing to compile, is as good as a warm one.
 LONG_SECONDS = 2
+
+os.environ["FTML_COMPILE_AHEAD"] = "0"
 
 # Left alone, JAX takes most of a GPU's memory at once, and multiplies with 10 bits of precision.
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
@@ -115,19 +118,18 @@ def compiled(regrets, arrays, **names):
     return lambda steps: np.asarray(program(*arrays, steps))
 
 
-def steady(work, first=None):
-    """The median of as many calls as take about half a second, after a `first` that warms up.
-
-    A first call that took seconds and compiled nothing is not repeated.
-    """
-    with event.install_recorder("numba:compile") as compilations:
-        seconds, result = first or timed(work)
-    if seconds > LONG_SECONDS and not compilations.buffer:
-        return seconds, result
+def median(work):
+    """The median of as many calls as take about 0.3 s, and the last result."""
     seconds, result = timed(work)
     return (
-        timed(work, min(2 * int(0.25 / seconds) + 1, 15)) if seconds < 0.25 else (seconds, result)
+        timed(work, min(2 * int(0.15 / seconds) + 1, 15)) if seconds < 0.15 else (seconds, result)
     )
+
+
+def steady(work):
+    """The same after a call that warms up."""
+    work()
+    return median(work)
 
 
 class Contest(NamedTuple):
@@ -157,8 +159,17 @@ class Contest(NamedTuple):
 def beside_jax(case, server, spec, stored, peer_call=peer_call):
     """ftml with its tasks in memory and from submit to results, and warm JAX, which must agree."""
     points = [(at, batches_of(at, stored)) for _, at in parse_spec(spec).points()]
-    seconds, ours = steady(lambda: np.concatenate([in_memory(*point) for point in points]))
-    served, stored_means = steady(lambda: to_results(server, spec))
+
+    def play():
+        return np.concatenate([in_memory(*point) for point in points])
+
+    with event.install_recorder("numba:compile") as compilations:
+        seconds, ours = timed(play)
+    if seconds < LONG_SECONDS or compilations.buffer:
+        seconds, ours = median(play)
+    served, stored_means = (steady if seconds < LONG_SECONDS else timed)(
+        partial(to_results, server, spec)
+    )
     assert np.allclose(stored_means, ours, rtol=1e-4), f"{case}: the service's results differ"
     if DEVICE != "cpu":
         apart = np.abs(to_results(server, spec, "cpu") / ours - 1).max()
@@ -169,7 +180,8 @@ def beside_jax(case, server, spec, stored, peer_call=peer_call):
         return np.concatenate([call(steps).mean((0, 2), dtype=np.float64) for call in calls])
 
     for steps in (4, 6, 9, 14, 20, 40, 80, 200, 600):
-        first = timed(partial(peer, steps))
-        if (difference := np.abs(first[1] / ours - 1).max()) < 1e-3:
-            return Contest(steady(partial(peer, steps), first)[0], seconds, served)
+        warm, theirs = timed(partial(peer, steps))
+        if (difference := np.abs(theirs / ours - 1).max()) < 1e-3:
+            warm = median(partial(peer, steps))[0] if warm < LONG_SECONDS else warm
+            return Contest(warm, seconds, served)
     raise AssertionError(f"{case}: the results differ by {difference:.1e}")
