@@ -159,15 +159,24 @@ def cases() -> Iterator[Measurement]:
         wide = Table("5,000 × 1,000", folder / "wide.csv")
         rounded = Table("100,000 × 50, rounded and positive", folder / "rounded.csv")
         whole = Table("1,000,000 × 50", folder / "whole.csv", repeats=1)
+        small = Table("500 × 10", folder / "few.csv", repeats=21)
+        integers = Table("100,000 × 50, integers", folder / "integers.csv")
+        narrow = Table("1,000,000 × 6", folder / "narrow.csv")
         write_table(commas.path, 100_000, 1_000, separator=";", decimal_comma=True)
         write_table(wide.path, 5_000, 50, columns=1_000)
-        measures = np.random.default_rng(0).gamma(2, 5, (100_000, 50)).round(2)
-        pl.DataFrame(measures).with_columns(task=pl.row_index() % 1000, y=1).write_csv(rounded.path)
+        write_table(small.path, 500, 20, columns=10)
+        write_table(narrow.path, 1_000_000, 10_000, columns=6)
+        rng, extra = np.random.default_rng(0), {"task": pl.row_index() % 1000, "y": 1}
+        for table, values in [
+            (rounded, rng.gamma(2, 5, (100_000, 50)).round(2)),
+            (integers, rng.poisson(40, (100_000, 50))),
+        ]:
+            pl.DataFrame(values).with_columns(**extra).write_csv(table.path)
         write_table(whole.path, 1_000_000, 10_000)
         write_table(tenth := folder / "tenth.csv", 100_000, 1_000)
-        for table in (wiki, commas, rounded, wide, whole):
+        for table in (small, wiki, commas, rounded, integers, wide, narrow, whole):
             yield from in_a_program(table, folder)
-        yield from uploads([wiki, whole], folder / "uploads")
+        yield from uploads([small._replace(repeats=3), wiki, whole], folder / "uploads")
         short, _, _ = to_results(tenth, folder / "short")
         long, peak, kept = to_results(whole.path, folder / "long")
         note = f"{long / short:.1f} times the {short:.3g} s of a tenth"

@@ -17,6 +17,8 @@ BINARY = {"type": "string", "format": "binary", "contentMediaType": "application
 
 
 class Upload(ReadOptions):
+    """The fields of the form that uploads a data set."""
+
     model_config = ConfigDict(defer_build=False)
 
     name: Name
@@ -26,6 +28,7 @@ class Upload(ReadOptions):
 
 
 def read_form(body: Path, content_type: str, folder: Path) -> Upload:
+    """The upload in a saved request body. Its files are written below `folder`."""
     return Upload.parse(read_fields(body, content_type, folder))
 
 

@@ -77,6 +77,7 @@ def allowance(path: Path, limit: int) -> int:
 
 
 def first_bytes(path: Path) -> bytes:
+    """Enough of a file's start to tell its kind. A pipe is refused."""
     if path.is_fifo():
         raise InputError("", "is a pipe, which can be read only once; save it as a file")
     with path.open("rb") as file:
@@ -99,10 +100,12 @@ def may_be_compressed(path: Path) -> bool:
 
 
 def is_zip(path: Path) -> bool:
+    """Whether the file's content is a zip archive, whatever its name."""
     return first_bytes(path).startswith((b"PK\x03\x04", b"PK\x05\x06"))
 
 
 def is_archive(path: Path) -> bool:
+    """Whether the file is a zip archive, or a tar archive that may be compressed."""
     if is_zip(path):
         return True
     with decompressed(path, limits.MAX_ARCHIVE_BYTES) as stream:
@@ -134,6 +137,7 @@ def members(files: Iterable[Path]) -> Iterator[tuple[str, bytes]]:
 
 
 def whole(stream: IO[bytes]) -> bytes:
+    """All the bytes of an archive's entry, which is refused if it is over the limit."""
     pieces: list[bytes] = []
     size = 0
     while piece := stream.read(1 << 18):

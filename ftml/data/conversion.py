@@ -43,6 +43,7 @@ def as_frame(table: Any) -> pl.DataFrame:
 
 
 def series(name: str, values: pl.Series | Iterable[Any]) -> pl.Series:
+    """A column from a Polars or pandas series, an array, or any sequence of cells."""
     if isinstance(values, pl.Series):
         return values.rename(name)
     if hasattr(values, "isna"):
@@ -77,6 +78,7 @@ def named(frame: pl.DataFrame, names: Sequence[str]) -> list[pl.Series]:
 
 
 def optional(frame: pl.DataFrame, name: str) -> pl.Series | None:
+    """The column as `named` would find it, or None if the frame lacks it."""
     try:
         return named(frame, [name])[0]
     except InputError:

@@ -60,6 +60,8 @@ class ReadOptions(BaseModel):
 
 
 class ColumnInfo(BaseModel):
+    """One column of an uploaded table, as it was read."""
+
     model_config = ConfigDict(defer_build=True)
 
     name: str
@@ -71,6 +73,8 @@ class ColumnInfo(BaseModel):
 
 
 class DatasetInfo(BaseModel):
+    """What an upload was read as, and the size and hash of its stored file."""
+
     model_config = ConfigDict(defer_build=True)
 
     format: Literal["table", "miniwiki", "images"]

@@ -21,6 +21,7 @@ class PublicFile:
 
     @property
     def name(self) -> str:
+        """The file's name, both in the cache and on a mirror."""
         return self.url.rpartition("/")[2]
 
 

@@ -57,11 +57,13 @@ class Indicator(_Part):
 
     @property
     def scale(self) -> float:
+        """The standard deviation, or more if a rare 1 would otherwise exceed `LARGEST_Z`."""
         variance = self.share * (1 - self.share)
         return max(math.sqrt(variance), max(self.share, 1 - self.share) / LARGEST_Z)
 
     @property
     def variance(self) -> float:
+        """The column's variance once it is scaled."""
         return self.share * (1 - self.share) / self.scale**2
 
 
@@ -84,10 +86,12 @@ class Number(_Part):
         return self
 
     def terms(self) -> list[Term]:
+        """The features that the column gives: its value, then the mark of its absence."""
         value = [Term(self.centre, self.scale, *self.bounds or ())] if self.scale else []
         return [*value, Term(self.missing.share, self.missing.scale)] if self.missing else value
 
     def source(self, column: pl.Series) -> NDArray[Any]:
+        """The cells as floats, with NaN for a missing one."""
         return conversion.days(column) if self.type == "date" else conversion.numbers(column)
 
     def write(self, values: NDArray[Any], out: NDArray[np.float64]) -> None:
@@ -125,17 +129,31 @@ class Category(_Part):
         return cls(name=column.name, levels=levels, shares=shares.tolist(), scale=scale)
 
     def terms(self) -> list[Term]:
+        """The features that the column gives, one for each level."""
         return [Term(share, self.scale) for share in self.shares]
 
     def source(self, column: pl.Series) -> NDArray[Any]:
+        """Each cell's index among the levels, or −1 if it was never seen."""
         return conversion.codes(column, self.levels)
 
     def write(self, codes: NDArray[Any], out: NDArray[np.float64]) -> None:
+        """Fill `out` [levels, rows] with ones and zeros, or with NaN for an unseen level."""
         out[:] = codes == np.arange(len(out))[:, None]
         out[:, codes < 0] = np.nan
 
 
 class Encoding(_Part):
+    """How a table's columns become rows of numbers, and how predictions become targets again.
+
+    `fit` makes one from the training rows, and a model saves it as JSON.
+
+    Example:
+        >>> dose = Number(name="dose", centre=2, scale=0.5, bounds=(0, 4))
+        >>> encoding = Encoding(scale="auto", columns=[dose])
+        >>> encoding.features(pl.DataFrame({"dose": [2.5, None]}))[:, 0].tolist()
+        [1.0, 0.0]
+    """
+
     scale: Literal["auto", "none"]
     columns: list[Annotated[Number | Category, Field(discriminator="type")]]
     gain: float = 1.0
@@ -184,6 +202,7 @@ class Encoding(_Part):
 
     @property
     def width(self) -> int:
+        """The number of features in a row, with the intercept."""
         return sum(len(column.terms()) for column in self.columns) + (self.scale == "auto")
 
     def features(self, frame: pl.DataFrame, dtype: DTypeLike = np.float32) -> NDArray[Any]:

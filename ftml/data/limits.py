@@ -18,11 +18,13 @@ MAX_EXPANSION = 200
 
 
 def check(amount: int, limit: int, noun: str) -> None:
+    """Refuse an amount that is over its limit, which the message calls so many `noun`."""
     if amount > limit:
         raise InputError("", f"has more than the limit of {limit:,} {noun}")
 
 
 def check_shape(rows: int, columns: int) -> None:
+    """Refuse a table with too many rows, columns or cells."""
     check(columns, MAX_COLUMNS, "columns")
     check(rows, MAX_ROWS, "rows")
     check(rows * columns, MAX_CELLS, "cells")

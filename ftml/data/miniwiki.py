@@ -50,6 +50,7 @@ def read_miniwiki(files: Sequence[Path], notes: list[str]) -> pl.DataFrame:
 
 
 def is_corpus(path: Path) -> bool:
+    """Whether the file is an archive with Mini-Wiki's folders of tasks."""
     with archives.blaming(path):
         return archives.is_archive(path) and any(
             TASK_FILE.search(name) for name, _ in archives.entries(path)

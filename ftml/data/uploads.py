@@ -37,7 +37,25 @@ MAX_REMARKS = 10
 def ingest(
     files: Sequence[Path], destination: Path, options: ReadOptions | None = None
 ) -> DatasetInfo:
-    """Read uploaded files and write them to `destination` as one Parquet or safetensors file."""
+    """Read uploaded files, and write them as the one file that a data set is stored as.
+
+    Args:
+        files: The parts of one table, archives of images, or Mini-Wiki and its word vectors.
+        destination: Where to write the table as Parquet, or the images as safetensors.
+        options: They settle what the files leave open.
+
+    Returns:
+        What was read, with the stored file's content hash.
+
+    Raises:
+        InputError: A file cannot be read, is over a limit, or can be read in two ways.
+
+    Example:
+        >>> _ = Path("doses.csv").write_text("patient,dose\\nann,1.5\\nbob,2\\n")
+        >>> info = ingest([Path("doses.csv")], Path("stored"))
+        >>> info.rows, [column.type for column in info.columns]
+        (2, ['text', 'number'])
+    """
     if not files:
         raise InputError("file", "is required")
     options = options or ReadOptions()
@@ -51,13 +69,22 @@ def ingest(
 
 
 def ingest_frame(table: Any, destination: Path) -> DatasetInfo:
-    """The same for a table in memory: a Polars or pandas frame, or a mapping of columns."""
+    """Store a table that is in memory, as `ingest` stores one from files.
+
+    Args:
+        table: A Polars or pandas frame, a mapping of columns, or a list of rows as mappings.
+        destination: Where to write it as Parquet.
+
+    Example:
+        >>> ingest_frame({"patient": ["ann", "bob"], "dose": [1.5, 2]}, Path("stored")).rows
+        2
+    """
     notes: list[str] = []
     return _store_table(of_frame(table, notes), "table", destination, notes)
 
 
 def of_files(files: Sequence[Path], options: ReadOptions, notes: list[str]) -> pl.DataFrame:
-    """The table as it is stored: typed, and with the spellings of its `names`."""
+    """The files' table as it is stored, with its types and the spellings of names such as 1.10."""
     frame, written = _read_tables(files, options, notes)
     _require_target(frame, files[0])
     notes += _remarks(frame)
@@ -65,7 +92,7 @@ def of_files(files: Sequence[Path], options: ReadOptions, notes: list[str]) -> p
 
 
 def of_frame(table: Any, notes: list[str]) -> pl.DataFrame:
-    """The same for a table in memory."""
+    """A table from memory as it is stored, as `of_files` gives one from files."""
     frame = as_frame(table).clone()
     if frame.is_empty():
         raise InputError("data", "has no rows")

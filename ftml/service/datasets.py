@@ -31,6 +31,7 @@ def add(
     options: ReadOptions,
     by: Person = people.OPERATOR,
 ) -> Dataset:
+    """Read and store the files as the newest version of the data set `name`."""
     from ftml.data.uploads import ingest  # Listing data sets needs no Polars.
 
     check_name(name)
@@ -62,6 +63,7 @@ def add(
 
 
 def get(service: Service, name: str, content_hash: str | None = None) -> Dataset:
+    """The newest version of a data set, or the one with this hash."""
     versions = _versions(service, name)
     for index, version in enumerate(versions):
         if content_hash in (None, version.hash):
@@ -85,6 +87,7 @@ def resolve(service: Service, name: str, content_hash: str | None) -> tuple[int,
 
 
 def page(service: Service, query: PageQuery) -> Page[Dataset]:
+    """One page of the data sets, in order of name."""
     names = sa.select(datasets.c.name).distinct().order_by(datasets.c.name)
     if query.cursor:
         names = names.where(datasets.c.name > read_cursor(query.cursor, Name)[0])
@@ -137,6 +140,7 @@ def _users(service: Service, name: str) -> str:
 
 
 def check_name(name: str) -> None:
+    """Refuse a name that could not be shown, or used in a URL's path."""
     try:
         TypeAdapter(Name).validate_python(name)
     except ValueError:

@@ -39,6 +39,8 @@ def _escaped(marks: str) -> AfterValidator:
 
 
 class Settings(BaseModel):
+    """Where the service keeps its data, how it is reached, and its limits and timings."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", validate_default=True)
 
     home: Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())] = Field(
@@ -64,6 +66,7 @@ class Settings(BaseModel):
 
     @classmethod
     def from_environment(cls, **defaults: Any) -> Self:
+        """The settings that the variables give. A bad value is refused by its variable's name."""
         given = {name: os.environ.get(_variable(name)) for name in cls.model_fields}
         try:
             return cls(**defaults | {name: value for name, value in given.items() if value})

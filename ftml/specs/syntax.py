@@ -15,6 +15,8 @@ def explain(error: MarkedYAMLError, text: str) -> tuple[int, str]:
     lines, problem, context = [*text.splitlines(), ""], str(error.problem), str(error.context)
     here = (error.problem_mark or error.context_mark).line
     start = error.context_mark.line if error.context_mark else here
+    if lines[here].startswith("```"):
+        return here + 1, "this line is a Markdown code fence, which is no part of a spec; remove it"
     if "'\\t'" in problem:
         return here + 1, "a tab is not allowed here; indent with spaces"
     if spaced := [number for number in (here - 1, start, here) if "\xa0" in lines[number]]:

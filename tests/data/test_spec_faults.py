@@ -44,6 +44,7 @@ def refused(text):
         (f"{START}methods: [fal]]\n", "methods", "closes nothing"),
         (f"{START}methods: [\n  {{type: fal}}\n  {{type: maml}}]\n", "maml", "a comma"),
         (f'name: "a\n{START}', "name", "never closed"),
+        (f"```yaml\n{START}{FAL}```\n", "```yaml", "code fence"),
         (f"{START}name: a: b\n{FAL}", "name", "in quotes"),
         (f"name: a\nknd: regret\n{FAL}", "knd", "did you mean `kind`"),
         (f"kind: regret\ndata:\n  synthetic:\n    tasks: 20,000\n{FAL}", "tasks", "write 20000"),

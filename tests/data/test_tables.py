@@ -302,6 +302,8 @@ def test_no_row_is_lost_or_shifted(content, rows, saved):
         ("a,a\n1,2\n", "2 columns are named 'a'"),
         ("a,b,c\n1,2,3\n4,5,6\n7,8\n", "line 4 .* has 2 cells"),
         ('a,b,c\n"x,y",2,3\n4,5,6\n7,8\n', "line 4 .* has 2 cells"),
+        ('a,b,c\nx,"1,5",3\ny,5,6\nz,8\n', "line 4 .* has 2 cells"),
+        ("a,b,c\n" + "x,1,2\n" * 300 + 'y,"1,5",3\nz,8\n', "line 303 .* has 2 cells"),
         ("a,b\n1,2\n3,4\n5,6,7\n", "line 4 .* has 3 cells"),
         ('a,b\n1,x\n2,"y\n3,z\n4,w\n', "quote .* line 3"),
         (b"\0" * 100, "not a table"),

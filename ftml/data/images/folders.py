@@ -34,6 +34,8 @@ Folder = tuple[str, ...]
 
 
 class Label(NamedTuple):
+    """The class of an image, and the split that the class belongs to."""
+
     name: str
     split: Split
 
@@ -47,6 +49,7 @@ class Arrangement:
 
 
 def is_split_list(path: str) -> bool:
+    """Whether a file is named as the list of a split's images, as train.csv is."""
     stem, _, suffix = path.rpartition("/")[2].lower().rpartition(".")
     return suffix == "csv" and stem in SPLIT_NAMES
 

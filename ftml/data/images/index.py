@@ -42,6 +42,7 @@ class PictureIndex:
 
 
 def read_index(path: Path) -> PictureIndex:
+    """The description that a stored set of images carries, read without its pixels."""
     from safetensors import SafetensorError, safe_open
 
     try:

@@ -36,7 +36,18 @@ def typed(
 ) -> pl.DataFrame:
     """Give each text column the one type that all its cells have, and make the others canonical.
 
-    `parsed_with` is the decimal mark by which the frame's numbers were read from text.
+    Args:
+        frame: The table, in which any column may still be text.
+        options: They settle the decimal mark, the order of dates and the spellings of a gap.
+        notes: What was decided is appended to it.
+        parsed_with: The decimal mark by which the frame's numbers were read from text, if any.
+
+    Raises:
+        InputError: A column can be read in two ways.
+
+    Example:
+        >>> typed(pl.DataFrame({"x": ["12%", "NA"]}), ReadOptions(), [])["x"].to_list()
+        [0.12, None]
     """
     readings, gaps = {}, list[str]()
     for column in frame:
@@ -89,13 +100,13 @@ def _other_types(text: pl.Series, options: ReadOptions) -> dict[str, pl.Series]:
         return {"": lowered == "true"} if lowered.is_in(["true", "false"]).all() else {}
     if looks_like_date(first) and (moments := as_dates(text, options.date_order)) is not None:
         return {"": moments}
-    marks = [options.decimal] if options.decimal else ["point", "comma"]
-    if not (found := as_numbers(text, marks)) or is_code(text):
+    if not looks_like_number(first) or is_code(text):
         return {}
     if text.str.contains(r"^[+-]?[0-9]+$").all():
         integers = text.cast(pl.Int64, strict=False)
         return {"": integers} if integers.count() == text.count() else {}
-    if text.str.extract(f"({_CURRENCY})").drop_nulls().n_unique() > 1:
+    found = as_numbers(text, [options.decimal] if options.decimal else ["point", "comma"])
+    if not found or text.str.extract(f"({_CURRENCY})").drop_nulls().n_unique() > 1:
         return {}
     refuse_some_percentages(text)
     same = len(found) > 1 and found["point"].equals(found["comma"])

@@ -49,6 +49,7 @@ def canonical(column: pl.Series) -> pl.Series:
 
 
 def column_type(dtype: pl.DataType) -> ColumnType:
+    """The name that users see for a stored column's type."""
     if dtype.is_numeric():
         return "integer" if dtype.is_integer() else "number"
     return "boolean" if dtype == pl.Boolean else "date" if dtype.is_temporal() else "text"
@@ -61,6 +62,7 @@ def magnitude(numbers: pl.Series) -> float:
 
 
 def refuse_nested(name: str, dtype: pl.DataType) -> None:
+    """Refuse a column of lists, structures, bytes or Python objects."""
     if dtype.is_nested() or dtype in (pl.Binary, pl.Object):
         raise InputError("", f"the column {name!r} holds {dtype}, not numbers, dates or text")
 

@@ -50,13 +50,15 @@ class TextTable:
         list(itertools.islice(header := _rows(head, self.separator), above))
         self._open, self._skipped = opener, header.line_num
 
-    def read(self, parse: Callable[["Source"], pl.DataFrame], plain: Path | None) -> pl.DataFrame:
+    def read(
+        self, parse: Callable[["CsvSource"], pl.DataFrame], plain: Path | None
+    ) -> pl.DataFrame:
         """Parse ever tidier forms of the file. `plain` is its path, if it is plain UTF-8."""
         irregular = csv.Error, pl.exceptions.PolarsError
         if plain and self._line_feeds:
             with suppress(*irregular), plain.open("rb") as file:
                 list(itertools.islice(file, self._skipped))
-                return parse(Source(self, plain, self._skipped, _blocks(file, BLOCK_CHARACTERS)))
+                return parse(CsvSource(self, plain, self._skipped, _blocks(file, BLOCK_CHARACTERS)))
         blank = re.compile(rf"\n[\n {self.separator}]*(?=\n)")
         with suppress(*irregular), self._body() as blocks:
             return self._copied(parse, (blank.sub("", f"\n{b}")[1:] for b in blocks), tidy=False)
@@ -70,12 +72,12 @@ class TextTable:
             yield _blocks(text, BLOCK_CHARACTERS)
 
     def _copied(
-        self, parse: Callable[["Source"], pl.DataFrame], blocks: Iterable[str], tidy: bool
+        self, parse: Callable[["CsvSource"], pl.DataFrame], blocks: Iterable[str], tidy: bool
     ) -> pl.DataFrame:
         with tempfile.NamedTemporaryFile(prefix="ftml-") as copy:
             copy.write(b"\n")  # Lest the data's first bytes pass for a compressed file's.
             written = (piece for piece in map(str.encode, blocks) if copy.write(piece))
-            source = Source(self, Path(copy.name), 1, written, tidy)
+            source = CsvSource(self, Path(copy.name), 1, written, tidy)
             copy.flush()
             return parse(source)
 
@@ -109,7 +111,7 @@ class TextTable:
         )
 
 
-class Source:
+class CsvSource:
     """A file for Polars to scan, with counts of its bytes that show what Polars passes over.
 
     Unless the file is known to be `tidy`, a sign that it is not raises `csv.Error`.
@@ -145,17 +147,19 @@ class Source:
 
     def text(self) -> pl.DataFrame:
         """Every cell as it is written, or null if it is empty."""
-        self.require_whole_lines(frame := self.scan({}, null_values="").collect())
-        return frame
+        return self.checked(self.scan({}, null_values="").collect(), decimal_comma=False)
 
-    def require_whole_lines(self, frame: pl.DataFrame) -> None:
-        """Polars pads a short line in silence, so the separators between cells are counted."""
+    def checked(self, frame: pl.DataFrame, decimal_comma: bool) -> pl.DataFrame:
+        """The frame, unless Polars padded a short line in silence. Too few separators show that."""
         height, width = frame.shape
         whole = height == self._counts["lines"]
         if whole and frame[:, -1].has_nulls():
-            whole = self._outside("gaps", f"[{self._gap}]", frame) == height * (width - 1)
+            between = self._outside("gaps", f"[{self._gap}]", frame)
+            # Quoted decimal commas could make up for the separators that a line lacks.
+            whole = between == height * (width - 1) and not (decimal_comma and self._gap == ",")
         if not (whole or self._tidy):
             raise csv.Error
+        return frame
 
     def may_be_misread(self, frame: pl.DataFrame, decimal_comma: bool) -> bool:
         """Whether a cell such as 007, or a point beside decimal commas, was parsed as a number."""

@@ -49,5 +49,5 @@ def may_be_names(column: pl.Series) -> bool:
 
 def has_repeats(column: pl.Series) -> bool:
     """Whether some number occurs twice."""
-    ordered = np.sort(column.drop_nulls().to_numpy())
+    ordered = np.sort(column.to_numpy())
     return bool((ordered[1:] == ordered[:-1]).any())

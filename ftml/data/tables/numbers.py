@@ -11,7 +11,7 @@ import polars as pl
 
 from ftml.data.tables import cells, names
 from ftml.data.tables.column_types import LARGEST_EXACT, magnitude
-from ftml.data.tables.delimited import Source, TextTable
+from ftml.data.tables.delimited import CsvSource, TextTable
 
 # These are matched with a column's first cells, each on a line of its own.
 _WHOLE = re.compile(r"(?:[+-]?(?:[1-9]\d{0,17}|0)\n)+")
@@ -40,7 +40,7 @@ class PlainNumbers:
         found = {name: set(self._words).intersection(tops[name]) - {""} for name in self._types}
         self._gaps = {name: min(words) for name, words in found.items() if words}
 
-    def read(self, source: Source) -> pl.DataFrame:
+    def read(self, source: CsvSource) -> pl.DataFrame:
         """The table with those columns as numbers, unless a later cell shows that one is not."""
         text, late, comma = source.scan({}), set[str](), self.mark == "comma"
         numeric = pl.col(list(self._types))
@@ -51,7 +51,6 @@ class PlainNumbers:
             filled = text.select((~pl.all().is_in(self._words)).sum()).collect()
             frame = source.scan(self._types, **options, ignore_errors=True).collect()
             late |= {count.name for count in filled if count.item() > frame[count.name].count()}
-        source.require_whole_lines(frame)
         # Polars reads 007 as 7, and beside decimal commas takes the thousand 1.234 for a fraction.
         if source.may_be_misread(frame, comma):
             spoilt = text.select(numeric.str.contains(cells.ZERO_PADDED + r"|\." * comma).any())
@@ -64,4 +63,5 @@ class PlainNumbers:
             with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
                 spelled_once = pool.map(lambda c: c[hashes[c.name].arg_unique()], watched)
                 late |= {column.name for column in spelled_once if names.has_repeats(column)}
-        return frame.with_columns(text.select(sorted(late)).collect()) if late else frame
+        frame = frame.with_columns(text.select(sorted(late)).collect()) if late else frame
+        return source.checked(frame, comma)

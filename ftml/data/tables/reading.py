@@ -19,7 +19,7 @@ from ftml.data import archives, limits
 from ftml.data.datasets import ReadOptions
 from ftml.data.tables import cells, workbooks
 from ftml.data.tables.column_types import canonical, refuse_nested
-from ftml.data.tables.delimited import Source, TextTable
+from ftml.data.tables.delimited import CsvSource, TextTable
 from ftml.data.tables.headers import UNNAMED, column_names
 from ftml.data.tables.margins import trimmed
 from ftml.data.tables.numbers import PlainNumbers
@@ -55,8 +55,19 @@ def read_table(
 ) -> pl.DataFrame:
     """The table in a file, whose kind is told from its content and never from its name.
 
-    What was decided on the way is appended to `notes`. With `as_text`, it gives the same rows
-    with their text as it was written.
+    Args:
+        path: Delimited text, Parquet or .xlsx, which may be compressed or in an archive.
+        options: They settle what the file leaves open, such as its decimal mark.
+        notes: What was decided on the way is appended to it.
+        as_text: Whether to give the same rows with their text as it was written.
+
+    Raises:
+        InputError: The file is no table, is over a limit, or can be read in two ways.
+
+    Example:
+        >>> _ = Path("doses.csv").write_text("patient;dose\\nann;1,5\\nbob;2\\n")
+        >>> read_table("doses.csv").rows()
+        [('ann', 1.5), ('bob', 2.0)]
     """
     notes = [] if notes is None else notes
     return read_file(Path(path), options or ReadOptions(), notes, as_text).table
@@ -93,7 +104,7 @@ def _read_text(path: Path, options: ReadOptions, notes: list[str], as_text: bool
     text = TextTable(partial(_decoded, path, options.encoding), options, notes)
     plain = path if options.encoding == "utf-8" and not archives.may_be_compressed(path) else None
     if as_text:
-        written = trimmed(text.read(Source.text, plain), options, notes)
+        written = trimmed(text.read(CsvSource.text, plain), options, notes)
         return Reading(written, written)
     numbers = PlainNumbers(text)
     written = trimmed(text.read(numbers.read, plain), options, notes)

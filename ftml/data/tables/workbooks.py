@@ -21,6 +21,7 @@ logging.getLogger("fastexcel.types.dtype").setLevel(logging.ERROR)
 
 
 def is_workbook(path: Path) -> bool:
+    """Whether the file's content is an .xlsx workbook, whatever its name."""
     if not archives.is_zip(path):
         return False
     with zipfile.ZipFile(path) as archive:
@@ -28,6 +29,7 @@ def is_workbook(path: Path) -> bool:
 
 
 def read_workbook(path: Path, options: ReadOptions, notes: list[str]) -> pl.DataFrame:
+    """The rows of data in the chosen sheet, or else in the only one that holds a table."""
     _check_extent(path)
     try:
         book = fastexcel.read_excel(path.read_bytes())

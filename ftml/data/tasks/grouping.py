@@ -120,6 +120,7 @@ def release_large_table() -> None:
 
 
 def scan(path: Path) -> pl.LazyFrame:
+    """A stored table, whose columns are read only when they are asked for."""
     return pl.scan_parquet(path, glob=False, hive_partitioning=False)
 
 

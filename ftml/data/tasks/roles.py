@@ -55,6 +55,7 @@ def times(column: pl.Series) -> NDArray[np.float64]:
 
 
 def checked_order(column: pl.Series, used: pl.Series) -> pl.Series:
+    """The order column, which must have a finite number or a date in each `used` row."""
     if column.dtype == pl.String:
         cause = f"must hold numbers or dates, but {column.name!r} holds {non_number(column)}"
         raise InputError("data.order_column", cause)
@@ -65,6 +66,7 @@ def checked_order(column: pl.Series, used: pl.Series) -> pl.Series:
 
 
 def checked_weights(column: pl.Series, used: pl.Series) -> pl.Series:
+    """The weights as floats, which must be positive in each `used` row."""
     if column.dtype == pl.String or column.dtype.is_temporal():
         cause = f"must hold numbers, but {column.name!r} holds {non_number(column)}"
         raise InputError("data.weight_column", cause)
@@ -92,6 +94,7 @@ def one_per_task(
 
 
 def splits(values: pl.Series, names: pl.Series) -> list[str]:
+    """Each task's split as train, dev or test, from the values that the table gives."""
     known = values.str.to_lowercase().replace_strict(SPLITS, default=None, return_dtype=pl.String)
     if known.has_nulls():
         at = known.is_null().arg_true()[0]

@@ -35,6 +35,7 @@ class Objection(NamedTuple):
     """Empty for an id or free text, which can only be dropped."""
 
     def fault(self, name: str) -> Fault:
+        """The objection as a refusal of the column with this name."""
         advice = f"{self.remedy}, or " * bool(self.remedy) + "add it to `drop_columns`"
         return Fault("data.drop_columns", f"the column {name!r} {self.cause}; {advice}")
 

@@ -30,6 +30,7 @@ _IDS = re.compile(
 
 
 def is_time(name: str) -> bool:
+    """Whether a column's name, such as `week` or `visit_no`, says that it counts time."""
     return _TIMES.search(_words(name)) is not None
 
 
@@ -43,6 +44,7 @@ def owners(offsets: NDArray[np.int64]) -> NDArray[np.int64]:
 
 
 def is_id(column: pl.Series, tasks: NDArray[np.int64]) -> bool:
+    """Whether the column is surely an id. `tasks` has the task of each of its first rows."""
     return _identity(column, tasks) == "sure"
 
 
