@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,6 +49,31 @@ def noise(seed: int, stream: Stream, number: int) -> int:
 
 def generator(seed: int, stream: Stream, number: int = 0) -> np.random.Generator:
     return np.random.default_rng([seed, stream, number])
+
+
+@dataclass(frozen=True)
+class Draws:
+    """Each of the numbered draws of a stream, for each seed in turn."""
+
+    seeds: Sequence[int]
+    stream: Stream
+    numbers: Sequence[int]
+
+    @cached_property
+    def generators(self) -> list[np.random.Generator]:
+        return [generator(seed, self.stream, n) for seed in self.seeds for n in self.numbers]
+
+    def uniform(self, count: int) -> NDArray[np.float64]:
+        """`[draws, count]` numbers in [0, 1), far sooner than from a generator for each draw.
+
+        A seed has one long sequence, of which a draw's number selects a stretch.
+        """
+        first, parts = min(self.numbers), []
+        rows = np.array(self.numbers) - first
+        for seed in self.seeds:
+            bits = np.random.PCG64([seed, self.stream, 0, 1]).advance(first * count)
+            parts.append(np.random.Generator(bits).random((rows.max() + 1, count))[rows])
+        return np.concatenate(parts)
 
 
 def distinct(rngs: Sequence[np.random.Generator], sizes: Indices, count: int) -> Indices:
@@ -132,14 +158,14 @@ class Source(ABC):
         self, seeds: Sequence[int], numbers: Sequence[int], tasks: int, place: Place
     ) -> Episodes:
         """`[seeds, numbers × tasks, ...]`: so many tasks from each of the numbered draws."""
-        rngs = [generator(seed, self.stream, number) for seed in seeds for number in numbers]
-        x, y, classes = self._examples(rngs, [*numbers] * len(seeds), tasks, place)
+        draws = Draws(seeds, self.stream, numbers)
+        x, y, classes = self._examples(draws, tasks, place)
         ways, shots, _, steps, batch = dataclasses.astuple(self.protocol)
         given, lead = ways * shots, (len(seeds), len(numbers) * tasks)
         if batch == given or not steps:
             order = torch.arange(batch, device=place.device).expand(*lead, steps, batch)
         else:
-            order = place.put(minibatches(rngs, tasks, given, steps, batch).copy())
+            order = place.put(minibatches(draws.generators, tasks, given, steps, batch).copy())
         x, y, classes = (part.unflatten(0, lead) for part in (x, y, classes))
         order = order.view(*lead, steps, batch)
         return Episodes(
@@ -147,7 +173,5 @@ class Source(ABC):
         )
 
     @abstractmethod
-    def _examples(
-        self, rngs: Sequence[np.random.Generator], numbers: list[int], tasks: int, place: Place
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """x, y and classes, `[rngs × tasks, ...]`. A task's support comes before its queries."""
+    def _examples(self, draws: Draws, tasks: int, place: Place) -> tuple[Tensor, Tensor, Tensor]:
+        """x, y and classes, `[draws × tasks, ...]`. A task's support comes before its queries."""

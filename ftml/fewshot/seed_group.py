@@ -143,7 +143,7 @@ class SeedGroup:
 
     def _train(self, most: int) -> None:
         at, tasks = self.position, self.plan.schedule.meta_batch
-        count = min(most, self.trainer.at_once(at.iteration))
+        count = min(most, self.trainer.at_once(self.state, at.iteration))
         numbers = range(at.iteration, at.iteration + count)
         drawn = self.plan.sources["train"].draw(self.seeds, numbers, tasks, self.place)
         episodes = Episodes(*(part.unflatten(1, (count, tasks)) for part in drawn))

@@ -7,13 +7,13 @@ follow from its seed and iteration. So whatever it does with them, a run resumes
 import logging
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ftml.fewshot.building import calling, first_that_works
-from ftml.fewshot.compile.iterations import NativeIterations, TracedTasks
+from ftml.fewshot.compile.iterations import Iterations, NativeIterations, TracedTasks, checksum
 from ftml.fewshot.compile.tracing import Trace, Untraceable
 from ftml.fewshot.episodes import Episodes, Stream, noise
 from ftml.fewshot.functional import Mode, Net
@@ -29,18 +29,11 @@ from ftml.fewshot.weights import WeightLayout
 log = logging.getLogger(__name__)
 
 MOST_AT_ONCE = 100
-WORK_AT_ONCE = 2e8
+BYTES_AT_ONCE = 2**23
+"""Of one seed's states, which are kept for each iteration of a call."""
+WORK_AT_ONCE = 1e9
 """In examples times parameters: a fraction of a second, after which a run can report or stop."""
 CURVE = re.compile(r"(?!test_|validation_)[a-z][a-z0-9_]{0,63}")
-
-
-class Iterations(NamedTuple):
-    """The state after some iterations, and each curve as `[seed, iteration]`."""
-
-    state: Tensors
-    curves: Tensors
-    sums: Tensor
-    """Of all the numbers in each iteration's state and curves: not finite if one of those isn't."""
 
 
 class Trainer:
@@ -65,30 +58,28 @@ class Trainer:
         stacked: Tensors = each(lambda *own: torch.stack(own), *states)
         return stacked
 
-    def at_once(self, done: int) -> int:
+    def at_once(self, state: Tensors, done: int) -> int:
         """How many iterations `steps` should be given next. Only machine code gains by several."""
         if not (self.replay.natively and done):
             return 1
-        parameters = len(self.nets[0].first.flat)
-        return max(1, min(MOST_AT_ONCE, int(WORK_AT_ONCE / self.plan.work.iteration / parameters)))
+        work = self.plan.work.iteration * len(self.nets[0].first.flat) * len(self.nets)
+        kept = sum(value.nbytes for value in state.values()) / len(self.nets)
+        return max(1, int(min(MOST_AT_ONCE, WORK_AT_ONCE / work, BYTES_AT_ONCE / kept)))
 
     def steps(self, state: Tensors, episodes: Episodes, done: int) -> Iterations:
         """One iteration or more. `episodes` are `[seed, iteration, task, ...]`."""
         if done and self.replay.natively and self._compile(state, episodes, done):
-            seeds = []
-            for row, net in enumerate(self.nets):
-                native = self._native[row if net.fixed else 0]
-                states, curves = native(of_seed(state, row), episodes.at(row), done)
-                seeds.append(_summarised(states, curves, axis=0))
-            stacked: Iterations = each(lambda *own: torch.stack(own), *seeds)
+            natives = (self._native[row if net.fixed else 0] for row, net in enumerate(self.nets))
+            seeds = [
+                n(of_seed(state, row), episodes.at(row), done) for row, n in enumerate(natives)
+            ]
+            stacked: Iterations = _stacked(seeds)
             return stacked
-        parts = []
+        points = []
         for number in range(episodes.x.shape[1]):
             state, curves = self.step(state, episodes.at((slice(None), number)), done + number)
-            states, curves = each(lambda value: value[:, None], (state, curves))
-            parts.append(_summarised(states, curves, axis=1))
-        curves, sums = each(lambda *own: torch.cat(own, 1), *(part[1:] for part in parts))
-        return Iterations(state, curves, sums)
+            points.append((curves, checksum(state, curves, axes=1)))
+        return Iterations(state, *each(lambda *own: torch.stack(own, 1), *points))
 
     def step(self, state: Tensors, episodes: Episodes, done: int) -> Stepped:
         """The next state, and each curve's point by seed."""
@@ -113,9 +104,11 @@ class Trainer:
                 with calling(net, 0, self.guarded):
                     native = NativeIterations(step, own, episodes.at((row, 0)))
                     if self.guarded:
-                        found = native(own, episodes.at((row, slice(1))), done)
+                        after, curves, _ = native(own, episodes.at((row, slice(1))), done)
                         expected = step(own, episodes.at((row, 0)), done)
-                        if not agree(each(lambda value: value[0], found), expected):
+                        if not agree(
+                            (after, curves), ({n: expected[0][n] for n in after}, expected[1])
+                        ):
                             raise Untraceable("the compiled iteration gives other numbers")
             except Exception as error:
                 if not (self.guarded or isinstance(error, Untraceable)):
@@ -145,7 +138,7 @@ class Trainer:
             with calling(net, noise(seed, Stream.TRAIN, done), self.guarded):
                 key = mode, row if net.fixed else 0
                 results.append(self.replay(key, step, own, tasks, done))
-        joined: Stepped = each(lambda *own: torch.stack(own) if own[1:] else own[0][None], *results)
+        joined: Stepped = _stacked(results)
         return joined
 
     def _together(self, mode: Mode, state: Tensors, episodes: Episodes, done: int) -> Stepped:
@@ -168,7 +161,9 @@ class Trainer:
             if not is_own(type(method)):
                 state, episodes = each(torch.clone, (state, episodes))
             given = net, episodes, ways, net.width(self.plan.held_in_training), plain
-            tasks = Tasks(*given) if trace is None else TracedTasks(*given, trace=trace)
+            tasks = (
+                TracedTasks(*given, trace=trace) if trace and len(episodes.x) > 1 else Tasks(*given)
+            )
             with torch.enable_grad():
                 result = method.update(net, nested(state, net.layout), tasks, done)
             if not isinstance(result, tuple) or len(result) != 2 or not isinstance(result[1], dict):
@@ -186,11 +181,9 @@ def of_seed(stacked: Any, row: int) -> Any:
     return each(lambda value: value[row].clone() if len(value) > 1 else value[row], stacked)
 
 
-def _summarised(states: Tensors, curves: Tensors, axis: int) -> Iterations:
-    """From the states and the curves of the iterations, which lie along this axis."""
-    parts = (value[..., None].flatten(axis + 1) for value in (*states.values(), *curves.values()))
-    sums = torch.stack([part.sum(-1) for part in parts]).sum(0)
-    return Iterations({name: own.select(axis, -1) for name, own in states.items()}, curves, sums)
+def _stacked(seeds: Sequence[Any]) -> Any:
+    """The inverse of `of_seed`."""
+    return each(lambda *own: torch.stack(own) if own[1:] else own[0][None], *seeds)
 
 
 def _kept(state: Any, layout: WeightLayout, device: torch.device) -> Tensors:

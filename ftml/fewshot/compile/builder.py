@@ -97,7 +97,7 @@ class Value:
         )
 
     def apply(self, name: str, *others: Any) -> "Value":
-        """One of LLVM's functions of real vectors, such as `exp` or `pow`."""
+        """One of LLVM's functions of real vectors, such as `log` or `pow`."""
         kind, operands = self.ir.type, [self.ir, *(self.like(other).ir for other in others)]
         name = f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}"
         signature, module = ir.FunctionType(kind, [kind] * len(operands)), self.writer.module
@@ -123,6 +123,10 @@ class Value:
         if isinstance(self.ir.type, ir.VectorType):
             kind = ir.VectorType(kind, self.ir.type.count)
         return Value(self.writer, getattr(self.writer, name)(self.ir, kind), dtype)
+
+    def reinterpreted(self, model: "Value") -> "Value":
+        """The same bits, in the model's type."""
+        return model.holding(self.writer.bitcast(self.ir, model.ir.type))
 
     def shuffled(self, places: Sequence[int], other: "Value | None" = None) -> "Value":
         """The entries at these places of this vector, which `other` continues."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,6 +13,14 @@ from ftml.fewshot.episodes import Episodes
 from ftml.fewshot.tasks import Task, Tasks
 
 Tensors = dict[str, Tensor]
+
+
+class Iterations(NamedTuple):
+    """The state after some iterations, and each curve's points with the iterations last."""
+
+    state: Tensors
+    curves: Tensors
+    checksums: Tensor
 
 
 @dataclass(frozen=True)
@@ -48,25 +56,30 @@ class NativeIterations:
             if _shapes(after) != _shapes(before):
                 raise Untraceable("the state still changes its shape")
             self._curves += curves
-            return [*(after[name] for name in state), *curves.values()]
+            return [*(after[name] for name in state), *curves.values(), checksum(after, curves)]
 
         done = torch.ones((), dtype=torch.float64)
         self._function = CompiledFunction(flat, [done, *state.values(), *episodes])
 
-    def __call__(self, state: Tensors, episodes: Episodes, done: int) -> tuple[Tensors, Tensors]:
-        """Each iteration's state and curves. `episodes` are `[iteration, task, ...]`."""
-        count = len(episodes.x)
-        states = {
-            name: state[name].new_empty(count + 1, *state[name].shape) for name in self._names
-        }
-        for name, history in states.items():
-            history[0] = state[name]
-        after = {name: history[1:] for name, history in states.items()}
-        curves = {name: torch.empty(count, dtype=torch.float64) for name in self._curves}
+    def __call__(self, state: Tensors, episodes: Episodes, done: int) -> Iterations:
+        """`episodes` are `[iteration, task, ...]`."""
+        count, first = len(episodes.x), [state[name][None].contiguous() for name in self._names]
         numbers = torch.arange(done, done + count, dtype=torch.float64)
-        inputs = [numbers, *states.values(), *(part.contiguous() for part in episodes)]
-        self._function(inputs, [*after.values(), *curves.values()])
-        return after, curves
+        states = [value.new_empty(count, *value.shape[1:]) for value in first]
+        points = torch.empty(len(self._curves) + 1, count, dtype=torch.float64)
+        given = [part.contiguous() for part in episodes]
+        # Each iteration but the first starts from the row that the one before it wrote.
+        for rows, before in ((slice(1), first), (slice(1, None), states)):
+            inputs = [numbers[rows], *before, *(part[rows] for part in given)]
+            self._function(inputs, [part[rows] for part in (*states, *points)])
+        last = {name: value[-1] for name, value in zip(self._names, states, strict=True)}
+        return Iterations(last, dict(zip(self._curves, points, strict=False)), points[-1])
+
+
+def checksum(state: Tensors, curves: Tensors, axes: int = 0) -> Tensor:
+    """The sum of all the numbers, but for the first `axes`. It is finite only if they all are."""
+    parts = (value[..., None].flatten(axes) for value in (*state.values(), *curves.values()))
+    return torch.stack([part.sum(-1).double() for part in parts]).sum(0)
 
 
 def _shapes(state: Tensors) -> dict[str, tuple[torch.Size, torch.dtype]]:

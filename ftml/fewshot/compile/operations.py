@@ -1,5 +1,6 @@
 """The kinds of operation that a recorded meta-iteration is made of, and their loops."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
@@ -8,10 +9,33 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ftml.fewshot.compile.builder import Builder, Compiled, Pointer, Value, Variable, compiled
+from ftml.fewshot.compile.builder import (
+    Builder,
+    Compiled,
+    Index,
+    Pointer,
+    Value,
+    Variable,
+    compiled,
+)
 from ftml.fewshot.compile.matrices import Matrix, multiply, transpose
 
 Sizes = tuple[int, ...]
+
+
+def _exp(x: Value) -> Value:
+    """LLVM would call the C library for each entry. In float32 this is 2ⁿ·exp(r) instead."""
+    if x.dtype != torch.float32:
+        return x.apply("exp")
+    n = (x * math.log2(math.e)).apply("rint")
+    n = (n < 128).select(n, 127)
+    # ln 2 in two parts, of which the first has so few digits that its product is exact.
+    r, series = x - n * 0.693359375 + n * 2.1219444005469058e-4, x.like(0)
+    for k in reversed(range(8)):
+        series = series * r + 1 / math.factorial(k)
+    power = ((n > -127).select(n, -127).to(torch.int32) + 127) * 2**23
+    return (x < -87).select(0, series * power.reinterpreted(x))
+
 
 FUNCTIONS: dict[str, Callable[..., Value]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "lt", "le", "gt", "ge")},
@@ -21,13 +45,15 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "where": Value.select,
     "copy": lambda x: x,
     "sqrt": Value.sqrt,
-    "exp": lambda x: x.apply("exp"),
+    "exp": _exp,
     "log": lambda x: x.apply("log"),
     "pow": lambda x, power: x.apply("pow", power),
     # As in torch, these two pass a NaN on, so that a run that diverges is seen to.
     "maximum": lambda x, y: ((x > y) | x.differs(x)).select(x, y),
     "minimum": lambda x, y: ((x < y) | x.differs(x)).select(x, y),
 }
+BLOCK = 72
+"""A large product takes so many rows of each factor at a time, which then stay in the cache."""
 NEUTRAL = {"add": 0.0, "maximum": -math.inf, "minimum": math.inf}
 
 
@@ -169,6 +195,10 @@ class Entrywise(Operation):
         return replace(self, formula=self.formula.replacing(lambda v: stored if v == read else v))
 
 
+class Joining(Entrywise):
+    """The copy of one tensor to its part of a concatenation."""
+
+
 @dataclass(frozen=True)
 class MatrixProduct(Operation):
     """`left @ right`. The result and `right` have their columns adjacent."""
@@ -298,12 +328,16 @@ def _product(
     builder: Builder, dtype: torch.dtype, sizes: tuple[int, int, int], strides: Sizes, down: int
 ) -> None:
     result, left, right = _pointers(builder, dtype, dtype, dtype)
-    multiply(
-        builder,
-        Matrix(result, sizes[1]),
-        sizes,
-        lambda column, _: [(Matrix(left, *strides), Matrix(right + column, down))],
-    )
+    (rows, columns, depth), a, b = sizes, Matrix(left, *strides), Matrix(right, down)
+
+    def terms(top: Index, first: Index, column: Index, _: int) -> list[tuple[Matrix, Matrix]]:
+        return [(a.part(top, first), b.part(first, column))]
+
+    for first, count in builder.pieces(depth, BLOCK):
+        for top, height in builder.pieces(rows, BLOCK):
+            block, own = Matrix(result, columns).part(top, 0), functools.partial(terms, top, first)
+            adds = builder.index(first) > 0 if depth > BLOCK else None
+            multiply(builder, block, (height, columns, count), own, adds)
 
 
 def _relayout(builder: Builder, dtype: torch.dtype, shape: Sizes, across: int) -> None:

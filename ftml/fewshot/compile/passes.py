@@ -1,9 +1,11 @@
 """What is done to a trace before it runs: less work, fewer passes, and little memory."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
-from ftml.fewshot.compile.operations import Buffer, Call, Entrywise, Operation
+from ftml.fewshot.compile.operations import Buffer, Call, Entrywise, Joining, Operation, View
 from ftml.fewshot.compile.tracing import TaskLoop
 
 Steps = list[Operation | TaskLoop]
@@ -16,7 +18,12 @@ def operations_of(*steps: Operation | TaskLoop) -> Iterator[Operation]:
         yield from step.body if isinstance(step, TaskLoop) else [step]
 
 
-def pruned(steps: Steps, wanted: set[Buffer]) -> Steps:
+def optimised(steps: Steps, wanted: set[Buffer]) -> Steps:
+    """Steps that leave the same numbers in the wanted buffers."""
+    return _forwarded(_fused(_hoisted(_pruned(steps, wanted)), wanted), wanted)
+
+
+def _pruned(steps: Steps, wanted: set[Buffer]) -> Steps:
     """Without the operations on which no wanted buffer depends."""
     kept, wanted = {}, set(wanted)
     for operation in reversed([*operations_of(*steps)]):
@@ -26,7 +33,7 @@ def pruned(steps: Steps, wanted: set[Buffer]) -> Steps:
     return _keeping(steps, kept)
 
 
-def hoisted(steps: Steps) -> Steps:
+def _hoisted(steps: Steps) -> Steps:
     """With what is the same for every task computed once, before the loop over tasks."""
     writers, result = _writers(steps), Steps()
     for step in steps:
@@ -45,15 +52,13 @@ def hoisted(steps: Steps) -> Steps:
     return result
 
 
-def fused(steps: Steps) -> Steps:
+def _fused(steps: Steps, wanted: set[Buffer]) -> Steps:
     """With each entrywise result that only one entrywise operation reads computed inside that."""
-    operations, writers = [*operations_of(*steps)], _writers(steps)
-    readers = Counter(b for own in operations for b in {view.buffer for view in own.operands})
-    loops = {id(own): step for step in steps if isinstance(step, TaskLoop) for own in step.body}
+    writers, readers, loops = _writers(steps), _readers(steps), _loops(steps)
     kept: dict[int, Operation] = {}
     producers: dict[Buffer, tuple[int, Entrywise]] = {}
     dependents: defaultdict[Buffer, list[Buffer]] = defaultdict(list)
-    for operation in operations:
+    for operation in operations_of(*steps):
         key, result = id(operation), operation.result.buffer
         for buffer in dict.fromkeys(view.buffer for view in operation.operands):
             other, producer = producers.get(buffer, (0, None))
@@ -67,11 +72,34 @@ def fused(steps: Steps) -> Steps:
         for buffer in operation.written:
             for stale in dependents.pop(buffer, []):
                 producers.pop(stale, None)
-        once = writers[result] == readers[result] == 1
+        once = writers[result] == readers[result] == 1 and result not in wanted
         if once and isinstance(operation, Entrywise) and not operation.reduction:
             producers[result] = key, operation
             for view in operation.operands:
                 dependents[view.buffer].append(result)
+    return _keeping(steps, kept)
+
+
+def _forwarded(steps: Steps, wanted: set[Buffer]) -> Steps:
+    """With what only a concatenation reads written straight to its place in that."""
+    operations, writers, readers = [*operations_of(*steps)], _writers(steps), _readers(steps)
+    kept, loops = {id(own): own for own in operations}, _loops(steps)
+    producers = {
+        own.result.buffer: own for own in operations if not isinstance(own, Call | Joining)
+    }
+    for copy in (own for own in operations if isinstance(own, Joining)):
+        (part,), place = copy.formula.arguments, copy.result
+        if not isinstance(part, View) or not (producer := producers.get(part.buffer)):
+            continue
+        whole = math.prod(part.shape) * part.dtype.itemsize == part.buffer.size
+        alike = (part.dtype, part.strides) == (place.dtype, place.strides)
+        once = writers[part.buffer] == readers[part.buffer] == 1 and part.buffer not in wanted
+        if whole and alike and once and loops.get(id(producer)) is loops.get(id(copy)):
+            result = producer.result._replace(
+                buffer=place.buffer, offset=place.offset + producer.result.offset
+            )
+            kept[id(producer)] = replace(producer, result=result)
+            del kept[id(copy)]
     return _keeping(steps, kept)
 
 
@@ -107,6 +135,15 @@ def placed(steps: Steps, given: set[Buffer]) -> tuple[dict[Buffer, int], int]:
 
 def _writers(steps: Steps) -> Counter[Buffer]:
     return Counter(buffer for own in operations_of(*steps) for buffer in own.written)
+
+
+def _readers(steps: Steps) -> Counter[Buffer]:
+    return Counter(b for own in operations_of(*steps) for b in {v.buffer for v in own.operands})
+
+
+def _loops(steps: Steps) -> dict[int, TaskLoop]:
+    """The loop that each operation is in, by its `id`."""
+    return {id(own): step for step in steps if isinstance(step, TaskLoop) for own in step.body}
 
 
 def _keeping(steps: Steps, kept: dict[int, Operation]) -> Steps:

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from ftml.fewshot.compile.builder import Builder, Variable, compiled
-from ftml.fewshot.compile.operations import View
-from ftml.fewshot.compile.passes import fused, hoisted, operations_of, placed, pruned
+from ftml.fewshot.compile.operations import Buffer, View
+from ftml.fewshot.compile.passes import Steps, operations_of, optimised, placed
 from ftml.fewshot.compile.tracing import TaskLoop, Trace
 
 
@@ -33,68 +33,78 @@ class CompiledFunction:
         views = [trace.variable(tensor) for tensor in inputs]
         with trace:
             results = function(trace, *inputs)
-        outputs = [trace.variable(result.new_empty(result.shape)) for result in results]
-        for output, result in zip(outputs, results, strict=True):
-            trace.write(output, trace.view(result))
+        outputs = list[View]()
+        for result in results:
+            view, taken = trace.view(result), [own.buffer for own in (*views, *outputs)]
+            whole = result.is_contiguous() and result.nbytes == view.buffer.size
+            if not whole or view.buffer.constant is not None or view.buffer in taken:
+                trace.write(
+                    view := trace.variable(result.new_empty(result.shape)), trace.view(result)
+                )
+            outputs.append(view)
         # The steps hold the constants, whose addresses are in the table.
-        self._steps = fused(hoisted(pruned(trace.operations, {view.buffer for view in outputs})))
+        self._steps = optimised(trace.operations, {view.buffer for view in outputs})
+        self._dtypes = tuple(view.dtype for view in (*views, *outputs))
         given = {view.buffer: n for n, view in enumerate([*views, *outputs], 1)}
         places, size = placed(self._steps, set(given))
         self._memory = torch.empty(size, dtype=torch.uint8)
-        self._dtypes = tuple(view.dtype for view in (*views, *outputs))
-
-        def entry(argument: View | int) -> tuple[int, int, int]:
-            if isinstance(argument, int):
-                return 0, argument, 0
-            buffer, start, itemsize = argument.buffer, 0, argument.dtype.itemsize
-            if buffer.constant is not None:
-                start = buffer.constant.untyped_storage().data_ptr()
-            elif buffer in places:
-                start = self._memory.data_ptr() + places[buffer]
-            return (
-                given.get(buffer, 0),
-                start + argument.offset * itemsize,
-                argument.step * itemsize,
-            )
-
-        table = [len(self._steps)]
-        for step in self._steps:
-            calls = list[int]()
-            for operation in (body := [*operations_of(step)]):
-                calls += operation.function().address, len(arguments := operation.arguments())
-                calls += (number for argument in arguments for number in entry(argument))
-            table += step.count if isinstance(step, TaskLoop) else 1, len(body), len(calls), *calls
-        self._table = torch.tensor([table], device="cpu")
-        self._scratch = self._table.new_zeros(1, 1 + len(given) + len(table))
+        addresses = {buffer: self._memory.data_ptr() + place for buffer, place in places.items()}
+        self._table, self._arguments = _tables(self._steps, given, addresses)
 
     def __call__(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         """For each row of the first input in turn, write the results to that row of the outputs.
 
         A row of an output may be the next row of an input. Every row must be contiguous.
         """
-        compiled(_run, self._dtypes)([], *inputs, *outputs, self._table, self._scratch)
+        compiled(_run, self._dtypes)([], *inputs, *outputs, self._table, self._arguments)
+
+
+def _tables(
+    steps: Steps, given: dict[Buffer, int], addresses: dict[Buffer, int]
+) -> tuple[Tensor, Tensor]:
+    """The calls to make, and all their arguments.
+
+    The first table starts with the number of steps. A step is its repeats, its number of changes
+    and its number of calls, and then those. A change sets an argument for the present row and task:
+    it is that argument's place, the place of a start, an offset, and what each task adds. A call is
+    a function and the place of its arguments. The second table begins with the starts, which are
+    zero and then the address of each given tensor's row.
+    """
+    table, arguments = [len(steps)], [0] * (1 + len(given))
+    for step in steps:
+        changes, calls = list[int](), list[int]()
+        for operation in operations_of(step):
+            calls += operation.function().address, len(arguments)
+            for view in operation.arguments():
+                if isinstance(view, int):
+                    arguments.append(view)
+                    continue
+                buffer, size = view.buffer, view.dtype.itemsize
+                address = addresses.get(buffer, 0) + view.offset * size
+                if buffer.constant is not None:
+                    address += buffer.constant.untyped_storage().data_ptr()
+                if buffer in given or view.step:
+                    changes += len(arguments), given.get(buffer, 0), address, view.step * size
+                arguments.append(address)
+        repeats = step.count if isinstance(step, TaskLoop) else 1
+        table += repeats, len(changes) // 4, len(calls) // 2, *changes, *calls
+    return torch.tensor([table], device="cpu"), torch.tensor([arguments], device="cpu")
 
 
 def _run(builder: Builder, dtypes: tuple[torch.dtype, ...]) -> None:
-    """Make the calls that a table lists.
-
-    The table has the number of steps. Each step has its repeats, its number of calls and their
-    length in the table. A call has its function and its number of arguments. An argument is three
-    numbers: the tensor whose row it counts from, or 0; an offset; and what each task adds to that.
-    """
-    for *rows, table, starts in builder.rows(*dtypes, torch.int64, torch.int64):
+    """Make the calls that `_tables` lists, for each row."""
+    for *rows, table, arguments in builder.rows(*dtypes, torch.int64, torch.int64):
         for place, row in enumerate(rows, 1):
-            (starts + place).put(row.address())
-        arguments, step = starts + (1 + len(rows)), Variable(builder.index(1))
+            (arguments + place).put(row.address())
+        position = Variable(builder.index(1))
         for _ in builder.loop(table.item()):
-            repeats, calls, length = (table + step.value).items(3)
+            step = table + position.value
+            repeats, changes, calls = step.items(3)
             for task in builder.loop(repeats):
-                call = Variable(step.value + 3)
-                for _ in builder.loop(calls):
-                    function, count = (table + call.value).items(2)
-                    for n in builder.loop(count):
-                        tensor, offset, stride = (table + call.value + 2 + n * 3).items(3)
-                        (arguments + n).put((starts + tensor).item() + offset + stride * task)
-                    builder.call(function, arguments)
-                    call.value += count * 3 + 2
-            step.value += length + 3
+                for n in builder.loop(changes):
+                    changed, start, offset, stride = (step + 3 + n * 4).items(4)
+                    (arguments + changed).put((arguments + start).item() + offset + stride * task)
+                for n in builder.loop(calls):
+                    function, first = (step + 3 + changes * 4 + n * 2).items(2)
+                    builder.call(function, arguments + first)
+            position.value += changes * 4 + calls * 2 + 3

@@ -72,7 +72,12 @@ def linalg_vector_norm(
 def mm(x: Tensor, y: Tensor) -> Tensor | None:
     if x.shape[1] == 1:
         return (x * y).contiguous()
-    return (x[:, :, None] * y).sum(1) if y.shape[1] <= NARROW else None
+    if y.shape[1] <= NARROW:
+        return (x[:, :, None] * y).sum(1)
+    # A transposed y would have to be copied. Transposing x and the result may be far less.
+    if y.stride(1) != 1 and len(x) >= 16 and 2 * len(x) * sum(y.shape) < y.numel():
+        return (y.T @ x.T).T.contiguous()
+    return None
 
 
 @_rewrites

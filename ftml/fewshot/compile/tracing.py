@@ -23,6 +23,7 @@ from ftml.fewshot.compile.operations import (
     Entrywise,
     Formula,
     Gather,
+    Joining,
     MatrixProduct,
     Operation,
     Relayout,
@@ -164,7 +165,13 @@ class Trace(TorchDispatchMode):
 
     def _record(self, name: str, result: Tensor, args: Any, options: dict[str, Any]) -> None:
         target = self.variable(result)
-        if name in ("clone", "_to_copy"):
+        if (
+            name == "clone"
+            and result.dim() == 2
+            and target.strides[1] == 1 == self.view(args[0]).strides[0]
+        ):
+            self._add(Relayout(target, self.view(args[0])))
+        elif name in ("clone", "_to_copy"):
             self.write(target, self.view(args[0]))
         elif name in FUNCTIONS and not options:
             dtypes = [torch.result_type(*args) if name in COMPARISONS else result.dtype] * len(args)
@@ -176,7 +183,8 @@ class Trace(TorchDispatchMode):
         elif name == "cat":
             axis, start = args[1] if args[1:] else 0, 0
             for part in filter(Tensor.numel, args[0]):
-                self.write(self.view(result.narrow(axis, start, part.shape[axis])), self.view(part))
+                place = self.view(result.narrow(axis, start, part.shape[axis]))
+                self._add(Joining(place, Formula("copy", (place.dtype,), (self.view(part),))))
                 start += part.shape[axis]
         elif name == "mm" and result.is_floating_point():
             self._add(MatrixProduct(target, self.view(args[0]), self._by_rows(args[1])))

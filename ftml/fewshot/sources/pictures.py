@@ -2,7 +2,7 @@
 
 import functools
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 
 from ftml.data.images.index import PictureIndex, Split, in_fixed_shuffle, read_index
 from ftml.errors import InputError
-from ftml.fewshot.episodes import Indices, Place, Protocol, Source, Stream, distinct, scaled
+from ftml.fewshot.episodes import Draws, Indices, Place, Protocol, Source, Stream, distinct, scaled
 from ftml.fewshot.lazy import Tensor, torch
 from ftml.fewshot.method import Supply
 from ftml.fewshot.sources.base import Data
@@ -200,14 +200,9 @@ class _Classes(Source):
     def _counts(self) -> Indices:
         return np.array(self.pictures.index.counts)
 
-    def _examples(
-        self, rngs: Sequence[np.random.Generator], numbers: list[int], tasks: int, place: Place
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        ways, each, counts = (
-            self.protocol.ways,
-            self.protocol.shots + self.protocol.queries,
-            self._counts,
-        )
+    def _examples(self, draws: Draws, tasks: int, place: Place) -> tuple[Tensor, Tensor, Tensor]:
+        rngs, ways, counts = draws.generators, self.protocol.ways, self._counts
+        each = self.protocol.shots + self.protocol.queries
         chosen = distinct(rngs, np.full((len(rngs), tasks), self.variants), ways)
         turns, classes = chosen // len(self.classes), self.classes[chosen % len(self.classes)]
         offsets = distinct(rngs, counts[classes], each)

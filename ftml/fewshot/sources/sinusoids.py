@@ -1,13 +1,10 @@
 """The regression tasks of the MAML paper: y = amplitude · sin(frequency · x − phase)."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from ftml.data.images.index import Split
-from ftml.fewshot.episodes import Place, Protocol, Source, Stream
+from ftml.fewshot.episodes import Draws, Place, Protocol, Source, Stream
 from ftml.fewshot.lazy import Tensor, torch
 from ftml.fewshot.method import MAX_BATCH, Supply
 from ftml.fewshot.sources.base import Data
@@ -49,19 +46,14 @@ class Sinusoids(Data):
 class _Waves(Source):
     settings: Sinusoid
 
-    def _examples(
-        self, rngs: Sequence[np.random.Generator], numbers: list[int], tasks: int, place: Place
-    ) -> tuple[Tensor, Tensor, Tensor]:
+    def _examples(self, draws: Draws, tasks: int, place: Place) -> tuple[Tensor, Tensor, Tensor]:
         own, points = self.settings, self.protocol.shots + self.protocol.queries
-        drawn = np.concatenate([rng.random((tasks, 3 + points)) for rng in rngs])
+        drawn = torch.from_numpy(draws.uniform(tasks * (3 + points))).view(-1, 3 + points)
         ranges = own.amplitude, own.frequency, own.phase, own.x
         amplitude, frequency, phase, x = (
-            low + (high - low) * part
-            for (low, high), part in zip(ranges, np.split(drawn, [1, 2, 3], 1), strict=True)
+            (part * (high - low)).add_(low)
+            for (low, high), part in zip(ranges, drawn.split([1, 1, 1, points], 1), strict=True)
         )
-        y = place.put(amplitude * np.sin(frequency * x - phase))
-        return (
-            place.put(x[..., None]),
-            y,
-            torch.zeros(len(y), 1, dtype=torch.int64, device=y.device),
-        )
+        y = (frequency * x).sub_(phase).sin_().mul_(amplitude)
+        classes = torch.zeros(len(y), 1, dtype=torch.int64, device=place.device)
+        return place.put(x.numpy()[..., None]), place.put(y.numpy()), classes

@@ -1,7 +1,6 @@
 """A table's tasks. Its held-out tasks and their support rows are those of `kind: regret`."""
 
 import functools
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
@@ -17,6 +16,7 @@ from ftml.errors import InputError
 from ftml.fewshot.episodes import (
     PADDING,
     UNSEEN,
+    Draws,
     Indices,
     Place,
     Protocol,
@@ -130,10 +130,8 @@ class _Training(Source):
     starts: Indices
     sizes: Indices
 
-    def _examples(
-        self, rngs: Sequence[np.random.Generator], numbers: list[int], tasks: int, place: Place
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        shots, queries = self.protocol.shots, self.protocol.queries
+    def _examples(self, draws: Draws, tasks: int, place: Place) -> tuple[Tensor, Tensor, Tensor]:
+        rngs, shots, queries = draws.generators, self.protocol.shots, self.protocol.queries
         chosen = np.stack([rng.integers(len(self.sizes), size=tasks) for rng in rngs])
         sizes, wanted = self.sizes[chosen], shots + queries
         drawn = distinct(rngs, sizes.clip(wanted), wanted).reshape(-1, wanted)
@@ -166,9 +164,8 @@ class _HeldOut(Source):
         starts: Indices = self.query.sizes.cumsum() - self.query.sizes
         return starts
 
-    def _examples(
-        self, rngs: Sequence[np.random.Generator], numbers: list[int], tasks: int, place: Place
-    ) -> tuple[Tensor, Tensor, Tensor]:
+    def _examples(self, draws: Draws, tasks: int, place: Place) -> tuple[Tensor, Tensor, Tensor]:
+        numbers = [*draws.numbers] * len(draws.seeds)
         sizes = self.query.sizes[numbers]
         real = np.arange(sizes.max()) < sizes[:, None]
         queries = np.full(real.shape, -1)
