@@ -19,7 +19,24 @@ def adam(
     number: Tensor | float,
     rate: Tensor | float,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """θ and both moments after step `number`, from 1. β₁ is 0.9, or 0 with no `first` moment."""
+    """Take one step of Adam (Kingma and Ba, 2015), without changing any argument.
+
+    Args:
+        theta: The parameters.
+        gradient: The loss's gradient in them.
+        first: The first moment, with β₁ = 0.9. With None, β₁ is 0.
+        second: The second moment.
+        number: This step's number, from 1.
+        rate: The learning rate.
+
+    Returns:
+        The next θ, first moment and second moment.
+
+    Example:
+        >>> zero = torch.zeros(2)
+        >>> adam(zero, torch.tensor([3.0, -0.1]), None, zero, number=1, rate=0.01)[0]
+        tensor([-0.0100,  0.0100])
+    """
     beta1 = 0.0 if first is None else BETA1
     number, rate = (
         value

@@ -28,6 +28,7 @@ MOST_SEEDS = 16
 def run_fewshot(
     spec: FewshotSpec, dataset: Path | None, device: str = "cpu", checkpoint: bytes | None = None
 ) -> Iterator[Progress]:
+    """Run a spec on its stored data set, from the start or from a checkpoint."""
     return run_on(spec, open_data(spec, dataset), torch.device(device), checkpoint)
 
 
@@ -40,6 +41,7 @@ def run_on(
 ) -> Iterator[Progress]:
     # Once it has freed a block this large, glibc's allocator keeps freed memory for reuse instead
     # of faulting it in again at every step, which takes a third of the time.
+    """The same, on data that is open already."""
     torch.empty(31 * 2**20, dtype=torch.uint8)
     plans = make_plans(spec, data)
     header, arrays = tensorfile.unpack(checkpoint) if checkpoint else ({}, {})
@@ -75,7 +77,7 @@ def run_on(
 
 
 def _together(plan: Plan, device: torch.device) -> int:
-    """As many seeds as fit the device. On a CPU only those of an `mlp` gain by it."""
+    """The seeds in a group: as many as fit the device. On a CPU only an `mlp` gains by it."""
     data, cpu = plan.data, device.type == "cpu"
     if not data.same_for_all_seeds or (cpu and not isinstance(plan.spec.network, Mlp)):
         return 1
@@ -85,6 +87,7 @@ def _together(plan: Plan, device: torch.device) -> int:
 
 
 def outcome(group: SeedGroup, row: int) -> Outcome:
+    """The metrics, notes and model of one finished seed."""
     plan, seed = group.plan, group.seeds[row]
     if error := group.position.errors[row]:
         return Outcome(plan.method.label, seed, error=error)

@@ -23,7 +23,7 @@ from ftml.fewshot.transforms import each, tracked
 
 @dataclass(frozen=True)
 class Learned:
-    """Where one seed starts a new task. `state` is flattened. Nothing here changes it."""
+    """What one seed has learned, ready to adapt to new tasks. `state` is flattened."""
 
     method: Method
     net: Net

@@ -35,11 +35,31 @@ def is_lazy(module: "torch.nn.Module") -> bool:
 
 
 class Net:
-    """A private copy of a module. No call changes it.
+    """A module as a function of its weights, which is how a method sees its network.
 
-    Frozen parameters stay as they are. So do buffers and inputs: each call gets copies, or one task
-    could leave something behind for the next. Batch norm uses the batch's statistics, unless it is
-    given others or the module is `pretrained`. One output means regression.
+    It holds a private copy of the module, which no call changes. Frozen parameters stay as they
+    are. So do buffers and inputs: each call gets copies, or one task could leave something behind
+    for the next. Batch norm uses the batch's statistics, unless it is given others.
+
+    Args:
+        module: Maps a batch of inputs to `[n, outputs]`.
+        outputs: The number of classes, or 1 for regression.
+        device: Where it computes.
+        dtype: The type of its weights.
+        sample: Two inputs, on which a user's module is tried.
+        pretrained: Whether batch norm keeps the running statistics that the module comes with.
+        floats: For a built-in network, the numbers that a backward pass keeps for one input.
+        twice: Whether its gradients will be differentiated.
+
+    Raises:
+        InputError: If the module has nothing to learn, or its outputs have another shape.
+
+    Example:
+        >>> net = Net(torch.nn.Linear(2, 1), 1, torch.device("cpu"), torch.float32)
+        >>> phi, x, y = net.first, torch.eye(2), torch.tensor([5.0, -5.0])
+        >>> theta = phi - 0.1 * net.gradient(phi, x, y)
+        >>> bool(net.loss(net(theta, x), y) < net.loss(net(phi, x), y))
+        True
     """
 
     mode = Mode.BATCHED
@@ -53,6 +73,8 @@ class Net:
     """How many classes of pictures there are to train on, with their turns."""
     products: "torch.dtype | None" = None
     """The type of the convolutions, where it is not that of the weights."""
+    _reorders = False
+    """Whether each call takes copies of the kernels with their channels last."""
 
     def __init__(
         self,
@@ -65,10 +87,6 @@ class Net:
         floats: int = 0,
         twice: bool = False,
     ) -> None:
-        """A module is tried on a `sample` of two inputs. One of ftml's own states its `floats`.
-
-        `twice` says that its gradients will be differentiated.
-        """
         if not isinstance(module, torch.nn.Module):
             raise InputError("network", f"must be a torch.nn.Module, not {type(module).__name__}")
         if is_lazy(module):
@@ -98,17 +116,20 @@ class Net:
         shapes = tuple((name, tuple(value.shape)) for name, value in learned.items())
         # Convolutions are faster with their channels last, though not in their second derivative.
         # And a module's `view` may not allow it.
-        for channels_last in (False,) if twice else (True, False):
+        for channels_last in (True, False) if sample is not None or self.own else (False,):
             self.layout = WeightLayout(shapes, channels_last)
             self.first = self.weights(learned)
             try:
                 if sample is not None:
                     self._floats = self._count_floats(sample)
-                if sample is not None or self.own or not channels_last:
-                    break
+                break
             except RuntimeError:
                 if not channels_last:
                     raise
+        self._may_reorder = twice and channels_last and self.convolves and device.type == "cpu"
+        if twice:
+            self.layout = WeightLayout(shapes, False)
+            self.first = self.weights(learned)
 
     def __call__(self, weights: Named, x: Tensor) -> Tensor:
         """`[n, outputs]`: a logit for each class, or the one predicted value."""
@@ -142,6 +163,7 @@ class Net:
         return list(self._head_names)
 
     def count_features(self) -> int:
+        """The length of what `features` gives for one input."""
         if self._sample is None:
             return int(self._head.in_features)  # type: ignore[arg-type]
         with torch.no_grad():
@@ -169,7 +191,17 @@ class Net:
     def gradient(
         self, weights: Named, x: Tensor, y: Tensor, names: Iterable[str] | None = None
     ) -> Any:
-        """Of the loss: `Weights`, or a dict of those named. A meta-gradient passes through it."""
+        """The gradient of the mean loss on a batch. A meta-gradient passes through it.
+
+        Args:
+            weights: Where the gradient is taken.
+            x: The inputs.
+            y: Their classes or values.
+            names: The weights to differentiate in. The default is all of them.
+
+        Returns:
+            `Weights`, or a dict if `names` are given.
+        """
         if names is None:
             return self.loss_and_gradient(weights, x, y)[1]
         net, named = self._with(training=True), dict(weights)
@@ -199,7 +231,13 @@ class Net:
         return Weights(flat, self.layout)
 
     def using(self, mode: Mode, training: bool = False, statistics: Named | None = None) -> Self:
-        return self._with(mode=mode, training=training, statistics=statistics or {})
+        """The same network in another mode. It shares the module."""
+        net = self._with(mode=mode, training=training, statistics=statistics or {})
+        return net if training else net.differentiated_once()
+
+    def differentiated_once(self) -> Self:
+        """The same network, for passes whose gradient will not be differentiated in its turn."""
+        return self._with(_reorders=True) if self._may_reorder else self
 
     def width(self, inputs: int) -> int:
         """How many tasks of so many inputs each are best computed together."""
@@ -265,6 +303,9 @@ class Net:
             raise ValueError(f"the weights must have exactly the names of φ, and differ in {odd}")
         else:
             named = dict(weights)
+        if self._reorders and not torch._C._are_functorch_transforms_active():
+            kernels = ((name, value) for name, value in named.items() if value.dim() == 4)
+            named |= {n: kernel.clone(memory_format=torch.channels_last) for n, kernel in kernels}
         if self.module.training != self.training:
             self.module.train(self.training)
             for norm in self._norms.values():

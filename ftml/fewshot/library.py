@@ -32,14 +32,30 @@ from ftml.specs.fewshot import FewshotSpec
 
 @dataclass(frozen=True)
 class Classes:
-    """Labelled examples, `inputs[example, ...]`, with each class's adjacent."""
+    """Labelled examples for `meta_train`. Make them with `Classes.of` or `Classes.read`.
+
+    `inputs` is `[example, ...]` with each class's examples adjacent, and `index` lists the classes.
+
+    Example:
+        >>> classes = Classes.of(torch.rand(4, 8), ["ash", "elm", "ash", "ash"], {"elm": "test"})
+        >>> classes.index.counts, classes.index.splits
+        ([3, 1], ['train', 'test'])
+    """
 
     inputs: Tensor
     index: PictureIndex
 
     @classmethod
     def read(cls, *files: str | os.PathLike[str], size: int | None = None) -> "Classes":
-        """From archives of pictures, as `ftml data add` reads them."""
+        """Read archives of pictures, as `ftml data add` does.
+
+        Args:
+            files: Zip or tar archives, in any of the layouts that ftml knows.
+            size: The side to which pictures are resized. The default depends on the layout.
+
+        Raises:
+            InputError: If an archive or a picture is damaged, or the layout is not known.
+        """
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / "pictures.safetensors"
             store_pictures(archives.members(map(Path, files)), path, size)
@@ -52,7 +68,17 @@ class Classes:
         labels: Sequence[Hashable] | Tensor | NDArray[Any],
         splits: Mapping[Any, Split] | None = None,
     ) -> "Classes":
-        """From any inputs. `splits` maps labels to splits; a label that it lacks is `train`."""
+        """Take examples from memory.
+
+        Args:
+            inputs: `[example, ...]`. Bytes are scaled to [0, 1] before a network sees them.
+            labels: Each example's class.
+            splits: `train`, `validation` or `test` by label. A label that it lacks is `train`, and
+                a split that has no class is taken from those.
+
+        Raises:
+            InputError: If the three do not fit each other, or an input is not finite.
+        """
         tensor, splits = torch.as_tensor(inputs), splits or {}
         names = labels.tolist() if isinstance(labels, Tensor | np.ndarray) else list(labels)
         if len(names) != len(tensor) or tensor.dim() < 2:
@@ -115,11 +141,31 @@ def meta_train(
     module: nn.Module | Callable[[], nn.Module] | None = None,
     test_classes: Classes | None = None,
 ) -> list[FewshotRun]:
-    """Run a spec that has no sweep, and needs neither `kind` nor `data.dataset`.
+    """Meta-train and test methods on examples in memory, with a named network or any module.
 
-    `module` maps a batch of inputs to `ways` logits each. Given a module, every seed starts from
-    its weights, and it is left unchanged. Given a function, each seed calls it for a fresh one.
-    With `test_classes`, the test is on those.
+    Args:
+        spec: A few-shot spec with no sweep. It needs neither `kind` nor `data.dataset`.
+        classes: The examples, whose classes are split into training, validation and test ones.
+        module: Maps a batch of inputs to `ways` logits each. Every seed starts from its weights,
+            and it is left unchanged. If it is a function, each seed calls it for a fresh module.
+            The default is the spec's `network`, which needs square pictures.
+        test_classes: Other examples to test on.
+
+    Returns:
+        A run for each method and seed.
+
+    Raises:
+        InputError: If the spec is not valid, or asks for more than the examples allow.
+
+    Example:
+        >>> labels = torch.arange(10).repeat(3)
+        >>> classes = Classes.of(torch.eye(10)[labels], labels)
+        >>> module = torch.nn.Sequential(torch.nn.Linear(10, 8), torch.nn.Linear(8, 2))
+        >>> method = {"type": "protonet", "meta_iterations": 2}
+        >>> spec = {"data": {"ways": 2}, "methods": [method], "evaluate": {"episodes": 2}}
+        >>> (run,) = meta_train(spec, classes, module)
+        >>> run.method, run.metrics["test_accuracy"]
+        ('protonet', 1.0)
     """
     data = {"dataset": "in memory", **spec.get("data", {})}
     parsed = FewshotSpec.parse({"kind": "fewshot", **spec, "data": data})

@@ -1,4 +1,4 @@
-"""What a deep method is. The evaluator calls these functions, and nothing else of it."""
+"""The base classes of deep methods, from which a plug-in derives its own."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
@@ -62,8 +62,19 @@ class Schedule:
 class Method(Labelled, Component):
     """A way to learn a task from a few examples, written for one seed and one task.
 
-    Its fields are its settings. If they include `inner_steps`, `inner_batch` or `test_steps`, those
-    shape `Support.batches`. It keeps nothing on itself: whatever it learns is in the state.
+    Define `adapt`, and a field `type` whose literal value is the method's name in a spec. Its other
+    fields are its settings. If they include `inner_steps`, `inner_batch` or `test_steps`, those
+    shape `Support.batches`. It keeps nothing on itself: whatever it learns is in the state. To
+    learn across tasks as well, derive from `MetaLearner`.
+
+    Example:
+        >>> class OneStep(Method):
+        ...     rate: float = 0.1
+        ...     def adapt(self, net, state, support):
+        ...         phi = state["phi"]
+        ...         return phi - self.rate * net.gradient(phi, support.x, support.y)
+        >>> OneStep(type="one_step", rate=0.5).rate
+        0.5
     """
 
     role = "deep method"
@@ -79,15 +90,37 @@ class Method(Labelled, Component):
         return {"phi": phi}
 
     def adapt(self, net: Net, state: State, support: Support) -> Any:
-        """Whatever `predict` needs for this task."""
+        """Learn one task from its labelled examples.
+
+        Args:
+            net: The network, as a function of its weights.
+            state: What has been learned across tasks. `state["phi"]` is the network's weights.
+            support: The task's labelled examples.
+
+        Returns:
+            Whatever `predict` needs for this task.
+        """
         raise NotImplementedError(f"the method {self.type!r} must define `adapt`")
 
     def predict(self, net: Net, adapted: Any, x: Tensor) -> Tensor:
-        """Logits `[n, ways]`, or values `[n, 1]`. By default, `adapted` is weights."""
+        """Predict for the task that was adapted to. The default takes `adapted` as weights.
+
+        Args:
+            net: The network, as a function of its weights.
+            adapted: What `adapt` returned.
+            x: The inputs, `[n, ...]`.
+
+        Returns:
+            Logits `[n, ways]`, or for regression values `[n, 1]`.
+        """
         return net(adapted, x)
 
     def schedule(self, data: Supply) -> Schedule:
-        """Raises `InputError` if the method cannot learn from such data."""
+        """Say which episodes the method needs from this data.
+
+        Raises:
+            InputError: If it cannot learn from such data.
+        """
         return Schedule(getattr(self, "inner_steps", 1), self._batch(data.ways * data.shots))
 
     def suited_to(self, kind: Kind) -> Self:
@@ -118,9 +151,17 @@ class Trained(Method):
     """Tasks in a meta-iteration."""
 
     def update(self, net: Net, state: State, tasks: Tasks, done: int) -> Update:
-        """The state after these tasks. `done` updates came before.
+        """Learn from one meta-batch.
 
-        The built-in methods take `done` as a tensor too, so that one recording serves every step.
+        Args:
+            net: The network, as a function of its weights.
+            state: What has been learned so far. It must not be changed in place.
+            tasks: The meta-batch.
+            done: The number of earlier updates. A built-in `update` may get it as a tensor, so that
+                one recording serves every iteration.
+
+        Returns:
+            The next state, and a number for each curve.
         """
         raise NotImplementedError
 
@@ -130,7 +171,30 @@ class Trained(Method):
 
 
 class MetaLearner(Trained):
-    """A method that lowers its queries' loss with Adam, through `adapt` and `predict`."""
+    """A method that lowers its queries' loss with Adam, through `adapt` and `predict`.
+
+    Define `adapt`, and `predict` unless `adapt` returns weights. Override `objective` for another
+    loss, or `update` for another way to learn across tasks.
+
+    Args:
+        meta_iterations: The number of updates.
+        meta_batch: The tasks in each.
+        meta_lr: Adam's rate, which falls linearly to `meta_lr_final` if that is given.
+        train_shots: The support examples in a training task, of each class for pictures.
+        train_queries: Its queries, counted in the same way.
+
+    Example:
+        This is MAML, since the meta-gradient passes through `net.gradient`.
+
+        >>> class Steps(MetaLearner):
+        ...     def adapt(self, net, state, support):
+        ...         theta = state["phi"]
+        ...         for x, y in support.batches():
+        ...             theta = theta - 0.1 * net.gradient(theta, x, y)
+        ...         return theta
+        >>> Steps(type="steps").meta_lr
+        0.001
+    """
 
     meta_lr: Positive = 0.001
     """The rate of the outer Adam."""
@@ -142,9 +206,9 @@ class MetaLearner(Trained):
     """Its queries, counted in the same way. Default: `shots`."""
 
     def objective(self, net: Net, state: State, task: Task) -> Tensor:
-        """What `update` lowers."""
+        """One task's loss, whose mean `update` lowers. The default is that of the queries."""
         adapted = self.adapt(net, state, task.support)
-        return net.loss(self.predict(net, adapted, task.x), task.y)
+        return net.loss(self.predict(net.differentiated_once(), adapted, task.x), task.y)
 
     def learned(self, state: State) -> State:
         """The entries that Adam moves."""

@@ -28,7 +28,23 @@ Inputs = Sequence[Picture] | Tensor
 
 
 class FewshotModel:
-    """The learned start of every task. One of a module given to `meta_train` needs `module`."""
+    """A meta-trained network, which can adapt to a few labelled examples of new classes.
+
+    Open one with `FewshotModel.load`, or take it from a run of `meta_train`.
+
+    Example:
+        >>> import torch
+        >>> from ftml.fewshot.library import Classes, meta_train
+        >>> labels = torch.arange(10).repeat(3)
+        >>> classes = Classes.of(torch.eye(10)[labels], labels)
+        >>> module = torch.nn.Sequential(torch.nn.Linear(10, 8), torch.nn.Linear(8, 2))
+        >>> method = {"type": "protonet", "meta_iterations": 2}
+        >>> spec = {"data": {"ways": 2}, "methods": [method], "evaluate": {"episodes": 2}}
+        >>> (run,) = meta_train(spec, classes, module)
+        >>> classifier = run.model.adapt(torch.eye(10)[:2], ["ash", "elm"])
+        >>> classifier.predict(torch.eye(10)[[1, 0]])
+        ['elm', 'ash']
+    """
 
     def __init__(
         self,
@@ -42,6 +58,15 @@ class FewshotModel:
     def load(
         cls, file: bytes | str | os.PathLike[str], module: nn.Module | None = None
     ) -> "FewshotModel":
+        """Open a model file. Nothing in the file is executed.
+
+        Args:
+            file: Its path or its bytes.
+            module: A module like the one that was given to `meta_train`, if one was.
+
+        Raises:
+            InputError: If the file is damaged, or needs a module or a plug-in that is missing.
+        """
         content = file if isinstance(file, bytes) else Path(file).read_bytes()
         return cls(*tensorfile.unpack(content), module)
 
@@ -58,7 +83,19 @@ class FewshotModel:
     def adapt(
         self, pictures: Inputs, labels: Sequence[Hashable], steps: int | None = None
     ) -> "AdaptedClassifier":
-        """Learn from a few labelled pictures as a test episode did. The model is unchanged."""
+        """Learn from a few labelled pictures as a test episode did. The model is unchanged.
+
+        Args:
+            pictures: Paths, Pillow images or uint8 arrays of any size, or a tensor of inputs.
+            labels: The class of each. There may be from 2 classes to as many as in training.
+            steps: The adaptation steps. The default is that of the run's test.
+
+        Returns:
+            A classifier for those classes.
+
+        Raises:
+            InputError: If the pictures and labels do not fit the model, or adapting diverges.
+        """
         if self.header.encoding is not None:
             raise InputError("", "this model takes a table's rows: open it with `ftml.load`")
         labels = labels.tolist() if isinstance(labels, Tensor | np.ndarray) else list(labels)
@@ -129,7 +166,7 @@ class AdaptedClassifier:
     _adapted: Adapted
 
     def probabilities(self, pictures: Inputs) -> NDArray[np.float32]:
-        """`[pictures, classes]`."""
+        """The probability of each class, `[pictures, classes]`, in the order of `classes`."""
         parts = [torch.empty(0, len(self.classes))]
         for start in range(0, _count(pictures), 256):
             queries = self._model.inputs(pictures[start : start + 256])
@@ -138,6 +175,7 @@ class AdaptedClassifier:
         return torch.cat(parts).numpy()
 
     def predict(self, pictures: Inputs) -> list[Any]:
+        """The most probable class of each picture."""
         return [self.classes[best] for best in self.probabilities(pictures).argmax(1)]
 
 

@@ -1,7 +1,8 @@
 """Recording a meta-iteration once and then replaying it, where Python would be most of its time.
 
-On a CPU the recording of a small network becomes machine code, and `compile: true` tries
-`torch.compile` for any other. On a GPU it is a CUDA graph. What cannot be recorded runs as it is.
+On a CPU the recording of an `mlp` or a standard network becomes machine code, and `compile: true`
+tries `torch.compile` for any other. On a GPU it is a CUDA graph. What cannot be recorded runs as it
+is.
 """
 
 import logging
@@ -27,7 +28,7 @@ Stepped = tuple[Tensors, Tensors]
 Step = Callable[[Tensors, Episodes, Any], Stepped]
 
 COMPILED_FROM = 50
-"""Compiling a small network's iteration takes as long as about this many iterations in torch."""
+"""Compiling an iteration takes as long as about this many iterations in torch."""
 MOST_STEPS = 100
 """A longer iteration takes too long to record."""
 SMALL = 2e8

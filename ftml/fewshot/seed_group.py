@@ -49,7 +49,11 @@ class Position:
 
 
 class SeedGroup:
-    """Whenever `run` yields, the state, the position and the curves not yet taken agree."""
+    """Trains, validates and tests one method under several seeds.
+
+    Whenever `run` yields, the state, the position and the curves not yet taken agree, so a
+    checkpoint can be saved.
+    """
 
     def __init__(self, plan: Plan, seeds: Sequence[int], device: torch.device) -> None:
         spec, data = plan.spec, plan.data

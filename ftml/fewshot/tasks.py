@@ -13,7 +13,14 @@ Tree = TypeVar("Tree")
 
 
 class Support(NamedTuple):
-    """A task's labelled examples. `y` is a class below `ways`, or for regression a value."""
+    """A task's labelled examples. `y` is a class below `ways`, or for regression a value.
+
+    Example:
+        >>> x, y = torch.rand(3, 4), torch.tensor([0, 1, 2])
+        >>> support = Support(x, y, ways=3, order=torch.tensor([[2, 0], [1, 2]]))
+        >>> [labels.tolist() for _, labels in support.batches()]
+        [[2, 0], [1, 2]]
+    """
 
     x: Tensor
     y: Tensor
@@ -45,9 +52,11 @@ class Task(NamedTuple):
 
 @dataclass(frozen=True)
 class Tasks(Sequence[Task]):
-    """A meta-batch. A function that is given to it is written for one task.
+    """A meta-batch, as a method's `update` is given it.
 
-    It runs under `vmap`, for as many tasks at a time as suit the network and the device.
+    A function that is passed to `map`, `mean` or `gradient` is written for one `Task`. It runs
+    under `vmap`, for as many tasks at a time as suit the network and the device. The meta-batch is
+    also a sequence of its tasks, but a loop over that is not batched.
     """
 
     _net: Net
@@ -77,7 +86,15 @@ class Tasks(Sequence[Task]):
     def gradient(
         self, objective: Callable[[Tree, Task], Tensor], point: Tree
     ) -> tuple[Tensor, Tree]:
-        """The mean of `objective(point, task)` and its gradient, through any gradient within it."""
+        """Average an objective over the tasks and differentiate it, through any gradient within it.
+
+        Args:
+            objective: Gives one number from the point and a task.
+            point: Weights, a tensor, or a dict or tuple of those.
+
+        Returns:
+            The mean, and its gradient in the form of `point`.
+        """
 
         def share(chunk: Episodes) -> Any:
             def total(at: Tree) -> Tensor:

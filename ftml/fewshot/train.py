@@ -37,13 +37,16 @@ CURVE = re.compile(r"(?!test_|validation_)[a-z][a-z0-9_]{0,63}")
 
 
 class Trainer:
-    """Its states are flattened, with the seeds on a first axis. A step never changes one."""
+    """Takes one method's meta-iterations for a group of seeds, in the fastest way that works.
+
+    Its states are flattened, with the seeds on a first axis. A step never changes one.
+    """
 
     def __init__(self, plan: Plan, nets: Sequence[Net], seeds: Sequence[int]) -> None:
         self.plan, self.method, self.nets, self.seeds = plan, plan.method, nets, seeds
         self.guarded = not (is_own(type(self.method)) and nets[0].own)
         self.mode = nets[0].mode
-        """It falls for good when the code turns out not to allow it."""
+        """If a user's code turns out not to allow a mode, the run goes on in the next."""
         self.replay = Replay(plan, nets[0], self.guarded)
         # On a CPU the seeds take turns, so that each has the same bytes beside any others.
         self._side_by_side = False if nets[0].device.type == "cpu" or nets[0].fixed else None
@@ -82,7 +85,7 @@ class Trainer:
         return Iterations(state, *each(lambda *own: torch.stack(own, 1), *points))
 
     def step(self, state: Tensors, episodes: Episodes, done: int) -> Stepped:
-        """The next state, and each curve's point by seed."""
+        """One iteration in torch: the next state, and each curve's point by seed."""
 
         def attempt(mode: Mode) -> Stepped:
             given = mode, state, episodes, done

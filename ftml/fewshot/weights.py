@@ -50,6 +50,16 @@ class Weights(Mapping[str, Tensor]):
 
     Arithmetic is entry by entry, with other weights, numbers and tensors of one number. So a step
     of descent is `theta - rate * gradient`. `weights | {name: tensor}` gives a dict.
+
+    Args:
+        flat: All the numbers, as one vector.
+        layout: Where each parameter lies in that.
+
+    Example:
+        >>> layout = WeightLayout((("weight", (1, 2)), ("bias", (1,))), channels_last=False)
+        >>> phi = Weights(torch.tensor([1.0, 2.0, 3.0]), layout)
+        >>> (phi - 0.5 * phi)["weight"]
+        tensor([[0.5000, 1.0000]])
     """
 
     def __init__(self, flat: Tensor, layout: WeightLayout) -> None:
@@ -69,10 +79,11 @@ class Weights(Mapping[str, Tensor]):
         return self.like(self.flat.addcmul(self._operand(rate), gradient.flat, value=-1))
 
     def lerp(self, end: "Weights", share: Tensor | float) -> "Weights":
-        """So much of the way to `end`."""
+        """The point that is `share` of the way from these weights to `end`."""
         return self + (end - self) * share
 
     def norm(self) -> Tensor:
+        """The Euclidean norm of all the entries."""
         norm: Tensor = torch.linalg.vector_norm(self.flat, dim=-1)
         return norm
 

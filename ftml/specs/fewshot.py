@@ -122,7 +122,7 @@ class FewshotSpec(BaseSpec):
     precision: Precision = "auto"
     """Of the convolutions. `auto` is `bfloat16` on a device that has it, else `float32`."""
     compile: bool | Literal["auto"] = "auto"
-    """On a CPU, try `torch.compile`. `auto` does for long runs of a small `mlp`."""
+    """On a CPU, turn each meta-iteration into machine code. `auto` does where that saves time."""
     cuda_graphs: bool = True
     """On a GPU, replay each meta-iteration as a CUDA graph. The results are the same without."""
 

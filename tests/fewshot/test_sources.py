@@ -76,7 +76,7 @@ def test_sinusoids_have_the_papers_amplitudes_phases_and_points():
     ],
 )
 def test_a_table_has_the_tasks_and_rows_of_a_convex_experiment(table, data, more):
-    from ftml.convex.tasks.cohorts import _Table
+    from ftml.convex.engine.batches import _Table
 
     deep = tabular("maml", data=data, seeds=[7], **more)
     convex = parse_spec(deep | {"kind": "regret", "loss": "squared", "methods": ["single_task"]})

@@ -1,7 +1,7 @@
-"""A meta-iteration as one machine function, which runs many iterations in a call.
+"""A traced computation as a list of compiled loops, which runs without Python.
 
-In torch, the iteration of a small network is hundreds of tiny operations, and calling them takes
-far longer than their arithmetic. Here the tasks go one at a time, so that each stays in the cache.
+In torch, a meta-iteration is hundreds of small operations, and calling them can take far longer
+than their arithmetic. Here the tasks also go one at a time, so that each stays in the cache.
 """
 
 from collections.abc import Callable, Sequence

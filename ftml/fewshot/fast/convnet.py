@@ -1,7 +1,8 @@
 """The fast path of the four-block networks, for many learners at once.
 
-Activations are `[learners, n, row, column, channel]`, with whatever strides the last operation
-left.
+A learner is one task under one seed, with weights of its own. In torch, activations are
+`[learners, n, row, column, channel]`, with whatever strides the last operation left. On a CPU the
+blocks are those of `cpu` instead, unless they compute in bfloat16.
 """
 
 import functools

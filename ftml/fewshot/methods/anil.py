@@ -1,7 +1,4 @@
-"""ANIL: almost no inner loop.
-
-Raghu, Raghu, Bengio and Vinyals, Rapid Learning or Feature Reuse? (2020).
-"""
+"""ANIL, for "almost no inner loop", and the base of the methods that adapt only the head."""
 
 from dataclasses import replace
 from typing import Any, Literal
@@ -46,7 +43,28 @@ class HeadOnly(MetaLearner):
 
 
 class Anil(HeadOnly):
-    """MAML in which only the head adapts. The rest of the network is learned across tasks."""
+    """ANIL: MAML in which only the head adapts, while the rest is learned across tasks.
+
+    With φ split into a body b and a head h, and S and Q the losses of the support set and queries,
+    Adam lowers
+
+        Q(b, h − inner_lr · ∇ₕS(b, h))
+
+    (Raghu, Raghu, Bengio and Vinyals, Rapid Learning or Feature Reuse?, 2020). It also has the
+    settings of every `MetaLearner`.
+
+    Args:
+        inner_lr: The rate of the head's descent.
+        inner_steps: Its steps in a training task.
+
+    Example:
+        >>> import ftml
+        >>> method = {"type": "anil", "meta_iterations": 2}
+        >>> spec = {"kind": "fewshot", "data": {"sinusoid": {}}, "methods": [method]}
+        >>> runs = ftml.run(spec | {"evaluate": {"episodes": 2, "steps": 2}}).runs("anil")
+        >>> runs.outcomes[0].metrics["test_mse"] > 0
+        True
+    """
 
     type: Literal["anil"]
     inner_steps: InnerSteps = 1

@@ -1,7 +1,4 @@
-"""ARUBA for networks.
-
-Khodak, Balcan and Talwalkar, Adaptive Gradient-Based Meta-Learning Methods (2019), with p = 1.
-"""
+"""ARUBA for networks, which learns a rate for each parameter from how far it tends to move."""
 
 from typing import Any, ClassVar, Literal
 
@@ -16,7 +13,28 @@ from ftml.fewshot.weights import Weights
 
 
 class DeepAruba(Interpolating):
-    """Reptile's φ, with the learned rate √(b / g) for each parameter."""
+    """ARUBA: Reptile's φ, with a learned rate for each parameter.
+
+    A task descends from φ to θ at the rates √(b / g). After task t, entry by entry,
+
+        b ← b + ½ (θ − φ)² + ε² / (t + 1), and g ← g + Σ gradient² + ζ² / (t + 1)
+
+    from b = ε² and g = ζ² (Khodak, Balcan and Talwalkar, Adaptive Gradient-Based Meta-Learning
+    Methods, 2019, with p = 1).
+
+    Args:
+        inner_lr: ε/ζ, which is every parameter's first rate.
+        zeta: ζ. The larger it is, the longer the rates stay near `inner_lr`.
+        meta_lr: The first step of φ towards the mean θ. It falls linearly to `meta_lr_final`.
+
+    Example:
+        >>> import ftml
+        >>> method = {"type": "aruba", "meta_iterations": 2}
+        >>> spec = {"kind": "fewshot", "data": {"sinusoid": {}}, "methods": [method]}
+        >>> runs = ftml.run(spec | {"evaluate": {"episodes": 2, "steps": 2}}).runs("aruba")
+        >>> runs.outcomes[0].metrics["test_mse"] > 0
+        True
+    """
 
     type: Literal["aruba"]
     inner_lr: Positive = 0.03

@@ -31,7 +31,7 @@ MetaStep = Annotated[float, Field(ge=0, le=10)]
 
 
 class Descent(Weights):
-    """The last θ of a task, with the mean loss on the way and what else the method has `seen`."""
+    """The last θ of a task, with its mean loss on the way and any other statistics in `seen`."""
 
     def __init__(self, theta: Weights, support: Support, loss: Any, **seen: Any) -> None:
         """`loss` is the sum over all the steps' examples."""
@@ -40,6 +40,8 @@ class Descent(Weights):
 
 
 class Descending(Method):
+    """A method that adapts by gradient steps, with an optional pull back towards φ."""
+
     penalty_eta: Positive | None = None
     """η: add ‖θ − φ‖²/2η to the inner loss, in training and at test."""
     test_steps: TestSteps | None = None
@@ -96,7 +98,7 @@ class LastIterate(Descending, Trained):
     meta_batch: MetaBatch = 5
 
     def descend(self, net: Net, state: State, support: Support) -> Descent:
-        """`adapt`. Where a subclass's gives plain weights, the gradient at φ stands for its way."""
+        """Call `adapt`. If a subclass's gives plain weights, take the statistics at φ instead."""
         theta = self.adapt(net, state, support)
         if isinstance(theta, Descent):
             return theta
@@ -114,6 +116,8 @@ class LastIterate(Descending, Trained):
 
 
 class Interpolating(LastIterate):
+    """A method whose φ moves a falling share of the way to the mean of its tasks' last θs."""
+
     meta_lr: MetaStep = 1.0
     meta_lr_final: MetaStep = 0.0
     """The meta step falls linearly from `meta_lr` to this."""

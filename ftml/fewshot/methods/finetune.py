@@ -1,7 +1,4 @@
-"""The baseline of transfer learning: train on all the training data, then fit a head to each task.
-
-Chen, Liu, Kira, Wang and Huang, A Closer Look at Few-Shot Classification (2019), call it Baseline.
-"""
+"""The baseline of transfer learning: train on all the data, then fit a head to each task."""
 
 from dataclasses import replace
 from typing import ClassVar, Literal
@@ -19,10 +16,25 @@ from ftml.fewshot.weights import Weights
 
 
 class Finetune(HeadOnly):
-    """Ordinary training, with no adaptation in it. At test the features are frozen.
+    """Ordinary training, after which each task fits only a head to the frozen features.
 
     Pictures are classified among all the training classes, and a task's head starts at zero. Other
     tasks share their outputs, so their rows are pooled, and the head starts as it was trained.
+    Chen, Liu, Kira, Wang and Huang call it Baseline (A Closer Look at Few-Shot Classification,
+    2019).
+
+    Args:
+        train_batch: The examples in a training step.
+        inner_lr: The head's rate, which is divided by 1 plus the features' mean squared norm.
+        meta_lr: The rate of Adam in training. It falls linearly to `meta_lr_final`.
+
+    Example:
+        >>> import ftml
+        >>> method = {"type": "finetune", "meta_iterations": 2}
+        >>> spec = {"kind": "fewshot", "data": {"sinusoid": {}}, "methods": [method]}
+        >>> runs = ftml.run(spec | {"evaluate": {"episodes": 2, "steps": 2}}).runs("finetune")
+        >>> runs.outcomes[0].metrics["test_mse"] > 0
+        True
     """
 
     type: Literal["finetune"]

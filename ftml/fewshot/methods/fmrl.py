@@ -21,7 +21,29 @@ from ftml.fewshot.weights import Weights
 
 
 class DeepFmrl(LastIterate):
-    """The last-iterate algorithm: φ is a mean of the last iterates, and η = D/(G√steps)."""
+    """FMRL's last-iterate algorithm: φ is a running mean of the weights at which tasks ended.
+
+    A task descends from φ at the rate
+
+        η = D / (G √inner_steps)
+
+    and D grows whenever a task ends farther than D from φ (Khodak, Balcan and Talwalkar, Provable
+    Guarantees for Gradient-Based Meta-Learning, 2019). The guarantees do not cover a network.
+
+    Args:
+        guess: The first D.
+        growth: The factor by which D grows.
+        lipschitz: G. By default it is the largest gradient norm so far.
+        memory: The past weighs as at most this many tasks in the mean. None is the paper's rule.
+
+    Example:
+        >>> import ftml
+        >>> method = {"type": "fmrl", "meta_iterations": 2}
+        >>> spec = {"kind": "fewshot", "data": {"sinusoid": {}}, "methods": [method]}
+        >>> runs = ftml.run(spec | {"evaluate": {"episodes": 2, "steps": 2}}).runs("fmrl")
+        >>> runs.outcomes[0].metrics["test_mse"] > 0
+        True
+    """
 
     type: Literal["fmrl"]
     guess: Positive = 10.0

@@ -1,7 +1,4 @@
-"""MAML.
-
-Finn, Abbeel and Levine, Model-Agnostic Meta-Learning for Fast Adaptation of Deep Networks (2017).
-"""
+"""MAML, which learns a start from which a few steps of gradient descent do well."""
 
 from dataclasses import replace
 from typing import Any, Literal
@@ -21,7 +18,28 @@ ROW_DEFAULTS: Defaults = {
 
 
 class DeepMaml(MetaLearner, Descending):
-    """Adam on the query loss after descent on the support set, differentiated through it."""
+    """MAML: lower the query loss after descent on the support set, differentiating through it.
+
+    With S and Q the mean losses of a task's support set and queries, Adam lowers
+
+        Q(φ − inner_lr · ∇S(φ))
+
+    or the same after several steps (Finn, Abbeel and Levine, Model-Agnostic Meta-Learning for Fast
+    Adaptation of Deep Networks, 2017). It also has the settings of every `MetaLearner`.
+
+    Args:
+        inner_lr: The rate of the descent within a task.
+        inner_steps: Its steps in a training task.
+        first_order: Whether to treat ∇S as a constant, which spares the second derivatives.
+
+    Example:
+        >>> import ftml
+        >>> method = {"type": "maml", "meta_iterations": 2}
+        >>> spec = {"kind": "fewshot", "data": {"sinusoid": {}}, "methods": [method]}
+        >>> runs = ftml.run(spec | {"evaluate": {"episodes": 2, "steps": 2}}).runs("maml")
+        >>> runs.outcomes[0].metrics["test_mse"] > 0
+        True
+    """
 
     type: Literal["maml"]
     first_order: bool = False

@@ -1,7 +1,4 @@
-"""Meta-SGD.
-
-Li, Zhou, Chen and Li, Meta-SGD: Learning to Learn Quickly for Few-Shot Learning (2017).
-"""
+"""Meta-SGD, which learns the start and the rates of gradient descent together."""
 
 from typing import Any, Literal
 
@@ -16,7 +13,27 @@ from ftml.fewshot.weights import Weights
 
 
 class MetaSgd(MetaLearner, Descending):
-    """MAML that also learns a rate for each parameter, of either sign."""
+    """Meta-SGD: MAML that also learns a rate for each parameter, of either sign.
+
+    With S and Q the mean losses of a task's support set and queries, Adam lowers
+
+        Q(φ − α ∘ ∇S(φ))
+
+    in both φ and the vector α (Li, Zhou, Chen and Li, Meta-SGD: Learning to Learn Quickly for
+    Few-Shot Learning, 2017). It also has the settings of every `MetaLearner`.
+
+    Args:
+        inner_lr: The first value of every entry of α.
+        inner_steps: The steps of descent in a training task.
+
+    Example:
+        >>> import ftml
+        >>> method = {"type": "meta_sgd", "meta_iterations": 2}
+        >>> spec = {"kind": "fewshot", "data": {"sinusoid": {}}, "methods": [method]}
+        >>> runs = ftml.run(spec | {"evaluate": {"episodes": 2, "steps": 2}}).runs("meta_sgd")
+        >>> runs.outcomes[0].metrics["test_mse"] > 0
+        True
+    """
 
     type: Literal["meta_sgd"]
     inner_steps: InnerSteps = 1

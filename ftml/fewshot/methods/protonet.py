@@ -1,7 +1,4 @@
-"""Prototypical networks.
-
-Snell, Swersky and Zemel, Prototypical Networks for Few-Shot Learning (2017).
-"""
+"""Prototypical networks, which learn features in which each class is near its own mean."""
 
 from dataclasses import replace
 from typing import Any, ClassVar, Literal
@@ -30,7 +27,31 @@ ABSENT = 30.0
 
 
 class Protonet(MetaLearner):
-    """A class is the mean of its examples' features, and a query goes to the nearest mean."""
+    """A class is the mean of its examples' features, and a query goes to the nearest mean.
+
+    With f the features and cₖ their mean over the support examples of class k, the logits are
+
+        −‖f(x) − cₖ‖² / temperature
+
+    and Adam lowers their cross-entropy (Snell, Swersky and Zemel, Prototypical Networks for
+    Few-Shot Learning, 2017). It also has the settings of every `MetaLearner`.
+
+    Args:
+        train_ways: The classes in a training task. More than at test make the features better.
+        temperature: What the squared distances are divided by.
+
+    Example:
+        >>> import torch
+        >>> from ftml.fewshot.library import Classes, meta_train
+        >>> labels = torch.arange(10).repeat(3)
+        >>> classes = Classes.of(torch.eye(10)[labels], labels)
+        >>> module = torch.nn.Sequential(torch.nn.Linear(10, 8), torch.nn.Linear(8, 2))
+        >>> method = {"type": "protonet", "meta_iterations": 2}
+        >>> spec = {"data": {"ways": 2}, "methods": [method], "evaluate": {"episodes": 2}}
+        >>> (run,) = meta_train(spec, classes, module)
+        >>> run.metrics["test_accuracy"]
+        1.0
+    """
 
     type: Literal["protonet"]
     training_statistics = True

@@ -1,7 +1,4 @@
-"""Reptile.
-
-Nichol, Achiam and Schulman, On First-Order Meta-Learning Algorithms (2018).
-"""
+"""Reptile, which moves φ towards the weights that ordinary training finds on each task."""
 
 from typing import Any, ClassVar, Literal
 
@@ -14,7 +11,30 @@ from ftml.fewshot.tasks import Task, Tasks
 
 
 class Reptile(Interpolating, Optimising):
-    """φ ← φ + α (mean θ − φ). Adam's second moment is carried from task to task, and to test."""
+    """Reptile: train on each task from φ, and move φ towards the mean of the results.
+
+    With θ the weights after `inner_steps` on a task, and α the meta step,
+
+        φ ← φ + α (mean θ − φ)
+
+    (Nichol, Achiam and Schulman, On First-Order Meta-Learning Algorithms, 2018). The inner Adam's
+    second moment is carried from task to task, and into the test.
+
+    Args:
+        optimiser: Within a task, `adam` with β₁ = 0, or `sgd`. Both take the summed loss.
+        inner_lr: That optimiser's rate.
+        inner_steps: Its steps in a training task.
+        inner_batch: The examples in each of them.
+        meta_lr: The first α, which falls linearly to `meta_lr_final`.
+
+    Example:
+        >>> import ftml
+        >>> method = {"type": "reptile", "meta_iterations": 2}
+        >>> spec = {"kind": "fewshot", "data": {"sinusoid": {}}, "methods": [method]}
+        >>> runs = ftml.run(spec | {"evaluate": {"episodes": 2, "steps": 2}}).runs("reptile")
+        >>> runs.outcomes[0].metrics["test_mse"] > 0
+        True
+    """
 
     type: Literal["reptile"]
     defaults: ClassVar[Defaults] = {"sinusoid": {"inner_lr": 0.01}}

@@ -7,7 +7,20 @@ from ftml.fewshot.methods.descent import USUAL_TEST_STEPS, Optimising
 
 
 class Scratch(Optimising):
-    """No meta-training: each test episode is learned from a random network."""
+    """No meta-training: each test episode is learned from a random network.
+
+    Args:
+        optimiser: `adam` with β₁ = 0, or `sgd`. Both take the summed loss.
+        inner_lr: That optimiser's rate.
+
+    Example:
+        >>> import ftml
+        >>> method = {"type": "scratch", "inner_lr": 0.01}
+        >>> spec = {"kind": "fewshot", "data": {"sinusoid": {}}, "methods": [method]}
+        >>> runs = ftml.run(spec | {"evaluate": {"episodes": 2, "steps": 2}}).runs("scratch")
+        >>> runs.outcomes[0].metrics["test_mse"] > 0
+        True
+    """
 
     type: Literal["scratch"]
     defaults: ClassVar[Defaults] = {"sinusoid": {"inner_lr": 0.01}}

@@ -19,7 +19,20 @@ Filters = Annotated[int, Field(ge=1, le=512)]
 
 
 class Convolutional(Network):
-    """Four blocks of 3×3 convolution, batch norm and ReLU, then a linear head."""
+    """Four blocks of 3×3 convolution, batch norm and ReLU, then a linear head.
+
+    These are the standard networks of the MAML and Reptile papers. They are the fastest that ftml
+    has, since their derivatives are written out.
+
+    Args:
+        type: `strided` convolves with a stride of 2, and `pooled` has 2×2 max pooling. `auto` is
+            `strided` for pictures of up to 32 pixels a side.
+        filters: The channels of each block. The default is 64 if `strided`, and 32 if `pooled`.
+
+    Example:
+        >>> Convolutional(type="strided").build(inputs=(1, 28, 28), outputs=5).head
+        Linear(in_features=256, out_features=5, bias=True)
+    """
 
     type: Literal["auto", "strided", "pooled"]
     """Stride-2 convolutions, or 2×2 pooling. `auto` is `strided` up to 32 pixels a side."""

@@ -12,7 +12,15 @@ from ftml.fewshot.network import Footprint, Network
 
 
 class Mlp(Network):
-    """Linear layers with ReLU between them. The default is that of the MAML paper's sinusoids."""
+    """Linear layers with ReLU between them. The default is that of the MAML paper's sinusoids.
+
+    Args:
+        hidden: The width of each hidden layer. With none, the network is linear.
+
+    Example:
+        >>> Mlp(type="mlp", hidden=[16]).build(inputs=(3,), outputs=1).head
+        Linear(in_features=16, out_features=1, bias=True)
+    """
 
     type: Literal["mlp"]
     hidden: list[Annotated[int, Field(ge=1, le=8_192)]] = Field([40, 40], max_length=16)

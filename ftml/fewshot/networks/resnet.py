@@ -17,7 +17,15 @@ LEAK = 0.1
 
 
 class ResNet12(Network):
-    """Four residual blocks of three convolutions and 2×2 pooling, then a mean and a linear head."""
+    """Four residual blocks of three convolutions and 2×2 pooling, then a mean and a linear head.
+
+    Args:
+        widths: The filters of each block.
+
+    Example:
+        >>> ResNet12(type="resnet12", widths=[4, 8, 8, 16]).build((3, 84, 84), outputs=5).head
+        Linear(in_features=16, out_features=5, bias=True)
+    """
 
     type: Literal["resnet12"]
     widths: list[Width] = Field([64, 128, 256, 512], min_length=4, max_length=4)

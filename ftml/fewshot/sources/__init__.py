@@ -16,9 +16,9 @@ def open_data(spec: FewshotSpec, dataset: Path | None) -> Data:
     if dataset is None:
         raise InputError("data.dataset", "this experiment needs its data set")
     if spec.data.kind == "table":
-        from ftml.fewshot.sources.tabular import Table  # Only a table needs Polars.
+        from ftml.fewshot.sources.tabular import TabularData  # Only a table needs Polars.
 
-        return Table(spec, dataset, spec.seeds[0])
+        return TabularData(spec, dataset, spec.seeds[0])
     other = None
     if spec.evaluate.dataset is not None:
         if spec.evaluate.hash is None:

@@ -32,7 +32,7 @@ from ftml.specs.fewshot import FewshotSpec
 MAX_CELLS = 2**30
 
 
-class Table(Data):
+class TabularData(Data):
     """As one seed splits it. Its columns are scaled by that seed's training tasks alone."""
 
     same_for_all_seeds = False
@@ -126,7 +126,7 @@ class Table(Data):
 class _Training(Source):
     """Each task is as likely. A small one repeats rows, but no query is in its support."""
 
-    table: Table
+    table: TabularData
     starts: Indices
     sizes: Indices
 
@@ -151,7 +151,7 @@ class _Training(Source):
 class _HeldOut(Source):
     """Episode n is the nth held-out task, with all its other rows as queries."""
 
-    table: Table
+    table: TabularData
     support: Rows
     query: Rows
 
