@@ -81,7 +81,7 @@ def test_a_table_has_the_tasks_and_rows_of_a_convex_experiment(table, data, more
     deep = tabular("maml", data=data, seeds=[7], **more)
     convex = parse_spec(deep | {"kind": "regret", "loss": "squared", "methods": ["single_task"]})
     expected = _Table(convex, table).draw(7)
-    sources, targets = plan_of(deep, table).sources, expected.pool.y
+    sources, targets = plan_of(deep, table).sources, expected.encoded.y
     held = sources["test"].draw([7], range(sources["test"].count), 1, PLACE)
     np.testing.assert_allclose(held.y.flatten(), targets[expected.sample.support.order])
     queries = held.query_y[held.query_y != PADDING]
@@ -127,8 +127,11 @@ def test_every_method_runs_on_a_table_of_classes(frame):
     rows = frame.with_columns(score=pl.col("dose").round().clip(-1, 1).cast(int))
     short = {"meta_iterations": 2, "meta_batch": 2}
     methods = [{"type": name} | short for name in METHODS if name != "fomaml"]
-    report = ftml.run(tabular("scratch", *methods, data={"shots": 2}, loss="logistic"), rows)
-    for group in report.groups:
+    spec = tabular("scratch", *methods, data={"shots": 2}, loss="logistic")
+    report, compiled = (ftml.run(spec | {"compile": on}, rows) for on in (False, True))
+    for group, other in zip(report.groups, compiled.groups, strict=True):
+        assert other.outcomes[0].metrics == pytest.approx(group.outcomes[0].metrics, rel=1e-3)
+        assert "compile" not in other.outcomes[0].resolved or group is report.groups[0]
         assert 0 <= group.outcomes[0].metrics["test_accuracy"] <= 1
         shares = ftml.load(group.outcomes[0].model).adapt(rows[:9]).probabilities(rows[:20])
         np.testing.assert_allclose(shares.sum(1), np.ones(20))

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -33,6 +34,11 @@ from ftml.fewshot.compile.rewriting import REWRITTEN
 
 REDUCTIONS = {"sum": "add", "amax": "maximum", "amin": "minimum"}
 COMPARISONS = "eq", "ne", "lt", "le", "gt", "ge"
+OVERWRITING: dict[str, Callable[..., Tensor]] = {
+    "copy_": lambda _, new, *__: new,
+    "fill_": lambda old, new: new if torch.is_tensor(new) else torch.full_like(old, new),
+    "zero_": torch.zeros_like,
+}
 FILLINGS = "empty", "zeros", "ones", "full", "scalar_tensor"
 
 
@@ -53,8 +59,8 @@ class Trace(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self.operations: list[Operation | TaskLoop] = []
         self._loop: TaskLoop | None = None
-        # Each tensor is kept alive, so that no later one has its identity.
-        self._buffers: dict[int, tuple[Buffer, Tensor]] = {}
+        # A weak reference lets the numbers be freed, while no later tensor gets its identity.
+        self._buffers: dict[StorageWeakRef, Buffer] = {}
         self._relaid: dict[Buffer, dict[View, View]] = {}
 
     @classmethod
@@ -65,7 +71,7 @@ class Trace(TorchDispatchMode):
     def variable(self, tensor: Tensor) -> View:
         """Note a tensor with memory of its own, whose numbers will differ when the program runs."""
         storage = tensor.untyped_storage()
-        self._buffers[storage._cdata] = Buffer(storage.nbytes()), tensor
+        self._buffers[StorageWeakRef(storage)] = Buffer(storage.nbytes())
         return self.view(tensor)
 
     def view(self, tensor: Tensor, shape: Sequence[int] | None = None) -> View:
@@ -73,8 +79,7 @@ class Trace(TorchDispatchMode):
         if tensor.dtype not in ELEMENTS or not tensor.is_cpu:
             raise Untraceable(f"a tensor is of {tensor.dtype} on {tensor.device}")
         storage = tensor.untyped_storage()
-        constant = Buffer(storage.nbytes(), tensor), tensor
-        buffer, _ = self._buffers.setdefault(storage._cdata, constant)
+        buffer = self._buffers.setdefault(StorageWeakRef(storage), Buffer(storage.nbytes(), tensor))
         shape = tuple(tensor.shape if shape is None else shape)
         own = [stride * (n != 1) for n, stride in zip(tensor.shape, tensor.stride(), strict=True)]
         strides = (0,) * (len(shape) - len(own)) + tuple(own)
@@ -155,7 +160,7 @@ class Trace(TorchDispatchMode):
     def _change(self, name: str, args: Any, options: dict[str, Any]) -> Tensor:
         """An operation in place, or with `out`, is the plain one and then a copy."""
         target: Tensor = options.pop("out", args[0])
-        plain: Any = {"copy_": lambda _, new, *__: new, "zero_": torch.zeros_like}.get(name)
+        plain = OVERWRITING.get(name)
         if not torch.is_tensor(target) or self.view(target).buffer.constant is not None:
             raise Untraceable(f"{name!r} changes a constant, or several tensors")
         with self:

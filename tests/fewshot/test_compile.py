@@ -1,0 +1,121 @@
+"""Traced and compiled functions against torch, and when a run takes them."""
+
+import numpy as np
+import pytest
+import torch
+
+from ftml.fewshot import MetaLearner, replay
+from ftml.fewshot.compile import builder, matrices
+from ftml.fewshot.compile.program import CompiledFunction
+from ftml.fewshot.compile.tracing import Untraceable
+from ftml.runtime.dispatch import execute
+from ftml.specs import parse_spec
+from tests.fewshot.samples import gathered, waves
+
+
+def in_place(x, y):
+    z = x * 2
+    early = z + 1
+    z[:, 0] = y[0, 0]
+    z.mul_(z)
+    torch.add(z[:3, :3].T.clone(), 1, out=z[:3, :3])
+    return [early * 3, z]
+
+
+def product(x, y):
+    return [x @ y]
+
+
+CASES = {
+    "product": (product, (7, 13), (13, 27)),
+    "product in blocks": (product, (80, 150), (150, 11)),
+    "narrow products": (lambda x, y: [x @ y[:, :2], x[:, :1] @ y[:1]], (7, 13), (13, 9)),
+    "transposed factors": (lambda x, y: [x @ y.T, x.T @ y[:17]], (17, 90), (120, 90)),
+    "reductions": (lambda x, y: [x.sum(0), x.amax(1), (x * y).mean(), y.norm()], (5, 43), (43,)),
+    "softmax": (lambda x, y: [(30 * x).log_softmax(1), (25 * y).exp()], (6, 11), (50,)),
+    "joined": (lambda x, y: [torch.cat([x.sum(0), y * 2, x.T.flatten()]), x, x], (4, 9), (5,)),
+    "in place": (in_place, (5, 9), (1, 1)),
+}
+
+
+def assert_compiles(function, *shapes, dtype=torch.float32):
+    """It is traced on other numbers than those that it then runs on, in three rows."""
+    rng = torch.Generator().manual_seed(0)
+    inputs = [torch.randn(4, *shape, generator=rng, dtype=dtype) for shape in shapes]
+    program = CompiledFunction(lambda _, *given: function(*given), [x[3] for x in inputs])
+    rows = [function(*(x[row] for x in inputs)) for row in range(3)]
+    expected = [torch.stack(results) for results in zip(*rows, strict=True)]
+    found = [torch.zeros_like(result) for result in expected]
+    program([x[:3] for x in inputs], found)
+    torch.testing.assert_close(found, expected, rtol=1e-5, atol=3e-5, equal_nan=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("case", CASES)
+def test_a_compiled_function_gives_what_torch_does(case, dtype):
+    assert_compiles(*CASES[case], dtype=dtype)
+
+
+def test_a_product_is_right_with_the_registers_of_avx512(monkeypatch):
+    for module in (builder, matrices):
+        monkeypatch.setattr(module, "register_bytes", lambda: 64)
+    assert_compiles(product, (14, 6), (6, 61))
+
+
+def test_what_is_not_finite_stays_so():
+    def function(x):
+        bad = x.sqrt()
+        return [bad.relu(), bad.amax(1), bad.maximum(x), bad.exp(), (1e3 * x.relu()).exp() > 1e38]
+
+    assert_compiles(function, (6, 3))
+
+
+def test_tasks_are_summed_and_stacked():
+    def function(trace, shared, tasks):
+        stacked = trace.over_tasks(lambda x: (x @ (2 * shared).T).relu(), [tasks], sums=False)
+        return [stacked, trace.over_tasks(lambda z: z * shared.sum(), [stacked], sums=True)]
+
+    shared, tasks = torch.randn(9, 5), torch.randn(4, 3, 5)
+    found = [torch.empty(1, 4, 3, 9), torch.empty(1, 3, 9)]
+    CompiledFunction(function, [shared + 1, tasks + 1])([shared[None], tasks[None]], found)
+    stacked = (tasks @ (2 * shared).T).relu()
+    torch.testing.assert_close([f[0] for f in found], [stacked, stacked.sum(0) * shared.sum()])
+
+
+@pytest.mark.parametrize(
+    "function", [torch.sin, torch.rand_like, lambda x: x * x.sum().item(), lambda x: x.half()]
+)
+def test_what_cannot_be_compiled_is_refused(function):
+    with pytest.raises(Untraceable):
+        CompiledFunction(lambda _, x: [function(x)], [torch.ones(3)])
+
+
+@pytest.mark.parametrize(("peeks", "compiles"), [(False, True), (True, False)])
+def test_a_users_method_is_compiled_on_request_unless_it_reads_a_number(
+    monkeypatch, peeks, compiles
+):
+    """`tolist` reads a tensor without the trace's knowledge, and so must fail the check."""
+
+    class Stepping(MetaLearner):
+        def adapt(self, net, state, support):
+            phi = state["phi"]
+            y = support.y + 9 * support.y.tolist()[0] if peeks else support.y
+            return phi - 0.01 * net.gradient(phi, support.x, y)
+
+    def run(on):
+        spec = parse_spec(waves({"type": "maml"}, compile=on))
+        method = Stepping(type="stepping", label="own", meta_iterations=4, meta_batch=3)
+        return gathered(execute(spec.model_copy(update={"methods": [method]})))
+
+    monkeypatch.setattr(replay, "_compiled_by_torch", lambda *_: 1 / 0)
+    (curves, outcomes), (expected, _) = run(True), run(False)
+    assert outcomes["own", 0].resolved.get("compile", True) is compiles
+    key = "own", 0, "train_loss"
+    np.testing.assert_allclose(curves[key], expected[key], rtol=1e-4)
+
+
+@pytest.mark.parametrize(("iterations", "compiles"), [(4, False), (50, True)])
+def test_only_a_run_that_gains_by_it_is_compiled(iterations, compiles):
+    spec = waves({"type": "anil"}, iterations=iterations, evaluate={"every": 50})
+    (outcome,) = gathered(execute(parse_spec(spec)))[1].values()
+    assert outcome.resolved["compile"] is compiles
