@@ -26,8 +26,8 @@ def ftml(stage, tmp_path, monkeypatch):
     """Runs the command in this process, against the staged server."""
     monkeypatch.chdir(tmp_path)
 
-    def run(*arguments, status=0, **options):
-        env = {"FTML_URL": stage.url, "FTML_TOKEN": None, "FTML_HOME": stage.env["FTML_HOME"]}
+    def run(*arguments, status=0, url=stage.url, **options):
+        env = {"FTML_URL": url, "FTML_TOKEN": None, "FTML_HOME": stage.env["FTML_HOME"]}
         result = CliRunner().invoke(main, arguments, env=env, catch_exceptions=False, **options)
         assert result.exit_code == status, result.output
         return result
@@ -122,6 +122,27 @@ def test_reports_are_written_as_their_suffixes_say(stage, ftml, tmp_path):
     ftml("plot", "-o", "a.svg", "--kind", "bounds", "--title", "A title")
     assert ">A title<" in (tmp_path / "a.svg").read_text()
     assert "give --format" in ftml("export", "-o", "a.xls", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "export -o a.csv --content runs --method zed",
+        "export -o a.csv --content curves --max-points 3",
+        "export -o a.tex --other first",
+        "export -o a.yaml",
+        "plot -o a.svg --other first --width 200",
+    ],
+)
+def test_files_are_the_same_from_a_server_and_from_its_home(stage, ftml, tmp_path, arguments):
+    stage.play(labelled("able", name="first"))
+    stage.play(labelled("able", "zed", name="second"))
+    file = tmp_path / arguments.split()[2]
+    ftml(*arguments.split())
+    served = file.read_bytes()
+    file.unlink()
+    ftml(*arguments.split(), url=None)
+    assert file.read_bytes() == served
 
 
 def test_a_table_passes_no_control_character_to_the_terminal(capsys):
