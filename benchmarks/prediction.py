@@ -1,15 +1,17 @@
-"""Predicting with `auto`'s model, beside NumPy on statsmodels' fit: in a program, by command and
-over HTTP.
+"""Adapting and predicting beside NumPy: in a program, by command and over HTTP.
+
+Name parts to run only those, such as `python -m benchmarks.prediction linear http`.
 """
 
 import subprocess
 import sys
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -20,6 +22,7 @@ import ftml
 from benchmarks import blup_peer
 from benchmarks.blup_peer import FEATURES, Fit
 from benchmarks.harness import Measurement, report, timed
+from ftml.models import linear_form
 from tests.servers import FTML, start_server
 
 SPEC = {
@@ -30,14 +33,30 @@ SPEC = {
 }
 
 
-def rows_of(tasks: int, rows: int, seed: int) -> pl.DataFrame:
-    """Tasks with a random intercept and one random slope, which is what the peer is told."""
-    effects = np.random.default_rng(tasks).normal(size=(2, tasks)).repeat(rows, 1)
+SHAPES = ((1, 100), (1, 1_000_000), (10_000, 100))
+"""The new tasks, and the rows to predict of each."""
+KNOTS, WALK, NOISE = np.linspace(-3, 3, 32), 0.3, 0.5
+
+Peer = Callable[[Fit, pd.DataFrame, pd.DataFrame], np.ndarray]
+
+
+def rows_of(tasks: int, rows: int, seed: int, kind: str = "linear") -> pl.DataFrame:
+    """Tasks with a random intercept and one random slope, which is what the peer is told.
+
+    They may also have two curves, or a random walk over 20 times.
+    """
+    own = np.random.default_rng(tasks)
+    effects, task = own.normal(size=(2, tasks)).repeat(rows, 1), np.arange(tasks).repeat(rows)
     random = np.random.default_rng(seed)
     x = random.normal(size=(len(FEATURES), tasks * rows))
-    y = x.sum(0) + effects[0] * x[0] + 2 * effects[1] + 0.5 * random.normal(size=tasks * rows)
-    columns = dict(zip(FEATURES, x, strict=True))
-    return pl.DataFrame(columns | {"task": np.arange(tasks).repeat(rows), "y": y})
+    y = x.sum(0) + effects[0] * x[0] + 2 * effects[1] + NOISE * random.normal(size=tasks * rows)
+    columns = dict(zip(FEATURES, x, strict=True)) | {"task": task}
+    if kind == "curves":
+        y += np.cos(2 * x[1:3]).sum(0)
+    if kind == "drift":
+        columns["time"] = time = random.integers(20, size=len(y))
+        y += WALK * own.normal(size=(tasks, 20)).cumsum(1)[task, time]
+    return pl.DataFrame(columns | {"y": y})
 
 
 def in_pandas(frame: pl.DataFrame) -> pd.DataFrame:
@@ -51,24 +70,35 @@ def fit_peer(frame: pd.DataFrame) -> Fit:
     return {"fixed": fit.fe_params, "precision": fit.scale * np.linalg.inv(fit.cov_re)}
 
 
-def agreement(ours: np.ndarray, theirs: np.ndarray, rows: pl.DataFrame) -> str:
-    """The two fits differ a little, but by much less than either errs."""
+def agreement(ours: np.ndarray, theirs: np.ndarray, rows: pl.DataFrame, same: bool = True) -> str:
+    """Fits of the `same` model differ a little, but by much less than either errs."""
     truth = rows["y"].to_numpy()
     pairs = (ours, truth), (theirs, truth), (ours, theirs)
     ours, theirs, apart = (np.sqrt(np.mean((a - b) ** 2)) for a, b in pairs)
-    assert ours < 1.1 * theirs and apart < 0.2 * theirs
+    assert not same or (ours < 1.1 * theirs and apart < 0.2 * theirs)
     return f"RMSE {ours:.3f}, {theirs:.3f}; {apart:.3f} apart"
 
 
-def in_a_program(model: Any, fit: Fit, tasks: int, size: int) -> Iterator[Measurement]:
-    examples, rows = rows_of(tasks, 5, 1), rows_of(tasks, size, 2)
-    frames, repeats = (in_pandas(examples), in_pandas(rows)), 101 if len(rows) < 1000 else 7
-    ours, predictions = timed(lambda: model.adapt(examples).predict(rows), repeats)
-    case = f"adapt to {tasks:,} new tasks, predict {len(rows):,} rows"
-    for name, predict in (("plain NumPy", blup_peer.plain), ("tuned NumPy", blup_peer.tuned)):
-        peer, expected = timed(partial(predict, fit, *frames), repeats)
-        note = agreement(predictions, expected, rows)
-        yield Measurement(case, 1000 * ours, 1000 * peer, name, "ms", note)
+def in_a_program(
+    model: Any, fit: Fit, kind: str, peers: dict[str, Peer], label: str = ""
+) -> Iterator[Measurement]:
+    for tasks, size in SHAPES[bool(label) :]:
+        examples, rows = rows_of(tasks, 5, 1, kind), rows_of(tasks, size, 2, kind)
+        frames = in_pandas(examples), in_pandas(rows)
+        repeats = 101 if len(rows) < 1000 else 3 if kind == "drift" else 7
+
+        def ours(examples: pl.DataFrame = examples, rows: pl.DataFrame = rows) -> np.ndarray:
+            return model.adapt(examples).predict(rows)
+
+        # The count of rows decides whether the process compiles its loop.
+        with patch.object(linear_form, "COMPILE_AFTER_ROWS", 0 if label else np.inf):
+            ours()
+            seconds, predictions = timed(ours, repeats)
+        case = f"{kind}: adapt to {tasks:,} new tasks, predict {len(rows):,} rows{label}"
+        for name, predict in peers.items():
+            peer, expected = timed(partial(predict, fit, *frames), repeats)
+            note = agreement(predictions, expected, rows, kind == "linear")
+            yield Measurement(case, 1000 * seconds, 1000 * peer, name, "ms", note)
 
 
 def by_command(content: bytes, fit: Fit, tasks: int, size: int) -> Measurement:
@@ -110,15 +140,30 @@ def over_http(table: pl.DataFrame) -> Iterator[Measurement]:
             yield Measurement(f"over HTTP, {case}", 1000 * seconds, unit="ms")
 
 
-def cases() -> Iterator[Measurement]:
-    table = rows_of(200, 30, 0)
-    model, fit = ftml.fit(table, "task", "y", assess=False), fit_peer(in_pandas(table))
-    for tasks, size in ((1, 100), (1, 1_000_000), (10_000, 100)):
-        yield from in_a_program(model.forget(), fit, tasks, size)
-    for tasks in (1, 10_000):
-        yield by_command(model.forget().to_bytes(), fit, tasks, 100)
-    yield from over_http(table)
+def cases(parts: Sequence[str] = ()) -> Iterator[Measurement]:
+    parts = parts or ("linear", "online", "curves", "drift", "command", "http")
+    table, later = rows_of(200, 30, 0), ", once compiled"
+    model, fit = ftml.fit(table, "task", "y", assess=False).forget(), fit_peer(in_pandas(table))
+    if "linear" in parts:
+        peers = {"plain NumPy": blup_peer.plain, "tuned NumPy": blup_peer.tuned}
+        yield from in_a_program(model, fit, "linear", peers)
+        yield from in_a_program(model, fit, "linear", peers, later)
+    if "online" in parts:
+        run = ftml.run(SPEC | {"methods": ["fal"]}, table).runs("fal").outcomes[0]
+        for label in ("", later):
+            peers = {"tuned NumPy": blup_peer.by_descent}
+            yield from in_a_program(ftml.load(run.model), fit, "online", peers, label)
+    told = {**fit, "knots": KNOTS, "curve": np.cos(2 * KNOTS), "walk": (WALK / NOISE) ** 2}
+    for kind, peer in {"curves": blup_peer.with_curves, "drift": blup_peer.with_drift}.items():
+        if kind in parts:
+            order = "time" if kind == "drift" else None
+            own = ftml.fit(rows_of(200, 30, 0, kind), "task", "y", order, assess=False)
+            yield from in_a_program(own.forget(), told, kind, {"tuned NumPy": peer})
+    for tasks in (1, 10_000) if "command" in parts else ():
+        yield by_command(model.to_bytes(), fit, tasks, 100)
+    if "http" in parts:
+        yield from over_http(table)
 
 
 if __name__ == "__main__":
-    report(cases())
+    report(cases(sys.argv[1:]))

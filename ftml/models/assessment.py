@@ -29,6 +29,8 @@ class HeldOutScore(_Frozen):
 
 
 class Assessment(_Frozen):
+    """How well a model predicts new tasks, as `model.assessment` has it. It prints as sentences."""
+
     target: str
     classes: bool
     earliest: bool
@@ -36,6 +38,7 @@ class Assessment(_Frozen):
     scores: list[HeldOutScore]
 
     def sentences(self) -> list[str]:
+        """One for each of the `scores`."""
         return [self._sentence(score) for score in self.scores]
 
     def _sentence(self, score: HeldOutScore) -> str:

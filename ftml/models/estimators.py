@@ -1,4 +1,4 @@
-"""`auto` as scikit-learn estimators. The task is a column of X, so it survives a `Pipeline`."""
+"""The mixed model as scikit-learn estimators. The task is a column of X, as a `Pipeline` needs."""
 
 import warnings
 from collections.abc import Sequence
@@ -84,14 +84,29 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
 
 class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
-    """A mixed model of numbers or counts. A task that `fit` saw keeps its own fit.
+    """A mixed model of numbers or counts, as a scikit-learn estimator.
 
-    `task`, `order`, `weight` and `groups` are names of X's columns, or their positions. With no
-    `task`, all rows are of one. A weight says how precise a row is, and not how often it occurs as
-    `sample_weight` would. `loss` is told from y unless given, and `linear` leaves out curves, drift
-    and any transformation of y. After `fit`, `model_` is the model that `ftml.fit` would give.
+    It fits the model of `ftml.fit`. A task that `fit` saw keeps its own fit, and any other is
+    predicted as a new task. X may hold text and missing cells.
 
-    >>> scores = cross_val_score(Regressor(task="shop"), X, y, cv=GroupKFold(), groups=X["shop"])
+    Args:
+        task: The column of X that says which task a row belongs to, by name or by position. With
+            none, all rows are of one task.
+        order: A column of numbers or dates that puts a task's rows in order.
+        weight: A column of positive numbers that say how precise each row is. It is not
+            `sample_weight`, which would say how often a row occurs.
+        groups: Up to four columns that group the tasks, such as the school of a class.
+        loss: "squared" or "poisson". By default it follows from the values of y.
+        linear: Whether to leave out curves, drift and any transformation of y.
+
+    Attributes:
+        model_: The fitted model, which can also be adapted, explained and saved.
+
+    Example:
+        >>> import ftml, polars as pl
+        >>> X = pl.DataFrame({"shop": list("aabb"), "price": [1, 2, 1, 2]})
+        >>> ftml.Regressor(task="shop").fit(X, [9.2, 8.2, 4.2, 3.2]).predict(X).round()
+        array([9., 8., 4., 3.])
     """
 
     def __init__(
@@ -108,6 +123,15 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         self.loss, self.linear = loss, linear
 
     def fit(self, X: Any, y: ArrayLike) -> Self:
+        """Fit the model.
+
+        Args:
+            X: A frame or an array [rows, columns], with the task's column among the features.
+            y: A number for each row.
+
+        Returns:
+            The estimator itself.
+        """
         if self.loss not in (None, "squared", "poisson"):
             raise InputError("loss", "must be 'squared' or 'poisson'")
         values = check_array(_targets(y), ensure_2d=False, dtype=float, input_name="y")
@@ -115,17 +139,57 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         return self._fit(X, values, self.loss or ("poisson" if counts else "squared"))
 
     def predict(self, X: Any) -> NDArray[np.float64]:
+        """Predict y.
+
+        Args:
+            X: Rows with the columns that `fit` was given.
+
+        Returns:
+            The expected value for each row.
+        """
         rows = self._rows(X)
         return self.model_.predict(rows)
 
     def predict_interval(self, X: Any, level: float = 0.9) -> NDArray[np.float64]:
-        """[rows, 2]: the ends between which each row's y lies with this probability."""
+        """Give a prediction interval for each row.
+
+        Args:
+            X: Rows with the columns that `fit` was given.
+            level: The probability with which a row's y lies in its interval.
+
+        Returns:
+            An array [rows, 2] of the lower and the upper ends.
+        """
         rows = self._rows(X)
         return self.model_.interval(rows, level)
 
 
 class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
-    """A mixed logistic model, with the arguments of `Regressor` but for `loss`."""
+    """A mixed logistic model, as a scikit-learn estimator.
+
+    It fits the model of `ftml.fit`. A task that `fit` saw keeps its own fit, and any other is
+    predicted as a new task. X may hold text and missing cells.
+
+    Args:
+        task: The column of X that says which task a row belongs to, by name or by position. With
+            none, all rows are of one task.
+        order: A column of numbers or dates that puts a task's rows in order.
+        weight: A column of positive numbers that say how precise each row is. It is not
+            `sample_weight`, which would say how often a row occurs.
+        groups: Up to four columns that group the tasks, such as the school of a class.
+        linear: Whether to leave out curves and drift.
+
+    Attributes:
+        classes_: The labels, in the order of `predict_proba`.
+        model_: The fitted model. Its classes are the indices of `classes_`.
+
+    Example:
+        >>> import ftml, polars as pl
+        >>> X = pl.DataFrame({"shop": list("ab") * 6, "price": [1, 2, 3] * 4})
+        >>> classifier = ftml.Classifier(task="shop").fit(X, ["full", "full", "empty"] * 4)
+        >>> classifier.predict(X[:3]).tolist()
+        ['full', 'full', 'empty']
+    """
 
     def __init__(
         self,
@@ -140,17 +204,41 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         self.linear = linear
 
     def fit(self, X: Any, y: ArrayLike) -> Self:
+        """Fit the model.
+
+        Args:
+            X: A frame or an array [rows, columns], with the task's column among the features.
+            y: A label for each row.
+
+        Returns:
+            The estimator itself.
+        """
         labels = check_array(_targets(y), ensure_2d=False, dtype=None, input_name="y")
         check_classification_targets(labels)
         self.classes_, indices = np.unique(labels, return_inverse=True)
         return self._fit(X, indices, "logistic")
 
     def predict(self, X: Any) -> NDArray[Any]:
+        """Predict the labels.
+
+        Args:
+            X: Rows with the columns that `fit` was given.
+
+        Returns:
+            The likeliest label for each row.
+        """
         best = self.predict_proba(X).argmax(1)
         return np.asarray(self.classes_[best])
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
-        """[rows, classes], in the order of `classes_`."""
+        """Predict the probability of each class.
+
+        Args:
+            X: Rows with the columns that `fit` was given.
+
+        Returns:
+            An array [rows, classes], in the order of `classes_`.
+        """
         rows = self._rows(X)
         shares = np.zeros((rows.height, len(self.classes_)))
         shares[:, np.array(self.model_.classes)] = self.model_.probabilities(rows)

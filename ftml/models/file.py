@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 
 def table_model(header: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> "TableModel":
+    """The mixed or linear model in a file's header and arrays."""
     match header.get("kind"):
         case "mixed":
             from ftml.models.mixed_model import MixedModel

@@ -28,6 +28,7 @@ def of(tasks: Codes, x: NDArray[Any], y: NDArray[Any]) -> Prints:
 
 
 def are_of(prints: NDArray[Any], tasks: int) -> bool:
+    """Whether these are fingerprints of rows of so many tasks."""
     return prints.dtype == np.uint64 and prints.ndim == 1 and bool((_tasks(prints) < tasks).all())
 
 
@@ -43,6 +44,7 @@ def repeated(seen: Prints, new: Prints) -> Codes:
 
 
 def without(seen: Prints, tasks: Codes) -> Prints:
+    """The fingerprints of all other tasks."""
     return seen[~np.isin(_tasks(seen), tasks)]
 
 

@@ -22,6 +22,8 @@ MANY_ROWS = 100_000
 
 
 class DraftColumn(BaseModel):
+    """Whether a column is a feature of the draft, and whether it could be."""
+
     name: str
     used: bool
     usable: bool
@@ -30,6 +32,8 @@ class DraftColumn(BaseModel):
 
 
 class Draft(BaseModel):
+    """A first spec for a table, with what its user should know."""
+
     spec: dict[str, Any]
     """It runs as it is."""
     columns: list[DraftColumn]
@@ -93,6 +97,7 @@ def examples_for(sizes: Sequence[int] | np.ndarray) -> int:
 
 
 def cautions(table: TaskTable, dropped: Collection[str] = ()) -> list[str]:
+    """Sentences on what may mislead in a table, but for its `dropped` columns."""
     found = [text for name, text in table.cautions.items() if name not in dropped]
     if count := table.dropped_rows:
         found.append(f"Rows with no {table.target_column!r}, which are left out: {count:,}.")
@@ -104,6 +109,7 @@ def cautions(table: TaskTable, dropped: Collection[str] = ()) -> list[str]:
 
 
 def order_hint(table: TaskTable, dropped: Collection[str] = ()) -> list[str]:
+    """A suggestion to name the order, if there is none and a column looks like a time."""
     times = (c.name for c in table.features if c.dtype.is_temporal() or suspects.is_time(c.name))
     time = None if table.order is not None else next((n for n in times if _varies(table, n)), None)
     if time is None or time in dropped:

@@ -1,4 +1,4 @@
-"""From a table to `auto`'s model, and to a measure of how well it predicts a new task."""
+"""From a table to its mixed model, and to a measure of how well that predicts a new task."""
 
 import os
 import re
@@ -49,16 +49,47 @@ def fit(
     assess: bool = True,
     **options: str | int,
 ) -> MixedModel:
-    """Fit a mixed model to all the tasks of a table: a file, a frame or a mapping of columns.
+    """Fit a mixed model to a table of many small tasks.
 
-    Every other column is a feature, but for ids and those in `drop`. `order` names the column that
-    orders a task's rows, `weight` one of row weights, and `groups` those above the task. The `loss`
-    is told from the target unless given. A `linear` model has no curves, drift or transformed
-    target. With `assess`, further fits on some of the tasks give `model.assessment`. `options` are
-    those of `ftml data add`. What was left out or is in doubt comes as warnings.
+    The model learns what the tasks share and how much they differ, so it needs only a few rows of
+    a new task. A row's score is
 
-    >>> model = ftml.fit("visits.csv", task="patient", target="score", order="day")
-    >>> print(model.assessment)
+        f(x, task) = a(x) β + z(x) b_task + drift_task(time)
+
+    where a holds linear terms, curves and interactions, and b are the task's random effects (Laird
+    and Ware, 1982). The marginal likelihood chooses the parts and their variances, so there is
+    nothing to tune. Every column that has no role is a feature, except ids and free text.
+
+    Args:
+        table: The path of a table, a Polars or pandas frame, or a mapping of columns.
+        task: The column that says which task a row belongs to.
+        target: The column to predict.
+        order: A column of numbers or dates that puts a task's rows in order. A task may then drift.
+        weight: A column of positive numbers. A row of weight 2 is as precise as the mean of two.
+        groups: Up to four columns that group the tasks, such as the school of a class.
+        drop: Columns that are not features.
+        loss: "squared", "poisson" or "logistic". By default it follows from the target's values.
+        linear: Whether to fit the classical linear mixed model by REML, which has no curves, drift
+            or transformation of the target.
+        assess: Whether to test it on held-out tasks for `model.assessment`, by more fits.
+        **options: Settings for a file that is ambiguous, such as `separator=";"`.
+
+    Returns:
+        The model, which knows every task of the table.
+
+    Raises:
+        InputError: If a column is missing or cannot be used. The message names it.
+
+    Warns:
+        UserWarning: For each column that was left out or may mislead.
+
+    Example:
+        >>> import ftml
+        >>> sales = {"shop": list("aabb"), "price": [1, 2, 1, 2], "sold": [9.2, 8.2, 4.2, 3.2]}
+        >>> model = ftml.fit(sales, task="shop", target="sold")
+        >>> new_shop = {"shop": "c", "price": 1, "sold": 7.2}
+        >>> model.adapt(new_shop).predict({"shop": "c", "price": 2}).round()
+        array([6.])
     """
     notes: list[str] = []
     if isinstance(table, str | os.PathLike):
@@ -77,6 +108,7 @@ def fit(
 
 
 def assessed(model: MixedModel, table: TaskTable, linear: bool) -> MixedModel:
+    """The model with its `assessment`, from more fits to parts of its table."""
     found = cross_validate(table, lambda rows: fit_table(table, rows, model.loss, linear))
     return replace(model, assessment=found)
 

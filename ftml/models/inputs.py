@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ftml.data import conversion
 from ftml.data.features import Category, Number
 from ftml.errors import InputError
-from ftml.models.linear_form import BULK_ROWS, LinearForm
+from ftml.models.linear_form import LinearForm, is_worth_compiling
 from ftml.runtime.threads import one_blas_thread, run_all
 
 Floats = NDArray[np.float64]
@@ -20,6 +20,8 @@ Ends = tuple[float, float]
 
 BLOCK_CELLS, LEAST_BLOCK_ROWS = 360_000, 512
 """Rows are predicted in blocks of about this many cells, which stay in the processor's cache."""
+BULK_ROWS = 2**13
+"""From so many rows, a linear form saves more time than it takes to make."""
 _HUGE = 1e15
 _FINITE = -sys.float_info.max, sys.float_info.max
 
@@ -55,8 +57,7 @@ class ModelInput:
     def map(self, compute: Callable[[Floats, slice], Floats], *shape: int) -> Floats:
         """The results of `compute(x, rows)` for each block of rows. A row's has this `shape`."""
         result = np.empty((self.height, *shape))
-        step = max(BLOCK_CELLS // (len(self.sources) + 1), LEAST_BLOCK_ROWS)
-        self._in_blocks(partial(self._compute, compute, result), step)
+        self._in_blocks(partial(self._compute, compute, result))
         return result
 
     def map_linear(
@@ -64,14 +65,14 @@ class ModelInput:
     ) -> Floats:
         """As `map`, but by the model's linear form in each block that has only ordinary cells."""
         result, limits = np.empty(self.height), self._limits.clip(-_HUGE, _HUGE)
-        step = max(BLOCK_CELLS // (len(self.sources) + 1), LEAST_BLOCK_ROWS)
+        compiled = is_worth_compiling(self.height, len(self.sources))
 
         def block(at: slice) -> None:
-            if not form.predict([own[at] for own in self.sources], tasks[at], limits, result[at]):
-                for first in range(at.start, at.stop, step):
-                    self._compute(compute, result, slice(first, min(first + step, at.stop)))
+            cells = [source[at] for source in self.sources]
+            if not form.predict(cells, tasks[at], limits, result[at], compiled):
+                self._compute(compute, result, at)
 
-        self._in_blocks(block, BULK_ROWS)
+        self._in_blocks(block)
         return result
 
     def out_of_range(self) -> dict[str, str]:
@@ -99,8 +100,9 @@ class ModelInput:
         ]
         return [f"{name}: {sentence}" for sentence in (*unseen, *self.out_of_range().values())]
 
-    def _in_blocks(self, work: Callable[[slice], None], step: int) -> None:
+    def _in_blocks(self, work: Callable[[slice], None]) -> None:
         """The work must check each block's cells. Several blocks are shared among the cores."""
+        step = max(BLOCK_CELLS // (len(self.sources) + 1), LEAST_BLOCK_ROWS)
         starts = range(0, self.height, step)
         jobs = [partial(work, slice(first, min(first + step, self.height))) for first in starts]
         with one_blas_thread(self.height):

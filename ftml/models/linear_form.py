@@ -1,8 +1,8 @@
-"""Predicting very many rows from a model that is linear in their columns, in a compiled loop.
+"""Predicting many rows from a model that is linear in their columns, without encoding them.
 
 Such a prediction is bound by memory, so it costs as much as the passes that it makes over the
-table. NumPy needs four to check and weigh the cells, and the loop needs one. Compiling takes as
-long as tens of millions of rows do, so a process compiles only once it has predicted so many.
+table. NumPy needs four to check and weigh the cells, and a compiled loop needs one. Compiling takes
+as long as tens of millions of rows do, so a process compiles only once it has predicted so many.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
-BULK_ROWS, COMPILE_AFTER_ROWS, MOST_COLUMNS = 2**16, 30_000_000, 64
+COMPILE_AFTER_ROWS, MOST_COMPILED_COLUMNS = 30_000_000, 64
 NUMBER, MISSING = -1, -2
 """What a term has in place of a level, if it is a number or the mark of a missing one."""
 
@@ -24,12 +24,10 @@ _bulk_rows = 0
 
 
 def is_worth_compiling(rows: int, columns: int) -> bool:
-    """Counts a request's rows, and says whether a `LinearForm` should predict them."""
+    """Counts a request's rows, and says whether to predict them with the compiled loops."""
     global _bulk_rows
-    if rows < BULK_ROWS or not 0 < columns <= MOST_COLUMNS:
-        return False
     _bulk_rows += rows
-    return _bulk_rows > COMPILE_AFTER_ROWS
+    return _bulk_rows > COMPILE_AFTER_ROWS and 0 < columns <= MOST_COMPILED_COLUMNS
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +49,12 @@ class LinearForm:
     bounds: tuple[float | None, float | None] = (None, None)
 
     def predict(
-        self, sources: Sequence[NDArray[Any]], tasks: Integers, limits: Floats, out: Floats
+        self,
+        sources: Sequence[NDArray[Any]],
+        tasks: Integers,
+        limits: Floats,
+        out: Floats,
+        compiled: bool,
     ) -> bool:
         """Writes a block's predictions to `out`, and says whether it could.
 
@@ -67,18 +70,21 @@ class LinearForm:
         numbers, slopes = self.level == NUMBER, np.zeros(len(sources) + 1)
         slopes[self.column[numbers]] = coefficients[numbers]
         columns = tuple(map(_read_only, sources))
-        if not _compiled(_weigh)(out, columns, slopes, limits):
+        weigh, add_own = _loops() if compiled else (_weigh, _add_own)
+        if not weigh(out, columns, slopes, limits):
             return False
-        for at in np.unique(self.column[self.level >= 0]):
+        for at in dict.fromkeys(self.column[self.level >= 0].tolist()):
             table = np.zeros(int(limits[1, at]) + 1)
             marks = (self.column == at) & (self.level >= 0)
             table[self.level[marks]] = coefficients[marks]
             out += table.take(sources[at])
         for term, effects in zip(self.varying, self.effects, strict=True) if first < last else ():
-            values, level = columns[self.column[term]], self.level[term]
-            if level != MISSING:
+            if not term:
+                add_own(out, None, effects, tasks)
+            elif (level := self.level[term]) != MISSING:
+                values = columns[self.column[term]]
                 values = values if level == NUMBER else _read_only(values == level)
-                _compiled(_add_own)(out, values if term else None, effects, tasks)
+                add_own(out, values, effects, tasks)
         if self.bounds != (None, None):
             np.clip(out, self.bounds[0], self.bounds[1], out=out)
         return True
@@ -86,6 +92,19 @@ class LinearForm:
 
 def _weigh(out: Floats, columns: tuple[Floats, ...], slopes: Floats, limits: Floats) -> bool:
     """Each row's weighted sum, plus the last of the `slopes`. False if a cell is past a limit."""
+    x = np.array(columns).reshape(len(columns), len(out))
+    if inside := bool(((limits[0] <= x.min(1)) & (x.max(1) <= limits[1])).all()):
+        np.matmul(slopes[:-1], x, out=out)
+        out += slopes[-1]
+    return inside
+
+
+def _add_own(out: Floats, values: Floats | None, effects: Floats, tasks: Integers) -> None:
+    """Adds each row's task's effect, times its value if it has one."""
+    out += effects.take(tasks) if values is None else effects.take(tasks) * values
+
+
+def _weigh_loop(out: Floats, columns: tuple[Floats, ...], slopes: Floats, limits: Floats) -> bool:
     inside = 0
     for row in range(len(out)):
         total = slopes[len(columns)]
@@ -97,7 +116,7 @@ def _weigh(out: Floats, columns: tuple[Floats, ...], slopes: Floats, limits: Flo
     return inside == len(out) * len(columns)
 
 
-def _add_own(out: Floats, values: Floats | None, effects: Floats, tasks: Integers) -> None:
+def _add_own_loop(out: Floats, values: Floats | None, effects: Floats, tasks: Integers) -> None:
     for row in range(len(out)):
         effect = effects[np.uint64(tasks[row])]
         out[row] += effect if values is None else effect * values[row]
@@ -111,7 +130,7 @@ def _read_only(values: NDArray[Any]) -> Floats:
 
 
 @cache
-def _compiled(loop: Callable[..., Any]) -> Any:
+def _loops() -> tuple[Callable[..., bool], Callable[..., None]]:
     import numba
 
-    return numba.njit(nogil=True)(loop)
+    return numba.njit(_weigh_loop, nogil=True), numba.njit(_add_own_loop, nogil=True)

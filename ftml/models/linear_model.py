@@ -5,15 +5,14 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, get_args
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from ftml.components import KNOWN, is_plugin
 from ftml.convex.engine.model_file import SavedMethod
 from ftml.data.features import Encoding, Number
 from ftml.errors import InputError
-from ftml.models.inputs import Floats, ModelInput
-from ftml.models.linear_form import MISSING, NUMBER, LinearForm, is_worth_compiling
+from ftml.models.inputs import BULK_ROWS, Floats, ModelInput
+from ftml.models.linear_form import MISSING, NUMBER, LinearForm
 from ftml.models.table import DAMAGED, Adaptation, TableModel, Targets
 from ftml.models.task_index import Codes, TaskIndex
 from ftml.runtime import tensorfile
@@ -107,9 +106,9 @@ class LinearModel(TableModel):
             return self.encoding.restore(self._scores(rows, tasks).argmax(1))
 
         def block(x: Floats, at: slice) -> Floats:
-            return self._block_scores(rows.frame[at], tasks[at])[:, 0]
+            return self._block_scores(rows, at, tasks[at])[:, 0]
 
-        many = is_worth_compiling(rows.height, len(self.encoding.columns))
+        many = rows.height >= BULK_ROWS
         scores = rows.map_linear(block, self._form(), tasks) if many else rows.map(block)
         return self.encoding.restore(scores)
 
@@ -118,15 +117,20 @@ class LinearModel(TableModel):
 
     def _scores(self, rows: ModelInput, tasks: Codes) -> Floats:
         outputs = self.theta.shape[1]
-        return rows.map(lambda _, at: self._block_scores(rows.frame[at], tasks[at]), outputs)
+        return rows.map(lambda _, at: self._block_scores(rows, at, tasks[at]), outputs)
 
-    def _block_scores(self, frame: pl.DataFrame, tasks: Codes) -> Floats:
+    def _block_scores(self, given: ModelInput, at: slice, tasks: Codes) -> Floats:
         """[rows, outputs]"""
-        x = self.encoding.features(frame, float)
-        if (tasks == tasks[0]).all():
-            return np.asarray(x @ self.theta[tasks[0] + 1].T)
-        by_output = self.theta.swapaxes(0, 1)
-        return np.transpose([np.einsum("nd,nd->n", theta[tasks + 1], x) for theta in by_output])
+        frame = given.frame.slice(at.start, len(tasks))
+        scores = np.empty((self.theta.shape[1], frame.height))
+        for rows, x in self.encoding.blocks(frame):
+            owner = tasks[rows] + 1
+            if (owner == owner[0]).all():
+                np.matmul(self.theta[owner[0]], x, out=scores[:, rows])
+                continue
+            for theta, out in zip(self.theta.swapaxes(0, 1), scores[:, rows], strict=True):
+                np.einsum("nd,dn->n", theta[owner], x, out=out)
+        return scores.T
 
     def _form(self) -> LinearForm:
         """The score of a numeric target."""

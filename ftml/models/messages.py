@@ -13,6 +13,8 @@ class _Message(BaseModel):
 
 
 class Question(_Message):
+    """Rows to predict."""
+
     model_config = ConfigDict(extra="forbid")
 
     rows: list[dict[str, Cell]]
@@ -26,6 +28,8 @@ class Question(_Message):
 
 
 class Predictions(_Message):
+    """The answer to a `Question`."""
+
     predictions: list[Label]
     """For each row, a value in the target's units or the likeliest label."""
     intervals: list[tuple[float, float]] | None = None
@@ -37,6 +41,8 @@ class Predictions(_Message):
 
 
 class PredictedRows(_Message):
+    """A file's rows with their predictions."""
+
     columns: list[str]
     rows: list[list[Label | None]]
     """The first of them."""
@@ -45,6 +51,8 @@ class PredictedRows(_Message):
 
 
 class Coefficient(_Message):
+    """The effect of one term that all tasks share, for one unit of its column."""
+
     model_config = ConfigDict(serialize_by_alias=True)
 
     term: str
@@ -59,6 +67,8 @@ class Coefficient(_Message):
 
 
 class Explained(_Message):
+    """What a run's model has learned."""
+
     target: str
     task_column: str | None
     order_column: str | None
@@ -72,6 +82,8 @@ class Explained(_Message):
 
 
 class ModelSummary(_Message):
+    """Which run of an experiment has the model to use, and how good it is."""
+
     sentences: list[str]
     """How well a new task is predicted. Empty unless tasks of a table were held out."""
     run: int | None

@@ -15,8 +15,7 @@ from ftml.data.tasks.suitability import LARGEST_VALUE
 from ftml.errors import InputError
 from ftml.models import fingerprints
 from ftml.models.assessment import Assessment
-from ftml.models.inputs import Floats, ModelInput, stacked
-from ftml.models.linear_form import is_worth_compiling
+from ftml.models.inputs import BULK_ROWS, Floats, ModelInput, stacked
 from ftml.models.mixed.fitted import MixedFit
 from ftml.models.mixed.means import Means
 from ftml.models.mixed.observations import Observations
@@ -190,8 +189,7 @@ class MixedModel(TableModel):
             return self.encoding.restore(shares.argmax(1))
         means = self._means
         block = self._block(means.predict if means else self.mixed.predict, rows, tasks)
-        many = is_worth_compiling(rows.height, len(self.encoding.columns))
-        form = means.linear_form() if means and many else None
+        form = means.linear_form() if means and rows.height >= BULK_ROWS else None
         return rows.map_linear(block, form, tasks) if form else rows.map(block)
 
     def _probabilities(self, rows: ModelInput, tasks: Codes) -> Floats | None:

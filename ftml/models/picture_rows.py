@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 def classified(
     model: "FewshotModel", rows: Path, examples: Path | None, options: ReadOptions, asked: Asked
 ) -> pl.DataFrame:
+    """The file's rows with the class of each picture, after adapting to the examples."""
     if asked.level is not None:
         raise InputError("--interval", "classes have no interval; ask for their probabilities")
     if examples is None:

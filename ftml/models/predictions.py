@@ -19,6 +19,8 @@ FORMULA = r"^\s*[=+\-@]\s*\S"
 
 
 class Asked(NamedTuple):
+    """What is wanted beside the predictions themselves."""
+
     level: float | None = None
     """Of the intervals, if any are wanted."""
     probabilities: bool = False
@@ -27,6 +29,8 @@ class Asked(NamedTuple):
 
 
 class Answer(NamedTuple):
+    """The predictions of some rows, with whatever else was asked for."""
+
     values: NDArray[Any]
     intervals: NDArray[Any] | None
     probabilities: NDArray[Any] | None
@@ -99,7 +103,12 @@ def beside(rows: pl.DataFrame, found: Answer, column: str | None, file: Path) ->
 
 def for_spreadsheets(table: pl.DataFrame) -> pl.DataFrame:
     """The table with no cell or name that a spreadsheet would run as a formula."""
-    return pl.DataFrame(list(map(_inert, table)))
+    texts = [pl.nth(at) for at, dtype in enumerate(table.dtypes) if dtype == pl.String]
+    # Numbers that are echoed as text are most of the cells, and are the quickest to rule out.
+    words = (text.filter(text.cast(pl.Float64, strict=False).is_null()) for text in texts)
+    found = table.select(text.str.contains(FORMULA).any() for text in words)
+    risky = {column.name for column in found if column.item()}
+    return pl.DataFrame([_inert(column, column.name in risky) for column in table])
 
 
 @contextmanager
@@ -120,9 +129,9 @@ def _as_written(typed: pl.Series, written: pl.Series) -> pl.Series:
     return typed if commas and typed.dtype.is_numeric() else written
 
 
-def _inert(cells: pl.Series) -> pl.Series:
+def _inert(cells: pl.Series, has_formulas: bool) -> pl.Series:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    if cells.dtype == pl.String and (risky := cells.str.contains(FORMULA)).any():
-        risky &= cells.cast(pl.Float64, strict=False).is_null()
+    if has_formulas:
+        risky = cells.str.contains(FORMULA) & cells.cast(pl.Float64, strict=False).is_null()
         cells = ("'" + cells).zip_with(risky.fill_null(False), cells).rename(cells.name)
     return cells.rename(f"'{cells.name}") if re.match(FORMULA, cells.name) else cells

@@ -118,13 +118,12 @@ def test_many_rows_are_predicted_as_few_are(table, train, sales, method, compile
     odd = table[:3].with_columns(price=pl.Series([None, 1e6, 2000.0]), sky=pl.lit("snow"))
     kinds = pl.concat([plain, new, odd])
     # Blocks of one task, of many, of a new one, of new and known ones, and one with odd cells.
-    n, block = len(plain), np.arange(1200)
+    n, block = len(plain), np.arange(2100)
     places = np.r_[block % 9, block % n, n + block % 3, block % (n + 3), 0 : n + 6]
     with pytest.warns(RangeWarning):
         expected = model.predict(kinds)[places]
     monkeypatch.setattr(inputs, "BLOCK_CELLS", 1)
-    monkeypatch.setattr(inputs, "BULK_ROWS", 1200)
-    monkeypatch.setattr(linear_form, "BULK_ROWS", 1200)
+    monkeypatch.setattr(inputs, "LEAST_BLOCK_ROWS", 2100)
     monkeypatch.setattr(linear_form, "COMPILE_AFTER_ROWS", 0 if compiled else np.inf)
     with pytest.warns(RangeWarning, match=f"1 of {len(places):,} rows"):
         np.testing.assert_allclose(model.predict(kinds[places]), expected, 1e-10)
@@ -278,7 +277,7 @@ def test_a_time_along_which_tasks_drift_is_taken_as_the_order():
     assert np.isfinite(found.adapt(undated).interval(undated)).all()
 
 
-def test_a_straight_trend_is_no_drift():
+def test_a_linear_trend_is_no_drift():
     table = panel(lambda r, level, x, week: level * week + x + r.normal(size=1200), 120)
     with pytest.warns(UserWarning, match="name it as the order"):
         assert ftml.fit(table, "task", "y", assess=False).order_column is None

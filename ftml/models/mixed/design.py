@@ -23,6 +23,8 @@ class Block(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Design:
+    """The functions of a row: linear terms, those times the time, curves, and a surface."""
+
     columns: ColumnRoles
     terms: Terms
     varying: Array
@@ -35,6 +37,8 @@ class Design:
 
     @cached_property
     def blocks(self) -> list[Block]:
+        """The functions in their order, by the variance that their weights share."""
+
         def by_column(kind: str, columns: Array) -> list[tuple[str, int, int]]:
             return [(kind, int(columns[i]), int(n)) for i, n in zip(*runs(columns), strict=True)]
 

@@ -11,6 +11,8 @@ import numpy as np
 from ftml.models.mixed.observations import Array, Observations
 
 PARTS = 5
+"""The number of `kernels`."""
+MANY_PAIRS = 4096
 FARTHEST = 1e3
 """Times further off than this many training spans count as that far, to keep covariances exact."""
 
@@ -31,6 +33,8 @@ def trend(s: Array, t: Array) -> Array:
 
 @dataclass(frozen=True)
 class DriftProcess:
+    """The prior of a task's drift. Calling it gives the scaled time of each row."""
+
     column: int
     origin: float
     span: float
@@ -60,9 +64,24 @@ class DriftProcess:
         return [walk(s, t), trend(s, t), *fading]
 
     def covariance(self, variances: Array, s: Array, t: Array) -> Array:
-        """The last two variances go on with the level that all tasks share, where training ends."""
+        """The covariance between times `s` and `t`, which are broadcast together.
+
+        The last two variances go on with the level that all tasks share, where training ends.
+        """
+        if (pairs := np.broadcast(s, t).size) > max(MANY_PAIRS, s.size + t.size):
+            # Tasks are often measured at the same few times, whose covariances can be looked up.
+            (lefts, left), (rights, right) = (np.unique(a, return_inverse=True) for a in (s, t))
+            if 4 * len(lefts) * len(rights) < pairs:
+                table = self._covariance(variances, lefts[:, None], rights)
+                return np.asarray(table.take(left * len(rights) + right))
+        return self._covariance(variances, s, t)
+
+    def _covariance(self, variances: Array, s: Array, t: Array) -> Array:
         parts = self.kernels(s, t)
         s, t = s - s.clip(0, 1), t - t.clip(0, 1)
         if s.any() and t.any():
             parts += [walk(s, t), trend(s, t)]
-        return np.asarray(sum(v * part for v, part in zip(variances, parts, strict=False)))
+        total, *others = (np.multiply(a, v, out=a) for a, v in zip(parts, variances, strict=False))
+        for part in others:
+            total += part
+        return np.asarray(total)

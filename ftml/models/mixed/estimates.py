@@ -19,7 +19,7 @@ GRID = 65
 
 @dataclass(frozen=True, eq=False)
 class Estimates:
-    """All are on the target's `scale`, and have an output as their first axis."""
+    """A model's estimates on the target's `scale`. Arrays have an output as their first axis."""
 
     scale: str
     """`identity`, `sqrt`, `log` or `logit`."""

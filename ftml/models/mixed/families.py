@@ -64,7 +64,7 @@ def _binomial(y: Array, trials: Array | float, scores: Scores, offset: Array | f
 
 @dataclass(frozen=True)
 class Normal:
-    """Gaussian noise on the scale of a transform. Its variance is inverse to a row's weight."""
+    """Gaussian noise on a transformed target. Its variance is inverse to a row's weight."""
 
     transform: Transformation
     floor: float | None

@@ -15,6 +15,7 @@ from ftml.models.mixed.observations import Array, Observations
 from ftml.models.mixed.posterior import ScorePosterior
 from ftml.models.mixed.task_scales import TaskScales, student
 from ftml.models.mixed.task_statistics import TaskStatistics
+from ftml.models.mixed.vecchia import NEIGHBOURS
 from ftml.runtime.threads import one_blas_thread
 
 CELLS = 2**19
@@ -149,7 +150,11 @@ class MixedFit:
         step, process = max(64, CELLS // (self.design.width + 32)), self.design.process
         place = self.posteriors[0].known.find(rows.task)
         # Rows that are near in time share their neighbours, which are then solved only once.
-        order = np.lexsort((process(rows.x), place)) if process and len(rows) > step else None
+        order = None
+        if process and len(rows) > step:
+            long = self.posteriors[0].known.counts.max(initial=0) > NEIGHBOURS
+            if long or (place[1:] < place[:-1]).any():
+                order = np.lexsort((process(rows.x), place) if long else (place,))
         for first in range(0, len(rows), step):
             at = slice(first, first + step) if order is None else order[first : first + step]
             yield at, rows[at], place[at]

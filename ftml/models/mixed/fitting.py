@@ -108,9 +108,8 @@ def _family(
         return Categorical(classes), []
     if name == "poisson":
         high = REACH["log"] * y.max() + 10
-        return NegativeBinomial(
-            5.0, Transformation("log", 1e-12, high, 1.0, np.log(y.mean() + 0.01))
-        ), []
+        link = Transformation("log", 1e-12, high, 1.0, np.log(y.mean() + 0.01))
+        return NegativeBinomial(5.0, link), []
     transforms = transformations_for(y)[: 1 if linear else None]
     bounds = (None, None) if linear else bounds_of(y)
     return Normal(transforms[0], *bounds, float(rows.weights.mean())), transforms
@@ -162,11 +161,7 @@ def _for_new_tasks(model: MixedFit, search: Search) -> MixedFit:
     step = len(x) // 2000 + 1
     _, shared, own = posterior.moments(model.design, x[::step], np.full(len(x[::step]), -1))
     shared, own = (np.mean(part * weight[::step]) for part in (shared, own))
-    new_task_variance = float(np.clip((error - posterior.noise - shared) / (own + 1e-12), 0.1, 3))
-    new_task_shift = added - (1 - share) * posterior.weights
-    return replace(
-        model,
-        posteriors=(
-            replace(posterior, new_task_shift=new_task_shift, new_task_variance=new_task_variance),
-        ),
-    )
+    factor = float(np.clip((error - posterior.noise - shared) / (own + 1e-12), 0.1, 3))
+    shift = added - (1 - share) * posterior.weights
+    posterior = replace(posterior, new_task_shift=shift, new_task_variance=factor)
+    return replace(model, posteriors=(posterior,))

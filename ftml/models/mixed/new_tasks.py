@@ -53,9 +53,9 @@ def pooled_weights(search: Search) -> tuple[Array, float, float] | None:
     adjusted[:, :width, -1] -= chance * both[:, :width, -1]
     # Rows of one task repeat one another, so the curves are held tighter than by noise alone.
     noise = np.mean(residual**2 * weight) * np.sqrt(sizes.mean()) + 1e-9
-    straight = np.append(1e-9, np.ones(terms - 1)) * len(y)
-    ridges = [np.append(straight * RIDGES[0], noise / variances.prior[terms:])]
-    ridges += [straight * ridge for ridge in RIDGES]
+    linear = np.append(1e-9, np.ones(terms - 1)) * len(y)
+    ridges = [np.append(linear * RIDGES[0], noise / variances.prior[terms:])]
+    ridges += [linear * ridge for ridge in RIDGES]
     candidates = np.stack([own, *(fits(adjusted, ridge, own * chance) for ridge in ridges)], 2)
 
     contrasts = np.concatenate([-candidates[:-1], np.ones((count, 1, len(ODDS)))], 1)

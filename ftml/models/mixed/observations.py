@@ -26,6 +26,8 @@ class ColumnRoles:
 
 @dataclass(frozen=True, eq=False)
 class Observations:
+    """Rows of a table as numbers, with their tasks and perhaps their targets and weights."""
+
     x: Array
     """[rows, columns]: numbers, with NaN if missing, and the codes of categories, −1 if unseen."""
     task: Array

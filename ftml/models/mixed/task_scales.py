@@ -1,7 +1,7 @@
 """Some tasks are noisier than others, so each has a scale of its own, and intervals are Student's.
 
 A task's variances are all multiplied by scale² × ν / χ²(ν). That leaves its own fit as it was, and
-gives a noisy task less say in the shared weights.
+gives a noisy task less influence on the shared weights.
 """
 
 import math
@@ -15,7 +15,7 @@ from ftml.models.mixed.observations import Array
 
 FREEDOMS = np.array([3, 4, 6, 9, 14, 20, 35, 60, 200], float)
 TEMPER = 0.75
-"""A task's say is its precision to this power. The whole of it would fit quiet tasks at the cost
+"""A task's influence is its precision to this power. A power of 1 would fit quiet tasks at the cost
 of noisy ones, which have most of the squared error."""
 
 
@@ -27,7 +27,7 @@ class TaskScales:
     scale: float = 1.0
     """Squared."""
     unit: float = 1.0
-    """It scales the tasks' say, so that the model's variances are those of the average task."""
+    """It scales the tasks' influence, so that the variances are those of the average task."""
     tasks: float = 1e12
     """How many the variances were learned from."""
 
@@ -64,6 +64,7 @@ class TaskScales:
         return np.asarray(1 / (1 / freedom + share**2 / max(self.tasks - 1, 3)))
 
     def influence(self, counts: Array, misfits: Array) -> Array:
+        """Each task's weight in the fit of the shared weights."""
         return np.asarray(self.unit / self.posterior(counts, misfits)[1] ** TEMPER)
 
 

@@ -124,7 +124,7 @@ class Terms:
     @cached_property
     def _kinds(self) -> tuple[Array, list[tuple[int, Array]]]:
         """The terms of numbers, and those of each category."""
-        columns = np.unique(self.column[self.level >= 0]).tolist()
+        columns = sorted(set(self.column[self.level >= 0].tolist()))
         categories = [(column, np.flatnonzero(self.column == column)) for column in columns]
         return np.flatnonzero(self.level == NUMBER)[1:], categories
 

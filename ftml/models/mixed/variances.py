@@ -1,6 +1,7 @@
 """Choosing the variances: each is multiplied by `seen` / `expected` until the two agree.
 
-That is MacKay's rule, whose fixed points are those of the marginal likelihood. Weak priors keep it
+That is MacKay's rule (1992), whose fixed points are those of the marginal likelihood. It is slow
+where a task has few rows, so those steps are lengthened to Fisher scoring's. Weak priors keep it
 sound on few tasks: variances of one kind lean on their common level, and those of a task's own
 parts stay off zero, since a part that is left out by mistake costs more than one that is left in.
 """
@@ -83,7 +84,10 @@ class VarianceGroup:
 
 
 class Variances:
-    """Those of one output. A task's weights have the covariance diag(own) + joint jointᵀ."""
+    """All the variances of one output.
+
+    The random effects have the covariance diag(own) + joint jointᵀ.
+    """
 
     def __init__(self, design: Design, rows: int, tasks: int, noisy: bool, linear: bool) -> None:
         self.linear, self.noisy, self.noise = linear, noisy, 0.2 if noisy else 1.0
@@ -121,10 +125,12 @@ class Variances:
 
     @property
     def tasks(self) -> Array:
+        """The covariance of the random effects."""
         own = self.own.values[self.owner] * (not self.linear)
         return np.asarray(self.joint @ self.joint.T + np.diag(own))
 
     def step_shared(self, shared: SharedWeights, target: int) -> float:
+        """One step in the variances of the shared weights alone."""
         prior, self.weights = self.prior, shared.weights[:, target]
         self._last = prior, shared.factor
         self.seen = np.add.reduceat(self.weights**2 / prior, self.starts)
@@ -206,6 +212,7 @@ class Variances:
         return np.asarray(wanted[self.owner] | (self.owner == 0))
 
     def keep_slopes(self, kept: Array) -> None:
+        """Follows a design in which only the `kept` terms still vary."""
         columns, self.owner = np.unique(self.owner[kept], return_inverse=True)
         self.own.keep(columns)
         self.joint = np.linalg.qr(self.joint[kept].T).R.T

@@ -91,7 +91,7 @@ def _neighbourhoods(
     order = np.argsort(starts, kind="stable")
     asked, starts, sizes = asked[order], starts[order], sizes[order].clip(max=NEIGHBOURS)
     firsts, counts = runs(starts)
-    for some in alike(np.maximum(sizes[firsts], counts), True):
+    for some in alike(np.maximum(sizes[firsts], counts), sizes.max() > 32):
         places, real = padded(starts[firsts[some]], sizes[firsts[some]])
         stack, root, covariance = _stacked(design, drift, known.path, places, real)
         assert covariance is not None
