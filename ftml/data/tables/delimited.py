@@ -154,9 +154,10 @@ class CsvSource:
         height, width = frame.shape
         whole = height == self._counts["lines"]
         if whole and frame[:, -1].has_nulls():
-            between = self._outside("gaps", f"[{self._gap}]", frame)
-            # Quoted decimal commas could make up for the separators that a line lacks.
-            whole = between == height * (width - 1) and not (decimal_comma and self._gap == ",")
+            if decimal_comma and self._gap == ",":
+                self.text()  # Commas inside numbers can be told from separators only as text.
+                return frame
+            whole = self._outside("gaps", f"[{self._gap}]", frame) == height * (width - 1)
         if not (whole or self._tidy):
             raise csv.Error
         return frame
