@@ -67,7 +67,7 @@ def cases(sizes: Sequence[int] = SIZES) -> Iterator[Measurement]:
         ours = partial(ftml.fit, task="task", target="y", order=order, assess=False)
         ours(table(200, kind))  # The first call imports.
         for rows in sizes:
-            frame, repeats = table(rows, kind), 5 if rows <= 1_000 else 1
+            frame, repeats = table(rows, kind), 5 if rows <= 10_000 else 1
             peers = {"GPBoost": partial(by_gpboost, frame, kind)}
             if kind == "numbers" and rows <= STATSMODELS_ROWS:
                 peers["statsmodels"] = partial(by_statsmodels, frame)
@@ -76,7 +76,8 @@ def cases(sizes: Sequence[int] = SIZES) -> Iterator[Measurement]:
                 yield Measurement(f"{kind}, {rows:,} rows", seconds)
                 continue
             for name, peer in peers.items():
-                yield Measurement(f"{kind}, {rows:,} rows", seconds, timed(peer, repeats)[0], name)
+                theirs = timed(peer, repeats if name == "GPBoost" else 1)[0]
+                yield Measurement(f"{kind}, {rows:,} rows", seconds, theirs, name)
 
 
 if __name__ == "__main__":

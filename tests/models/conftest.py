@@ -39,6 +39,8 @@ def train(sales):
         if (key := (loss, str(method), str(more))) not in files:
             target, other = ("sold", "trade") if loss == "squared" else ("trade", "sold")
             data = {"task_column": "shop", "target_column": target, "drop_columns": [other]}
+            if method == "auto" and not more:
+                data["samples_per_task"] = 2  # Its mixed model is of all rows, whatever is played.
             spec = {"kind": "regret", "data": data | {"dataset": "sales"}, "loss": loss}
             with pytest.MonkeyPatch.context() as patch:
                 patch.setenv("NUMBA_DISABLE_JIT", "1")  # So few rows do not repay compiling.

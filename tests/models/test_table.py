@@ -100,7 +100,9 @@ def test_labels_and_class_probabilities(train, sales, loss):
     assert shares.max(1).mean() == pytest.approx(right, abs=0.12)
 
 
-def test_the_file_predicts_as_the_runs_evaluation_did(sales, tmp_path):
+def test_the_file_predicts_as_the_runs_evaluation_did(sales, tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")  # So few rows do not repay compiling.
+    sales = sales[:160]
     data = {"dataset": "sales", "task_column": "shop", "target_column": "sold"}
     rates = [{"type": "aruba", "rate": r, "label": r} for r in ("scalar", "per_entry", "full")]
     document = {

@@ -94,10 +94,11 @@ class StackedTasks:
         """
         roots, stacks, z = [], [], []
         for (places, real), stack, part in zip(self.places, self.stacks, self.parts, strict=True):
-            stack[..., self.width :] = targets.take(places, 0)
             roots.append(np.sqrt(precision[places] * real)[..., None])
             z.append(stack[..., self.varying] * roots[-1])
-            stacks.append(stack * (roots[-1] * np.sqrt(influence[part])[:, None, None]))
+            scale = roots[-1] * np.sqrt(influence[part])[:, None, None]
+            stacks.append(stack * scale)
+            stacks[-1][..., self.width :] = targets.take(places, 0) * scale
         kind = DriftEvidence if self.kernels else SummedEvidence
         return kind(self, stacks, z, roots, influence)
 

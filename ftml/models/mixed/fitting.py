@@ -14,6 +14,7 @@ from ftml.models.mixed.new_tasks import pooled_weights
 from ftml.models.mixed.observations import ColumnRoles, Observations, canonical, runs, sample
 from ftml.models.mixed.posterior import ScorePosterior
 from ftml.models.mixed.selection import Search
+from ftml.models.mixed.stacks import for_each_output
 from ftml.models.mixed.task_statistics import TaskStatistics
 from ftml.models.mixed.terms import Terms
 from ftml.models.mixed.transformations import REACH, Transformation, bounds_of, transformations_for
@@ -138,8 +139,10 @@ def _posterior(
     model: MixedFit, variances: list[Variances], rows: Observations, sites: Sites, refit: bool
 ) -> MixedFit:
     """From the prior and these rows, which may refit the shared variances too."""
-    design, posteriors = model.design, []
-    for own, value, precision in zip(variances, *sites, strict=True):
+    design = model.design
+
+    def of_output(output: int) -> ScorePosterior:
+        own, (value, precision) = variances[output], (part[output] for part in sites)
         observed = Observations(rows.x, rows.task, value, precision)
         known, gram = _prior(design, own).taking(design, model.task_scales, observed)
         for _ in range(SHARED_STEPS * refit):
@@ -148,7 +151,9 @@ def _posterior(
         # Residuals are smaller than errors, by what the shared weights have fitted.
         misfits = known.misfits * len(rows) / max(len(rows) - own.expected.sum(), 1)
         posterior = replace(_prior(design, own), weights=shared.weights[:, 0], factor=shared.factor)
-        posteriors.append(replace(posterior, known=replace(known, misfits=misfits)))
+        return replace(posterior, known=replace(known, misfits=misfits))
+
+    posteriors = for_each_output(of_output, len(variances), len(rows) * design.width)
     return replace(model, posteriors=tuple(posteriors))
 
 

@@ -16,6 +16,7 @@ from ftml.models.mixed.evidence import Evidence, SharedWeights, StackedTasks
 from ftml.models.mixed.families import Family, NegativeBinomial, Normal, Scores
 from ftml.models.mixed.observations import Array, Observations, runs
 from ftml.models.mixed.screening import Residuals, with_promising_parts
+from ftml.models.mixed.stacks import for_each_output
 from ftml.models.mixed.task_scales import TaskScales
 from ftml.models.mixed.transformations import Transformation
 from ftml.models.mixed.variances import Variances
@@ -183,20 +184,23 @@ class Search:
     def _step_others(self) -> float:
         """Each step moves the variances and the rows' Gaussian observations together."""
         assert not isinstance(self.family, Normal)
-        y, weight, gain, marginals = self.rows.targets, self.rows.weights, 0.0, []
-        self._pulls = []
-        for variances, value, precision in zip(self.variances, *self.sites, strict=True):
-            evidence = self.stacked.given(value[:, None], precision, self.influence)
-            gram = evidence.gram(variances.tasks, variances.drift.values, 1.0)
-            shared = SharedWeights.of(gram, variances.prior)
-            gradient = evidence.gradient(contrast := shared.contrast(0), shared.factor)
-            self._pulls.append(pull := evidence.residuals(contrast))
-            variance = evidence.leverages(shared.factor).clip(0) / precision
-            marginals.append((value - pull / np.sqrt(precision), variance))
-            if self.taken > ROUGH_STEPS:
-                gain += variances.step(shared, 0, gradient, len(y))
+        y, weight = self.rows.targets, self.rows.weights
+        found = for_each_output(self._step_output, len(self.variances), self.matrix.size)
+        gains, pulls, marginals = zip(*found, strict=True)
+        self._pulls = list(pulls)
         scores = Scores(*np.swapaxes(marginals, 0, 1))
         if isinstance(self.family, NegativeBinomial):
             self.family = self.family.refitted(y, weight, scores)
         self.sites = self.sites.towards(self.family.observe(y, weight, scores))
-        return gain
+        return float(sum(gains))
+
+    def _step_output(self, output: int) -> tuple[float, Array, tuple[Array, Array]]:
+        """The step's gain, V⁻¹r, and the posterior mean and variance of each row's score."""
+        variances, (value, precision) = self.variances[output], (s[output] for s in self.sites)
+        evidence = self.stacked.given(value[:, None], precision, self.influence)
+        gram = evidence.gram(variances.tasks, variances.drift.values, 1.0)
+        shared = SharedWeights.of(gram, variances.prior)
+        gradient = evidence.gradient(contrast := shared.contrast(0), shared.factor)
+        pull, leverages = evidence.residuals(contrast), evidence.leverages(shared.factor)
+        gain = variances.step(shared, 0, gradient, len(value)) if self.taken > ROUGH_STEPS else 0.0
+        return gain, pull, (value - pull / np.sqrt(precision), leverages.clip(0) / precision)

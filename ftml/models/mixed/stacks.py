@@ -1,14 +1,20 @@
 """Working on many small tasks at once, as arrays whose first axis is the task."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
 from ftml.models.mixed.observations import Array
+from ftml.runtime.threads import run_all
+
+Result = TypeVar("Result")
 
 STACK_ROWS, STACK_PAIRS = 2**13, 2**18
 """A stack has at most this many rows, or pairs of rows, so that it fits a cache."""
 MANY_MATRICES, SMALL_MATRIX = 128, 8
+PARALLEL_CELLS = 10**5
 
 
 def alike(sizes: Array, square: bool) -> Iterator[Array]:
@@ -42,6 +48,19 @@ def times(stack: Array, matrix: Array) -> Array:
     """`stack @ matrix` as one product, which is much faster than one for each task."""
     product: Array = flat(stack) @ matrix
     return product.reshape(*stack.shape[:-1], *matrix.shape[1:])
+
+
+def for_each_output(work: Callable[[int], Result], outputs: int, cells: int) -> list[Result]:
+    """`work` for each output. They share the cores if each has a matrix of many `cells`."""
+    if cells < PARALLEL_CELLS:
+        return list(map(work, range(outputs)))
+    results: dict[int, Result] = {}
+
+    def job(output: int) -> None:
+        results[output] = work(output)
+
+    run_all([partial(job, output) for output in range(outputs)])
+    return [results[output] for output in range(outputs)]
 
 
 def damped_inverses(grams: Array, covariance: Array, noise: float = 1.0) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from ftml.models.mixed import fitting
+from ftml.models.mixed import fitting, stacks
 from ftml.models.mixed.fitted import MixedFit
 from ftml.models.mixed.fitting import fit
 from ftml.models.mixed.observations import ColumnRoles, Observations
@@ -48,6 +48,12 @@ def test_neither_the_order_nor_the_codes_of_tasks_matter(family, sampled, monkey
     name = "classes" if family == "three" else family
     other = fit(renamed[random.permutation(len(rows))], ORDERED, name, 3)
     np.testing.assert_allclose(other.predict(renamed), model.predict(rows), rtol=1e-7, atol=1e-9)
+
+
+def test_classes_that_share_the_cores_get_the_same_fit(monkeypatch):
+    rows, model = fitted(panel(16)[0], PLAIN, "three")
+    monkeypatch.setattr(stacks, "PARALLEL_CELLS", 0)
+    np.testing.assert_array_equal(fit(rows, PLAIN, "classes", 3).predict(rows), model.predict(rows))
 
 
 def test_the_units_of_columns_and_of_the_target_do_not_matter():
