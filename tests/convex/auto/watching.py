@@ -17,5 +17,6 @@ def plays(monkeypatch, *chunk, **options):
         return charge(self, theta, y)
 
     with monkeypatch.context() as patch:
+        patch.setenv("NUMBA_DISABLE_JIT", "1")
         patch.setattr(Evaluator, "charge", watch)
         return played("auto", *chunk, **options)[0], np.array(seen)
