@@ -12,6 +12,23 @@ os.environ.setdefault("FTML_COMPILE_AHEAD", "0")
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 
+SLOWEST_FIRST = ("cluster", "browser", "test_docs.py", "plugins", "convex", "service")
+
+
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, since many tests spend their time waiting for a server."""
+    return (os.cpu_count() or 1) + 1
+
+
+def _folder(item):
+    return os.path.relpath(item.path, Path(__file__).parent).partition("/")[0]
+
+
+def pytest_collection_modifyitems(items):
+    """Start with the long tests, so that the short ones fill the gaps at the end."""
+    rank = {name: place for place, name in enumerate(SLOWEST_FIRST)}
+    items.sort(key=lambda item: rank.get(_folder(item), len(rank)))
+
 
 @pytest.fixture(scope="session")
 def real_data():

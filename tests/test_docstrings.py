@@ -5,6 +5,7 @@ An example that makes a `Client` finds a live server, with a finished experiment
 
 import doctest
 import importlib
+import os
 import shutil
 from pathlib import Path
 
@@ -45,6 +46,8 @@ def _forgetting_plugins():
 def test_examples_run(module, request, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
+    if module.startswith(("ftml.convex", "ftml.testing")) and not os.getenv("FTML_TEST_COMPILED"):
+        monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")  # As in tests/convex.
     if "Client(" in WITH_EXAMPLES[module]:
         server = request.getfixturevalue("demo_server")
         for name in ("FTML_HOME", "FTML_URL"):
