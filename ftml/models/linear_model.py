@@ -106,11 +106,11 @@ class LinearModel(TableModel):
             return self.encoding.restore(self._scores(rows, tasks).argmax(1))
 
         def block(x: Floats, at: slice) -> Floats:
-            return self._block_scores(rows, at, tasks[at])[:, 0]
+            return self.encoding.restore(self._block_scores(rows, at, tasks[at])[:, 0])
 
-        many = rows.height >= BULK_ROWS
-        scores = rows.map_linear(block, self._form(), tasks) if many else rows.map(block)
-        return self.encoding.restore(scores)
+        if rows.height < BULK_ROWS or self.encoding.counts:
+            return rows.map(block)
+        return rows.map_linear(block, self._form(), tasks)
 
     def _probabilities(self, rows: ModelInput, tasks: Codes) -> Floats | None:
         return self.learned.problem.loss.probabilities(self._scores(rows, tasks))
@@ -133,7 +133,7 @@ class LinearModel(TableModel):
         return scores.T
 
     def _form(self) -> LinearForm:
-        """The score of a numeric target."""
+        """The prediction of a target that is neither classes nor counts."""
         terms = [(-1, NUMBER)]
         for at, column in enumerate(self.encoding.columns):
             if column.type == "category":
@@ -143,7 +143,8 @@ class LinearModel(TableModel):
                     column.missing
                 )
         constants, coefficients = self._coefficients
-        whole = np.column_stack([constants, coefficients[:, 0]])
+        whole = np.column_stack([constants, coefficients[:, 0]]) * self.encoding.target_scale
+        whole[:, 0] += self.encoding.target_centre
         phi, (columns, levels) = whole[0], np.transpose(terms)
         return LinearForm(columns, levels, 0 * phi, phi, np.arange(len(phi)), whole[1:].T.copy())
 

@@ -76,7 +76,7 @@ class Spline:
 
     def __call__(self, x: Array) -> Array:
         """[rows, components]. A missing value gives 0."""
-        left = np.searchsorted(self.knots[1:-1], x)
+        left = self._segments(x)
         share = (x - self.knots[left]) / np.diff(self.knots)[left]
         share = share.clip(-FARTHEST, FARTHEST) if self.shape == "trend" else share.clip(0, 1)
         result = self.values.take(left, 0)
@@ -85,13 +85,20 @@ class Spline:
         return result
 
     def times(self, x: Array, weights: Array) -> Array:
-        knots, values = self.knots, self.values @ weights
-        if self.shape == "trend":
-            knots, values = (
-                np.r_[a[0] + FARTHEST * (a[0] - a[1]), a, a[-2] + FARTHEST * (a[-1] - a[-2])]
-                for a in (knots, values)
-            )
-        return np.where(np.isnan(x), 0, np.interp(x, knots, values))
+        """`self(x) @ weights`, without forming the components."""
+        knots, values, left = self.knots, self.values @ weights, self._segments(x)
+        gaps, reach = knots[1:] - knots[:-1], FARTHEST * (self.shape == "trend")
+        result = x.clip(knots[0] - reach * gaps[0], knots[-1] + max(reach - 1, 0) * gaps[-1])
+        result -= knots.take(left)
+        result *= ((values[1:] - values[:-1]) / gaps).take(left)
+        result += values.take(left)
+        result[np.isnan(x)] = 0
+        return result
+
+    def _segments(self, x: Array) -> Array:
+        """Which pair of knots each value lies between. Counting beats a binary search of so few."""
+        beyond = x > self.knots[1:-1, None]
+        return np.asarray(beyond.view(np.uint8).sum(0, dtype=np.uint8), np.intp)
 
 
 @dataclass(frozen=True, eq=False)
