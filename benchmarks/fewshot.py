@@ -45,6 +45,8 @@ GPU = DEVICE != "cpu"
 BFLOAT16 = GPU or torch.cpu.get_capabilities().get("avx512_bf16", False)
 TOLERANCE = 0.05
 ROUNDS = 3
+HOPELESS = 5
+"""A side that is so many times as slow as the best peer is timed only once."""
 
 
 class Own(Network):
@@ -242,6 +244,8 @@ class Contest:
         times, losses = {name: [] for name in own | peers}, {}
         for _ in range(ROUNDS):
             for name, side in (own | peers).items():
+                if times[name] and times[name][0] > HOPELESS * min(times[n][0] for n in peers):
+                    continue
                 side.prepare()
                 start, losses[name] = clock(), side.run()
                 times[name].append(1e3 * (clock() - start) / side.units)

@@ -1,6 +1,7 @@
 """A spec laid against its data: each method's episodes, and every default that depends on them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from ftml.data.images.index import Split
@@ -81,6 +82,12 @@ class Plan:
         episodes = validations * self.episodes("validation") + self.episodes("test")
         iteration = task * schedule.meta_batch
         return Work(iteration, episode, iteration * schedule.iterations + episode * episodes + 1)
+
+    @cached_property
+    def multiplications(self) -> float:
+        """Roughly, in one seed's meta-iteration."""
+        network = self.spec.network.footprint(self.data.inputs, self.data.outputs)
+        return self.work.iteration * network.multiplications
 
     def resolved(self) -> dict[str, Any]:
         """What the settings that the spec left open came to."""

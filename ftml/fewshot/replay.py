@@ -42,7 +42,7 @@ class Replay:
     """
 
     def __init__(self, plan: Plan, net: Net, guarded: bool) -> None:
-        spec, schedule, data = plan.spec, plan.schedule, plan.data
+        spec, schedule = plan.spec, plan.schedule
         self._recordings: dict[Hashable, Step | None] = {}
         self.graphs = False
         self.natively = False
@@ -56,8 +56,7 @@ class Replay:
             chunks = -(-schedule.meta_batch // net.width(plan.held_in_training))
             self.graphs = spec.cuda_graphs and steps * chunks <= MOST_STEPS and not guarded
         elif spec.compile:
-            products = spec.network.footprint(data.inputs, data.outputs).multiplications
-            small = not net.convolves and plan.work.iteration * products < SMALL
+            small = plan.multiplications < SMALL
             pays = steps <= MOST_STEPS and schedule.iterations >= COMPILED_FROM and not guarded
             asked = spec.compile is True
             self.in_torch = asked and net.mode != Mode.FAST

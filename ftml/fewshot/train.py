@@ -31,8 +31,8 @@ log = logging.getLogger(__name__)
 MOST_AT_ONCE = 100
 BYTES_AT_ONCE = 2**23
 """Of one seed's states, which are kept for each iteration of a call."""
-WORK_AT_ONCE = 1e9
-"""In examples times parameters: a fraction of a second, after which a run can report or stop."""
+WORK_AT_ONCE = 1e10
+"""In multiplications: a fraction of a second, after which a run can report or stop."""
 CURVE = re.compile(r"(?!test_|validation_)[a-z][a-z0-9_]{0,63}")
 
 
@@ -65,7 +65,7 @@ class Trainer:
         """How many iterations `steps` should be given next. Only machine code gains by several."""
         if not (self.replay.natively and done):
             return 1
-        work = self.plan.work.iteration * len(self.nets[0].first.flat) * len(self.nets)
+        work = max(1.0, self.plan.multiplications) * len(self.nets)
         kept = sum(value.nbytes for value in state.values()) / len(self.nets)
         return max(1, int(min(MOST_AT_ONCE, WORK_AT_ONCE / work, BYTES_AT_ONCE / kept)))
 

@@ -26,7 +26,7 @@ def test_more_ways_or_shots_than_the_data_has_is_refused_at_submission(server, t
 def test_a_killed_run_ends_with_the_weights_and_curves_of_an_unbroken_one(tmp_path):
     archive = zipped(tmp_path / "drawings.zip", folders(drawings()))
     # Its many validations keep the run going for long enough to be killed.
-    spec = document(METHODS["reptile"], iterations=500, evaluate={"every": 4})
+    spec = document(METHODS["reptile"], iterations=400, evaluate={"every": 5})
     settings = {"FTML_CHECKPOINT_SECONDS": 0.1, "FTML_LEASE_SECONDS": 3}
     with start_server(tmp_path, **settings) as first:
         first.upload("drawings", archive)
@@ -37,7 +37,7 @@ def test_a_killed_run_ends_with_the_weights_and_curves_of_an_unbroken_one(tmp_pa
             process.kill()
         first.kill()
         until(lambda: all(map(is_gone, workers)))
-    assert partial["x"][-1] < 500
+    assert partial["x"][-1] < 400
 
     with start_server(tmp_path, **settings) as second:
         ingest([archive], tmp_path / "stored", ReadOptions())
