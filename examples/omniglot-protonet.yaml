@@ -1,5 +1,5 @@
 # Trains a prototypical network on 20-way 1-shot Omniglot, for longer than the default 1,500
-# meta-iterations. It takes about four minutes on one core.
+# meta-iterations. It takes about two minutes on one core.
 # First add the data set:
 #   ftml data add omniglot images_background.zip images_evaluation.zip
 name: omniglot-protonet

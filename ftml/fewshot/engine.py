@@ -16,7 +16,7 @@ from ftml.fewshot.networks.mlp import Mlp
 from ftml.fewshot.plan import Plan, make_plan, make_plans
 from ftml.fewshot.seed_group import SeedGroup
 from ftml.fewshot.sources import open_data
-from ftml.fewshot.sources.base import Data
+from ftml.fewshot.sources.interface import Data
 from ftml.runtime import tensorfile
 from ftml.runtime.progress import Outcome, Progress
 from ftml.specs.fewshot import FewshotSpec

@@ -23,7 +23,7 @@ from ftml.fewshot.network import is_own
 from ftml.fewshot.networks.convolutional import Filters, standard
 from ftml.fewshot.plan import Plan
 from ftml.fewshot.released import ReleasedAdaptation
-from ftml.fewshot.sources.base import made_up
+from ftml.fewshot.sources.interface import made_up
 from ftml.registry import OneOf
 from ftml.runtime import tensorfile
 

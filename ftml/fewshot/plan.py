@@ -8,7 +8,7 @@ from ftml.data.images.index import Split
 from ftml.errors import InputError
 from ftml.fewshot.episodes import Protocol, Source, Stream
 from ftml.fewshot.method import MAX_STEPS, Method, Schedule
-from ftml.fewshot.sources.base import Data
+from ftml.fewshot.sources.interface import Data
 from ftml.specs.fewshot import FewshotSpec
 
 

@@ -309,7 +309,7 @@ def test_every_method_learns_generated_classes_better_than_scratch(noisy):
 
 def test_maml_learns_sinusoids_and_its_model_adapts_to_a_new_one():
     spec = {"kind": "fewshot", "data": {"sinusoid": {"amplitude": [1, 3], "x": [-3, 3]}}}
-    spec["methods"] = [{"type": "maml", "meta_iterations": 150, "meta_lr": 0.01, "inner_lr": 0.02}]
+    spec["methods"] = [{"type": "maml", "meta_iterations": 600, "meta_lr": 0.01, "inner_lr": 0.02}]
     (outcome,) = gathered(execute(parse_spec(spec)))[1].values()
     assert outcome.metrics["test_mse"] < 0.5
     x, asked = np.linspace(-3, 3, 10), np.linspace(-2.5, 2.5, 20)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ftml.errors import InputError
-from ftml.fewshot.sources.base import Data
+from ftml.fewshot.sources.interface import Data
 from ftml.fewshot.sources.pictures import Pictures, stored_pictures
 from ftml.fewshot.sources.sinusoids import Sinusoids
 from ftml.specs.fewshot import FewshotSpec

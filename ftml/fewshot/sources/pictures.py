@@ -14,7 +14,7 @@ from ftml.errors import InputError
 from ftml.fewshot.episodes import Draws, Indices, Place, Protocol, Source, Stream, distinct, scaled
 from ftml.fewshot.lazy import Tensor, torch
 from ftml.fewshot.method import Supply
-from ftml.fewshot.sources.base import Data
+from ftml.fewshot.sources.interface import Data
 from ftml.specs.fewshot import FewshotSpec
 
 HELD_OUT: dict[Split, float] = {"test": 0.20, "validation": 0.16}

@@ -7,7 +7,7 @@ from ftml.data.images.index import Split
 from ftml.fewshot.episodes import Draws, Place, Protocol, Source, Stream
 from ftml.fewshot.lazy import Tensor, torch
 from ftml.fewshot.method import MAX_BATCH, Supply
-from ftml.fewshot.sources.base import Data
+from ftml.fewshot.sources.interface import Data
 from ftml.specs.fewshot import FewshotSpec, Sinusoid
 
 

@@ -26,7 +26,7 @@ from ftml.fewshot.episodes import (
 )
 from ftml.fewshot.lazy import Tensor, torch
 from ftml.fewshot.method import MAX_BATCH, Supply
-from ftml.fewshot.sources.base import Data
+from ftml.fewshot.sources.interface import Data
 from ftml.specs.fewshot import FewshotSpec
 
 MAX_CELLS = 2**30
