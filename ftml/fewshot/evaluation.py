@@ -1,6 +1,7 @@
 """Scoring what a method has learned on held-out episodes. No method sees a query's label."""
 
 import math
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -29,8 +30,8 @@ class Learned:
     net: Net
     state: dict[str, Tensor]
     statistics: dict[str, Tensor] = field(default_factory=dict)
-    compiled: dict[bool, CompiledFunction] | None = None
-    """If episodes are to run as machine code: that code, by whether they are transductive."""
+    compiled: dict[Hashable, CompiledFunction] | None = None
+    """If episodes are to run as machine code: that code, for each kind of episode so far."""
 
     @property
     def guarded(self) -> bool:
@@ -87,7 +88,7 @@ class Learned:
             return self._predict(net, adapted, support, x, self._independent, 1)
 
     def _natively(
-        self, compiled: dict[bool, CompiledFunction], episodes: Episodes, together: bool
+        self, compiled: dict[Hashable, CompiledFunction], episodes: Episodes, together: bool
     ) -> Tensor:
         net, count = self.net_in(Mode.FAST), len(episodes)
 
@@ -98,11 +99,12 @@ class Learned:
                 adapted = learned.adapt(net, task.support)
                 return [self._predict(net, adapted, task.support, task.x, together, None)]
 
-        if together not in compiled:
-            compiled[together] = CompiledFunction(solve, [*episodes.at(0), *self.state.values()])
+        # The pictures of a second data set may have another type than those of the validation.
+        if (kind := (together, episodes.x.dtype)) not in compiled:
+            compiled[kind] = CompiledFunction(solve, [*episodes.at(0), *self.state.values()])
         outputs = torch.empty(*episodes.query_y.shape, net.outputs, dtype=net.dtype)
         state = (value[None] for value in self.state.values())
-        compiled[together]([part.contiguous() for part in (*episodes, *state)], [outputs])
+        compiled[kind]([part.contiguous() for part in (*episodes, *state)], [outputs])
         return outputs
 
     @cached_property

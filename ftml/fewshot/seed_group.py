@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -70,7 +70,7 @@ class SeedGroup:
         self._unread: list[tuple[int, Tensor, dict[str, Tensor]]] = []
         self._learned: dict[int, Learned] = {}
         pays = compiles_episodes(plan, self.nets[0]) and not self.trainer.guarded
-        self._compiled: dict[bool, CompiledFunction] | None = {} if pays else None
+        self._compiled: dict[Hashable, CompiledFunction] | None = {} if pays else None
 
     def run(self) -> Iterator[None]:
         at, period = self.position, self.plan.validation_period

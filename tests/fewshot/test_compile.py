@@ -8,9 +8,11 @@ from ftml.fewshot import MetaLearner, replay
 from ftml.fewshot.compile import builder, matrices
 from ftml.fewshot.compile.program import CompiledFunction
 from ftml.fewshot.compile.tracing import Untraceable
+from ftml.fewshot.fast.cpu.pictures import CompiledPictures
+from ftml.fewshot.library import Classes, meta_train
 from ftml.runtime.dispatch import execute
 from ftml.specs import parse_spec
-from tests.fewshot.samples import gathered, waves
+from tests.fewshot.samples import document, drawings, gathered, waves
 
 
 def in_place(x, y):
@@ -35,6 +37,8 @@ CASES = {
     "softmax": (lambda x, y: [(30 * x).log_softmax(1), (25 * y).exp()], (6, 11), (50,)),
     "joined": (lambda x, y: [torch.cat([x.sum(0), y * 2, x.T.flatten()]), x, x], (4, 9), (5,)),
     "in place": (in_place, (5, 9), (1, 1)),
+    "rows from the end": (lambda x, y: [x[(y > 0) * 3 - 2]], (5, 9), (7,)),
+    "a long sum": (lambda x: [sum(x[n % 5] * 2 for n in range(600)) / 600], (5, 9)),
 }
 
 
@@ -64,8 +68,8 @@ def test_a_product_is_right_with_the_registers_of_avx512(monkeypatch):
 
 def test_what_is_not_finite_stays_so():
     def function(x):
-        bad = x.sqrt()
-        return [bad.relu(), bad.amax(1), bad.maximum(x), bad.exp(), (1e3 * x.relu()).exp() > 1e38]
+        bad, huge = x.sqrt(), (1e3 * x.relu()).exp()
+        return [bad.relu(), bad.amax(1), bad.maximum(x), bad.exp(), (x / 0).exp(), huge > 1e38]
 
     assert_compiles(function, (6, 3))
 
@@ -83,11 +87,47 @@ def test_tasks_are_summed_and_stacked():
 
 
 @pytest.mark.parametrize(
-    "function", [torch.sin, torch.rand_like, lambda x: x * x.sum().item(), lambda x: x.half()]
+    "function",
+    [
+        torch.sin,
+        torch.rand_like,
+        lambda x: x * x.sum().item(),
+        lambda x: x.half(),
+        lambda x: (x * 2).unsqueeze_(0),
+        lambda x: x[:0].sum(),
+        lambda x: (x > 0) + (x > -1),
+        lambda x: x.long() ** 3,
+    ],
 )
 def test_what_cannot_be_compiled_is_refused(function):
     with pytest.raises(Untraceable):
         CompiledFunction(lambda _, x: [function(x)], [torch.ones(3)])
+
+
+@pytest.mark.parametrize("other", [torch.ones(1, 3, dtype=torch.uint8), torch.ones(1, 2)])
+def test_a_compiled_function_refuses_another_type_or_shape(other):
+    program = CompiledFunction(lambda _, x: [x * 2], [torch.ones(3)])
+    with pytest.raises(ValueError, match=r"compiled for torch.float32 \[3\]"):
+        program([other], [torch.empty(1, 3)])
+
+
+def test_compiled_episodes_score_a_second_data_set_of_another_size():
+    """Its pictures arrive resized as real numbers, after a validation on bytes."""
+
+    def classes(side, splits):
+        pictures = torch.from_numpy(drawings(side=side)).flatten(0, 1)[:, None]
+        return Classes.of(pictures, torch.arange(30).repeat_interleave(12), splits)
+
+    own, other = classes(12, {}), classes(15, dict.fromkeys(range(30), "test"))
+    specs = (document({"type": "scratch"}, compile=on, precision="float32") for on in (True, False))
+    (found,), (expected,) = (meta_train(spec, own, test_classes=other) for spec in specs)
+    assert "validation_loss" in found.metrics
+    assert found.metrics == pytest.approx(expected.metrics, rel=1e-3)
+
+
+def test_the_compiled_layers_refuse_pictures_that_are_not_square():
+    with pytest.raises(NotImplementedError, match="square"):
+        CompiledPictures(torch.ones(1, 2, 1, 12, 11), 2, 0.0)
 
 
 @pytest.mark.parametrize(("peeks", "compiles"), [(False, True), (True, False)])

@@ -8,6 +8,7 @@ compiled for exactly the sizes that it meets, and nothing has to be kept on disk
 
 import ctypes
 import functools
+import itertools
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
@@ -28,6 +29,7 @@ ELEMENTS = {
 }
 
 _compiling = threading.RLock()
+_names = map("run{}".format, itertools.count())
 
 
 @functools.cache
@@ -226,9 +228,9 @@ class Builder:
     """The function being written. Its arguments are all integers, some of which are addresses."""
 
     def __init__(self) -> None:
-        self.module = ir.Module()
+        self.module, self.name = ir.Module(), next(_names)
         signature = ir.FunctionType(ir.VoidType(), [ir.PointerType()])
-        function = ir.Function(self.module, signature, "run")
+        function = ir.Function(self.module, signature, self.name)
         self.writer = ir.IRBuilder(function.append_basic_block())
         self._arguments, self._taken = Pointer(self.writer, function.args[0], torch.int64), 0
         # The first block holds only the variables.
@@ -301,6 +303,20 @@ class Builder:
         self.writer.call(self.writer.inttoptr(address.ir, kind), [arguments.ir])
 
 
+@functools.cache
+def _engine() -> tuple[Any, Any]:
+    """The engine that keeps all the machine code, and LLVM's description of this processor.
+
+    They take far more memory than a function's code, so a process has only one of each.
+    """
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    machine = llvm.Target.from_default_triple().create_target_machine(
+        llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten(), opt=2, jit=True
+    )
+    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine), machine
+
+
 class Compiled:
     """The machine code that `generator(builder, *settings)` writes."""
 
@@ -309,20 +325,17 @@ class Compiled:
         generator(builder, *settings)
         builder.writer.ret_void()
         with _compiling:
-            llvm.initialize_native_target()
-            llvm.initialize_native_asmprinter()
-            machine = llvm.Target.from_default_triple().create_target_machine(
-                llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten(), opt=2, jit=True
-            )
+            engine, machine = _engine()
             module = llvm.parse_assembly(str(builder.module))
             # The loops are already as they should be, so only the variables need a pass.
             passes = llvm.create_new_module_pass_manager()
             passes.add_sroa_pass()
             options = llvm.create_pipeline_tuning_options()
             passes.run(module, llvm.create_pass_builder(machine, options))
-            self._engine = llvm.create_mcjit_compiler(module, machine)
-            self._engine.finalize_object()
-            self.address: int = self._engine.get_function_address("run")
+            engine.add_module(module)
+            engine.finalize_object()
+            self.address: int = engine.get_function_address(builder.name)
+            engine.remove_module(module)  # Its machine code stays.
         self._function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self.address)
 
     def __call__(self, integers: Sequence[int], *tensors: torch.Tensor) -> None:

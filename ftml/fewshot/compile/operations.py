@@ -30,8 +30,8 @@ def _exp(x: Value) -> Value:
     n = (x * math.log2(math.e)).apply("rint")
     n = (n < 128).select(n, 127)
     # ln 2 in two parts, of which the first has so few digits that its product is exact.
-    r, series = x - n * 0.693359375 + n * 2.1219444005469058e-4, x.like(0)
-    for k in reversed(range(8)):
+    r, series = x - n * 0.693359375 + n * 2.1219444005469058e-4, x.like(1 / math.factorial(7))
+    for k in reversed(range(7)):
         series = series * r + 1 / math.factorial(k)
     power = ((n > -127).select(n, -127).to(torch.int32) + 127) * 2**23
     return (x < -87).select(0, series * power.reinterpreted(x))
@@ -54,6 +54,8 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
 }
 BLOCK = 72
 """A large product takes so many rows of each factor at a time, which then stay in the cache."""
+DEEPEST = 32
+"""Of a fused formula. A sum over hundreds of steps would otherwise keep all its terms in memory."""
 NEUTRAL = {"add": 0.0, "maximum": -math.inf, "minimum": math.inf}
 
 
@@ -91,6 +93,9 @@ class Formula(NamedTuple):
                 yield from argument.views()
             elif isinstance(argument, View):
                 yield argument
+
+    def depth(self) -> int:
+        return 1 + max((a.depth() for a in self.arguments if isinstance(a, Formula)), default=0)
 
     def replacing(self, change: Callable[[View], Any]) -> "Formula":
         """With `change(view)` in place of each view."""
@@ -176,6 +181,8 @@ class Entrywise(Operation):
 
         It is None unless that is read once, as a whole, and with at most its axes reordered.
         """
+        if producer.formula.depth() >= DEEPEST:
+            return None
         made = producer.result
         read, *others = (view for view in self.formula.views() if view.buffer is made.buffer)
         axes = {axis: n for n, axis in enumerate(zip(made.shape, made.strides, strict=True))}
@@ -231,7 +238,7 @@ class Relayout(Operation):
 
 @dataclass(frozen=True)
 class Gather(Operation):
-    """`table[rows]`, where the three tensors are contiguous and no index is negative."""
+    """`table[rows]`, where the three tensors are contiguous. No index is checked."""
 
     table: View
     rows: View
@@ -241,7 +248,7 @@ class Gather(Operation):
         return [self.table, self.rows]
 
     def function(self) -> Compiled:
-        sizes = math.prod(self.rows.shape), math.prod(self.table.shape[1:])
+        sizes = math.prod(self.rows.shape), self.table.shape[0], math.prod(self.table.shape[1:])
         return compiled(_gather, self.table.dtype, *sizes)
 
 
@@ -345,9 +352,10 @@ def _relayout(builder: Builder, dtype: torch.dtype, shape: Sizes, across: int) -
     transpose(builder, Matrix(result, shape[1]), Matrix(matrix, across), shape[1], shape[0])
 
 
-def _gather(builder: Builder, dtype: torch.dtype, count: int, width: int) -> None:
+def _gather(builder: Builder, dtype: torch.dtype, count: int, height: int, width: int) -> None:
     result, table, rows = _pointers(builder, dtype, dtype, torch.int64)
     for n in builder.loop(count):
-        row = table + (rows + n).item() * width
+        index = (rows + n).item()
+        row = table + (index < 0).select(index + height, index) * width
         for start, lanes in builder.vectors(width, 32):
             (result + n * width + start).store((row + start).load(lanes))

@@ -45,6 +45,7 @@ class CompiledFunction:
         # The steps hold the constants, whose addresses are in the table.
         self._steps = optimised(trace.operations, {view.buffer for view in outputs})
         self._dtypes = tuple(view.dtype for view in (*views, *outputs))
+        self._shapes = [view.shape for view in (*views, *outputs)]
         given = {view.buffer: n for n, view in enumerate([*views, *outputs], 1)}
         places, size = placed(self._steps, set(given))
         self._memory = torch.empty(size, dtype=torch.uint8)
@@ -55,7 +56,16 @@ class CompiledFunction:
         """For each row of the first input in turn, write the results to that row of the outputs.
 
         A row of an output may be the next row of an input. Every row must be contiguous.
+
+        Raises:
+            ValueError: If a row has another type or shape than was compiled for.
         """
+        for given, dtype, shape in zip(
+            [*inputs, *outputs], self._dtypes, self._shapes, strict=True
+        ):
+            if given.dtype != dtype or given.shape[1:] != shape:
+                found = f"{given.dtype} {list(given.shape[1:])}"
+                raise ValueError(f"the code was compiled for {dtype} {list(shape)}, not {found}")
         compiled(_run, self._dtypes)([], *inputs, *outputs, self._table, self._arguments)
 
 

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
+from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -40,10 +41,23 @@ OVERWRITING: dict[str, Callable[..., Tensor]] = {
     "zero_": torch.zeros_like,
 }
 FILLINGS = "empty", "zeros", "ones", "full", "scalar_tensor"
+READINGS = "tolist", "numpy", "__array__", "__dlpack__"
 
 
 class Untraceable(Exception):
     """The iteration does something that cannot be compiled, so torch must run it."""
+
+
+class NoReading(TorchFunctionMode):
+    """Refuses the ways to read a tensor that a `Trace` cannot see.
+
+    The numbers that they gave while it was traced would serve for every iteration.
+    """
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if (name := getattr(func, "__name__", "")) in READINGS:
+            raise Untraceable(f"`{name}` reads a tensor's numbers")
+        return func(*args, **kwargs or {})
 
 
 @dataclass
@@ -134,6 +148,8 @@ class Trace(TorchDispatchMode):
             return func(*args, **options)
         if torch.Tag.nondeterministic_seeded in func.tags:
             raise Untraceable(f"{func} draws random numbers")
+        if torch.Tag.inplace_view in func.tags:
+            raise Untraceable(f"{func} changes a tensor's shape in place")
         if func._schema.is_mutable:
             return self._change(name, args, options)
         if name.removeprefix("new_").removesuffix("_like") in FILLINGS:
@@ -148,6 +164,8 @@ class Trace(TorchDispatchMode):
         result = func(*args, **options)
         if not torch.is_tensor(result):
             raise Untraceable(f"{func} does not give one tensor")
+        if result.numel() and name != "cat" and not all(map(Tensor.numel, tensors)):
+            raise Untraceable(f"{func} makes numbers from an empty tensor")
         self._record(name, result, args, options)
         return result
 
@@ -169,7 +187,7 @@ class Trace(TorchDispatchMode):
         return target.copy_(value)
 
     def _record(self, name: str, result: Tensor, args: Any, options: dict[str, Any]) -> None:
-        target = self.variable(result)
+        target, whole = self.variable(result), not result.is_floating_point()
         if (
             name == "clone"
             and result.dim() == 2
@@ -178,12 +196,14 @@ class Trace(TorchDispatchMode):
             self._add(Relayout(target, self.view(args[0])))
         elif name in ("clone", "_to_copy"):
             self.write(target, self.view(args[0]))
+        elif (name, result.dtype) == ("add", torch.bool) or (name == "pow" and whole):
+            raise Untraceable(f"the operation {name!r} is not known for {result.dtype}")
         elif name in FUNCTIONS and not options:
             dtypes = [torch.result_type(*args) if name in COMPARISONS else result.dtype] * len(args)
             dtypes[0] = torch.bool if name == "where" else dtypes[0]
             terms = (self.view(a, result.shape) if torch.is_tensor(a) else a for a in args)
             self._add(Entrywise(target, Formula(name, tuple(dtypes), tuple(terms))))
-        elif name in REDUCTIONS and (result.is_floating_point() or name == "sum"):
+        elif name in REDUCTIONS and (name == "sum" or not whole):
             self._reduce(REDUCTIONS[name], result, *args[:2])
         elif name == "cat":
             axis, start = args[1] if args[1:] else 0, 0
@@ -191,7 +211,7 @@ class Trace(TorchDispatchMode):
                 place = self.view(result.narrow(axis, start, part.shape[axis]))
                 self._add(Joining(place, Formula("copy", (place.dtype,), (self.view(part),))))
                 start += part.shape[axis]
-        elif name == "mm" and result.is_floating_point():
+        elif name == "mm" and not whole:
             self._add(MatrixProduct(target, self.view(args[0]), self._by_rows(args[1])))
         elif name == "index" and len(args[1]) == 1 and args[1][0].dtype == torch.int64:
             if not result.is_contiguous():

@@ -34,7 +34,9 @@ class CompiledPictures:
     """
 
     def __init__(self, pictures: Tensor, stride: int, border: float) -> None:
-        learners, count, self._inputs, size, _ = pictures.shape
+        learners, count, self._inputs, size, columns = pictures.shape
+        if columns != size:
+            raise NotImplementedError("only square pictures have compiled layers")
         self._window, side, taps = 3 - stride, -(-size // stride), 9 * self._inputs
         width = -(-count // LANES) * LANES
         self._sizes = side, count, size + 2, width
