@@ -5,10 +5,10 @@ import pytest
 import torch
 
 from ftml.fewshot import MetaLearner, replay
-from ftml.fewshot.compile import builder, matrices
+from ftml.fewshot.compile import builder, matmul
 from ftml.fewshot.compile.program import CompiledFunction
 from ftml.fewshot.compile.tracing import Untraceable
-from ftml.fewshot.fast.cpu.pictures import CompiledPictures
+from ftml.fewshot.fast.cpu.first_block import CompiledPictures
 from ftml.fewshot.library import Classes, meta_train
 from ftml.runtime.dispatch import execute
 from ftml.specs import parse_spec
@@ -61,7 +61,7 @@ def test_a_compiled_function_gives_what_torch_does(case, dtype):
 
 
 def test_a_product_is_right_with_the_registers_of_avx512(monkeypatch):
-    for module in (builder, matrices):
+    for module in (builder, matmul):
         monkeypatch.setattr(module, "register_bytes", lambda: 64)
     assert_compiles(product, (14, 6), (6, 61))
 

@@ -18,7 +18,7 @@ from ftml.fewshot.compile.builder import (
     Variable,
     compiled,
 )
-from ftml.fewshot.compile.matrices import Matrix, multiply, transpose
+from ftml.fewshot.compile.matmul import Matrix, multiply, transpose
 
 Sizes = tuple[int, ...]
 
@@ -60,7 +60,7 @@ NEUTRAL = {"add": 0.0, "maximum": -math.inf, "minimum": math.inf}
 
 
 @dataclass(eq=False)
-class Buffer:
+class TensorBuffer:
     """The memory of a tensor and its views."""
 
     size: int
@@ -69,10 +69,10 @@ class Buffer:
     """What it holds, if that is the same in every iteration."""
 
 
-class View(NamedTuple):
+class TensorView(NamedTuple):
     """A tensor's place in its buffer. In a loop over tasks, it moves by `step` for each."""
 
-    buffer: Buffer
+    buffer: TensorBuffer
     dtype: torch.dtype
     offset: int
     shape: Sizes
@@ -87,20 +87,24 @@ class Formula(NamedTuple):
     dtypes: tuple[torch.dtype, ...]
     arguments: tuple[Any, ...]
 
-    def views(self) -> Iterator[View]:
+    def views(self) -> Iterator[TensorView]:
         for argument in self.arguments:
             if isinstance(argument, Formula):
                 yield from argument.views()
-            elif isinstance(argument, View):
+            elif isinstance(argument, TensorView):
                 yield argument
 
     def depth(self) -> int:
         return 1 + max((a.depth() for a in self.arguments if isinstance(a, Formula)), default=0)
 
-    def replacing(self, change: Callable[[View], Any]) -> "Formula":
+    def replacing(self, change: Callable[[TensorView], Any]) -> "Formula":
         """With `change(view)` in place of each view."""
         arguments = (
-            a.replacing(change) if isinstance(a, Formula) else change(a) if type(a) is View else a
+            a.replacing(change)
+            if isinstance(a, Formula)
+            else change(a)
+            if type(a) is TensorView
+            else a
             for a in self.arguments
         )
         return self._replace(arguments=tuple(arguments))
@@ -114,44 +118,44 @@ class Operand(NamedTuple):
 
 @dataclass(frozen=True)
 class Operation:
-    result: View
+    result: TensorView
 
     @property
-    def operands(self) -> list[View]:
+    def operands(self) -> list[TensorView]:
         raise NotImplementedError
 
     @property
-    def written(self) -> list[Buffer]:
+    def written(self) -> list[TensorBuffer]:
         return [self.result.buffer]
 
     def function(self) -> Compiled:
         raise NotImplementedError
 
-    def arguments(self) -> list[View | int]:
+    def arguments(self) -> list[TensorView | int]:
         """Those of `function`, where a view stands for its address."""
         return [self.result, *self.operands]
 
 
 @dataclass(frozen=True)
-class Call(Operation):
+class KernelCall(Operation):
     """A function that is compiled already, on one row of each view. It may change any of them."""
 
-    others: tuple[View, ...]
+    others: tuple[TensorView, ...]
     called: Compiled
     integers: tuple[int, ...]
 
     @property
-    def operands(self) -> list[View]:
+    def operands(self) -> list[TensorView]:
         return [self.result, *self.others]
 
     @property
-    def written(self) -> list[Buffer]:
+    def written(self) -> list[TensorBuffer]:
         return [view.buffer for view in self.operands if view.buffer.constant is None]
 
     def function(self) -> Compiled:
         return self.called
 
-    def arguments(self) -> list[View | int]:
+    def arguments(self) -> list[TensorView | int]:
         return [*self.integers, 1, *(part for view in self.operands for part in (view, 0))]
 
 
@@ -167,7 +171,7 @@ class Entrywise(Operation):
     reduction: str | None = None
 
     @property
-    def operands(self) -> list[View]:
+    def operands(self) -> list[TensorView]:
         return [*dict.fromkeys(self.formula.views())]
 
     def function(self) -> Compiled:
@@ -191,7 +195,7 @@ class Entrywise(Operation):
         if others or not math.prod(read.shape) == math.prod(made.shape) == found:
             return None
 
-        def reordered(view: View) -> View:
+        def reordered(view: TensorView) -> TensorView:
             strides = tuple(0 if n is None else view.strides[n] for n in order)
             return view._replace(shape=read.shape, strides=strides)
 
@@ -210,11 +214,11 @@ class Joining(Entrywise):
 class MatrixProduct(Operation):
     """`left @ right`. The result and `right` have their columns adjacent."""
 
-    left: View
-    right: View
+    left: TensorView
+    right: TensorView
 
     @property
-    def operands(self) -> list[View]:
+    def operands(self) -> list[TensorView]:
         return [self.left, self.right]
 
     def function(self) -> Compiled:
@@ -226,10 +230,10 @@ class MatrixProduct(Operation):
 class Relayout(Operation):
     """A copy of a matrix whose rows are adjacent, with its columns adjacent."""
 
-    matrix: View
+    matrix: TensorView
 
     @property
-    def operands(self) -> list[View]:
+    def operands(self) -> list[TensorView]:
         return [self.matrix]
 
     def function(self) -> Compiled:
@@ -240,11 +244,11 @@ class Relayout(Operation):
 class Gather(Operation):
     """`table[rows]`, where the three tensors are contiguous. No index is checked."""
 
-    table: View
-    rows: View
+    table: TensorView
+    rows: TensorView
 
     @property
-    def operands(self) -> list[View]:
+    def operands(self) -> list[TensorView]:
         return [self.table, self.rows]
 
     def function(self) -> Compiled:

@@ -5,7 +5,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ftml.fewshot.compile.operations import Buffer, Call, Entrywise, Joining, Operation, View
+from ftml.fewshot.compile.operations import (
+    Entrywise,
+    Joining,
+    KernelCall,
+    Operation,
+    TensorBuffer,
+    TensorView,
+)
 from ftml.fewshot.compile.tracing import TaskLoop
 
 Steps = list[Operation | TaskLoop]
@@ -18,12 +25,12 @@ def operations_of(*steps: Operation | TaskLoop) -> Iterator[Operation]:
         yield from step.body if isinstance(step, TaskLoop) else [step]
 
 
-def optimised(steps: Steps, wanted: set[Buffer]) -> Steps:
+def optimised(steps: Steps, wanted: set[TensorBuffer]) -> Steps:
     """Steps that leave the same numbers in the wanted buffers."""
     return _forwarded(_fused(_hoisted(_pruned(steps, wanted)), wanted), wanted)
 
 
-def _pruned(steps: Steps, wanted: set[Buffer]) -> Steps:
+def _pruned(steps: Steps, wanted: set[TensorBuffer]) -> Steps:
     """Without the operations on which no wanted buffer depends."""
     kept, wanted = {}, set(wanted)
     for operation in reversed([*operations_of(*steps)]):
@@ -42,7 +49,7 @@ def _hoisted(steps: Steps) -> Steps:
             for operation in step.body:
                 reads = any(view.step or view.buffer in varying for view in operation.operands)
                 shared = operation.result.step or writers[operation.result.buffer] > 1
-                if reads or shared or isinstance(operation, Call):
+                if reads or shared or isinstance(operation, KernelCall):
                     body.append(operation)
                 else:
                     result.append(operation)
@@ -52,12 +59,12 @@ def _hoisted(steps: Steps) -> Steps:
     return result
 
 
-def _fused(steps: Steps, wanted: set[Buffer]) -> Steps:
+def _fused(steps: Steps, wanted: set[TensorBuffer]) -> Steps:
     """With each entrywise result that only one entrywise operation reads computed inside that."""
     writers, readers, loops = _writers(steps), _readers(steps), _loops(steps)
     kept: dict[int, Operation] = {}
-    producers: dict[Buffer, tuple[int, Entrywise]] = {}
-    dependents: defaultdict[Buffer, list[Buffer]] = defaultdict(list)
+    producers: dict[TensorBuffer, tuple[int, Entrywise]] = {}
+    dependents: defaultdict[TensorBuffer, list[TensorBuffer]] = defaultdict(list)
     for operation in operations_of(*steps):
         key, result = id(operation), operation.result.buffer
         for buffer in dict.fromkeys(view.buffer for view in operation.operands):
@@ -80,16 +87,16 @@ def _fused(steps: Steps, wanted: set[Buffer]) -> Steps:
     return _keeping(steps, kept)
 
 
-def _forwarded(steps: Steps, wanted: set[Buffer]) -> Steps:
+def _forwarded(steps: Steps, wanted: set[TensorBuffer]) -> Steps:
     """With what only a concatenation reads written straight to its place in that."""
     operations, writers, readers = [*operations_of(*steps)], _writers(steps), _readers(steps)
     kept, loops = {id(own): own for own in operations}, _loops(steps)
     producers = {
-        own.result.buffer: own for own in operations if not isinstance(own, Call | Joining)
+        own.result.buffer: own for own in operations if not isinstance(own, KernelCall | Joining)
     }
     for copy in (own for own in operations if isinstance(own, Joining)):
         (part,), place = copy.formula.arguments, copy.result
-        if not isinstance(part, View) or not (producer := producers.get(part.buffer)):
+        if not isinstance(part, TensorView) or not (producer := producers.get(part.buffer)):
             continue
         whole = math.prod(part.shape) * part.dtype.itemsize == part.buffer.size
         alike = (part.dtype, part.strides) == (place.dtype, place.strides)
@@ -103,13 +110,13 @@ def _forwarded(steps: Steps, wanted: set[Buffer]) -> Steps:
     return _keeping(steps, kept)
 
 
-def placed(steps: Steps, given: set[Buffer]) -> tuple[dict[Buffer, int], int]:
+def placed(steps: Steps, given: set[TensorBuffer]) -> tuple[dict[TensorBuffer, int], int]:
     """Where each temporary buffer lies in the working memory, and the size of that.
 
     A buffer takes the lowest place that is free, so that the same few cache lines serve again.
     """
-    first: dict[Buffer, int] = {}
-    last: dict[Buffer, int] = {}
+    first: dict[TensorBuffer, int] = {}
+    last: dict[TensorBuffer, int] = {}
     now = 0
     for step in steps:
         body = [*operations_of(step)]
@@ -120,8 +127,8 @@ def placed(steps: Steps, given: set[Buffer]) -> tuple[dict[Buffer, int], int]:
                     first.setdefault(view.buffer, now - 1 if view.step else time)
                     last[view.buffer] = time if first[view.buffer] >= now else now + len(body) - 1
         now += len(body)
-    places: dict[Buffer, int] = {}
-    live: list[Buffer] = []
+    places: dict[TensorBuffer, int] = {}
+    live: list[TensorBuffer] = []
     for buffer in sorted(first, key=first.__getitem__):
         live, place = [other for other in live if last[other] >= first[buffer]], 0
         for other in sorted(live, key=places.__getitem__):
@@ -133,11 +140,11 @@ def placed(steps: Steps, given: set[Buffer]) -> tuple[dict[Buffer, int], int]:
     return places, max((place + buffer.size for buffer, place in places.items()), default=0)
 
 
-def _writers(steps: Steps) -> Counter[Buffer]:
+def _writers(steps: Steps) -> Counter[TensorBuffer]:
     return Counter(buffer for own in operations_of(*steps) for buffer in own.written)
 
 
-def _readers(steps: Steps) -> Counter[Buffer]:
+def _readers(steps: Steps) -> Counter[TensorBuffer]:
     return Counter(b for own in operations_of(*steps) for b in {v.buffer for v in own.operands})
 
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ftml.fewshot.compile.builder import Builder, Variable, compiled
-from ftml.fewshot.compile.operations import Buffer, View
+from ftml.fewshot.compile.operations import TensorBuffer, TensorView
 from ftml.fewshot.compile.passes import Steps, operations_of, optimised, placed
 from ftml.fewshot.compile.tracing import TaskLoop, Trace
 
@@ -33,7 +33,7 @@ class CompiledFunction:
         views = [trace.variable(tensor) for tensor in inputs]
         with trace:
             results = function(trace, *inputs)
-        outputs = list[View]()
+        outputs = list[TensorView]()
         for result in results:
             view, taken = trace.view(result), [own.buffer for own in (*views, *outputs)]
             whole = result.is_contiguous() and result.nbytes == view.buffer.size
@@ -70,7 +70,7 @@ class CompiledFunction:
 
 
 def _tables(
-    steps: Steps, given: dict[Buffer, int], addresses: dict[Buffer, int]
+    steps: Steps, given: dict[TensorBuffer, int], addresses: dict[TensorBuffer, int]
 ) -> tuple[Tensor, Tensor]:
     """The calls to make, and all their arguments.
 

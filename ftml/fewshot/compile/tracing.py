@@ -20,16 +20,16 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from ftml.fewshot.compile.builder import ELEMENTS, Compiled
 from ftml.fewshot.compile.operations import (
     FUNCTIONS,
-    Buffer,
-    Call,
     Entrywise,
     Formula,
     Gather,
     Joining,
+    KernelCall,
     MatrixProduct,
     Operation,
     Relayout,
-    View,
+    TensorBuffer,
+    TensorView,
 )
 from ftml.fewshot.compile.rewriting import REWRITTEN
 
@@ -74,39 +74,41 @@ class Trace(TorchDispatchMode):
         self.operations: list[Operation | TaskLoop] = []
         self._loop: TaskLoop | None = None
         # A weak reference lets the numbers be freed, while no later tensor gets its identity.
-        self._buffers: dict[StorageWeakRef, Buffer] = {}
-        self._relaid: dict[Buffer, dict[View, View]] = {}
+        self._buffers: dict[StorageWeakRef, TensorBuffer] = {}
+        self._relaid: dict[TensorBuffer, dict[TensorView, TensorView]] = {}
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         """Torch would otherwise import its own compiler, which takes seconds."""
         return False
 
-    def variable(self, tensor: Tensor) -> View:
+    def variable(self, tensor: Tensor) -> TensorView:
         """Note a tensor with memory of its own, whose numbers will differ when the program runs."""
         storage = tensor.untyped_storage()
-        self._buffers[StorageWeakRef(storage)] = Buffer(storage.nbytes())
+        self._buffers[StorageWeakRef(storage)] = TensorBuffer(storage.nbytes())
         return self.view(tensor)
 
-    def view(self, tensor: Tensor, shape: Sequence[int] | None = None) -> View:
+    def view(self, tensor: Tensor, shape: Sequence[int] | None = None) -> TensorView:
         """Where a tensor lies, broadcast to `shape`. One that was never noted is a constant."""
         if tensor.dtype not in ELEMENTS or not tensor.is_cpu:
             raise Untraceable(f"a tensor is of {tensor.dtype} on {tensor.device}")
         storage = tensor.untyped_storage()
-        buffer = self._buffers.setdefault(StorageWeakRef(storage), Buffer(storage.nbytes(), tensor))
+        buffer = self._buffers.setdefault(
+            StorageWeakRef(storage), TensorBuffer(storage.nbytes(), tensor)
+        )
         shape = tuple(tensor.shape if shape is None else shape)
         own = [stride * (n != 1) for n, stride in zip(tensor.shape, tensor.stride(), strict=True)]
         strides = (0,) * (len(shape) - len(own)) + tuple(own)
-        return View(buffer, tensor.dtype, int(tensor.storage_offset()), shape, strides)
+        return TensorView(buffer, tensor.dtype, int(tensor.storage_offset()), shape, strides)
 
-    def write(self, target: View, source: View | float) -> None:
+    def write(self, target: TensorView, source: TensorView | float) -> None:
         self._add(Entrywise(target, Formula("copy", (target.dtype,), (source,))))
 
     def note_call(self, function: Compiled, integers: Sequence[int], tensors: Any) -> None:
         if len(tensors[0]) != 1:
             raise Untraceable("a compiled function is called for several learners")
         first, *others = map(self.view, tensors)
-        self._add(Call(first, tuple(others), function, tuple(map(int, integers))))
+        self._add(KernelCall(first, tuple(others), function, tuple(map(int, integers))))
 
     def over_tasks(
         self, function: Callable[..., Any], tensors: Sequence[Tensor], sums: bool
@@ -226,7 +228,7 @@ class Trace(TorchDispatchMode):
         values = Formula("copy", (result.dtype,), (self.view(x),))
         self._add(Entrywise(self.view(kept, x.shape), values, how))
 
-    def _by_rows(self, matrix: Tensor) -> View:
+    def _by_rows(self, matrix: Tensor) -> TensorView:
         """The matrix with its columns adjacent. It is copied at most once."""
         view = self.view(matrix)
         if view.strides[1] == 1:
@@ -239,13 +241,13 @@ class Trace(TorchDispatchMode):
             self._add(Relayout(copies[view], view))
         return copies[view]
 
-    def _contiguous(self, tensor: Tensor) -> View:
+    def _contiguous(self, tensor: Tensor) -> TensorView:
         if tensor.is_contiguous():
             return self.view(tensor)
         self.write(copy := self.variable(tensor.contiguous()), self.view(tensor))
         return copy
 
-    def _row(self, tensor: Tensor) -> View:
+    def _row(self, tensor: Tensor) -> TensorView:
         return self.view(tensor[0])._replace(step=tensor.stride(0))
 
     def _add(self, operation: Operation) -> None:

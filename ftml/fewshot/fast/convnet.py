@@ -15,7 +15,7 @@ from torch import Tensor
 
 from ftml.fewshot.fast import layers
 from ftml.fewshot.fast.cpu import convolution, normalisation
-from ftml.fewshot.fast.cpu.pictures import CompiledPictures
+from ftml.fewshot.fast.cpu.first_block import CompiledPictures
 from ftml.fewshot.fast.layers import Layer, PicturePatches
 from ftml.fewshot.fast.products import Grouped, HeadProduct, Patches, Product
 from ftml.fewshot.networks.convolutional import Architecture

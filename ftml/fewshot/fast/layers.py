@@ -29,7 +29,7 @@ Layer = Generator[Tensor, tuple[Tensor, ...], None]
 aten = torch.ops.aten
 
 
-class Pictures(Protocol):
+class PatchProducts(Protocol):
     """What the first block needs of its pictures: products with their centred patches."""
 
     covariance: Tensor
@@ -43,7 +43,7 @@ class Pictures(Protocol):
 
 
 class PicturePatches:
-    """`Pictures` in torch, from `[learners, n, channel, row, column]`, with products in `dtype`."""
+    """`PatchProducts` in torch, in `dtype`, from `[learners, n, channel, row, column]`."""
 
     def __init__(self, pictures: Tensor, stride: int, border: float, dtype: torch.dtype) -> None:
         learners, count, channels = pictures.shape[:3]
@@ -67,7 +67,7 @@ class PicturePatches:
         return d_folded[:, :-1]
 
 
-def first_block(pictures: Pictures, kernel: Tensor, scale: Tensor, shift: Tensor) -> Layer:
+def first_block(pictures: PatchProducts, kernel: Tensor, scale: Tensor, shift: Tensor) -> Layer:
     """Convolution and batch norm in one product, which spares the largest activation.
 
     With the patches centred and of covariance Σ, filter w's output has mean 0 and variance wᵀΣw.

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ftml.fewshot.compile.builder import Builder, Index, Pointer, Value, compiled
-from ftml.fewshot.compile.matrices import Matrix, multiply, panel_width, transpose
+from ftml.fewshot.compile.matmul import Matrix, multiply, panel_width, transpose
 from ftml.fewshot.fast.layers import Layer
 
 Pairs = Callable[[], Iterator[list[Value]]]

@@ -26,7 +26,7 @@ PLACES = list(itertools.product(range(3), repeat=2))
 
 
 class CompiledPictures:
-    """The `Pictures` of `layers.first_block`, from `[learners, n, channel, row, column]`.
+    """The `PatchProducts` of `layers.first_block`, from `[learners, n, channel, row, column]`.
 
     They are kept as `[learners, channel, row, column, n]` with a border, and with zeros up to whole
     vectors of pictures. Their mean is taken off, so that the covariance loses no digits. What is
