@@ -13,6 +13,7 @@ from ftml.convex.method import Method
 from ftml.convex.methods.fmrl import Fmrl
 from ftml.convex.solvers.hindsight import Hindsight
 from ftml.convex.tasks import Optima
+from ftml.runtime.threads import one_blas_thread
 from ftml.specs.regret import RegretSpec
 
 EXACT_DIAMETER_TASKS = 1024
@@ -26,6 +27,7 @@ class Spread(NamedTuple):
     """The greatest distance from their mean."""
 
 
+@one_blas_thread()
 def spread(optima: Optima, seeds: int) -> Spread:
     """The diameter is that of the `EXACT_DIAMETER_TASKS` optima furthest from the mean, joined by
     the optimum furthest from each of the 64 furthest, so that its cost is linear in T.
