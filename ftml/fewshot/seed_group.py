@@ -121,7 +121,8 @@ class SeedGroup:
     def save(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
         self._read()
         arrays = {name: value.cpu().numpy() for name, value in self.state.items()}
-        own = {"names": list(arrays), "mode": int(self.trainer.mode)}
+        mode, natively = int(self.trainer.mode), self.trainer.replay.natively
+        own = {"names": list(arrays), "mode": mode, "natively": natively}
         return dataclasses.asdict(self.position) | own, arrays
 
     def restore(self, position: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> None:
@@ -129,6 +130,7 @@ class SeedGroup:
             position, arrays = upgraded_checkpoint(self.plan.method, position, arrays)
         # A state may have grown since it began, and the file does not keep the order of its names.
         names, self.trainer.mode = position.pop("names"), Mode(position.pop("mode"))
+        self.trainer.replay.natively &= position.pop("natively", True)
         self.position = Position(**position)
         self.state = {name: torch.tensor(arrays[name], device=self.place.device) for name in names}
 

@@ -7,6 +7,7 @@ follow from its seed and iteration. So whatever it does with them, a run resumes
 import logging
 import re
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from torch import Tensor
 
 from ftml.fewshot.building import calling, first_that_works
 from ftml.fewshot.compile.iterations import Iterations, NativeIterations, TracedTasks, checksum
-from ftml.fewshot.compile.tracing import Trace, Untraceable
+from ftml.fewshot.compile.tracing import NoReading, Trace, Untraceable
 from ftml.fewshot.episodes import Episodes, Stream, noise
 from ftml.fewshot.functional import Mode, Net
 from ftml.fewshot.method import Trained
@@ -51,6 +52,8 @@ class Trainer:
         # On a CPU the seeds take turns, so that each has the same bytes beside any others.
         self._side_by_side = False if nets[0].device.type == "cpu" or nets[0].fixed else None
         self._native: dict[int, NativeIterations] = {}
+        # A recording holds its module's other tensors as constants, and a user's may be random.
+        self._recording = [row if net.fixed or not net.own else 0 for row, net in enumerate(nets)]
 
     def start(self) -> Tensors:
         states = []
@@ -72,7 +75,7 @@ class Trainer:
     def steps(self, state: Tensors, episodes: Episodes, done: int) -> Iterations:
         """One iteration or more. `episodes` are `[seed, iteration, task, ...]`."""
         if done and self.replay.natively and self._compile(state, episodes, done):
-            natives = (self._native[row if net.fixed else 0] for row, net in enumerate(self.nets))
+            natives = (self._native[row] for row in self._recording)
             seeds = [
                 n(of_seed(state, row), episodes.at(row), done) for row, n in enumerate(natives)
             ]
@@ -97,16 +100,20 @@ class Trainer:
         return result
 
     def _compile(self, state: Tensors, episodes: Episodes, done: int) -> bool:
-        """Whether each seed's iteration is machine code by now. A user's is checked once."""
-        for row, net in enumerate(self.nets if self.nets[0].fixed else self.nets[:1]):
+        """Whether each seed's iteration is machine code by now.
+
+        A user's is checked at the second iteration. A resumed run abides by that check.
+        """
+        for row, net in zip(self._recording, self.nets, strict=True):
             if row in self._native:
                 continue
             mode = Mode.FAST if self.mode == Mode.FAST else Mode.IN_TURN
             step, own = self._update(net, mode), of_seed(state, row)
             try:
                 with calling(net, 0, self.guarded):
-                    native = NativeIterations(step, own, episodes.at((row, 0)))
-                    if self.guarded:
+                    with NoReading() if self.guarded else nullcontext():
+                        native = NativeIterations(step, own, episodes.at((row, 0)))
+                    if self.guarded and done == 1:
                         after, curves, _ = native(own, episodes.at((row, slice(1))), done)
                         expected = step(own, episodes.at((row, 0)), done)
                         if not agree(
@@ -139,7 +146,7 @@ class Trainer:
         for row, (net, seed) in enumerate(zip(self.nets, self.seeds, strict=True)):
             (own, tasks), step = of_seed((state, episodes), row), self._update(net, mode)
             with calling(net, noise(seed, Stream.TRAIN, done), self.guarded):
-                key = mode, row if net.fixed else 0
+                key = mode, self._recording[row]
                 results.append(self.replay(key, step, own, tasks, done))
         joined: Stepped = _stacked(results)
         return joined

@@ -5,8 +5,9 @@ import pytest
 import torch
 
 import ftml
-from ftml.fewshot import engine
+from ftml.fewshot import MetaLearner, engine, replay
 from ftml.fewshot.networks.convolutional import Architecture
+from ftml.fewshot.networks.mlp import Mlp
 from ftml.fewshot.sources import open_data, pictures
 from ftml.runtime import tensorfile
 from ftml.runtime.dispatch import execute
@@ -128,6 +129,59 @@ def test_a_compiled_network_resumes_with_the_same_bytes(stored, eager):
     resumed = execute(spec, stored, checkpoint=reports[1][1])
     assert gathered([*whole[:2], *resumed]) == gathered(whole)
     assert "compile" not in gathered(whole)[1]["maml", 0].resolved
+
+
+class Stepping(MetaLearner):
+    def adapt(self, net, state, support):
+        return state["phi"] - 0.01 * net.gradient(state["phi"], support.x, support.y)
+
+
+@pytest.fixture
+def users(monkeypatch):
+    """Makes a spec of a user's classes on sinusoids. It has no `torch.compile` to fall back on."""
+    monkeypatch.setattr(replay, "_compiled_by_torch", lambda *_: 1 / 0)
+
+    def spec(method=Stepping, network=Mlp, **settings):
+        own = method(type="own", label="own", meta_iterations=6, meta_batch=1)
+        changes = {"methods": [own], "network": network(type="mlp", hidden=[8, 8])}
+        return parse_spec(waves({"type": "maml"}, **settings)).model_copy(update=changes)
+
+    return spec
+
+
+@pytest.mark.parametrize("read", [torch.Tensor.tolist, torch.Tensor.numpy, np.asarray])
+def test_numbers_that_a_method_reads_are_not_baked_into_compiled_code(users, read):
+    class Reading(Stepping):
+        def adapt(self, net, state, support):
+            shifted = support.y - float(np.mean(read(support.y)))
+            return super().adapt(net, state, support._replace(y=shifted))
+
+    found, expected = (gathered(execute(users(Reading, compile=on))) for on in (True, False))
+    assert found[0] == expected[0]
+
+
+def test_compiled_seeds_keep_the_plain_tensors_of_their_own_modules(users):
+    class Scaled(Mlp):
+        def build(self, inputs, outputs):
+            module, scale = super().build(inputs, outputs), torch.rand(1)
+            module.register_forward_pre_hook(lambda _, given: given[0] * scale)
+            return module
+
+    specs = (users(network=Scaled, compile=on, seeds=2) for on in (True, False))
+    found, expected = (gathered(execute(spec)) for spec in specs)
+    assert "compile" not in found[1]["own", 1].resolved
+    assert_close(found, expected, 1e-3)
+
+
+def test_a_users_compiled_method_resumes_alike_beside_a_seed_that_diverged(users, eager):
+    spec, checkpoints = users(compile=True, seeds=2), []
+    for report in execute(spec):
+        checkpoints.append(report.checkpoint())
+    header, arrays = tensorfile.unpack(checkpoints[1])
+    diverged = arrays | {"phi": arrays["phi"] * np.float32([[np.nan], [1]])}
+    outcomes = gathered(execute(spec, checkpoint=tensorfile.pack(header, diverged)))[1]
+    assert "diverged" in outcomes["own", 0].error
+    assert outcomes["own", 1] == report.outcomes[1]
 
 
 def test_a_compiled_run_diverges_at_the_iteration_that_torch_does():
