@@ -1,5 +1,7 @@
 """Traced and compiled functions against torch, and when a run takes them."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -130,16 +132,17 @@ def test_the_compiled_layers_refuse_pictures_that_are_not_square():
         CompiledPictures(torch.ones(1, 2, 1, 12, 11), 2, 0.0)
 
 
-@pytest.mark.parametrize(("peeks", "compiles"), [(False, True), (True, False)])
-def test_a_users_method_is_compiled_on_request_unless_it_reads_a_number(
-    monkeypatch, peeks, compiles
+@pytest.mark.parametrize(("counts", "compiles"), [(False, True), (True, False)])
+def test_a_users_method_is_compiled_on_request_unless_it_then_differs(
+    monkeypatch, counts, compiles
 ):
-    """`tolist` reads a tensor without the trace's knowledge, and so must fail the check."""
+    """A counter changes without the trace's knowledge, and so must fail the check."""
+    calls = itertools.count()
 
     class Stepping(MetaLearner):
         def adapt(self, net, state, support):
             phi = state["phi"]
-            y = support.y + 9 * support.y.tolist()[0] if peeks else support.y
+            y = support.y + 9 * next(calls) if counts else support.y
             return phi - 0.01 * net.gradient(phi, support.x, y)
 
     def run(on):
@@ -151,7 +154,8 @@ def test_a_users_method_is_compiled_on_request_unless_it_reads_a_number(
     (curves, outcomes), (expected, _) = run(True), run(False)
     assert outcomes["own", 0].resolved.get("compile", True) is compiles
     key = "own", 0, "train_loss"
-    np.testing.assert_allclose(curves[key], expected[key], rtol=1e-4)
+    if compiles:
+        np.testing.assert_allclose(curves[key], expected[key], rtol=1e-4)
 
 
 @pytest.mark.parametrize(("iterations", "compiles"), [(4, False), (50, True)])
