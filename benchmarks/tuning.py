@@ -98,9 +98,9 @@ def lean_score(x, y, train, best, held, guess, step_scale, adapts):
 def peers(spec, stored):
     """By name, what makes a function of the settings, on the very tasks that a trial has."""
     trial = spec.extremes()[0].as_trial()
-    cohort = first_batch(trial, stored, spec.tune.seeds, "cpu", whole=True)
-    x, y = cohort.train.x.astype("f4"), np.eye(4, dtype="f4")[cohort.train.y.astype(int)]
-    x, y, seeds = jax.device_put(x), jax.device_put(y), len(cohort.seeds)
+    batch = first_batch(trial, stored, spec.tune.seeds, "cpu", whole=True)
+    x, y = batch.train.x.astype("f4"), np.eye(4, dtype="f4")[batch.train.y.astype(int)]
+    x, y, seeds = jax.device_put(x), jax.device_put(y), len(batch.seeds)
 
     def rows(tasks):
         return jax.device_put(tasks.order.reshape(seeds, -1, tasks.sizes[0]).astype("i4"))
@@ -108,7 +108,7 @@ def peers(spec, stored):
     solve = jax.jit(
         lambda own: jax_peer.hindsight(x, y, own, None, None, 1.0, 6, "logistic", "ball")
     )
-    train, query, adapts = rows(cohort.train), rows(cohort.query), spec.evaluate is not None
+    train, query, adapts = rows(batch.train), rows(batch.query), spec.evaluate is not None
 
     def usual():
         both = jnp.concatenate([train, query], 1)
@@ -124,7 +124,7 @@ def peers(spec, stored):
 
     def lean():
         best, _ = solve(train)
-        held = (rows(cohort.support), query) if adapts else (query, *solve(query))
+        held = (rows(batch.support), query) if adapts else (query, *solve(query))
         return lambda **own: float(lean_score(x, y, train, best, held, adapts=adapts, **own))
 
     return {"lean JAX": lean} if adapts else {"warm JAX": usual, "lean JAX": lean}

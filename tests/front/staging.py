@@ -75,7 +75,7 @@ class Stage:
         self.link = f"{url}/#key={Credentials.of(service.settings).link_key(private=False)}"
 
     def advance(self, **options):
-        """Store an instalment of the next batch. False if none is queued."""
+        """Store some results of the next batch. False if none is queued."""
         held = leases.claim_next(self.service, "by-hand", "cpu")
         return held and saving.save(
             self.service, held, partial_results(held.spec, **options), PROVENANCE

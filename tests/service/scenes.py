@@ -58,13 +58,13 @@ def outcomes(held, failing=()):
 
 def advance(service, held, x, ended=()):
     """Store the curves at `x` with a checkpoint."""
-    instalment = PartialResults(0.5, chunks(held, x), ended, f"after {x[-1]}".encode())
-    return saving.save(service, held, instalment, PROVENANCE)
+    results = PartialResults(0.5, chunks(held, x), ended, f"after {x[-1]}".encode())
+    return saving.save(service, held, results, PROVENANCE)
 
 
 def finish(service, held, x=(1, 2, 3), failing=()):
-    instalment = PartialResults(1.0, chunks(held, x), outcomes(held, failing), None)
-    return saving.save(service, held, instalment, PROVENANCE)
+    results = PartialResults(1.0, chunks(held, x), outcomes(held, failing), None)
+    return saving.save(service, held, results, PROVENANCE)
 
 
 def drain(service, **options):

@@ -140,8 +140,8 @@ def test_every_seed_and_point_has_the_same_three_sets_of_tasks():
 
 
 def test_generated_test_tasks_are_the_same_for_all_seeds():
-    cohort = first_batch(parse_spec(generated()), None, [0, 1], "cpu", whole=True)
-    rows = [tasks.order.reshape(2, -1) for tasks in (cohort.query, cohort.train)]
+    batch = first_batch(parse_spec(generated()), None, [0, 1], "cpu", whole=True)
+    rows = [tasks.order.reshape(2, -1) for tasks in (batch.query, batch.train)]
     assert all(set(first) == set(second) for first, second in rows)
     assert (rows[1][0] != rows[1][1]).any()
 

@@ -18,7 +18,7 @@ from ftml.convex.compile.kernels import Kernel
 from ftml.convex.engine import chunks, recording
 from ftml.convex.engine.batches import SeedBatch, first_batch
 from ftml.convex.engine.gpu_check import why_unfit
-from ftml.convex.engine.mixed_model import MixedFit
+from ftml.convex.engine.mixed_model import SeedFits
 from ftml.convex.engine.model_file import model_files
 from ftml.convex.engine.recording import Recorder
 from ftml.convex.engine.resolved import resolved
@@ -94,7 +94,7 @@ def _run_batch(spec: RegretSpec, batch: SeedBatch, records: list[Recorder]) -> I
     """Opens the records, unless they come from a checkpoint. Yields the share done, ending at 1."""
     runners, optima = yield from play(spec, batch, records)
     # Nothing is entered until the last pause, so that a checkpoint at any of them repeats nothing.
-    fits, tested = [MixedFit.of(spec, batch, runner.settings) for runner in runners], []
+    fits, tested = [SeedFits.of(spec, batch, runner.settings) for runner in runners], []
     for runner, record, fit in zip(runners, records, fits, strict=True):
         yield from (PLAYED for _ in fit.steps()) if fit else ()
         tested.append((yield from _test(spec, batch, runner, record, fit)))
@@ -126,7 +126,7 @@ def _conclude(
     batch: SeedBatch,
     runner: Runner,
     record: Recorder,
-    fit: MixedFit | None,
+    fit: SeedFits | None,
     spread: bounds.Spread,
 ) -> None:
     """What a run has beyond its scores, and a trial does not need."""
@@ -244,7 +244,7 @@ def _remember(record: Recorder, history: State, drawn: Array, width: int) -> Non
 
 
 def _test(
-    spec: RegretSpec, batch: SeedBatch, runner: Runner, record: Recorder, fit: MixedFit | None
+    spec: RegretSpec, batch: SeedBatch, runner: Runner, record: Recorder, fit: SeedFits | None
 ) -> Generator[float, None, dict[str, Array]]:
     """Means over the query rows of each seed's held-out tasks."""
     if spec.evaluate is None:

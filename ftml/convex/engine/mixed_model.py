@@ -30,7 +30,7 @@ _fits: "WeakKeyDictionary[TaskTable, dict[object, tuple[MixedModel, bytes]]]" = 
 """A table's last fits are kept with it, since seeds and sweep points often share their rows."""
 
 
-class MixedFit:
+class SeedFits:
     """Fits each seed's model. After `steps`, it has their files, notes and held-out scores."""
 
     def __init__(self, spec: RegretSpec, batch: SeedBatch, table: "TaskTable") -> None:

@@ -59,7 +59,7 @@ class Credibility(Compilable):
                 self.theta[k, j] = b[k, j] * work[j]
 
 
-class Moments(BySeed):
+class VarianceSums(BySeed):
     """Sums for a one-way analysis of variance, by task, of the rows' b [K, d]."""
 
     def __init__(self, seeds: int, outputs: int, features: int) -> None:

@@ -18,7 +18,7 @@ from ftml.convex.engine.runner import Runner
 from ftml.convex.evaluate import TaskResults
 from ftml.convex.geometries import AMPLE, Ball
 from ftml.convex.method import Method
-from ftml.convex.methods.auto.credibility import Credibility, Moments
+from ftml.convex.methods.auto.credibility import Credibility, VarianceSums
 from ftml.convex.methods.auto.matrices import gram
 from ftml.convex.methods.auto.prior import Prior
 from ftml.convex.methods.auto.sketches import CACHED, Observer, batches
@@ -73,7 +73,10 @@ class AutoRunner(Runner):
         # Tasks lie outermost in memory, so that room which is never used is never touched.
         rows = d + 1 if self.observer.grams else min(problem.longest, d)
         self.kept = np.moveaxis(np.zeros((self.keeps, count, outputs, rows, d + 1)), 0, 2)
-        self.prior, self.moments = Prior(count, problem, self.observer), Moments(count, outputs, d)
+        self.prior, self.moments = (
+            Prior(count, problem, self.observer),
+            VarianceSums(count, outputs, d),
+        )
         # Rows whose mean lay outside the domain, and the sums over tasks of `lead` and its square.
         self.sums = {"hedge": np.zeros((count, 3))}
         for name, part in {"prior": self.prior, "moments": self.moments}.items():
