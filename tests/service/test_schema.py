@@ -4,12 +4,15 @@ from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
+from alembic import command
 from alembic.autogenerate import compare_metadata
+from alembic.config import Config
 from alembic.migration import MigrationContext
 
 from ftml.errors import InputError
 from ftml.service.context import Service, open_service
 from ftml.service.db import migration, schema
+from ftml.service.queue import backlog
 from ftml.service.settings import Settings
 from ftml.service.submission import submit
 from tests.service.scenes import drain, spec
@@ -30,6 +33,27 @@ def test_migrations_and_a_new_database_give_the_declared_schema(settings, migrat
         assert compare_metadata(context, schema.metadata) == []
         assert context.get_current_revision() == schema.REVISION
     service.database.engine.dispose()
+
+
+def test_an_experiment_that_waited_in_schema_0003_keeps_its_place(settings):
+    service = Service(settings)
+    config = Config()
+    config.set_main_option("script_location", "ftml_migrations:.")
+    with service.database.write() as connection:
+        config.attributes["connection"] = connection
+        command.upgrade(config, "0003")
+        connection.exec_driver_sql(
+            "INSERT INTO experiments (id, number, kind, device, spec, methods, state, created_at, "
+            "served_at, request_hash, line, turn) "
+            "VALUES ('old', 1, 'regret', 'cpu', '{}', '[]', 'queued', "
+            "'2026-01-01 00:00:00', '2026-01-01 00:00:00', '', 'admin/regret/cpu/', 7)"
+        )
+    upgraded = open_service(settings, upgrade=True)
+    with upgraded.database.read() as connection:
+        [head] = backlog.heads(connection)
+    assert (head.id, head.queue, head.served_order) == ("old", "admin/regret/cpu/", 7)
+    for each in (service, upgraded):
+        each.database.engine.dispose()
 
 
 def test_many_processes_may_start_at_once(settings):

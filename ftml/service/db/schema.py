@@ -29,7 +29,7 @@ from sqlalchemy import (
 
 from ftml.schemas import ADMIN, Plugin
 
-REVISION = "0003"
+REVISION = "0004"
 # The state of an experiment that is gone for every reader, while its rows are removed.
 DELETING = "deleting"
 

@@ -15,7 +15,6 @@ def upgrade() -> None:
     _add_queue()
     _add_descriptions()
     _add_tuning()
-    _add("curves", moments=sa.LargeBinary())
     op.create_table(
         "logs",
         _experiment_id(),
@@ -52,32 +51,32 @@ def _add_queue() -> None:
     instant = sa.DateTime(timezone=True)
     _add_required("experiments", "0", priority=sa.Integer())
     _add_required("experiments", "0", slots=sa.Integer(), gpu_slots=sa.Integer())
-    _add_required("experiments", "0", served_order=sa.BigInteger(), seconds=sa.Double())
-    _add("experiments", queue=sa.Text(), waiting_since=instant, running_since=instant)
-    _add("experiments", boosted_at=instant)
+    _add_required("experiments", "0", turn=sa.BigInteger(), seconds=sa.Double())
+    _add("experiments", line=sa.Text(), waiting_since=instant, running_since=instant)
+    _add("experiments", relieved_at=instant)
     _add_required("batches", "0", earlier_seconds=sa.Double())
     _add("batches", device=sa.Text(), yielding_since=instant)
     op.drop_index("ix_batches_experiment_id_state_cost", "batches")
     op.create_index(
         "ix_batches_longest", "batches", ["experiment_id", "state", sa.text("cost DESC"), "id"]
     )
-    op.create_index("ix_experiments_served_order", "experiments", ["served_order"])
-    op.create_index("ix_experiments_owner_served_order", "experiments", ["owner", "served_order"])
-    order = sa.text("priority DESC"), "slots", "served_order", "number"
-    _index("experiments", "queue_order", "queue", ["queue", *order])
-    _index("experiments", "urgent", "queue", ["priority"])
-    _index("experiments", "waiting", "waiting_since", ["queue", "waiting_since"])
+    op.create_index("ix_experiments_turn", "experiments", ["turn"])
+    op.create_index("ix_experiments_owner_turn", "experiments", ["owner", "turn"])
+    in_turn = sa.text("priority DESC"), "slots", "turn", "number"
+    _index("experiments", "in_turn", "line", ["line", *in_turn])
+    _index("experiments", "urgent", "line", ["priority"])
+    _index("experiments", "waiting", "waiting_since", ["line", "waiting_since"])
     _index("experiments", "running", "running_since", ["owner", "slots", "gpu_slots"])
-    _index("experiments", "boosted", "boosted_at", ["owner", "boosted_at"])
+    _index("experiments", "relieved", "relieved_at", ["owner", "relieved_at"])
     _index("batches", "yielding", "yielding_since", ["yielding_since"])
 
-    # An unfinished experiment waits in a queue of its own until it next changes.
+    # An unfinished experiment waits in a line of its own until it next changes.
     owned = "FROM batches WHERE experiment_id = experiments.id AND state"
     op.execute(f"UPDATE experiments SET slots = (SELECT count(*) {owned} = 'running')")
     op.execute("UPDATE experiments SET running_since = started_at WHERE slots > 0")
-    op.execute(f"UPDATE experiments SET queue = id WHERE EXISTS (SELECT 1 {owned} = 'queued')")
+    op.execute(f"UPDATE experiments SET line = id WHERE EXISTS (SELECT 1 {owned} = 'queued')")
     op.execute(
-        "UPDATE experiments SET waiting_since = created_at WHERE queue IS NOT NULL AND slots = 0"
+        "UPDATE experiments SET waiting_since = created_at WHERE line IS NOT NULL AND slots = 0"
     )
     took = "extract(epoch FROM finished_at - started_at)"
     if op.get_bind().dialect.name == "sqlite":
