@@ -260,6 +260,11 @@ def test_text_in_a_dictionary_counts_each_time_it_is_used(kind, saved, monkeypat
         read_table(saved(parquet(frame)))
 
 
+def test_a_gap_between_spaces_does_not_move_a_cell_to_another_column(saved):
+    with pytest.raises(InputError, match=r"line 3 .* has 2 cells"):
+        read_table(saved("a b c \n1 2 3 \n4   6 \n7 8 9 \n"), ReadOptions(separator="space"))
+
+
 def test_missing_spellings_and_spaces_are_options(saved):
     options = ReadOptions(missing="-999", separator="space")
     frame = read_table(saved("country   x\n  NA  -999\nNO 2\n"), options)

@@ -82,7 +82,9 @@ class TextTable:
             return parse(source)
 
     def _tidied(self, blocks: Iterable[str]) -> Iterator[str]:
-        lines = itertools.chain.from_iterable(map(io.StringIO, blocks))
+        lines: Iterable[str] = itertools.chain.from_iterable(map(io.StringIO, blocks))
+        if self.separator == " ":  # A space at the end of a short line would pass for a last cell.
+            lines = (line.rstrip(" \n") + "\n" for line in lines)
         # The blank line that is added at the end is swallowed if a quote is still open.
         rows, width = _rows(itertools.chain(lines, ["\n"]), self.separator), len(self.names)
         writer = csv.writer(tidy := io.StringIO(), delimiter=self.separator, lineterminator="\n")
