@@ -15,8 +15,9 @@ from ftml.service.queries import ExperimentQuery
 from ftml.service.store import experiment_key
 
 _NAMED = sa.select(*experiments.c["id", "name", "owner", "number"]).where(KEPT)
+_SIZES = (sa.func.coalesce(sa.func.length(blob), 0) for blob in curves.c["x", "y", "moments"])
 _CURVES = (
-    sa.select(sa.func.sum(sum(map(sa.func.length, curves.c["x", "y"]), sa.literal(0))))
+    sa.select(sa.func.sum(sum(_SIZES, sa.literal(0))))
     .join_from(batches, curves)
     .where(batches.c.experiment_id == sa.bindparam("id"))
 )
