@@ -92,6 +92,8 @@ def fit(
         array([6.])
     """
     notes: list[str] = []
+    if unknown := sorted(options.keys() - ReadOptions.model_fields):
+        raise InputError(unknown[0], "is not an argument of `fit`")
     if isinstance(table, str | os.PathLike):
         settings = ReadOptions.parse({key: str(value) for key, value in options.items()})
         frame = uploads.of_files([Path(table)], settings, notes)

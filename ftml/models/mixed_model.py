@@ -74,7 +74,7 @@ class MixedModel(TableModel):
             trial = model.mixed.predict(nothing)
             fits &= trial.shape == ((1, len(model.classes)) if model.classes else (1,))
         except (AttributeError, LookupError, TypeError, ValueError) as error:
-            raise InputError("", DAMAGED) from error
+            raise InputError("", f"{DAMAGED}, or was made by an unreleased ftml") from error
         if not (fits and np.isfinite(trial).all()):
             raise InputError("", DAMAGED)
         return model

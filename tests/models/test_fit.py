@@ -281,3 +281,8 @@ def test_a_linear_trend_is_no_drift():
     table = panel(lambda r, level, x, week: level * week + x + r.normal(size=1200), 120)
     with pytest.warns(UserWarning, match="name it as the order"):
         assert ftml.fit(table, "task", "y", assess=False).order_column is None
+
+
+def test_a_mistyped_argument_is_not_taken_for_a_files_setting(table):
+    with pytest.raises(InputError, match="group: is not an argument of `fit`"):
+        ftml.fit(table, "shop", "sold", group="sky")
