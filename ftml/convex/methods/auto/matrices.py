@@ -130,6 +130,11 @@ def _each(function: Callable[[Array], Array], matrices: Array) -> Array:
         return np.array([_each(function, some) for some in matrices])
 
 
+def cholesky(matrices: Array) -> Array:
+    """The lower factors. A matrix that is not positive definite gets NaN."""
+    return _each(np.linalg.cholesky, matrices)
+
+
 def gram(rows: Array) -> Array:
     return np.asarray(rows.mT @ rows)
 

@@ -8,7 +8,7 @@ import numpy as np
 from ftml.convex.arithmetic import Array
 from ftml.convex.compile.kernels import Kernel
 from ftml.convex.methods.auto.likelihood import likelihood_of
-from ftml.convex.methods.auto.matrices import Matrices, diagonal, gram, plus_diagonal
+from ftml.convex.methods.auto.matrices import Matrices, cholesky, diagonal, gram, plus_diagonal
 from ftml.convex.problem import Problem
 from ftml.convex.tasks import Tasks
 
@@ -90,10 +90,11 @@ class Observer:
         assert total is not None
         if grams:
             return total, np.zeros(tasks.sizes.shape)
-        # Without the jitter, collinear columns have no factor.
-        plus_diagonal(total[..., :d, :d], diagonal(total)[..., :d] * 1e-12 + 1e-100)
-        rows = self.matrices.root(total[..., :d, :d]).mT @ total[..., :d, :]
-        return rows, (total[..., d, d] - (rows[..., d] ** 2).sum(-1)).clip(0).sum(-1)
+        # Without the jitter, collinear columns have no factor. So small a jitter needs a stable
+        # factorisation, which `Matrices.root` is not, as it inverts the leading block.
+        jitter = diagonal(total) * 1e-12 + 1e-100
+        upper = cholesky(plus_diagonal(total, jitter)).mT
+        return upper[..., :d, :], (upper[..., d, d] ** 2 - jitter[..., d]).clip(0).sum(-1)
 
     def mode(self, tasks: Tasks, mean: Array, covariance: Array, noise: Array) -> Array:
         """θ given all of each task's rows at once, in any order, by reweighted least squares."""
