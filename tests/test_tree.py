@@ -6,9 +6,7 @@ import grimp
 
 
 def test_no_modules_import_each_other_in_a_circle():
-    """An import inside a function counts. One that only a type checker reads does not."""
-    graph = grimp.build_graph(
-        "ftml", "ftml_api", "ftml_worker", exclude_type_checking_imports=True, cache_dir=None
-    )
+    """An import counts even inside a function, or where only a type checker reads it."""
+    graph = grimp.build_graph("ftml", "ftml_api", "ftml_worker", cache_dir=None)
     imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
     assert set(graphlib.TopologicalSorter(imports).static_order()) == graph.modules

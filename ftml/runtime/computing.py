@@ -16,7 +16,8 @@ from ftml.runtime.admission import admit
 from ftml.runtime.devices import choose_device
 from ftml.runtime.dispatch import execute
 from ftml.specs import Spec
-from ftml.specs.sweep import Point, first_alike
+from ftml.specs.base import first_alike
+from ftml.specs.sweep import Point
 
 
 def compute(

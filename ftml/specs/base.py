@@ -1,6 +1,7 @@
 """The settings that every kind of spec shares: data, methods, seeds, a sweep and tuning."""
 
 import itertools
+import json
 import math
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -261,3 +262,19 @@ class BaseSpec(Section):
 
     def pinned(self, content_hash: str) -> Self:
         return self.model_copy(update={"data": self.data.model_copy(update={"hash": content_hash})})
+
+
+def first_alike(sweep: Sequence[tuple[Point, BaseSpec]]) -> dict[tuple[int, str], int]:
+    """For each point and label, the first point at which that method's runs are the same.
+
+    A sweep over one method's setting leaves the others as they are, so they are computed once.
+    """
+    first: dict[object, int] = {}
+    found = {}
+    for index, (point, spec) in enumerate(sweep):
+        rest = {path: value for path, value in point.items() if not path.startswith("methods.")}
+        shared = json.dumps(rest)
+        for method in spec.methods:
+            own = method.model_dump_json(), repr(spec.ranges.get(method.label))
+            found[index, method.label] = first.setdefault((shared, own), index)
+    return found

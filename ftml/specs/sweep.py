@@ -1,35 +1,14 @@
 """Sweep paths: which settings of a spec a dotted path names."""
 
 import copy
-import json
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ftml.errors import InputError
-
-if TYPE_CHECKING:
-    from ftml.specs.base import BaseSpec
 
 Point = dict[str, Any]
 
 FIXED = {"name", "kind", "seeds", "sweep", "device", "methods", "data", "data.dataset", "data.hash"}
 FIXED |= {"priority", "evaluate.dataset", "evaluate.hash"}
-
-
-def first_alike(sweep: Sequence[tuple[Point, "BaseSpec"]]) -> dict[tuple[int, str], int]:
-    """For each point and label, the first point at which that method's runs are the same.
-
-    A sweep over one method's setting leaves the others as they are, so they are computed once.
-    """
-    first: dict[object, int] = {}
-    found = {}
-    for index, (point, spec) in enumerate(sweep):
-        rest = {path: value for path, value in point.items() if not path.startswith("methods.")}
-        shared = json.dumps(rest)
-        for method in spec.methods:
-            own = method.model_dump_json(), repr(spec.ranges.get(method.label))
-            found[index, method.label] = first.setdefault((shared, own), index)
-    return found
 
 
 def assign(document: dict[str, Any], point: Point) -> None:

@@ -21,7 +21,8 @@ from ftml.service.queue import placement
 from ftml.service.queue.capacity import require_memory
 from ftml.service.queue.planner import BatchPlan, Workload, plan
 from ftml.specs import Spec
-from ftml.specs.sweep import Point, first_alike
+from ftml.specs.base import first_alike
+from ftml.specs.sweep import Point
 from ftml.tuning import rounds
 
 Wanted = Mapping[tuple[int, str], Sequence[int]]
