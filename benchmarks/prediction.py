@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -22,7 +21,6 @@ import ftml
 from benchmarks import blup_peer
 from benchmarks.blup_peer import FEATURES, Fit
 from benchmarks.harness import Measurement, report, timed
-from ftml.models import linear_form
 from tests.servers import FTML, start_server
 
 SPEC = {
@@ -79,10 +77,8 @@ def agreement(ours: np.ndarray, theirs: np.ndarray, rows: pl.DataFrame, same: bo
     return f"RMSE {ours:.3f}, {theirs:.3f}; {apart:.3f} apart"
 
 
-def in_a_program(
-    model: Any, fit: Fit, kind: str, peers: dict[str, Peer], label: str = ""
-) -> Iterator[Measurement]:
-    for tasks, size in SHAPES[bool(label) :]:
+def in_a_program(model: Any, fit: Fit, kind: str, peers: dict[str, Peer]) -> Iterator[Measurement]:
+    for tasks, size in SHAPES:
         examples, rows = rows_of(tasks, 5, 1, kind), rows_of(tasks, size, 2, kind)
         frames = in_pandas(examples), in_pandas(rows)
         repeats = 101 if len(rows) < 1000 else 3 if kind == "drift" else 7
@@ -90,11 +86,9 @@ def in_a_program(
         def ours(examples: pl.DataFrame = examples, rows: pl.DataFrame = rows) -> np.ndarray:
             return model.adapt(examples).predict(rows)
 
-        # The count of rows decides whether the process compiles its loop.
-        with patch.object(linear_form, "COMPILE_AFTER_ROWS", 0 if label else np.inf):
-            ours()
-            seconds, predictions = timed(ours, repeats)
-        case = f"{kind}: adapt to {tasks:,} new tasks, predict {len(rows):,} rows{label}"
+        ours()
+        seconds, predictions = timed(ours, repeats)
+        case = f"{kind}: adapt to {tasks:,} new tasks, predict {len(rows):,} rows"
         for name, predict in peers.items():
             peer, expected = timed(partial(predict, fit, *frames), repeats)
             note = agreement(predictions, expected, rows, kind == "linear")
@@ -142,17 +136,15 @@ def over_http(table: pl.DataFrame) -> Iterator[Measurement]:
 
 def cases(parts: Sequence[str] = ()) -> Iterator[Measurement]:
     parts = parts or ("linear", "online", "curves", "drift", "command", "http")
-    table, later = rows_of(200, 30, 0), ", once compiled"
+    table = rows_of(200, 30, 0)
     model, fit = ftml.fit(table, "task", "y", assess=False).forget(), fit_peer(in_pandas(table))
     if "linear" in parts:
         peers = {"plain NumPy": blup_peer.plain, "tuned NumPy": blup_peer.tuned}
         yield from in_a_program(model, fit, "linear", peers)
-        yield from in_a_program(model, fit, "linear", peers, later)
     if "online" in parts:
         run = ftml.run(SPEC | {"methods": ["fal"]}, table).runs("fal").outcomes[0]
-        for label in ("", later):
-            peers = {"tuned NumPy": blup_peer.by_descent}
-            yield from in_a_program(ftml.load(run.model), fit, "online", peers, label)
+        peers = {"tuned NumPy": blup_peer.by_descent}
+        yield from in_a_program(ftml.load(run.model), fit, "online", peers)
     told = {**fit, "knots": KNOTS, "curve": np.cos(2 * KNOTS), "walk": (WALK / NOISE) ** 2}
     for kind, peer in {"curves": blup_peer.with_curves, "drift": blup_peer.with_drift}.items():
         if kind in parts:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ftml.data import conversion
 from ftml.data.features import Category, Number
 from ftml.errors import InputError
-from ftml.models.linear_form import LinearForm, is_worth_compiling
+from ftml.models.linear_form import LinearForm
 from ftml.runtime.threads import one_blas_thread, run_all
 
 Floats = NDArray[np.float64]
@@ -65,11 +65,10 @@ class ModelInput:
     ) -> Floats:
         """As `map`, but by the model's linear form in each block that has only ordinary cells."""
         result, limits = np.empty(self.height), self._limits.clip(-_HUGE, _HUGE)
-        compiled = is_worth_compiling(self.height, len(self.sources))
 
         def block(at: slice) -> None:
             cells = [source[at] for source in self.sources]
-            if not form.predict(cells, tasks[at], limits, result[at], compiled):
+            if not form.predict(cells, tasks[at], limits, result[at]):
                 self._compute(compute, result, at)
 
         self._in_blocks(block)

@@ -1,13 +1,7 @@
-"""Predicting many rows from a model that is linear in their columns, without encoding them.
+"""Predicting many rows from a model that is linear in their columns, without encoding them."""
 
-Such a prediction is bound by memory, so it costs as much as the passes that it makes over the
-table. NumPy needs four to check and weigh the cells, and a compiled loop needs one. Compiling takes
-as long as tens of millions of rows do, so a process compiles only once it has predicted so many.
-"""
-
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -16,18 +10,8 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
-COMPILE_AFTER_ROWS, MOST_COMPILED_COLUMNS = 30_000_000, 64
 NUMBER, MISSING = -1, -2
 """What a term has in place of a level, if it is a number or the mark of a missing one."""
-
-_bulk_rows = 0
-
-
-def is_worth_compiling(rows: int, columns: int) -> bool:
-    """Counts a request's rows, and says whether to predict them with the compiled loops."""
-    global _bulk_rows
-    _bulk_rows += rows
-    return _bulk_rows > COMPILE_AFTER_ROWS and 0 < columns <= MOST_COMPILED_COLUMNS
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,12 +33,7 @@ class LinearForm:
     bounds: tuple[float | None, float | None] = (None, None)
 
     def predict(
-        self,
-        sources: Sequence[NDArray[Any]],
-        tasks: Integers,
-        limits: Floats,
-        out: Floats,
-        compiled: bool,
+        self, sources: Sequence[NDArray[Any]], tasks: Integers, limits: Floats, out: Floats
     ) -> bool:
         """Writes a block's predictions to `out`, and says whether it could.
 
@@ -69,10 +48,11 @@ class LinearForm:
             coefficients[self.varying] += self.effects[:, first]
         numbers, slopes = self.level == NUMBER, np.zeros(len(sources) + 1)
         slopes[self.column[numbers]] = coefficients[numbers]
-        columns = tuple(map(_read_only, sources))
-        weigh, add_own = _loops() if compiled else (_weigh, _add_own)
-        if not weigh(out, columns, slopes, limits):
+        x = np.array(sources, np.float64).reshape(len(sources), len(out))
+        if not ((limits[0] <= x.min(1)) & (x.max(1) <= limits[1])).all():
             return False
+        np.matmul(slopes[:-1], x, out=out)
+        out += slopes[-1]
         for at in dict.fromkeys(self.column[self.level >= 0].tolist()):
             table = np.zeros(int(limits[1, at]) + 1)
             marks = (self.column == at) & (self.level >= 0)
@@ -80,57 +60,10 @@ class LinearForm:
             out += table.take(sources[at])
         for term, effects in zip(self.varying, self.effects, strict=True) if first < last else ():
             if not term:
-                add_own(out, None, effects, tasks)
+                out += effects.take(tasks)
             elif (level := self.level[term]) != MISSING:
-                values = columns[self.column[term]]
-                values = values if level == NUMBER else _read_only(values == level)
-                add_own(out, values, effects, tasks)
+                values = x[self.column[term]]
+                out += effects.take(tasks) * (values if level == NUMBER else values == level)
         if self.bounds != (None, None):
             np.clip(out, self.bounds[0], self.bounds[1], out=out)
         return True
-
-
-def _weigh(out: Floats, columns: tuple[Floats, ...], slopes: Floats, limits: Floats) -> bool:
-    """Each row's weighted sum, plus the last of the `slopes`. False if a cell is past a limit."""
-    x = np.array(columns).reshape(len(columns), len(out))
-    if inside := bool(((limits[0] <= x.min(1)) & (x.max(1) <= limits[1])).all()):
-        np.matmul(slopes[:-1], x, out=out)
-        out += slopes[-1]
-    return inside
-
-
-def _add_own(out: Floats, values: Floats | None, effects: Floats, tasks: Integers) -> None:
-    """Adds each row's task's effect, times its value if it has one."""
-    out += effects.take(tasks) if values is None else effects.take(tasks) * values
-
-
-def _weigh_loop(out: Floats, columns: tuple[Floats, ...], slopes: Floats, limits: Floats) -> bool:
-    inside = 0
-    for row in range(len(out)):
-        total = slopes[len(columns)]
-        for at in range(len(columns)):
-            value = columns[at][row]
-            inside += (limits[0, at] <= value) & (value <= limits[1, at])
-            total += slopes[at] * value
-        out[row] = total
-    return inside == len(out) * len(columns)
-
-
-def _add_own_loop(out: Floats, values: Floats | None, effects: Floats, tasks: Integers) -> None:
-    for row in range(len(out)):
-        effect = effects[np.uint64(tasks[row])]
-        out[row] += effect if values is None else effect * values[row]
-
-
-def _read_only(values: NDArray[Any]) -> Floats:
-    """Numba indexes a tuple only if all its arrays are of one type, down to their flags."""
-    view = np.ascontiguousarray(values, np.float64).view()
-    view.flags.writeable = False
-    return view
-
-
-@cache
-def _loops() -> tuple[Callable[..., bool], Callable[..., None]]:
-    import numba
-
-    return numba.njit(_weigh_loop, nogil=True), numba.njit(_add_own_loop, nogil=True)

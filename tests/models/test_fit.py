@@ -12,7 +12,7 @@ from click.testing import CliRunner
 import ftml
 from ftml.cli import main
 from ftml.errors import InputError
-from ftml.models import inputs, linear_form
+from ftml.models import inputs
 from ftml.models.table import RangeWarning
 from ftml.runtime import tensorfile
 
@@ -106,9 +106,8 @@ def test_a_forecast_goes_on_with_a_widening_interval():
         assert (np.diff(np.diff(model.interval(rows)).ravel()) > 0).all()
 
 
-@pytest.mark.parametrize("compiled", [False, True])
 @pytest.mark.parametrize("method", ["auto", "fal"])
-def test_many_rows_are_predicted_as_few_are(table, train, sales, method, compiled, monkeypatch):
+def test_many_rows_are_predicted_as_few_are(table, train, sales, method, monkeypatch):
     table = table.with_columns(table["price"].clone().scatter([5, 50], None))
     if method == "auto":
         model = ftml.fit(table[:-16], "shop", "sold", linear=True, assess=False).adapt(table[-16:])
@@ -124,7 +123,6 @@ def test_many_rows_are_predicted_as_few_are(table, train, sales, method, compile
         expected = model.predict(kinds)[places]
     monkeypatch.setattr(inputs, "BLOCK_CELLS", 1)
     monkeypatch.setattr(inputs, "LEAST_BLOCK_ROWS", 2100)
-    monkeypatch.setattr(linear_form, "COMPILE_AFTER_ROWS", 0 if compiled else np.inf)
     with pytest.warns(RangeWarning, match=f"1 of {len(places):,} rows"):
         np.testing.assert_allclose(model.predict(kinds[places]), expected, 1e-10)
 
