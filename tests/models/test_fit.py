@@ -284,3 +284,16 @@ def test_a_linear_trend_is_no_drift():
 def test_a_mistyped_argument_is_not_taken_for_a_files_setting(table):
     with pytest.raises(InputError, match="group: is not an argument of `fit`"):
         ftml.fit(table, "shop", "sold", group="sky")
+
+
+@pytest.mark.parametrize("loss", ["logistic", "poisson"])
+def test_a_linear_model_of_classes_or_counts_finds_the_true_coefficients(loss):
+    random = np.random.default_rng(0)
+    task, x = np.arange(100).repeat(40), random.normal(size=4000)
+    score = random.normal(size=100)[task] + x
+    y = random.poisson(np.exp(score)) if loss == "poisson" else score > random.logistic(size=4000)
+    table = {"task": task, "x": x, "y": y}
+    found = (
+        ftml.fit(table, "task", "y", loss=loss, linear=True, assess=False).explain().coefficients
+    )
+    assert [found["spread"][0], found["estimate"][1]] == pytest.approx([1, 1], abs=0.12)

@@ -202,5 +202,7 @@ class Search:
         shared = SharedWeights.of(gram, variances.prior)
         gradient = evidence.gradient(contrast := shared.contrast(0), shared.factor)
         pull, leverages = evidence.residuals(contrast), evidence.leverages(shared.factor)
-        gain = variances.step(shared, 0, gradient, len(value)) if self.taken > ROUGH_STEPS else 0.0
+        # A rough step measures no gain, and must not pass for the last.
+        rough = self.taken <= ROUGH_STEPS
+        gain = np.inf if rough else variances.step(shared, 0, gradient, len(value))
         return gain, pull, (value - pull / np.sqrt(precision), leverages.clip(0) / precision)
