@@ -39,9 +39,9 @@ def run_on(
     checkpoint: bytes | None = None,
     report_seconds: float | None = None,
 ) -> Iterator[Progress]:
+    """The same, on data that is open already."""
     # Once it has freed a block this large, glibc's allocator keeps freed memory for reuse instead
     # of faulting it in again at every step, which takes a third of the time.
-    """The same, on data that is open already."""
     torch.empty(31 * 2**20, dtype=torch.uint8)
     plans = make_plans(spec, data)
     header, arrays = tensorfile.unpack(checkpoint) if checkpoint else ({}, {})

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ftml.data.images.index import Split
+from ftml.errors import BadCheckpoint
 from ftml.fewshot.building import build, calling
 from ftml.fewshot.compile.program import CompiledFunction
 from ftml.fewshot.episodes import Episodes, Place, noise, scaled
@@ -128,6 +129,8 @@ class SeedGroup:
     def restore(self, position: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> None:
         if "mode" not in position:
             position, arrays = upgraded_checkpoint(self.plan.method, position, arrays)
+        if arrays["phi"].shape != self.state["phi"].shape:
+            raise BadCheckpoint("the weights in its checkpoint do not fit the network")
         # A state may have grown since it began, and the file does not keep the order of its names.
         names, self.trainer.mode = position.pop("names"), Mode(position.pop("mode"))
         self.trainer.replay.natively &= position.pop("natively", True)

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import ftml
+from ftml.errors import BadCheckpoint
 from ftml.fewshot import MetaLearner, engine, replay
 from ftml.fewshot.networks.convolutional import Architecture
 from ftml.fewshot.networks.mlp import Mlp
@@ -120,6 +121,13 @@ def test_sinusoid_seeds_keep_their_bytes_when_resumed_or_alone(eager, compiles):
     assert alone == outcomes["meta_sgd", 2]
     assert set(alone.metrics) == {"test_mse", "test_mse_ci", "validation_mse"}
     assert "compile" not in alone.resolved
+
+
+def test_a_checkpoint_whose_weights_do_not_fit_is_given_up(eager):
+    spec = waves(REPTILE, compile=False)
+    checkpoint = next(execute(parse_spec(spec))).checkpoint()
+    with pytest.raises(BadCheckpoint, match="do not fit"):
+        next(execute(parse_spec(spec | {"network": {"hidden": [8, 9]}}), checkpoint=checkpoint))
 
 
 def test_a_compiled_network_resumes_with_the_same_bytes(stored, eager):
