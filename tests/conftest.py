@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from ftml.components import KNOWN, is_plugin
+
 pytest_plugins = ["tests.servers", "tests.backends"]
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -37,3 +39,15 @@ def real_data():
     if not folder:
         pytest.skip("FTML_TEST_DATA does not name the folder of real data sets")
     return Path(folder).resolve()
+
+
+@pytest.fixture
+def _only_built_in_classes():
+    """Hide the plug-in classes that other tests have defined, and forget this test's own."""
+    import ftml.specs  # noqa: F401
+
+    known = {role: dict(named) for role, named in KNOWN.items()}
+    for role, named in known.items():
+        KNOWN[role] = {name: cls for name, cls in named.items() if not is_plugin(cls)}
+    yield
+    KNOWN.update(known)

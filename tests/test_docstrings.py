@@ -11,7 +11,6 @@ from pathlib import Path
 
 import pytest
 
-from ftml.components import KNOWN, is_plugin
 from ftml.specs.text import parse_spec_text
 from tests.servers import start_server
 
@@ -30,18 +29,7 @@ def demo_server(tmp_path_factory):
         yield server
 
 
-@pytest.fixture
-def _forgetting_plugins():
-    """An example may define a class under a name that another test uses too."""
-    before = {(role, name) for role, named in KNOWN.items() for name in named}
-    yield
-    for role, named in KNOWN.items():
-        for name in [name for name, cls in named.items() if is_plugin(cls)]:
-            if (role, name) not in before:
-                del named[name]
-
-
-@pytest.mark.usefixtures("_forgetting_plugins")
+@pytest.mark.usefixtures("_only_built_in_classes")
 @pytest.mark.parametrize("module", WITH_EXAMPLES)
 def test_examples_run(module, request, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")

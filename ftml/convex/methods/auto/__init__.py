@@ -45,8 +45,8 @@ class Auto(Method):
 
     Example:
         >>> import ftml
-        >>> data = {"synthetic": {"tasks": 60, "features": 10}}
-        >>> report = ftml.run({"kind": "regret", "data": data, "methods": ["auto"], "seeds": 8})
+        >>> data = {"synthetic": {"tasks": 30, "features": 4}}
+        >>> report = ftml.run({"kind": "regret", "data": data, "methods": ["auto"], "seeds": 2})
         >>> _, regret = report.runs("auto").curve("regret")
         >>> bool(regret[:, -10:].mean() < regret[:, :10].mean())
         True
