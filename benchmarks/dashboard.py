@@ -14,9 +14,9 @@ from ftml.service.context import open_service
 from ftml.service.queue import leases
 from ftml.service.settings import Settings
 from tests.browser.browsers import launched
-from tests.front.staging import MAIN, labelled, partial_results
 from tests.servers import start_server
 from tests.service.scenes import PROVENANCE
+from tests.staging import MAIN, labelled, partial_results
 
 TABS = 10
 

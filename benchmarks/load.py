@@ -18,9 +18,9 @@ from benchmarks.reports import Ftml, made_curves
 from ftml.client import Client
 from ftml.service.context import open_service
 from ftml.service.settings import Settings
-from tests.front.staging import MAIN
 from tests.memory import PeakMemory
 from tests.servers import Server, start_server
+from tests.staging import MAIN
 
 OUTSTANDING = 100
 LOAD_SECONDS = 20

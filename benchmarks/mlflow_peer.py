@@ -14,8 +14,8 @@ from typing import Any
 import httpx
 import numpy as np
 
-from tests.front.staging import MAIN
 from tests.servers import Process, free_port
+from tests.staging import MAIN
 
 NAME = "MLflow on SQLite"
 QUIET = {

@@ -26,9 +26,9 @@ from ftml.service.partial_results import PartialResults
 from ftml.service.queue import leases
 from ftml.service.settings import Settings
 from tests.browser.browsers import launched
-from tests.front.staging import MAIN, labelled, regret
 from tests.servers import Server, start_server
 from tests.service.scenes import PROVENANCE
+from tests.staging import MAIN, labelled, regret
 
 LABELS = ["able", "baker", "fox", "mike", "zed"]
 # Each script gives what the page shows, once it is drawn.

@@ -51,3 +51,18 @@ def _only_built_in_classes():
         KNOWN[role] = {name: cls for name, cls in named.items() if not is_plugin(cls)}
     yield
     KNOWN.update(known)
+
+
+@pytest.fixture(scope="session")
+def shared_stage(tmp_path_factory):
+    from tests.staging import staged
+
+    with staged(tmp_path_factory.mktemp("stage")) as started:
+        yield started
+
+
+@pytest.fixture
+def stage(shared_stage):
+    """The shared API, emptied."""
+    shared_stage.clear()
+    return shared_stage

@@ -6,7 +6,6 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.browser.browsers import executable, launched
-from tests.front.staging import shared_stage, stage  # noqa: F401
 
 PATIENCE_MILLISECONDS = 90_000
 

@@ -6,8 +6,8 @@ from playwright.sync_api import expect
 
 from ftml.service import people
 from tests.browser.steps import button, chart, field, follow, press, state, status
-from tests.front.nginx import example_proxy
-from tests.front.staging import labelled
+from tests.nginx import example_proxy
+from tests.staging import labelled
 
 
 def sign_in(page, token):

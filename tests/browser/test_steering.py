@@ -19,8 +19,8 @@ from tests.browser.steps import (
     visit,
     working,
 )
-from tests.front.staging import ERROR, labelled
 from tests.servers import free_port
+from tests.staging import ERROR, labelled
 
 
 @also_in_firefox

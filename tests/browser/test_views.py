@@ -20,7 +20,7 @@ from tests.browser.steps import (
     visit,
     working,
 )
-from tests.front.staging import AWKWARD, ERROR, MAIN, labelled, staged
+from tests.staging import AWKWARD, ERROR, MAIN, labelled, staged
 
 SWEEP = {"data.samples_per_task": [4, 8]}
 

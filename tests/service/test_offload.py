@@ -15,9 +15,9 @@ import pytest
 from ftml.service.context import open_service
 from ftml.service.settings import Settings
 from ftml_api.offload.queues import MAX_OUTSTANDING
-from tests.front.staging import Stage, labelled
 from tests.servers import is_gone, start_server, until
 from tests.service.scenes import refusal
+from tests.staging import Stage, labelled
 
 TABLE = b"task,x,y\na,1,2\nb,3,5\n"
 

@@ -6,7 +6,7 @@ import pytest
 
 import ftml
 from ftml.results.verification import verify
-from tests.front.test_ranking import records
+from tests.results.test_ranking import records
 from tests.tuning.panels import FAL, panel, spec
 
 

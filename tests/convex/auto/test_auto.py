@@ -15,9 +15,9 @@ from ftml.convex.methods.auto.evidence import GramEvidence, RowEvidence
 from ftml.convex.methods.auto.matrices import Matrices
 from ftml.convex.methods.auto.sketches import Observer
 from ftml.runtime import tensorfile
-from tests.adaptive.runs import LOSS_NAMES, curve, draw, played, run, setting_of, table
 from tests.convex.auto.watching import SIZES, plays
 from tests.convex.problems import problem_of
+from tests.convex.runs import LOSS_NAMES, curve, draw, played, run, setting_of, table
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 import ftml
 from ftml.models import fitting
 from ftml.models.mixed_model import MixedModel
-from tests.adaptive.runs import draw, run, table
+from tests.convex.runs import draw, run, table
 
 
 def frame_for(loss):

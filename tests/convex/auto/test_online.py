@@ -12,7 +12,8 @@ from ftml.convex.methods.auto import runner
 from ftml.data.uploads import ingest_frame
 from ftml.runtime.dispatch import execute
 from ftml.specs import parse_spec
-from tests.adaptive.runs import (
+from tests.convex.auto.watching import SIZES, plays
+from tests.convex.runs import (
     LOSS_NAMES,
     changed,
     curve,
@@ -23,7 +24,6 @@ from tests.adaptive.runs import (
     setting_of,
     table,
 )
-from tests.convex.auto.watching import SIZES, plays
 
 
 @pytest.mark.parametrize("radius", [0.5, 30])

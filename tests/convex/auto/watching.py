@@ -3,7 +3,7 @@
 import numpy as np
 
 from ftml.convex.evaluate import Evaluator
-from tests.adaptive.runs import played
+from tests.convex.runs import played
 
 SIZES = [6, 40, 1, 9, 3, 12, 7, 2, 35, 5, 4, 8, 6, 3]
 

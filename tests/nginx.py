@@ -6,7 +6,7 @@ from pathlib import Path
 from tests.backends import listens, program
 from tests.servers import Process, free_port
 
-EXAMPLE = Path(__file__).parents[2] / "deploy" / "nginx.conf"
+EXAMPLE = Path(__file__).parents[1] / "deploy" / "nginx.conf"
 TEMPORARY = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
 
 

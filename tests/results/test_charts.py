@@ -9,7 +9,7 @@ from scipy import stats
 from ftml.client import ApiError
 from ftml.errors import InputError
 from ftml.results import charts
-from tests.front.staging import AWKWARD, MAIN, labelled, regret
+from tests.staging import AWKWARD, MAIN, labelled, regret
 
 SVG = "{http://www.w3.org/2000/svg}"
 SIZES = {"data.samples_per_task": [4, 8, 16]}

@@ -12,8 +12,8 @@ from ftml.client import ApiError, Client
 from ftml.errors import InputError
 from ftml_api import offload
 from ftml_api.server import serving
-from tests.front.staging import MAIN, labelled, staged
 from tests.servers import free_port
+from tests.staging import MAIN, labelled, staged
 
 
 def test_watching_yields_each_change_and_then_ends(stage):

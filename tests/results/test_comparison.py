@@ -4,9 +4,9 @@ from scipy import stats
 
 from ftml.client import ApiError
 from ftml.errors import InputError
-from tests.front.staging import MAIN, labelled, regret
-from tests.front.test_charts import texts
-from tests.front.test_ranking import numbers, records
+from tests.results.test_charts import texts
+from tests.results.test_ranking import numbers, records
+from tests.staging import MAIN, labelled, regret
 
 SIZES = {"data.samples_per_task": [4, 16]}
 

@@ -22,7 +22,7 @@ from ftml.results.text_table import ResultTable
 from ftml.schemas import Result
 from ftml.service import curves
 from ftml.service.queries import CurveQuery
-from tests.front.staging import AWKWARD, ERROR, MAIN, labelled, regret
+from tests.staging import AWKWARD, ERROR, MAIN, labelled, regret
 
 SWEEP = {"data.samples_per_task": [4, 9]}
 PUNCTUATION = st.text("ab1 _*`~[]()<>&;|\\$#!:/.@=+-\"'%^{}", min_size=1, max_size=12).map(

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ftml.convex import linalg
-from tests.adaptive.test_descent import nearest
+from tests.convex.test_adaptive_rates import nearest
 
 SIZES, SEEDS = st.integers(1, 13), st.integers(0, 999)
 SPECTRA = {

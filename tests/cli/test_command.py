@@ -14,9 +14,9 @@ from click.testing import CliRunner
 
 from ftml.cli import COMMANDS, main
 from ftml.cli.terminal import print_table
-from tests.front.staging import AWKWARD, ERROR, NOTE, labelled
 from tests.servers import FTML, environment, is_gone, until
 from tests.service.scenes import spec
+from tests.staging import AWKWARD, ERROR, NOTE, labelled
 
 SLOW = {"synthetic": {"tasks": 200_000, "features": 4}, "samples_per_task": 8}
 

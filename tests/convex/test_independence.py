@@ -9,8 +9,8 @@ from ftml.errors import InputError
 from ftml.runtime.admission import admit
 from ftml.runtime.dispatch import execute
 from ftml.specs import parse_spec
-from tests.adaptive import runs
-from tests.adaptive.runs import (
+from tests.convex import runs
+from tests.convex.runs import (
     LABELS,
     LOSS_NAMES,
     changed,
@@ -24,8 +24,6 @@ from tests.adaptive.runs import (
 )
 
 SIZES = [6, 40, 1, 9, 3, 12, 7, 2, 35, 5, 4, 8, 6, 3]
-
-pytestmark = pytest.mark.usefixtures("interpreted")
 
 
 @pytest.mark.parametrize(
@@ -71,7 +69,7 @@ def test_chunks_may_end_anywhere(method, loss, radius):
 @pytest.mark.skipif("not __import__('torch').cuda.is_available()")
 @pytest.mark.parametrize("method", runs.METHODS, ids=LABELS)
 def test_cuda_agrees_with_the_cpu(method, monkeypatch):
-    monkeypatch.delenv("NUMBA_DISABLE_JIT")
+    monkeypatch.delenv("NUMBA_DISABLE_JIT", raising=False)
     x, y, _ = draw("logistic", SIZES)
     both = (setting_of("logistic", x, y, SIZES, 0.5, device=device) for device in ("cpu", "cuda:0"))
     np.testing.assert_allclose(*(played(method, *chunk)[1]["loss"] for chunk in both), rtol=1e-6)

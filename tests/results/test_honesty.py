@@ -16,10 +16,10 @@ from ftml.results.finals import Finals
 from ftml.results.ranking import tabulate
 from ftml.schemas import Curve
 from ftml.specs import parse_spec, written
-from tests.front.staging import AWKWARD, MAIN, NOTE, labelled
-from tests.front.test_charts import SIZES, drawn, texts
-from tests.front.test_ranking import records
+from tests.results.test_charts import SIZES, drawn, texts
+from tests.results.test_ranking import records
 from tests.service.scenes import spec
+from tests.staging import AWKWARD, MAIN, NOTE, labelled
 
 
 def finals(values, document=None, points=({},), total=None):

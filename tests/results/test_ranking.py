@@ -6,7 +6,7 @@ from scipy import stats
 from ftml.client import ApiError
 from ftml.results.ranking import tabulate
 from ftml.schemas import Result, Results, Tally
-from tests.front.staging import ERROR, MAIN, NOTE, labelled, regret
+from tests.staging import ERROR, MAIN, NOTE, labelled, regret
 
 
 def results(means, metric=MAIN, failed=(), half_width=0.0):

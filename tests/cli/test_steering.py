@@ -2,7 +2,7 @@
 
 import json
 
-from tests.front.test_command import ftml, written  # noqa: F401
+from tests.cli.test_command import ftml, written  # noqa: F401
 from tests.service.scenes import spec
 
 

@@ -7,9 +7,9 @@ import pytest
 
 from ftml.client import ApiError, Client
 from ftml_api.routes import events, experiments
-from tests.front.nginx import Nginx, example_proxy
-from tests.front.staging import labelled
+from tests.nginx import Nginx, example_proxy
 from tests.servers import Api
+from tests.staging import labelled
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,6 @@ import zlib
 from contextlib import contextmanager
 
 import numpy as np
-import pytest
 
 from ftml.client import Client
 from ftml.runtime.progress import CurveChunk, Outcome
@@ -105,16 +104,3 @@ def staged(folder, in_processes=False, **settings):
         with stage.client, stage.http:
             yield stage
     service.database.engine.dispose()
-
-
-@pytest.fixture(scope="session")
-def shared_stage(tmp_path_factory):
-    with staged(tmp_path_factory.mktemp("stage")) as started:
-        yield started
-
-
-@pytest.fixture
-def stage(shared_stage):
-    """The shared API, emptied."""
-    shared_stage.clear()
-    return shared_stage

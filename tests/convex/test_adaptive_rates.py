@@ -13,7 +13,7 @@ from ftml.convex import linalg
 from ftml.convex.methods import aruba
 from ftml.convex.methods.adagrad import Pooled
 from ftml.convex.methods.aruba import Aruba
-from tests.adaptive.runs import (
+from tests.convex.runs import (
     LOSS_NAMES,
     RATES,
     curve,
@@ -26,8 +26,6 @@ from tests.adaptive.runs import (
 
 SIZES = [5, 1, 9, 3, 12, 7]
 METHODS = {"pooled": "pooled"} | {rate: {"type": "aruba", "rate": rate} for rate in RATES}
-
-pytestmark = pytest.mark.usefixtures("interpreted")
 
 
 def nearest(point, metric, radius):
@@ -106,7 +104,7 @@ def test_pooled_is_one_adagrad_learner(radius, units):
 def test_the_default_precision_keeps_four_digits(method, sizes, monkeypatch):
     """The others compute in float64 on float32 tables, which plain Python does too."""
     if method == "maml":
-        monkeypatch.delenv("NUMBA_DISABLE_JIT")
+        monkeypatch.delenv("NUMBA_DISABLE_JIT", raising=False)
     x, y, task = draw("logistic", sizes)
     columns = table(x / np.linalg.norm(x, axis=1, keepdims=True), y, task)
     methods = [METHODS.get(method, method)]
@@ -180,7 +178,7 @@ def test_compiled_seeds_match_plain_python_and_diverge_alone(method, lapack, mon
     optima = np.random.default_rng(1).uniform(-0.1, 0.1, (len(sizes), 3, 11))
     chunk = setting_of("logistic", x, y, sizes, 0.7, optimum=optima)
     _, plain = played(METHODS[method], *chunk, seeds=3)
-    monkeypatch.delenv("NUMBA_DISABLE_JIT")
+    monkeypatch.delenv("NUMBA_DISABLE_JIT", raising=False)
     runner, compiled = played(METHODS[method], *chunk, cuts=[2], seeds=3)
     assert runner.kernel.kinds[0] == ("simd" if lapack else "numpy")
     sound = np.r_[:8, 12:18]

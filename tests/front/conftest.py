@@ -1,1 +1,0 @@
-from tests.front.staging import shared_stage, stage  # noqa: F401
