@@ -30,6 +30,20 @@ def everywhere(condition: bool) -> bool:
     return condition
 
 
+def each(count: int) -> range:
+    """`range(count)`, which the threads that run one seed on a GPU share out among them.
+
+    Such a loop may write only to entries at its index, and may not call the functions below that
+    take arrays. If it adds to a sum, start that at zero and pass it to `across` afterwards.
+    """
+    return range(count)
+
+
+def across(total: float) -> float:
+    """The whole of a sum that a loop over `each` has made."""
+    return total
+
+
 def flat(array: Array) -> Array:
     """A view of all the entries in one row."""
     return array.reshape(-1)
@@ -61,9 +75,9 @@ def log(value: float) -> float:
 def dot(a: Array, b: Array) -> float:
     """The sum of the products of all entries."""
     a, b, total = flat(a), flat(b), like(a, 0)
-    for j in range(len(a)):
+    for j in each(len(a)):
         total += a[j] * b[j]
-    return total
+    return across(total)
 
 
 def norm(a: Array) -> float:
@@ -74,43 +88,43 @@ def norm(a: Array) -> float:
 def distance(a: Array, b: Array) -> float:
     """The Euclidean distance, over all entries."""
     a, b, total = flat(a), flat(b), like(a, 0)
-    for j in range(len(a)):
+    for j in each(len(a)):
         total += (a[j] - b[j]) * (a[j] - b[j])
-    return sqrt(total)
+    return sqrt(across(total))
 
 
 def fill(a: Array, value: float) -> None:
     """a ← value"""
     a, value = flat(a), like(a, value)
-    for j in range(len(a)):
+    for j in each(len(a)):
         a[j] = value
 
 
 def copy(a: Array, b: Array) -> None:
     """a ← b"""
     a, b = flat(a), flat(b)
-    for j in range(len(a)):
+    for j in each(len(a)):
         a[j] = b[j]
 
 
 def scale(a: Array, factor: float) -> None:
     """a ← factor · a"""
     a, factor = flat(a), like(a, factor)
-    for j in range(len(a)):
+    for j in each(len(a)):
         a[j] *= factor
 
 
 def add(a: Array, factor: float, b: Array) -> None:
     """a ← a + factor · b"""
     a, b, factor = flat(a), flat(b), like(a, factor)
-    for j in range(len(a)):
+    for j in each(len(a)):
         a[j] += factor * b[j]
 
 
 def blend(a: Array, share: float, b: Array) -> None:
     """a ← a + share · (b − a)"""
     a, b, share = flat(a), flat(b), like(a, share)
-    for j in range(len(a)):
+    for j in each(len(a)):
         a[j] += share * (b[j] - a[j])
 
 
@@ -120,10 +134,10 @@ def scores(z: Array, theta: Array, x: Array) -> None:
         last = min(k + 3, len(z) - 1)
         a, b, c, d = theta[k], theta[k + 1], theta[k + 2], theta[last]
         one = two = three = four = like(x, 0)
-        for j in range(len(x)):
+        for j in each(len(x)):
             one, two = one + a[j] * x[j], two + b[j] * x[j]
             three, four = three + c[j] * x[j], four + d[j] * x[j]
-        z[k], z[k + 1], z[k + 2], z[last] = one, two, three, four
+        z[k], z[k + 1], z[k + 2], z[last] = across(one), across(two), across(three), across(four)
     for k in range((len(z) + 1) // 4 * 4, len(z)):
         z[k] = dot(x, theta[k])
 
@@ -133,7 +147,7 @@ def add_outer(theta: Array, factor: float, slope: Array, x: Array) -> float:
     squares = like(theta, 0)
     for k in range(len(slope)):
         row, step = theta[k], like(x, factor) * slope[k]
-        for j in range(len(x)):
+        for j in each(len(x)):
             row[j] += step * x[j]
             squares += row[j] * row[j]
-    return squares
+    return across(squares)

@@ -4,7 +4,7 @@ A lane is one seed or one task. Where several run together in a vector register,
 value for each, and the compiler has its own form of these functions.
 """
 
-from ftml.convex.arithmetic import Array, flat
+from ftml.convex.arithmetic import Array, each, flat
 from ftml.convex.state import NUMBERS, Compilable, ScratchArray, State, within
 
 WIDTH = 8
@@ -13,13 +13,13 @@ WIDTH = 8
 
 def fetch(array: Array, table: Array, row: int) -> None:
     array = flat(array)
-    for j in range(len(array)):
+    for j in each(len(array)):
         array[j] = table[row, j]
 
 
 def put(table: Array, row: int, array: Array) -> None:
     array = flat(array)
-    for j in range(len(array)):
+    for j in each(len(array)):
         table[row, j] = array[j]
 
 

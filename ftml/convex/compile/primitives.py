@@ -56,6 +56,11 @@ def _like(_: Any, array: Any, value: Any) -> Any:
 
 
 @intrinsic
+def _across(_: Any, total: Any) -> Any:
+    return total(total), _same
+
+
+@intrinsic
 def _double(_: Any, value: Any) -> Any:
     kind = Vector(types.float64) if isinstance(value, Vector) else types.float64
     return kind(kind), _same
@@ -304,7 +309,11 @@ ANYWHERE: Forms = {
     lanes.save: _save,
     lanes.clear: _clear,
 }
-ON_A_CPU: Forms = ANYWHERE | {lanes.expect: _expect}
+ON_A_CPU: Forms = ANYWHERE | {
+    arithmetic.each: range,
+    arithmetic.across: _across,
+    lanes.expect: _expect,
+}
 IN_VECTORS: Forms = ON_A_CPU | {
     fetch: _fetch_vectors,
     put: _put_vectors,
