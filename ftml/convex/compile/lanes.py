@@ -57,6 +57,12 @@ def block_size(array: Array) -> int:
     return 1
 
 
+def get_row(array: Array, index: int, row: int) -> float:
+    """One row's value in the block at this index."""
+    value: float = array[index]
+    return value
+
+
 def set_row(array: Array, index: int, row: int, value: float) -> None:
     """Set one row's value in the block at this index."""
     array[index] = value

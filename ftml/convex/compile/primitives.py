@@ -267,18 +267,32 @@ def _block_size(_: Any, array: Any) -> Any:
     return types.int64(array), lambda context, *_: context.get_constant(types.int64, size)
 
 
+def _cell(context: Any, builder: Any, signature: Any, values: list[Any]) -> Any:
+    """Where one row's value lies in a block, which may be a plain number."""
+    kind = signature.args[0]
+    block = builder.gep(context.make_array(kind)(context, builder, values[0]).data, values[1:2])
+    cells = builder.bitcast(block, ELEMENTS[_element(kind.dtype)].as_pointer())
+    return builder.gep(cells, values[2:3])
+
+
+def _element(kind: Any) -> Any:
+    return kind.element if isinstance(kind, Vector) else kind
+
+
+@intrinsic
+def _get_row(_: Any, array: Any, index: Any, row: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, values: list[Any]) -> Any:
+        return builder.load(_cell(context, builder, signature, values))
+
+    return _element(array.dtype)(array, types.int64, types.int64), build
+
+
 @intrinsic
 def _set_row(_: Any, array: Any, index: Any, row: Any, value: Any) -> Any:
-    element = array.dtype.element
-
     def build(context: Any, builder: Any, signature: Any, values: list[Any]) -> Any:
-        block = builder.gep(
-            context.make_array(array)(context, builder, values[0]).data, values[1:2]
-        )
-        cells = builder.bitcast(block, ELEMENTS[element].as_pointer())
-        builder.store(values[3], builder.gep(cells, values[2:3]))
+        builder.store(values[3], _cell(context, builder, signature, values))
 
-    return types.none(array, types.int64, types.int64, element), build
+    return types.none(array, types.int64, types.int64, _element(array.dtype)), build
 
 
 @intrinsic
@@ -290,7 +304,7 @@ def _across_rows(_: Any, array: Any, block: Any) -> Any:
             total = builder.fadd(total, builder.shuffle_vector(total, total, swap))
         return builder.extract_element(total, INT(0))
 
-    return block.element(array, block), build
+    return _element(block)(array, block), build if isinstance(block, Vector) else _same
 
 
 Forms = dict[Callable[..., Any], Any]
@@ -323,6 +337,7 @@ IN_VECTORS: Forms = ON_A_CPU | {
 IN_FLOAT32_VECTORS: Forms = IN_VECTORS | {arithmetic.scores: _scores_vectors}
 ROWS_IN_VECTORS: Forms = ON_A_CPU | {
     lanes.block_size: _block_size,
+    lanes.get_row: _get_row,
     lanes.set_row: _set_row,
     lanes.across_rows: _across_rows,
 }
