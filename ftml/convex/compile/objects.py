@@ -138,9 +138,11 @@ def _get(context: Any, builder: Any, instance: Instance, value: Any, name: str) 
         first = builder.bitcast(number, ir.DoubleType().as_pointer())
         whole = builder.fptosi(builder.load(first), WHOLE)
         return builder.trunc(whole, ir.IntType(1)) if attribute.kind == "bool" else whole
-    start, *axes = (
+    start, *axes = loads = [
         builder.load(builder.gep(shape, [WHOLE(i)])) for i in range(1 + attribute.detail)
-    )
+    ]
+    for load in loads:  # Otherwise LLVM reads a shape again after every store.
+        load.set_metadata("invariant.load", builder.module.add_metadata([]))
     return view(context, builder, kind, builder.gep(arrays, [start]), axes)
 
 
