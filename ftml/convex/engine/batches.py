@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -20,11 +21,10 @@ from ftml.convex.tasks import Tasks
 from ftml.convex.tasks.generators import Request
 from ftml.convex.tasks.sampling import (
     Rows,
-    Sample,
+    Sampler,
     TaskBounds,
-    hold_out,
+    TaskOrder,
     ranges,
-    sample,
     synthetic_copies,
 )
 from ftml.errors import InputError
@@ -51,20 +51,16 @@ class EncodedRows(NamedTuple):
     encoding: "Encoding | None"
     extent: Array
     """[3, rows]: each row's dual norm, greatest score and absolute target."""
-    greatest: Array
-    """The greatest of each."""
+    greatest: tuple[float, ...]
+    """The greatest of each, among the rows that training may know of."""
 
     @classmethod
     def of(cls, x: Array, y: Array, domain: Geometry, encoding: "Encoding | None") -> "EncodedRows":
-        extent = np.array([*domain.extents(x), np.abs(y)], float)
-        return cls(
-            np.require(x, requirements=["C", "W"]),
-            y.astype(float),
-            domain,
-            encoding,
-            extent,
-            extent.max(1),
-        )
+        extent, x = np.array([*domain.extents(x), np.abs(y)], float), np.require(x, None, "CW")
+        return cls(x, y.astype(float), domain, encoding, extent, tuple(extent.max(1)))
+
+    def knowing(self, rows: Array) -> "EncodedRows":
+        return self._replace(greatest=tuple(self.extent[:, rows].max(1)))
 
 
 class Draw(NamedTuple):
@@ -72,11 +68,7 @@ class Draw(NamedTuple):
 
     seed: int
     encoded: EncodedRows
-    sample: Sample
-    whole: Array | None
-    """For each task played: where it starts in the table if it has all its rows, or else −1."""
-    known: Array | None
-    """The rows that training may know of, if not all."""
+    order: TaskOrder
     planted: Array | None = None
     """The optimum of each task played, where that is known."""
 
@@ -100,9 +92,9 @@ class SeedBatch:
     encodings: "list[Encoding | None]"
     greatest_loss: Array
     notes: list[str]
+    table: "TaskTable | None"
     solved: dict[str, Hindsight] = field(default_factory=dict)
     """The optima that earlier trials have found."""
-    table: "TaskTable | None" = None
 
     @property
     def sizes(self) -> Array:
@@ -136,24 +128,23 @@ def _draw_batch(
     spec: RegretSpec, dataset: Path | None, seeds: Sequence[int], device: str, whole: bool
 ) -> SeedBatch:
     source = _Table(spec, dataset) if dataset else _Generated(spec, device)
-    draws: list[Draw] = []
-    room = math.inf if whole else BATCH_BYTES * (32 if device.startswith("cuda") else 1)
-    for seed in seeds:
-        draw = source.draw(seed)
-        x, shape = draw.encoded.x, draw.encoded.domain.shape
-        if draws and shape != draws[0].encoded.domain.shape:
+    draws = [first := source.draw(seeds[0])]
+    x, shape, tasks = first.encoded.x, first.encoded.domain.shape, first.order.played
+    size = x.itemsize * len(tasks) * math.prod(shape) + x.nbytes * (source.shared is None)
+    size += 8 * source.sampler.bounds.sizes[tasks].clip(0, spec.data.samples_per_task).sum()
+    size += sum(method.memory(*shape, len(tasks)) for method in spec.methods)
+    own, left = 0, BATCH_BYTES * (32 if device.startswith("cuda") else 1) - size
+    for seed in seeds[1:]:
+        # Eight seeds run together, and fewer take just as long.
+        if not whole and left < (size + own) * (WIDTH if len(draws) % WIDTH == 0 else 1):
+            break
+        if (draw := source.draw(seed)).encoded.domain.shape != shape:
             break
         draws.append(draw)
-        numbers = len(draw.sample.tasks) * math.prod(shape) + x.size * (
-            draw.encoded is not source.shared
-        )
-        size = numbers * x.itemsize + 8 * len(draw.sample.train.order)
-        size += sum(method.memory(*shape, len(draw.sample.tasks)) for method in spec.methods)
-        room -= size
-        # Eight seeds run together, and fewer take just as long.
-        if room < size * (WIDTH if len(draws) % WIDTH == 0 else 1):
-            break
-    return replace(_join(spec, draws, device, source.notes), table=source.table)
+        # A seed that drops a class has its own copy even of rows that are shared.
+        own = x.nbytes * (source.shared is not None and draw.encoded.x is not x)
+        left -= size + own
+    return _join(spec, source, draws, device)
 
 
 class _Table:
@@ -162,63 +153,58 @@ class _Table:
 
         self.spec = spec
         self.table = load_task_table(dataset, spec.data, spec.classifies, spec.counts)
-        self.bounds, self.notes = TaskBounds.of(self.table), self.table.notes
+        self.sampler = Sampler(TaskBounds.of(self.table), spec)
         # Where each seed holds out other tasks, those must not reach the scaling.
         self.shared = None
         if spec.sealed or not (spec.scaled and spec.evaluate):
-            every = np.arange(len(self.table.names))
-            tasks = hold_out(self.bounds, spec, every)[0] if spec.sealed else every[:0]
+            tasks = self.sampler.parts[0]
             key = spec.data.scale, spec.loss, spec.domain, spec.precision, tasks.tobytes()
             if _encoded.get(self.table, [None])[0] != key:
                 _encoded.pop(self.table, None)
-                _encoded[self.table] = key, self._encode(self._rows(tasks) if spec.sealed else None)
+                _encoded[self.table] = key, self._encode(tasks if spec.sealed else None)
             self.shared = _encoded[self.table][1]
 
-    def _rows(self, tasks: Array) -> Array:
-        return np.sort(ranges(self.bounds.starts[tasks], self.bounds.sizes[tasks]))
+    def draw(self, seed: int) -> Draw:
+        order, encoded = self.sampler.order(seed), self.shared
+        if encoded is None:
+            encoded = self._encode(order.played)
+        elif self.spec.evaluate and not self.spec.sealed:
+            encoded = self._knowing(encoded, self._rows(order.played))
+        return Draw(seed, encoded, order)
 
-    def _encode(self, known: Array | None) -> EncodedRows:
+    def _rows(self, tasks: Array) -> Array:
+        bounds, tasks = self.sampler.bounds, np.sort(tasks)
+        return ranges(bounds.starts[tasks], bounds.sizes[tasks])
+
+    def _encode(self, tasks: Array | None) -> EncodedRows:
+        """From what these tasks show, or all."""
         from ftml.data.features import Encoding
 
-        spec, table = self.spec, self.table
+        spec, table, known = self.spec, self.table, None if tasks is None else self._rows(tasks)
         encoding = Encoding.fit(table, known, spec.data.scale)
         domain = spec.domain.sized(len(table.classes or [0]), encoding.width, spec.classifies)
         x = encoding.features(table.features, np.float64)
         encoded = EncodedRows.of(x, encoding.table_targets(table), domain, encoding)
-        if known is not None and table.classes:
-            encoded = self._without_unseen_classes(encoded, known)
-        score = encoded.greatest[1] if known is None else encoded.extent[1, known].max()
-        single = not spec.scaled and suits_float32(spec, score)
+        encoded = encoded if known is None else self._knowing(encoded, known)
+        single = not spec.scaled and suits_float32(spec, encoded.greatest[1])
         return encoded._replace(x=encoded.x.astype(np.float32)) if single else encoded
 
-    def draw(self, seed: int) -> Draw:
-        chosen = sample(self.bounds, self.spec, seed)
-        starts, sizes = self.bounds.starts[chosen.tasks], self.bounds.sizes[chosen.tasks]
-        known = self._rows(chosen.tasks) if self.spec.holds_out else None
-        encoded = self.shared or self._encode(known)
-        if known is not None and self.table.classes and self.shared and not self.spec.sealed:
-            encoded = self._without_unseen_classes(encoded, known)
-        whole = (
-            np.where(chosen.train.sizes == sizes, starts, -1) if encoded is self.shared else None
-        )
-        return Draw(seed, encoded, chosen, whole, known)
-
-    def _without_unseen_classes(self, encoded: EncodedRows, known: Array) -> EncodedRows:
+    def _knowing(self, encoded: EncodedRows, known: Array) -> EncodedRows:
         """A class that only held-out tasks have gets no output, and its rows teach nothing."""
-        seen = np.bincount(encoded.y[known].astype(int), minlength=encoded.domain.shape[0]) > 0
-        if seen.all() or encoded.encoding is None:
-            return encoded
-        classes = list(compress(self.table.classes or (), seen))
-        y = np.where(seen, seen.cumsum() - 1, -1)[encoded.y.astype(int)]
-        domain = self.spec.domain.sized(len(classes), encoded.x.shape[1], True)
-        encoding = encoded.encoding.model_copy(update={"classes": classes})
-        return EncodedRows.of(encoded.x * (y >= 0)[:, None], y, domain, encoding)
+        every, encoding = self.table.classes or (), encoded.encoding
+        seen = np.isin(np.arange(len(every)), encoded.y[known].astype(int) if every else [])
+        if encoding and not seen.all():
+            y = np.where(seen, seen.cumsum() - 1, -1)[encoded.y.astype(int)]
+            domain = self.spec.domain.sized(int(seen.sum()), encoded.x.shape[1], True)
+            encoding = encoding.model_copy(update={"classes": list(compress(every, seen))})
+            encoded = EncodedRows.of(encoded.x * (y >= 0)[:, None], y, domain, encoding)
+        return encoded.knowing(known)
 
 
 class _Generated:
     """Each seed draws tasks of its own, unless the spec seals its test tasks."""
 
-    notes, table = (), None
+    table = None
 
     def __init__(self, spec: RegretSpec, device: str) -> None:
         assert spec.data.synthetic and spec.data.samples_per_task
@@ -230,6 +216,8 @@ class _Generated:
         dtype = np.float32 if single else np.float64
         self.problem = _problem(spec, domain, np.array(spec.data.samples_per_task), dtype, device)
         self.drawn = synthetic_copies(spec) * self.problem.longest
+        starts = np.arange(self.generator.tasks) * self.drawn
+        self.sampler = Sampler(TaskBounds(starts, starts + self.drawn, starts + self.drawn), spec)
         self.sealed = self._generate(spec.tune.split_seed) if spec.tune else None
         self.shared = self.sealed[0] if self.sealed else None
 
@@ -249,20 +237,19 @@ class _Generated:
         return encoded, optima
 
     def draw(self, seed: int) -> Draw:
-        spec, rows, drawn = self.spec, self.problem.longest, self.drawn
-        encoded, optima = self.sealed or self._generate(seed)
-        starts = np.arange(self.generator.tasks) * drawn
-        chosen = sample(TaskBounds(starts, starts + drawn, starts + drawn), spec, seed)
-        # Training plays a task's first rows, in the seed's order.
-        places = starts[chosen.tasks, None] + np.arange(rows)
-        if drawn > rows:
-            if spec.data.shuffle:
-                places = np.random.default_rng(seed).permuted(places, axis=1)
-            chosen = chosen._replace(train=Rows(places.ravel(), chosen.train.sizes))
-        planted = optima[0][chosen.tasks] if optima and isinstance(spec.domain, Ball) else None
-        return Draw(
-            seed, encoded, chosen, None, places.ravel() if spec.holds_out else None, planted
-        )
+        order, (encoded, optima) = self.sampler.order(seed), self.sealed or self._generate(seed)
+        if self.spec.holds_out:
+            encoded = encoded.knowing(self._first_rows(order).ravel())
+        on_ball = isinstance(self.spec.domain, Ball)
+        return Draw(seed, encoded, order, optima[0][order.played] if optima and on_ball else None)
+
+    def first_copies(self, draw: Draw) -> Array:
+        """Training plays each task's first rows, in the seed's order."""
+        rows, random = self._first_rows(draw.order), np.random.default_rng(draw.seed)
+        return (random.permuted(rows, axis=1) if self.spec.data.shuffle else rows).ravel()
+
+    def _first_rows(self, order: TaskOrder) -> Array:
+        return order.played[:, None] * self.drawn + np.arange(self.problem.longest)
 
 
 def suits_float32(spec: RegretSpec, score: float) -> bool:
@@ -280,36 +267,47 @@ def _problem(spec: RegretSpec, domain: Geometry, sizes: Array, dtype: type, devi
     )
 
 
-def _join(spec: RegretSpec, draws: list[Draw], device: str, notes: Sequence[str]) -> SeedBatch:
-    shared, encoded = all(draw.encoded is draws[0].encoded for draw in draws), draws[0].encoded
-    x = encoded.x if shared else np.concatenate([draw.encoded.x for draw in draws])
-    y = encoded.y if shared else np.concatenate([draw.encoded.y for draw in draws])
+def _join(
+    spec: RegretSpec, source: _Table | _Generated, draws: list[Draw], device: str
+) -> SeedBatch:
+    x, y, domain, *_ = draws[0].encoded
+    stride = 0 if all(draw.encoded.x is x for draw in draws) else len(x)
+    if stride:
+        x, y = (np.concatenate([draw.encoded[part] for draw in draws]) for part in (0, 1))
+    chosen = source.sampler.sample([draw.order for draw in draws], stride)
+    if isinstance(source, _Generated) and spec.shots:
+        rows = [source.first_copies(draw) + index * stride for index, draw in enumerate(draws)]
+        chosen = chosen._replace(train=Rows(np.concatenate(rows), chosen.train.sizes))
+    train, support, query = (
+        Tasks(x, y, order, sizes.cumsum() - sizes, sizes) for order, sizes in chosen[1:]
+    )
+    problem = _problem(spec, domain, train.sizes, x.dtype.type, device)
 
-    def joined(parts: list[Rows]) -> Tasks:
-        orders = [p.order if shared else p.order + i * len(encoded.x) for i, p in enumerate(parts)]
-        sizes = np.concatenate([part.sizes for part in parts])
-        return Tasks(x, y, np.concatenate(orders), sizes.cumsum() - sizes, sizes)
+    @cache
+    def greatest(length: float, score: float, target: float) -> tuple[float, float]:
+        """The gradient norm and the loss that such rows can have anywhere in Θ."""
+        slope, loss = problem.loss.bounds(score, target, domain.shape[0])
+        return spec.lipschitz or slope * length or 1.0, loss
 
-    train = joined([draw.sample.train for draw in draws])
-    problem = _problem(spec, encoded.domain, train.sizes, x.dtype.type, device)
-    # The greatest gradient norm and loss that the known rows can have anywhere in Θ.
-    lipschitz, greatest_loss = np.empty((2, len(draws)))
-    for index, (_, own, _, _, known, _) in enumerate(draws):
-        length, score, target = own.greatest if known is None else own.extent[:, known].max(1)
-        slope, greatest_loss[index] = problem.loss.bounds(score, target, encoded.domain.shape[0])
-        lipschitz[index] = spec.lipschitz or slope * length or 1.0
+    lipschitz, loss = np.array([greatest(*draw.encoded.greatest) for draw in draws], float).T
+    whole = np.full(len(train.sizes), -1)
+    if source.table:
+        bounds, shifts = source.sampler.bounds, stride * np.arange(len(draws))
+        starts = bounds.starts[chosen.tasks] + shifts.repeat(len(whole) // len(draws))
+        whole = np.where(train.sizes == bounds.sizes[chosen.tasks], starts, whole)
     return SeedBatch(
         [draw.seed for draw in draws],
         problem,
         lipschitz,
         train,
-        *_distinct(train, draws, 0 if shared else len(encoded.x)),
+        *_distinct(train, whole),
         [draw.planted for draw in draws if draw.planted is not None],
-        joined([draw.sample.support for draw in draws]),
-        joined([draw.sample.query for draw in draws]),
+        support,
+        query,
         [draw.encoded.encoding for draw in draws],
-        greatest_loss,
-        [*notes, *_told(spec)],
+        loss,
+        [*(source.table.notes if source.table else ()), *_told(spec)],
+        source.table,
     )
 
 
@@ -322,17 +320,13 @@ def _told(spec: RegretSpec) -> list[str]:
     return [f"Told in advance: {' and '.join(facts)}, derived from the rows of all {tasks}."]
 
 
-def _distinct(train: Tasks, draws: list[Draw], stride: int) -> tuple[Tasks, Array]:
-    """A whole task is solved in the table's order, so that no seed's order reaches another's."""
-    whole = np.concatenate(
-        [
-            np.full(len(draw.sample.tasks), -1) if draw.whole is None else draw.whole
-            for draw in draws
-        ]
-    )
+def _distinct(train: Tasks, whole: Array) -> tuple[Tasks, Array]:
+    """A whole task is solved in the table's order, so that no seed's order reaches another's.
+
+    `whole` has each task's start in the table if it has all its rows, or else −1.
+    """
     if (whole < 0).all():
         return train, np.arange(len(whole))
-    whole += stride * np.arange(len(draws)).repeat(len(whole) // len(draws)) * (whole >= 0)
     starts = np.where(whole < 0, len(train.x) + train.starts, whole)
     starts, first, identity = np.unique(starts, return_index=True, return_inverse=True)
     order = np.concatenate([np.arange(len(train.x)), train.order])

@@ -1,6 +1,7 @@
 """Which rows a seed plays, in which order, and which it holds out. Nothing here reads a method."""
 
 import math
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -48,7 +49,17 @@ class TaskBounds(NamedTuple):
         return cls(starts, scored, ends, splits)
 
 
+class TaskOrder(NamedTuple):
+    """One seed's tasks, and the generators that are to shuffle their rows."""
+
+    played: Indices
+    held: Indices
+    randoms: list[np.random.Generator]
+
+
 class Sample(NamedTuple):
+    """The tasks and rows of one or more seeds, end to end."""
+
     tasks: Indices
     """The tasks played, in order."""
     train: Rows
@@ -58,44 +69,71 @@ class Sample(NamedTuple):
     """Its other rows, to score on. With no `evaluate`, those to play after training."""
 
 
-def sample(bounds: TaskBounds, spec: RegretSpec, seed: int) -> Sample:
+class Sampler:
     """A seed's order does not depend on `samples_per_task`: smaller tasks are cut from larger."""
-    random, rows = np.random.default_rng(seed), np.arange(bounds.ends[-1])
-    every = np.arange(len(bounds.starts))
-    if spec.sealed:
-        # Nothing of a held-out task, not even its size, moves a training row.
-        tasks, held = hold_out(bounds, spec, every)
-        shuffled = [(tasks, random), (held, apart := np.random.default_rng([seed, 4]))]
-        drawn = random.permutation(tasks)
-        held = apart.permutation(held) if spec.shuffles_tasks else held
-    else:
-        shuffled, drawn = [(every, random)], random.permutation(every)
-        at_random = spec.shuffles_tasks or spec.data.dataset is not None
-        drawn, held = hold_out(bounds, spec, drawn if at_random else every)
-    tasks = drawn if spec.shuffles_tasks else np.sort(drawn)
-    for some, own in shuffled if spec.shuffles_rows else ():
-        _shuffle(rows, bounds.starts[some], bounds.sizes[some], own)
 
-    def cut(starts: Indices, sizes: Indices) -> Rows:
-        return Rows(rows[ranges(starts, sizes)] if len(sizes) else sizes, sizes)
+    def __init__(self, bounds: TaskBounds, spec: RegretSpec) -> None:
+        self.bounds, self._spec, every = bounds, spec, np.arange(len(bounds.starts))
+        # Each part has a generator, so nothing of a sealed task, not even its size, moves a
+        # training row.
+        self.parts = list(hold_out(bounds, spec, every)) if spec.sealed else [every]
 
-    played = np.minimum(bounds.sizes, spec.data.samples_per_task or len(rows))
-    starts = bounds.starts[held]
-    train = cut(bounds.starts[tasks], played[tasks])
-    support = cut(starts, np.full(len(held), spec.shots))
-    if spec.evaluate is None:
-        return Sample(tasks, train, support, cut(starts, played[held]))
-    scored = bounds.first_scored(spec.shots)[held]
-    return Sample(tasks, train, support, cut(scored, bounds.ends[held] - scored))
+    def order(self, seed: int) -> TaskOrder:
+        spec, randoms = self._spec, [np.random.default_rng(seed)]
+        drawn, shuffles = randoms[0].permutation(self.parts[0]), spec.shuffles_tasks
+        if len(self.parts) > 1:
+            randoms.append(np.random.default_rng([seed, 4]))
+            held = randoms[1].permutation(self.parts[1]) if shuffles else self.parts[1]
+        else:
+            at_random = shuffles or spec.data.dataset is not None
+            drawn, held = hold_out(self.bounds, spec, drawn if at_random else self.parts[0])
+        return TaskOrder(drawn if shuffles else np.sort(drawn), held, randoms)
+
+    def sample(self, orders: Sequence[TaskOrder], stride: int = 0) -> Sample:
+        """Each seed's rows lie `stride` further on in the table than those of the seed before."""
+        bounds, spec = self.bounds, self._spec
+        tasks, held = np.array([o.played for o in orders]), np.array([o.held for o in orders])
+        played = bounds.sizes.clip(0, spec.data.samples_per_task)
+        scored = bounds.first_scored(spec.shots) if spec.evaluate else bounds.starts
+        cuts = [
+            (bounds.starts[tasks], played[tasks]),
+            (bounds.starts[held], np.full(held.shape, spec.shots)),
+            (scored[held], (bounds.ends - scored if spec.evaluate else played)[held]),
+        ]
+        parts = [
+            Rows(ranges(starts.ravel(), sizes.ravel()), sizes.ravel()) for starts, sizes in cuts
+        ]
+        by_seed = [
+            np.split(part.order, sizes.sum(1).cumsum()[:-1])
+            for part, (_, sizes) in zip(parts, cuts, strict=True)
+            if len(part.order)
+        ]
+        for index, rows in enumerate(self._shuffled(orders)):
+            for own in by_seed:
+                np.add(rows[own[index]], index * stride, out=own[index])
+        return Sample(tasks.ravel(), *parts)
+
+    def _shuffled(self, orders: Sequence[TaskOrder]) -> Iterator[Indices]:
+        """For each seed, the table's rows with each task's shuffled. The array is used again."""
+        rows, sizes = np.arange(self.bounds.ends[-1]), self.bounds.sizes
+        groups = [
+            (number, self.bounds.starts[part[sizes[part] == size], None] + np.arange(size))
+            for number, part in enumerate(self.parts if self._spec.shuffles_rows else ())
+            for size in np.unique(sizes[part])
+        ]
+        for order in orders:
+            for number, places in groups:
+                shuffled = order.randoms[number].permuted(places, axis=1)
+                if places.size == len(rows):  # The tasks are equal, and fill the table.
+                    rows = shuffled.ravel()
+                else:
+                    rows[places] = shuffled
+            yield rows
 
 
-def _shuffle(rows: Indices, starts: Indices, sizes: Indices, random: np.random.Generator) -> None:
-    if len(rows) == sizes.min() * len(sizes):  # The tasks are equal, and fill the table.
-        random.permuted(table := rows.reshape(len(sizes), -1), axis=1, out=table)
-        return
-    for size in np.unique(sizes):
-        places = starts[sizes == size, None] + np.arange(size)
-        rows[places] = random.permuted(places, axis=1)
+def sample(bounds: TaskBounds, spec: RegretSpec, seed: int) -> Sample:
+    sampler = Sampler(bounds, spec)
+    return sampler.sample([sampler.order(seed)])
 
 
 def hold_out(bounds: TaskBounds, spec: RegretSpec, tasks: Indices) -> tuple[Indices, Indices]:
@@ -171,4 +209,5 @@ def synthetic_copies(spec: RegretSpec) -> int:
 def ranges(starts: Indices, sizes: Indices) -> Indices:
     """range(start, start + size) for each pair, joined."""
     shifts: Indices = np.repeat(starts - sizes.cumsum() + sizes, sizes)
-    return shifts + np.arange(len(shifts))
+    shifts += np.arange(len(shifts))
+    return shifts

@@ -25,19 +25,21 @@ class Twister:
         """In float32, by Box and Muller's method: in blocks of 16, unless there are fewer."""
         count = math.prod(shape)
         if count < 16:
-            return np.array([self._one() for _ in range(count)], np.float32).reshape(shape)
+            return np.array(self._few(count), np.float32).reshape(shape)
         words = self.words(count)
         if count % 16 == 0:
             return _blocks(words).reshape(shape)
         first, last = _blocks(words[: -(count % 16)]), _blocks(self.words(16))
         return np.concatenate([first[: count - 16], last]).reshape(shape)
 
-    def _one(self) -> float:
-        if not self._spare:
-            turn, size = self.uniform(2)
+    def _few(self, count: int) -> list[float]:
+        """They come in pairs, and the last one left over is the first of the next call."""
+        values = self._spare
+        for turn, size in self.uniform((count - len(values) + 1) // 2, 2).tolist():
             radius = math.sqrt(-2 * math.log1p(-size))
-            self._spare = [radius * wave(math.tau * turn) for wave in (math.sin, math.cos)]
-        return self._spare.pop()
+            values += [radius * math.cos(math.tau * turn), radius * math.sin(math.tau * turn)]
+        self._spare = values[count:]
+        return values[:count]
 
 
 def _blocks(words: Array) -> Array:
