@@ -37,6 +37,7 @@ class Evaluator(Compilable):
         # A plug-in's plays are held to the domain. A learner that starts inside it stays inside.
         self.checked = self.clears * (1 if method.delegates else method.longest)
         self.domain, self.nearest = method.problem.domain.model_copy(), scratch(*self.optimum.shape)
+        self.plays = method.problem.scored or method.learns_from_rows
         self.z, self.slope = scratch(method.outputs), scratch(method.outputs)
 
     def run(
@@ -60,7 +61,7 @@ class Evaluator(Compilable):
             if self.clears:
                 clear(method)
             method.begin_task(rows)
-            for i in range(rows):
+            for i in range(rows * self.plays):
                 row = self.show(tasks, start + i)
                 copy(self.shown, self.x)
                 theta = method.play(self.shown)

@@ -1,12 +1,18 @@
 """Held-out tasks: adapt on a few rows of each from the learned state, and score on the rest."""
 
-from ftml.convex.arithmetic import Array, blend, copy, exp, fill, scores
+import numpy as np
+
+from ftml.convex.arithmetic import Array, blend, copy, double, exp, fill, like, scores, where
 from ftml.convex.compile.functions import is_built_in
-from ftml.convex.compile.lanes import clear, fetch, put, restore
+from ftml.convex.compile.kernels import Kernel
+from ftml.convex.compile.lanes import clear, fetch, greatest, put, restore
 from ftml.convex.method import Method
 from ftml.convex.problem import Problem
 from ftml.convex.state import Compilable, State, scratch
 from ftml.convex.tasks import Tasks
+
+# Eight θ of more would not fit in the cache.
+SIMD_PARAMETERS = 2**13
 
 
 class Adapter(Compilable):
@@ -26,11 +32,12 @@ class Adapter(Compilable):
         fill(self.x[0], 0)
         if self.clears:
             clear(self.method)
-        for i in range(tasks.sizes[task]):
+        rows = greatest(tasks.sizes[task])
+        for i in range(rows):
             row = tasks.order[tasks.starts[task] + i]
             fetch(self.x[i], tasks.x, row)
             self.y[i] = tasks.y[row]
-        self.adapt(tasks.sizes[task])
+        self.adapt(rows)
         put(theta, task, self.theta)
 
     def adapt(self, rows: int) -> None:
@@ -57,32 +64,47 @@ class OwnAdapter(Adapter):
         self.method.adapt(self.x[:rows], self.y[:rows], self.theta)
 
 
-class Scorer(Compilable):
-    """Scores each task's adapted θ on its other rows.
+def score(problem: Problem, tasks: Tasks, theta: Array) -> Array:
+    """[3, tasks]: the loss of each θ, the rows that have one, and the squared error or hits."""
+    sums, order = np.empty((3, len(theta))), np.argsort(tasks.sizes)
+    kinds = ("simd", "scalar") if theta.shape[1] <= SIMD_PARAMETERS else ("scalar",)
+    Kernel(Scorer, problem, *kinds, key=Scorer)(len(order), order, tasks, theta, sums)
+    return sums
 
-    It sums the loss, the rows that have one, and the squared error or the number right.
-    """
+
+class Scorer(Compilable):
+    """Tasks that run together may differ in size, and the shorter ones repeat their last row."""
 
     def __init__(self, problem: Problem) -> None:
         outputs, features = problem.domain.shape
         self.loss, self.theta, self.x = problem.loss, scratch(outputs, features), scratch(features)
         self.z, self.slope = scratch(outputs), scratch(outputs)
 
-    def run(self, task: int, tasks: Tasks, theta: Array, sums: Array) -> None:
-        z, loss, scored, merit = self.z, 0.0, 0, 0.0
+    def run(self, index: int, order: Array, tasks: Tasks, theta: Array, sums: Array) -> None:
+        task, x = order[index], self.x
+        start, size = tasks.starts[task], tasks.sizes[task]
+        loss = scored = merit = double(like(x, 0))
         fetch(self.theta, theta, task)
-        for place in range(tasks.starts[task], tasks.starts[task] + tasks.sizes[task]):
-            y = tasks.y[tasks.order[place]]
-            if self.loss.classifies and y < 0:
-                continue  # A class that training never saw counts as wrong, but has no loss.
-            fetch(self.x, tasks.x, tasks.order[place])
-            scores(z, self.theta, self.x)
-            loss, scored = loss + self.loss.evaluate(z, y, self.slope), scored + 1
-            if not self.loss.classifies:
-                merit += ((exp(z[0]) if self.loss.counts else z[0]) - y) ** 2
-                continue
-            above = level = 0
-            for score in z:
-                above, level = above + (score > z[int(y)]), level + (score == z[int(y)])
-            merit += (above == 0) / level  # A tie among k classes is right one time in k.
-        sums[0, task], sums[1, task], sums[2, task] = loss, scored, merit
+        for i in range(greatest(size)):
+            row = tasks.order[start + min(size - 1, i)]
+            fetch(x, tasks.x, row)
+            scores(self.z, self.theta, x)
+            y, counts = like(x, tasks.y[row]), i < size
+            if self.loss.classifies:
+                # A class that training never saw counts as wrong, but has no loss.
+                y, counts = max(y, like(x, 0)), counts & (y >= 0)
+            loss += where(counts, self.loss.evaluate(self.z, y, self.slope), 0)
+            scored += counts
+            merit += where(counts, self.merit(y), 0)
+        sums[0][task], sums[1][task], sums[2][task] = loss, scored, merit
+
+    def merit(self, y: float) -> float:
+        z = self.z
+        if not self.loss.classifies:
+            return like(z, ((exp(z[0]) if self.loss.counts else z[0]) - y) ** 2)
+        top, right, level = z[0], z[0], like(z, 0)
+        for k in range(len(z)):
+            top, right = max(top, z[k]), where(y == k, z[k], right)
+        for k in range(len(z)):
+            level += like(z, z[k] == right)
+        return like(z, right >= top) / level  # A tie among k classes is right one time in k.

@@ -129,6 +129,11 @@ class Method(Compilable, Labelled, Component):
         return False
 
     @property
+    def learns_from_rows(self) -> bool:
+        """Whether playing a task's rows changes what it takes to the next task."""
+        return True
+
+    @property
     def foresees(self) -> bool:
         return hasattr(self, "foresee")
 

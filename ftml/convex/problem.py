@@ -34,6 +34,8 @@ class Problem:
     """How to adapt, where the tasks are held-out ones."""
     thorough: bool = False
     """Whether quicker ways have failed, so that every solver is to be tried, in float64."""
+    scored: bool = True
+    """Whether the losses are wanted. A trial wants only what its training tasks teach."""
     compile_jobs: list[Callable[[], object]] | None = field(default_factory=list, compare=False)
     """Calls that compile the kernels of the run, should one be missing. None within such a call."""
 
@@ -41,7 +43,7 @@ class Problem:
     def key(self) -> Hashable:
         """All that it says, in a form that can be looked up."""
         given = self.longest, self.dtype, self.intercept, self.adaptation, self.thorough
-        return *map(settings_key, (self.loss, self.domain)), *given
+        return *map(settings_key, (self.loss, self.domain)), *given, self.scored
 
     @property
     def breadth(self) -> int:

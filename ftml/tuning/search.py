@@ -3,6 +3,7 @@
 Its study is rebuilt from the earlier trials for each round, so it keeps no state of its own.
 """
 
+import copy
 import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -28,6 +29,13 @@ RANDOM_TRIALS = 4, 10
 """The least and the most that are drawn at random, before a model of the scores proposes."""
 
 Settings = dict[str, Any]
+
+
+class _Ended(FrozenTrial):
+    """Nothing changes it, so the deep copy that a study makes of each trial need not be deep."""
+
+    def __deepcopy__(self, memo: object) -> FrozenTrial:
+        return copy.copy(self)
 
 
 class TrialSearch:
@@ -106,13 +114,15 @@ class TrialSearch:
     def _frozen(self, trial: Trial) -> FrozenTrial:
         """A trial that failed counts as the worst, so that later ones keep away from it."""
         pruned, worst = trial.state == "pruned", -self._sign * math.inf
-        return create_trial(
+        frozen = create_trial(
             state=TrialState.PRUNED if pruned or trial.value is None else TrialState.COMPLETE,
             value=trial.value,
             params=self._parameters(trial.settings),
             distributions=self._space,
             intermediate_values={0: worst} if trial.error else dict(enumerate(trial.steps)),
         )
+        frozen.__class__ = _Ended
+        return frozen
 
     def _parameters(self, settings: Mapping[str, Any]) -> Settings:
         """A choice may be any JSON, so Optuna is given its index."""

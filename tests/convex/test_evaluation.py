@@ -188,3 +188,15 @@ def test_held_out_rows_of_unseen_classes_alone_give_no_loss_and_no_failure():
     assert outcome.metrics["test_accuracy"] == 0
     assert "test_loss" not in outcome.metrics
     assert any("no test loss" in note for note in outcome.notes)
+
+
+def test_seeds_that_are_tested_in_vectors_score_as_one_does_alone():
+    random = np.random.default_rng(0)
+    task = np.arange(40).repeat(random.integers(9, 30, 40))
+    x = random.normal(0, 0.3, (len(task), 4))
+    frame = pl.DataFrame(x).with_columns(task=task, y=x[:, :3].argmax(1))
+    data = {"dataset": "t", "task_column": "task", "target_column": "y", "scale": "none"}
+    spec = {"kind": "regret", "data": data | {"samples_per_task": 8}, "loss": "logistic"}
+    spec |= {"methods": ["fal"], "evaluate": {"shots": 8}}
+    together, alone = (ftml.run(spec | {"seeds": n}, frame).runs("fal") for n in (8, 1))
+    assert together.outcomes[0].metrics == pytest.approx(alone.outcomes[0].metrics, rel=1e-5)

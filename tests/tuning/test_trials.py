@@ -158,3 +158,14 @@ def test_a_deep_trial_stops_when_it_falls_behind_and_resumes_exactly(tmp_path, m
     for _, checkpoint in (whole[len(whole) // 2], whole[-2]):
         assert list(reports([0, 0], checkpoint))[-1] == whole[-1]
     assert list(reports([2, 2], cut[-2][1]))[-1] == cut[-1]
+
+
+@pytest.mark.parametrize("method", ["fal", "strawman", "fli_last", "single_task", "omniscient"])
+def test_a_trial_learns_what_a_run_does_even_if_it_skips_the_training_rows(method):
+    frame, evaluate = panel(), {"shots": 2}
+    ranged = {"type": method, "step_scale": {"uniform": [0.5, 2]}}
+    (trial,) = ftml.run(spec(ranged, trials=1, evaluate=evaluate), frame).trials()
+    plain = spec(method, evaluate=evaluate | {"split": "validation"}) | {"tune": None}
+    assert trial.value == pytest.approx(
+        ftml.run(plain, frame).runs(method).outcomes[0].metrics["test_rmse"]
+    )

@@ -56,7 +56,10 @@ class EncodedRows(NamedTuple):
 
     @classmethod
     def of(cls, x: Array, y: Array, domain: Geometry, encoding: "Encoding | None") -> "EncodedRows":
-        extent, x = np.array([*domain.extents(x), np.abs(y)], float), np.require(x, None, "CW")
+        extent, x = (
+            np.array([*domain.extents(x), np.abs(y)], float),
+            np.require(x, None, ["C", "W"]),
+        )
         return cls(x, y.astype(float), domain, encoding, extent, tuple(extent.max(1)))
 
     def knowing(self, rows: Array) -> "EncodedRows":

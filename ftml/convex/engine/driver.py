@@ -14,7 +14,6 @@ import numpy as np
 
 from ftml.convex import adversary, bounds
 from ftml.convex.arithmetic import Array
-from ftml.convex.compile.kernels import Kernel
 from ftml.convex.engine import chunks, recording
 from ftml.convex.engine.batches import SeedBatch, first_batch
 from ftml.convex.engine.gpu_check import why_unfit
@@ -23,7 +22,7 @@ from ftml.convex.engine.model_file import model_files
 from ftml.convex.engine.recording import Recorder
 from ftml.convex.engine.resolved import resolved
 from ftml.convex.engine.runner import Runner, gains_from_simd, runner_of
-from ftml.convex.held_out import Scorer
+from ftml.convex.held_out import score
 from ftml.convex.losses import Linear
 from ftml.convex.method import MetaLearner
 from ftml.convex.problem import Problem
@@ -154,7 +153,7 @@ def play(
         if spec.is_trial:
             batch.solved["train"] = hindsight
     optima = Optima(hindsight.theta, hindsight.loss, batch.identity)
-    runners = _runners(spec, batch, problem, sizes)
+    runners = _runners(spec, batch, replace(problem, scored=not spec.is_trial), sizes)
     for runner in runners:
         if runner.method.foresees:
             runner.foresee(
@@ -249,25 +248,19 @@ def _test(
     """Means over the query rows of each seed's held-out tasks."""
     if spec.evaluate is None:
         return {}
-    problem, support, query = (
-        replace(batch.problem, dtype=np.float64),
-        batch.support,
-        batch.query,
-    )
+    problem, support, query = batch.problem, batch.support, batch.query
     seeds, held, state = len(batch.seeds), len(query.sizes), None
     owners, sums = np.arange(seeds).repeat(held // seeds), np.empty((3, held))
     if spec.evaluate.state == "drawn":
         owners = np.arange(held)
         state = State(*(record.totals[f"drawn_{name}"].reshape(held, -1) for name in State._fields))
-    scorer = Kernel(Scorer, problem, "scalar", key=Scorer)
     work = (
         runner.method.work(*problem.domain.shape, support.sizes)
         + query.sizes * runner.method.phi.size
     )
     for piece in () if fit else pieces(work, chunks.WORK):
         theta = runner.adapt(support.take(piece), owners[piece], spec.evaluate.adapt, state)
-        scorer(len(theta), query.take(piece), theta, own := np.empty((3, len(theta))))
-        sums[:, piece] = own
+        sums[:, piece] = score(runner.problem, query.take(piece), theta)
         yield PLAYED
     losses, scored, merits = fit.sums if fit else sums.reshape(3, seeds, -1)
     merit = merits.sum(1) / query.sizes.reshape(seeds, -1).sum(1)

@@ -23,6 +23,7 @@ from ftml.runtime.threads import Job
 
 # Less work than this takes less time in plain Python than loading the compiler does.
 INTERPRETED_WORK = 1e5
+VECTORISED = "simd", "scalar"
 COUNTED = {"regret", "task_averaged_regret", "upper_bound", "lower_bound", "diameter", "lipschitz"}
 """The metrics that only the engine gives."""
 
@@ -61,7 +62,7 @@ class Runner:
     def kernel(self) -> Kernel:
         """Seeds that run together share their whole numbers, so those must not differ by seed."""
         alike = not any(np.ptp(self._named[name]) for name in self._whole())
-        kinds = ("simd", "scalar") if self._vectorised and alike else ("scalar",)
+        kinds = VECTORISED if self._vectorised and alike else ("scalar",)
         return self._kernel(self._evaluator, self.problem, *kinds)
 
     def _whole(self) -> list[str]:
@@ -122,11 +123,16 @@ class Runner:
         adapter = OwnAdapter if hasattr(self.method, "adapt") else Adapter
         theta, chosen = np.empty((len(owners), self.method.phi.size)), np.arange(len(owners))
         started = self.settings.started(problem, *self._first)
-        work = started.work(*problem.domain.shape, tasks.sizes).sum()
-        small = work < INTERPRETED_WORK and problem.device == "cpu" and not self._solves(started)
-        kernel = self._kernel(adapter, problem, "python" if small else "scalar")
+        solves, work = self._solves(started), started.work(*problem.domain.shape, tasks.sizes).sum()
+        alike = adapter is Adapter and not np.ptp(tasks.sizes) and "simd" in self.kernel.kinds
+        if work < INTERPRETED_WORK and problem.device == "cpu" and not solves:
+            kernel = self._kernel(adapter, problem, "python")
+        elif alike and not solves:
+            kernel = self._kernel(adapter, replace(problem, dtype=self.problem.dtype), *VECTORISED)
+        else:
+            kernel = self._kernel(adapter, problem, "scalar")
         kernel(len(chosen), chosen, owners, tasks, state, theta)
-        if self._solves(started) and len(chosen := np.flatnonzero(np.isnan(theta.sum(1)))):
+        if solves and len(chosen := np.flatnonzero(np.isnan(theta.sum(1)))):
             kernel = self._kernel(adapter, replace(problem, thorough=True))
             kernel(len(chosen), chosen, owners, tasks, state, theta)
         return theta

@@ -40,6 +40,10 @@ class Baseline(MetaLearner):
     def foresees(self) -> bool:
         return self.type == "omniscient"
 
+    @property
+    def learns_from_rows(self) -> bool:
+        return self.type not in ("single_task", "omniscient")
+
     def start(self) -> None:
         self.guess = self.domain.reach
         self.curves = Curves("guess", "step_size", "distance", "regret_bound")

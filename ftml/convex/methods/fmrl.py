@@ -55,6 +55,10 @@ class Fmrl(MetaLearner):
 
     finals = ("doublings",)
 
+    @property
+    def learns_from_rows(self) -> bool:
+        return self.type not in ("fal", "strawman")
+
     def start(self) -> None:
         self.weight = self.doublings = 0.0
         self.within.averages = self.type == "fli_average"
