@@ -16,6 +16,7 @@ from ftml.convex.arithmetic import (
     add_outer,
     copy,
     dot,
+    each,
     everywhere,
     exp,
     fill,
@@ -201,12 +202,18 @@ class Box(Geometry):
 
     def project(self, theta: Array) -> None:
         theta, radius = flat(theta), self.size
-        for j in range(len(theta)):
+        for j in each(len(theta)):
             theta[j] = min(max(theta[j], -radius), radius)
+
+    def step(self, theta: Array, eta: float, slope: Array, x: Array) -> None:
+        for k in range(len(slope)):
+            row, pull, radius = theta[k], eta * slope[k], self.size
+            for j in each(len(x)):
+                row[j] = min(max(row[j] - pull * x[j], -radius), radius)
 
     def extreme(self, gradient: Array, theta: Array) -> None:
         gradient, theta, radius = flat(gradient), flat(theta), self.size
-        for j in range(len(theta)):
+        for j in each(len(theta)):
             theta[j] = where(gradient[j] > 0, -radius, where(gradient[j] < 0, radius, 0))
 
     def barrier(self, theta: Array, gradient: Array, diagonal: Array, outer: Array) -> float:

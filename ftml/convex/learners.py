@@ -5,11 +5,14 @@ from typing import Literal
 
 import numpy as np
 
-from ftml.convex.arithmetic import Array, add_outer, blend, copy, scale, where
-from ftml.convex.losses import Linear
+from ftml.convex.arithmetic import Array, add_outer, blend, copy, everywhere, scale, scores, where
+from ftml.convex.geometries import Ball
+from ftml.convex.losses import Kinked, Linear
 from ftml.convex.problem import Problem
 from ftml.convex.solvers.barrier import barrier_method
-from ftml.convex.solvers.first_order import SpectralDescent, first_order
+from ftml.convex.solvers.descent import SpectralDescent
+from ftml.convex.solvers.dual import DualAscent
+from ftml.convex.solvers.gram import GramDescent
 from ftml.convex.solvers.objective import Chain, Linearised, Objective, Solver
 from ftml.convex.state import Compilable, scratch
 
@@ -90,6 +93,7 @@ class Ftrl(Learner):
         super().__init__(problem)
         self.objective, self.solver = Objective(problem, regularised=True), _leader_solver(problem)
         self.waits, self.room = problem.adaptation == "regularised", problem.longest
+        self.z, self.slope = scratch(problem.domain.shape[0]), scratch(problem.domain.shape[0])
 
     def step(self, x: Array, y: float, slope: Array) -> None:
         objective = self.objective
@@ -97,19 +101,25 @@ class Ftrl(Learner):
             objective.restart(self.phi, self.eta)
         if self.seen > self.room:
             raise ValueError("`ftrl` can learn each row only once")
-        objective.add(x, y, 1.0, True)
-        self.solver.admit(objective, x)
+        objective.add(x, y, 1.0)
+        if not objective.single:
+            scores(self.z, self.phi, x)
+            objective.scale += abs(objective.loss.evaluate(self.z, y, self.slope))
+        self.solver.admit(objective, x, slope)
         if self.seen == self.rows or not self.waits:
-            scale(objective.theta, where(self.solver.solve(objective), 1.0, math.nan))
+            certified = self.solver.solve(objective)
+            if not everywhere(certified):
+                scale(objective.theta, where(certified, 1.0, math.nan))
             copy(self.theta, objective.theta)
 
 
 def _leader_solver(problem: Problem) -> Solver:
     if isinstance(problem.loss, Linear):
         return Linearised(problem)
-    if problem.dtype == np.float32:
-        return SpectralDescent(problem, SINGLE_STEPS)
-    first = first_order(problem, LEADER_STEPS)
+    steps = max(LEADER_STEPS, 5 * math.prod(problem.domain.shape))
+    smooth = GramDescent if isinstance(problem.domain, Ball) else SpectralDescent
+    kind = DualAscent if isinstance(problem.loss, Kinked) else smooth
+    first = kind(problem, SINGLE_STEPS if problem.dtype == np.float32 else steps)
     last = barrier_method(problem) if problem.thorough else None
     return Chain(first, last(problem)) if last else first
 

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ftml
+from ftml.convex.solvers.objective import Objective
 from tests.convex import oracles
 from tests.convex.problems import (
     SETTINGS,
@@ -112,6 +113,21 @@ def test_leader_matches_cvxpy(loss, domain, eta):
     phi = oracles.step(domain, 1, np.full(shape, 0.25), np.random.default_rng(1).normal(size=shape))
     _, expected = oracles.solve(loss, domain, radius, shape[0], x, y, phi, eta)
     assert solved(loss, domain, radius, x, y, phi, eta) == pytest.approx(expected, abs=5e-4)
+
+
+def test_the_gram_matrix_leads_to_leaders_that_only_need_certifying(monkeypatch):
+    x, y = random_task(np.random.default_rng(0), "logistic", 12, 9)
+    passes, measure = [], Objective.measure
+    monkeypatch.setattr(Objective, "measure", lambda o: passes.append(o.rows) or measure(o))
+    solved("logistic", "ball", 1, x / 3, y, np.full((3, 9), 0.15), 0.3)
+    assert len(passes) <= 14
+
+
+def test_a_leader_of_more_rows_than_the_gram_matrix_holds_matches_cvxpy():
+    x, y = random_task(np.random.default_rng(0), "logistic", 24, 2)
+    problem = x, y, np.full((3, 2), 0.3), 0.2
+    _, expected = oracles.solve("logistic", "ball", 1, 3, *problem)
+    assert solved("logistic", "ball", 1, *problem) == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.compiled

@@ -37,7 +37,7 @@ def barrier_method(problem: Problem) -> "type[Barrier] | None":
 class Barrier(Solver):
     """μ is t times the losses' scale over the number of constraints."""
 
-    smooth = True
+    kinds, smooth = (), True
     gap, last_t, factor = 1e-8, 2e-11, 40
     """The gap to prove, the t to reach, and how fast t falls and ε rises."""
 
@@ -56,7 +56,7 @@ class Barrier(Solver):
         self.epsilon = 0.0
         for i in range(o.rows):
             o.evaluate(theta, i)
-            copy(self.expected[i], o.block_work[0, 1])
+            copy(self.expected[i], o.work[0, 1])
         scale(self.expected[: o.rows], 0.5)
         for _ in range(MAX_STEPS):
             self.mu = t * o.scale / (1 if self.ball else theta.size)
@@ -106,8 +106,8 @@ class Barrier(Solver):
 
     def differentiate(self, o: Objective, i: int) -> None:
         """The smoothed loss's slope and curvature, at the scores of the row just evaluated."""
-        copy(self.slopes[i], o.block_work[0, 1])
-        o.loss.curvature(o.block_work[0, 0], o.y[i], self.curvatures[i])
+        copy(self.slopes[i], o.work[0, 1])
+        o.loss.curvature(o.work[0, 0], o.y[i], self.curvatures[i])
 
     def correct_slopes(self, o: Objective) -> float:
         """Leave the gradient that the lower bound is to use, and return what it adds to the gap."""
@@ -179,7 +179,7 @@ class KinkedBarrier(Barrier):
 
     def parts(self, o: Objective, i: int, k: int) -> tuple[float, float, float, float]:
         kink, low, high = self.loss.pieces(o.y[i], k)
-        offset, half = o.block_work[0, 0, k] - kink, (high - low) / 2
+        offset, half = o.work[0, 0, k] - kink, (high - low) / 2
         return (
             offset,
             low + half,
@@ -188,7 +188,7 @@ class KinkedBarrier(Barrier):
         )
 
     def smoothed(self, o: Objective, theta: Array, i: int) -> float:
-        scores(o.block_work[0, 0], theta, o.x[i])
+        scores(o.work[0, 0], theta, o.x[i])
         total = 0.0
         for k in range(len(theta)):
             offset, middle, _, s = self.parts(o, i, k)

@@ -1,61 +1,85 @@
-"""Whether an optimum of a smooth loss on a box leaves no hard tie to break.
+"""The optimum of a smooth loss on a box, where it leaves no hard tie to break.
 
 Every optimum has the same gradient, so an entry with a gradient is on the same face in all of them.
 The optimum is unique if the loss curves in every direction of the other, free, entries.
 """
 
-import numpy as np
+import math
 
-from ftml.convex.arithmetic import dot, scores
-from ftml.convex.solvers.barrier import factor
+from ftml.convex.arithmetic import copy, flat
+from ftml.convex.linalg import factor
+from ftml.convex.problem import Problem
+from ftml.convex.solvers.descent import SpectralDescent
 from ftml.convex.solvers.objective import Objective, Solver
+from ftml.convex.state import scratch
 
 # The least curvature that counts, as a share of the mean.
 MARGIN = 1e-5
+# The step over which curvature is measured, as a share of the radius.
+PROBE = 1e-6
 
 
-class Untied(Solver):
-    """Given an optimum, it succeeds if that is unique once its free columns have the least norm."""
+class BoxDescent(Solver):
+    """It succeeds if the optimum is unique once its free columns have slid to the least norm."""
+
+    # Tasks differ too much in their steps and their free entries to run together.
+    kinds = ("scalar",)
+
+    def __init__(self, problem: Problem, steps: int) -> None:
+        outputs, features = shape = problem.domain.shape
+        self.descent = SpectralDescent(problem, steps)
+        # The rows cannot curve the loss in more directions than this.
+        most = min(math.prod(shape), problem.longest * outputs + features)
+        self.hessian, self.free = scratch(most, most), scratch(math.prod(shape))
+        self.gradient, self.slides = scratch(math.prod(shape)), scratch(features)
 
     def solve(self, o: Objective) -> bool:
-        theta, radius, (outputs, features) = o.theta, o.domain.size, o.theta.shape
-        free, slides = [], [o.loss.shifts] * features
-        for k in range(outputs):
-            for j in range(features):
-                if abs(o.gradient[k, j]) * radius <= 1e-7 * o.scale:
-                    free.append((k, j))
-                else:
-                    slides[j] = False
-        if not free:
-            return True
-
-        curvatures, columns = np.empty((outputs, outputs, o.rows)), np.empty((features, o.rows))
-        curvature, weighted, mean = np.empty((outputs, outputs)), np.empty(o.rows), 0.0
-        for i in range(o.rows):
-            scores(o.row_work[0], theta, o.x[i])
-            o.loss.curvature(o.row_work[0], o.y[i], curvature)
-            mean += np.trace(curvature) * dot(o.x[i], o.x[i]) / theta.size
-            for k in range(outputs):
-                for other in range(outputs):
-                    curvatures[k, other, i] = curvature[k, other]
-            for j in range(features):
-                columns[j, i] = o.x[i, j]
-        matrix = np.empty((len(free), len(free)))
-        for a, (k, j) in enumerate(free):
-            for b, (other, column) in enumerate(free):
-                if b > a:
-                    break
-                if b == 0 or other != free[b - 1][0]:
-                    for i in range(o.rows):
-                        weighted[i] = curvatures[k, other, i] * columns[j, i]
-                # A free column of θ can slide. That tie is broken below, so it gets a curvature.
-                added = mean * ((slides[j] and j == column) - MARGIN * (a == b))
-                matrix[a, b] = matrix[b, a] = dot(weighted, columns[column]) + added
-
+        if not self.descent.solve(o):
+            return False
+        (outputs, features), count = o.theta.shape, 0
         for j in range(features):
-            if slides[j]:
-                own = theta[:, j]
-                shift = min(max(own.mean(), own.max() - radius), own.min() + radius)
-                for k in range(outputs):
-                    theta[k, j] -= shift
-        return bool(factor(matrix)[0, 0] > 0)
+            first = count
+            for k in range(outputs):
+                if abs(o.gradient[k, j]) * o.domain.size <= 1e-7 * o.scale:
+                    self.free[count], count = k * features + j, count + 1
+            self.slides[j] = o.loss.shifts and count - first == outputs
+        if count > len(self.hessian) or (count > 0 and not self.curves(o, count)):
+            return False
+        for j in range(features):
+            if self.slides[j]:
+                self.slide(o, j)
+        return True
+
+    def curves(self, o: Objective, count: int) -> bool:
+        """Whether the free entries' Hessian, from differences of the gradient, is definite."""
+        theta, gradient, hessian = flat(o.theta), flat(o.gradient), self.hessian[:count]
+        value, mean, features = o.value, 0.0, len(self.slides)
+        copy(self.gradient, gradient)
+        for a in range(count):
+            entry = theta[int(self.free[a])]
+            theta[int(self.free[a])] = entry + PROBE * o.domain.size
+            o.measure()
+            theta[int(self.free[a])] = entry
+            for b in range(count):
+                hessian[a, b] = gradient[int(self.free[b])] - self.gradient[int(self.free[b])]
+            mean += hessian[a, a] / count
+        o.value = value
+        for a in range(count):
+            column = int(self.free[a]) % features
+            for b in range(a + 1):
+                # A column that can slide has its tie broken afterwards, so it gets a curvature.
+                slides = self.slides[column] * (column == int(self.free[b]) % features)
+                # Along a tie the mean of the two triangles is zero, however long the probe.
+                symmetric = (hessian[a, b] + hessian[b, a]) / 2
+                hessian[a, b] = symmetric + mean * (slides - MARGIN * (a == b))
+        factor(hessian)
+        return bool(hessian[count - 1, count - 1] > 0)
+
+    def slide(self, o: Objective, j: int) -> None:
+        """Shift a column as near to a mean of zero as the box allows."""
+        theta, radius, mean, least, most = o.theta, o.domain.size, 0.0, math.inf, -math.inf
+        for k in range(len(theta)):
+            entry = theta[k, j]
+            mean, least, most = mean + entry / len(theta), min(least, entry), max(most, entry)
+        for k in range(len(theta)):
+            theta[k, j] -= min(max(mean, most - radius), least + radius)

@@ -1,7 +1,7 @@
 """The best fixed parameters in hindsight. Solvers are tried in turn until one proves them."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -14,16 +14,15 @@ from ftml.convex.geometries import Ball, Box, Simplex
 from ftml.convex.losses import Kinked, Linear, Squared
 from ftml.convex.problem import Problem
 from ftml.convex.solvers.barrier import barrier_method
-from ftml.convex.solvers.box import Untied
-from ftml.convex.solvers.first_order import SpectralDescent, first_order
+from ftml.convex.solvers.box import BoxDescent
+from ftml.convex.solvers.descent import SpectralDescent
+from ftml.convex.solvers.dual import DualAscent
 from ftml.convex.solvers.least_squares import ball_least_squares
 from ftml.convex.solvers.objective import Linearised, Objective, Solver
 from ftml.convex.state import Compilable, scratch
 from ftml.convex.tasks import Tasks
 from ftml.runtime.threads import pieces, threads
 
-# Setting up the dual costs the square of the rows, and a Newton step only their number.
-MAX_DUAL_ROWS = 2048
 # The steps that a first-order solver gets before the next is tried. float32 and least squares have
 # a cheap solver behind them, and a box often has ties, which no steps would break.
 SINGLE_STEPS, SQUARED_STEPS, BOX_STEPS, BALL_STEPS, OTHER_STEPS = 40, 30, 200, 300, 5000
@@ -32,13 +31,11 @@ SIMD_NUMBERS = 2**20
 # The multiply-adds in one pass over the tasks that are solved between two pauses.
 PIECE = 2**25
 
-MakeSolver = Callable[[Problem, int], Solver]
-
 
 class Solving(Compilable):
     """The kernel that solves one task, from the centre or, if `warm`, from the θ that it has."""
 
-    def __init__(self, solver: MakeSolver, steps: int, warm: bool, problem: Problem) -> None:
+    def __init__(self, solver: type[Solver], steps: int, warm: bool, problem: Problem) -> None:
         self.objective, self.solver = Objective(problem, regularised=False), solver(problem, steps)
         self.centre, self.x = problem.domain.centre(), scratch(problem.domain.shape[1])
         self.warm = warm
@@ -47,14 +44,15 @@ class Solving(Compilable):
         task, objective, x = chosen[index], self.objective, self.x
         start, size = tasks.starts[task], tasks.sizes[task]
         objective.restart(self.centre, 1.0)
-        if self.warm:
-            fetch(objective.theta, theta, task)
         for i in range(greatest(size)):
             expect(tasks.x, tasks.order[start + min(size - 1, i + 1)])
             row = tasks.order[start + min(size - 1, i)]
             fetch(x, tasks.x, row)
-            objective.add(x, like(x, tasks.y[row]), like(x, i < size), self.warm)
-            self.solver.admit(objective, x)
+            objective.add(x, like(x, tasks.y[row]), like(x, i < size))
+        for turn in range(1 + self.warm):
+            if turn:
+                fetch(objective.theta, theta, task)
+            objective.scale += (turn == 0) * objective.measure()
         certified = self.solver.solve(objective)
         put(theta, task, objective.theta)
         facts[0][task] = where(certified, objective.value, math.nan)
@@ -103,11 +101,11 @@ class Hindsight:
                 yield
             yield from self._try(Solver, left, warm=True)
         elif isinstance(domain, Ball):
-            left = left[self.tasks.sizes[left] <= MAX_DUAL_ROWS] if kinked else left
-            yield from self._try(first_order, left, BALL_STEPS)
+            # The more unknowns, the more of these steps one Newton step is worth.
+            steps = max(BALL_STEPS, 5 * self.theta.shape[1])
+            yield from self._try(DualAscent if kinked else SpectralDescent, left, steps)
         elif isinstance(domain, Box) and not kinked:
-            yield from self._try(SpectralDescent, left, BOX_STEPS)
-            yield from self._try(Untied, left[np.isfinite(self.loss[left])], warm=True, lapack=True)
+            yield from self._try(BoxDescent, left, BOX_STEPS)
         elif not (kinked or isinstance(domain, Simplex)):
             yield from self._try(SpectralDescent, left, OTHER_STEPS)
         yield from self._last_resort()
@@ -125,7 +123,7 @@ class Hindsight:
             theta = spanned.theta.reshape(len(some), *ball.shape) @ basis.mT
             self.theta[some], self._facts[:, some] = theta.reshape(len(some), -1), spanned._facts
         if len(left[~short]) and (solver := barrier_method(self.problem)):
-            yield from self._try(solver, left[~short], lapack=True)
+            yield from self._try(solver, left[~short])
 
     def _left(self) -> Array:
         """Longest first, so that tasks which run together are of like size."""
@@ -134,12 +132,11 @@ class Hindsight:
 
     def _try(
         self,
-        solver: MakeSolver,
+        solver: type[Solver],
         chosen: Array,
         steps: int = 0,
         single: bool = False,
         warm: bool = False,
-        lapack: bool = False,
     ) -> Iterator[None]:
         if not len(chosen):
             return
@@ -147,10 +144,10 @@ class Hindsight:
         dtype = np.float32 if single else np.float64
         problem = replace(self.problem, longest=int(sizes[0]), dtype=dtype)
         small = problem.longest * problem.domain.shape[1] + numbers <= SIMD_NUMBERS
-        kinds = () if lapack else ("simd", "scalar") if small else ("scalar",)
-        how = solver, steps, warm
-        kernel = Kernel(partial(Solving, *how), problem, *kinds, key=how)
-        work = (sizes + 8) * (numbers + 30) * (50 if lapack and not warm else 1)
-        for piece in pieces(work, PIECE * problem.breadth, threads() * (1 if lapack else WIDTH)):
+        kinds = [kind for kind in solver.kinds if small or kind != "simd"]
+        key = solver.__name__, steps, warm
+        kernel = Kernel(partial(Solving, solver, steps, warm), problem, *kinds, key=key)
+        work = (sizes + 8) * (numbers + 30) * (1 if kinds else 50)
+        for piece in pieces(work, PIECE * problem.breadth, threads() * (WIDTH if kinds else 1)):
             kernel(piece.stop - piece.start, chosen[piece], self.tasks, self.theta, self._facts)
             yield
