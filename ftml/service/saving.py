@@ -4,7 +4,7 @@ import dataclasses
 import math
 import zlib
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,14 +47,15 @@ def save(
         service.store.put(checkpoint, results.checkpoint)
     if models := b"".join(outcome.model or b"" for outcome in outcomes):
         service.store.put(f"{stem}.models", models)
+    # As much as can be is made ready before the transaction, which other writers wait for.
     chunks = [curve_row(claim.batch_id, chunk) for chunk in results.curves]
+    endings = list(_endings(service, outcomes, f"{stem}.models"))
     try:
         with leases.fenced(service, claim) as (connection, batch):
             if batch.saves == claim.saves:
                 insert_many(connection, curves, CURVE_COLUMNS, chunks)
                 studies.store(connection, batch, [_storable(service, t) for t in results.trials])
-                file = f"{stem}.models"
-                ended = _end_runs(service, connection, claim, outcomes, file, provenance)
+                ended = _end_runs(connection, claim, outcomes, endings, provenance)
                 _advance(connection, batch, ended, results.fraction, checkpoint, crc)
     except LostClaim:
         _remove_unused(service, claim, checkpoint)
@@ -108,40 +109,46 @@ def curve_row(batch_id: int, chunk: CurveChunk) -> tuple[Any, ...]:
     return batch_id, chunk.method, chunk.metric, values.dtype.str, *blobs
 
 
+def _endings(
+    service: Service, outcomes: Sequence[Outcome], model_file: str
+) -> Iterator[tuple[Any, ...]]:
+    """Each outcome's values of `_ENDING`."""
+    start = 0
+    for outcome in outcomes:
+        state, model = "succeeded" if outcome.error is None else "failed", outcome.model
+        error = outcome.error and leases.storable(service, outcome.error)
+        notes = "\n".join(outcome.notes).replace("\0", "") or None
+        place = (model_file, start, len(model), zlib.crc32(model)) if model else (None,) * 4
+        resolved = pydantic_core.to_json(outcome.resolved).decode() if outcome.resolved else None
+        yield state, error, notes, resolved, *place
+        start += len(model or b"")
+
+
 def _end_runs(
-    service: Service,
     connection: sa.Connection,
     claim: Claim,
     outcomes: Sequence[Outcome],
-    model_file: str,
+    endings: Sequence[tuple[Any, ...]],
     provenance: Mapping[str, Any],
 ) -> list[str]:
     """The state of each run that ends. An outcome ends its run at every point that shares it."""
     if not outcomes:
         return []
     members = defaultdict(list)
-    for run in transitions.unfinished(connection, claim.batch_id):
-        members[run.method, run.seed].append(run.id)
+    for run_id, method, seed in transitions.unfinished(connection, claim.batch_id):
+        members[method, seed].append(run_id)
     run_ids = dict(members)
     rows: list[tuple[Any, ...]] = []
     values: list[tuple[int, str, float]] = []
-    start = 0
-    for outcome in outcomes:
-        own, model = run_ids.pop((outcome.method, outcome.seed)), outcome.model
-        state = "succeeded" if outcome.error is None else "failed"
-        error = outcome.error and leases.storable(service, outcome.error)
-        notes = "\n".join(outcome.notes).replace("\0", "") or None
-        place = (model_file, start, len(model), zlib.crc32(model)) if model else (None,) * 4
-        resolved = pydantic_core.to_json(outcome.resolved).decode() if outcome.resolved else None
-        for run_id in own:
-            rows.append((state, error, notes, resolved, *place, run_id))
+    for outcome, ending in zip(outcomes, endings, strict=True):
+        for run_id in run_ids.pop((outcome.method, outcome.seed)):
+            rows.append((*ending, run_id))
             values += [(run_id, name, float(value)) for name, value in outcome.metrics.items()]
-        start += len(model or b"")
     update_many(connection, runs, _ENDING, rows, {**provenance, "finished_at": now(connection)})
     insert_many(connection, metrics, "run_id, name, value", values)
-    if error := next((error for _, error, *_ in rows if error), None):
+    if error := next((row[1] for row in rows if row[1]), None):
         transitions.note_error(connection, claim.experiment_id, error)
-    return [state for state, *_ in rows]
+    return [row[0] for row in rows]
 
 
 def _advance(

@@ -23,6 +23,7 @@ from ftml.specs.written import require_honest_labels
 log = logging.getLogger(__name__)
 
 _INSERT = experiments.insert().values(number=next_number(experiments))
+_INSERT_POINTS = points.insert()
 
 
 @plugins.answerable()
@@ -103,7 +104,7 @@ def _insert(service: Service, experiment: dict[str, Any], prepared: batching.Pre
     with service.database.write() as connection:
         connection.execute(_INSERT, experiment | {"created_at": now(connection)})
         connection.execute(
-            points.insert(),
+            _INSERT_POINTS,
             [owner | {"point": i, "settings": point} for i, point in enumerate(prepared.points)],
         )
         batching.queue(connection, experiment["id"], prepared)

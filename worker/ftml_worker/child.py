@@ -27,6 +27,8 @@ from ftml_worker.protocol import Failure, Importing, Job, ProgressUpdate, Ready,
 from ftml_worker.watchdog import Watchdog
 
 BUFFER_BYTES = 4_000_000
+# Storing a run's rows takes as long as storing so many bytes of curves.
+RUN_BYTES = 10_000
 UPDATE_SECONDS = 0.2
 # The rest of a run's error is left for the traceback.
 MAX_CAUSE = 600
@@ -52,7 +54,7 @@ class Buffer:
             self.size += chunk.values.nbytes
         self._outcomes += progress.outcomes
         self._trials |= {trial.number: trial for trial in progress.trials}
-        self.size += sum(len(outcome.model or b"") for outcome in progress.outcomes)
+        self.size += sum(RUN_BYTES + len(outcome.model or b"") for outcome in progress.outcomes)
 
     def partial_results(self, fraction: float, checkpoint: bytes | None) -> PartialResults:
         curves = [

@@ -68,12 +68,11 @@ def _submit(service: Service, body: bytes, idempotency_key: str | None, owner: s
         # Polars loads only for a table.
         if tables := sys.modules.get("ftml.data.tasks.grouping"):
             tables.release_large_table()
-    experiment = experiments.get(service, experiment_id)
     # The home's own broker cannot keep the answer waiting, so the work starts at once.
     if not service.settings.broker_url:
         placement.wake_workers(service)
     service.database.flush()
-    return experiment
+    return experiments.get(service, experiment_id)
 
 
 @router.get("/experiments")

@@ -12,10 +12,11 @@ from ftml.convex.arithmetic import Array
 
 class Twister:
     def __init__(self, seed: int) -> None:
-        self._random, self._spare = np.random.RandomState(seed), list[float]()
+        self._bits, self._spare = np.random.MT19937(0), list[float]()
+        np.random.RandomState(self._bits).seed(seed)  # Only this seeds it as torch does.
 
     def words(self, count: int) -> Array:
-        return self._random.randint(0, 2**32, count, np.uint32)
+        return self._bits.random_raw(count).astype(np.uint32)
 
     def uniform(self, *shape: int) -> Array:
         high, low = self.words(2 * math.prod(shape)).reshape(-1, 2).T

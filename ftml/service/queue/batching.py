@@ -28,8 +28,13 @@ from ftml.tuning import rounds
 Wanted = Mapping[tuple[int, str], Sequence[int]]
 """Seeds, by the number of a point and the label of a method."""
 
-_BATCH_IDS = sa.select(batches.c.id).where(batches.c.experiment_id == sa.bindparam("experiment_id"))
-_LAST_IDS = _BATCH_IDS.order_by(batches.c.id.desc())
+_INSERT = batches.insert()
+_LAST_IDS = (
+    sa.select(batches.c.id)
+    .where(batches.c.experiment_id == sa.bindparam("experiment_id"))
+    .order_by(batches.c.id.desc())
+    .limit(sa.bindparam("count"))
+)
 
 
 class Prepared(NamedTuple):
@@ -90,8 +95,8 @@ def queue(connection: sa.Connection, experiment_id: str, prepared: Prepared) -> 
     if not rows:
         return
     owner, instant = {"experiment_id": experiment_id}, {"queued_at": now(connection)}
-    connection.execute(batches.insert(), [row | owner | instant for row in rows.values()])
-    ids = sorted(connection.scalars(_LAST_IDS.limit(len(rows)), owner))
+    connection.execute(_INSERT, [row | owner | instant for row in rows.values()])
+    ids = sorted(connection.scalars(_LAST_IDS, owner | {"count": len(rows)}))
     batch_ids = dict(zip(rows, ids, strict=True))
     members = [(experiment_id, batch_ids[place], *run, "queued") for place, *run in prepared.runs]
     insert_many(connection, runs, "experiment_id, batch_id, point, method, seed, state", members)
