@@ -5,7 +5,7 @@ import numpy as np
 from ftml.convex.arithmetic import Array, blend, copy, double, exp, fill, like, scores, where
 from ftml.convex.compile.functions import is_built_in
 from ftml.convex.compile.kernels import Kernel
-from ftml.convex.compile.lanes import clear, fetch, greatest, put, restore
+from ftml.convex.compile.lanes import clear, expect, fetch, greatest, put, restore
 from ftml.convex.method import Method
 from ftml.convex.problem import Problem
 from ftml.convex.state import Compilable, State, scratch
@@ -87,6 +87,7 @@ class Scorer(Compilable):
         fetch(self.theta, theta, task)
         for i in range(greatest(size)):
             row = tasks.order[start + min(size - 1, i)]
+            expect(tasks.x, tasks.order[start + min(size - 1, i + 2)])
             fetch(x, tasks.x, row)
             scores(self.z, self.theta, x)
             y, counts = like(x, tasks.y[row]), i < size

@@ -81,7 +81,7 @@ class Assignment:
 
     numbers: Sequence[int]
     earlier: Sequence[Trial]
-    """All the trials of the rounds before."""
+    """All the trials of the rounds before that of the first."""
 
 
 @dataclass(frozen=True)

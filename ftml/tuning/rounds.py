@@ -7,18 +7,24 @@ from ftml.specs.base import MAX_METHODS
 
 # Trials that share their tasks' optima go in one batch, up to about this long.
 BATCH_SECONDS = 2.0
+PROPOSAL_SECONDS = 0.002
 
 
-def rounds(spec: Spec, cost: Cost) -> list[list[range]]:
-    """For each round, the numbers of each batch's trials. `cost` is that of the method alone."""
+def stages(spec: Spec, cost: Cost) -> list[list[range]]:
+    """The numbers of each batch's trials. A stage's batches can run at the same time.
+
+    A stage is a round, or several rounds in one batch if they are short enough. `cost` is that of
+    the method alone.
+    """
     assert spec.tune
     numbers, at_once = range(spec.tune.trials), spec.tune.at_once
     together = 1
     if cost.methods_share_work:
-        each = cost.seconds_per_seed * len(spec.tune.seeds)
-        fitting = int(max(BATCH_SECONDS, cost.fixed_seconds) / max(each, 1e-6))
-        together = min(max(fitting, 1), MAX_METHODS)
-    return [_cut(own, together) for own in _cut(numbers, at_once)]
+        each = seconds(spec, cost, 1) - cost.fixed_seconds
+        together = max(int(max(BATCH_SECONDS, cost.fixed_seconds) / each), 1)
+    if at_once <= min(together, MAX_METHODS):
+        return [[own] for own in _cut(numbers, together - together % at_once)]
+    return [_cut(own, min(together, MAX_METHODS)) for own in _cut(numbers, at_once)]
 
 
 def _cut(numbers: range, size: int) -> list[range]:
@@ -27,7 +33,9 @@ def _cut(numbers: range, size: int) -> list[range]:
 
 def seconds(spec: Spec, cost: Cost, trials: int) -> float:
     assert spec.tune
-    return cost.fixed_seconds + trials * cost.seconds_per_seed * len(spec.tune.seeds)
+    return cost.fixed_seconds + trials * (
+        PROPOSAL_SECONDS + cost.seconds_per_seed * len(spec.tune.seeds)
+    )
 
 
 def score_name(spec: Spec) -> str:

@@ -9,7 +9,7 @@ from ftml.runtime.engines import run_engine
 from ftml.runtime.progress import Assignment, Progress, Trial
 from ftml.specs import Spec
 from ftml.tuning.choice import run_chosen
-from ftml.tuning.rounds import rounds
+from ftml.tuning.rounds import stages
 
 
 def run_assignment(
@@ -44,7 +44,7 @@ def tune_and_run(spec: Spec, dataset: Path | None, device: str) -> Iterator[Prog
 
     for label in spec.ranges:
         part, trials = spec.subset([label], spec.seeds), dict[int, Trial]()
-        for batches in rounds(part, admit(part, dataset)):
+        for batches in stages(part, admit(part, dataset)):
             earlier = list(trials.values())
             for numbers in batches:
                 runs = len(numbers) * len(spec.tune.seeds)

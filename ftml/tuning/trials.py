@@ -43,7 +43,7 @@ class TrialsCheckpoint:
 
 
 class Trials:
-    """The assigned trials of a spec's one method."""
+    """The assigned trials of a spec's one method, a round at a time."""
 
     def __init__(
         self, spec: Spec, dataset: Path | None, device: str, assignment: Assignment
@@ -51,18 +51,42 @@ class Trials:
         assert spec.tune
         self.spec, self.dataset, self.device, self.assignment = spec, dataset, device, assignment
         self.seeds, self.metric = spec.tune.seeds, score_name(spec)
-        self.search = TrialSearch(spec, assignment.earlier)
-        self.at = TrialsCheckpoint([], [])
+        self.at_once, self.at = spec.tune.at_once, TrialsCheckpoint([], [])
 
     def run(self, checkpoint: bytes | None) -> Iterator[Progress]:
-        self.at, inner = TrialsCheckpoint.load(checkpoint) if checkpoint else (self._start(), None)
+        if checkpoint:
+            self.at, inner = TrialsCheckpoint.load(checkpoint)
+            self._enter_round_of(self.at.trials[-1].number)
+            yield from self._finish_round(inner)
+        while numbers := self.assignment.numbers[len(self.at.trials) :]:
+            self._enter_round_of(numbers[0])
+            self._propose([number for number in numbers if number in self.round])
+            yield from self._finish_round(None)
+        yield Progress(1.0, trials=self.at.trials)
+
+    def _enter_round_of(self, number: int) -> None:
+        first = number - number % self.at_once
+        self.round = range(first, first + self.at_once)
+        self.earlier = [*self.assignment.earlier, *(t for t in self.at.trials if t.number < first)]
+        self.search = TrialSearch(self.spec, self.earlier)
+
+    def _propose(self, numbers: list[int]) -> None:
+        at, size = self.at, SEEDS_AT_ONCE[self.spec.kind]
+        proposed, label = self.search.propose(max(numbers)), self.spec.methods[0].label
+        trials = [Trial(label, number, proposed[number], self.metric) for number in numbers]
+        places = list(range(len(at.trials), len(at.trials) + len(trials)))
+        at.trials += map(self._recalled, self._admitted(trials))
+        at.scores += [{} for _ in trials]
+        at.left = [(places, self.seeds[i : i + size]) for i in range(0, len(self.seeds), size)]
+
+    def _finish_round(self, checkpoint: bytes | None) -> Iterator[Progress]:
         at = self.at
         while at.left:
             places, seeds = at.left[0]
             # The engine's checkpoint is for the methods that it began with.
-            at.left[0] = places, seeds = places if inner else self._running(places), seeds
+            at.left[0] = places, seeds = places if checkpoint else self._running(places), seeds
             try:
-                yield from self._compute(places, seeds, inner)
+                yield from self._compute(places, seeds, checkpoint)
             except (InputError, BadCheckpoint):
                 raise
             except (ArithmeticError, ValueError) as error:
@@ -72,17 +96,7 @@ class Trials:
                 else:
                     cause = f"{type(error).__name__}: {error}"
                     self._change(places[0], state="failed", error=cause)
-            at.left, inner = at.left[1:], None
-        yield Progress(1.0, trials=at.trials)
-
-    def _start(self) -> TrialsCheckpoint:
-        numbers, size = self.assignment.numbers, SEEDS_AT_ONCE[self.spec.kind]
-        proposed, label = self.search.propose(max(numbers)), self.spec.methods[0].label
-        trials = [Trial(label, number, proposed[number], self.metric) for number in numbers]
-        trials = [self._recalled(trial) for trial in self._admitted(trials)]
-        places, starts = list(range(len(trials))), range(0, len(self.seeds), size)
-        left = [(places, self.seeds[first : first + size]) for first in starts]
-        return TrialsCheckpoint(trials, left, [{} for _ in trials])
+            at.left, checkpoint = at.left[1:], None
 
     def _admitted(self, trials: list[Trial]) -> list[Trial]:
         """Settings that are each valid may be refused together."""
@@ -96,7 +110,7 @@ class Trials:
 
     def _recalled(self, trial: Trial) -> Trial:
         """Settings that were tried before have their result."""
-        for earlier in self.assignment.earlier:
+        for earlier in self.earlier:
             if earlier.settings == trial.settings:
                 return replace(earlier, number=trial.number, chosen=False, notes=[])
         return trial
@@ -117,7 +131,7 @@ class Trials:
     ) -> Iterator[Progress]:
         if not self._running(places):
             return
-        at = self.at
+        at, before = self.at, len(self.earlier) - len(self.assignment.earlier)
         spec = self._spec([at.trials[place] for place in places], seeds)
         place_of = {str(at.trials[place].number): place for place in places}
         for progress in run_engine(spec, self.dataset, self.device, checkpoint):
@@ -127,7 +141,8 @@ class Trials:
             for outcome in progress.outcomes:
                 score = outcome.metrics.get(self.metric.replace("validation_", "test_"))
                 self._score(place_of[outcome.method], outcome.seed, score, outcome.error, seeds)
-            done = (self.seeds.index(seeds[0]) + progress.fraction * len(seeds)) / len(self.seeds)
+            share = (self.seeds.index(seeds[0]) + progress.fraction * len(seeds)) / len(self.seeds)
+            done = (before + share * (len(at.trials) - before)) / len(self.assignment.numbers)
             save = progress.checkpoint and partial(at.save, progress.checkpoint)
             yield Progress(min(done, 0.999), checkpoint=save, trials=list(at.trials))
             if not self._running(places):

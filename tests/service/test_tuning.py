@@ -68,13 +68,18 @@ def assert_as_in_one_process(service, experiment, spec=TUNED):
         assert (run.notes, run.resolved) == (outcome.notes, outcome.resolved)
 
 
-def test_trials_do_not_depend_on_workers_their_order_or_their_deaths(service):
+@pytest.mark.parametrize("batch_seconds", [0, 9])
+def test_trials_do_not_depend_on_workers_their_order_or_their_deaths(
+    service, monkeypatch, batch_seconds
+):
+    in_one_process(json.dumps(TUNED))
+    monkeypatch.setattr("ftml.tuning.rounds.BATCH_SECONDS", batch_seconds)  # 9 joins the rounds.
     chance, experiment = random.Random(0), submit(service, TUNED)
     assert experiments.get(service, experiment).progress.queued == 6
     while held := list(filter(None, [claim(service) for _ in range(chance.choice([1, 5]))])):
         chance.shuffle(held)
         for own in held:
-            work(service, own, stop_after=chance.choice([1, 2, None]))
+            work(service, own, stop_after=chance.choice([1, 2, 5, None]))
         expire_leases(service)
     assert_as_in_one_process(service, experiment)
 

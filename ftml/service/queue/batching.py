@@ -161,7 +161,7 @@ def _trials(point: int, spec: Spec, cost: Cost) -> list[BatchPlan]:
     labels = [spec.methods[0].label]
     return [
         BatchPlan(point, labels, [0], rounds.seconds(spec, cost, len(numbers)), own[0][0], numbers)
-        for own in rounds.rounds(spec, cost)
+        for own in rounds.stages(spec, cost)
         for numbers in own
     ]
 
