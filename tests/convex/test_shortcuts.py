@@ -8,10 +8,17 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import pdist
 
 from ftml.convex.bounds import spread
+from ftml.convex.compile.layout import Memory
+from ftml.convex.geometries import Ball
+from ftml.convex.losses import Squared
+from ftml.convex.problem import Problem
+from ftml.convex.state import State
 from ftml.convex.tasks import Optima
 from ftml.convex.tasks.twister import Twister
+from ftml.registry import OneOf
 from ftml.runtime import tensorfile
 from ftml.runtime.threads import pieces
+from tests.convex.problems import built_in
 
 
 @given(seed=st.integers(0, 2**31 - 1), counts=st.lists(st.integers(1, 70), min_size=1, max_size=5))
@@ -54,3 +61,23 @@ def test_files_packed_together_equal_files_packed_alone():
     }
     alone = [tensorfile.pack({"k": 1}, {n: a[i, ...] for n, a in arrays.items()}) for i in range(3)]
     assert tensorfile.pack_each({"k": 1}, arrays) == alone
+
+
+@pytest.mark.parametrize(
+    "method",
+    [{"type": name} for name in built_in("method")]
+    + [{"type": "aruba", "rate": rate} for rate in ("scalar", "per_entry", "full")]
+    + [{"type": "fal", "learner": learner} for learner in ("omd", "ftrl")],
+    ids=str,
+)
+def test_methods_that_share_a_kernel_differ_only_in_their_state(method):
+    def beyond_state(settings):
+        started = settings.started(problem, 1.0)
+        memory, (numbers, arrays) = Memory(started, 1), State.of(started, 1)
+        lane = memory.rows(1, "float64")
+        return lane[0][numbers.size :].tolist(), lane[1][arrays.size :].tolist(), lane[2].tolist()
+
+    problem = Problem(Squared(type="squared"), Ball(type="ball", radius=1).sized(1, 3), 4)
+    usual = OneOf("method").parse(method)
+    halved = {name: value / 2 for name, value in vars(usual).items() if type(value) is float}
+    assert beyond_state(usual.model_copy(update=halved)) == beyond_state(usual)

@@ -14,7 +14,7 @@ from ftml.convex.evaluate import Evaluator, Foresight, TaskResults
 from ftml.convex.held_out import Adapter, OwnAdapter
 from ftml.convex.learners import Ftrl
 from ftml.convex.method import Method
-from ftml.convex.problem import Adaptation, Problem, settings_key
+from ftml.convex.problem import Adaptation, Problem
 from ftml.convex.solvers.hindsight import Hindsight
 from ftml.convex.state import NUMBERS, Compilable, State, within
 from ftml.convex.tasks import Optima, Tasks
@@ -143,7 +143,10 @@ class Runner:
                 self.method if at is self.problem else self.settings.started(at, *self._first)
             )
 
-        key = obj, type(self.method), settings_key(self.settings)
+        # Only built-in methods share kernels. They keep each float setting in their state, which
+        # the kernel is given, so all the trials of a search can use one.
+        settings = {k: v for k, v in vars(self.settings).items() if type(v) is not float}
+        key = obj, type(self.method), repr(settings | {"label": ""})
         return Kernel(make, problem, *kinds, key=key)
 
     @staticmethod
