@@ -27,6 +27,11 @@ def expect(table: Array, row: int) -> None:
     """Say that this row will be fetched soon."""
 
 
+def by_lapack(matrix: Array, values: Array) -> bool:
+    """Turn a finite symmetric matrix's rows into its eigenvectors, if this lane can call LAPACK."""
+    return False
+
+
 def greatest(count: int) -> int:
     """The greatest among the lanes that run together."""
     return count
@@ -51,6 +56,11 @@ def clear(obj: Compilable) -> None:
 
 
 # An array that is `by_rows` holds a block of rows in each entry. Here a block is one row.
+
+
+def blocks(array: Array) -> Array:
+    """A view with the last axis in blocks, whose length must be a multiple of `WIDTH`."""
+    return array
 
 
 def block_size(array: Array) -> int:

@@ -262,6 +262,18 @@ def _save(state: Any, row: Any, obj: Any) -> None:
 
 
 @intrinsic
+def _blocks(_: Any, array: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, values: list[Any]) -> Any:
+        source = context.make_array(array)(context, builder, values[0])
+        *shape, last = cgutils.unpack_tuple(builder, source.shape)
+        shape.append(builder.udiv(last, last.type(WIDTH)))
+        return view(context, builder, signature.return_type, source.data, shape)
+
+    kind = types.Array(Vector(array.dtype), array.ndim, "C", aligned=False)
+    return (kind(array), build) if array.layout == "C" else None
+
+
+@intrinsic
 def _block_size(_: Any, array: Any) -> Any:
     size = WIDTH if isinstance(array.dtype, Vector) else 1
     return types.int64(array), lambda context, *_: context.get_constant(types.int64, size)
@@ -307,6 +319,19 @@ def _across_rows(_: Any, array: Any, block: Any) -> Any:
     return _element(block)(array, block), build if isinstance(block, Vector) else _same
 
 
+# Numba's own way to LAPACK's syevd: precision, job, triangle, size, matrix, stride and values.
+_DOUBLES = types.CPointer(types.float64)
+_SYEVD = types.ExternalFunction(
+    "numba_ez_xxxevd", types.intc(*[types.char] * 3, types.intp, _DOUBLES, types.intp, _DOUBLES)
+)
+_DOUBLE, _VECTORS, _LOWER = map(types.char, b"dVL")
+
+
+def _by_lapack(matrix: Any, values: Any) -> Any:
+    size, stride = matrix.shape
+    return _SYEVD(_DOUBLE, _VECTORS, _LOWER, size, matrix.ctypes, stride, values.ctypes) == 0
+
+
 Forms = dict[Callable[..., Any], Any]
 
 ANYWHERE: Forms = {
@@ -336,6 +361,8 @@ IN_VECTORS: Forms = ON_A_CPU | {
 }
 IN_FLOAT32_VECTORS: Forms = IN_VECTORS | {arithmetic.scores: _scores_vectors}
 ROWS_IN_VECTORS: Forms = ON_A_CPU | {
+    lanes.by_lapack: _by_lapack,
+    lanes.blocks: _blocks,
     lanes.block_size: _block_size,
     lanes.get_row: _get_row,
     lanes.set_row: _set_row,
