@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from ftml.data.features import Encoding
 from ftml.errors import InputError
 from ftml.fewshot.model import Adapted, FewshotModel
+from ftml.models.formula import RowTasks
 from ftml.models.inputs import Floats, ModelInput
 from ftml.models.table import DAMAGED, Adaptation, TableModel, Targets
 from ftml.models.task_index import NEW, Codes, TaskIndex
@@ -107,12 +108,12 @@ class NetworkModel(TableModel):
         )
         return replace(self, task_index=task_index, examples=Examples(*joined))
 
-    def _predict(self, rows: ModelInput, tasks: Codes) -> NDArray[Any]:
-        outputs = self._outputs(rows.frame, tasks).numpy()
+    def _predict(self, rows: ModelInput, tasks: RowTasks) -> NDArray[Any]:
+        outputs = self._outputs(rows.frame, tasks.codes).numpy()
         return self.encoding.restore(outputs.argmax(1) if self.classes else outputs[:, 0])
 
-    def _probabilities(self, rows: ModelInput, tasks: Codes) -> Floats | None:
-        return self._outputs(rows.frame, tasks).softmax(1).numpy() if self.classes else None
+    def _probabilities(self, rows: ModelInput, tasks: RowTasks) -> Floats | None:
+        return self._outputs(rows.frame, tasks.codes).softmax(1).numpy() if self.classes else None
 
     def _outputs(self, frame: pl.DataFrame, tasks: Codes) -> torch.Tensor:
         outputs = torch.empty(frame.height, self.network.header.ways, dtype=torch.float64)

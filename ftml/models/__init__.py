@@ -7,6 +7,7 @@ Where to look:
     table.py          the methods that every model of a table has
     mixed_model.py    the model that `ftml.fit` gives, whose statistics are in `mixed/`
     linear_model.py   the model that an online method leaves
+    formula.py        the sum by which both predict, which `fusion/` compiles for many rows
     estimators.py     `ftml.Regressor` and `ftml.Classifier`, for scikit-learn
     predictions.py    what `ftml predict` and the API answer
 

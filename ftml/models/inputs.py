@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,31 +12,43 @@ from numpy.typing import NDArray
 from ftml.data import conversion
 from ftml.data.features import Category, Number
 from ftml.errors import InputError
-from ftml.models.linear_form import LinearForm
-from ftml.runtime.threads import one_blas_thread, run_all
+from ftml.models.formula import RowTasks
+from ftml.models.fusion import in_blocks, stacked
 
 Floats = NDArray[np.float64]
-Ends = tuple[float, float]
+Predictor = Callable[[list[NDArray[Any]], RowTasks, Floats], tuple[Floats, NDArray[Any]]]
+"""It is called as a `Formula` is."""
 
-BLOCK_CELLS, LEAST_BLOCK_ROWS = 360_000, 512
-"""Rows are predicted in blocks of about this many cells, which stay in the processor's cache."""
-BULK_ROWS = 2**13
-"""From so many rows, a linear form saves more time than it takes to make."""
-_HUGE = 1e15
 _FINITE = -sys.float_info.max, sys.float_info.max
 
 
+class ColumnLimits:
+    """The columns that a model reads, and the `fences` [2, columns] to which it clips them."""
+
+    def __init__(self, columns: Sequence[Number | Category], fences: Floats) -> None:
+        self.columns, self.fences = columns, fences
+        self.names = [column.name for column in columns]
+        near = [(c.type != "category" and c.scale and c.bounds) or _FINITE for c in columns]
+        low, high = np.reshape(near, (-1, 2)).T
+        self.ordinary = np.array([np.maximum(low, fences[0]), np.minimum(high, fences[1])])[
+            ..., None
+        ]
+        """[2, columns, 1]: the ends between which a cell needs no remark."""
+
+    def hold(self, x: Floats) -> bool:
+        """Whether no cell of x [columns, rows] lies beyond the ordinary ends."""
+        return not np.count_nonzero((x < self.ordinary[0]) | (x > self.ordinary[1]))
+
+
 class ModelInput:
-    """Rows for a model that reads these `columns`, and clips each to its `fences`.
+    """Rows for a model with these limits.
 
     A model that is given one does not warn of numbers out of range. That is left to its maker.
     """
 
-    def __init__(
-        self, frame: pl.DataFrame, columns: Sequence[Number | Category], fences: Sequence[Ends]
-    ) -> None:
+    def __init__(self, frame: pl.DataFrame, limits: ColumnLimits) -> None:
         self.frame, self.height = frame, frame.height
-        self._columns, self._fences = columns, fences
+        self._columns, self._limits = limits.columns, limits
         self._checked = False
         self._far: dict[str, str] = {}
 
@@ -45,34 +57,33 @@ class ModelInput:
         """Each column's numbers, with NaN if missing, or its codes, with −1 if unseen."""
         if not self.height:
             return [np.zeros(0)] * len(self._columns)
-        return [column.source(own) for column, own in zip(self._columns, self._given, strict=True)]
+        return list(map(_source, self._columns, self._given))
 
     def matrix(self) -> Floats:
-        """All the sources as [rows, columns]."""
-        x = stacked(self.sources, self.height)
-        self._checked = self._checked or self._is_ordinary(x)
-        self.out_of_range()
-        return x
+        """All the sources as [rows, columns], with each column contiguous."""
+        self._check(x := stacked(self.sources, self.height))
+        self._checked = True
+        return x.T
 
     def map(self, compute: Callable[[Floats, slice], Floats], *shape: int) -> Floats:
         """The results of `compute(x, rows)` for each block of rows. A row's has this `shape`."""
         result = np.empty((self.height, *shape))
-        self._in_blocks(partial(self._compute, compute, result))
-        return result
-
-    def map_linear(
-        self, compute: Callable[[Floats, slice], Floats], form: LinearForm, tasks: NDArray[np.int64]
-    ) -> Floats:
-        """As `map`, but by the model's linear form in each block that has only ordinary cells."""
-        result, limits = np.empty(self.height), self._limits.clip(-_HUGE, _HUGE)
 
         def block(at: slice) -> None:
-            cells = [source[at] for source in self.sources]
-            if not form.predict(cells, tasks[at], limits, result[at]):
-                self._compute(compute, result, at)
+            self._check(x := stacked([source[at] for source in self.sources], at.stop - at.start))
+            result[at] = compute(x.T, at)
 
-        self._in_blocks(block)
+        in_blocks(block, self.height, len(self.sources) + 1)
+        self._checked = True
         return result
+
+    def evaluate(self, predict: Predictor, tasks: RowTasks) -> tuple[Floats, NDArray[Any]]:
+        """What `predict` gives. It checks the cells as it reads them, which saves a pass."""
+        values, odd = predict(self.sources, tasks, self._limits.ordinary)
+        if len(odd):
+            self._check(stacked([source[odd] for source in self.sources], len(odd)))
+        self._checked = True
+        return values, odd
 
     def out_of_range(self) -> dict[str, str]:
         """By column, a sentence on its numbers that lie far outside those of training."""
@@ -99,48 +110,17 @@ class ModelInput:
         ]
         return [f"{name}: {sentence}" for sentence in (*unseen, *self.out_of_range().values())]
 
-    def _in_blocks(self, work: Callable[[slice], None]) -> None:
-        """The work must check each block's cells. Several blocks are shared among the cores."""
-        step = max(BLOCK_CELLS // (len(self.sources) + 1), LEAST_BLOCK_ROWS)
-        starts = range(0, self.height, step)
-        jobs = [partial(work, slice(first, min(first + step, self.height))) for first in starts]
-        with one_blas_thread(self.height):
-            run_all(jobs)
-        self._checked = True
-
-    def _compute(self, compute: Callable[[Floats, slice], Floats], out: Floats, at: slice) -> None:
-        x = stacked([source[at] for source in self.sources], at.stop - at.start)
-        if not self._is_ordinary(x):
+    def _check(self, x: Floats) -> None:
+        if not self._limits.hold(x):
             self.out_of_range()
-        out[at] = compute(x, at)
 
     @cached_property
     def _given(self) -> list[pl.Series]:
-        return conversion.named(self.frame, [column.name for column in self._columns])
-
-    @cached_property
-    def _limits(self) -> Floats:
-        """[2, columns]: the ends between which a cell is ordinary, and needs no remark."""
-        near = [
-            (0, len(c.levels)) if c.type == "category" else (c.scale and c.bounds) or _FINITE
-            for c in self._columns
-        ]
-        low, high, floor, ceiling = (
-            np.array([(*a, *b) for a, b in zip(near, self._fences, strict=True)]).reshape(-1, 4).T
-        )
-        return np.array([np.maximum(low, floor), np.minimum(high, ceiling)])
-
-    def _is_ordinary(self, x: Floats) -> bool:
-        low, high = self._limits
-        least, greatest = x.min(0, initial=np.inf), x.max(0, initial=-np.inf)
-        return bool(((low <= least) & (greatest <= high)).all())
+        return conversion.named(self.frame, self._limits.names)
 
     def _report(self, at: int) -> str | None:
-        column, (low, high), (floor, ceiling) = (
-            self._columns[at],
-            self._limits.T[at],
-            self._fences[at],
-        )
+        column, (floor, ceiling) = self._columns[at], self._limits.fences[:, at]
+        low, high = self._limits.ordinary[:, at, 0]
         if column.type == "category" or not column.scale:
             return None
         values = self.sources[at]
@@ -157,6 +137,8 @@ class ModelInput:
         )
 
 
-def stacked(columns: Sequence[NDArray[Any]], height: int) -> Floats:
-    """[rows, columns], with each column contiguous."""
-    return np.array(columns, float).reshape(len(columns), height).T
+def _source(column: Number | Category, cells: pl.Series) -> NDArray[Any]:
+    """Floats and integers are read where they lie."""
+    if column.type == "number" and type(cells.dtype) in (pl.Float64, pl.Int64):
+        return cells.to_numpy()
+    return column.source(cells)

@@ -11,10 +11,10 @@ from ftml.components import KNOWN, is_plugin
 from ftml.convex.engine.model_file import SavedMethod
 from ftml.data.features import Encoding, Number
 from ftml.errors import InputError
-from ftml.models.inputs import BULK_ROWS, Floats, ModelInput
-from ftml.models.linear_form import MISSING, NUMBER, LinearForm
+from ftml.models.formula import MISSING, NUMBER, Formula, RowTasks, TermList
+from ftml.models.inputs import Floats, ModelInput
 from ftml.models.table import DAMAGED, Adaptation, TableModel, Targets
-from ftml.models.task_index import Codes, TaskIndex
+from ftml.models.task_index import TaskIndex
 from ftml.runtime import tensorfile
 
 if TYPE_CHECKING:
@@ -88,65 +88,58 @@ class LinearModel(TableModel):
         if how == "regularised" and not (method := self.learned.method).regularises:
             cause = f"`regularised` needs a scalar rate, which {method.label!r} does not have"
             raise InputError("how", cause)
-        rows.out_of_range()  # It refuses infinite cells.
+        rows.matrix()  # It refuses infinite cells.
         frame, y = rows.frame, self._targets(rows, targets)
         task_index, codes = self.task_index.with_examples(frame)
         if not len(y):
             return replace(self, task_index=task_index)
-        tasks, numbered = np.unique(codes, return_inverse=True)
+        present = np.bincount(codes) > 0
+        [tasks], numbered = present.nonzero(), (present.cumsum() - 1)[codes]
         adapted = self.learned.adapt_tasks(self.encoding.features(frame, float), y, numbered, how)
         if not np.isfinite(adapted).all():
             raise InputError("examples", "hold values too large to adapt to")
-        theta = np.resize(self.theta, (1 + len(task_index.names), *self.theta.shape[1:]))
-        theta[1 + tasks] = adapted
+        theta = np.empty((1 + len(task_index.names), *self.theta.shape[1:]))
+        theta[: len(self.theta)], theta[1 + tasks] = self.theta, adapted
         return replace(self, task_index=task_index, theta=theta)
 
-    def _predict(self, rows: ModelInput, tasks: Codes) -> NDArray[Any]:
+    def _predict(self, rows: ModelInput, tasks: RowTasks) -> NDArray[Any]:
+        scores = self._scores(rows, tasks)
         if self.classes:
-            return self.encoding.restore(self._scores(rows, tasks).argmax(1))
+            return self.encoding.restore(scores.argmax(0))
+        return self.encoding.restore(scores[0]) if self.encoding.counts else scores[0]
 
-        def block(x: Floats, at: slice) -> Floats:
-            return self.encoding.restore(self._block_scores(rows, at, tasks[at])[:, 0])
+    def _probabilities(self, rows: ModelInput, tasks: RowTasks) -> Floats | None:
+        return self.learned.problem.loss.probabilities(self._scores(rows, tasks).T)
 
-        if rows.height < BULK_ROWS or self.encoding.counts:
-            return rows.map(block)
-        return rows.map_linear(block, self._form(), tasks)
+    def _scores(self, rows: ModelInput, tasks: RowTasks) -> Floats:
+        """[outputs, rows]. For a target of plain numbers, they are in its units."""
+        scores, odd = rows.evaluate(self._formula, tasks)
+        if len(odd) and self.encoding.scale == "none":
+            self.encoding.features(rows.frame[odd])  # It refuses missing cells.
+        return scores
 
-    def _probabilities(self, rows: ModelInput, tasks: Codes) -> Floats | None:
-        return self.learned.problem.loss.probabilities(self._scores(rows, tasks))
+    @cached_property
+    def _formula(self) -> Formula:
+        encoding, theta = self.encoding, self.theta.T
+        terms = self._once("terms", self._terms)
+        constant = theta[-1:] * (encoding.intercept or 0)
+        weights = np.concatenate([constant, theta[: len(terms.column) - 1]])
+        if not (self.classes or encoding.counts):
+            weights *= encoding.target_scale
+            weights[0] += encoding.target_centre
+        empty = self._once("formula", lambda: Formula.of(terms, self._fences))
+        return empty.plus(terms.weighted(weights, "task"), len(terms.read) * theta.shape[1])
 
-    def _scores(self, rows: ModelInput, tasks: Codes) -> Floats:
-        outputs = self.theta.shape[1]
-        return rows.map(lambda _, at: self._block_scores(rows, at, tasks[at]), outputs)
-
-    def _block_scores(self, given: ModelInput, at: slice, tasks: Codes) -> Floats:
-        """[rows, outputs]"""
-        frame = given.frame.slice(at.start, len(tasks))
-        scores = np.empty((self.theta.shape[1], frame.height))
-        for rows, x in self.encoding.blocks(frame):
-            owner = tasks[rows] + 1
-            if (owner == owner[0]).all():
-                np.matmul(self.theta[owner[0]], x, out=scores[:, rows])
-                continue
-            for theta, out in zip(self.theta.swapaxes(0, 1), scores[:, rows], strict=True):
-                np.einsum("nd,dn->n", theta[owner], x, out=out)
-        return scores.T
-
-    def _form(self) -> LinearForm:
-        """The prediction of a target that is neither classes nor counts."""
-        terms = [(-1, NUMBER)]
+    def _terms(self) -> TermList:
+        found = [(-1, NUMBER, 0.0, 1.0)]
         for at, column in enumerate(self.encoding.columns):
             if column.type == "category":
-                terms += [(at, level) for level in range(len(column.levels))]
+                levels = list(range(len(column.levels)))
             else:
-                terms += [(at, NUMBER)] * bool(column.scale) + [(at, MISSING)] * bool(
-                    column.missing
-                )
-        constants, coefficients = self._coefficients
-        whole = np.column_stack([constants, coefficients[:, 0]]) * self.encoding.target_scale
-        whole[:, 0] += self.encoding.target_centre
-        phi, (columns, levels) = whole[0], np.transpose(terms)
-        return LinearForm(columns, levels, 0 * phi, phi, np.arange(len(phi)), whole[1:].T.copy())
+                levels = [NUMBER] * bool(column.scale) + [MISSING] * bool(column.missing)
+            pairs = zip(levels, column.terms(), strict=True)
+            found += [(at, level, t.centre, t.scale / self.encoding.gain) for level, t in pairs]
+        return TermList(*map(np.array, zip(*found, strict=True)))
 
     @cached_property
     def _coefficients(self) -> tuple[Floats, Floats]:

@@ -15,7 +15,9 @@ from ftml.data.tasks.suitability import LARGEST_VALUE
 from ftml.errors import InputError
 from ftml.models import fingerprints
 from ftml.models.assessment import Assessment
-from ftml.models.inputs import BULK_ROWS, Floats, ModelInput, stacked
+from ftml.models.formula import RowTasks
+from ftml.models.fusion import stacked
+from ftml.models.inputs import Floats, ModelInput
 from ftml.models.mixed.fitted import MixedFit
 from ftml.models.mixed.means import Means
 from ftml.models.mixed.observations import Observations
@@ -127,8 +129,8 @@ class MixedModel(TableModel):
         return "auto"
 
     @property
-    def _fences(self) -> list[tuple[float, float]]:
-        return list(zip(*self.fit.fences.tolist(), strict=True))
+    def _fences(self) -> Floats:
+        return self.fit.fences
 
     @cached_property
     def _seen(self) -> NDArray[np.uint64]:
@@ -138,7 +140,8 @@ class MixedModel(TableModel):
 
     @cached_property
     def _means(self) -> Means | None:
-        return self.fit.means(self.examples) or self.mixed.means(None)
+        quick = None if self.examples is None else self.fit.means_after(self.examples)
+        return quick or self.mixed.means
 
     def _forget(self) -> Self:
         nobody, none = TaskIndex(self.task_index.column), self.fit_rows[:0]
@@ -184,18 +187,19 @@ class MixedModel(TableModel):
         weights = self._weights(rows.frame)
         return index, Observations(x, tasks, y, None if weights is None else weights.copy())
 
-    def _predict(self, rows: ModelInput, tasks: Codes) -> NDArray[Any]:
+    def _predict(self, rows: ModelInput, tasks: RowTasks) -> NDArray[Any]:
         if (shares := self._probabilities(rows, tasks)) is not None:
             return self.encoding.restore(shares.argmax(1))
-        means = self._means
-        block = self._block(means.predict if means else self.mixed.predict, rows, tasks)
-        form = means.linear_form() if means and rows.height >= BULK_ROWS else None
-        return rows.map_linear(block, form, tasks) if form else rows.map(block)
+        if not self._means:
+            return rows.map(self._block(self.mixed.predict, rows, tasks.codes))
+        self._require_order(rows)
+        self._weights(rows.frame)  # A mean needs no weights, but bad ones are refused.
+        return rows.evaluate(self._means.predict, tasks)[0]
 
-    def _probabilities(self, rows: ModelInput, tasks: Codes) -> Floats | None:
+    def _probabilities(self, rows: ModelInput, tasks: RowTasks) -> Floats | None:
         if self.classes is None:
             return None
-        return rows.map(self._block(self.mixed.predict, rows, tasks), len(self.classes))
+        return rows.map(self._block(self.mixed.predict, rows, tasks.codes), len(self.classes))
 
     def _interval(self, rows: ModelInput, tasks: Codes, level: float) -> Floats:
         return rows.map(self._block(partial(self.mixed.interval, level=level), rows, tasks), 2)
@@ -251,7 +255,9 @@ def table_rows(
     given = {column.name: column for column in table_columns(table)}
     chosen = slice(None) if rows is None else rows
     tasks, y = codes[table.owners[chosen]], table.targets[chosen]
-    x = stacked([column.source(given[column.name])[chosen] for column in encoding.columns], len(y))
+    x = stacked(
+        [column.source(given[column.name])[chosen] for column in encoding.columns], len(y)
+    ).T
     if table.classes and encoding.classes:
         places = {label: place for place, label in enumerate(encoding.classes)}
         y = np.array([places.get(label, -1) for label in table.classes])[y.astype(np.int64)]

@@ -5,7 +5,7 @@ import os
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, get_args
 
@@ -20,8 +20,9 @@ from ftml.data.features import Encoding
 from ftml.data.tables import cells
 from ftml.data.tables.reading import read_table
 from ftml.errors import InputError
-from ftml.models.inputs import Floats, ModelInput
-from ftml.models.task_index import NEW, UNNAMED, Codes, TaskIndex
+from ftml.models.formula import NEW, RowTasks
+from ftml.models.inputs import ColumnLimits, Floats, ModelInput
+from ftml.models.task_index import UNNAMED, Codes, TaskIndex
 
 if TYPE_CHECKING:
     from ftml.models.explanation import Explanation
@@ -57,6 +58,8 @@ class TableModel(ABC):
     loss: str
     encoding: Encoding
     task_index: TaskIndex
+    _shared: dict[str, Any] = field(default_factory=dict, kw_only=True)
+    """What has been worked out that also holds for every model that is made from this one."""
 
     @property
     def columns(self) -> list[str]:
@@ -87,7 +90,7 @@ class TableModel(ABC):
         """Whether `probabilities` can be used."""
         if self.classes is None:
             return False
-        return self._probabilities(self.input(pl.DataFrame()), np.zeros(0, np.int64)) is not None
+        return self._probabilities(self.input(pl.DataFrame()), RowTasks.all_of(NEW, 0)) is not None
 
     def predict(self, rows: TableLike) -> NDArray[Any]:
         """Predict the target of each row.
@@ -112,7 +115,7 @@ class TableModel(ABC):
             array([9., 3.])
         """
         given = self.input(rows)
-        return self._warning(rows, given, self._predict(given, self.task_index.codes(given.frame)))
+        return self._warning(rows, given, self._predict(given, self.task_index.find(given.frame)))
 
     def probabilities(self, rows: TableLike) -> Floats:
         """Predict the probability of each class.
@@ -134,7 +137,7 @@ class TableModel(ABC):
             ([0, 1], [[0.0, 1.0], [1.0, 0.0]])
         """
         given = self.input(rows)
-        if (found := self._probabilities(given, self.task_index.codes(given.frame))) is None:
+        if (found := self._probabilities(given, self.task_index.find(given.frame))) is None:
             cause = f"a model trained with `{self.loss}` has no class probabilities"
             raise InputError("", f"{cause}; train with a loss that gives them, such as `logistic`")
         return self._warning(rows, given, found)
@@ -315,7 +318,8 @@ class TableModel(ABC):
             {'sky': ['snow']}
         """
         categories = [column for column in self.encoding.columns if column.type == "category"]
-        return ModelInput(self.input(rows).frame, categories, ()).unseen_categories()
+        limits = ColumnLimits(categories, np.zeros((2, len(categories))))
+        return ModelInput(self.input(rows).frame, limits).unseen_categories()
 
     def out_of_range(self, rows: TableLike) -> dict[str, str]:
         """Find the numbers that lie far outside those of training, as `predict` warns of them.
@@ -365,7 +369,7 @@ class TableModel(ABC):
         """Rows in a form that is read only once, however many methods are given it."""
         if isinstance(rows, ModelInput):
             return rows
-        return ModelInput(self._frame(rows), self.encoding.columns, self._fences)
+        return ModelInput(self._frame(rows), self._limits)
 
     def as_named(
         self, frame: pl.DataFrame, written: Callable[[], pl.DataFrame], options: ReadOptions
@@ -389,19 +393,30 @@ class TableModel(ABC):
     @abstractmethod
     def _method(self) -> str: ...
 
+    def _once(self, name: str, make: Callable[[], Result]) -> Result:
+        if name not in self._shared:
+            self._shared[name] = make()
+        found: Result = self._shared[name]
+        return found
+
     @property
-    def _fences(self) -> list[tuple[float, float]]:
-        """For each column, the ends to which its numbers are clipped."""
-        return [
+    def _limits(self) -> ColumnLimits:
+        return self._once("limits", lambda: ColumnLimits(self.encoding.columns, self._fences))
+
+    @property
+    def _fences(self) -> Floats:
+        """[2, columns]: the ends to which each column's numbers are clipped."""
+        ends = [
             (c.type != "category" and c.scale and c.bounds) or (-math.inf, math.inf)
             for c in self.encoding.columns
         ]
+        return np.reshape(ends, (-1, 2)).T
 
     @abstractmethod
-    def _predict(self, rows: ModelInput, tasks: Codes) -> NDArray[Any]: ...
+    def _predict(self, rows: ModelInput, tasks: RowTasks) -> NDArray[Any]: ...
 
     @abstractmethod
-    def _probabilities(self, rows: ModelInput, tasks: Codes) -> Floats | None: ...
+    def _probabilities(self, rows: ModelInput, tasks: RowTasks) -> Floats | None: ...
 
     def _interval(self, rows: ModelInput, tasks: Codes, level: float) -> Floats:
         raise self._lacks("gives intervals")

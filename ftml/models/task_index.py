@@ -13,12 +13,13 @@ from numpy.typing import NDArray
 from ftml.data import conversion
 from ftml.data.tables.column_types import refuse_nested
 from ftml.errors import InputError
+from ftml.models.formula import NEW as NEW
+from ftml.models.formula import RowTasks
 
 Codes = NDArray[np.int64]
 
 UNNAMED = "\x1f"
 """The task of examples that have no task column. No table holds this name."""
-NEW = -1
 
 # What a whole number or a day gains when a file is read as fractions or as moments.
 _PADDED = re.compile(r"(-?\d+)\.0+|(\d{4}-\d\d-\d\d)[ T]00:00:00(?:\.0+)?")
@@ -36,6 +37,8 @@ class TaskIndex:
     """The first task of the last examples."""
     latest_count: int = 0
     """The number of tasks in the last examples."""
+    integers: Codes | None = None
+    """The names as numbers, if they came as such. It only saves parsing them."""
 
     @classmethod
     def of(cls, column: str | None, stored: dict[str, Any]) -> Self:
@@ -73,9 +76,12 @@ class TaskIndex:
             code = self.places.get(UNNAMED, len(self.names))
             names = self.names + [UNNAMED] * (code == len(self.names))
             return type(self)(self.column, names, code, 1), np.full(frame.height, code)
-        codes, names = self._find(column), self.names
+        if not self.names:
+            names, codes, integers = _distinct(column)
+            return type(self)(self.column, names, 0, len(names), integers), codes
+        codes, names = self._find(column).codes, self.names
         if (new := codes == NEW).any():
-            added, places = _distinct(column if new.all() else column.filter(new))
+            added, places, _ = _distinct(column if new.all() else column.filter(new))
             codes, names = codes.copy(), names + added
             codes[new] = len(self.names) + places
         count = int(np.count_nonzero(np.bincount(codes)))
@@ -86,7 +92,11 @@ class TaskIndex:
         return replace(self, latest=NEW, latest_count=0)
 
     def codes(self, frame: pl.DataFrame) -> Codes:
-        """Each row's task, or `NEW`. Only one task can go without a name, on either side."""
+        """Each row's task, or `NEW`."""
+        return self.find(frame).codes
+
+    def find(self, frame: pl.DataFrame) -> RowTasks:
+        """The rows' tasks. Only one task can go without a name, on either side."""
         column = self.cells(frame)
         if column is None and self.latest_count > 1 and frame.height:
             cause = f"the examples are of {self.latest_count:,} tasks, so the rows need the column"
@@ -96,29 +106,22 @@ class TaskIndex:
         if column is not None and (count := column.n_unique()) > 1:
             cause = f"the rows are of {count:,} tasks, so the examples need the column"
             raise InputError("", f"{cause} {self.column!r} too")
-        return np.full(frame.height, self.latest)
+        return RowTasks.all_of(self.latest, frame.height)
 
-    def _find(self, column: pl.Series) -> Codes:
+    def _find(self, column: pl.Series) -> RowTasks:
         """Two files may have been read differently: 7 in one, and "7" or 7.0 in the other."""
         if not (self.names and len(column)):
-            return np.full(len(column), NEW)
+            return RowTasks.all_of(NEW, len(column))
         if len(column) <= conversion.FEW_CELLS:
-            return self._find_each(column)
-        if column.dtype in (pl.Int64, pl.Int32) and not column.has_nulls():
-            values = column.to_numpy()
-            least, greatest = int(values.min()), int(values.max())
-            if least == greatest:
-                return np.broadcast_to(self._find_each(column.head(1)), len(column))
-            if greatest - least < 4 * len(column) and (known := self._integers) is not None:
-                [inside] = ((least <= known) & (known <= greatest)).nonzero()
-                table = np.full(greatest - least + 1, NEW)
-                table[known[inside] - least] = inside
-                return np.asarray(table.take(values - least if least else values))
-        distinct = column.unique()
-        return np.asarray(self._find_each(distinct)[conversion.positions(column, distinct)])
+            return RowTasks(self._find_each(column))
+        whole = column.dtype in (pl.Int64, pl.Int32) and not column.has_nulls()
+        if whole and (by_key := self._by_integer) is not None:
+            return RowTasks(column.to_numpy(), *by_key)
+        distinct, places = _factorised(column)
+        return RowTasks(places, np.r_[NEW, self._find_each(distinct), NEW], -1)
 
     def _find_each(self, column: pl.Series) -> Codes:
-        texts, numeric = column.cast(pl.String).to_list(), column.dtype.is_numeric()
+        texts, numeric = _texts(column), column.dtype.is_numeric()
         codes = [self.places.get(text, NEW) for text in texts]
         if NEW in codes:
             keys = self._by_number if numeric else self._by_text
@@ -129,12 +132,20 @@ class TaskIndex:
         return np.array(codes, np.int64)
 
     @cached_property
-    def _integers(self) -> Codes | None:
-        """The names as numbers, if each is an integer that is written in the plain way."""
-        texts = pl.Series(self.names, dtype=pl.String)
-        numbers = texts.cast(pl.Int64, strict=False)
-        plain = not numbers.has_nulls() and numbers.cast(pl.String).equals(texts)
-        return numbers.to_numpy() if plain else None
+    def _by_integer(self) -> tuple[Codes, int] | None:
+        """A table of codes and its first key, if the names are integers that lie close together."""
+        if (numbers := self.integers) is None:
+            texts = pl.Series(self.names, dtype=pl.String)
+            parsed = texts.cast(pl.Int64, strict=False)
+            if parsed.has_nulls() or not parsed.cast(pl.String).equals(texts):
+                return None
+            numbers = parsed.to_numpy()
+        first, last = int(numbers.min()) - 1, int(numbers.max()) + 1
+        if last - first > 16 * len(numbers) + 2**12 or max(-first, last) >= 2**63:
+            return None
+        table = np.full(last - first + 1, NEW)
+        table[numbers - np.int64(first)] = np.arange(len(numbers))
+        return table, first
 
     @cached_property
     def _by_number(self) -> dict[str, int]:
@@ -145,18 +156,29 @@ class TaskIndex:
         return {_key(name, False): code for name, code in reversed(self.places.items()) if name}
 
 
-def _distinct(column: pl.Series) -> tuple[list[str | None], Codes]:
-    """The distinct cells as text, in the order in which they come, and each cell's place there."""
-    if len(column) > conversion.FEW_CELLS:
-        # A task's rows usually lie together, and then only the first of each need be looked up.
-        lengths, heads = column.rle().struct.unnest()
-        distinct = heads.unique(maintain_order=True)
-        same = len(distinct) == len(heads)
-        places = np.arange(len(heads)) if same else conversion.positions(heads, distinct)
-        return distinct.cast(pl.String).to_list(), places.repeat(lengths.to_numpy())
-    found: dict[str | None, int] = {}
-    codes = [found.setdefault(text, len(found)) for text in column.cast(pl.String).to_list()]
-    return list(found), np.array(codes, np.int64)
+def _distinct(column: pl.Series) -> tuple[list[str | None], Codes, Codes | None]:
+    """The distinct cells as text, each cell's place there, and the same as integers if known."""
+    if len(column) <= conversion.FEW_CELLS:
+        found: dict[str | None, int] = {}
+        codes = [found.setdefault(text, len(found)) for text in _texts(column)]
+        return list(found), np.array(codes, np.int64), None
+    distinct, places = _factorised(column)
+    whole = distinct.dtype == pl.Int64 and not distinct.has_nulls()
+    return _texts(distinct), places, distinct.to_numpy() if whole else None
+
+
+def _factorised(column: pl.Series) -> tuple[pl.Series, Codes]:
+    """The distinct cells, in the order in which they come, and each cell's place among them."""
+    # A task's rows usually lie together, and then only the first of each need be looked up.
+    lengths, heads = column.rle().struct.unnest()
+    distinct = heads.unique(maintain_order=True)
+    same = len(distinct) == len(heads)
+    places = np.arange(len(heads)) if same else conversion.positions(heads, distinct)
+    return distinct, places.repeat(lengths.to_numpy())
+
+
+def _texts(column: pl.Series) -> list[str | None]:
+    return (column if type(column.dtype) is pl.String else column.cast(pl.String)).to_list()
 
 
 def _key(name: str, numeric: bool) -> str:

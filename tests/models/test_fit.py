@@ -12,7 +12,7 @@ from click.testing import CliRunner
 import ftml
 from ftml.cli import main
 from ftml.errors import InputError
-from ftml.models import inputs
+from ftml.models import fusion
 from ftml.models.table import RangeWarning
 from ftml.runtime import tensorfile
 
@@ -121,10 +121,12 @@ def test_many_rows_are_predicted_as_few_are(table, train, sales, method, monkeyp
     places = np.r_[block % 9, block % n, n + block % 3, block % (n + 3), 0 : n + 6]
     with pytest.warns(RangeWarning):
         expected = model.predict(kinds)[places]
-    monkeypatch.setattr(inputs, "BLOCK_CELLS", 1)
-    monkeypatch.setattr(inputs, "LEAST_BLOCK_ROWS", 2100)
-    with pytest.warns(RangeWarning, match=f"1 of {len(places):,} rows"):
-        np.testing.assert_allclose(model.predict(kinds[places]), expected, 1e-10)
+    monkeypatch.setattr(fusion, "BLOCK_CELLS", 1)
+    monkeypatch.setattr(fusion, "LEAST_BLOCK_ROWS", 2100)
+    for cells in (np.inf, 0):
+        monkeypatch.setattr(fusion, "COMPILED_CELLS", cells)
+        with pytest.warns(RangeWarning, match=f"1 of {len(places):,} rows"):
+            np.testing.assert_allclose(model.predict(kinds[places]), expected, 1e-10)
 
 
 def test_examples_of_new_tasks_give_what_the_saved_model_does(sales):

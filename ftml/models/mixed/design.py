@@ -65,7 +65,7 @@ class Design:
         x, result = self.terms.read(x), np.empty((len(x), self.width + spare))
         linear, at = self.terms(x), 0
         parts = (
-            [linear, linear[:, self.timed] * linear[:, self._time]] if len(self.timed) else [linear]
+            [linear, linear[:, self.timed] * linear[:, self.time]] if len(self.timed) else [linear]
         )
         parts += [curve(x[:, curve.column]) for curve in self.curves]
         for part in (
@@ -75,21 +75,9 @@ class Design:
         result[:, at:] = 0
         return result
 
-    def times(self, x: Array, weights: Array) -> Array:
-        """`self(x) @ weights`, without forming the functions."""
-        x, at = self.terms.read(x), len(self.terms)
-        total = self.terms.times(x, weights[:at])
-        if len(self.timed):
-            own = weights[at : (at := at + len(self.timed))]
-            total += self.terms(x, self.timed) @ own * self.terms(x, self._time)[:, 0]
-        for curve in self.curves:
-            total += curve.times(x[:, curve.column], weights[at : (at := at + curve.width)])
-        if self.surface:
-            total += self.surface(self.terms(x, self.surface.terms), weights[at:])
-        return total
-
     @cached_property
-    def _time(self) -> Array:
+    def time(self) -> Array:
+        """The term of the order column, if there is one."""
         own = (self.terms.column == self.columns.order) & (self.terms.level == NUMBER)
         return np.flatnonzero(own)
 

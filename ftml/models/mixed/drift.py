@@ -4,7 +4,7 @@ Time is scaled so that training runs from 0 to 1.
 """
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -17,18 +17,15 @@ FARTHEST = 1e3
 """Times further off than this many training spans count as that far, to keep covariances exact."""
 
 
-def walk(s: Array, t: Array) -> Array:
-    """The covariance of a random walk that starts at 0, and runs both ways."""
-    after = np.minimum(np.maximum(s, 0), np.maximum(t, 0))
-    if s.min(initial=0) < 0 and t.min(initial=0) < 0:
-        after -= np.maximum(np.minimum(s, 0), np.minimum(t, 0))
-    return np.asarray(after)
+def walks(s: Any, t: Any, backwards: bool = False) -> list[Any]:
+    """The covariances of a random walk that starts at 0, and of its integral, which is 1 at time 1.
 
-
-def trend(s: Array, t: Array) -> Array:
-    """The covariance of that walk's integral, scaled to be 1 at time 1."""
-    near = walk(s, t)
-    return np.asarray(near * ((1.5 * s) * t - 0.5 * near * near))
+    They run `backwards` too, which matters only if both times can be negative.
+    """
+    walk = np.maximum(np.minimum(s, t), 0)
+    if backwards:
+        walk -= np.minimum(np.maximum(s, t), 0)
+    return [walk, walk * ((1.5 * s) * t - 0.5 * walk * walk)]
 
 
 @dataclass(frozen=True)
@@ -50,18 +47,29 @@ class DriftProcess:
         return cls(column, low, high - low, min(1.0, float(np.median(gaps)) / (high - low)))
 
     def __call__(self, x: Array) -> Array:
-        time = (x[..., self.column] - self.origin) / self.span
+        return np.asarray(self.scaled(x[..., self.column]))
+
+    def scaled(self, times: Any) -> Any:
+        """A missing time is the middle of training."""
+        time = (times - self.origin) / self.span
         return np.where(np.isnan(time), 0.5, time).clip(-FARTHEST, FARTHEST)
 
-    def kernels(self, s: Array, t: Array) -> list[Array]:
-        """A walk, a smooth trend, and short, long and smooth departures that fade."""
+    def kernels(self, s: Any, t: Any, early: bool = False) -> list[Any]:
+        """A walk, a smooth trend, and short, long and smooth departures that fade.
+
+        `early` is as `reach` has it.
+        """
         gap = abs(s - t)
-        smooth = gap / np.sqrt(self.step)
+        smooth = gap * self.step**-0.5
         fading = np.exp(gap * (-0.5 / self.step)), np.exp(-gap), (1 + smooth) * np.exp(-smooth)
         # They start a step early. Were the first time exact, a baseline column would fit it
         # perfectly, and the likelihood would have no maximum.
-        s, t = s + self.step, t + self.step
-        return [walk(s, t), trend(s, t), *fading]
+        return [*walks(s + self.step, t + self.step, early), *fading]
+
+    def reach(self, s: Array) -> tuple[bool, bool]:
+        """Whether any of these times is before the walks start, and any is outside of training."""
+        first, last = float(s.min(initial=0)), float(s.max(initial=0))
+        return first < -self.step, first < 0 or last > 1
 
     def covariance(self, variances: Array, s: Array, t: Array) -> Array:
         """The covariance between times `s` and `t`, which are broadcast together.
@@ -72,16 +80,16 @@ class DriftProcess:
             # Tasks are often measured at the same few times, whose covariances can be looked up.
             (lefts, left), (rights, right) = (np.unique(a, return_inverse=True) for a in (s, t))
             if 4 * len(lefts) * len(rights) < pairs:
-                table = self._covariance(variances, lefts[:, None], rights)
+                table = self.pairwise(variances, lefts[:, None], rights, *self.reach(lefts))
                 return np.asarray(table.take(left * len(rights) + right))
-        return self._covariance(variances, s, t)
+        return np.asarray(self.pairwise(variances, s, t, *self.reach(s)))
 
-    def _covariance(self, variances: Array, s: Array, t: Array) -> Array:
-        parts = self.kernels(s, t)
-        s, t = s - s.clip(0, 1), t - t.clip(0, 1)
-        if s.any() and t.any():
-            parts += [walk(s, t), trend(s, t)]
+    def pairwise(self, variances: Array, s: Any, t: Any, early: bool, outside: bool) -> Any:
+        """The same, worked out for each pair. The `reach` of `s` spares the parts that are 0."""
+        parts = self.kernels(s, t, early)
+        if outside:
+            parts += walks(s - s.clip(0, 1), t - t.clip(0, 1), backwards=True)
         total, *others = (np.multiply(a, v, out=a) for a, v in zip(parts, variances, strict=False))
         for part in others:
             total += part
-        return np.asarray(total)
+        return total

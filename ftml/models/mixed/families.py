@@ -85,12 +85,13 @@ class Normal:
 
     def value(self, score: Array) -> Array:
         """The target that has this score, within the bounds."""
-        values = self.transform.inverse(score)
-        return (
-            values
-            if self.floor is None and self.top is None
-            else np.clip(values, self.floor, self.top)
-        )
+        return self.bounded(self.transform.inverse(score))
+
+    def bounded(self, values: Array) -> Array:
+        """The values, which are moved within the bounds in place."""
+        if self.floor is None and self.top is None:
+            return values
+        return np.clip(values, self.floor, self.top, out=values)
 
     def predict(self, scores: Scores) -> Array:
         """The variance must include the noise."""

@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
+from ftml.models.formula import RowTasks
 from ftml.models.mixed import serialisation
 from ftml.models.mixed.design import Design
 from ftml.models.mixed.estimates import Estimates, explain
 from ftml.models.mixed.families import Categorical, Family, NegativeBinomial, Normal, Scores, Sites
-from ftml.models.mixed.means import Means
+from ftml.models.mixed.means import Means, SharedMean
 from ftml.models.mixed.observations import Array, Observations
 from ftml.models.mixed.posterior import ScorePosterior
 from ftml.models.mixed.task_scales import TaskScales, student
@@ -45,43 +47,47 @@ class MixedFit:
 
     def predict(self, rows: Observations) -> Array:
         """Each row's mean in the target's units, or the probabilities [rows, classes]."""
-        family, first = self.family, self.posteriors[0]
+        family = self.family
+        if means := self.means:
+            place = self.posteriors[0].known.find(rows.task)
+            return means.predict(rows.x.T, RowTasks(place))[0]
         result = np.empty(
             (len(rows), family.count) if isinstance(family, Categorical) else len(rows)
         )
         for at, some, place in self._pieces(rows):
-            if not isinstance(family, Normal):
-                result[at] = family.predict(self._scores(some, place))
-            elif family.transform.link == "identity":
-                result[at] = family.value(
-                    first.mean(self.design, some.x, place, first.known_effects(self.design))
-                )
-            else:
+            if isinstance(family, Normal):
                 mean, variance, _ = self._student(family, some, place)
                 result[at] = family.predict(Scores(mean[None], variance[None]))
+            else:
+                result[at] = family.predict(self._scores(some, place))
         return result
 
-    def means(self, examples: Observations | None) -> Means | None:
-        """What `adapt(examples).predict` gives at a small part of its cost, if the model allows.
+    @cached_property
+    def means(self) -> Means | None:
+        """The quick way to predict, if the mean does not depend on the variance."""
+        if not isinstance(family := self.family, Normal):
+            return None
+        if any(own.link != "identity" for own in (family.transform, *self.design.terms.transforms)):
+            return None
+        shared = SharedMean(self.design, family, self.posteriors[0])
+        return Means(shared, family, shared.known_effects)
+
+    def means_after(self, examples: Observations) -> Means | None:
+        """What `adapt(examples).means` predicts, at a small part of its cost, if the model allows.
 
         The known tasks must be numbered from 0 with no gaps, and those of the examples after them.
         """
-        family, design, first = self.family, self.design, self.posteriors[0]
-        if not isinstance(family, Normal) or family.transform.link != "identity" or design.process:
+        design, count = self.design, len(examples)
+        if (
+            not self.means
+            or design.columns.groups
+            or count * len(design.varying) ** 2 > MOST_PRODUCTS
+        ):
             return None
-        if examples is None:
-            return Means(design, family, first, first.known_effects(design))
-        if design.columns.groups or len(examples) * len(design.varying) ** 2 > MOST_PRODUCTS:
+        if design.process and count > NEIGHBOURS and np.bincount(examples.task).max() > NEIGHBOURS:
             return None
-        if (examples.task[1:] < examples.task[:-1]).any():
-            examples = examples[np.argsort(examples.task, kind="stable")]
-        weight = None if examples.weight is None else examples.weight / family.usual_weight
-        scores = Observations(examples.x, examples.task, family.transform(examples.targets), weight)
-        with one_blas_thread(len(scores)):
-            effects = first.new_effects(design, scores)
-        if len(first.known.codes):
-            effects = np.concatenate([first.known_effects(design), effects], 1)
-        return Means(design, family.admitting(examples.targets), first, effects)
+        with one_blas_thread(count):
+            return self.means.with_new_tasks(examples)
 
     def interval(self, rows: Observations, level: float) -> Array:
         """[rows, 2]: the central range in which each row's target lies with this probability."""

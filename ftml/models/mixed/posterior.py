@@ -13,7 +13,7 @@ from ftml.models.mixed.observations import Array, Observations, runs
 from ftml.models.mixed.stacks import alike, damped_inverses, flat, padded, times
 from ftml.models.mixed.task_scales import TaskScales
 from ftml.models.mixed.task_statistics import TaskStatistics, joined, merged
-from ftml.models.mixed.vecchia import mean_drift, smoothed, whitened
+from ftml.models.mixed.vecchia import smoothed, whitened
 
 Places = Array | slice
 EVERY, PIECE_ROWS = slice(None), 2**14
@@ -133,57 +133,12 @@ class ScorePosterior:
         pulls = times(known.sums, self.contrast[:, None])
         return self._conditional(design, known, pulls, EVERY)[..., 0]
 
-    def known_effects(self, design: Design) -> Array:
-        """Those of the known tasks, as [varying, tasks]. They are solved once."""
-        if not self._solved:
-            self._solved.append(np.ascontiguousarray(self.effects(design, self.known).T))
-        return self._solved[0]
-
-    def new_effects(self, design: Design, rows: Observations) -> Array:
-        """Those of new tasks that do not drift, from rows as `taking` has them, but task by task.
-
-        This is Henderson's best linear unbiased predictor. It needs only each row's residual.
-        """
-        both = np.empty((len(design.varying) + 1, len(rows)))
-        both[:-1] = design.terms(design.terms.read(rows.x), design.varying).T
-        both[-1] = rows.targets - design.times(rows.x, self.weights)
-        products = (both[:-1] * rows.weights)[:, None] * both
-        sums = np.add.reduceat(products, runs(rows.task)[0], 2).transpose(2, 0, 1)
-        inverses = damped_inverses(sums[..., :-1], self.tasks, self.noise)
-        return np.asarray(self.tasks @ np.einsum("tij,tj->it", inverses, sums[..., -1]))
-
     def _explained(self, design: Design, known: TaskStatistics) -> Array:
         moved = self._conditional(design, known, known.sums, EVERY) * known.influence[:, None, None]
         return np.asarray(flat(known.sums).T @ flat(moved))
 
     def _fitted(self, design: Design, known: TaskStatistics) -> Array:
         return np.asarray(np.vecdot(times(known.sums, self.contrast), self.effects(design, known)))
-
-    def mean(self, design: Design, x: Array, place: Array, effects: Array) -> Array:
-        """At rows of the tasks at these places in `effects` [varying, tasks], or new ones at −1."""
-        first, last = place.min(), place.max()
-        if last < 0:
-            return design.times(x, self.weights + self.new_task_shift)
-        if first == last:
-            weights = self.weights.copy()
-            weights[design.varying] += effects[:, first]
-            mean = design.times(x, weights)
-        else:
-            mean, own = design.times(x, self.weights), effects.take(place, 1)
-            if len(own) > 1:
-                own[1:] *= design.terms(design.terms.read(x), design.varying[1:]).T
-            if first < 0:
-                own[:, new := place < 0] = 0
-                own[0, new] = design.times(x[new], self.new_task_shift)
-            for part in own:
-                mean += part
-        if design.process:
-            mean += mean_drift(design, self.drift, self.known, x, place, self.contrast, effects)
-        return mean
-
-    @cached_property
-    def _solved(self) -> list[Array]:
-        return []
 
     def moments(self, design: Design, x: Array, place: Array) -> tuple[Array, Array, Array]:
         """The mean, and the variances from the shared weights and from the task."""

@@ -4,11 +4,14 @@ Each is a Gaussian process cut to its leading components, scaled to a mean prior
 """
 
 from dataclasses import dataclass
-from typing import Literal, Self
+from functools import partial
+from typing import Any, Literal, Self
 
 import numpy as np
 
-from ftml.models.mixed.drift import trend, walk
+from ftml.models.formula import Cells, Part
+from ftml.models.fusion.tracing import count_below, dot, lookup, summed
+from ftml.models.mixed.drift import walks
 from ftml.models.mixed.observations import Array
 
 Shape = Literal["curve", "trend", "level"]
@@ -56,7 +59,8 @@ class Spline:
             return np.asarray(rest @ covariance @ rest)
 
         u = (line + edges[1:] - mass / 2) / 2 if shape == "curve" else line
-        covariance = (walk if shape == "level" else trend)(u[:, None], u) * np.outer(root, root)
+        walk, trend = walks(u[:, None], u)
+        covariance = (walk if shape == "level" else trend) * np.outer(root, root)
         if shape == "curve":
             covariance = without(covariance, one, u)
             covariance += np.outer(u * root, u * root) * 50 * covariance.trace()
@@ -76,29 +80,28 @@ class Spline:
 
     def __call__(self, x: Array) -> Array:
         """[rows, components]. A missing value gives 0."""
-        left = self._segments(x)
+        left = count_below(self.knots[1:-1], x)
         share = (x - self.knots[left]) / np.diff(self.knots)[left]
         share = share.clip(-FARTHEST, FARTHEST) if self.shape == "trend" else share.clip(0, 1)
-        result = self.values.take(left, 0)
+        result: Array = self.values.take(left, 0)
         result += share[:, None] * np.diff(self.values, axis=0).take(left, 0)
         result[np.isnan(x)] = 0
         return result
 
-    def times(self, x: Array, weights: Array) -> Array:
-        """`self(x) @ weights`, without forming the components."""
-        knots, values, left = self.knots, self.values @ weights, self._segments(x)
-        gaps, reach = knots[1:] - knots[:-1], FARTHEST * (self.shape == "trend")
-        result = x.clip(knots[0] - reach * gaps[0], knots[-1] + max(reach - 1, 0) * gaps[-1])
-        result -= knots.take(left)
-        result *= ((values[1:] - values[:-1]) / gaps).take(left)
-        result += values.take(left)
-        result[np.isnan(x)] = 0
-        return result
+    def weighted(self, weights: Array) -> Part:
+        """`self(x) @ weights`, for the weights [components, 2] of a new task and of a known one."""
+        knots, values, gaps = self.knots, (self.values @ weights).T, np.diff(self.knots)
+        lines = np.array([np.tile(knots[:-1], (2, 1)), values[:, :-1], np.diff(values) / gaps])
+        reach = FARTHEST * (self.shape == "trend")
+        low, high = knots[0] - reach * gaps[0], knots[-1] + max(reach - 1, 0) * gaps[-1]
+        return partial(self._on_lines, lines.reshape(3, -1), low, high)
 
-    def _segments(self, x: Array) -> Array:
-        """Which pair of knots each value lies between. Counting beats a binary search of so few."""
-        beyond = x > self.knots[1:-1, None]
-        return np.asarray(beyond.view(np.uint8).sum(0, dtype=np.uint8), np.intp)
+    def _on_lines(self, lines: Array, low: float, high: float, cells: Cells) -> Any:
+        """`lines` holds the first knot, the value there and the slope of each segment."""
+        left = count_below(self.knots[1:-1], x := cells.x[self.column])
+        line = lookup(lines, cells.known * np.int64(len(self.knots) - 1) + left)
+        value = line[1] + line[2] * (x.clip(low, high) - line[0])
+        return value if cells.missing is None else np.where(cells.missing[self.column], 0, value)
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,18 +138,34 @@ class Surface:
     def width(self) -> int:
         return int(self.mixing.shape[1])
 
-    def __call__(self, terms: Array, weights: Array | None = None) -> Array:
-        """[rows, components] from its own terms, or their sum with these weights."""
-        mixing = self.mixing if weights is None else self.mixing @ weights
-        u, count = squashed(terms) * self.stretch, len(self.centres)
+    def __call__(self, terms: Array) -> Array:
+        """[rows, components] from its own terms."""
+        u, mixing, count = squashed(terms) * self.stretch, self.mixing, len(self.centres)
         pieces = np.split(u, range(BUMP_ROWS, len(u), BUMP_ROWS))
         bumps = np.concatenate([_bumps(piece, self.centres) @ mixing[:count] for piece in pieces])
         return np.asarray(bumps + u @ mixing[count:-1] + mixing[-1])
 
+    def weighted(self, terms: Part, weights: Array) -> Part:
+        """`self(terms) @ weights`, with weights as for a `Spline`."""
+        mixing, count = self.mixing @ weights, len(self.centres)
+        heights = mixing[:count].T * np.exp(-np.vecdot(self.centres, self.centres) / 2)
+        return partial(self._sum, terms, heights, mixing[count:])
 
-def squashed(z: Array) -> Array:
+    def _sum(self, terms: Part, heights: Array, plane: Array, cells: Cells) -> Any:
+        u = squashed(terms(cells)) * self.stretch[:, None]
+        own, level = dot(u, u) * -0.5, lookup(plane, cells.known)
+
+        def bump(j: Any) -> Any:
+            height = lookup(heights, j)
+            height = np.where(cells.known, height[1], height[0])
+            return height * np.exp(dot(lookup(self.centres.T, j), u) + own)
+
+        return summed(bump, len(self.centres), u) + dot(level[:-1], u) + level[-1]
+
+
+def squashed(z: Any) -> Any:
     """Standardised terms, kept smoothly within three deviations."""
-    return np.asarray(3 * np.tanh(z / 3))
+    return 3 * np.tanh(z / 3)
 
 
 def _bumps(u: Array, centres: Array) -> Array:

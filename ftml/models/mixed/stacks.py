@@ -39,6 +39,13 @@ def padded(starts: Array, sizes: Array) -> tuple[Array, Array]:
     return starts[:, None] + np.minimum(place, sizes[:, None] - 1), place < sizes[:, None]
 
 
+def side_by_side(starts: Array, sizes: Array, square: bool) -> Iterator[tuple[Array, Array, Array]]:
+    """Tasks that are `alike`, with what `padded` gives for them but as [longest, tasks]."""
+    for some in alike(sizes, square) if len(sizes) > 1 else [np.zeros(1, int)]:
+        place = np.arange((own := sizes[some])[0])[:, None]
+        yield some, starts[some] + np.minimum(place, own - 1), place < own
+
+
 def flat(stack: Array) -> Array:
     """The rows of all the stack's matrices, as one matrix."""
     return stack.reshape(-1, stack.shape[-1])
@@ -83,3 +90,25 @@ def damped_inverses(grams: Array, covariance: Array, noise: float = 1.0) -> Arra
         work -= column[:, None] * row
         work[k] = row
     return np.asarray(entries.T @ rotation.T).reshape(grams.shape)
+
+
+def plus_identity_solved(matrices: Array, right: Array) -> Array:
+    """(I + matrix)⁻¹ right, for positive `matrices` [n, n, tasks] and `right` [n, tasks].
+
+    Both are overwritten. The tasks come last, since many small ones are eliminated together.
+    """
+    size, count = right.shape
+    diagonal = np.einsum("iit->it", matrices)
+    diagonal *= 1 + 4e-15  # It keeps the matrix positive where rounding outweighs the identity.
+    diagonal += 1
+    if count < MANY_MATRICES or size > SMALL_MATRIX:
+        return np.linalg.solve(matrices.T, right.T[..., None])[..., 0].T
+    for k in range(size - 1):
+        ratios = matrices[k, k + 1 :] / diagonal[k]
+        for row, ratio in enumerate(ratios, k + 1):
+            matrices[row, row:] -= ratio * matrices[k, row:]
+        right[k + 1 :] -= ratios * right[k]
+    for k in reversed(range(size)):
+        right[k] /= diagonal[k]
+        right[:k] -= matrices[:k, k] * right[k]
+    return right

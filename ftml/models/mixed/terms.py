@@ -6,8 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from ftml.models.linear_form import MISSING as MISSING
-from ftml.models.linear_form import NUMBER as NUMBER
+from ftml.models.formula import MISSING as MISSING
+from ftml.models.formula import NUMBER as NUMBER
+from ftml.models.formula import TermList
 from ftml.models.mixed.observations import Array, ColumnRoles
 from ftml.models.mixed.transformations import REACH, Transformation
 
@@ -90,7 +91,7 @@ class Terms:
         """[rows, terms] in Fortran's order, from rows that have been `read`."""
         column = self.column[which]
         result = x.T[column] if x.shape[1] else np.empty((len(column), len(x)))
-        if len(self._kinds[0]) + 1 < len(self):  # Not every term is a number.
+        if not self._all_numbers:
             level = self.level[which]
             if (missing := level == MISSING).any():
                 result[missing] = np.isnan(result[missing])
@@ -104,29 +105,15 @@ class Terms:
             result = np.nan_to_num(result, copy=False).clip(-LARGEST, LARGEST)
         return np.asarray(result.T)
 
-    def times(self, x: Array, weights: Array) -> Array:
-        """`self(x) @ weights`, in one pass over the numbers and one look-up for each category."""
-        raw, slopes = weights / self.scale, np.zeros(x.shape[1])
-        numbers, categories = self._kinds
-        slopes[self.column[numbers]] = raw[numbers]
-        with np.errstate(all="ignore"):
-            total: Array = x @ slopes
-        total += weights[0] - raw @ self.centre
-        for column, terms in categories:
-            table = np.zeros(self.level[terms[-1]] + 3)
-            table[0], table[self.level[terms] + 1] = raw[terms] @ self.centre[terms], raw[terms]
-            total += table.take(np.fmax(x[:, column] + 1, 0).astype(int), mode="clip")
-        if not np.vdot(total, total) < LARGEST**2:  # A cell is missing or out of all proportion.
-            odd = np.flatnonzero(~(abs(total) < LARGEST))
-            total[odd] = self(x[odd]) @ weights
-        return total
+    def listed(self, which: Array) -> TermList:
+        """These terms for a formula. The first must be the intercept."""
+        return TermList(
+            self.column[which], self.level[which], self.centre[which], self.scale[which]
+        )
 
     @cached_property
-    def _kinds(self) -> tuple[Array, list[tuple[int, Array]]]:
-        """The terms of numbers, and those of each category."""
-        columns = sorted(set(self.column[self.level >= 0].tolist()))
-        categories = [(column, np.flatnonzero(self.column == column)) for column in columns]
-        return np.flatnonzero(self.level == NUMBER)[1:], categories
+    def _all_numbers(self) -> bool:
+        return bool((self.level == NUMBER).all())
 
 
 def _long_tailed(values: Array) -> bool:

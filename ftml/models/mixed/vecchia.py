@@ -44,61 +44,44 @@ def smoothed(
     assert design.process
     time, result = design.process(x), np.zeros((len(x), design.width + 1))
     variance = design.process.covariance(drift, time, time)
-    for wanted, stack, covariance, cross in _neighbourhoods(design, drift, known, time, place):
+    if not len(asked := np.flatnonzero(place >= 0)):
+        return result, variance
+    starts, sizes, chosen = neighbours(design, known, x[asked, design.process.column], place[asked])
+    asked, counts = asked[np.argsort(chosen, kind="stable")], np.bincount(chosen)
+    firsts = counts.cumsum() - counts
+    for some in alike(np.maximum(sizes, counts), sizes.max() > 32):
+        places, real = padded(starts[some], sizes[some])
+        stack, root, covariance = _stacked(design, drift, known.path, places, real)
+        assert covariance is not None
+        wanted = asked[padded(firsts[some], counts[some])[0]]
+        own = design.process(known.path.x[places])[:, :, None]
+        cross = design.process.covariance(drift, own, time[wanted][:, None]) * root[:, :, None]
         gain = np.linalg.solve(covariance, cross)
         result[wanted] = gain.mT @ stack
         variance[wanted] -= (gain * cross).sum(1)
     return result, variance.clip(0)
 
 
-def mean_drift(
-    design: Design,
-    drift: Array,
-    known: TaskStatistics,
-    x: Array,
-    place: Array,
-    contrast: Array,
-    effects: Array,
-) -> Array:
-    """The posterior mean of the drift at these rows, which costs much less than `smoothed`.
+def neighbours(
+    design: Design, known: TaskStatistics, times: Array, place: Array
+) -> tuple[Array, Array, Array]:
+    """The spans of the known rows on which rows at these times, of these tasks, are conditioned.
 
-    [a | y] times `contrast`, less z times its task's `effects`, is the residual of a known row.
+    It gives the start and the size of each distinct span, and the span of each row.
     """
     assert design.process
-    time, result = design.process(x), np.zeros(len(x))
-    for wanted, stack, covariance, cross in _neighbourhoods(design, drift, known, time, place):
-        own = effects.T[place[wanted[:, 0]], :, None]
-        residuals = stack @ contrast[:, None] - stack[..., design.varying] @ own
-        result[wanted] = (np.linalg.solve(covariance, residuals).mT @ cross)[:, 0]
-    return result
-
-
-def _neighbourhoods(
-    design: Design, drift: Array, known: TaskStatistics, time: Array, place: Array
-) -> Iterator[tuple[Array, Array, Array, Array]]:
-    """Stacks of the rows asked that share their neighbours among the known rows.
-
-    With each come the neighbours' [a | y], their covariance, and their covariance with the rows.
-    """
-    assert design.process
-    if not len(asked := np.flatnonzero(place >= 0)):
-        return
-    starts, sizes = (part[place[asked]] for part in known.spans)
+    starts, sizes = known.spans
+    key = starts[place]
     if sizes.max() > NEIGHBOURS:
-        before = _rows_before(design, known.path, starts, sizes, time[asked])
+        before = _rows_before(design, known.path, key, sizes[place], design.process.scaled(times))
         offsets = (before - NEIGHBOURS // 2 + STRIDE // 4) // (STRIDE // 2) * (STRIDE // 2)
-        starts = starts + offsets.clip(0, (sizes - NEIGHBOURS).clip(0))
-    order = np.argsort(starts, kind="stable")
-    asked, starts, sizes = asked[order], starts[order], sizes[order].clip(max=NEIGHBOURS)
-    firsts, counts = runs(starts)
-    for some in alike(np.maximum(sizes[firsts], counts), sizes.max() > 32):
-        places, real = padded(starts[firsts[some]], sizes[firsts[some]])
-        stack, root, covariance = _stacked(design, drift, known.path, places, real)
-        assert covariance is not None
-        wanted = asked[padded(firsts[some], counts[some])[0]]
-        own = design.process(known.path.x[places])[:, :, None]
-        cross = design.process.covariance(drift, own, time[wanted][:, None]) * root[:, :, None]
-        yield wanted, stack, covariance, cross
+        key += offsets.clip(0, (sizes[place] - NEIGHBOURS).clip(0))
+    used, numbers = np.zeros(len(known.path), bool), np.empty(len(known.path), int)
+    used[key] = True
+    [firsts] = used.nonzero()
+    numbers[firsts] = np.arange(len(firsts))
+    own = sizes[starts.searchsorted(firsts, "right") - 1]
+    return firsts, np.minimum(own, NEIGHBOURS), numbers[key]
 
 
 def _rows_before(

@@ -1,0 +1,179 @@
+"""A model's prediction as a sum of parts, each of which is a function of a row's cells and task.
+
+All that does not depend on the row is worked out when a part is made. What is left is written for
+`fused`, which compiles it when the rows are many.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from ftml.models.fusion import fused
+from ftml.models.fusion.tracing import Array, Columns, dot, lookup, shortened
+
+NUMBER, MISSING = -1, -2
+"""What a term has in place of a level, if it is a number or the mark of a missing one."""
+NEW = -1
+"""The code of a task that the model does not know."""
+
+
+class RowTasks(NamedTuple):
+    """The task of each row, as a key. Keys are looked up only when their rows are predicted."""
+
+    keys: Array
+    table: Array | None = None
+    """The code of each key from `first` on, with `NEW` at both ends. With none, a key is a code."""
+    first: int = 0
+
+    @classmethod
+    def all_of(cls, code: int, height: int) -> Self:
+        """So many rows of one task. Their keys take no memory."""
+        return cls(np.ndarray(height, np.int64, np.array(code), strides=0))
+
+    def code(self, keys: Any) -> Any:
+        return keys if self.table is None else lookup(self.table, keys - np.int64(self.first))
+
+    @property
+    def codes(self) -> Array:
+        return np.asarray(self.code(self.keys))
+
+
+class Cells(NamedTuple):
+    """Some rows as a part is given them."""
+
+    x: Any
+    """[columns, rows]. A missing number is at its centre, and an unseen category is −1."""
+    missing: Any
+    """Which of those were missing, or None if none was."""
+    task: Any
+    """The code plus 1, so that a new task is 0."""
+    known: Any
+    """1 for a known task, and 0 for a new one."""
+
+
+Part = Callable[[Cells], Any]
+
+
+class TermList:
+    """Linear terms, of which the first is the intercept.
+
+    Term j is (value − centre[j]) / scale[j] for a `column`'s number or the mark of its `level`. It
+    is 0 where the number is missing or the category unseen.
+    """
+
+    def __init__(self, column: Array, level: Array, centre: Array, scale: Array) -> None:
+        self.column, self.level, self.centre, self.scale = column, level, centre, scale
+        self.numbers, self.marks = np.flatnonzero(level == NUMBER), np.flatnonzero(level == MISSING)
+        categories = dict.fromkeys(column[level >= 0].tolist())
+        self.categories = {own: np.flatnonzero(column == own) for own in categories}
+        self.read = column[self.numbers[1:]]
+        """The columns of the numbers."""
+        first = np.array_equal(self.read, np.arange(len(self.read)))
+        self.span = slice(0, len(self.read)) if first else self.read
+        """The same, as an index that needs no copy if they are the first columns."""
+
+    def weighted(self, weights: Array, by: str) -> "Linear":
+        """Their sum with `weights` [terms, ..., choices], of which a row's cell `by` picks one."""
+        raw = (weights.T / self.scale).T
+        slopes, jumps, tables = raw.take(self.numbers, 0), raw.take(self.marks, 0), {}
+        slopes[0] -= (raw.T @ self.centre).T
+        for column, own in self.categories.items():
+            # The first entry is an unseen level, and the last stands for any that has no term.
+            tables[column] = table = np.zeros((*raw.shape[1:], self.level[own].max() + 3))
+            table[..., 0] = (raw[own].T @ self.centre[own]).T
+            table[..., self.level[own] + 1] = np.moveaxis(raw[own], 0, -1)
+        return Linear(self, by, slopes, jumps, tables)
+
+
+@dataclass(eq=False)
+class Linear:
+    """A weighted sum of terms, in the columns' own units."""
+
+    terms: TermList
+    by: str
+    slopes: Array
+    """The constant, and then the slope of each number."""
+    jumps: Array
+    """What each missing number adds."""
+    tables: dict[int, Array]
+    """For each column of categories, what each of them adds, as [..., choices, categories]."""
+
+    def __call__(self, cells: Cells) -> Any:
+        terms, choice = self.terms, getattr(cells, self.by)
+        slopes = lookup(self.slopes, choice)
+        total = slopes[0] + dot(slopes[1:], cells.x[terms.span])
+        if cells.missing is not None and len(self.jumps):
+            total += dot(lookup(self.jumps, choice), cells.missing[terms.column[terms.marks]])
+        for column, table in self.tables.items():
+            size = np.int64(table.shape[-1])
+            place = (cells.x[column] + 1).clip(0, size - 1.0).astype(int)
+            total += lookup(table.reshape(*table.shape[:-2], -1), choice * size + place)
+        return total
+
+
+@dataclass(eq=False)
+class Formula:
+    """The sum of some parts. Its arrays are [columns, 1]."""
+
+    centre: Array
+    floor: Array
+    ceiling: Array
+    """Cells are clipped to these."""
+    parts: tuple[Part, ...] = ()
+    cells: int = 1
+    """About how many numbers the parts work on for each row."""
+
+    @classmethod
+    def of(cls, terms: TermList, fences: Array, farthest: float = np.inf) -> Self:
+        """One with no parts, which clips to `fences` [2, columns] and to so many of the scales."""
+        centre, reach = np.zeros(fences.shape[1]), np.full(fences.shape[1], np.inf)
+        centre[terms.read] = terms.centre[terms.numbers[1:]]
+        reach[terms.read] = farthest * terms.scale[terms.numbers[1:]]
+        centre[list(terms.categories)] = -1
+        floor, ceiling = (
+            np.maximum(fences[0], centre - reach),
+            np.minimum(fences[1], centre + reach),
+        )
+        return cls(centre[:, None], floor[:, None], ceiling[:, None], cells=len(centre) + 1)
+
+    def plus(self, part: Part, cells: int = 0) -> Self:
+        """With one more part, which works on so many more numbers for each row."""
+        return type(self)(
+            self.centre, self.floor, self.ceiling, (*self.parts, part), self.cells + cells
+        )
+
+    def __call__(
+        self, columns: Columns, tasks: RowTasks, limits: Array | None = None
+    ) -> tuple[Array, Array]:
+        """The values [..., rows], and which rows have a cell that is missing or out of bounds.
+
+        The bounds are the `limits` [2, columns, 1] and those for clipping. Few rows break them, so
+        all are first taken to need no care, and those few are then done again.
+        """
+        low, high = self.floor, self.ceiling
+        if limits is not None:
+            low, high = np.maximum(low, limits[0]), np.minimum(high, limits[1])
+        values = fused(partial(self._ordinary, low, high, tasks), columns, tasks.keys, self.cells)
+        if not math.isnan(np.vdot(values, values)):
+            return values, np.zeros(0, int)
+        odd = np.flatnonzero(np.isnan(values).reshape(-1, len(tasks.keys)).any(0))
+        some = [column[odd] for column in columns]
+        values[..., odd] = fused(partial(self._careful, tasks), some, tasks.keys[odd], self.cells)
+        return values, odd
+
+    def _ordinary(self, low: Array, high: Array, tasks: RowTasks, x: Any, keys: Any) -> Any:
+        total = self._sum(x, None, tasks.code(keys))
+        return np.where(((low <= x) & (x <= high)).all(0), total, np.nan)
+
+    def _careful(self, tasks: RowTasks, x: Any, keys: Any) -> Any:
+        x = np.where(missing := np.isnan(x), self.centre, x.clip(self.floor, self.ceiling))
+        return self._sum(x, missing, tasks.code(keys))
+
+    def _sum(self, x: Any, missing: Any, code: Any) -> Any:
+        cells = Cells(x, missing, task := code + 1, shortened(np.minimum(task, 1)))
+        total, *others = [part(cells) for part in self.parts]
+        return sum(others, total)
