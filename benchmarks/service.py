@@ -36,6 +36,15 @@ def to_results(server: Server, spec: dict[str, object], repeats: int) -> float:
     return timed(lambda: server.get(f"/v1/experiments/{server.run(spec)}/results"), repeats)[0]
 
 
+def to_awaited_results(server: Server, spec: dict[str, object], repeats: int) -> float:
+    """Two requests, since the one for the results waits for the end."""
+    seconds, results = timed(
+        lambda: server.get(f"/v1/experiments/{server.submit(spec)}/results", wait=50), repeats
+    )
+    assert all(tally["succeeded"] == tally["total"] for tally in results["tallies"])
+    return seconds
+
+
 def processor_seconds(server: Server) -> float:
     family = [psutil.Process(server.pid), *server.descendants()]
     return sum(sum(process.cpu_times()[:2]) for process in family)
@@ -118,8 +127,9 @@ def deleting(server: Server, backend: str, experiment: str) -> Measurement:
 def backend_cases(folder: Path, backend: str, **urls: str) -> Iterator[Measurement]:
     with start_server(folder, 2, **urls) as server:
         few = reading(server, server.run(THOUSAND_RUNS))
-        tiny = to_results(server, TINY, 11)
-        yield Measurement(f"A tiny experiment from submit to results, {backend}", tiny)
+        tiny, polled = to_awaited_results(server, TINY, 41), to_results(server, TINY, 41)
+        note = f"{polled:.3g} s with a request for the status in between"
+        yield Measurement(f"A tiny experiment from submit to results, {backend}", tiny, note=note)
         yield idling(server, backend)
         yield cancelling(server, backend)
         large = server.run(THOUSAND_RUNS | {"seeds": 10_000})

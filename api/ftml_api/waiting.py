@@ -13,6 +13,8 @@ from ftml.service import experiments
 from ftml.service.context import Service
 from ftml.service.db.notifications import Listener
 
+# Proxies commonly give up on an answer after 60 s.
+LONGEST_WAIT_SECONDS = 55
 LONGEST_PAUSE = 0.5
 
 
@@ -42,16 +44,20 @@ def _next_commit(service: Service) -> asyncio.Event | None:
 
 async def wait_for_end(service: Service, experiment_id: str, seconds: float) -> Experiment:
     """The experiment as soon as it has ended, or as it stands after `seconds` or at shutdown."""
-    deadline = time.monotonic() + seconds
+    await until_ended(service, experiment_id, seconds)
+    return await run_in_threadpool(experiments.get, service, experiment_id)
+
+
+async def until_ended(service: Service, experiment_id: str, seconds: float) -> None:
+    deadline = time.monotonic() + min(seconds, LONGEST_WAIT_SECONDS)
     while (left := deadline - time.monotonic()) > 0 and not service.stopping.is_set():
         commit = _next_commit(service)
-        found = await run_in_threadpool(_ending_or_age, service, experiment_id)
-        if isinstance(found, Experiment):
-            return found
+        brief = await run_in_threadpool(experiments.brief, service, experiment_id)
+        if brief.state in FINISHED:
+            return
         with suppress(TimeoutError):
             async with asyncio.timeout(min(left, LONGEST_PAUSE)):
-                await _pause(found, commit)
-    return await run_in_threadpool(experiments.get, service, experiment_id)
+                await _pause((datetime.now(UTC) - brief.created_at).total_seconds(), commit)
 
 
 async def _pause(age: float, commit: asyncio.Event | None) -> None:
@@ -61,10 +67,3 @@ async def _pause(age: float, commit: asyncio.Event | None) -> None:
         await commit.wait()
     else:
         await asyncio.sleep(max(0.004, min(age / 10, 0.015), age / 100))
-
-
-def _ending_or_age(service: Service, experiment_id: str) -> Experiment | float:
-    brief = experiments.brief(service, experiment_id)
-    if brief.state in FINISHED:
-        return experiments.get(service, experiment_id)
-    return float((datetime.now(UTC) - brief.created_at).total_seconds())

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from ftml.errors import InputError
 from ftml.schemas import Experiment, ExperimentProgress, Page
 from ftml.service.context import Service
+from ftml.service.db import cached
 from ftml.service.db.database import now
 from ftml.service.db.schema import (
     KEPT,
@@ -74,16 +75,17 @@ class RunIndex(NamedTuple):
 
 
 def layout(connection: sa.Connection, experiment_id: str) -> RunIndex:
-    methods = connection.scalar(_METHODS, {"id": experiment_id})
+    methods = cached.scalar(connection, _METHODS, {"id": experiment_id})
     if methods is None:
         raise NotFound("experiment", experiment_id)
-    return RunIndex(methods, list(connection.scalars(_POINTS, {"id": experiment_id})))
+    found = cached.run(connection, _POINTS, {"id": experiment_id})
+    return RunIndex(methods, [point.settings for point in found])
 
 
 def brief(service: Service, experiment_id: str) -> Row:
     """Its `state`, `slots` and `created_at` alone, which are cheap enough to poll."""
     with service.database.read() as connection:
-        found = connection.execute(_BRIEF, {"id": experiment_id}).first()
+        found = cached.first(connection, _BRIEF, {"id": experiment_id})
     if found is None:
         raise NotFound("experiment", experiment_id)
     return found
@@ -95,7 +97,7 @@ def state(service: Service, experiment_id: str) -> str:
 
 def get(service: Service, experiment_id: str) -> Experiment:
     with service.database.read() as connection:
-        rows = connection.execute(_ONE, {"id": experiment_id}).all()
+        rows = cached.run(connection, _ONE, {"id": experiment_id})
         found = _describe(service, connection, rows)
     if not found:
         raise NotFound("experiment", experiment_id)

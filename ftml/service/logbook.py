@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from ftml.schemas import Log, LogEntry
 from ftml.service.context import Service
+from ftml.service.db import cached
 from ftml.service.db.database import now
 from ftml.service.db.schema import KEPT, experiments, logs
 from ftml.service.errors import NotFound
@@ -35,9 +36,9 @@ def write(
     time: datetime | None = None,
 ) -> None:
     """Add text that is fit to store. The experiment's lock keeps positions in commit order."""
-    end = (connection.scalar(_END, {"id": experiment_id}) or 0) + _size(text)
+    end = (cached.scalar(connection, _END, {"id": experiment_id}) or 0) + _size(text)
     entry = {"position": end, "time": time or now(connection), "source": source, "batch": batch}
-    connection.execute(_INSERT, entry | {"experiment_id": experiment_id, "text": text})
+    cached.run(connection, _INSERT, entry | {"experiment_id": experiment_id, "text": text})
     if end > MAX_BYTES:
         # An entry's position is its end, so the first that is left may start before the limit.
         first = sa.select(sa.func.min(logs.c.position)).where(_OWNED)

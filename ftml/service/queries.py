@@ -71,6 +71,11 @@ class ResultQuery(PageQuery):
     method: Name | None = None
 
 
+class AwaitedResultQuery(ResultQuery):
+    wait: Annotated[float, Field(ge=0, le=60)] = 0
+    """The most seconds to wait for the experiment's end first."""
+
+
 class ComparisonQuery(ResultQuery):
     baseline: Name
     """The label of the method to subtract, seed by seed."""

@@ -11,6 +11,7 @@ from ftml.results.statistics import SeedCurves
 from ftml.schemas import Curve, Results, Trial
 from ftml.service import curves, trials
 from ftml.service.context import Service
+from ftml.service.db import cached
 from ftml.service.db.database import read_columns
 from ftml.service.db.schema import experiments, metrics, runs
 from ftml.service.experiments import layout
@@ -43,7 +44,7 @@ class Stored:
         self.id, self._service, self._which = experiment_id, service, {"id": experiment_id}
         with service.database.read() as connection:
             self.methods, self.points = layout(connection, experiment_id)
-            spec, name = connection.execute(_SPEC, self._which).one()
+            ((spec, name),) = cached.run(connection, _SPEC, self._which)
         self.document: dict[str, Any] = spec | {"name": name}
 
     def final_metrics(self) -> list[str]:

@@ -12,6 +12,7 @@ from dataclasses import asdict, fields
 import sqlalchemy as sa
 
 from ftml.runtime.progress import Assignment, Trial
+from ftml.service.db import cached
 from ftml.service.db.database import now
 from ftml.service.db.schema import Row, batches, runs, trials
 
@@ -43,7 +44,7 @@ _TRIAL = [field.name for field in fields(Trial)]
 def advance(connection: sa.Connection, experiment_id: str) -> None:
     """Queue the batches whose earlier trials are done. If those cannot go on, the runs fail."""
     which = {"experiment": experiment_id}
-    if not (stages := connection.execute(_NEXT_STAGES, which).all()):
+    if not (stages := cached.run(connection, _NEXT_STAGES, which)):
         return
     unfinished = defaultdict(list)
     for batch in connection.execute(_UNFINISHED, which):

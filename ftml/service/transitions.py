@@ -23,6 +23,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from ftml.service import logbook, studies
+from ftml.service.db import cached
 from ftml.service.db.database import now
 from ftml.service.db.schema import (
     DELETING,
@@ -84,7 +85,7 @@ _SET_EXPERIMENT = experiments.update().where(experiments.c.id == sa.bindparam("e
 
 def lock_experiment(connection: sa.Connection, experiment_id: str) -> str | None:
     """Hold the experiment until the transaction ends, and give its state if it exists."""
-    state: str | None = connection.scalar(_LOCK, {"id": experiment_id})
+    state: str | None = cached.scalar(connection, _LOCK, {"id": experiment_id})
     return state
 
 
@@ -96,15 +97,15 @@ def lock_existing(connection: sa.Connection, experiment_id: str) -> str:
 
 
 def set_experiment(connection: sa.Connection, experiment_id: str, **values: Any) -> None:
-    connection.execute(_SET_EXPERIMENT, values | {"experiment": experiment_id})
+    cached.run(connection, _SET_EXPERIMENT, values | {"experiment": experiment_id})
 
 
 def set_batch(connection: sa.Connection, batch_id: int, **values: Any) -> None:
-    connection.execute(_SET_BATCH, values | {"batch": batch_id})
+    cached.run(connection, _SET_BATCH, values | {"batch": batch_id})
 
 
 def unfinished(connection: sa.Connection, batch_id: int) -> list[Row]:
-    return list(connection.execute(_UNFINISHED_MEMBERS, {"batch": batch_id}).all())
+    return list(cached.run(connection, _UNFINISHED_MEMBERS, {"batch": batch_id}))
 
 
 def members(connection: sa.Connection, condition: sa.ColumnElement[bool]) -> list[Row]:
@@ -149,7 +150,7 @@ def refresh_experiment(
     Taking or leaving a slot sends it behind its equals, unless it `keeps_place`.
     """
     which = {"experiment": experiment_id}
-    row = connection.execute(_QUEUE_STATE, which).one()
+    (row,) = cached.run(connection, _QUEUE_STATE, which)
     is_waiting = row.queued is not None and row.state in ACTIVE
     values = {
         "queue": backlog.queue_key(connection, row) if is_waiting else None,
@@ -166,7 +167,7 @@ def refresh_experiment(
     if row.running and row.state == "queued":
         values["state"] = "running"
     elif row.state in UNENDED and row.queued is None and not row.running:
-        state = "failed" if connection.scalar(_ANY_FAILED, which) else "succeeded"
+        state = "failed" if cached.scalar(connection, _ANY_FAILED, which) else "succeeded"
         values |= {"state": state, "finished_at": instant}
         logbook.write(connection, experiment_id, f"the experiment {state}", time=instant)
     set_experiment(connection, experiment_id, **values)

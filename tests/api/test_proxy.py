@@ -6,7 +6,8 @@ import httpx
 import pytest
 
 from ftml.client import ApiError, Client
-from ftml_api.routes import events, experiments
+from ftml_api import waiting
+from ftml_api.routes import events
 from tests.nginx import Nginx, example_proxy
 from tests.servers import Api
 from tests.staging import labelled
@@ -55,8 +56,8 @@ def test_a_bare_proxy_lets_no_stranger_in_and_is_not_given_the_homes_token(
 
 def test_waits_and_streams_outlast_a_proxys_timeout(stage, tmp_path, monkeypatch):
     """The API's times are inside nginx's default of 60 s. Here both are cut short."""
-    assert events.HEARTBEAT_SECONDS < experiments.LONGEST_WAIT_SECONDS <= 55
-    monkeypatch.setattr(experiments, "LONGEST_WAIT_SECONDS", 0.2)
+    assert events.HEARTBEAT_SECONDS < waiting.LONGEST_WAIT_SECONDS <= 55
+    monkeypatch.setattr(waiting, "LONGEST_WAIT_SECONDS", 0.2)
     monkeypatch.setattr(events, "HEARTBEAT_SECONDS", 0.2)
     experiment = stage.client.submit(labelled("a")).id
     with bare_proxy(tmp_path, stage.url, "proxy_read_timeout 2s;") as nginx:

@@ -14,7 +14,7 @@ from ftml.service.context import open_service
 from ftml.service.db import schema, sqlite_file
 from ftml.service.db.notifications import Listener
 from ftml.service.settings import Settings
-from tests.service.scenes import spec
+from tests.service.scenes import drain, spec
 
 
 def is_notified(listener):
@@ -54,6 +54,17 @@ def test_every_waiting_request_is_answered_at_the_end(api):
         assert api.status(experiment, wait=0.1)["state"] == "queued"
         control.cancel(api.service, experiment)
         assert [wait.result(30)["state"] for wait in waits] == ["cancelled"] * 4
+
+
+def test_a_request_for_results_can_wait_for_the_end(api):
+    path = f"/v1/experiments/{api.submit(spec())}/results"
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(api.get, path, wait=50)
+        assert api.get(path, wait=0.1)["items"] == []
+        drain(api.service)
+        assert waiting.result(30) == api.get(path)
+        assert all(tally["succeeded"] == tally["total"] for tally in waiting.result()["tallies"])
+    assert api.http.get("/v1/experiments/absent/results?wait=1").status_code == 404
 
 
 def test_a_writer_waits_for_another_process_but_not_for_ever(tmp_path, monkeypatch):

@@ -24,8 +24,6 @@ router = APIRouter(prefix="/v1", tags=["experiments"])
 
 # A page on another site cannot send these types without the server's consent.
 SPEC_TYPES = ("application/json", "application/yaml", "application/x-yaml", "text/yaml")
-# Proxies commonly give up on an answer after 60 s.
-LONGEST_WAIT_SECONDS = 55
 # How long the answer to a pause waits for the workers to save.
 PAUSE_SECONDS = 3
 
@@ -93,7 +91,7 @@ async def get_experiment(
         float, Query(ge=0, le=60, description="The most seconds to wait for the experiment's end.")
     ] = 0,
 ) -> Experiment:
-    return await wait_for_end(service, experiment_id, min(wait, LONGEST_WAIT_SECONDS))
+    return await wait_for_end(service, experiment_id, wait)
 
 
 @router.patch("/experiments/{experiment_id}")

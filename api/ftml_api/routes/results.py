@@ -2,9 +2,9 @@
 
 import bisect
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, cast
 
-from fastapi import APIRouter, Path, Query, Response
+from fastapi import APIRouter, Path, Query, Request, Response
 
 from ftml import metrics
 from ftml.results.comparison import Comparison, Pairing
@@ -13,6 +13,7 @@ from ftml.schemas import FINISHED, Curve, Page, Results, Run
 from ftml.service import curves, experiments, results, runs
 from ftml.service.context import Service
 from ftml.service.queries import (
+    AwaitedResultQuery,
     ComparisonQuery,
     CurveQuery,
     ExperimentRunQuery,
@@ -27,6 +28,7 @@ from ftml_api import offload
 from ftml_api.dependencies import ExperimentId, ServiceDep
 from ftml_api.reports.responses import download_headers
 from ftml_api.rules import allow
+from ftml_api.waiting import until_ended
 
 router = APIRouter(prefix="/v1", tags=["results"])
 
@@ -35,11 +37,19 @@ RunId = Annotated[Serial, Path()]
 
 @router.get("/experiments/{experiment_id}/results")
 @allow("read")
-@offload.route(offload.READS)
-def get_results(
-    service: ServiceDep, experiment_id: ExperimentId, query: Annotated[ResultQuery, Query()]
+async def get_results(
+    service: ServiceDep,
+    request: Request,
+    experiment_id: ExperimentId,
+    query: Annotated[AwaitedResultQuery, Query()],
 ) -> Results:
     """Each final metric's mean over the seeds that have succeeded."""
+    await until_ended(service, experiment_id, query.wait)
+    return cast(Results, await _results(request, service, experiment_id=experiment_id, query=query))
+
+
+@offload.route(offload.READS)
+def _results(service: Service, experiment_id: str, query: ResultQuery) -> Results:
     found = results.results(service, experiment_id, query.metric, query.method)
     if not found.items:
         _require_metric(service, experiment_id, query.metric, _final_metrics)

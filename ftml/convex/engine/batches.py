@@ -235,7 +235,10 @@ class _Generated:
         encoded = EncodedRows.of(x, y.ravel(), self.problem.domain, None)
         if not np.isfinite(encoded.greatest).all():
             raise InputError("data.synthetic", "drew a number that is not finite")
-        if spec.classifies and not np.isin(y, np.arange(generator.classes)).all():
+        if (
+            spec.classifies
+            and (encoded.y != encoded.y.round().clip(0, generator.classes - 1)).any()
+        ):
             raise InputError("data.synthetic", f"drew a class outside 0 to {generator.classes - 1}")
         return encoded, optima
 

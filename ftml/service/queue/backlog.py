@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
+from ftml.service.db import cached
 from ftml.service.db.schema import LONGEST_FIRST, QUEUE_ORDER, Row, batches, experiments
 from ftml.service.queue import matching
 
@@ -105,12 +106,12 @@ def heads(connection: sa.Connection, kind: str = "cpu") -> Sequence[Row]:
     - `boosted_at`: when one of the owner's experiments was last boosted.
     - `longest_since`: when the longest wait in the queue began.
     """
-    return connection.execute(_heads(kind)).all()
+    return cached.run(connection, _heads(kind), {})
 
 
 def count_batches(
     connection: sa.Connection, queue: str, most: int, priority: int = ANY_PRIORITY
 ) -> int:
     """The queue's queued batches that have at least this priority, counted up to `most`."""
-    counts = connection.scalars(_COUNTS, {"queue": queue, "most": most, "priority": priority})
-    return min(most, sum(counts))
+    counts = cached.run(connection, _COUNTS, {"queue": queue, "most": most, "priority": priority})
+    return min(most, sum(count for (count,) in counts))

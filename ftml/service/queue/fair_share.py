@@ -14,6 +14,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from ftml.service.context import Service
+from ftml.service.db import cached
 from ftml.service.db.database import now
 from ftml.service.db.schema import QUEUE_ORDER, Row, batches, experiments
 from ftml.service.queue import backlog, matching, placement
@@ -123,7 +124,7 @@ def lock(connection: sa.Connection, candidate: Candidate) -> Row | None:
     for the same one.
     """
     values = {name: getattr(candidate.head, name) for name in ("id", "queue", "priority")}
-    free = connection.execute(_OVERDUE if candidate.is_boost else _FREE, values).first()
+    free = cached.first(connection, _OVERDUE if candidate.is_boost else _FREE, values)
     return free or connection.execute(_HEAD, values).first()
 
 

@@ -12,12 +12,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import lru_cache
 from typing import Any, Literal
 
 import sqlalchemy as sa
 
 from ftml.service import logbook, transitions
 from ftml.service.context import Service
+from ftml.service.db import cached
 from ftml.service.db.database import now
 from ftml.service.db.schema import DELETING, LONGEST_FIRST, Row, batches, runs
 from ftml.service.masking import mask
@@ -99,12 +101,11 @@ def _take(
     worker_id: str,
     device: str,
 ) -> Claim | None:
-    chosen, longest = candidates[0], _LONGEST
-    if chosen.head.plugins:
-        longest = longest.where(sa.or_(*(batches.c.plugins == (n or None) for n in chosen.needs)))
+    chosen = candidates[0]
+    longest = _longest_needing(*chosen.needs) if chosen.head.plugins else _LONGEST
     if (experiment := fair_share.lock(connection, chosen)) is None:
         return None
-    if (batch := connection.execute(longest, {"id": experiment.id}).first()) is None:
+    if (batch := cached.first(connection, longest, {"id": experiment.id})) is None:
         transitions.propagate(connection, experiment.id)
         return None
     instant, attempt = now(connection), batch.attempt + 1
@@ -118,7 +119,7 @@ def _take(
         device=device_kind(device),
         yielding_since=None,
     )
-    connection.execute(_START_RUNS, {"batch": batch.id, "now": instant})
+    cached.run(connection, _START_RUNS, {"batch": batch.id, "now": instant})
     transitions.refresh_experiment(connection, experiment.id, instant)
     if chosen.is_boost:
         transitions.set_experiment(connection, experiment.id, boosted_at=instant)
@@ -140,6 +141,11 @@ def _take(
     )
 
 
+@lru_cache
+def _longest_needing(*needs: Needs) -> cached.Statement:
+    return _LONGEST.where(sa.or_(*(batches.c.plugins == (own or None) for own in needs)))
+
+
 def _held(claim: Claim) -> dict[str, Any]:
     return {"batch": claim.batch_id, "fence": claim.attempt}
 
@@ -149,7 +155,7 @@ def fenced(service: Service, claim: Claim) -> Iterator[tuple[sa.Connection, Row]
     """A transaction in which the claim is known to hold, and the batch's row."""
     with service.database.write() as connection:
         transitions.lock_experiment(connection, claim.experiment_id)
-        batch = connection.execute(_HELD_BATCH, _held(claim)).first()
+        batch = cached.first(connection, _HELD_BATCH, _held(claim))
         if batch is None:
             raise LostClaim
         yield connection, batch

@@ -10,6 +10,7 @@ from datetime import timedelta
 import sqlalchemy as sa
 
 from ftml.service.context import Service
+from ftml.service.db import cached
 from ftml.service.db.database import OUTAGES, now
 from ftml.service.db.schema import Row, batches, workers
 from ftml.service.queue import backlog, matching
@@ -35,7 +36,7 @@ def device_kind(device: str) -> str:
 
 
 def live_workers(connection: sa.Connection) -> Sequence[Row]:
-    return connection.execute(_LIVE, {"now": now(connection)}).all()
+    return cached.run(connection, _LIVE, {"now": now(connection)})
 
 
 def live_capabilities(connection: sa.Connection) -> Sequence[Row]:
@@ -100,9 +101,9 @@ def wake_workers(service: Service) -> bool:
 def _wake_idle(service: Service) -> bool:
     messages: Counter[str] = Counter()
     with service.database.read() as connection:
-        if connection.scalar(backlog.TOP_PRIORITY) is None:
+        if cached.scalar(connection, backlog.TOP_PRIORITY, {}) is None:
             return False
-        if not (idle := connection.execute(_IDLE, {"now": now(connection)}).all()):
+        if not (idle := cached.run(connection, _IDLE, {"now": now(connection)})):
             return True
         live = functools.cache(lambda: live_capabilities(connection))
         pools = {
