@@ -3,7 +3,8 @@
 import ast
 import hashlib
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,7 +31,7 @@ def read(module: str) -> dict[str, SourceFile]:
         found.update(_modules(top, place))
     root, seen, new = places[0].parent, {top, "ftml"}, dict(found)
     while new and not any(root.glob("*.dist-info")):
-        names = set(_imports(new.values())) - seen
+        names = {name for source in new.values() for name in _imports(source.content)} - seen
         near = ((name, root / (name + end)) for name in names for end in ("", ".py"))
         new = dict(pair for name, place in near for pair in _modules(name, place))
         seen, found = seen | names, found | new
@@ -61,14 +62,17 @@ def _modules(name: str, place: Path) -> Iterator[tuple[str, SourceFile]]:
             yield ".".join((name, *steps)).removesuffix(".__init__"), _source(path)
 
 
-def _imports(sources: Iterable[SourceFile]) -> Iterator[str]:
-    for source in sources:
-        try:
-            tree = ast.parse(source.content)
-        except (SyntaxError, ValueError):
-            continue
-        for node in ast.walk(tree):
-            if isinstance(node, ast.Import):
-                yield from (alias.name.partition(".")[0] for alias in node.names)
-            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-                yield node.module.partition(".")[0]
+@cache
+def _imports(content: bytes) -> frozenset[str]:
+    """Every class of a package has the same files, and parsing them is the slow part."""
+    try:
+        tree = ast.parse(content)
+    except (SyntaxError, ValueError):
+        return frozenset()
+    modules = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            modules += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            modules.append(node.module)
+    return frozenset(module.partition(".")[0] for module in modules)
