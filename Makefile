@@ -9,7 +9,7 @@ demo: .venv/.product
 	$(BIN)/ftml run examples/demo.yaml --plot demo.png
 
 test: .venv/.test
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup --no-loadscope-reorder
 
 lint: .venv/.test
 	$(BIN)/ruff check

@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -5,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 from ftml.components import KNOWN, is_plugin
+from ftml.service.fast_start import loading
 
 pytest_plugins = ["tests.servers", "tests.backends"]
 
@@ -14,7 +16,8 @@ os.environ.setdefault("FTML_COMPILE_AHEAD", "0")
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 
-SLOWEST_FIRST = ("cluster", "browser", "test_docs.py", "plugins", "convex", "service")
+# The long groups start first, so that the short ones fill the gaps at the end.
+SLOWEST_FIRST = ("convex", "server", "cluster", "auto", "docs", "service", "plugins", "fewshot")
 
 
 def pytest_xdist_auto_num_workers():
@@ -22,14 +25,29 @@ def pytest_xdist_auto_num_workers():
     return (os.cpu_count() or 1) + 1
 
 
-def _folder(item):
-    return os.path.relpath(item.path, Path(__file__).parent).partition("/")[0]
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Collecting is mostly imports, among which the garbage collector would find nothing."""
+    gc.set_threshold(50_000)
+    with loading():
+        return (yield)
 
 
+def _group(item):
+    """Tests of one group run in one process, and so share its servers and its compiled code."""
+    if {"server", "stack"} & {*item.fixturenames} or item.path.parent.name == "browser":
+        return "server"
+    if item.path.name.startswith("test_doc"):
+        return "docs"
+    return item.path.parent.name
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Start with the long tests, so that the short ones fill the gaps at the end."""
     rank = {name: place for place, name in enumerate(SLOWEST_FIRST)}
-    items.sort(key=lambda item: rank.get(_folder(item), len(rank)))
+    items.sort(key=lambda item: rank.get(_group(item), len(rank)))
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(_group(item)))
 
 
 @pytest.fixture(scope="session")

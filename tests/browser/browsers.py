@@ -1,11 +1,17 @@
 """The system's Chromium and Firefox, headless, and unable to reach anything but this machine."""
 
+import os
 import shutil
 from contextlib import contextmanager
 
+import pytest
 from playwright.sync_api import sync_playwright
 
-PROGRAMS = {"chromium": ("chromium", "chromium-browser"), "firefox": ("firefox", "firefox-esr")}
+PROGRAMS = {
+    # The headless shell is Chromium without its window's own pages, and takes half the time.
+    "chromium": ("chromium-headless-shell", "chromium", "chromium-browser"),
+    "firefox": ("firefox", "firefox-esr"),
+}
 OPTIONS = {
     "chromium": {
         "args": [
@@ -25,6 +31,9 @@ OPTIONS = {
             "network.proxy.type": 0,
             "pdfjs.disabled": True,  # It would open each saved figure.
             "dom.ipc.processPrelaunch.enabled": False,
+            "browser.newtab.preload": False,
+            "browser.newtabpage.enabled": False,
+            "layout.frame_rate": 20,
         },
     },
 }
@@ -42,9 +51,13 @@ def executable(name):
 
 @contextmanager
 def launched(name="chromium", downloads=None):
+    """Without the browser a test is skipped, or in CI fails."""
+    if not executable(name):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not on PATH")
     with sync_playwright() as playwright:
         browser = getattr(playwright, name).launch(
             executable_path=executable(name), downloads_path=downloads, **OPTIONS[name]
         )
+        browser.downloads = downloads
         yield browser
         browser.close()

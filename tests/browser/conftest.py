@@ -1,11 +1,9 @@
 """A test that takes `page` runs in Chromium, and one marked `also_in_firefox` in both."""
 
-import os
-
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser.browsers import executable, launched
+from tests.browser.browsers import launched
 
 PATIENCE_MILLISECONDS = 90_000
 
@@ -15,16 +13,12 @@ expect.set_options(timeout=PATIENCE_MILLISECONDS)
 def pytest_generate_tests(metafunc):
     if "browser" in metafunc.fixturenames:
         names = getattr(metafunc.function, "browsers", ["chromium"])
-        metafunc.parametrize("browser", names, indirect=True, scope="module")
+        metafunc.parametrize("browser", names, indirect=True, scope="package")
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def browser(request, tmp_path_factory):
-    if not executable(request.param):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{request.param} is not on PATH")
-    downloads = tmp_path_factory.mktemp("downloads")
-    with launched(request.param, downloads) as started:
-        started.downloads = downloads
+    with launched(request.param, tmp_path_factory.mktemp("downloads")) as started:
         yield started
 
 

@@ -12,7 +12,8 @@ import pytest
 from playwright.sync_api import expect
 
 from ftml.client import Client
-from tests.browser.conftest import browser, page, pytest_generate_tests  # noqa: F401
+from tests.browser.browsers import launched
+from tests.browser.conftest import page  # noqa: F401
 from tests.plugins.samples import OTHERS, SPEC, STEADY, ftml, interpreting, write
 from tests.servers import Server
 
@@ -78,6 +79,12 @@ def finished(served):
     data = {"synthetic": {"type": "level", "tasks": 4, "features": 2}, "samples_per_task": 2}
     more = {"data": data, "loss": "scaled", "domain": "orb", "sweep": {"methods.rate": [0.25, 1]}}
     return served.run(SPEC | more)
+
+
+@pytest.fixture
+def browser():
+    with launched() as started:
+        yield started
 
 
 def test_the_server_and_its_worker_say_what_they_have(served):

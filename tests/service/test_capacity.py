@@ -47,8 +47,8 @@ def traced_peak(checked, path=None):
     "shape", [(500, 100, 100), (10_000, 2, 50), (1000, 200, 4), (2, 500, 2000)]
 )
 def test_the_estimate_covers_the_peak_of_generated_tasks(shape):
-    list(execute(parse_spec(generated(9, 8, 8))))  # The compiler's memory is not the seed's.
     checked = parse_spec(generated(*shape))
+    list(execute(checked))  # The compiler's memory is not the seed's.
     assert 1 <= admit(checked, None).peak_bytes / traced_peak(checked) < 2
 
 

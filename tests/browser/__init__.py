@@ -1,0 +1,1 @@
+"""A package, so that each browser starts once and has ended before any other test runs."""
