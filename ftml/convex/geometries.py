@@ -13,6 +13,7 @@ from ftml.components import Component, Positive
 from ftml.convex import arithmetic
 from ftml.convex.arithmetic import (
     Array,
+    across,
     add_outer,
     copy,
     dot,
@@ -256,11 +257,11 @@ class Simplex(Geometry):
         top, total = theta[0], like(theta, 0)
         for j in range(len(theta)):
             top = max(top, theta[j])
-        for j in range(len(theta)):
+        for j in each(len(theta)):
             # An entry that underflowed to zero could never come back.
             theta[j] = exp(max(theta[j] - top, -690))
             total += theta[j]
-        scale(theta, 1 / total)
+        scale(theta, 1 / across(total))
 
     def step(self, theta: Array, eta: float, slope: Array, x: Array) -> None:
         """The same step as `project(mirror(θ) − η g)`, with no logarithm to take."""
@@ -268,12 +269,12 @@ class Simplex(Geometry):
         lowest, total = pull * x[0], like(theta, 0)
         for j in range(len(theta)):
             lowest = min(lowest, pull * x[j])
-        for j in range(len(theta)):
+        for j in each(len(theta)):
             # The large factor keeps the product of two small ones from underflowing.
             theta[j] = 1e290 * theta[j] * exp(lowest - pull * x[j])
             total += theta[j]
-        share = 1 / total
-        for j in range(len(theta)):
+        share = 1 / across(total)
+        for j in each(len(theta)):
             theta[j] = max(theta[j] * share, 1e-300)
 
     def extreme(self, gradient: Array, theta: Array) -> None:
@@ -298,7 +299,7 @@ class Simplex(Geometry):
 
     def mirror(self, theta: Array) -> None:
         theta = flat(theta)
-        for j in range(len(theta)):
+        for j in each(len(theta)):
             theta[j] = log(theta[j])
 
     def curvature(self, entry: float) -> float:
@@ -306,13 +307,13 @@ class Simplex(Geometry):
 
     def distance(self, theta: Array, phi: Array) -> float:
         theta, phi, total = flat(theta), flat(phi), like(theta, 0)
-        for j in range(len(theta)):
+        for j in each(len(theta)):
             total += where(theta[j] == 0, 0, theta[j] * log(theta[j] / phi[j])) - theta[j] + phi[j]
-        return sqrt(max(2 * total, 0))
+        return sqrt(max(2 * across(total), 0))
 
     def interior(self, target: Array) -> None:
         target = flat(target)
-        for j in range(len(target)):
+        for j in each(len(target)):
             target[j] += MIXING * (1 / len(target) - target[j])
 
     def dual_norm(self, vector: Array) -> float:
