@@ -13,16 +13,16 @@ import polars as pl
 from numpy.typing import NDArray
 
 from ftml.data.datasets import ReadOptions
+from ftml.data.distinct import FEW_CELLS as FEW_CELLS
 from ftml.data.tables import cells
 from ftml.data.tables.column_types import canonical, refuse_nested
 from ftml.data.tables.dates import as_dates, looks_like_date
+from ftml.data.tables.numbers import spelled_numbers
 from ftml.errors import InputError
 
 Label = bool | int | float | str
 
 MICROSECONDS_A_DAY = 86_400_000_000
-# So few cells are looked up sooner in Python than Polars has planned its query.
-FEW_CELLS = 1000
 _ISO_DAY = re.compile(r"[12]\d{3}-\d\d-\d\d")
 _NUMBER_LIKE = re.compile(r"\W*\d[\W\deE]*")
 
@@ -170,16 +170,15 @@ def _spelling(level: Any) -> str | None:
 def _value(cell: str | None) -> object:
     if cell is None or (cell := cell.strip()) in ("", *cells.MISSING):
         return None
-    if looks_like_date(cell):
-        with suppress(InputError):
-            if (moments := as_dates(pl.Series([cell]), None)) is not None:
-                return moments[0]
+    with suppress(InputError):
+        if looks_like_date(cell) and (moments := as_dates(pl.Series([cell]), None)) is not None:
+            return moments.cast(pl.Datetime)[0]
     if cell.lower() in ("true", "false"):
         return cell.lower() == "true"
     if cell.isascii() and cell.isdecimal() and len(cell) < 100:
         return int(cell)
     for mark in ("point", "comma") if _NUMBER_LIKE.fullmatch(cell) else ():
-        if (number := cells.spelled_numbers(pl.Series([cell]), mark)[0]) is not None:
+        if (number := spelled_numbers(pl.Series([cell]), mark)[0]) is not None:
             return number
     return _folded(cell)
 
@@ -189,12 +188,12 @@ def _retyped(column: pl.Series) -> pl.Series:
         return column
     column = canonical(column)
     if column.dtype == pl.String:
-        column = cells.blanked(column.str.strip_chars(), cells.PLACEHOLDERS)
+        column = cells.blanked(column, cells.PLACEHOLDERS)
     return cells.typed(column.to_frame(), ReadOptions(), []).to_series()
 
 
 def _odd(column: pl.Series) -> str:
     if column.dtype != pl.String:
         return "dates"
-    odd = column.filter(cells.spelled_numbers(column, "point").is_null()).drop_nulls()
+    odd = column.filter(spelled_numbers(column, "point").is_null()).drop_nulls()
     return repr((odd if len(odd) else column.drop_nulls())[0][:40])

@@ -14,17 +14,13 @@ from ftml.data.conversion import as_frame
 from ftml.data.datasets import ColumnInfo, DatasetInfo, ReadOptions
 from ftml.data.images.index import FULL_WHITE, PICTURE_SUFFIXES
 from ftml.data.tables import names, parquet, workbooks
-from ftml.data.tables.cells import (
-    MISSING,
-    is_code,
-    refuse_some_percentages,
-    stripped,
-    typed,
-)
+from ftml.data.tables.cells import MISSING, stripped, typed
 from ftml.data.tables.column_types import column_type
 from ftml.data.tables.headers import column_names
+from ftml.data.tables.numbers import is_code, refuse_some_percentages
 from ftml.data.tables.reading import TABLE_SUFFIXES, read_file, read_table
 from ftml.data.tasks import suitability
+from ftml.data.threads import in_threads
 from ftml.errors import InputError
 
 Format = Literal["table", "miniwiki", "images"]
@@ -106,8 +102,8 @@ def of_frame(table: Any, notes: list[str]) -> pl.DataFrame:
 
 
 def _remarks(frame: pl.DataFrame) -> Iterator[str]:
-    remarks = itertools.chain.from_iterable(map(suitability.remarks, frame))
-    return itertools.islice(remarks, MAX_REMARKS)
+    remarks = in_threads(lambda c: list(suitability.remarks(c)), frame.get_columns(), frame.height)
+    return itertools.islice(itertools.chain(*remarks), MAX_REMARKS)
 
 
 def _likeliest_format(files: Sequence[Path]) -> Format:
@@ -227,7 +223,7 @@ def _store_table(
 
 
 def _described(column: pl.Series) -> ColumnInfo:
-    first = column[(column.is_not_null().arg_max() or 0) if column.has_nulls() else 0]
+    first = column[0] if column[0] is not None else column.first(ignore_nulls=True)
     return ColumnInfo(
         name=column.name,
         type=column_type(column.dtype),

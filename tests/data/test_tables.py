@@ -21,7 +21,7 @@ from polars.testing import assert_frame_equal
 
 from ftml.data import limits
 from ftml.data.datasets import ReadOptions
-from ftml.data.tables import delimited
+from ftml.data.tables import parsing
 from ftml.data.tables.reading import read_table
 from ftml.data.uploads import ingest, ingest_frame
 from ftml.errors import InputError
@@ -395,7 +395,7 @@ def test_what_the_csv_module_writes_is_read_back(rows, separator, quoting, block
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file, delimiter=separator, quoting=quoting).writerows([("t", "x", "n"), *rows])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(delimited, "BLOCK_CHARACTERS", block)
+        patch.setattr(parsing, "BLOCK_CHARACTERS", block)
         assert read_table(path).rows() == rows
 
 
@@ -408,7 +408,7 @@ def test_limits_on_shape(content, noun, saved, monkeypatch):
 
 
 def test_a_long_file_is_refused_before_its_rows_are_parsed(saved, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 100)
+    monkeypatch.setattr(parsing, "BLOCK_CHARACTERS", 100)
     monkeypatch.setattr(limits, "MAX_ROWS", 1000)
     with pytest.raises(InputError, match="limit of 1,000 rows"):
         read_table(saved("a,b\n" + "x,1\n" * 500 + "ragged\n" + "x,1\n" * 500))
@@ -416,7 +416,7 @@ def test_a_long_file_is_refused_before_its_rows_are_parsed(saved, monkeypatch):
 
 @pytest.mark.parametrize("before", [0, 150, 300])
 def test_the_limit_on_a_line_holds_wherever_the_line_is(before, saved, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 1000)
+    monkeypatch.setattr(parsing, "BLOCK_CHARACTERS", 1000)
     monkeypatch.setattr(limits, "MAX_LINE_BYTES", 100)
     start = "a,b\n" + "x,1\n" * before
     assert read_table(saved(start + "y" * 98 + ",1\nx,1\n")).height == before + 2

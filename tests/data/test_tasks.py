@@ -143,7 +143,7 @@ def test_names_stay_apart_beside_negative_codes(codes, twins, rows, saved, tmp_p
 
 @pytest.mark.parametrize("twin", ["1.10", "1.1"])
 def test_names_stay_apart_in_a_long_table_of_short_tasks(twin, saved, tmp_path, monkeypatch):
-    monkeypatch.setattr("ftml.data.tables.delimited.BLOCK_CHARACTERS", 100_000)
+    monkeypatch.setattr("ftml.data.tables.parsing.BLOCK_CHARACTERS", 100_000)
     names = [f"{number}.1" for number in range(1, 40_000)] + [twin]
     info, table = stored_tasks([saved("task,y\n" + "".join(f"{n},1\n" for n in names))], tmp_path)
     assert table.names == list(dict.fromkeys(names))

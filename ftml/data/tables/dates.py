@@ -4,6 +4,7 @@ import re
 
 import polars as pl
 
+from ftml.data.tables.column_types import CALENDAR, in_calendar
 from ftml.errors import InputError
 
 _DAYS = [
@@ -12,28 +13,31 @@ _DAYS = [
 ]
 _ORDERS = {"day-first": ["%d", "%m"], "month-first": ["%m", "%d"]}
 _CLOCKS = (" %H:%M:%S%.f", " %H:%M", " %I:%M:%S %p", " %I:%M %p", " %H:%M:%S%.f%#z", " %H:%M%#z")
+_ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
+_FOUR_DIGIT_YEARS = range(-354_285, CALENDAR.stop)
 _NUMERIC = re.compile(r"\d\d?([-/.])\d\d?\1(\d{4}|\d\d)\b")
-_LIKE_A_DATE = re.compile(
+_LIKE_A_DATE = (
     r"^(?:\d{4}[-/.]\d\d?[-/.]\d|\d\d?[-/.]\d\d?[-/.]\d\d|\d\d?[- ]?[A-Za-z]{3,9}[- ]?\d\d"
     r"|[A-Za-z]{3,9} \d\d?,? \d{4})"
 )
-
-
-def looks_like_date(cell: str) -> bool:
-    """Whether a cell starts as a date does. It may still be none, as 2024-02-30 is."""
-    return _LIKE_A_DATE.match(cell) is not None
+# Whether a cell starts as a date does. It may still be none, as 2024-02-30 is.
+looks_like_date = re.compile(_LIKE_A_DATE).match
 
 
 def as_dates(text: pl.Series, order: str | None) -> pl.Series | None:
     """The column as moments in UTC, or None unless every cell is one."""
+    if _ISO_DAY.fullmatch(text[0] or ""):  # The usual case takes one call.
+        days = text.str.to_date("%Y-%m-%d", strict=False, cache=False)
+        if days.count() == text.count() and in_calendar(days, _FOUR_DIGIT_YEARS):
+            return days
     head = text.drop_nulls().head(1000)
-    if head.is_empty() or not text.str.contains(_LIKE_A_DATE.pattern).all():
+    if head.is_empty() or not text.str.contains(_LIKE_A_DATE).all():
         return None
     choices = [_DAYS]
     if numeric := next(filter(None, map(_NUMERIC.match, head)), None):
         gap, year = numeric[1], "%Y" if len(numeric[2]) == 4 else "%y"
         choices = [[gap.join([*_ORDERS[o], year]), *_DAYS] for o in ([order] if order else _ORDERS)]
-    readings = [moments for days in choices if (moments := _parsed(text, days)) is not None]
+    readings = [moments for forms in choices if (moments := _parsed(text, forms)) is not None]
     if len(readings) > 1 and not readings[0].equals(readings[1]):
         raise InputError(
             "date_order",

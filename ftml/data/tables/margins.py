@@ -6,7 +6,7 @@ import re
 import polars as pl
 
 from ftml.data.datasets import ReadOptions
-from ftml.data.tables import cells
+from ftml.data.tables import cells, numbers
 
 _TOTAL = re.compile(r"(?:grand |sub)?(?:totals?|totale?|sum|summe|gesamt)\W*", re.IGNORECASE)
 
@@ -22,10 +22,10 @@ def trimmed(frame: pl.DataFrame, options: ReadOptions, notes: list[str]) -> pl.D
     if frame.width > 1 and all(dtype == pl.String for dtype in frame.dtypes):
         named = (pl.col(name).str.strip_chars(" \ufeff") == name for name in frame.columns[:5])
         repeats = frame.select(pl.all_horizontal(named).fill_null(False)).to_series()
-        if repeats.any() and not cells.spelled_numbers(pl.Series(frame.columns), "point").count():
+        if repeats.any() and not numbers.spelled_numbers(pl.Series(frame.columns), "point").count():
             notes.append(f"Rows that repeat the header were left out: {repeats.sum():,}.")
             frame = frame.filter(~repeats)
-    if frame.height > 2 and _starts_with_units(frame.head(cells.PROBE_ROWS), nothing):
+    if frame.height > 2 and _starts_with_units(frame.head(64), nothing):
         notes.append("The row below the header holds units or other words, and was left out.")
         frame = frame.slice(1)
     if frame.height > 2 and _ends_with_totals(frame, nothing):
@@ -51,10 +51,10 @@ def _ends_with_totals(frame: pl.DataFrame, nothing: list[str]) -> bool:
     if not any(isinstance(cell, str) and _TOTAL.fullmatch(cell.strip()) for cell in frame.row(-1)):
         return False
     return any(
-        math.isclose(numbers[:-1].sum(), numbers[-1], rel_tol=1e-3)
+        math.isclose(values[:-1].sum(), values[-1], rel_tol=1e-3)
         for column in frame
-        for numbers in _readings(column, nothing)
-        if numbers[-1] and numbers[:-1].count() > 1
+        for values in _readings(column, nothing)
+        if values[-1] and values[:-1].count() > 1
     )
 
 
@@ -62,5 +62,4 @@ def _readings(column: pl.Series, nothing: list[str]) -> list[pl.Series]:
     """The column as numbers, under each decimal mark that fits it."""
     if column.dtype != pl.String:
         return [column] if column.dtype.is_numeric() else []
-    text = cells.blanked(column.str.strip_chars(), nothing)
-    return list(cells.as_numbers(text, ["point", "comma"]).values())
+    return list(numbers.as_numbers(cells.blanked(column, nothing)).values())

@@ -1,67 +1,87 @@
-"""Letting Polars parse as numbers the columns of a text file that lose nothing by it.
-
-This only saves time and memory. Every other column stays text, for `cells` to type.
-"""
+"""Numbers as people spell them. The decimal mark is never guessed."""
 
 import re
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import polars as pl
 
-from ftml.data.tables import cells, names
-from ftml.data.tables.column_types import LARGEST_EXACT, magnitude
-from ftml.data.tables.delimited import CsvSource, TextTable
+from ftml.data.datasets import ReadOptions
+from ftml.errors import InputError
 
-# These are matched with a column's first cells, each on a line of its own.
-_WHOLE = re.compile(r"(?:[+-]?(?:[1-9]\d{0,17}|0)\n)+")
-_FLOATS = r"(?:(?!0\d)[+-]?(?:\d+(?:{0}\d*)?|{0}\d+)(?:[eE][+-]?\d+)?\n)+"
-_PLAIN = {"point": re.compile(_FLOATS.format(r"\.")), "comma": re.compile(_FLOATS.format(","))}
-_SHOWS_MARK = re.compile(r"(?m)^(?![+-]?[1-9]\d{0,2}[.,]\d{3}$).*[.,]")
+# A quick first test, which every number passes.
+looks_like_number = re.compile(r"(?i)\W*(?:\d[\W\de]*|(?:inf|infinity|nan)\W*)").fullmatch
+_GROUPED = r"^[+-]?[1-9]\d{{0,2}}(?:(?:{group}\d{{3}})+|(?:,\d\d)+,\d{{3}})(?:{mark}\d*)?$"
+_CURRENCY = "[$€£¥₹]"
+SWAPPED_MARKS = {",": ".", ".": ","}
 
 
-class PlainNumbers:
-    """The columns whose first cells are plain numbers, and their decimal mark."""
+def readings(text: pl.Series, decimal: str | None) -> dict[str, pl.Series]:
+    """The numbers under each decimal mark that reads all the cells, or under "" if both agree."""
+    if is_code(text):
+        return {}
+    if text.str.contains(r"^[+-]?[0-9]+$").all():
+        integers = text.cast(pl.Int64, strict=False)
+        return {"": integers} if integers.count() == text.count() else {}
+    found = as_numbers(text, decimal)
+    if not found or text.str.extract(f"({_CURRENCY})").drop_nulls().n_unique() > 1:
+        return {}
+    refuse_some_percentages(text)
+    agree = len(found) > 1 and found["point"].equals(found["comma"])
+    return {"": found["point"]} if agree else found
 
-    def __init__(self, table: TextTable) -> None:
-        decimal, missing = table.options.decimal, set(cells.missing_spellings(table.options))
-        tops = dict(zip(table.names, zip(*table.first_rows, strict=False), strict=False))
-        texts = {n: "\n".join([*(c for c in tops[n] if c not in missing), ""]) for n in tops}
-        integers = {name for name in texts if _WHOLE.fullmatch(texts[name])}
-        marked = {name for name in texts.keys() - integers if _SHOWS_MARK.search(texts[name])}
-        commas = any(_PLAIN["comma"].fullmatch(texts[name]) for name in marked)
-        self.mark = decimal or ("comma" if commas else "point")
-        # Where commas may be decimal marks, a column of only 1.234 and the like has two readings.
-        others = marked if not decimal and (commas or table.separator == ";") else texts
-        floats = {name for name in others if _PLAIN[self.mark].fullmatch(texts[name])}
-        self._types = dict.fromkeys(floats, pl.Float64) | dict.fromkeys(integers, pl.Int64)
-        self._words = [word for word in missing if not cells.looks_like_number(word)]
-        # Polars takes one word for a gap in each column, at little cost.
-        found = {name: set(self._words).intersection(tops[name]) - {""} for name in self._types}
-        self._gaps = {name: min(words) for name, words in found.items() if words}
 
-    def read(self, source: CsvSource) -> pl.DataFrame:
-        """The table with those columns as numbers, unless a later cell shows that one is not."""
-        text, late, comma = source.scan({}), set[str](), self.mark == "comma"
-        numeric = pl.col(list(self._types))
-        options: dict[str, Any] = {"decimal_comma": comma, "null_values": self._gaps or None}
-        try:
-            frame = source.scan(self._types, **options).collect()
-        except pl.exceptions.PolarsError:
-            filled = text.select((~pl.all().is_in(self._words)).sum()).collect()
-            frame = source.scan(self._types, **options, ignore_errors=True).collect()
-            late |= {count.name for count in filled if count.item() > frame[count.name].count()}
-        # Polars reads 007 as 7, and beside decimal commas takes the thousand 1.234 for a fraction.
-        if source.may_be_misread(frame, comma):
-            spoilt = text.select(numeric.str.contains(cells.ZERO_PADDED + r"|\." * comma).any())
-            late |= {found.name for found in spoilt.collect() if found.item()}
-        floats = [column for column in frame if column.dtype == pl.Float64]
-        late |= {column.name for column in floats if magnitude(column) >= LARGEST_EXACT}
-        # Names such as 1.1 and 1.10 need their text. To find them, only its hashes are held.
-        if watched := [column for column in floats if names.may_be_names(column)]:
-            hashes = text.select(pl.col([column.name for column in watched]).hash()).collect()
-            with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
-                spelled_once = pool.map(lambda c: c[hashes[c.name].arg_unique()], watched)
-                late |= {column.name for column in spelled_once if names.has_repeats(column)}
-        frame = frame.with_columns(text.select(sorted(late)).collect()) if late else frame
-        return source.checked(frame, comma)
+def as_numbers(text: pl.Series, decimal: str | None = None) -> dict[str, pl.Series]:
+    """The column under each decimal mark that fits it. Its first cells rule out most at once."""
+    probe, marks = text.drop_nulls().head(64), [decimal] if decimal else ["point", "comma"]
+    likely = [mark for mark in marks if len(probe) and not spelled_numbers(probe, mark).has_nulls()]
+    found = {mark: spelled_numbers(text, mark) for mark in likely}
+    return {mark: numbers for mark, numbers in found.items() if numbers.count() == text.count()}
+
+
+def spelled_numbers(text: pl.Series, mark: str) -> pl.Series:
+    """Numbers such as 1,234.5, −3, (3), $4 and 12%, with null where a cell is none."""
+    if mark == "point" and (plain := text.cast(pl.Float64, strict=False)).count() == text.count():
+        return plain
+    group, point = (r"[,\s'’]", r"\.") if mark == "point" else (r"[.\s'’]", ",")
+    cell = pl.first()
+    bare = (
+        cell.str.normalize("NFKC")
+        .str.replace(r"^\((.*)\)$|^(.*\d)-$", "-$1$2")
+        .str.replace("^[−–]", "-")
+        .str.replace(rf"^([+-]?){_CURRENCY}\s?|\s?(?:{_CURRENCY}|%)$", "$1")
+    )
+    grouped = bare.str.contains(_GROUPED.format(group=group, mark=point))
+    digits = pl.when(grouped).then(bare.str.replace_all(group, "")).otherwise(bare)
+    digits = digits.str.replace_many(SWAPPED_MARKS) if mark == "comma" else digits
+    number = digits.cast(pl.Float64, strict=False)
+    # Moving the exponent rounds once, so 12.3% is the very number 0.123.
+    hundredth = (digits + "e-2").cast(pl.Float64, strict=False).fill_null(number / 100)
+    value = pl.when(cell.str.contains(r"%\)?$")).then(hundredth).otherwise(number)
+    return text.to_frame().lazy().select(value.alias(text.name)).collect().to_series()
+
+
+def settled_mark(text: pl.Series, marks: set[str], options: ReadOptions) -> str:
+    """The decimal mark of a column such as 1,234, from the marks that the other columns use."""
+    text = text.str.normalize("NFKC")
+    example = text.filter(text.str.contains(r"\d[.,]\d{3}"))[0].strip()
+    if "." in example and "comma" not in marks and options.separator != ";":
+        return "point"
+    if len(marks) == 1:
+        return next(iter(marks))
+    cause = f"{example!r} in the column {text.name!r} may hold a decimal mark or a thousands"
+    raise InputError("decimal", f"{cause} separator; give --decimal point or --decimal comma")
+
+
+def refuse_some_percentages(numbers: pl.Series) -> None:
+    """Among percentages, a bare 50 may be 50% or fifty times the whole. Only 0 is both."""
+    marked = numbers.str.contains("[%％]")
+    if marked.any() and len(bare := numbers.filter(~marked & numbers.str.contains("[1-9]"))):
+        raise InputError(
+            "",
+            f"the column {numbers.name!r} has {numbers.filter(marked)[0][:40]!r}, but also "
+            f"{bare[0][:40]!r} with no % sign; write the sign in all its cells, or in none",
+        )
+
+
+def is_code(text: pl.Series) -> bool:
+    """Whether digits such as 007 name something rather than count it."""
+    return text.str.contains(r"^\s*0\d+\s*$").any()

@@ -19,10 +19,9 @@ from ftml.data import archives, limits
 from ftml.data.datasets import ReadOptions
 from ftml.data.tables import cells, workbooks
 from ftml.data.tables.column_types import canonical, refuse_nested
-from ftml.data.tables.delimited import CsvSource, TextTable
+from ftml.data.tables.delimited import TextTable
 from ftml.data.tables.headers import UNNAMED, column_names
 from ftml.data.tables.margins import trimmed
-from ftml.data.tables.numbers import PlainNumbers
 from ftml.errors import InputError
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".data", ".parquet", ".xlsx")
@@ -103,12 +102,9 @@ def _read_text(path: Path, options: ReadOptions, notes: list[str], as_text: bool
     _require_text(path, options.encoding)
     text = TextTable(partial(_decoded, path, options.encoding), options, notes)
     plain = path if options.encoding == "utf-8" and not archives.may_be_compressed(path) else None
-    if as_text:
-        written = trimmed(text.read(CsvSource.text, plain), options, notes)
-        return Reading(written, written)
-    numbers = PlainNumbers(text)
-    written = trimmed(text.read(numbers.read, plain), options, notes)
-    return Reading(cells.typed(written, text.options, notes, numbers.mark), written)
+    frame, mark = text.read(plain, as_text)
+    written = trimmed(frame, options, notes)
+    return Reading(written if as_text else cells.typed(written, text.options, notes, mark), written)
 
 
 def _require_text(path: Path, encoding: str) -> None:

@@ -5,13 +5,12 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from datetime import date, timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import polars as pl
 
-from ftml.data.tables.cells import looks_like_number, spelled_numbers
-from ftml.data.tables.column_types import magnitude
 from ftml.data.tables.dates import looks_like_date
+from ftml.data.tables.numbers import looks_like_number, spelled_numbers
 from ftml.errors import Fault
 
 MAX_CATEGORIES = 1_000
@@ -75,19 +74,25 @@ def _may_be_serial_dates(column: pl.Series) -> bool:
 
 
 def _remarks_on_text(column: pl.Series) -> Iterator[str]:
-    head = column.head(MAX_CATEGORIES).drop_nulls()
-    counts, most = Counter(head.to_list()), 0.7 * len(head)
+    head = column.head(MAX_CATEGORIES)
+    counts, most = Counter(head.to_list()), 0.7 * head.count()
+    del counts[None]
     may_be = sum(count for cell, count in counts.items() if looks_like_number(cell)) > most
     if may_be and any(spelled_numbers(head, mark).count() > most for mark in ("point", "comma")):
         yield f"The column {column.name!r} is text because of {non_number(column)}."
-    if column.head(10 * MAX_CATEGORIES).n_unique() > MAX_CATEGORIES + 1:
-        return
     alike = defaultdict(list)
-    if len(distinct := column.unique().drop_nulls()) <= MAX_CATEGORIES:
-        for cell in sorted(distinct.to_list()):
-            alike[unicodedata.normalize("NFKC", cell).lower().rstrip(".")].append(cell[:40])
+    for cell in sorted(counts if len(head) == len(column) else _categories(column)):
+        alike[unicodedata.normalize("NFKC", cell).lower().rstrip(".")].append(cell[:40])
     for one, other, *_ in [twins for twins in alike.values() if len(twins) > 1][:1]:
         yield f"The column {column.name!r} has {one!r} and {other!r}, which count as different."
+
+
+def _categories(text: pl.Series) -> list[str]:
+    """The distinct cells, or none if there are too many, as the first rows mostly show."""
+    if text.head(10 * MAX_CATEGORIES).n_unique() > MAX_CATEGORIES + 1:
+        return []
+    distinct = text.unique().drop_nulls()
+    return distinct.to_list() if len(distinct) <= MAX_CATEGORIES else []
 
 
 def rows_of(mask: pl.Series) -> str:
@@ -116,7 +121,7 @@ def _first(text: pl.Series, mask: pl.Series) -> str:
 
 
 def _unusable(column: pl.Series, used: pl.Series, scale: str) -> Objection | None:
-    large = column.dtype.is_float() and magnitude(column) > LARGEST_VALUE
+    large = column.dtype.is_float() and _magnitude(column) > LARGEST_VALUE
     if large and (wild := used & (column.abs() > LARGEST_VALUE)).any():
         return Objection(f"is infinite or too large in {rows_of(wild)}", "correct it")
     if scale == "auto":
@@ -127,6 +132,11 @@ def _unusable(column: pl.Series, used: pl.Series, scale: str) -> Objection | Non
     if column.has_nulls() and (gaps := used & column.is_null()).any():
         return Objection(f"is missing in {rows_of(gaps)}, {unscaled}", remedy)
     return None
+
+
+def _magnitude(numbers: pl.Series) -> float:
+    extremes: tuple[Any, Any] = numbers.min(), numbers.max()
+    return float(max(abs(extreme or 0) for extreme in extremes))
 
 
 def _is_id(column: pl.Series, scale: str) -> bool:
@@ -160,7 +170,7 @@ def _unusable_text(column: pl.Series) -> Objection | None:
     units = sample.str.extract(r"^[+-]?[\d.,]*\d ?([^\d.,].{0,11})$")
     if units.count() == len(sample) and units.n_unique() == 1:
         return Objection(f"holds numbers with the unit {units[0]!r}", "remove the unit from them")
-    if sum(map(looks_like_date, sample)) > 0.8 * len(sample):
+    if len(list(filter(looks_like_date, sample))) > 0.8 * len(sample):
         odd = [cell for cell in sample if not looks_like_date(cell)][:1]
         if odd:
             return Objection(f"holds dates, but also {_first(column, column == odd[0])}", mend)
