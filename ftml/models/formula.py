@@ -7,7 +7,7 @@ All that does not depend on the row is worked out when a part is made. What is l
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -58,23 +58,64 @@ class Cells(NamedTuple):
 Part = Callable[[Cells], Any]
 
 
+@dataclass(frozen=True, eq=False)
 class TermList:
-    """Linear terms, of which the first is the intercept.
+    """Term j is (value − centre[j]) / scale[j], or 0 where the value is missing or unseen."""
 
-    Term j is (value − centre[j]) / scale[j] for a `column`'s number or the mark of its `level`. It
-    is 0 where the number is missing or the category unseen.
-    """
+    column: Array
+    """−1 for the intercept, which comes first."""
+    level: Array
+    """The category that it marks, or `NUMBER` or `MISSING`."""
+    centre: Array
+    scale: Array
 
-    def __init__(self, column: Array, level: Array, centre: Array, scale: Array) -> None:
-        self.column, self.level, self.centre, self.scale = column, level, centre, scale
-        self.numbers, self.marks = np.flatnonzero(level == NUMBER), np.flatnonzero(level == MISSING)
-        categories = dict.fromkeys(column[level >= 0].tolist())
-        self.categories = {own: np.flatnonzero(column == own) for own in categories}
-        self.read = column[self.numbers[1:]]
-        """The columns of the numbers."""
-        first = np.array_equal(self.read, np.arange(len(self.read)))
-        self.span = slice(0, len(self.read)) if first else self.read
-        """The same, as an index that needs no copy if they are the first columns."""
+    def __len__(self) -> int:
+        return len(self.column)
+
+    def only(self, which: Array) -> "TermList":
+        """These terms, after the intercept if they lack it."""
+        which = np.r_[0, which[which > 0]]
+        return TermList(*(a[which] for a in (self.column, self.level, self.centre, self.scale)))
+
+    def values(self, x: Array) -> Array:
+        """[terms, rows], from the cells [columns, rows]."""
+        result = x.take(self.column, 0) if len(x) else np.empty((len(self), x.shape[1]))
+        if len(self.marks):
+            result[self.marks] = np.isnan(result[self.marks])
+        for column, own in self.categories.items():
+            result[own] = np.where(x[column] >= 0, x[column] == self.level[own, None], np.nan)
+        result -= self.centre[:, None]
+        result *= self._factors
+        result[0] = 1
+        if math.isnan(np.vdot(result, result)):
+            np.putmask(result, np.isnan(result), 0)
+        return result
+
+    @cached_property
+    def numbers(self) -> Array:
+        """The intercept and the terms of numbers."""
+        return np.flatnonzero(self.level == NUMBER)
+
+    @cached_property
+    def marks(self) -> Array:
+        """The terms that mark a missing number."""
+        return np.flatnonzero(self.level == MISSING)
+
+    @cached_property
+    def categories(self) -> dict[int, Array]:
+        """The terms of each column of categories."""
+        columns = dict.fromkeys(self.column[self.level >= 0].tolist())
+        return {column: np.flatnonzero(self.column == column) for column in columns}
+
+    @cached_property
+    def numeric(self) -> Array | slice:
+        """The columns of the numbers. A slice, if they are the first, spares NumPy a copy."""
+        columns = self.column[self.numbers[1:]]
+        return slice(0, len(columns)) if (columns == np.arange(len(columns))).all() else columns
+
+    @cached_property
+    def _factors(self) -> Array:
+        return 1 / self.scale[:, None]
 
     def weighted(self, weights: Array, by: str) -> "Linear":
         """Their sum with `weights` [terms, ..., choices], of which a row's cell `by` picks one."""
@@ -105,7 +146,7 @@ class Linear:
     def __call__(self, cells: Cells) -> Any:
         terms, choice = self.terms, getattr(cells, self.by)
         slopes = lookup(self.slopes, choice)
-        total = slopes[0] + dot(slopes[1:], cells.x[terms.span])
+        total = slopes[0] + dot(slopes[1:], cells.x[terms.numeric])
         if cells.missing is not None and len(self.jumps):
             total += dot(lookup(self.jumps, choice), cells.missing[terms.column[terms.marks]])
         for column, table in self.tables.items():
@@ -131,8 +172,8 @@ class Formula:
     def of(cls, terms: TermList, fences: Array, farthest: float = np.inf) -> Self:
         """One with no parts, which clips to `fences` [2, columns] and to so many of the scales."""
         centre, reach = np.zeros(fences.shape[1]), np.full(fences.shape[1], np.inf)
-        centre[terms.read] = terms.centre[terms.numbers[1:]]
-        reach[terms.read] = farthest * terms.scale[terms.numbers[1:]]
+        centre[terms.numeric] = terms.centre[terms.numbers[1:]]
+        reach[terms.numeric] = farthest * terms.scale[terms.numbers[1:]]
         centre[list(terms.categories)] = -1
         floor, ceiling = (
             np.maximum(fences[0], centre - reach),
@@ -165,12 +206,15 @@ class Formula:
         values[..., odd] = fused(partial(self._careful, tasks), some, tasks.keys[odd], self.cells)
         return values, odd
 
+    def clipped(self, x: Any) -> Any:
+        return np.minimum(np.maximum(x, self.floor), self.ceiling)
+
     def _ordinary(self, low: Array, high: Array, tasks: RowTasks, x: Any, keys: Any) -> Any:
         total = self._sum(x, None, tasks.code(keys))
         return np.where(((low <= x) & (x <= high)).all(0), total, np.nan)
 
     def _careful(self, tasks: RowTasks, x: Any, keys: Any) -> Any:
-        x = np.where(missing := np.isnan(x), self.centre, x.clip(self.floor, self.ceiling))
+        x = np.where(missing := np.isnan(x), self.centre, self.clipped(x))
         return self._sum(x, missing, tasks.code(keys))
 
     def _sum(self, x: Any, missing: Any, code: Any) -> Any:

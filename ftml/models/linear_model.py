@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, get_args
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from ftml.components import KNOWN, is_plugin
@@ -88,14 +89,13 @@ class LinearModel(TableModel):
         if how == "regularised" and not (method := self.learned.method).regularises:
             cause = f"`regularised` needs a scalar rate, which {method.label!r} does not have"
             raise InputError("how", cause)
-        rows.matrix()  # It refuses infinite cells.
-        frame, y = rows.frame, self._targets(rows, targets)
-        task_index, codes = self.task_index.with_examples(frame)
+        x, y = rows.matrix(), self._targets(rows, targets)
+        task_index, codes = self.task_index.with_examples(rows.frame)
         if not len(y):
             return replace(self, task_index=task_index)
         present = np.bincount(codes) > 0
         [tasks], numbered = present.nonzero(), (present.cumsum() - 1)[codes]
-        adapted = self.learned.adapt_tasks(self.encoding.features(frame, float), y, numbered, how)
+        adapted = self.learned.adapt_tasks(self._features(rows, x), y, numbered, how)
         if not np.isfinite(adapted).all():
             raise InputError("examples", "hold values too large to adapt to")
         theta = np.empty((1 + len(task_index.names), *self.theta.shape[1:]))
@@ -114,41 +114,63 @@ class LinearModel(TableModel):
     def _scores(self, rows: ModelInput, tasks: RowTasks) -> Floats:
         """[outputs, rows]. For a target of plain numbers, they are in its units."""
         scores, odd = rows.evaluate(self._formula, tasks)
-        if len(odd) and self.encoding.scale == "none":
-            self.encoding.features(rows.frame[odd])  # It refuses missing cells.
+        if len(odd):
+            self._refuse_missing(rows.frame[odd])
         return scores
+
+    def _features(self, rows: ModelInput, x: Floats) -> Floats:
+        """What `encoding.features` gives, from the cells that have already been read."""
+        values = self._terms.values(self._empty.clipped(x.T))
+        if (intercept := self.encoding.intercept) is None:
+            if np.isnan(x).any():
+                self._refuse_missing(rows.frame)
+            return values[1:].T
+        features = np.empty(values.shape[::-1])
+        features[:, :-1], features[:, -1] = values[1:].T, intercept
+        return features
+
+    def _refuse_missing(self, rows: pl.DataFrame) -> None:
+        """Only `scale: none` cannot take a missing cell, and its encoding says which."""
+        if self.encoding.scale == "none":
+            self.encoding.features(rows)
 
     @cached_property
     def _formula(self) -> Formula:
-        encoding, theta = self.encoding, self.theta.T
-        terms = self._once("terms", self._terms)
-        constant = theta[-1:] * (encoding.intercept or 0)
-        weights = np.concatenate([constant, theta[: len(terms.column) - 1]])
+        encoding, terms, theta = self.encoding, self._terms, self.theta.T
+        weights = np.concatenate([theta[-1:] * (encoding.intercept or 0), theta[: len(terms) - 1]])
         if not (self.classes or encoding.counts):
             weights *= encoding.target_scale
             weights[0] += encoding.target_centre
-        empty = self._once("formula", lambda: Formula.of(terms, self._fences))
-        return empty.plus(terms.weighted(weights, "task"), len(terms.read) * theta.shape[1])
+        return self._empty.plus(
+            terms.weighted(weights, "task"), len(terms.numbers) * theta.shape[1]
+        )
 
+    @property
+    def _empty(self) -> Formula:
+        return self._once("formula", lambda: Formula.of(self._terms, self._fences))
+
+    @property
     def _terms(self) -> TermList:
-        found = [(-1, NUMBER, 0.0, 1.0)]
-        for at, column in enumerate(self.encoding.columns):
-            if column.type == "category":
-                levels = list(range(len(column.levels)))
-            else:
-                levels = [NUMBER] * bool(column.scale) + [MISSING] * bool(column.missing)
-            pairs = zip(levels, column.terms(), strict=True)
-            found += [(at, level, t.centre, t.scale / self.encoding.gain) for level, t in pairs]
-        return TermList(*map(np.array, zip(*found, strict=True)))
+        return self._once("terms", lambda: _terms_of(self.encoding))
 
     @cached_property
     def _coefficients(self) -> tuple[Floats, Floats]:
         """θ as constants [1 + tasks, outputs] and coefficients per unit of each raw term."""
-        encoding = self.encoding
-        terms = [term[:2] for column in encoding.columns for term in column.terms()]
-        centre, scale = np.reshape(terms, (-1, 2)).T
-        raw = self.theta[..., : len(terms)] * (encoding.gain / scale)
-        return self.theta[..., -1] * (encoding.intercept or 0) - np.vecdot(raw, centre), raw
+        terms = self._terms
+        raw = self.theta[..., : len(terms) - 1] / terms.scale[1:]
+        return self.theta[..., -1] * (self.encoding.intercept or 0) - raw @ terms.centre[1:], raw
+
+
+def _terms_of(encoding: Encoding) -> TermList:
+    found = [(-1, NUMBER, 0.0, 1.0)]
+    for at, column in enumerate(encoding.columns):
+        if column.type == "category":
+            levels = list(range(len(column.levels)))
+        else:
+            levels = [NUMBER] * bool(column.scale) + [MISSING] * bool(column.missing)
+        pairs = zip(levels, column.terms(), strict=True)
+        found += [(at, level, t.centre, t.scale / encoding.gain) for level, t in pairs]
+    return TermList(*map(np.array, zip(*found, strict=True)))
 
 
 def _unfit(header: dict[str, Any]) -> str:

@@ -54,7 +54,7 @@ class SharedMean:
 
     def __init__(self, design: Design, family: Normal, posterior: ScorePosterior) -> None:
         self.design, self.target, self.posterior = design, family.transform, posterior
-        self.varying = design.terms.listed(design.varying)
+        self.varying = design.terms.only(design.varying)
         both = np.c_[posterior.weights + posterior.new_task_shift, posterior.weights]
         self.formula = _formula(design, both * self.target.scale, self.target.centre)
 
@@ -64,17 +64,17 @@ class SharedMean:
         effects = self.posterior.effects(self.design, self.posterior.known).T * self.target.scale
         return np.concatenate([np.zeros((len(effects), 1)), effects], 1)
 
-    def of_new_tasks(self, rows: Observations) -> tuple[Array, Drift | None]:
+    def of_new_tasks(self, rows: Observations, weight: Array) -> tuple[Array, Drift | None]:
         """Henderson's best linear unbiased predictor of the tasks' effects, and their drift.
 
-        The rows are task by task, and their weights are precisions before the noise.
+        The rows are task by task, and a `weight` is a precision before the noise.
         """
         design, process, (starts, sizes) = self.design, self.design.process, runs(rows.task)
         # In this basis the effects' prior is the identity. The last row is the residual.
         given = np.empty((len(design.varying) + 1, len(rows)))
-        np.matmul(self._root.T, design.terms(rows.x, design.varying).T, out=given[:-1])
+        np.matmul(self._root.T, self.varying.values(self.formula.clipped(rows.x.T)), out=given[:-1])
         given[-1] = rows.targets - self.formula(rows.x.T, RowTasks.all_of(0, len(rows)))[0]
-        roots = np.sqrt(rows.weights / self.posterior.noise)
+        roots = np.sqrt(weight / self.posterior.noise)
         effects, path = np.empty((len(given) - 1, len(sizes))), np.empty((2, len(rows)))
         path[0] = process(rows.x) if process else 0
         for some, places, real in side_by_side(starts, sizes, process is not None):
@@ -150,11 +150,8 @@ class Means:
         """The tasks of the examples must be numbered on from the posterior's, with no gaps."""
         if (examples.task[1:] < examples.task[:-1]).any():
             examples = examples[np.argsort(examples.task, kind="stable")]
-        weight = None if examples.weight is None else examples.weight / self.family.usual_weight
-        x = self.shared.design.terms.read(examples.x)
-        effects, drift = self.shared.of_new_tasks(
-            Observations(x, examples.task, examples.y, weight)
-        )
+        weight = examples.weights / (1 if examples.weight is None else self.family.usual_weight)
+        effects, drift = self.shared.of_new_tasks(examples, weight)
         effects = np.concatenate([self.effects, effects], 1)
         return type(self)(self.shared, self.family.admitting(examples.targets), effects, drift)
 
@@ -179,12 +176,11 @@ class Means:
 def _formula(design: Design, weights: Array, constant: float) -> Formula:
     """The design's functions times the `weights` [width, 2] of a new task and of a known one."""
     terms, at = design.terms, len(design.terms)
-    every = terms.listed(np.arange(at))
     weights[0] += constant
-    formula = Formula.of(every, terms.fences, LARGEST).plus(every.weighted(weights[:at], "known"))
+    formula = Formula.of(terms, terms.fences, LARGEST).plus(terms.weighted(weights[:at], "known"))
     if len(design.timed):
         [time], own = design.time, weights[at : (at := at + len(design.timed))]
-        timed = terms.listed(np.r_[0, design.timed])
+        timed = terms.only(design.timed)
         effect = timed.weighted(np.r_[[[0, 0]], own] / terms.scale[time], "known")
         formula = formula.plus(
             partial(_growing, effect, int(terms.column[time]), terms.centre[time])
@@ -193,7 +189,7 @@ def _formula(design: Design, weights: Array, constant: float) -> Formula:
         formula = formula.plus(curve.weighted(weights[at : (at := at + curve.width)]), 4)
     if surface := design.surface:
         each = np.eye(len(surface.terms) + 1)[:, 1:, None].repeat(2, 2)
-        inputs = terms.listed(np.r_[0, surface.terms]).weighted(each, "known")
+        inputs = terms.only(surface.terms).weighted(each, "known")
         formula = formula.plus(surface.weighted(inputs, weights[at:]), 2 * len(surface.centres))
     return formula
 

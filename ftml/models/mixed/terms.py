@@ -21,15 +21,9 @@ MOST_LEVELS = 1024
 
 
 @dataclass(frozen=True, eq=False)
-class Terms:
-    """Term j is (value − centre[j]) / scale[j], or 0 where the value is missing or unseen."""
+class Terms(TermList):
+    """The terms of a table, with the way in which its columns are read."""
 
-    column: Array
-    """−1 for the intercept, which comes first."""
-    level: Array
-    """The category that it marks, or `NUMBER` or `MISSING`."""
-    centre: Array
-    scale: Array
     fences: Array
     """[2, columns]. They are finite only on a side where training had a wild value."""
     transforms: tuple[Transformation, ...]
@@ -67,9 +61,6 @@ class Terms:
         column, level, centres, scales = map(np.array, zip(*terms, strict=True))
         return cls(column, level, centres, scales, fences, tuple(transforms))
 
-    def __len__(self) -> int:
-        return len(self.column)
-
     def read(self, x: Array) -> Array:
         """The rows within their fences and on their columns' scales."""
         if self._altered:
@@ -87,33 +78,10 @@ class Terms:
             if fenced[j] or transform.link != "identity"
         ]
 
-    def __call__(self, x: Array, which: Array | slice = slice(None)) -> Array:
+    def __call__(self, x: Array) -> Array:
         """[rows, terms] in Fortran's order, from rows that have been `read`."""
-        column = self.column[which]
-        result = x.T[column] if x.shape[1] else np.empty((len(column), len(x)))
-        if not self._all_numbers:
-            level = self.level[which]
-            if (missing := level == MISSING).any():
-                result[missing] = np.isnan(result[missing])
-            if (marks := level >= 0).any():
-                codes = result[marks]
-                result[marks] = np.where(codes >= 0, codes == level[marks, None], np.nan)
-        result -= self.centre[which, None]
-        result *= 1 / self.scale[which, None]
-        result[column < 0] = 1
-        if not np.vdot(result, result) < LARGEST**2:
-            result = np.nan_to_num(result, copy=False).clip(-LARGEST, LARGEST)
-        return np.asarray(result.T)
-
-    def listed(self, which: Array) -> TermList:
-        """These terms for a formula. The first must be the intercept."""
-        return TermList(
-            self.column[which], self.level[which], self.centre[which], self.scale[which]
-        )
-
-    @cached_property
-    def _all_numbers(self) -> bool:
-        return bool((self.level == NUMBER).all())
+        result = self.values(x.T)
+        return result.clip(-LARGEST, LARGEST, out=result).T
 
 
 def _long_tailed(values: Array) -> bool:
