@@ -12,6 +12,7 @@ from ftml.cli.backend import connect, find
 from ftml.cli.data import reading_options
 from ftml.cli.reports import OutputPath, optional_experiment
 from ftml.errors import InputError
+from ftml.service.fast_start import loading
 
 if TYPE_CHECKING:
     from ftml.schemas import Run
@@ -94,7 +95,9 @@ def predict(
     For a model of images, both files need a column `picture`, with paths relative to the file's
     directory. The examples need a column `label` too.
     """
-    # Looking for pydantic's plug-ins, and starting BLAS threads, take longer than predicting does.
+    # Looking for pydantic's plug-ins or for garbage, and starting BLAS threads, each take longer
+    # than predicting does.
+    click.get_current_context().with_resource(loading())
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from ftml.data.archives import blaming

@@ -9,6 +9,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
+from ftml.field_docs import describe_fields
+
 ColumnType = Literal["integer", "number", "boolean", "date", "text"]
 
 
@@ -16,7 +18,7 @@ class ReadOptions(BaseModel):
     """How to read a file. Each option is needed only where a refusal asks for it."""
 
     model_config = ConfigDict(
-        extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True
+        extra="forbid", frozen=True, json_schema_extra=describe_fields, defer_build=True
     )
 
     format: Literal["auto", "table", "miniwiki", "images", "omniglot", "mini-imagenet"] = "auto"
@@ -33,7 +35,7 @@ class ReadOptions(BaseModel):
     """The spellings of a missing cell, separated by commas, in place of NA and the like."""
     sheet: Annotated[str, Field(min_length=1, max_length=200)] | None = None
     """The name of the sheet to read from a workbook."""
-    encoding: Annotated[str, Field(pattern=r"^[\w-]{1,40}$")] = "utf-8"
+    encoding: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,40}$")] = "utf-8"
     """The encoding of a text file, such as cp1252 or utf-16."""
     image_size: Annotated[int, Field(ge=8, le=224)] | None = None
     """The side in pixels at which pictures are stored."""
