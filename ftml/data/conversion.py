@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from ftml.data.datasets import ReadOptions
 from ftml.data.distinct import FEW_CELLS as FEW_CELLS
+from ftml.data.distinct import distinct
 from ftml.data.tables import cells
 from ftml.data.tables.column_types import canonical, refuse_nested
 from ftml.data.tables.dates import as_dates, looks_like_date
@@ -113,6 +114,8 @@ def days(column: pl.Series) -> NDArray[np.float64]:
         return np.full(len(column), np.nan)
     if not column.dtype.is_temporal():
         raise InputError("", f"the column {column.name!r} must hold dates, such as 2024-12-31")
+    if column.dtype == pl.Date:
+        return column.cast(pl.Int32).cast(pl.Float64).to_numpy()
     return (column.dt.epoch("us") / MICROSECONDS_A_DAY).to_numpy()
 
 
@@ -146,20 +149,12 @@ def codes(column: pl.Series, levels: Sequence[Any]) -> NDArray[np.int64]:
     if placeholders and column.dtype != pl.String:
         # Among numbers, a level such as "None" was read as a missing cell.
         index.setdefault(None, index[placeholders[0]])
-    few = len(text) <= FEW_CELLS
-    if not few and all(isinstance(level, str) for level in levels):
-        exact = positions(text, pl.Series(levels, dtype=pl.String))
-        if exact.min() >= 0:
-            return exact
-    distinct = (text if few else text.unique()).to_list()
-    if any(cell not in index for cell in distinct):
+    spellings, rows = distinct(text) if len(text) > FEW_CELLS else (text, slice(None))
+    written = spellings.to_list()
+    if not index.keys() >= set(written):
         by_value = {_value(cell): code for cell, code in reversed(index.items())}
-        index = {cell: index.get(cell, by_value.get(_value(cell), -1)) for cell in distinct}
-    if few:
-        return np.array([index[cell] for cell in distinct], np.int64)
-    known = {cell: code for cell, code in index.items() if cell is not None}
-    coded = text.replace_strict(known, default=index.get(None, -1), return_dtype=pl.Int64)
-    return coded.to_numpy() if known else np.full(len(text), index.get(None, -1))
+        index = {cell: by_value.get(_value(cell), -1) for cell in {*written} - {*index}} | index
+    return np.fromiter(map(index.__getitem__, written), np.int64, len(written))[rows]
 
 
 def _spelling(level: Any) -> str | None:

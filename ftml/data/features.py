@@ -6,8 +6,9 @@ the mean of ‖z·gain‖² one half over the fitted rows. So the mean squared n
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
 
@@ -18,8 +19,10 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from ftml.data import conversion
 from ftml.data.conversion import Label
+from ftml.data.distinct import FEW_CELLS
 from ftml.data.tasks.suitability import LARGEST_VALUE, is_category
 from ftml.data.tasks.suspects import is_time
+from ftml.data.threads import in_threads
 from ftml.errors import InputError
 
 if TYPE_CHECKING:
@@ -33,8 +36,8 @@ QUANTILE_ROWS = 20_000
 BLOCK_CELLS = 1 << 17
 LEAST_BLOCK_ROWS = 512
 SLAB_BLOCKS = 32
-# Fewer cells than this are not worth a thread.
-THREAD_CELLS = 1 << 19
+# A thread is given at least so many cells.
+SHARE_CELLS = 1 << 19
 
 
 class Term(NamedTuple):
@@ -120,12 +123,14 @@ class Category(_Part):
     @classmethod
     def fit(cls, column: pl.Series) -> Self:
         """The levels share the variance of one number, so that many drown no other column."""
-        counts = column.cast(pl.String).rename("level").value_counts().sort("level")
+        text = column.cast(pl.String).rename("level")
+        few = len(text) <= FEW_CELLS
+        counts = Counter(text.to_list()) if few else dict(text.value_counts().iter_rows())
         if len(counts) < 2:
             return cls(name=column.name, levels=[], shares=[], scale=1.0)
-        shares = counts["count"].to_numpy() / len(column)
+        levels = sorted(counts, key=lambda level: (level is not None, level))
+        shares = np.array([counts[level] for level in levels]) / len(column)
         scale = max(math.sqrt(1 - shares @ shares), 1 / LARGEST_Z)
-        levels = counts["level"].to_list()
         return cls(name=column.name, levels=levels, shares=shares.tolist(), scale=scale)
 
     def terms(self) -> list[Term]:
@@ -139,7 +144,8 @@ class Category(_Part):
     def write(self, codes: NDArray[Any], out: NDArray[np.float64]) -> None:
         """Fill `out` [levels, rows] with ones and zeros, or with NaN for an unseen level."""
         out[:] = codes == np.arange(len(out))[:, None]
-        out[:, codes < 0] = np.nan
+        if (unseen := codes < 0).any():
+            out[:, unseen] = np.nan
 
 
 class Encoding(_Part):
@@ -186,7 +192,9 @@ class Encoding(_Part):
         elif table.classes is None:
             centre, deviation = (moment.item() for moment in _moments(table.targets[None, chosen]))
             fields |= {"target_centre": centre, "target_scale": deviation or 1.0}
-        parts = _in_threads(partial(_fit_columns, table, chosen), _batches(table.features))
+        parts = in_threads(
+            partial(_fit_columns, table, chosen), _batches(table.features), SHARE_CELLS
+        )
         by_name = {column.name: (column, variance) for part in parts for column, variance in part}
         fitted = [by_name[name] for name in table.features.columns]
         variance = sum(variance for _, variance in fitted)
@@ -207,14 +215,14 @@ class Encoding(_Part):
 
     def features(self, frame: pl.DataFrame, dtype: DTypeLike = np.float32) -> NDArray[Any]:
         """[rows, width], from a frame with the fitted columns in any order among others."""
-        result = np.empty((frame.height, self.width), dtype=dtype)
-        step = max(frame.height // pl.thread_pool_size(), THREAD_CELLS // self.width) + 1
+        result = np.empty((frame.height, width := self.width), dtype=dtype)
+        step = max(frame.height // pl.thread_pool_size(), SHARE_CELLS // width) + 1
 
         def fill(start: int) -> None:
             for rows, block in self.blocks(frame.slice(start, step)):
                 result[start:][rows] = block.T
 
-        _in_threads(fill, range(0, max(frame.height, 1), step))
+        in_threads(fill, range(0, max(frame.height, 1), step), BLOCK_CELLS)
         return result
 
     def blocks(self, frame: pl.DataFrame) -> Iterator[tuple[slice, NDArray[np.float64]]]:
@@ -225,7 +233,8 @@ class Encoding(_Part):
         flat = np.fromiter(itertools.chain(*itertools.chain(*terms)), np.float64)
         centre, scale, low, high = flat.reshape(-1, len(Term._fields)).T[..., None]
         width, factor = len(centre) + (self.scale == "auto"), self.gain / scale
-        step = max(BLOCK_CELLS // width, LEAST_BLOCK_ROWS)
+        # Rows that lie a power of two apart evict each other from the cache.
+        step = max(BLOCK_CELLS // width, LEAST_BLOCK_ROWS) // 16 * 16 + 8
         room = np.empty((width, min(step, frame.height)))
         room[len(centre) :] = self.intercept
         for rows, sources in self._sources(frame, step):
@@ -236,9 +245,10 @@ class Encoding(_Part):
                 self._require_finite(block)
             else:
                 values = block[:-1]
-                values.clip(low, high, out=values)
-                values -= centre
-                values *= factor
+                with unbuffered():
+                    values.clip(low, high, out=values)
+                    values -= centre
+                    values *= factor
                 if (absent := np.isnan(values)).any():
                     np.putmask(values, absent, 0)
             yield rows, block
@@ -296,18 +306,21 @@ class Encoding(_Part):
         return np.asarray(self.classes)[np.asarray(predictions, dtype=np.int64)]
 
 
-def _in_threads(work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-    if len(items) < 2:
-        return list(map(work, items))
-    with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
-        return list(pool.map(work, items))
+@contextmanager
+def unbuffered() -> Iterator[None]:
+    """NumPy copies a column that is broadcast over short rows, which doubles the time taken."""
+    with np.errstate():
+        np.setbufsize(256)
+        yield
 
 
 def _moments(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
     """Each row's mean and standard deviation, which is 0 if its values differ only by rounding."""
     mean = values.mean(axis=1)
     # One sum at a time, so that its last digit does not depend on the other rows.
-    squares = np.array([np.einsum("i,i", row, row) for row in values - mean[:, None]])
+    with unbuffered():
+        centred = values - mean[:, None]
+    squares = np.array([np.einsum("i,i", row, row) for row in centred])
     deviation = np.sqrt(squares / values.shape[1])
     return mean, np.where(deviation > 1e-14 * np.abs(mean), deviation, 0.0)
 
@@ -319,7 +332,7 @@ def _is_time(column: pl.Series, table: "TaskTable") -> bool:
 
 
 def _batches(frame: pl.DataFrame) -> list[list[pl.Series]]:
-    columns, step = frame.get_columns(), THREAD_CELLS // max(frame.height, 1) + 1
+    columns, step = frame.get_columns(), SHARE_CELLS // max(frame.height, 1) + 1
     return [columns[start : start + step] for start in range(0, len(columns), step)]
 
 

@@ -81,7 +81,7 @@ def test_blocks_threads_and_json_change_nothing(tasks, monkeypatch):
     encoding = Encoding.fit(table, None, "auto")
     expected = np.tile(encoding.features(table.features.head(ROWS)), (90, 1))
     monkeypatch.setattr(encoding_module, "BLOCK_CELLS", 1)
-    monkeypatch.setattr(encoding_module, "THREAD_CELLS", 1)
+    monkeypatch.setattr(encoding_module, "SHARE_CELLS", 1)
     assert Encoding.fit(table, None, "auto") == encoding
     encoded = Encoding.model_validate_json(encoding.model_dump_json()).features(table.features)
     assert_array_equal(encoded, expected)

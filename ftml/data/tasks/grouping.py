@@ -1,6 +1,7 @@
 """A stored table as learning tasks: rows grouped by task, with targets and raw features."""
 
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,9 +11,10 @@ import polars as pl
 from numpy.typing import NDArray
 
 from ftml.convex.tasks.generators import MAX_CLASSES, MAX_TASKS
-from ftml.data import conversion, miniwiki
+from ftml.data import miniwiki
 from ftml.data.archives import first_bytes
 from ftml.data.conversion import Label as Label
+from ftml.data.distinct import distinct
 from ftml.data.tables.names import WRITTEN
 from ftml.data.tasks import roles, suitability, suspects
 from ftml.data.tasks.suitability import Objection
@@ -23,6 +25,8 @@ from ftml.specs.regret import RegretData
 BATCH_CELLS = 3_000_000
 LARGE_CELLS = 5_000_000
 MAX_CAUTIONS = 3
+
+Reader = Callable[[list[str]], pl.DataFrame]
 
 _LOADING = threading.Lock()
 _loaded: dict[tuple[object, ...], "TaskTable"] = {}
@@ -159,31 +163,30 @@ def _folder_tasks(
 
 def task_table(stored: pl.LazyFrame, data: RegretData, classify: bool, counts: bool) -> TaskTable:
     """The tasks of a table as it is stored, without the columns that are `unusable`."""
-    schema = stored.collect_schema()
+    stored_names = stored.collect_schema().names()
     task_column, target_column, features = roles.assigned(
-        [name for name in schema if not name.startswith(WRITTEN)], data
+        [name for name in stored_names if not name.startswith(WRITTEN)], data
     )
+    select = _reader(stored, len(stored_names))
 
     def read(name: str, as_written: bool) -> pl.Series:
-        source = WRITTEN + name if as_written and WRITTEN + name in schema else name
-        return stored.select(pl.nth(schema.names().index(source))).collect()[source].rename(name)
+        source = WRITTEN + name if as_written and WRITTEN + name in stored_names else name
+        return select([source]).to_series().rename(name)
 
     task, target = read(task_column, True), read(target_column, classify).rechunk()
-    kept = _rows_with_targets(task, target, data.missing_targets)
+    used = target.is_not_null()
+    _require_tasks_and_targets(task, target, data.missing_targets)
+    kept = np.flatnonzero(used.to_numpy()) if target.has_nulls() else np.arange(len(target))
     targets, classes = _coded(target, kept) if classify else (_values(target, kept, counts), None)
 
-    kept_tasks = task if len(kept) == len(task) else task.gather(kept)
-    names = kept_tasks.unique(maintain_order=True)
+    names, codes = distinct(task if len(kept) == len(task) else task[kept])
     if len(names) > MAX_TASKS:
         raise InputError(
             "data.task_column", f"gives {len(names):,} tasks; the limit is {MAX_TASKS:,}"
         )
-    # NumPy sorts small integers in linear time.
-    codes = np.empty(len(kept), np.min_scalar_type(len(names)))
-    for start in range(0, len(kept), BATCH_CELLS):
-        rows = slice(start, start + BATCH_CELLS)
-        codes[rows] = conversion.positions(kept_tasks[rows], names)
-    used, moments, weights = target.is_not_null(), None, None
+    sizes = np.bincount(codes)
+    codes = codes.astype(np.min_scalar_type(len(names)))  # NumPy sorts these in linear time.
+    moments, weights = None, None
     if data.weight_column:
         weights = roles.checked_weights(read(data.weight_column, False), used)
     if data.order_column:
@@ -192,15 +195,15 @@ def task_table(stored: pl.LazyFrame, data: RegretData, classify: bool, counts: b
     else:
         order = np.argsort(codes, kind="stable")
     targets, kept = targets[order], kept[order]
-    del task, kept_tasks, target, order  # In a narrow table, they outweigh the features.
-    offsets, labels = np.concatenate([[0], np.cumsum(np.bincount(codes))]), names.cast(pl.String)
+    del task, target, order, codes  # In a narrow table, they outweigh the features.
+    offsets, labels = np.concatenate([[0], np.cumsum(sizes)]), names.cast(pl.String)
 
     def of_tasks(key: str, name: str) -> pl.Series:
         return roles.one_per_task(key, read(name, True).gather(kept), offsets, labels)
 
     split = data.split_column and of_tasks("data.split_column", data.split_column)
     groups = [of_tasks("data.group_columns", name) for name in data.group_columns]
-    columns, unusable = _features(stored, features, kept, offsets, used, data)
+    columns, unusable = _features(select, features, kept, offsets, used, data)
     return TaskTable(
         offsets=offsets,
         names=labels.to_list(),
@@ -219,8 +222,16 @@ def task_table(stored: pl.LazyFrame, data: RegretData, classify: bool, counts: b
     )
 
 
+def _reader(stored: pl.LazyFrame, width: int) -> Reader:
+    """Each query has a fixed cost, so a table that is not large is read in one."""
+    head = stored.head(rows := 2 * BATCH_CELLS // width + 1).collect()
+    if head.height < rows:
+        return lambda names: pl.DataFrame(list(map(head.get_column, names)))
+    return lambda names: stored.select(names).collect()
+
+
 def _features(
-    stored: pl.LazyFrame,
+    select: Reader,
     names: list[str],
     rows: NDArray[np.int64],
     offsets: NDArray[np.int64],
@@ -231,10 +242,10 @@ def _features(
     columns: list[pl.Series] = []
     unusable: dict[str, Objection] = {}
     in_place = len(rows) == len(used) and bool((np.diff(rows) > 0).all())
-    indices, step = pl.Series(rows, dtype=pl.UInt32), max(1, BATCH_CELLS // len(used))
+    indices, step = pl.Series(rows.astype(np.uint32)), max(1, BATCH_CELLS // len(used))
     owners = suspects.owners(offsets)
     for start in range(0, len(names), step):
-        batch = stored.select(names[start : start + step]).collect().rechunk()
+        batch = select(names[start : start + step]).rechunk()
         for column, grouped in zip(batch, batch if in_place else batch[indices], strict=True):
             orders = column.name == data.order_column
             if objection := suitability.objection(column, used, data.scale, orders):
@@ -246,7 +257,7 @@ def _features(
     return pl.DataFrame(columns) if columns else pl.DataFrame(height=len(rows)), unusable
 
 
-def _rows_with_targets(task: pl.Series, target: pl.Series, missing: str) -> NDArray[np.int64]:
+def _require_tasks_and_targets(task: pl.Series, target: pl.Series, missing: str) -> None:
     if not target.count():
         raise InputError("data.target_column", f"the column {target.name!r} is empty")
     if target.has_nulls() and missing == "refuse":
@@ -258,7 +269,6 @@ def _rows_with_targets(task: pl.Series, target: pl.Series, missing: str) -> NDAr
     if task.has_nulls() and (orphans := task.is_null() & target.is_not_null()).any():
         cause = f"{task.name!r} is missing in {_gaps(task, orphans)}"
         raise InputError("data.task_column", f"{cause}; every row needs a task")
-    return np.flatnonzero(target.is_not_null().to_numpy())
 
 
 def _gaps(column: pl.Series, missing: pl.Series) -> str:
@@ -275,8 +285,10 @@ def _values(target: pl.Series, kept: NDArray[np.int64], counts: bool) -> NDArray
             "to predict classes use `loss: logistic`",
         )
     values = target.cast(pl.Float64)
-    if (wild := pl.Series(abs(values.to_numpy()) > suitability.LARGEST_VALUE)).any():
-        cause = f"{target.name!r} is infinite or too large in {suitability.rows_of(wild)}"
+    if (wild := abs(values.to_numpy()) > suitability.LARGEST_VALUE).any():
+        cause = (
+            f"{target.name!r} is infinite or too large in {suitability.rows_of(pl.Series(wild))}"
+        )
         raise InputError("data.target_column", cause)
     if counts and (values < 0).any():
         cause = f"{target.name!r} is negative in {suitability.rows_of(values < 0)}"
@@ -285,9 +297,10 @@ def _values(target: pl.Series, kept: NDArray[np.int64], counts: bool) -> NDArray
 
 
 def _coded(target: pl.Series, kept: NDArray[np.int64]) -> tuple[NDArray[np.int64], list[Label]]:
-    labels = target.gather(kept)
+    labels = target if len(kept) == len(target) else target[kept]
     labels = labels.cast(pl.String) if labels.dtype.is_temporal() else labels
-    classes = labels.unique().sort()
+    found, codes = distinct(labels)
+    classes = found.sort()
     if len(classes) == 1:
         cause = f"has the one class {classes[0]!r}; there must be two or more"
     elif len(classes) > MAX_CLASSES:
@@ -298,5 +311,5 @@ def _coded(target: pl.Series, kept: NDArray[np.int64]) -> tuple[NDArray[np.int64
     elif classes.dtype.is_float() and classes.is_infinite().any():
         cause = f"is infinite in {suitability.rows_of(target.is_infinite())}"
     else:
-        return classes.search_sorted(labels).cast(pl.Int64).to_numpy(), classes.to_list()
+        return classes.search_sorted(found).cast(pl.Int64).to_numpy()[codes], classes.to_list()
     raise InputError("data.target_column", f"{target.name!r} {cause}")

@@ -153,15 +153,17 @@ def _is_id(column: pl.Series, scale: str) -> bool:
     if column.name == "column_1" and (column.diff() > 0).all():
         return True
     # Row numbers fill a range, in whatever order the rows have since been sorted.
+    if scale != "auto" or column.head(10 * FEW).n_unique() < min(10 * FEW, len(column)):
+        return False
     least, greatest = column.min(), column.max()
     fills = isinstance(least, int) and greatest == least + len(column) - 1
-    return scale == "auto" and fills and column.n_unique() == len(column)
+    return fills and column.n_unique() == len(column)
 
 
 def _unusable_text(column: pl.Series) -> Objection | None:
-    distinct = column.drop_nulls().unique(maintain_order=True)
-    if len(distinct) < FEW:
+    if column.n_unique() - column.has_nulls() < FEW:
         return None
+    distinct = column.unique(maintain_order=True).drop_nulls()
     sample = distinct.head(MAX_CATEGORIES)
     numbers = max(spelled_numbers(sample, mark).count() for mark in ("point", "comma"))
     mend = "correct it, read it again with --missing if it means no value"

@@ -45,7 +45,12 @@ def owners(offsets: NDArray[np.int64]) -> NDArray[np.int64]:
 
 def is_id(column: pl.Series, tasks: NDArray[np.int64]) -> bool:
     """Whether the column is surely an id. `tasks` has the task of each of its first rows."""
-    return _identity(column, tasks) == "sure"
+    if not column.dtype.is_integer():
+        return False
+    # Without a name to say so, only integers that never repeat are.
+    first = [value for value in column.head(FEW * 10).to_list() if value is not None]
+    possible = len(set(first)) == len(first) or _IDS.search(_words(column.name))
+    return bool(possible) and _identity(column, tasks) == "sure"
 
 
 def _identity(column: pl.Series, tasks: NDArray[np.int64]) -> Literal["sure", "likely"] | None:
