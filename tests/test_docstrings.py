@@ -5,12 +5,14 @@ An example that makes a `Client` finds a live server, with a finished experiment
 
 import doctest
 import importlib
+import inspect
 import os
 import shutil
 from pathlib import Path
 
 import pytest
 
+from ftml.client import Client
 from ftml.specs.text import parse_spec_text
 from tests.servers import start_server
 
@@ -44,3 +46,8 @@ def test_examples_run(module, request, tmp_path, monkeypatch):
     imported, as_a_user = importlib.import_module(module), {"__name__": "example"}
     result = doctest.testmod(imported, optionflags=flags, verbose=False, extraglobs=as_a_user)
     assert result.attempted and not result.failed
+
+
+def test_every_method_of_the_client_has_an_example():
+    methods = inspect.getmembers(Client, inspect.isfunction)
+    assert [name for name, own in methods if name[0] != "_" and ">>> " not in own.__doc__] == []

@@ -36,7 +36,13 @@ class Connection:
         self.close()
 
     def close(self) -> None:
-        """Close the connections to the server. Leaving a `with` block does so too."""
+        """Close the connections to the server. Leaving a `with` block does so too.
+
+        Example:
+            >>> import ftml
+            >>> client = ftml.Client()
+            >>> client.close()
+        """
         self._transport.close()
 
     def me(self) -> Person:

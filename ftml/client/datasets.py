@@ -57,7 +57,17 @@ class Datasets(Connection):
         return Dataset.model_validate_json(answer)
 
     def datasets(self) -> list[Dataset]:
-        """List the server's data sets."""
+        """List the server's data sets.
+
+        Example:
+            >>> import ftml
+            >>> import polars as pl
+            >>> client = ftml.Client()
+            >>> rows = pl.DataFrame({"shop": ["a", "a", "b"], "price": [1, 2, 3]})
+            >>> added = client.add_dataset("prices", rows)
+            >>> "prices" in [dataset.name for dataset in client.datasets()]
+            True
+        """
         return self._items(Page[Dataset], "/v1/datasets")
 
     def dataset(self, name: str) -> Dataset:
@@ -65,6 +75,15 @@ class Datasets(Connection):
 
         Args:
             name: The name that it was uploaded under.
+
+        Example:
+            >>> import ftml
+            >>> import polars as pl
+            >>> client = ftml.Client()
+            >>> rows = pl.DataFrame({"shop": ["a", "a", "b"], "price": [1, 2, 3]})
+            >>> added = client.add_dataset("prices", rows)
+            >>> client.dataset("prices").info.rows
+            3
         """
         return Dataset.model_validate_json(self._get(f"/v1/datasets/{segment(name)}"))
 
@@ -73,6 +92,13 @@ class Datasets(Connection):
 
         Args:
             name: The name that it was uploaded under.
+
+        Example:
+            >>> import ftml
+            >>> import polars as pl
+            >>> client = ftml.Client()
+            >>> rows = pl.DataFrame({"shop": ["a", "a", "b"], "price": [1, 2, 3]})
+            >>> client.delete_dataset(client.add_dataset("prices", rows).name)
         """
         self._send("DELETE", f"/v1/datasets/{segment(name)}")
 

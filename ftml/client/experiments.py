@@ -54,9 +54,6 @@ class Experiments(Datasets):
             6
             >>> client.wait(experiment).state
             'succeeded'
-            >>> client.edit(experiment, tags=["small"]).tags
-            ['small']
-            >>> client.delete(experiment)
         """
         from ftml.specs.text import spec_file
 
@@ -163,6 +160,11 @@ class Experiments(Datasets):
 
         Raises:
             TimeoutError: The experiment has not ended within `timeout`.
+
+        Example:
+            >>> import ftml
+            >>> ftml.Client().wait("demo", timeout=60).state
+            'succeeded'
         """
         return next(found for found in self.watch(id, timeout) if found.state in FINISHED)
 
@@ -172,6 +174,11 @@ class Experiments(Datasets):
         Args:
             id: The experiment, its id or its name.
             **changes: Any of `name`, `tags`, `notes` and `priority`. New tags replace the old ones.
+
+        Example:
+            >>> import ftml
+            >>> ftml.Client().edit("demo", tags=["first"], notes="It works.").tags
+            ['first']
         """
         body = {"content": json.dumps(changes), "headers": {"Content-Type": "application/json"}}
         return self._known(self._send("PATCH", self._path(id, unique=True), **body))
@@ -183,6 +190,14 @@ class Experiments(Datasets):
 
         Args:
             id: The experiment, its id or its name.
+
+        Example:
+            >>> import ftml
+            >>> client = ftml.Client()
+            >>> spec = client.experiment("demo").spec | {"name": "long", "seeds": 500}
+            >>> client.pause(experiment := client.submit(spec)).state
+            'paused'
+            >>> client.delete(experiment)
         """
         return self._known(self._send("POST", f"{self._path(id, unique=True)}/pause"))
 
@@ -191,6 +206,15 @@ class Experiments(Datasets):
 
         Args:
             id: The experiment, its id or its name.
+
+        Example:
+            >>> import ftml
+            >>> client = ftml.Client()
+            >>> spec = client.experiment("demo").spec | {"name": "long", "seeds": 500}
+            >>> experiment = client.pause(client.submit(spec))
+            >>> client.resume(experiment).state in ("queued", "running")
+            True
+            >>> client.delete(experiment)
         """
         return self._known(self._send("POST", f"{self._path(id, unique=True)}/resume"))
 
@@ -231,6 +255,11 @@ class Experiments(Datasets):
 
         Args:
             id: The experiment, its id or its name.
+
+        Example:
+            >>> import ftml
+            >>> ftml.Client().storage("demo").curves > 0
+            True
         """
         return Storage.model_validate_json(self._get(f"{self._path(id)}/storage"))
 
@@ -239,6 +268,11 @@ class Experiments(Datasets):
 
         Args:
             **filters: Those of `experiments`.
+
+        Example:
+            >>> import ftml
+            >>> [used.name for used in ftml.Client().storages(name="demo")][-1]
+            'demo'
         """
         return self._items(Page[Storage], "/v1/storage", **filters)
 
@@ -247,6 +281,16 @@ class Experiments(Datasets):
 
         Args:
             id: The experiment, its id or its name.
+
+        Example:
+            >>> import ftml
+            >>> client = ftml.Client()
+            >>> data = {"synthetic": {"tasks": 12, "features": 4}, "samples_per_task": 4}
+            >>> spec = {"kind": "regret", "data": data, "methods": ["fal"], "seeds": 2}
+            >>> experiment = client.wait(client.submit(spec))
+            >>> client.drop_models(experiment)
+            >>> client.storage(experiment).models
+            0
         """
         self._send("DELETE", f"{self._path(id, unique=True)}/models")
 
@@ -255,6 +299,14 @@ class Experiments(Datasets):
 
         Args:
             id: The experiment, its id or its name.
+
+        Example:
+            >>> import ftml
+            >>> client = ftml.Client()
+            >>> spec = client.experiment("demo").spec | {"name": "long", "seeds": 500}
+            >>> client.cancel(experiment := client.submit(spec)).state
+            'cancelled'
+            >>> client.delete(experiment)
         """
         return Experiment.model_validate_json(
             self._send("POST", f"{self._path(id, unique=True)}/cancel")
@@ -265,6 +317,15 @@ class Experiments(Datasets):
 
         Args:
             id: The experiment, its id or its name.
+
+        Example:
+            >>> import ftml
+            >>> client = ftml.Client()
+            >>> spec = client.experiment("demo").spec | {"name": "long", "seeds": 500}
+            >>> experiment = client.cancel(client.submit(spec))
+            >>> client.retry(experiment).progress.cancelled
+            0
+            >>> client.delete(experiment)
         """
         return Experiment.model_validate_json(
             self._send("POST", f"{self._path(id, unique=True)}/retry")
@@ -275,6 +336,15 @@ class Experiments(Datasets):
 
         Args:
             id: The experiment, its id or its name.
+
+        Example:
+            >>> import ftml
+            >>> client = ftml.Client()
+            >>> data = {"synthetic": {"tasks": 12, "features": 4}, "samples_per_task": 4}
+            >>> spec = {"kind": "regret", "data": data, "methods": ["fal"], "seeds": 2}
+            >>> client.delete(client.submit(spec | {"name": "mistake"}))
+            >>> client.experiments(name="mistake")
+            []
         """
         self._send("DELETE", self._path(id, unique=True))
 

@@ -22,6 +22,17 @@ class ModelCalls(Connection):
             examples: Rows with known targets, in the same forms, to adapt the model to first.
             level: The coverage of a prediction interval for each row, such as 0.9. Default: no
                 intervals.
+
+        Example:
+            >>> import ftml
+            >>> client = ftml.Client()
+            >>> rows = {"shop": [*"aabb"], "price": [1, 2, 1, 3], "sales": [9, 7, 8, 3]}
+            >>> data = {"dataset": "shops", "task_column": "shop", "target_column": "sales"}
+            >>> spec = {"kind": "regret", "data": data, "loss": "squared", "methods": ["fal"]}
+            >>> experiment = client.wait(client.submit(spec, data=rows))
+            >>> run = client.summary(experiment).run
+            >>> len(client.predict(run, [{"shop": "a", "price": 3}]).predictions)
+            1
         """
         question = {"rows": _records(rows), "examples": _records(examples), "level": level}
         answer = self._send(
@@ -38,6 +49,16 @@ class ModelCalls(Connection):
 
         Args:
             run_id: The run whose model to explain.
+
+        Example:
+            >>> import ftml
+            >>> client = ftml.Client()
+            >>> rows = {"shop": [*"aabb"], "price": [1, 2, 1, 3], "sales": [9, 7, 8, 3]}
+            >>> data = {"dataset": "shops", "task_column": "shop", "target_column": "sales"}
+            >>> spec = {"kind": "regret", "data": data, "loss": "squared", "methods": ["fal"]}
+            >>> experiment = client.wait(client.submit(spec, data=rows))
+            >>> client.explain(client.summary(experiment).run).columns
+            ['price']
         """
         return Explained.model_validate_json(self._get(f"/v1/runs/{run_id:d}/explain"))
 
@@ -47,6 +68,16 @@ class ModelCalls(Connection):
         Args:
             id: The experiment, its id or its name.
             point: The number of the sweep point, from 0.
+
+        Example:
+            >>> import ftml
+            >>> client = ftml.Client()
+            >>> rows = {"shop": [*"aabb"], "price": [1, 2, 1, 3], "sales": [9, 7, 8, 3]}
+            >>> data = {"dataset": "shops", "task_column": "shop", "target_column": "sales"}
+            >>> spec = {"kind": "regret", "data": data, "loss": "squared", "methods": ["fal"]}
+            >>> experiment = client.wait(client.submit(spec, data=rows))
+            >>> client.summary(experiment).run == client.runs(experiment)[0].id
+            True
         """
         return ModelSummary.model_validate_json(self._get(f"{self._path(id)}/summary", point=point))
 

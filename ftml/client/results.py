@@ -126,6 +126,14 @@ class ResultCalls(Connection):
 
         Args:
             run_id: The `id` of one of `runs`.
+
+        Example:
+            >>> import ftml
+            >>> client = ftml.Client()
+            >>> (run,) = client.runs("demo", method="fal", seed=0)
+            >>> with open("fal.ftml", "wb") as file:
+            ...     size = file.write(client.model(run.id))
+            >>> model = ftml.load("fal.ftml")
         """
         return self._get(f"/v1/runs/{run_id:d}/model")
 
@@ -181,6 +189,11 @@ class ResultCalls(Connection):
             content: As for `export`.
             format: As for `export`.
             **filters: As for `export`.
+
+        Example:
+            >>> import ftml
+            >>> with open("runs.csv", "wb") as file:
+            ...     ftml.Client().export_to(file, "demo", "runs", "csv", method="fal")
         """
         query = self._query(filters | {"content": content, "format": format})
         self._download(file, f"{self._path(id)}/export", query)
@@ -233,6 +246,11 @@ class ResultCalls(Connection):
             format: `"png"`, `"svg"` or `"pdf"`.
             kind: As for `figure`.
             **options: As for `figure`.
+
+        Example:
+            >>> import ftml
+            >>> ftml.Client().figure_file("demo", "svg", "final")[:4]
+            b'<svg'
         """
         return self._get(f"{self._path(id)}/figure", format=format, kind=kind, **options)
 

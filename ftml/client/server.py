@@ -39,7 +39,16 @@ class ServerCalls(Connection):
         return NewPerson.model_validate_json(answer)
 
     def tokens(self) -> list[Person]:
-        """List the people who have a token, with their roles."""
+        """List the people who have a token, with their roles.
+
+        Example:
+            >>> import ftml
+            >>> client = ftml.Client()
+            >>> added = client.add_token("guest", "read")
+            >>> [(person.name, person.role) for person in client.tokens()][-1]
+            ('guest', 'read')
+            >>> client.remove_token("guest")
+        """
         return self._items(Page[Person], "/v1/tokens")
 
     def remove_token(self, name: str) -> None:
@@ -47,13 +56,30 @@ class ServerCalls(Connection):
 
         Args:
             name: The person's name.
+
+        Example:
+            >>> import ftml
+            >>> client = ftml.Client()
+            >>> client.remove_token(client.add_token("guest").name)
         """
         self._send("DELETE", f"/v1/tokens/{segment(name)}")
 
     def workers(self) -> Workers:
-        """List the workers that are alive, and the batches that wait for one."""
+        """List the workers that are alive, and the batches that wait for one.
+
+        Example:
+            >>> import ftml
+            >>> {worker.device for worker in ftml.Client().workers().items}
+            {'cpu'}
+        """
         return Workers.model_validate_json(self._get("/v1/workers", limit=10_000))
 
     def plugins(self) -> Plugins:
-        """List the plug-ins that the server accepts in a spec, and any that failed to import."""
+        """List the plug-ins that the server accepts in a spec, and any that failed to import.
+
+        Example:
+            >>> import ftml
+            >>> ftml.Client().plugins().failures
+            []
+        """
         return Plugins.model_validate_json(self._get("/v1/plugins"))

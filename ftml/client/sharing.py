@@ -28,6 +28,15 @@ class SharingCalls(Experiments):
             id: The experiment, its id or its name.
             seeds: A list of seeds, or a count N, which means the seeds from 0 to N − 1.
             methods: Methods to add, written as in a spec.
+
+        Example:
+            >>> import ftml
+            >>> client = ftml.Client()
+            >>> data = {"synthetic": {"tasks": 12, "features": 4}, "samples_per_task": 4}
+            >>> spec = {"kind": "regret", "data": data, "methods": ["fal"], "seeds": 2}
+            >>> experiment = client.wait(client.submit(spec))
+            >>> client.extend(experiment, seeds=3, methods=["strawman"]).progress.total
+            6
         """
         more = {
             "seeds": seeds if seeds is None or isinstance(seeds, int) else [*map(index, seeds)],
@@ -58,6 +67,16 @@ class SharingCalls(Experiments):
 
         Args:
             path: A zip file from `bundle` or `Report.save`.
+
+        Example:
+            >>> import ftml
+            >>> client = ftml.Client()
+            >>> data = {"synthetic": {"tasks": 12, "features": 4}, "samples_per_task": 4}
+            >>> spec = {"kind": "regret", "data": data, "methods": ["fal"], "seeds": 2}
+            >>> experiment = client.wait(client.submit(spec))
+            >>> client.bundle(experiment, "small.zip")
+            >>> client.import_bundle("small.zip").state
+            'succeeded'
         """
         headers = {
             "Content-Type": "application/zip",
@@ -74,6 +93,15 @@ class SharingCalls(Experiments):
         Args:
             id: The experiment, its id or its name.
             tolerance: The largest relative difference that still counts as agreement.
+
+        Example:
+            >>> import ftml
+            >>> client = ftml.Client()
+            >>> data = {"synthetic": {"tasks": 12, "features": 4}, "samples_per_task": 4}
+            >>> spec = {"kind": "regret", "data": data, "methods": ["fal"], "seeds": 2}
+            >>> experiment = client.wait(client.submit(spec))
+            >>> client.verify(experiment).agrees
+            True
         """
         id = self._id(id)
         again = self.wait(self.run_again(id))
@@ -87,6 +115,15 @@ class SharingCalls(Experiments):
 
         Args:
             id: The experiment, its id or its name.
+
+        Example:
+            >>> import ftml
+            >>> client = ftml.Client()
+            >>> data = {"synthetic": {"tasks": 12, "features": 4}, "samples_per_task": 4}
+            >>> spec = {"kind": "regret", "data": data, "methods": ["fal"], "seeds": 2}
+            >>> experiment = client.wait(client.submit(spec))
+            >>> client.wait(client.run_again(experiment)).state
+            'succeeded'
         """
         return self._known(self._send("POST", f"{self._path(id)}/verify"))
 
@@ -99,6 +136,15 @@ class SharingCalls(Experiments):
             id: The experiment, its id or its name.
             other: The experiment that `run_again` gave, once it has ended.
             tolerance: As for `verify`.
+
+        Example:
+            >>> import ftml
+            >>> client = ftml.Client()
+            >>> data = {"synthetic": {"tasks": 12, "features": 4}, "samples_per_task": 4}
+            >>> spec = {"kind": "regret", "data": data, "methods": ["fal"], "seeds": 2}
+            >>> experiment = client.wait(client.submit(spec))
+            >>> client.differences(experiment, client.wait(client.run_again(experiment))).agrees
+            True
         """
         from ftml.results.verification import Verification
 

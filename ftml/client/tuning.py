@@ -19,6 +19,15 @@ class TuningCalls(Connection):
             method: Only the method with this label.
             point: Only the sweep point with this number, from 0.
             chosen: If true, only the trial that won for each method. If false, only the others.
+
+        Example:
+            >>> import ftml
+            >>> client = ftml.Client()
+            >>> data = {"synthetic": {"tasks": 12, "features": 4}, "samples_per_task": 4}
+            >>> fal = {"type": "fal", "guess": {"loguniform": [0.01, 10]}}
+            >>> spec = {"kind": "regret", "data": data, "methods": [fal], "tune": {"trials": 3}}
+            >>> [trial.number for trial in client.trials(client.wait(client.submit(spec)))]
+            [0, 1, 2]
         """
         query = {"method": method, "point": point, "chosen": chosen}
         return self._items(Page[Trial], f"{self._path(id)}/trials", **query)
