@@ -435,7 +435,7 @@ class FieldError(Resource):
     """For an error in a spec, its line number, counted from 1."""
 
 
-class Problem(Resource):
+class ProblemDetails(Resource):
     """The body of an error response, as an RFC 9457 problem document."""
 
     type: str = "about:blank"

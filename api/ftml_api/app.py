@@ -8,7 +8,7 @@ from fastapi.openapi.utils import get_openapi
 from pydantic import TypeAdapter
 
 from ftml import plugins
-from ftml.schemas import Problem
+from ftml.schemas import ProblemDetails
 from ftml.service.context import Service
 from ftml.specs import Spec
 from ftml_api import access, dashboard, problems, reference, reports, rules
@@ -40,7 +40,7 @@ class Application(FastAPI):
         )
         components = document["components"]
         plugins.load()
-        _add_schema(components["schemas"], "Problem", Problem)
+        _add_schema(components["schemas"], "Problem", ProblemDetails)
         _add_schema(components["schemas"], "Spec", Spec)
         if self.state.credentials.token:
             components["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}

@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from ftml.errors import Fault, InputError
-from ftml.schemas import FieldError, Problem
+from ftml.schemas import FieldError, ProblemDetails
 from ftml.service.db.database import OUTAGES
 from ftml.service.errors import Conflict, Forbidden, NotFound, StoreError, StoreOutage
 from ftml.service.outages import Outage
@@ -30,7 +30,7 @@ DOCUMENTED: dict[int | str, dict[str, Any]] = {
 def problem(
     status: int, detail: str, faults: Sequence[Fault] = (), headers: Mapping[str, str] | None = None
 ) -> Response:
-    document = Problem(
+    document = ProblemDetails(
         title=HTTPStatus(status).phrase,
         status=status,
         detail=_sendable(detail),

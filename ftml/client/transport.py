@@ -13,7 +13,7 @@ from typing import Any
 import httpx
 
 from ftml.errors import Fault, InputError
-from ftml.schemas import Problem
+from ftml.schemas import ProblemDetails
 from ftml.service import tokens
 
 PATIENCE_SECONDS = 60
@@ -125,7 +125,7 @@ class Transport:
             cause = f"must hold the token of {self.url}, which `ftml token` prints beside it"
             return ApiError(status, Fault("FTML_TOKEN", cause))
         try:
-            problem = Problem.model_validate_json(response.read())
+            problem = ProblemDetails.model_validate_json(response.read())
         except ValueError:
             cause = f"{self.url} answered {status} {response.reason_phrase}"
             return ApiError(status, Fault("", cause))

@@ -18,7 +18,7 @@ from ftml.errors import InputError
 from ftml.results.bundle import BundleHeader
 from ftml.results.finals import Finals, Point, require_methods
 from ftml.results.statistics import SeedCurves, mean_curve, rounding_of, thin
-from ftml.runtime.progress import CurveChunk, Outcome, Trial
+from ftml.runtime.progress import CurveChunk, Outcome, TrialProgress
 from ftml.schemas import Curve
 from ftml.specs import Spec
 
@@ -67,7 +67,7 @@ class Runs:
     point: Point
     outcomes: dict[int, Outcome] = field(default_factory=dict)
     chunks: dict[str, list[CurveChunk]] = field(default_factory=lambda: defaultdict(list))
-    trials: dict[int, Trial] = field(default_factory=dict)
+    trials: dict[int, TrialProgress] = field(default_factory=dict)
     """By number, if the method was tuned."""
     machines: dict[int, int | None] = field(default_factory=dict)
     """By seed, a place among the header's machines. Default: the first."""

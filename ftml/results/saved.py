@@ -10,7 +10,7 @@ from ftml.errors import InputError
 from ftml.results import bundle
 from ftml.results.bundle import RunRecord, TrialRecord
 from ftml.results.in_memory import DataFolder, InMemory, Runs
-from ftml.runtime.progress import Outcome, Trial
+from ftml.runtime.progress import Outcome, TrialProgress
 from ftml.specs import parse_spec
 
 
@@ -62,7 +62,9 @@ def load(path: Path) -> InMemory:
         for point, chunk in opened.curves():
             groups[point, chunk.method].chunks[chunk.metric].append(chunk)
         for own in opened.trials():
-            trial = Trial(**own.model_dump(exclude={"point", "notes"}), notes=_lines(own.notes))
+            trial = TrialProgress(
+                **own.model_dump(exclude={"point", "notes"}), notes=_lines(own.notes)
+            )
             groups[own.point, own.method].trials[own.number] = trial
         return InMemory(spec, list(groups.values()), opened.header, folder)
 

@@ -58,7 +58,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Trial:
+class TrialProgress:
     """One try of a method's settings, scored on validation tasks. Numbers count from 0."""
 
     method: str
@@ -80,7 +80,7 @@ class Assignment:
     """A batch's part in tuning one method: the trials to run, or none to run the best so far."""
 
     numbers: Sequence[int]
-    earlier: Sequence[Trial]
+    earlier: Sequence[TrialProgress]
     """All the trials of the rounds before that of the first."""
 
 
@@ -96,5 +96,5 @@ class Progress:
     curves: Sequence[CurveChunk] = ()
     outcomes: Sequence[Outcome] = ()
     checkpoint: Callable[[], bytes] | None = None
-    trials: Sequence[Trial] = ()
+    trials: Sequence[TrialProgress] = ()
     """Each replaces any earlier report of the same method and number."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ftml.runtime.progress import CurveChunk, Outcome, Trial
+from ftml.runtime.progress import CurveChunk, Outcome, TrialProgress
 
 
 @dataclass(frozen=True)
@@ -14,4 +14,4 @@ class PartialResults:
     curves: Sequence[CurveChunk]
     outcomes: Sequence[Outcome]
     checkpoint: bytes | None
-    trials: Sequence[Trial] = ()
+    trials: Sequence[TrialProgress] = ()

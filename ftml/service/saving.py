@@ -13,7 +13,7 @@ import sqlalchemy as sa
 
 from ftml.errors import BadCheckpoint
 from ftml.results import statistics
-from ftml.runtime.progress import Assignment, CurveChunk, Outcome, Trial
+from ftml.runtime.progress import Assignment, CurveChunk, Outcome, TrialProgress
 from ftml.service import studies, transitions
 from ftml.service.context import Service
 from ftml.service.db.database import insert_many, now, update_many
@@ -95,7 +95,7 @@ def _checked(outcome: Outcome) -> Outcome:
     return Outcome(outcome.method, outcome.seed, notes=outcome.notes, error=error)
 
 
-def _storable(service: Service, trial: Trial) -> Trial:
+def _storable(service: Service, trial: TrialProgress) -> TrialProgress:
     return dataclasses.replace(trial, error=trial.error and leases.storable(service, trial.error))
 
 

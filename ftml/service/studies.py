@@ -11,7 +11,7 @@ from dataclasses import asdict, fields
 
 import sqlalchemy as sa
 
-from ftml.runtime.progress import Assignment, Trial
+from ftml.runtime.progress import Assignment, TrialProgress
 from ftml.service.db import cached
 from ftml.service.db.database import now
 from ftml.service.db.schema import Row, batches, runs, trials
@@ -38,7 +38,7 @@ _UNFINISHED = sa.select(*batches.c["point", "study", "stage", "state", "error"])
     batches.c.state.in_(("queued", "running", "stopped", "cancelled")),
     batches.c.trials.is_not(None),
 )
-_TRIAL = [field.name for field in fields(Trial)]
+_TRIAL = [field.name for field in fields(TrialProgress)]
 
 
 def advance(connection: sa.Connection, experiment_id: str) -> None:
@@ -94,13 +94,13 @@ def assignment(connection: sa.Connection, batch_id: int) -> Assignment | None:
     return Assignment(batch.trials or (), [trial_of(row) for row in found])
 
 
-def trial_of(row: Row) -> Trial:
+def trial_of(row: Row) -> TrialProgress:
     values = {name: getattr(row, name) for name in _TRIAL}
     values["notes"] = row.notes.split("\n") if row.notes else []
-    return Trial(**values)
+    return TrialProgress(**values)
 
 
-def store(connection: sa.Connection, batch: Row, reported: Sequence[Trial]) -> None:
+def store(connection: sa.Connection, batch: Row, reported: Sequence[TrialProgress]) -> None:
     """Once one is chosen, the other points that share the study's runs get its trials too."""
     if not reported:
         return

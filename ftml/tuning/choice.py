@@ -8,7 +8,7 @@ from typing import Any
 from ftml import metrics
 from ftml.errors import InputError
 from ftml.runtime.engines import run_engine
-from ftml.runtime.progress import Outcome, Progress, Trial
+from ftml.runtime.progress import Outcome, Progress, TrialProgress
 from ftml.specs import Spec
 from ftml.specs.ranges import value_text
 
@@ -17,7 +17,11 @@ EDGE = 0.05
 
 
 def run_chosen(
-    spec: Spec, dataset: Path | None, device: str, checkpoint: bytes | None, trials: Sequence[Trial]
+    spec: Spec,
+    dataset: Path | None,
+    device: str,
+    checkpoint: bytes | None,
+    trials: Sequence[TrialProgress],
 ) -> Iterator[Progress]:
     """Every seed of a spec's one method, with the best settings of its `trials`."""
     label = spec.methods[0].label
@@ -35,7 +39,7 @@ def run_chosen(
         yield replace(progress, outcomes=outcomes, trials=[best])
 
 
-def choose(spec: Spec, trials: Sequence[Trial]) -> Trial | None:
+def choose(spec: Spec, trials: Sequence[TrialProgress]) -> TrialProgress | None:
     """The best that succeeded, and of equals the earliest."""
     scored = [
         (-metrics.direction(trial.metric) * trial.value, trial.number, trial)
@@ -48,7 +52,7 @@ def choose(spec: Spec, trials: Sequence[Trial]) -> Trial | None:
     return replace(best, chosen=True, notes=list(_edges(spec, best, trials)))
 
 
-def _edges(spec: Spec, best: Trial, trials: Sequence[Trial]) -> Iterator[str]:
+def _edges(spec: Spec, best: TrialProgress, trials: Sequence[TrialProgress]) -> Iterator[str]:
     """A word for each best value that is near an end of its range, or has no trial beyond it."""
     for name, own in spec.ranges[best.method].items():
         if own.kind == "choice":

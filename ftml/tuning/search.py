@@ -18,7 +18,7 @@ from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from ftml import metrics
 from ftml.errors import InputError
-from ftml.runtime.progress import Trial
+from ftml.runtime.progress import TrialProgress
 from ftml.specs import Spec
 from ftml.specs.ranges import Range
 from ftml.tuning.rounds import score_name
@@ -41,7 +41,7 @@ class _Ended(FrozenTrial):
 class TrialSearch:
     """For a spec of one method, in the round that follows the `earlier` trials."""
 
-    def __init__(self, spec: Spec, earlier: Sequence[Trial]) -> None:
+    def __init__(self, spec: Spec, earlier: Sequence[TrialProgress]) -> None:
         assert spec.tune
         self._spec, self._tune, self._earlier = spec, spec.tune, earlier
         self._ranges = spec.ranges[spec.methods[0].label]
@@ -111,7 +111,7 @@ class TrialSearch:
                 return drawn
         return None
 
-    def _frozen(self, trial: Trial) -> FrozenTrial:
+    def _frozen(self, trial: TrialProgress) -> FrozenTrial:
         """A trial that failed counts as the worst, so that later ones keep away from it."""
         pruned, worst = trial.state == "pruned", -self._sign * math.inf
         frozen = create_trial(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ftml.runtime.admission import admit
 from ftml.runtime.engines import run_engine
-from ftml.runtime.progress import Assignment, Progress, Trial
+from ftml.runtime.progress import Assignment, Progress, TrialProgress
 from ftml.specs import Spec
 from ftml.tuning.choice import run_chosen
 from ftml.tuning.rounds import stages
@@ -43,7 +43,7 @@ def tune_and_run(spec: Spec, dataset: Path | None, device: str) -> Iterator[Prog
         done += runs
 
     for label in spec.ranges:
-        part, trials = spec.subset([label], spec.seeds), dict[int, Trial]()
+        part, trials = spec.subset([label], spec.seeds), dict[int, TrialProgress]()
         for batches in stages(part, admit(part, dataset)):
             earlier = list(trials.values())
             for numbers in batches:

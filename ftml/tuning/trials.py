@@ -13,7 +13,7 @@ from ftml.errors import BadCheckpoint, InputError
 from ftml.runtime import tensorfile
 from ftml.runtime.admission import admit
 from ftml.runtime.engines import run_engine
-from ftml.runtime.progress import Assignment, Progress, Trial
+from ftml.runtime.progress import Assignment, Progress, TrialProgress
 from ftml.specs import Spec
 from ftml.tuning.rounds import score_name
 from ftml.tuning.search import TrialSearch
@@ -26,7 +26,7 @@ SEEDS_AT_ONCE = {"regret": 8, "fewshot": 1}
 class TrialsCheckpoint:
     """With the engine's own checkpoint, all that is needed to go on."""
 
-    trials: list[Trial]
+    trials: list[TrialProgress]
     left: list[tuple[list[int], list[int]]]
     """What is still to be computed together: places in `trials`, and seeds."""
     scores: list[dict[str, float]] = field(default_factory=list)
@@ -38,7 +38,7 @@ class TrialsCheckpoint:
     @classmethod
     def load(cls, checkpoint: bytes) -> tuple["TrialsCheckpoint", bytes]:
         header, arrays = tensorfile.unpack(checkpoint)
-        trials = [Trial(**trial) for trial in header["trials"]]
+        trials = [TrialProgress(**trial) for trial in header["trials"]]
         return cls(trials, header["left"], header["scores"]), arrays["engine"].tobytes()
 
 
@@ -73,7 +73,7 @@ class Trials:
     def _propose(self, numbers: list[int]) -> None:
         at, size = self.at, SEEDS_AT_ONCE[self.spec.kind]
         proposed, label = self.search.propose(max(numbers)), self.spec.methods[0].label
-        trials = [Trial(label, number, proposed[number], self.metric) for number in numbers]
+        trials = [TrialProgress(label, number, proposed[number], self.metric) for number in numbers]
         places = list(range(len(at.trials), len(at.trials) + len(trials)))
         at.trials += map(self._recalled, self._admitted(trials))
         at.scores += [{} for _ in trials]
@@ -98,7 +98,7 @@ class Trials:
                     self._change(places[0], state="failed", error=cause)
             at.left, checkpoint = at.left[1:], None
 
-    def _admitted(self, trials: list[Trial]) -> list[Trial]:
+    def _admitted(self, trials: list[TrialProgress]) -> list[TrialProgress]:
         """Settings that are each valid may be refused together."""
         try:
             admit(self._spec(trials, self.seeds), self.dataset)
@@ -108,14 +108,14 @@ class Trials:
             return [self._admitted([trial])[0] for trial in trials]
         return trials
 
-    def _recalled(self, trial: Trial) -> Trial:
+    def _recalled(self, trial: TrialProgress) -> TrialProgress:
         """Settings that were tried before have their result."""
         for earlier in self.earlier:
             if earlier.settings == trial.settings:
                 return replace(earlier, number=trial.number, chosen=False, notes=[])
         return trial
 
-    def _spec(self, trials: list[Trial], seeds: list[int]) -> Spec:
+    def _spec(self, trials: list[TrialProgress], seeds: list[int]) -> Spec:
         method = self.spec.methods[0].model_dump(mode="json")
         methods = [method | trial.settings | {"label": str(trial.number)} for trial in trials]
         return self.spec.settled(methods, seeds).as_trial()

@@ -9,7 +9,7 @@ import ftml
 from ftml.convex import Method
 from ftml.data.images.storing import store_pictures
 from ftml.runtime.dispatch import execute
-from ftml.runtime.progress import Assignment, Trial
+from ftml.runtime.progress import Assignment, TrialProgress
 from ftml.specs import parse_spec
 from ftml.tuning.choice import choose
 from ftml.tuning.search import TrialSearch
@@ -56,7 +56,7 @@ def searched(parsed, score):
     while len(trials) < parsed.tune.trials:
         last = min(len(trials) + parsed.tune.at_once, parsed.tune.trials) - 1
         trials += [
-            Trial("fal", number, own, "validation_regret", "succeeded", score(**own))
+            TrialProgress("fal", number, own, "validation_regret", "succeeded", score(**own))
             for number, own in TrialSearch(parsed, trials).propose(last).items()
         ]
     return trials
@@ -145,7 +145,7 @@ def test_a_deep_trial_stops_when_it_falls_behind_and_resumes_exactly(tmp_path, m
     parsed = parse_spec(samples.document(method, tune={"trials": 2, "at_once": 1}))
 
     def reports(rival, checkpoint=None):
-        first = Trial(
+        first = TrialProgress(
             "reptile", 0, {"inner_lr": 0.05}, "validation_accuracy", "succeeded", 1, rival
         )
         for report in execute(parsed, path, "cpu", checkpoint, Assignment([1], [first])):

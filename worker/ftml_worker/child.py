@@ -18,7 +18,7 @@ from ftml.errors import BadCheckpoint, InputError
 from ftml.runtime import provenance
 from ftml.runtime.devices import why_unusable
 from ftml.runtime.dispatch import execute
-from ftml.runtime.progress import CurveChunk, Outcome, Progress, Trial
+from ftml.runtime.progress import CurveChunk, Outcome, Progress, TrialProgress
 from ftml.service.fast_start import loading
 from ftml.service.partial_results import PartialResults
 from ftml.specs import parse_spec
@@ -40,7 +40,7 @@ class Buffer:
     def __init__(self) -> None:
         self._curves: dict[tuple[str, str, Sequence[int]], list[CurveChunk]] = defaultdict(list)
         self._outcomes: list[Outcome] = []
-        self._trials: dict[int, Trial] = {}
+        self._trials: dict[int, TrialProgress] = {}
         self.size = 0
 
     def __bool__(self) -> bool:
