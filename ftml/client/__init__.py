@@ -1,8 +1,8 @@
 """A typed client of the HTTP API."""
 
+from ftml.client.administration import ServerCalls
 from ftml.client.models import ModelCalls
 from ftml.client.results import ResultCalls
-from ftml.client.server import ServerCalls
 from ftml.client.sharing import SharingCalls
 from ftml.client.transport import ApiError
 from ftml.client.tuning import TuningCalls

@@ -15,7 +15,7 @@ from ftml.service.context import Service
 from ftml.service.db.schema import Row, batches, datasets, metrics, trials
 from ftml.service.db.schema import runs as run_rows
 from ftml.service.errors import Conflict
-from ftml.service.results import Stored
+from ftml.service.results import StoredResults
 from ftml.specs.written import pins
 
 READ_BYTES = 16_000_000
@@ -56,7 +56,7 @@ def write(service: Service, experiment_id: str, file: IO[bytes]) -> None:
         header,
         zip(records, _models(service, rows), strict=True),
         (TrialRecord(**{name: row[name] for name in TrialRecord.model_fields}) for row in tried),
-        Stored(service, experiment_id).seed_curves(),
+        StoredResults(service, experiment_id).seed_curves(),
         {own.info.hash: service.store.dataset(own.info.hash, verify=True) for own in data},
     )
     if _ended(service, experiment_id).finished_at != experiment.finished_at:

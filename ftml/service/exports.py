@@ -11,7 +11,7 @@ from ftml.results.statistics import MeanCurve
 from ftml.service import curves, experiments, reports, runs
 from ftml.service.context import Service
 from ftml.service.queries import CurveQuery, MaxPoints
-from ftml.service.results import Stored
+from ftml.service.results import StoredResults
 from ftml.specs import written
 
 MAX_EXPORT_ROWS = 10_000_000
@@ -56,10 +56,12 @@ def write(service: Service, experiment_id: str, query: ExportQuery, file: IO[byt
         table = reports.table(service, experiment_id, **view)
         file.write((table.markdown() if format == "md" else table.latex()).encode())
     else:
-        _write_rows(service, Stored(service, experiment_id), query, file)
+        _write_rows(service, StoredResults(service, experiment_id), query, file)
 
 
-def _write_rows(service: Service, source: Stored, query: ExportQuery, file: IO[bytes]) -> None:
+def _write_rows(
+    service: Service, source: StoredResults, query: ExportQuery, file: IO[bytes]
+) -> None:
     from ftml.results import export  # Polars loads only when it is needed.
 
     query.check(source)
@@ -74,7 +76,7 @@ def _write_rows(service: Service, source: Stored, query: ExportQuery, file: IO[b
     (export.write_parquet if query.format == "parquet" else export.write_csv)(frames, file)
 
 
-def _curves(service: Service, source: Stored, query: ExportQuery) -> Iterator[MeanCurve]:
+def _curves(service: Service, source: StoredResults, query: ExportQuery) -> Iterator[MeanCurve]:
     metrics.choose(source.curve_metrics(), query.metric)
     filters = query.model_dump(include={"metric", "point", "max_points"})
     wanted = CurveQuery(**filters, method=query.method[0] if len(query.method) == 1 else None)

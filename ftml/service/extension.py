@@ -18,7 +18,7 @@ from ftml.service.db.schema import batches, runs
 from ftml.service.db.schema import experiments as experiment_rows
 from ftml.service.errors import Conflict
 from ftml.service.queue import batching, matching
-from ftml.service.results import Stored
+from ftml.service.results import StoredResults
 from ftml.specs import Spec, parse_spec, written
 from ftml.specs.base import MAX_METHODS, Seeds
 
@@ -133,7 +133,7 @@ def _prepare(
 ) -> batching.Prepared:
     """New runs join the old in one mean, so they need the same tasks and the same plug-ins."""
     advice = "`ftml export -o spec.yaml` gives its spec, to run as a new experiment"
-    if any(LAST_HELD_OUT in own for own in settings_at(Stored(service, experiment.id))):
+    if any(LAST_HELD_OUT in own for own in settings_at(StoredResults(service, experiment.id))):
         cause = "its runs held out the table's last tasks, and new ones would draw them at random"
         raise Conflict("", f"{cause}; {advice}")
     paths = [service.store.dataset(pin["hash"]) for pin in written.pins(experiment.spec)]

@@ -9,7 +9,7 @@ from ftml.results.figure import Figure
 from ftml.results.text_table import ResultTable
 from ftml.service.context import Service
 from ftml.service.queries import Name
-from ftml.service.results import Stored
+from ftml.service.results import StoredResults
 
 
 class Beside(BaseModel):
@@ -32,9 +32,9 @@ def table(
     **part: Any,
 ) -> ResultTable:
     """Its ranking, or its difference from the `other` experiment. `part` is of a `View`."""
-    source = Stored(service, experiment_id)
+    source = StoredResults(service, experiment_id)
     view = views.TableView.parse(metric=metric, baseline=baseline, **part)
-    found = views.table(source, view, Stored(service, other) if other else None)
+    found = views.table(source, view, StoredResults(service, other) if other else None)
     models = source.model_runs()
     for row in found.rows:
         row.model_run = models.get((row.point, row.method))
@@ -45,5 +45,5 @@ def figure(
     service: Service, experiment_id: str, view: views.FigureView, other: str | None = None
 ) -> Figure:
     """One of its figures, with the methods of the `other` experiment if one is given."""
-    source = Stored(service, experiment_id)
-    return views.figure(source, view, Stored(service, other) if other else None)
+    source = StoredResults(service, experiment_id)
+    return views.figure(source, view, StoredResults(service, other) if other else None)

@@ -37,7 +37,7 @@ _MODELS = (
 )
 
 
-class Stored:
+class StoredResults:
     """The `ResultSource` of an experiment in the database."""
 
     def __init__(self, service: Service, experiment_id: str) -> None:
@@ -103,7 +103,7 @@ class Stored:
 def results(
     service: Service, experiment_id: str, metric: str | None = None, method: str | None = None
 ) -> Results:
-    return Stored(service, experiment_id).finals(metric).results([method] if method else [])
+    return StoredResults(service, experiment_id).finals(metric).results([method] if method else [])
 
 
 def compare(
@@ -114,4 +114,8 @@ def compare(
     method: str | None = None,
 ) -> Results:
     """Method minus baseline, over the seeds at which both succeeded."""
-    return Stored(service, experiment_id).finals(metric).minus(baseline, [method] if method else [])
+    return (
+        StoredResults(service, experiment_id)
+        .finals(metric)
+        .minus(baseline, [method] if method else [])
+    )

@@ -18,9 +18,9 @@ def run_assignment(
     """Run the assigned trials of a spec's one method, or its best settings if none is assigned."""
     if not assignment.numbers:
         return run_chosen(spec, dataset, device, checkpoint, assignment.earlier)
-    from ftml.tuning.trials import Trials  # It imports Optuna, which is slow to load.
+    from ftml.tuning.trial_batch import TrialBatch  # It imports Optuna, which is slow to load.
 
-    return Trials(spec, dataset, device, assignment).run(checkpoint)
+    return TrialBatch(spec, dataset, device, assignment).run(checkpoint)
 
 
 def tune_and_run(spec: Spec, dataset: Path | None, device: str) -> Iterator[Progress]:

@@ -8,7 +8,7 @@ from ftml.service import datasets, experiments, reports
 from ftml.service.db import schema
 from ftml.service.errors import Conflict
 from ftml.service.extension import Extension, extend
-from ftml.service.results import Stored
+from ftml.service.results import StoredResults
 from ftml.service.submission import submit
 from tests.plugins.test_matching import SOURCE, start
 from tests.service.conftest import service, settings  # noqa: F401
@@ -43,7 +43,7 @@ def test_tasks_that_the_first_release_held_out_are_neither_joined_nor_paired(ser
         connection.execute(recent, {"versions": {"source": "abc"}})
     with pytest.raises(Conflict, match="held out the table's last tasks"):
         extend(service, old, Extension(seeds=4))
-    found = Pairing(Stored(service, old), Stored(service, new)).compare()
+    found = Pairing(StoredResults(service, old), StoredResults(service, new)).compare()
     assert {item.same_tasks for item in found.items} == {False}
     extend(service, new, Extension(seeds=4))
     drain(service)

@@ -29,7 +29,7 @@ def url(api):
 
 
 def final_metrics(service, experiment):
-    return results.Stored(service, experiment).final_metrics()
+    return results.StoredResults(service, experiment).final_metrics()
 
 
 def test_results_rest_on_the_seeds_that_succeeded(api, url):

@@ -11,7 +11,7 @@ from ftml.results.text_table import ResultTable
 from ftml.schemas import Resource
 from ftml.service import reports
 from ftml.service.reports import TableQuery
-from ftml.service.results import Stored
+from ftml.service.results import StoredResults
 from ftml_api import offload
 from ftml_api.dependencies import ExperimentId, ServiceDep
 from ftml_api.rules import allow
@@ -52,7 +52,7 @@ class Contents(Resource):
 @offload.route(offload.READS)
 def get_contents(service: ServiceDep, experiment_id: ExperimentId) -> Contents:
     """The sweep points, methods and metrics that the table and the figures can show."""
-    source = Stored(service, experiment_id)
+    source = StoredResults(service, experiment_id)
     drawn = source.curve_metrics()
     split = split_of(metrics.split_at(source.document, point) for point in source.points)
     per_task = drawn if source.document["kind"] == "regret" else ()

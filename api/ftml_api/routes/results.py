@@ -82,13 +82,13 @@ def compare_experiments(
 
     Seeds are paired where they mean the same tasks in both.
     """
-    ours, theirs = (results.Stored(service, id) for id in (experiment_id, other))
+    ours, theirs = (results.StoredResults(service, id) for id in (experiment_id, other))
     query.check(ours)
     return Pairing(ours, theirs, query.baseline, query.method, query.point).compare(query.metric)
 
 
 def _final_metrics(service: Service, experiment_id: str) -> list[str]:
-    return results.Stored(service, experiment_id).final_metrics()
+    return results.StoredResults(service, experiment_id).final_metrics()
 
 
 def _require_metric(
@@ -160,7 +160,7 @@ def get_run(service: ServiceDep, run_id: RunId) -> Run:
 def get_model(service: ServiceDep, run_id: RunId) -> Response:
     """The learned model, as one safetensors file."""
     content, run = runs.model(service, run_id), runs.get(service, run_id)
-    points = results.Stored(service, run.experiment_id).points
+    points = results.StoredResults(service, run.experiment_id).points
     point = f"point{points.index(run.point)}" if run.point else ""
     parts = run.method, point, f"seed{run.seed}"
     return Response(content, headers=download_headers(service, run.experiment_id, parts, "ftml"))

@@ -16,7 +16,7 @@ from ftml.service.context import Service
 from ftml.service.extension import Extension
 from ftml.service.queries import Name
 from ftml.service.queue import placement
-from ftml.service.results import Stored
+from ftml.service.results import StoredResults
 from ftml_api import offload
 from ftml_api.dependencies import ExperimentId, ServiceDep
 from ftml_api.offload.answers import Spooled
@@ -114,4 +114,6 @@ def get_differences(
     tolerance: Annotated[float, Query(ge=0, le=1)] = verification.TOLERANCE,
 ) -> Verification:
     """How far the other experiment's numbers lie from this one's, seed by seed."""
-    return verification.verify(Stored(service, experiment_id), Stored(service, other), tolerance)
+    return verification.verify(
+        StoredResults(service, experiment_id), StoredResults(service, other), tolerance
+    )

@@ -42,7 +42,7 @@ class TrialsCheckpoint:
         return cls(trials, header["left"], header["scores"]), arrays["engine"].tobytes()
 
 
-class Trials:
+class TrialBatch:
     """The assigned trials of a spec's one method, a round at a time."""
 
     def __init__(
