@@ -1,8 +1,8 @@
 """What a method or a solver is told in advance."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -44,6 +44,11 @@ class Problem:
         """All that it says, in a form that can be looked up."""
         given = self.longest, self.dtype, self.intercept, self.adaptation, self.thorough
         return *map(settings_key, (self.loss, self.domain)), *given, self.scored
+
+    @property
+    def on_cpu(self) -> Self:
+        """The same problem, for a kernel that a GPU would not speed up."""
+        return replace(self, device="cpu") if self.device.startswith("cuda") else self
 
     @property
     def breadth(self) -> int:

@@ -66,20 +66,20 @@ def setting_of(loss, x, y, sizes, radius, domain="ball", optimum=None, device="c
     return problem, tasks, optima
 
 
-def played(method, problem, tasks, optima, cuts=(), seeds=1, state=()):
+def played(method, problem, tasks, optima, cuts=(), seeds=1, state=(), earlier=None):
     """The runner, and its curves. Each seed has an equal share of the tasks, cut at these."""
     method, pieces = OneOf("method").parse(method), []
     runner = runner_of(method)(method, problem, range(seeds), np.ones(seeds), seeds > 1)
-    runner.load(runner.named() | dict(state))
+    runner.load((earlier or runner).named())
+    for name, values in dict(state).items():
+        runner.named()[name][*map(slice, values.shape)] = values
     own = np.arange(len(tasks.sizes)).reshape(seeds, -1)
     for first, last in pairwise([0, *cuts, own.shape[1]]):
-        while first < last:
-            stop = min(last, first + (runner.most_tasks(first) or last))
-            chunk, first = own[:, first:stop].ravel(), stop
-            some = tasks.take(chunk), optima._replace(which=chunk)
-            results, jobs = runner.play(*some, False)
-            run_all(jobs)
-            runner.review(*some, results)
-            pieces.append({"loss": results.loss, **results.curves.named(runner.method.curves)})
+        chunk = own[:, first:last].ravel()
+        some = tasks.take(chunk), optima._replace(which=chunk)
+        results, jobs = runner.play(*some, False)
+        run_all(jobs)
+        runner.review(*some, results)
+        pieces.append({"loss": results.loss, **results.curves.named(runner.method.curves)})
     joined = {k: np.hstack([p[k].reshape(seeds, -1) for p in pieces]) for k in pieces[0]}
     return runner, {name: values.ravel() for name, values in joined.items()}

@@ -9,8 +9,7 @@ from scipy.optimize import brentq
 from scipy.special import logsumexp, softmax
 
 import ftml
-from ftml.convex import linalg
-from ftml.convex.methods import aruba
+from ftml.convex import linalg, spectrum
 from ftml.convex.methods.adagrad import Pooled
 from ftml.convex.methods.aruba import Aruba
 from tests.convex.runs import (
@@ -44,9 +43,8 @@ def logistic(theta, x, y):
     return logsumexp(scores) - scores[y], np.outer(softmax(scores) - np.eye(3)[y], x)
 
 
-@pytest.mark.parametrize(("rate", "lapack"), [*((rate, 99) for rate in RATES), ("full", 0)])
-def test_aruba_follows_its_formulas(rate, lapack, monkeypatch):
-    monkeypatch.setattr(aruba, "LAPACK_FEATURES", lapack)
+@pytest.mark.parametrize("rate", RATES)
+def test_aruba_follows_its_formulas(rate):
     x, y, task = draw("logistic", SIZES)
     optima = np.random.default_rng(1).uniform(-0.2, 0.2, (len(SIZES), 3, 3))
     method = Aruba(type="aruba", rate=rate, epsilon=0.3, zeta=0.2)
@@ -172,7 +170,7 @@ def test_the_full_rate_survives_extreme_settings(epsilon, zeta):
 
 @pytest.mark.parametrize(("method", "lapack"), [*((name, 99) for name in METHODS), ("full", 0)])
 def test_compiled_seeds_match_plain_python_and_diverge_alone(method, lapack, monkeypatch):
-    monkeypatch.setattr(aruba, "LAPACK_FEATURES", lapack)
+    monkeypatch.setattr(spectrum, "LAPACK_SIZE", lapack)
     x, y, task = draw("logistic", sizes := SIZES * 3, features=11)
     x[task == 8] = np.inf
     optima = np.random.default_rng(1).uniform(-0.1, 0.1, (len(sizes), 3, 11))
@@ -180,7 +178,7 @@ def test_compiled_seeds_match_plain_python_and_diverge_alone(method, lapack, mon
     _, plain = played(METHODS[method], *chunk, seeds=3)
     monkeypatch.delenv("NUMBA_DISABLE_JIT", raising=False)
     runner, compiled = played(METHODS[method], *chunk, cuts=[2], seeds=3)
-    assert runner.kernel.kinds[0] == ("simd" if lapack else "numpy")
+    assert runner.kernel.kinds[0] == ("scalar" if method == "full" else "simd")
     sound = np.r_[:8, 12:18]
     assert np.isnan(compiled["loss"][8]) and np.isfinite(compiled["loss"][sound]).all()
     for name, values in plain.items():

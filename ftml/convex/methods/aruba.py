@@ -1,23 +1,54 @@
 """ARUBA, which learns the within-task rate as well as the start."""
 
-from collections.abc import Iterator
-from typing import Any, Literal
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from ftml.components import Positive
 from ftml.convex import arithmetic, linalg
-from ftml.convex.arithmetic import Array, add, add_outer, blend, copy, dot, fill, flat, sqrt
+from ftml.convex.arithmetic import (
+    Array,
+    across,
+    add,
+    add_outer,
+    blend,
+    copy,
+    each,
+    fill,
+    flat,
+    sqrt,
+)
+from ftml.convex.engine.runner import Runner
 from ftml.convex.geometries import Ball, Box, Geometry
 from ftml.convex.learners import Ftrl, Ogd
+from ftml.convex.linalg import room
 from ftml.convex.losses import Loss
 from ftml.convex.method import Limit, Method
 from ftml.convex.problem import Problem
+from ftml.convex.spectrum import LAPACK_SIZE, Spectrum
 from ftml.convex.state import Curves, scratch
 from ftml.errors import InputError
 
 MAX_MATRIX_NUMBERS = 2**21
-LAPACK_FEATURES = 256
+LATEST = 32
+
+
+class ArubaRunner(Runner):
+    """A full rate's rows fill SIMD vectors by themselves, and a large one needs a CPU's LAPACK."""
+
+    def __init__(
+        self,
+        method: "Aruba",
+        problem: Problem,
+        seeds: Sequence[int],
+        lipschitz: Array,
+        vectorised: bool = False,
+    ) -> None:
+        full = method.rate == "full"
+        if full and problem.domain.shape[1] >= LAPACK_SIZE:
+            problem = problem.on_cpu
+        super().__init__(method, problem, seeds, lipschitz, vectorised and not full)
 
 
 class Aruba(Method):
@@ -52,7 +83,8 @@ class Aruba(Method):
     zeta: Positive = 0.05
     """ζ: the same for a task's gradients. The first rate is ε/ζ."""
 
-    given = (*Method.given, "ball")
+    given = (*Method.given, "ball", "waiting")
+    runner: ClassVar[object] = ArubaRunner
     double = True
 
     def prepare(self, problem: Problem, lipschitz: float, seed: int) -> None:
@@ -76,8 +108,7 @@ class Aruba(Method):
         raise NotImplementedError
 
     def started(self, problem: Problem, lipschitz: float, seed: int = 0) -> Any:
-        full = Full if problem.domain.shape[1] < LAPACK_FEATURES else FullByLapack
-        form = {"scalar": Scalar, "per_entry": PerEntry, "full": full}[self.rate]
+        form = {"scalar": Scalar, "per_entry": PerEntry, "full": Full}[self.rate]
         return Method.started(form(**self.model_dump()), problem, lipschitz, seed)
 
     @property
@@ -136,7 +167,7 @@ class PerEntry(Aruba):
 
     def begin_task(self, rows: int) -> None:
         h, moves, gradients = flat(self.h), flat(self.moves), flat(self.gradients)
-        for j in range(len(h)):
+        for j in each(len(h)):
             h[j] = sqrt(moves[j] / gradients[j])
         copy(self.theta, self.phi)
         fill(self.squares, 0)
@@ -150,7 +181,7 @@ class PerEntry(Aruba):
     def descend(self, x: Array, slope: Array) -> None:
         for k in range(len(slope)):
             theta, h, squares, pull = self.theta[k], self.h[k], self.squares[k], slope[k]
-            for j in range(len(x)):
+            for j in each(len(x)):
                 gradient = pull * x[j]
                 theta[j] -= h[j] * gradient
                 squares[j] += gradient * gradient
@@ -161,16 +192,17 @@ class PerEntry(Aruba):
 
     def record(self, move: Array) -> None:
         h, move, squares, bound, total = flat(self.h), flat(move), flat(self.squares), 0.0, 0.0
-        for j in range(len(h)):
+        for j in each(len(h)):
             bound, total = bound + move[j] * move[j] / h[j] + h[j] * squares[j], total + h[j]
-        self.curves.regret_bound, self.curves.step_size = bound / 2, total / len(h)
+        self.curves.regret_bound, self.curves.step_size = across(bound) / 2, across(total) / len(h)
 
     def update(self, move: Array, least_move: float, least_gradient: float) -> None:
         move, moves, gradients = flat(move), flat(self.moves), flat(self.gradients)
+        squares = flat(self.squares)
         self.record(move)
-        for j in range(len(move)):
+        for j in each(len(move)):
             moves[j] += move[j] * move[j] / 2 + least_move
-            gradients[j] += flat(self.squares)[j] + least_gradient
+            gradients[j] += squares[j] + least_gradient
 
 
 class Full(PerEntry):
@@ -181,59 +213,52 @@ class Full(PerEntry):
 
     def start(self) -> None:
         super().start()
-        unit, wide = self.outputs * np.eye(self.features), self.features + -self.features % 8
-        self.moves, self.gradients = self.epsilon**2 * unit, self.zeta**2 * unit
-        self.b, self.c, self.played = (scratch(*a.shape) for a in (unit, unit, self.phi))
-        self.axes, self.turn, self.outer = (scratch(len(unit), wide) for _ in range(3))
-        self.rows = scratch(2, wide)
+        k, d = self.outputs, self.features
+        self.moves, self.gradients = k * self.epsilon**2 * np.eye(d), k * self.zeta**2 * np.eye(d)
+        self.b, self.c, self.played = scratch(d, d), scratch(d, d), scratch(k, d)
+        self.spectrum, self.axes, self.turned = Spectrum(d), room(d, d), room(k, d)
+        # The task's Σ gᵀg, apart from its latest rows, which are added together.
+        self.outer, self.latest, self.waiting = room(d, d), room(LATEST, d), 0
 
     def begin_task(self, rows: int) -> None:
         same = arithmetic.distance(self.b, self.moves) == 0  # Held-out tasks share one H.
         if not arithmetic.everywhere(same & (arithmetic.distance(self.c, self.gradients) == 0)):
             self.b, self.c = self.moves, self.gradients
-            self.balance(self.h[0], self.axes, self.turn, self.outer)
-            self.turn = self.axes
-            linalg.transpose(self.turn)
+            for j in range(self.features):
+                linalg.pad(self.outer[j], self.c[j])
+            self.spectrum.balance(self.b, self.outer)
+            linalg.transpose(self.axes, self.spectrum.vectors)
         for k in range(self.outputs):
-            copy(self.h[k], self.h[0])
-        linalg.matmul(self.theta, self.phi, self.turn)
+            copy(self.h[k], self.spectrum.values)
+        self.turn(self.theta, self.phi, self.axes)
         fill(self.squares, 0)
         fill(self.outer, 0)
+        self.waiting = 0
 
-    def balance(self, h: Array, axes: Array, left: Array, right: Array) -> None:
-        """Write H's eigenvalues and vectors. With C = L Lᵀ, H⁻¹ = L (Lᵀ B L)^-½ Lᵀ."""
-        for i in range(len(h)):
-            copy(axes[i][: len(h)], self.c[i])
-        linalg.factor(axes)
-        linalg.matmul(left, self.b, axes)
-        linalg.transpose(axes)
-        linalg.matmul(right, axes, left)
-        linalg.diagonalise(right, h, axes, self.rows)
-        _invert(h)
-        for i in range(len(h)):
-            arithmetic.scale(axes[i], sqrt(sqrt(h[i])))
-        copy(left, axes)
-        linalg.transpose(left)
-        linalg.matmul(right, left, axes)
-        linalg.identity(axes)
-        linalg.diagonalise(right, h, axes, self.rows)
-        _invert(h)
+    def turn(self, turned: Array, theta: Array, axes: Array) -> None:
+        linalg.multiply(self.turned, theta, axes, linalg.WHOLE)
+        for k in range(self.outputs):
+            copy(turned[k], self.turned[k])
 
     def play(self, x: Array) -> Array:
-        for k in range(self.outputs):
-            linalg.combine(self.rows[0], self.theta[k], self.axes)
-            copy(self.played[k], self.rows[0])
+        self.turn(self.played, self.theta, self.spectrum.vectors)
         return self.played
 
     def learn(self, x: Array, y: float, slope: Array) -> None:
-        linalg.combine(self.rows[0], x, self.turn)
-        self.descend(self.rows[0][: len(x)], slope)
-        copy(self.rows[0][: len(x)], x)
-        add_outer(self.outer, dot(slope, slope), x, self.rows[0])
+        linalg.combine(self.turned[0], x, self.axes)
+        self.descend(self.turned[0][: len(x)], slope)
+        if self.waiting == LATEST:
+            linalg.add_gram(self.outer, self.latest)
+            self.waiting = 0
+        linalg.pad(self.latest[self.waiting], x)
+        arithmetic.scale(self.latest[self.waiting], arithmetic.norm(slope))
+        self.waiting += 1
 
     def update(self, move: Array, least_move: float, least_gradient: float) -> None:
-        linalg.matmul(self.played, move, self.turn)
+        self.turn(self.played, move, self.axes)
         self.record(self.played)
+        linalg.add_gram(self.outer, self.latest[: self.waiting])
+        linalg.mirror(self.outer)
         for k in range(self.outputs):
             add_outer(self.moves, 1, move[k], move[k])
         for j in range(self.features):
@@ -241,28 +266,3 @@ class Full(PerEntry):
             self.moves[j, j] += self.outputs * least_move
             # However small ζ is, rounding must leave C positive definite.
             self.gradients[j, j] += max(self.outputs * least_gradient, 1e-14 * self.gradients[j, j])
-
-
-class FullByLapack(Full):
-    """The same steps for matrices that outgrow the cache. It runs one seed at a time, on a CPU."""
-
-    def balance(self, h: Array, axes: Array, left: Array, right: Array) -> None:
-        try:
-            lower = np.linalg.cholesky(self.c)
-            values, vectors = np.linalg.eigh(lower.T @ self.b @ lower)
-            _invert(values)
-            half = lower @ (vectors * values**0.25)
-            values, vectors = np.linalg.eigh(half @ half.T)
-            h[:], axes[:, : len(h)] = values, vectors.T
-            _invert(h)
-        except Exception:  # This seed has diverged.
-            fill(h, np.nan)
-
-
-def _invert(values: Array) -> None:
-    """Invert each eigenvalue. One that is far below the greatest is only rounding."""
-    least = 1e-100
-    for value in values:
-        least = max(least, 1e-14 * value)
-    for i in range(len(values)):
-        values[i] = 1 / max(values[i], least)

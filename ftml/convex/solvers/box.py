@@ -7,7 +7,7 @@ The optimum is unique if the loss curves in every direction of the other, free, 
 import math
 
 from ftml.convex.arithmetic import copy, flat
-from ftml.convex.linalg import factor
+from ftml.convex.linalg import factor, room
 from ftml.convex.problem import Problem
 from ftml.convex.solvers.descent import SpectralDescent
 from ftml.convex.solvers.objective import Objective, Solver
@@ -30,7 +30,7 @@ class BoxDescent(Solver):
         self.descent = SpectralDescent(problem, steps)
         # The rows cannot curve the loss in more directions than this.
         most = min(math.prod(shape), problem.longest * outputs + features)
-        self.hessian, self.free = scratch(most, most), scratch(math.prod(shape))
+        self.hessian, self.free = room(most, most), scratch(math.prod(shape))
         self.gradient, self.slides = scratch(math.prod(shape)), scratch(features)
 
     def solve(self, o: Objective) -> bool:
@@ -66,7 +66,7 @@ class BoxDescent(Solver):
         o.value = value
         for a in range(count):
             column = int(self.free[a]) % features
-            for b in range(a + 1):
+            for b in range(a, count):
                 # A column that can slide has its tie broken afterwards, so it gets a curvature.
                 slides = self.slides[column] * (column == int(self.free[b]) % features)
                 # Along a tie the mean of the two triangles is zero, however long the probe.

@@ -10,10 +10,11 @@ from scipy.special import logsumexp
 import ftml
 from ftml.convex import Loss
 from ftml.convex.geometries import AMPLE
+from ftml.convex.linalg import padded
 from ftml.convex.losses import OneVersusAllLogistic
+from ftml.convex.methods.auto.adapting import Observer
 from ftml.convex.methods.auto.evidence import GramEvidence, RowEvidence
-from ftml.convex.methods.auto.matrices import Matrices
-from ftml.convex.methods.auto.sketches import Observer
+from ftml.convex.methods.auto.sketches import Sketches
 from ftml.runtime import tensorfile
 from tests.convex.auto.watching import SIZES, plays
 from tests.convex.problems import problem_of
@@ -68,34 +69,40 @@ def test_adapting_finds_the_posterior_mode(rows):
         penalty = np.einsum("ka,kab,kb", theta - phi, np.linalg.inv(spread), theta - phi) / 2
         return penalty + (logsumexp(x @ theta.T, 1) - (x * theta[y]).sum(1)).sum()
 
-    problem, tasks, _ = setting_of("logistic", x, y, [rows], 1)
-    theta = Observer(problem, False).mode(tasks, phi[None], spread[None], np.ones(1))
+    observer = Observer(setting_of("logistic", x, y, [rows], 1)[0], rows)
+    theta = observer.mode(x[None], y[None], phi[None], spread[None], np.ones(1))
     assert objective(theta) == pytest.approx(minimize(objective, phi.ravel()).fun, abs=0.01)
 
 
-@pytest.mark.compiled
-@pytest.mark.parametrize(("rows", "features"), [(2, 5), (9, 9), (37, 41)])
-def test_both_forms_of_the_evidence_integrate_the_task_out(rows, features):
-    random, matrices = (
-        np.random.default_rng(0),
-        Matrices(problem_of("logistic", "ball", 1, 3, 3, 1)),
+def wide(array):
+    return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, -array.shape[-1] % 8)])
+
+
+@pytest.mark.parametrize("grams", [False, True])
+@pytest.mark.parametrize(("rows", "d"), [(2, 5), (9, 9)])
+def test_both_forms_of_the_evidence_integrate_the_task_out(rows, d, grams):
+    random = np.random.default_rng(0)
+    tasks, phi, root = (random.normal(size=size) for size in ((4, rows, d + 1), d, (d, d)))
+    spread, x, z = root @ root.T + np.eye(d), tasks[..., :-1], tasks[..., -1:]
+    inverse = np.linalg.inv(np.eye(rows) + x @ spread @ x.mT)
+    each = x.mT @ inverse @ x
+
+    given, heights = (
+        wide(tasks.mT @ tasks if grams else tasks)[:, None, None],
+        np.full((4, 1), rows),
     )
-    tasks, phi = (
-        random.normal(size=(2, 3, 4, rows, features + 1)),
-        random.normal(size=(2, 3, features)),
-    )
-    root = random.normal(size=(2, 3, features, features))
-    spread, x, z = root[:, 0] @ root[:, 0].mT + np.eye(features), tasks[..., :-1], tasks[..., -1:]
-    inverse = np.linalg.inv(np.eye(rows) + x @ spread[:, None, None] @ x.mT)
-    each, pulls = x.mT @ inverse @ x, x.mT @ inverse @ (z - x @ phi[:, :, None, :, None])
-    absorbed = (each @ (root @ root.mT)[:, :, None] @ each).sum((1, 2))
-    expected = (tasks.mT @ inverse @ tasks).sum(2), pulls.reshape(2, 12, -1), absorbed
-    for form, given in ((RowEvidence, tasks), (GramEvidence, tasks.mT @ tasks)):
-        evidence = form(given, spread, matrices)
-        for ours, right in zip(
-            (evidence.products, *evidence.against(phi, root)), expected, strict=True
-        ):
-            np.testing.assert_allclose(ours, right, atol=1e-9)
+    evidence = GramEvidence(4, d) if grams else RowEvidence(4, rows, d)
+    products, pulls, absorbed = (np.zeros((n, padded(d + 1))) for n in (d + 1, 4, d))
+    evidence.assume(wide(spread))
+    evidence.integrate(products, Sketches(given, heights, None, None, None), 0, 0, 4)
+    evidence.weigh(pulls, absorbed, heights[:, 0], wide(np.r_[-phi, 1]), wide(root))
+
+    for ours, right in [
+        (np.triu(products[:d, : d + 1]), np.triu((x.mT @ inverse @ tasks).sum(0))),
+        (pulls[:, :d], (x.mT @ inverse @ (z - x @ phi[:, None]))[..., 0]),
+        (np.triu(absorbed[:, :d]), np.triu((each @ root.T @ root @ each).sum(0))),
+    ]:
+        np.testing.assert_allclose(ours, right, atol=1e-9)
 
 
 @pytest.mark.compiled

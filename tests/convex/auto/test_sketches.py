@@ -3,11 +3,9 @@
 import numpy as np
 import pytest
 
-from ftml.convex.geometries import Ball
-from ftml.convex.losses import Squared
-from ftml.convex.methods.auto.sketches import Observer
-from ftml.convex.problem import Problem
-from ftml.convex.tasks import Tasks
+from tests.convex.runs import draw, played, setting_of
+
+pytestmark = pytest.mark.compiled
 
 
 @pytest.mark.parametrize("features", [8, 53, 120])
@@ -17,12 +15,20 @@ def test_rows_of_low_rank_keep_their_gram_matrix(features):
     mixing = rng.normal(size=(count, rank, features))
     mixing[..., 1:rank] = mixing[..., :1] + 1e-4 * mixing[..., 1:rank]
     x, y = rng.normal(size=(count, rows, rank)) @ mixing, rng.normal(size=(count, rows))
-    ball = Ball(type="ball", radius=1.0).sized(1, features)
-    observer = Observer(Problem(Squared(type="squared"), ball, rows), compiled=False)
-    zero = np.zeros((count, 1, features))
+    setting = setting_of("squared", x.reshape(-1, features), y.ravel(), [rows] * count, 1)
 
-    sketch, rest = observer.sketch(Tasks.of(x, y), zero, zero, np.zeros(count))
+    sketch = played("auto", *setting, seeds=count)[0].named()["kept"][:, 0, 0, :, : features + 1]
 
-    kept, whole = sketch[:, 0].mT @ sketch[:, 0], np.dstack([x, y])
-    kept[:, -1, -1] += rest
-    np.testing.assert_allclose(kept, whole.mT @ whole, rtol=1e-9, atol=1e-9)
+    whole = np.dstack([x, y])
+    np.testing.assert_allclose(sketch.mT @ sketch, whole.mT @ whole, rtol=1e-9, atol=1e-9)
+
+
+@pytest.mark.parametrize("loss", ["logistic", "squared"])
+def test_a_run_goes_on_with_tasks_longer_than_any_so_far(loss):
+    """Held-out tasks may be, and their sketches then take another form."""
+    x, y, _ = draw(loss, sizes := [2, 1, 2, 2, 9, 7, 8], features=6)
+    earlier = played("auto", *setting_of(loss, x, y, sizes[:4], 0.5))[0]
+    later = setting_of(loss, x[7:], y[7:], sizes[4:], 0.5)
+    whole = played("auto", *setting_of(loss, x, y, sizes, 0.5))[1]
+    resumed = played("auto", *later, earlier=earlier)[1]
+    np.testing.assert_allclose(resumed["loss"], whole["loss"][4:], rtol=1e-9)

@@ -2,40 +2,30 @@
 
 This file has the play. `kalman` is the filter, `likelihood` turns each loss into something that it
 can observe, and `credibility` is a second play for a tight ball. Between tasks, `runner` refits the
-`prior` to the `evidence` of the finished ones, which `sketches` condenses.
+`prior` to the `evidence` of the finished ones, which `sketches` condenses. That gives the next
+`belief`, from which `adapting` also serves held-out tasks.
 """
 
 from collections.abc import Iterator
 from typing import ClassVar, Literal
 
-import numpy as np
-
-from ftml.convex.arithmetic import (
-    Array,
-    add_outer,
-    blend,
-    copy,
-    distance,
-    dot,
-    everywhere,
-    fill,
-    scale,
-    scores,
-    where,
-)
+from ftml.convex.arithmetic import Array, blend, copy, dot, each, scale, scores, where
+from ftml.convex.compile.lanes import blocks
 from ftml.convex.geometries import Geometry
-from ftml.convex.linalg import combine, matmul, transpose
+from ftml.convex.linalg import WHOLE, apply, combine, multiply, room, transpose
 from ftml.convex.losses import Linear, Loss
 from ftml.convex.method import Limit, Method
+from ftml.convex.methods.auto.belief import Belief
 from ftml.convex.methods.auto.credibility import Credibility
 from ftml.convex.methods.auto.kalman import Posterior
 from ftml.convex.methods.auto.likelihood import likelihood_of
 from ftml.convex.methods.auto.runner import AutoRunner, kept_tasks
-from ftml.convex.state import Curves, scratch
+from ftml.convex.methods.auto.sketches import TaskCurves
+from ftml.convex.state import scratch
 from ftml.errors import InputError
 
 
-class Auto(Method):
+class Auto(Method, Belief):
     """The recommended method: a Bayesian learner whose prior is learned from earlier tasks.
 
     It supposes that each task's parameters are drawn as θ_t ~ N(φ, σ²Λ), and fits φ, Λ and σ to the
@@ -58,68 +48,62 @@ class Auto(Method):
 
     def start(self) -> None:
         k, d = self.outputs, self.features
-        # The Gaussian that a task starts from, σ, and the weight of the credibility play.
-        self.mean, self.covariance, self.noise, self.share = self.phi, np.zeros((k, d, d)), 0.0, 0.0
-        self.axes, self.curvature = np.zeros((d, d)), np.ones(d)
-        self.pull, self.ratio = np.zeros((k, d)), np.zeros(d)
-        self.intercept, self.begun, self.seen = self.problem.intercept, 0, 0
         self.posterior = Posterior(likelihood_of(self.loss, k), k, d)
         self.credibility = Credibility(k, d, self.domain.size)
-        self.theta, self.other = scratch(k, d), scratch(k, d)
-        self.directions, self.turned = scratch(d, d), scratch(d)
-        # What a task leaves for the next refit: Σ ‖x‖², the rows whose mean lay outside the domain,
-        # how much less the credibility play lost than the filter's, and the last posterior mean.
-        self.curves = Curves("norms", "outside", "lead")
-        vars(self.curves).update(mean=self.phi, hidden=("norms", "outside", "lead", "mean"))
+        self.initial(self.problem, self.posterior.likelihood.regression)
+        self.intercept, self.begun, self.seen = self.problem.intercept, 0, 0
+        self.theta, self.other, self.pulled = scratch(k, d), room(k, d), scratch(k)
+        self.x, self.directions, self.turned = room(d), room(d, d), room(d)
+        self.curves = TaskCurves(k, d)
 
     def begin_task(self, rows: int) -> None:
         copy(self.posterior.second.mean, self.mean)
         copy(self.posterior.covariance, self.covariance)
         copy(self.credibility.b, self.pull)
-        copy(self.directions, self.axes)
-        transpose(self.directions)
+        transpose(self.directions, self.axes)
         self.seen = 0
-        self.curves.norms = self.curves.outside = self.curves.lead = 0.0
+        self.curves.outside = self.curves.lead = 0.0
 
     def play(self, x: Array) -> Array:
-        copy(self.theta, self.posterior.second.mean)
-        self.domain.project(self.theta)
-        self.curves.outside += distance(self.theta, self.posterior.second.mean) > 0
-        if not everywhere(self.share == 0):
+        theta = self.theta
+        for k in range(len(theta)):
+            copy(theta[k], self.posterior.second.mean[k])
+        unprojected = dot(theta, theta)
+        self.domain.project(theta)
+        self.curves.outside += dot(theta, theta) != unprojected
+        if self.share > 0:
             self.credibility.solve(self.seen, self.curvature, self.ratio)
-            matmul(self.other, self.credibility.theta, self.directions)
-            scores(self.posterior.likelihood.scores, self.theta, x)
-            blend(self.theta, self.share, self.other)
-        return self.theta
+            multiply(self.other, self.credibility.theta, self.directions, WHOLE)
+            scores(self.posterior.likelihood.scores, theta, x)
+            for k in range(len(theta)):
+                blend(theta[k], self.share, self.other[k])
+        return theta
 
     def learn(self, x: Array, y: float, slope: Array) -> None:
-        posterior, norm = self.posterior, dot(x, x)
-        if not self.begun:  # The run's first row gives the units, as in `Prior.begin`.
+        posterior = self.posterior
+        if not self.begun:  # The run's first row gives the units, as in `AutoRunner._begin`.
             if not self.intercept:
-                scale(posterior.covariance, 1 / where(norm > 0, norm, 1))
+                scale(posterior.covariance, 1 / where(dot(x, x) > 0, dot(x, x), 1))
             elif posterior.likelihood.regression:
-                posterior.second.mean[0, -1] = y / x[-1]
-        if not everywhere(self.share == 0):
-            self.hedge(x, y)
-        posterior.update(self.seen, x, y, self.noise)
-        self.curves.norms += norm
+                posterior.second.mean[0, len(x) - 1] = y / x[-1]
+        copy(self.x[: len(x)], x)
+        if self.share > 0:
+            self.hedge(self.x, y)
+        posterior.update(self.seen, self.x, y, self.noise)
         self.begun, self.seen = 1, self.seen + 1
 
     def hedge(self, x: Array, y: float) -> None:
         """Compare the two plays, and add the row's gradient at the centre to the estimate of b."""
         row = self.posterior.likelihood
-        lead = self.loss.evaluate(row.scores, y, row.slope)
-        scores(row.scores, self.other, x)
-        lead -= self.loss.evaluate(row.scores, y, row.slope)
-        self.curves.lead += where(self.share > 0, lead, 0)
-        fill(row.scores, 0)
-        row.observe(y, 0.0)
+        self.curves.lead += self.loss.evaluate(row.scores, y, row.slope)
+        apply(row.scores, self.other, x)
+        self.curves.lead -= self.loss.evaluate(row.scores, y, row.slope)
+        row.pull(y, self.pulled)
         combine(self.turned, x, self.axes)
-        for j in range(len(x)):
-            self.turned[j] *= self.ratio[j]
-        for k in range(len(row.z)):
-            row.z[k] *= row.precision[k]
-        add_outer(self.credibility.b, 1, row.z, self.turned)
+        b, turned, ratio = blocks(self.credibility.b), blocks(self.turned), blocks(self.ratio)
+        for k in range(len(b)):
+            for j in each(len(turned)):
+                b[k, j] += self.pulled[k] * turned[j] * ratio[j]
 
     def end_task(self, rows: int, optimum: Array) -> None:
         copy(self.curves.mean, self.posterior.second.mean)  # type: ignore[arg-type]

@@ -3,8 +3,9 @@
 Covariances are over the noise's variance, so the target's units do not change them.
 """
 
-from ftml.convex.arithmetic import Array, add, copy, scores, sqrt
-from ftml.convex.linalg import combine
+from ftml.convex.arithmetic import Array, copy, each, sqrt
+from ftml.convex.compile.lanes import blocks
+from ftml.convex.linalg import WHOLE, add_product, apply, combine, inner, room
 from ftml.convex.methods.auto.likelihood import Likelihood
 from ftml.convex.state import Compilable, scratch
 
@@ -15,23 +16,20 @@ class Filter(Compilable):
     """Kalman's filter over a chunk of rows. Its covariance is P − UᵀU, and each row adds to U."""
 
     def __init__(self, outputs: int, features: int) -> None:
-        self.mean, self.overlap, self.deviation = scratch(outputs, features), scratch(CHUNK), 0.0
-        self.u = scratch(outputs, CHUNK, features)
+        self.mean, self.overlap, self.deviation = room(outputs, features), scratch(CHUNK), 0.0
+        self.u = room(outputs, CHUNK, features)
 
     def update(self, row: int, x: Array, px: Array, seen: Likelihood) -> None:
         """`deviation` becomes that of the row's error, over σ."""
         for k in range(len(px)):
-            u, mean, overlap = self.u[k, row], self.mean[k], self.overlap[:row]
-            scores(overlap, self.u[k], x)
-            combine(u, overlap, self.u[k])
-            variance, error = 1 / seen.precision[k], seen.z[k]
-            for j in range(len(u)):
-                u[j] = px[k, j] - u[j]
-                variance, error = variance + u[j] * x[j], error - mean[j] * x[j]
-            self.deviation = sqrt(variance)
-            weight = 1 / self.deviation
-            for j in range(len(u)):
-                u[j] *= weight
+            earlier, gain = self.u[k][:row], self.u[k, row]
+            apply(self.overlap, earlier, x)
+            combine(gain, self.overlap, earlier)
+            self.deviation = sqrt(1 / seen.precision[k] + inner(x, px[k]) - inner(x, gain))
+            weight, error = 1 / self.deviation, seen.z[k] - inner(x, self.mean[k])
+            u, whole, mean = blocks(gain), blocks(px[k]), blocks(self.mean[k])
+            for j in each(len(u)):
+                u[j] = weight * (whole[j] - u[j])
                 mean[j] += error * weight * u[j]
 
 
@@ -44,23 +42,22 @@ class Posterior(Compilable):
 
     def __init__(self, likelihood: Likelihood, outputs: int, features: int) -> None:
         self.first, self.second = Filter(outputs, features), Filter(outputs, features)
-        self.likelihood, self.covariance = likelihood, scratch(outputs, features, features)
-        self.start, self.px = scratch(outputs, features), scratch(outputs, features)
+        self.likelihood, self.covariance = likelihood, room(outputs, features, features)
+        self.start, self.px = room(outputs, features), room(outputs, features)
 
     def update(self, seen: int, x: Array, y: float, noise: float) -> None:
         likelihood, row, expected = self.likelihood, seen % CHUNK, 0.0
         for k in range(len(self.px)):
-            for j in range(len(x) if seen and not row else 0):
-                combine(self.px[k], self.second.u[k, :, j], self.second.u[k])
-                add(self.covariance[k, j], -1, self.px[k])
+            if seen and not row:
+                add_product(self.covariance[k], -1.0, self.second.u[k].T, self.second.u[k], WHOLE)
             combine(self.px[k], x, self.covariance[k])
         if not likelihood.exact:
             if row == 0:
                 copy(self.start, self.second.mean)
                 copy(self.first.mean, self.start)
-            scores(likelihood.scores, self.start, x)
+            apply(likelihood.scores, self.start, x)
             likelihood.observe(y, 0.0)
-            scores(likelihood.scores, self.first.mean, x)
+            apply(likelihood.scores, self.first.mean, x)
             self.first.update(row, x, self.px, likelihood)
             expected = noise * self.first.deviation
         likelihood.observe(y, expected)

@@ -1,7 +1,7 @@
 """Each loss as `auto` sees it: near given scores, a row is a Gaussian observation of them."""
 
 from ftml.convex import losses
-from ftml.convex.arithmetic import Array, sqrt, where
+from ftml.convex.arithmetic import Array, fill, sqrt, where
 from ftml.convex.compile.lanes import fetch, put
 from ftml.convex.state import Compilable, scratch
 
@@ -40,8 +40,15 @@ class Likelihood(Compilable):
         for k in range(len(self.z)):
             self.precision[k] = self.hessian[k, k]
 
+    def pull(self, y: float, b: Array) -> None:
+        """Set b to minus the slope at the centre, where the row is then observed."""
+        fill(self.scores, 0)
+        self.observe(y, 0.0)
+        for k in range(len(b)):
+            b[k] = self.z[k] * self.precision[k]
+
     def run(self, row: int, scores: Array, y: Array, noise: Array, z: Array, h: Array) -> None:
-        """As a kernel, it observes rows of finished tasks."""
+        """As a kernel, it observes the examples of held-out tasks."""
         fetch(self.scores, scores, row)
         self.observe(y[row], noise[row])
         put(z, row, self.z)

@@ -7,183 +7,254 @@ is Λ C Λ = B: ARUBA's equation, with posterior means in place of the noisy opt
 the sampling error of so few tasks, so a finer part grows only where the tasks show it.
 """
 
-import math
-
 import numpy as np
 
-from ftml.convex.arithmetic import Array
+from ftml.convex.arithmetic import Array, add, copy, fill, scale, sqrt
+from ftml.convex.compile.lanes import blocks, restore, save
+from ftml.convex.geometries import Ball
+from ftml.convex.linalg import (
+    LOWER,
+    SYMMETRIC,
+    UPPER,
+    WHOLE,
+    add_gram,
+    add_product,
+    combine,
+    identity,
+    inner,
+    inverse_root,
+    mirror,
+    multiply,
+    padded,
+    rescale,
+    room,
+)
+from ftml.convex.methods.auto.belief import DIAGONAL, SCALAR, Belief, phi_variances
+from ftml.convex.methods.auto.credibility import VarianceSums
 from ftml.convex.methods.auto.evidence import GramEvidence, RowEvidence
-from ftml.convex.methods.auto.matrices import diagonal, gram, plus_diagonal
-from ftml.convex.methods.auto.seeds import BySeed
-from ftml.convex.methods.auto.sketches import CACHED, Observer
+from ftml.convex.methods.auto.sketches import Sketches, by_grams
 from ftml.convex.problem import Problem
+from ftml.convex.spectrum import Spectrum
+from ftml.convex.state import Compilable, State
 
-FULL_MATRIX_FEATURES, VAGUE, WIDEST = 256, 1e4, 1e8
+FULL_MATRIX_FEATURES, WIDEST = 256, 1e8
 
 
-class Prior(BySeed):
-    """Each seed's φ, Λ, σ² and τ, and the sums from which they are fitted.
+class Prior(Compilable):
+    """A seed's φ, Λ, σ² and τ, the sums from which they are fitted, and the kernel that does it."""
 
-    At first tasks differ from φ, and φ from the origin, by about as much as the noise.
-    """
+    given = "features", "slopes", "regression", "grams", "hedges", "draws", "intercept_variance"
 
-    def __init__(self, seeds: int, problem: Problem, observer: Observer) -> None:
-        (outputs, d), self.intercept = problem.domain.shape, problem.intercept
-        self.regression, self.matrices = observer.likelihood.regression, observer.matrices
-        self.form = GramEvidence if observer.grams else RowEvidence
-        self.slopes = slice(-1 if self.intercept else None)
+    def __init__(self, problem: Problem, regression: bool, most_tasks: int) -> None:
+        (outputs, d), variances = problem.domain.shape, phi_variances(problem, regression)
+        self.features, self.slopes = d, d - problem.intercept
+        self.intercept_variance = variances[-1]
+        self.regression, self.hedges = regression, isinstance(problem.domain, Ball)
         # The independent draws from Λ in a task. Training may have seen only one class.
-        self.draws = max(1, outputs - problem.loss.shifts)
-        self.free = self.draws / outputs
+        self.draws, width = max(1, outputs - problem.loss.shifts), padded(d + 1)
 
-        # φ = origin + shift. The origin predicts the run's first target, so the centre is moot.
-        self.origin, self.shift = np.zeros((2, seeds, outputs, d))
-        # σ² is 0 while no two targets differ. `unit` is the mean squared norm of a row.
-        self.variance = np.full(seeds, 0.0 if self.regression else 1.0)
-        self.tau, self.unit = np.ones((2, seeds))
+        # φ = origin + shift. σ² is 0 while no two targets differ.
+        self.shift, self.variance, self.tau = np.zeros((outputs, width)), float(not regression), 1.0
         # Over σ²: a square root of φ's covariance, and Λ's parts. An intercept has its own scalar.
-        self.root = plus_diagonal(np.zeros((seeds, outputs, d, d)), self._phi_variances() ** 0.5)
-        self.diagonals = np.ones((seeds, 2, d)) * [[1], [0.1]]
-        self.full = np.zeros((seeds, d, d))
+        self.root = np.array([np.sqrt(variances)[:, None] * np.eye(d, width)] * outputs)
+        self.diagonals, self.full = np.ones(width) * [[SCALAR], [DIAGONAL]], np.zeros((d, width))
+        # Sums over tasks: (X, z)ᵀ V⁻¹ (X, z) with V = I + X Λ Xᵀ, and then B and C.
+        self.products = np.zeros((outputs, d + 1, width))
+        self.moves, self.information = np.zeros((2, d, width))
+        # For the two diagonal parts: B, and C times the part, the freedom that it spent.
+        self.diagonal_moves, self.freedom = np.zeros((2, 2, width))
 
-        # Sums over tasks: (X, z)ᵀ V⁻¹ (X, z) with V = I + X Λ Xᵀ, and what the sketches leave out.
-        self.products, self.rest = np.zeros((seeds, outputs, d + 1, d + 1)), np.zeros(seeds)
-        # B and C. For the two diagonal parts: B, and C times the part, the freedom that it spent.
-        self.moves, self.information = np.zeros((2, seeds, d, d))
-        self.diagonal_moves, self.freedom = np.zeros((2, seeds, 2, d))
-        self.hessian = np.zeros((seeds, d, d))  # Σ XᵀX over the kept tasks.
-        self.rows, self.squared_norms = np.zeros((2, seeds))
+        self.grams, height = by_grams(problem, regression), min(problem.longest, d + 1)
+        self.by_rows = RowEvidence(most_tasks * (not self.grams), height, d)
+        self.by_grams = GramEvidence(most_tasks * self.grams, d)
+        self.pulls, self.moved = room(most_tasks, d + 1), room(most_tasks, d + 1)
+        self.new_products, self.error = room(d + 1, d + 1), room(d + 1)
+        self.spread, self.scatter, self.new_information = (room(d, d + 1) for _ in range(3))
+        self.first, self.second, self.third = (room(d, d + 1) for _ in range(3))
+        self.b, self.c = room(d, d), room(d, d)
+        self.spectrum, self.deviations = Spectrum(d), room(d)
+        self.sums, self.belief = VarianceSums(outputs, d, 0), Belief().initial(problem, regression)
 
-    def begin(self, x: Array, y: Array) -> None:
-        """The run's first row gives the units. Scaled columns, with an intercept, have 1."""
-        if self.intercept:
-            self.origin[:, 0, -1] = y / x[:, -1] if self.regression else 0
-        else:
-            self.tau[:] = 1 / np.where((unit := (x * x).sum(1)) > 0, unit, 1)
-            self.diagonals *= self.tau[:, None, None]
-            self.root *= self.tau[:, None, None, None] ** 0.5
+    def run(
+        self,
+        seed: int,
+        tasks: int,
+        count: int,
+        steps: int,
+        sketches: Sketches,
+        priors: State,
+        sums: State,
+        beliefs: State,
+    ) -> None:
+        """Refit by so many steps after so many tasks, or with no steps only take in new ones.
 
-    @property
-    def spread(self) -> Array:
-        """Λ."""
-        return plus_diagonal(self.full.copy(), self.diagonals.sum(1))
-
-    def belief(self) -> dict[str, Array]:
-        """The Gaussian that a new task starts from, and σ."""
-        mean, covariance = self.origin + self.shift, self.spread[:, None] + gram(self.root.mT)
-        return {"mean": mean, "covariance": covariance, "noise": np.sqrt(self.variance)}
-
-    def add(self, tasks: Array) -> None:
-        """The evidence of tasks that it has not been fitted to."""
-        evidence = self.form(tasks, spread := self.spread, self.matrices)
-        self.products += evidence.products
-        self._weigh(evidence, spread, 1)
-
-    def refit(self, count: int, kept: Array | None, steps: int) -> None:
-        """One step on the evidence so far, or several on all the tasks if those are kept.
-
-        These discount the freedom that φ takes from the tasks, as REML does.
+        Each step weighs the first `count` sketches afresh, which are all the tasks. If there are
+        none, it uses the sums as they stand.
         """
-        if not self.intercept:
-            self.unit[:] = np.where(self.squared_norms > 0, self.squared_norms / self.rows, 1)
-        if kept is None:
-            self._fit_phi()
-            self._fit_spread(count)
-            return
-        step = 1 + CACHED // kept[0].size
-        groups = [slice(first, first + step) for first in range(0, len(kept), step)]
-        for _ in range(steps):
-            ridge, weight = 1 / self.diagonals.sum(1), self._caution(count)
-            self.moves[:] = self.information[:] = self.diagonal_moves[:] = self.freedom[:] = 0
-            pulls = np.concatenate([self.of(some)._reweigh(kept[some]) for some in groups])
-            self._fit_spread(count)
-            # That step barely turns a full part of low rank. Parameter expansion does (Liu, Rubin
-            # and Wu, 1998): a Gauss-Newton step for a matrix A in θ_t = φ + A (θ_t − φ).
-            if self.full.any():
-                gradient = gram(pulls) / self._variance()[:, None, None] - weight * self.information
-                root = self.matrices.root(plus_diagonal(weight * self.hessian, ridge))
-                turn = plus_diagonal(root @ (root.mT @ gradient), 1)
-                self.full[:] = turn @ self.full @ turn.mT
+        restore(self, priors, seed)
+        rows, norms = sketches.totals[seed, 0], sketches.totals[seed, 1]
+        unit = norms / rows if norms > 0 and self.slopes == self.features else 1.0
+        for _ in range(max(steps, 1)):
+            self.weigh(sketches, seed, count, steps > 0)
+            if steps and self.variance != 0:
+                self.fit_spread(tasks, unit, sketches.hessian[seed], count > 0)
+        save(priors, seed, self)
+        if steps:
+            restore(self.sums, sums, seed)
+            self.believe(self.belief, sketches.origin[seed], rows)
+            save(beliefs, seed, self.belief)
 
-    def _reweigh(self, kept: Array) -> Array:
-        evidence = self.form(kept, spread := self.spread, self.matrices)
-        self.products[:] = evidence.products
-        self._fit_phi()
-        return self._weigh(evidence, spread, -1)
+    def weigh(self, sketches: Sketches, seed: int, count: int, fitted: bool) -> None:
+        """Add the tasks' evidence to the sums, or replace the sums with it if φ is to be `fitted`.
 
-    def _weigh(self, evidence: RowEvidence | GramEvidence, spread: Array, sign: int) -> Array:
-        """Add to B and C, with this sign for φ's uncertainty. Gives the tasks' pulls."""
-        pulls, absorbed = evidence.against(self.shift, self.root)
-        information = evidence.products[..., :-1, :-1].sum(1) + sign * absorbed
-        self.information += information
-        self.freedom += self.diagonals * diagonal(information).clip(0)[:, None]
-        self.moves += gram(pulls @ spread)
-        self.diagonal_moves += self.diagonals**2 * (pulls**2).sum(1, keepdims=True)
-        return pulls
+        The fit discounts the freedom that φ takes from the tasks, as REML does.
+        """
+        d, information, absorbed = self.features, self.new_information, self.third
+        pulls, moved = self.pulls[:count], self.moved[:count]
+        if fitted and count:
+            for sums in (self.moves, self.information, self.diagonal_moves, self.freedom):
+                fill(sums, 0)
+            fill(self.products, 0)
+        for sums in (information, absorbed, self.scatter):
+            fill(sums, 0)
+        self.add_up_spread()
+        self.by_grams.assume(self.spread) if self.grams else self.by_rows.assume(self.spread)
+        for k in range(len(self.shift)):
+            fill(self.new_products, 0)
+            if self.grams:
+                self.by_grams.integrate(self.new_products, sketches, seed, k, count)
+            else:
+                self.by_rows.integrate(self.new_products, sketches, seed, k, count)
+            add(self.products[k], 1, self.new_products)
+            add(information, 1, self.new_products)
+            if fitted:
+                self.fit_phi(k, sketches.totals[seed, 0])
+            rescale(self.error, -1.0, self.shift[k])
+            self.error[d], heights = 1, sketches.heights[:, seed]
+            if self.grams:
+                self.by_grams.weigh(pulls, absorbed, heights, self.error, self.root[k])
+            else:
+                self.by_rows.weigh(pulls, absorbed, heights, self.error, self.root[k])
+            add_gram(self.scatter, pulls)
+            multiply(moved, pulls, self.spread, WHOLE)
+            add_gram(self.moves, moved)
+        add(information, -1 if fitted else 1, absorbed)
+        add(self.information, 1, information)
+        for part in range(2):
+            for j in range(d):
+                self.freedom[part, j] += self.diagonals[part, j] * max(information[j, j], 0)
+                self.diagonal_moves[part, j] += self.diagonals[part, j] ** 2 * self.scatter[j, j]
 
-    def _fit_phi(self) -> None:
-        precision = plus_diagonal(self.products[..., :-1, :-1].copy(), 1 / self._phi_variances())
-        self.root[:] = self.matrices.root(precision)
-        cross = self.products[..., :-1, -1]
-        self.shift[:] = (cross[..., None, :] @ self.root @ self.root.mT)[..., 0, :]
+    def add_up_spread(self) -> None:
+        self.spread = self.full
+        for j in range(self.features):
+            self.spread[j, j] += self.diagonals[0, j] + self.diagonals[1, j]
+
+    def fit_phi(self, k: int, rows: float) -> None:
+        d, precision = self.features, self.first
+        copy(precision, self.products[k])
+        for j in range(d):
+            precision[j, j] += 1 / (self.tau if j < self.slopes else self.intercept_variance)
+        inverse_root(self.root[k], precision)
+        combine(self.shift[k], precision[:, d], self.root[k])
         if self.regression:
-            square = self.products[:, 0, -1, -1] + self.rest
-            residual = np.maximum(square - (self.shift * cross).sum((1, 2)), square * 1e-10)
-            self.variance[:] = residual / (self.rows - self.intercept).clip(1)
+            square = residual = self.products[k, d, d]
+            for j in range(d):
+                residual -= precision[j, d] ** 2
+            self.variance = max(residual, square * 1e-10) / max(rows - (d - self.slopes), 1)
 
-    def _fit_spread(self, tasks: int) -> None:
-        """One step for τ and Λ, where the targets have varied yet."""
-        known, slopes, unit = self.variance != 0, self.slopes, self.unit[:, None]
-        spent = (
-            1
-            - np.einsum("skij,skij->ski", self.root, self.root).mean(1)[:, slopes]
-            / self.tau[:, None]
-        )
-        size = (self.shift[..., slopes] ** 2).sum((1, 2)) / self._variance()
-        tau = (size + 1 / self.unit) / (self.draws * spent.sum(1) + 1)
-        np.minimum(tau, WIDEST / self.unit, out=self.tau, where=known)
-        if self.full.shape[-1] <= FULL_MATRIX_FEATURES:
-            np.copyto(self.full, self._full_part(tasks), where=known[:, None, None])
+    def fit_spread(self, tasks: int, unit: float, hessian: Array, expands: bool) -> None:
+        """One step for τ and Λ, where `unit` is the mean squared norm of a row."""
+        outputs, d = len(self.shift), self.features
+        # The weight of C is raised most of the way to the edge of Marchenko and Pastur's law.
+        free, ratio = self.draws / outputs, d / (tasks * self.draws)
+        weight = free * (1 + 0.7 * (2 * sqrt(ratio) + ratio))
+        if d <= FULL_MATRIX_FEATURES:
+            self.fit_full(weight, unit)
+            if expands:
+                self.expand(weight, hessian)
+        self.fit_diagonals(free, 0.5 / (tasks * self.draws), unit)
 
-        # Fellner and Schall's step. A fraction of an imagined task keeps each part off zero.
-        moves = self.diagonal_moves / self._variance()[:, None, None]
-        freedom, imagined = self.freedom * self.free, 0.5 / (tasks * self.draws)
-        for sums in (moves, freedom):
-            sums[:, 0, slopes] = sums[:, 0, slopes].sum(1, keepdims=True)
-        scalar = (moves[:, 0] + imagined / unit) / (freedom[:, 0] + imagined)
-        own = (moves[:, 1] + scalar / 10) / ((1 + 2 * math.sqrt(imagined)) * freedom[:, 1] + 1)
-        diagonals = np.minimum(np.stack([scalar, own], 1), WIDEST / unit[:, None])
-        np.copyto(self.diagonals, diagonals, where=known[:, None, None])
+        size, left = inner(self.shift, self.shift), inner(self.root, self.root)
+        for k in range(outputs if self.slopes < d else 0):
+            size, left = size - self.shift[k, d - 1] ** 2, left - self.root[k, d - 1, d - 1] ** 2
+        spent = self.slopes - left / (outputs * self.tau)
+        self.tau = min((size / self.variance + 1 / unit) / (self.draws * spent + 1), WIDEST / unit)
 
-    def _full_part(self, tasks: int) -> Array:
-        """What Λ C Λ = B asks for beyond the diagonal parts, with one imagined task that agrees."""
-        deviations = np.sqrt(self.diagonals.sum(1))
-        scale = deviations[:, :, None] * deviations[:, None]
-        present = self.spread / scale
-        b = self.moves / self._variance()[:, None, None] / scale + present
-        c = self._caution(tasks) * self.information * scale + self.matrices.inverse(present)
-        # With C = L Lᵀ, the solution is L⁻ᵀ (Lᵀ B L)^½ L⁻¹.
-        root = self.matrices.root(c)
-        lower = c @ root
-        values, vectors = self.matrices.spectrum(lower.mT @ b @ lower)
-        values, vectors = self.matrices.spectrum(
-            gram((root @ vectors * values[:, None] ** 0.25).mT)
-        )
-        full = scale * (vectors * (values - 1).clip(0)[:, None] @ vectors.mT)
-        return np.asarray(
-            full / (diagonal(full).max(1) * self.unit / WIDEST).clip(1)[:, None, None]
-        )
+    def fit_diagonals(self, free: float, imagined: float, unit: float) -> None:
+        """Fellner and Schall's step. A fraction of an `imagined` task keeps each part off zero."""
+        moves, freedom, shared_moves, shared_freedom = self.diagonal_moves, self.freedom, 0.0, 0.0
+        for j in range(self.slopes):
+            shared_moves += moves[0, j]
+            shared_freedom += freedom[0, j]
+        for j in range(self.features):
+            b = shared_moves if j < self.slopes else moves[0, j]
+            c = shared_freedom if j < self.slopes else freedom[0, j]
+            scalar = (b / self.variance + imagined / unit) / (free * c + imagined)
+            own = moves[1, j] / self.variance + scalar / 10
+            own /= (1 + 2 * sqrt(imagined)) * free * freedom[1, j] + 1
+            self.diagonals[0, j] = min(scalar, WIDEST / unit)
+            self.diagonals[1, j] = min(own, WIDEST / unit)
 
-    def _caution(self, tasks: int) -> float:
-        """The weight of C, raised most of the way to the edge of Marchenko and Pastur's law."""
-        ratio: float = self.full.shape[-1] / (tasks * self.draws)
-        return self.free * (1 + 0.7 * (2 * math.sqrt(ratio) + ratio))
+    def fit_full(self, weight: float, unit: float) -> None:
+        """What Λ C Λ = B asks for beyond the diagonal parts, with one imagined task that agrees.
 
-    def _variance(self) -> Array:
-        return np.where(self.variance > 0, self.variance, 1.0)
+        It is solved in the units that those parts give.
+        """
+        d, b, c, deviations, found = self.features, self.b, self.c, self.deviations, self.spectrum
+        for j in range(d):
+            deviations[j] = sqrt(self.diagonals[0, j] + self.diagonals[1, j])
+        inverse_root(self.first, self.spread)
+        multiply(c, self.first.T, self.first, SYMMETRIC | UPPER | LOWER)
+        self.add_up_spread()
+        for i in range(d):
+            for j in range(d):
+                units = deviations[i] * deviations[j]
+                b[i, j] = (self.moves[i, j] / self.variance + self.spread[i, j]) / units
+                c[i, j] = (weight * self.information[i, j] + c[i, j]) * units
+        mirror(b)
+        found.balance(b, c)
+        for i in range(d):
+            excess = sqrt(max(found.values[i] - 1, 0))
+            for j in range(d):
+                self.second[i, j] = excess * found.vectors[i, j] * deviations[j]
+        multiply(self.full, self.second.T, self.second, SYMMETRIC)
+        mirror(self.full)
+        excess = 1.0
+        for j in range(d):
+            excess = max(excess, self.full[j, j] * unit / WIDEST)
+        scale(self.full, 1 / excess)
 
-    def _phi_variances(self) -> Array:
-        variances = self.tau[:, None, None].repeat(self.shift.shape[-1], 2)
-        if self.intercept:
-            variances[..., -1] = VAGUE if self.regression else 1.0
-        return variances
+    def expand(self, weight: float, hessian: Array) -> None:
+        """That step barely turns a full part of low rank.
+
+        Parameter expansion does (Liu, Rubin and Wu, 1998). It is a Gauss-Newton step for a matrix A
+        in θ_t = φ + A (θ_t − φ).
+        """
+        gradient, root, work, turn = self.scatter, self.first, self.second, self.third
+        rescale(work, weight, hessian)
+        for j in range(self.features):
+            work[j, j] += 1 / self.deviations[j] ** 2
+        inverse_root(root, work)
+        scale(gradient, 1 / self.variance)
+        add(gradient, -weight, self.information)
+        mirror(gradient)
+        multiply(work, root, gradient, WHOLE)
+        identity(turn)
+        add_product(turn, 1.0, work.T, root, LOWER)
+        multiply(work, self.full, turn, WHOLE)
+        multiply(self.full, turn.T, work, SYMMETRIC)
+        mirror(self.full)
+
+    def believe(self, belief: Belief, origin: float, rows: float) -> None:
+        """The Gaussian that a new task starts from, σ, and the credibility play."""
+        self.add_up_spread()
+        for k in range(len(self.shift)):
+            copy(belief.mean[k], self.shift[k])
+            for j in range(self.features):
+                copy(blocks(belief.covariance[k, j]), blocks(self.spread[j]))
+            add_product(belief.covariance[k], 1.0, self.root[k].T, self.root[k], UPPER | LOWER)
+        belief.mean[0, self.features - 1] += origin
+        belief.noise = sqrt(self.variance)
+        if self.hedges:
+            self.sums.estimate(belief, rows)

@@ -1,42 +1,32 @@
-"""Between chunks: learning `auto`'s prior from the tasks that the evaluator has finished.
+"""Learning `auto`'s prior from the tasks that the evaluator has finished.
 
 What is learned is held fixed over a block of tasks. Blocks grow by a quarter, so T tasks need
 O(log T) refits. While tasks are few they are kept, and weighed afresh at each refit. Later ones are
 weighed once, and memory stays flat.
 """
 
-import math
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
-from functools import cached_property, partial
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 
 from ftml.convex.arithmetic import Array
-from ftml.convex.compile.lanes import WIDTH
+from ftml.convex.compile.kernels import Kernel
 from ftml.convex.engine.runner import Runner
 from ftml.convex.evaluate import TaskResults
-from ftml.convex.geometries import AMPLE, Ball
 from ftml.convex.method import Method
-from ftml.convex.methods.auto.credibility import Credibility, VarianceSums
-from ftml.convex.methods.auto.matrices import gram
+from ftml.convex.methods.auto.adapting import adapted
+from ftml.convex.methods.auto.likelihood import likelihood_of
 from ftml.convex.methods.auto.prior import Prior
-from ftml.convex.methods.auto.sketches import CACHED, Observer, batches
+from ftml.convex.methods.auto.sketches import Sketcher, Sketches, by_grams
 from ftml.convex.problem import Adaptation, Problem
 from ftml.convex.state import State
 from ftml.convex.tasks import Optima, Tasks
-from ftml.runtime.threads import Job, one_blas_thread, run_all, threads
+from ftml.runtime.threads import Job, run_all, threads
 
 KEPT_NUMBERS, FIRST_TASKS, REFIT_STEPS, FINAL_STEPS = 2**18, 8, 2, 8
-# The share of rows with a mean outside the ball at which the credibility play joins.
-TIGHT = 0.1
-# Fewer rows are adapted to without the compiler, and smaller matrices gain nothing from threads.
-INTERPRETED_ROWS, THREADED_FEATURES = 200, 100
-BELIEF, CREDIBILITY = (
-    ("mean", "covariance", "noise", "share"),
-    ("axes", "curvature", "pull", "ratio"),
-)
-STORED = {f"belief.{n}": n for n in BELIEF} | {f"credibility.{n}": n for n in CREDIBILITY}
+STORED = {f"belief.{name}": name for name in ("mean", "covariance", "noise", "share")}
+STORED |= {f"credibility.{name}": name for name in ("axes", "curvature", "pull", "ratio")}
 
 
 def next_refit(tasks: int) -> int:
@@ -52,182 +42,146 @@ def kept_tasks(outputs: int, features: int) -> int:
     return next_refit(min(max(KEPT_NUMBERS // (outputs * features**2), FIRST_TASKS - 1), 500))
 
 
-def _runs(count: int, most: int) -> list[slice]:
-    """At least one for each thread, if there are enough items."""
-    step = min(most, -(-count // threads()))
-    return [slice(first, first + step) for first in range(0, count, step)]
-
-
 class AutoRunner(Runner):
-    """Refits the prior before a chunk of tasks, and takes in their evidence after it."""
+    """Refits the prior before a block of tasks, and takes in their evidence after it."""
 
     def __init__(
         self, method: Method, problem: Problem, seeds: Sequence[int], lipschitz: Array, *_: bool
     ) -> None:
-        (outputs, d), count = problem.domain.shape, len(seeds)
+        (outputs, d), self.seeds = problem.domain.shape, len(seeds)
         if any(asked > most for asked, most, _ in method.limits(outputs, d, 1)):
             raise ValueError("too many features")
-        self.tasks, self.keeps = 0, kept_tasks(outputs, d)
         super().__init__(method, problem, seeds, lipschitz)
-        self.own, self.observer = super().named(), Observer(self.problem, True)
-        # Tasks lie outermost in memory, so that room which is never used is never touched.
-        rows = d + 1 if self.observer.grams else min(problem.longest, d)
-        self.kept = np.moveaxis(np.zeros((self.keeps, count, outputs, rows, d + 1)), 0, 2)
-        self.prior, self.moments = (
-            Prior(count, problem, self.observer),
-            VarianceSums(count, outputs, d),
-        )
-        # Rows whose mean lay outside the domain, and the sums over tasks of `lead` and its square.
-        self.sums = {"hedge": np.zeros((count, 3))}
-        for name, part in {"prior": self.prior, "moments": self.moments}.items():
-            self.sums |= {f"{name}.{key}": values for key, values in part.arrays().items()}
-        for name, values in self.prior.belief().items():
-            self.own[name][:] = values
+        self.own, self.tasks, self.keeps = super().named(), 0, kept_tasks(outputs, d)
+        self.regression = regression = likelihood_of(problem.loss, outputs).regression
+        self.grams = by_grams(problem, regression)
+        self.sketches = Sketches.empty(problem, self.grams, self.keeps, len(seeds))
+        prior = Prior(self.problem, regression, self.keeps)
+        parts = prior, prior.sums, prior.belief
+        self.priors, self.sums, self.beliefs = (State.of(part, len(seeds)) for part in parts)
+        self.prior, self.belief = self.priors.named(prior), self.beliefs.named(prior.belief)
+        self.learning = {f"prior.{name}": values for name, values in self.prior.items()}
+        self.learning |= {f"sums.{k}": v for k, v in self.sums.named(prior.sums).items()}
+        self.learning |= {k: getattr(self.sketches, k) for k in ("origin", "totals", "hessian")}
+        self._curves = State.of(self.method.curves, 1)
+        cpu = self.problem.on_cpu
+        self._sketcher = Kernel(Sketcher, cpu, "scalar", key=Sketcher)
+        self._fitter = Kernel(lambda _: prior, cpu, "scalar", key=(Prior, self.keeps))
 
     def named(self) -> dict[str, Array]:
-        kept = self.kept[:, :, : self.tasks * (self.tasks <= self.keeps)]
-        return super().named() | self.sums | {"kept": kept, "tasks": np.full(len(kept), self.tasks)}
+        count, sketches = self.tasks * (self.tasks <= self.keeps), self.sketches
+        kept = {"kept": sketches.rows[:count].swapaxes(0, 1), "heights": sketches.heights[:count].T}
+        return super().named() | self.learning | kept | {"tasks": np.full(self.seeds, self.tasks)}
 
     def load(self, arrays: Mapping[str, Array]) -> None:
         if "kept" in arrays:
             self.tasks = int(arrays["tasks"][0])
-            super().load(arrays)
+            super().load({**arrays, "kept": self.sketches.conformed(arrays["kept"], self.grams)})
             return
+        shapes = {name: values.shape for name, values in self._unpadded(self.own).items()}
         self.final = {name: arrays[stored] for stored, name in STORED.items()}
-        if any(values.shape != self.own[name].shape for name, values in self.final.items()):
+        if any(values.shape != shapes[name] for name, values in self.final.items()):
             raise ValueError("an array has the wrong shape")
 
-    def most_tasks(self, played: int) -> int:
-        return next_refit(played) - played
+    @classmethod
+    def own_compile_jobs(cls, method: Method, problem: Problem) -> Iterable[Callable[[], object]]:
+        return [lambda: cls(method, problem, [0], np.ones(1))._refit(True, REFIT_STEPS)]
 
     def play(self, tasks: Tasks, optima: Optima, history: bool) -> tuple[TaskResults, list[Job]]:
-        # Observing no rows compiles the observer, which threads must not be the first to do.
-        self.observer.observe(np.zeros((0, self.method.outputs)), np.zeros(0), 0.0)
-        self._by_seeds(partial(self._refit, self.own))
-        results, jobs = super().play(tasks, optima, history)
-        if len(self.kept) == 1 and len(tasks.sizes) > FIRST_TASKS:
-            # No task depends on another of its block, so a lone seed's can share the threads.
-            jobs, seed = [], np.zeros(1, int)
-            for part in _runs(len(tasks.sizes), len(tasks.sizes)):
-                own = results.loss[part], results.regret[part], results.curves.take(part)
-                some = tasks.take(part), optima._replace(which=optima.which[part])
-                data = *some, self.state.take(seed), TaskResults(*own, results.history)
-                jobs += self.kernel.jobs(1, seed, *data)
-        return results, jobs
+        """It plays at once, since each block needs the one before, and so leaves no jobs."""
+        results = self._results(len(tasks.sizes), history)
+        places = np.arange(len(tasks.sizes)).reshape(self.seeds, -1)
+        while places.size:
+            if self.tasks == next_refit(self.tasks - 1):
+                self._refit(self.tasks <= self.keeps, REFIT_STEPS)
+                for name, values in self.belief.items():
+                    self.own[name][:] = values
+            # Later tasks' sketches take the room of the kept ones.
+            width = min(next_refit(self.tasks) - self.tasks, self.keeps)
+            block, places = places[:, :width].ravel(), places[:, width:]
+            some = tasks.take(block)
+            own = self._play_block(some, optima._replace(which=optima.which[block]))
+            results.loss[block], results.regret[block] = own.loss, own.regret
+            self._learn(some, own.curves)
+        return results, []
 
     def review(self, tasks: Tasks, optima: Optima, results: TaskResults) -> None:
-        seeds, curves = len(self.kept), results.curves.named(self.method.curves)
+        """Nothing is left to do."""
+
+    def _results(self, count: int, history: bool) -> TaskResults:
+        curves, past = self._curves.take([0] * count), self.state.take([0] * count * history)
+        return TaskResults(np.empty(count), np.empty(count), curves, past)
+
+    def _play_block(self, tasks: Tasks, optima: Optima) -> TaskResults:
+        count, seeds = len(tasks.sizes), np.arange(self.seeds)
+        results = self._results(count, False)
+        if self.seeds > 1 or count < FIRST_TASKS or self.problem.device != "cpu":
+            self.kernel(self.seeds, seeds, tasks, optima, self.state, results)
+            return results
+        # No task depends on another of its block, so a lone seed's can share the threads.
+        jobs, step = [], -(-count // threads())
+        for part in (slice(first, first + step) for first in range(0, count, step)):
+            own = results.loss[part], results.regret[part], results.curves.take(part)
+            some = tasks.take(part), optima._replace(which=optima.which[part])
+            data = *some, self.state.take(seeds), TaskResults(*own, results.history)
+            jobs += self.kernel.jobs(1, seeds, *data)
+        run_all(jobs)
+        return results
+
+    def _learn(self, tasks: Tasks, curves: State) -> None:
+        count, kept = len(tasks.sizes) // self.seeds, self.tasks < self.keeps
         if self.tasks == 0:
-            first = tasks.order[tasks.starts.reshape(seeds, -1)[:, 0]]
-            self.prior.begin(tasks.x[first].astype(float), tasks.y[first])
-        lead, sizes = curves["lead"], tasks.sizes.reshape(seeds, -1)
-        totals = np.array([curves["norms"], curves["outside"], lead, lead**2]).reshape(4, seeds, -1)
-        self.prior.rows += sizes.sum(1)
-        self.prior.squared_norms += totals[0].sum(1)
-        self.sums["hedge"] += totals[1:].sum(2).T
-        # With the longest tasks first, those that are stacked need little padding.
-        order = np.argsort(-sizes, 1, "stable") + np.arange(seeds)[:, None] * sizes.shape[1]
-        absorb = partial(self._absorb, tasks, curves["mean"], order)
-        self._by_seeds(absorb, partial(self._measure, tasks, order))
-        self.tasks += sizes.shape[1]
+            first = tasks.order[tasks.starts[::count]]
+            self._begin(tasks.x[first].astype(float), tasks.y[first])
+        # The credibility play learns from the first tasks, and from later ones while it plays.
+        measured = (self.own["share"] > 0) | (self.tasks < FIRST_TASKS)
+        where = np.int64(self.tasks * kept), np.bool_(kept), self.sketches, self.sums
+        self._sketcher(self.seeds, tasks, curves, self.own["noise"].copy(), measured, *where)
+        self.tasks += count
+        if not kept:
+            self._fit(count, 0)
 
-    def _absorb(self, tasks: Tasks, means: Array, order: Array, seeds: slice) -> None:
-        prior, observer, order = self.prior.of(seeds), self.observer, order[seeds]
-        grams = observer.grams
-        for batch in batches(tasks.sizes[order].max(0), prior.shift.size, 1):
-            some, theta = tasks.take(order[:, batch]), means[order[:, batch]]
-            noise = self.own["noise"][seeds, None] + 0 * some.sizes
-            if not (observer.likelihood.exact or noise.all()):
-                # Until σ is learned, a task's mean |y − θx| stands in for it.
-                errors = sum(abs(y - (x @ theta.mT)[..., 0]).sum(2) for x, y in observer.rows(some))
-                noise = np.where(noise > 0, noise, errors / some.sizes)
-            sketch, rest = observer.sketch(some, theta, prior.origin[:, None], noise, grams)
-            prior.rest += rest.sum(1)
-            if self.tasks < self.keeps:
-                prior.hessian += (sketch if grams else gram(sketch)).sum((1, 2))[:, :-1, :-1]
-                room = self.kept[seeds, :, self.tasks + batch.start :]
-                room[:, :, : sketch.shape[1], : sketch.shape[3]] = sketch.swapaxes(1, 2)
-            else:
-                prior.add(sketch.swapaxes(1, 2))
+    def _begin(self, x: Array, y: Array) -> None:
+        """The run's first row gives the units, or with an intercept the target's origin."""
+        if not self.problem.intercept:
+            self.prior["tau"][:] = tau = 1 / np.where((unit := (x * x).sum(1)) > 0, unit, 1)
+            self.prior["diagonals"] *= tau[:, None, None]
+        elif self.regression:
+            self.sketches.origin[:] = y / x[:, -1]
 
-    def _measure(self, tasks: Tasks, order: Array, seeds: slice) -> None:
-        """The credibility play learns from the first tasks, and from later ones while it plays."""
-        wanted = (self.own["share"][seeds, None] > 0) | (self.tasks < FIRST_TASKS)
-        starts, sizes = tasks.starts[order[seeds]], tasks.sizes[order[seeds]] * wanted
-        for batch in batches(sizes.max(0), self.prior.shift[seeds].size, 1) if wanted.any() else ():
-            some = tasks._replace(starts=starts[:, batch], sizes=sizes[:, batch])
-            self.moments.of(seeds).add(self.observer, some)
+    def _refit(self, afresh: bool, steps: int) -> None:
+        """Several steps on all the tasks if those are kept, or one on the evidence so far."""
+        self._fit(self.tasks * afresh, steps if afresh else 1)
 
-    def _refit(self, belief: dict[str, Array], seeds: slice) -> None:
-        """Refit if it is due. The belief for the model file is fitted further, on a copy."""
-        tasks, last, kept = self.tasks, belief is not self.own, self.kept[seeds, :, : self.tasks]
-        due = tasks == next_refit(tasks - 1) and tasks > 0
-        prior = self.prior.of(np.arange(len(self.kept))[seeds] if last else seeds)
-        if due:
-            prior.refit(tasks, kept if tasks <= self.keeps else None, REFIT_STEPS)
-        if last:
-            prior.refit(tasks, kept if tasks < self.keeps else None, FINAL_STEPS)
-        elif not due:
-            return
-        # Exponential weights on the two plays, at the rate that suits the differences seen so far.
-        outside, lead, squares = self.sums["hedge"][seeds].T
-        hedged = (outside > TIGHT * prior.rows) & isinstance(self.problem.domain, Ball)
-        share = (1 / (1 + np.exp(-2 * lead / (np.sqrt(squares) + 1e-100)))).clip(1e-12) * hedged
-        for name, values in (prior.belief() | {"share": share}).items():
-            belief[name][seeds] = values
-        for name, values in self.moments.of(seeds).of(hedged).estimate().items():
-            belief[name][seeds][hedged] = values
+    def _fit(self, count: int, steps: int) -> None:
+        plan = np.array([self.tasks, count, steps])
+        self._fitter(self.seeds, *plan, self.sketches, self.priors, self.sums, self.beliefs)
 
-    def _by_seeds(self, *works: Callable[[slice], None]) -> None:
-        """Each call of NumPy takes many seeds, since threads take turns between the calls."""
-        outputs, features = self.problem.domain.shape
-        most = WIDTH * (1 + CACHED // (WIDTH * outputs * features**2))
-        small, seeds = features < THREADED_FEATURES, len(self.kept)
-        groups = [slice(seeds)] if small and seeds < WIDTH else _runs(seeds, most)
-        quiet = np.errstate(all="ignore")
-        with one_blas_thread() if small else nullcontext():
-            run_all([partial(quiet(work), group) for work in works for group in groups])
+    def _unpadded(self, belief: Mapping[str, Array]) -> dict[str, Array]:
+        arrays, d = (belief[name] for name in STORED.values()), self.method.features
+        return {
+            n: a[..., :d] if a.ndim > 1 else a for n, a in zip(STORED.values(), arrays, strict=True)
+        }
 
     @cached_property
     def final(self) -> dict[str, Array]:
-        """All that a new task needs, which includes none of the kept rows."""
-        belief = {name: self.own[name].copy() for name in STORED.values()}
-        self._by_seeds(partial(self._refit, belief))
-        return belief
+        """All that a new task needs, which includes none of the kept rows. It is fitted further."""
+        before = self.priors.take(np.arange(self.seeds))
+        if self.tasks == next_refit(self.tasks - 1):
+            self._refit(self.tasks <= self.keeps, REFIT_STEPS)
+        self._refit(self.tasks < self.keeps, FINAL_STEPS)
+        self.priors.assign(slice(None), before)
+        return {name: values.copy() for name, values in self._unpadded(self.belief).items()}
 
     def learned(self) -> dict[str, Array]:
-        seeds = np.arange(len(self.kept))
-        nothing = Tasks.of(self.own["pull"][:, :1], seeds[:, None])._replace(sizes=0 * seeds)
-        phi = self.adapt(nothing, seeds, "mean").reshape(self.own["mean"].shape)
+        seeds = np.arange(self.seeds)
+        nothing = Tasks.of(self.final["pull"][:, :1], seeds[:, None])._replace(sizes=0 * seeds)
         stored = {key: self.final[name] for key, name in STORED.items()}
+        phi = adapted(self.problem, self.final, nothing, seeds)
         return stored | {"phi": phi, "lipschitz": self.own["lipschitz"]}
 
     def adapt(
         self, tasks: Tasks, owners: Array, how: Adaptation, state: State | None = None
     ) -> Array:
-        """The posterior's mode, whatever `how` asks: `auto` has no iterates to choose among.
-
-        An ample domain is there to define regret. It must not cap an unusually large task.
-        """
-        domain, final, theta = self.problem.domain, self.final, self.final["mean"][owners]
-        few = tasks.sizes.sum() < INTERPRETED_ROWS
-        observer = Observer(self.problem, False) if few else self.observer
-        ample = domain.size >= AMPLE * math.sqrt(domain.shape[1]) * (1 - 1e-9)
-        order = np.argsort(-tasks.sizes, kind="stable")[: np.count_nonzero(tasks.sizes)]
-        totals = np.zeros_like(theta)
-        for batch in batches(tasks.sizes[order], theta[0].size, domain.shape[1]):
-            some, seeds = tasks.take(chosen := order[batch]), owners[order[batch]]
-            theta[chosen] = observer.mode(some, *(final[name][seeds] for name in BELIEF[:3]))
-            for x, y in observer.rows(some) if final["share"][seeds].any() else ():
-                z, precision = observer.observe(np.zeros((*y.shape, domain.shape[0])), y, 0.0)
-                totals[chosen] += (z * precision).mT @ x
-        if not (ample and self.problem.intercept and observer.likelihood.regression):
-            second = Credibility(*domain.shape, domain.size)
-            for own, seed, total, size in zip(theta, owners, totals, tasks.sizes, strict=True):
-                domain.project(own)
-                if share := final["share"][seed]:
-                    axes, curvature, pull, ratio = (final[name][seed] for name in CREDIBILITY)
-                    second.b = pull + total @ axes * ratio
-                    second.solve(size, curvature, ratio)
-                    own += share * (second.theta @ axes.T - own)
-        return theta.reshape(len(theta), -1)
+        """The posterior's mode, whatever `how` asks: `auto` has no iterates to choose among."""
+        return adapted(self.problem, self.final, tasks, owners).reshape(len(owners), -1)

@@ -1,109 +1,164 @@
-"""Finished tasks as Gaussian observations, in dense stacks."""
+"""Condensing finished tasks into Gaussian observations, from which the prior is fitted."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from ftml.convex.arithmetic import Array
-from ftml.convex.compile.kernels import Kernel
+from ftml.convex.arithmetic import Array, add, copy, fill, sqrt
+from ftml.convex.compile.lanes import blocks, expect, fetch, restore, save
+from ftml.convex.linalg import add_gram, apply, factor, inner, padded, rescale, room
+from ftml.convex.methods.auto.credibility import VarianceSums
 from ftml.convex.methods.auto.likelihood import likelihood_of
-from ftml.convex.methods.auto.matrices import Matrices, cholesky, diagonal, gram, plus_diagonal
 from ftml.convex.problem import Problem
+from ftml.convex.state import Compilable, Curves, State, scratch
 from ftml.convex.tasks import Tasks
 
-# The numbers that are worked on at once, so that they stay in cache, and the least rows of a task.
-CACHED, SUMMED = 2**17, 256
-REWEIGHTINGS, DAMPING = 24, 0.6
+ROWS_AT_ONCE = 32
 
 
-def batches(sizes: Array, numbers: int, least: int) -> Iterator[slice]:
-    """Runs of tasks, from sizes in falling order. Each takes `numbers` for `least` rows or more."""
-    start = 0
-    while start < len(sizes):
-        count = 1 + CACHED // (numbers * min(max(sizes[start], least), SUMMED))
-        yield slice(start, start := start + count)
+def by_grams(problem: Problem, regression: bool) -> bool:
+    """Whether a sketch is the Gram matrix of its rows. `Evidence` says why."""
+    return not regression and problem.domain.shape[1] <= min(2 * problem.longest, 64)
 
 
-class Observer:
-    """Turns finished tasks into Gaussian observations.
+class TaskCurves(Curves):
+    """What the play of a task leaves behind.
 
-    Its tasks have `starts` and `sizes` of any shape, and so have the stacks that it gives.
+    That is how many rows had a mean `outside` the domain, the credibility play's `lead` in loss
+    over the filter's, and the last posterior `mean`.
     """
 
-    def __init__(self, problem: Problem, compiled: bool) -> None:
-        outputs, self.features = problem.domain.shape
-        self.likelihood = likelihood_of(problem.loss, outputs)
-        self.matrices = Matrices(problem if compiled else None)
-        self.grams = not self.likelihood.regression and self.features <= min(
-            2 * problem.longest, 64
+    hidden = "outside", "lead", "mean"
+
+    def __init__(self, outputs: int, features: int) -> None:
+        self.outside, self.lead, self.mean = 0.0, 0.0, np.zeros((outputs, padded(features)))
+
+
+class Sketches(NamedTuple):
+    """Some tasks of each seed, and sums over all of its tasks.
+
+    A sketch is at most d + 1 rows (x, z) of unit precision that have the same likelihood as the
+    task's own for one output, or the upper triangle of their Gram matrix.
+    """
+
+    rows: Array
+    """[tasks, seeds, K, height, d + 1]. So room for tasks that never come is never touched."""
+    heights: Array
+    """[tasks, seeds]"""
+    origin: Array
+    """The intercept from which z is measured."""
+    totals: Array
+    """[seeds, 2]: the number of rows, and Σ ‖x‖²."""
+    hessian: Array
+    """Σ h x xᵀ over the tasks that are kept."""
+
+    @classmethod
+    def empty(cls, problem: Problem, grams: bool, tasks: int, seeds: int) -> Self:
+        outputs, d = problem.domain.shape
+        height, width = d + 1 if grams else min(problem.longest, d + 1), padded(d + 1)
+        rows, heights = np.zeros((tasks, seeds, outputs, height, width)), np.zeros((tasks, seeds))
+        return cls(
+            rows, heights, np.zeros(seeds), np.zeros((seeds, 2)), np.zeros((seeds, d, width))
         )
-        """Whether tasks are weighed from their Gram matrices, and not from their rows."""
-        cpu = problem if problem.device == "python" else replace(problem, device="cpu")
-        kernel = Kernel(lambda _: self.likelihood, cpu, "scalar", key=Observer)
-        self._kernel = kernel if compiled else None
 
-    def rows(self, tasks: Tasks) -> Iterator[tuple[Array, Array]]:
-        """x [..., n, d] and y [..., n], some rows at a time. Beyond a task's end both are zero."""
-        numbers = tasks.sizes.size * len(self.likelihood.z) * self.features
-        longest, step = tasks.sizes.max(), max(SUMMED, self.features, 2 * CACHED // numbers)
-        for first in range(0, longest, step):
-            places = np.arange(first, min(first + step, longest))
-            real = places < tasks.sizes[..., None]
-            rows = tasks.order[(tasks.starts[..., None] + places) * real]
-            x, y = tasks.x.take(rows, 0).astype(float, copy=False), tasks.y[rows]
-            if not real.all():
-                x[~real], y[~real] = 0, 0
-            yield x, y
+    def conformed(self, others: Array, grams: bool) -> Array:
+        """Sketches in the form of these. They may come from a run whose tasks were all shorter."""
+        if missing := self.rows.shape[3] - others.shape[3]:
+            others = np.pad(others, [(0, 0)] * 3 + [(0, missing), (0, 0)])
+        return others.mT[..., : others.shape[3], :] @ others if missing and grams else others
 
-    def observe(self, scores: Array, y: Array, noise: Array | float) -> tuple[Array, Array]:
-        """z and its precision, which have the shape of the scores [..., n, K]."""
-        if self.likelihood.exact:
-            return y[..., None], np.ones_like(scores)
-        z, precision = found = np.empty((2, y.size, scores.shape[-1]))
-        data = scores.reshape(z.shape), y.ravel(), (0 * y + noise).ravel(), z, precision
-        for job in self._kernel.jobs(y.size, *data) if self._kernel else ():
-            job()
-        for row in range(0 if self._kernel else y.size):
-            self.likelihood.run(row, *data)
-        return found[0].reshape(scores.shape), found[1].reshape(scores.shape)
 
-    def sketch(
-        self, tasks: Tasks, theta: Array, origin: Array, noise: Array, grams: bool = False
-    ) -> tuple[Array, Array]:
-        """Observe every row at its task's θ, with z measured from the scores of `origin`.
+class Sketcher(Compilable):
+    """The kernel that observes each row of a finished task at the task's last posterior mean."""
 
-        For each output, gives at most d rows (x, z) [..., K, n, d + 1] of unit precision that have
-        the same likelihood as the task's own, or their Gram matrix, and the rest of Σ h z².
-        """
-        d, done, total = self.features, 0, None
-        for x, y in self.rows(tasks):
-            z, precision = self.observe(x @ theta.mT, y, noise[..., None])
-            real = np.arange(done, done := done + y.shape[-1]) < tasks.sizes[..., None]
-            weights = np.sqrt(precision * real[..., None]).mT
-            rows = np.empty((*weights.shape, d + 1))
-            np.multiply(x[..., None, :, :], weights[..., None], out=rows[..., :d])
-            rows[..., d] = (z - x @ origin.mT).mT * weights
-            if tasks.sizes.max() <= d and not grams:
-                return rows, np.zeros(tasks.sizes.shape)
-            total = gram(rows) if total is None else total + gram(rows)
-        assert total is not None
-        if grams:
-            return total, np.zeros(tasks.sizes.shape)
-        # Without the jitter, collinear columns have no factor. So small a jitter needs a stable
-        # factorisation, which `Matrices.root` is not, as it inverts the leading block.
-        jitter = diagonal(total) * 1e-12 + 1e-100
-        upper = cholesky(plus_diagonal(total, jitter)).mT
-        return upper[..., :d, :], (upper[..., d, d] ** 2 - jitter[..., d]).clip(0).sum(-1)
+    def __init__(self, problem: Problem) -> None:
+        k, d = problem.domain.shape
+        self.likelihood, self.features = likelihood_of(problem.loss, k), d
+        self.grams = by_grams(problem, self.likelihood.regression)
+        self.curves, self.sums = TaskCurves(k, d), VarianceSums(k, d, ROWS_AT_ONCE)
+        self.x, self.y = room(ROWS_AT_ONCE, d + 1), scratch(ROWS_AT_ONCE)
+        self.weighted, self.gram = room(k, ROWS_AT_ONCE, d + 1), room(k, d + 1, d + 1)
 
-    def mode(self, tasks: Tasks, mean: Array, covariance: Array, noise: Array) -> Array:
-        """θ given all of each task's rows at once, in any order, by reweighted least squares."""
-        theta = mean.copy()
-        for step in range(1 if self.likelihood.exact else REWEIGHTINGS):
-            rows, _ = self.sketch(tasks, theta, mean, noise * (step > 0))
-            gains = rows[..., :-1] @ covariance
-            root = self.matrices.root(plus_diagonal(gains @ rows[..., :-1].mT, 1))
-            solved = mean + (rows[..., -1:].mT @ root @ root.mT @ gains)[..., 0, :]
-            # Two rival classes each make the whole correction, so full steps could swing for ever.
-            theta += (DAMPING if step else 1) * (solved - theta)
-        return theta
+    def run(
+        self,
+        seed: int,
+        tasks: Tasks,
+        curves: State,
+        noises: Array,
+        measured: Array,
+        place: int,
+        kept: bool,
+        sketches: Sketches,
+        variance_sums: State,
+    ) -> None:
+        """Sketch a seed's tasks from this `place` on, and add the `measured` ones to the sums."""
+        count, sums = len(tasks.sizes) // len(noises), self.sums
+        restore(sums, variance_sums, seed)
+        for t in range(count):
+            task, sketch = seed * count + t, sketches.rows[place + t, seed]
+            size, noise = tasks.sizes[task], noises[seed]
+            restore(self.curves, curves, task)
+            if not (self.likelihood.exact or noise > 0):
+                noise = self.mean_error(tasks, task)
+            short = size <= sketch.shape[1] and not self.grams
+            fill(self.gram, 0)
+            for first in range(0, size, ROWS_AT_ONCE):
+                x = self.fetch_rows(tasks, task, first)
+                self.observe(x, sketches.origin[seed], noise)
+                sketches.totals[seed, 1] += inner(x, x)
+                if measured[seed]:
+                    sums.add_rows(x, self.y, self.likelihood)
+                for k in range(len(sketch)):
+                    if short:
+                        copy(sketch[k][first : first + len(x)], self.weighted[k])
+                    if kept or not short:
+                        add_gram(self.gram[k], self.weighted[k][: len(x)])
+            for k in range(len(sketch)):
+                if kept:
+                    add(blocks(sketches.hessian[seed]), 1, blocks(self.gram[k]))
+                if not short:
+                    self.condense(sketch[k], self.gram[k])
+            sketches.heights[place + t, seed] = size if short else sketch.shape[1]
+            sketches.totals[seed, 0] += size
+            sums.outside += self.curves.outside
+            sums.lead += self.curves.lead
+            sums.squared_leads += self.curves.lead**2
+            if measured[seed]:
+                sums.end_task(size)
+        save(variance_sums, seed, sums)
+
+    def fetch_rows(self, tasks: Tasks, task: int, first: int) -> Array:
+        start, count = tasks.starts[task] + first, min(tasks.sizes[task] - first, ROWS_AT_ONCE)
+        for i in range(count):
+            expect(tasks.x, tasks.order[min(start + i + 4, len(tasks.order) - 1)])
+            fetch(self.x[i][: self.features], tasks.x, tasks.order[start + i])
+            self.y[i] = tasks.y[tasks.order[start + i]]
+        return self.x[:count]
+
+    def mean_error(self, tasks: Tasks, task: int) -> float:
+        """This stands in for σ until that is learned."""
+        total = 0.0
+        for first in range(0, tasks.sizes[task], ROWS_AT_ONCE):
+            for i in range(len(self.fetch_rows(tasks, task, first))):
+                total += abs(self.y[i] - inner(self.curves.mean[0], self.x[i]))
+        return total / tasks.sizes[task]
+
+    def observe(self, x: Array, origin: float, noise: float) -> None:
+        row, d = self.likelihood, self.features
+        for i in range(len(x)):
+            apply(row.scores, self.curves.mean, x[i])
+            row.observe(self.y[i], noise)
+            for k in range(len(row.z)):
+                weight = sqrt(row.precision[k])
+                rescale(self.weighted[k, i], weight, x[i])
+                self.weighted[k, i, d] = weight * (row.z[k] - origin * x[i, d - 1])
+
+    def condense(self, sketch: Array, gram: Array) -> None:
+        """Without the jitter, collinear columns have no Cholesky factor."""
+        copy(blocks(sketch), blocks(gram))
+        if not self.grams:
+            for j in range(len(gram)):
+                sketch[j, j] += gram[j, j] * 1e-12 + 1e-100
+            factor(sketch)
+            d = self.features
+            sketch[d, d] = sqrt(max(sketch[d, d] ** 2 - gram[d, d] * 1e-12 - 1e-100, 0))
