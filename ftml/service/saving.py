@@ -43,10 +43,10 @@ def save(
     checkpoint = None if results.checkpoint is None else f"{stem}.checkpoint"
     crc = None if results.checkpoint is None else zlib.crc32(results.checkpoint)
     outcomes = [_checked(outcome) for outcome in results.outcomes]
-    if checkpoint and results.checkpoint is not None:
-        service.store.put(checkpoint, results.checkpoint)
+    files = {checkpoint: results.checkpoint or b""} if checkpoint else {}
     if models := b"".join(outcome.model or b"" for outcome in outcomes):
-        service.store.put(f"{stem}.models", models)
+        files[f"{stem}.models"] = models
+    service.store.put_unlisted(files)
     # As much as can be is made ready before the transaction, which other writers wait for.
     chunks = [curve_row(claim.batch_id, chunk) for chunk in results.curves]
     endings = list(_endings(service, outcomes, f"{stem}.models"))

@@ -14,7 +14,7 @@ import shutil
 import stat
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import fsspec
@@ -172,6 +172,30 @@ class Store:
         self._write(key, content)
 
     @_reaching()
+    def put_unlisted(self, files: Mapping[str, bytes]) -> None:
+        """Write files durably, under names that no reader learns until this has returned.
+
+        So new local files need no drafts, and all can share one wait for the disk.
+        """
+        new: list[Path] = []
+        if self._is_local and files:
+            self.require_there()
+        try:
+            for key, content in files.items():
+                if self._is_local and not (path := Path(self._path(key))).exists():
+                    new.append(path)
+                    _create(path, self._mode).write_bytes(content)
+                else:
+                    self._write(key, content)
+            for path in (*new, *{path.parent for path in new}):
+                _flush(path)
+        except BaseException:
+            for path in new:
+                with contextlib.suppress(OSError):
+                    path.unlink()
+            raise
+
+    @_reaching()
     def _write(self, key: str, content: bytes | Path) -> None:
         path = self._path(key)
         if self._is_local:
@@ -255,18 +279,22 @@ class Store:
 @contextlib.contextmanager
 def _replacing(path: Path, mode: int) -> Iterator[Path]:
     """A draft to write, which then takes the place of `path` on the disk."""
-    _make_folders(path.parent, mode)
     draft = path.with_name(f".{secrets.token_hex(8)}")
     try:
-        draft.touch(0o600)
-        if mode != 0o700:
-            draft.chmod(mode & 0o666)
-        yield draft
+        yield _create(draft, mode)
         _flush(draft)
         draft.replace(path)
         _flush(path.parent)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _create(path: Path, mode: int) -> Path:
+    _make_folders(path.parent, mode)
+    path.touch(0o600)
+    if mode != 0o700:
+        path.chmod(mode & 0o666)
+    return path
 
 
 def _make_folders(path: Path, mode: int) -> None:

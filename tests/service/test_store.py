@@ -55,6 +55,16 @@ def open_umask():
     os.umask(before)
 
 
+def test_unlisted_files_are_written_all_or_none_and_may_be_written_again(tmp_path):
+    store, folder = on_store(tmp_path / "home", tmp_path / "store").store, tmp_path / "store" / "a"
+    for content in (b"first", b"next"):
+        store.put_unlisted({"a/one": content, "a/two": 2 * content})
+        assert (store.read("a/one"), store.read("a/two")) == (content, 2 * content)
+    with pytest.raises(StoreOutage):
+        store.put_unlisted({"a/three": b"3", "a/one/under a file": b"4"})
+    assert sorted(path.name for path in folder.iterdir()) == ["one", "two"]
+
+
 def test_databases_on_one_store_keep_apart(tmp_path):
     services = [on_store(tmp_path / name, tmp_path / "store") for name in "abcd"]
     with ThreadPoolExecutor(3) as pool:
