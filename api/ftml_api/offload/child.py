@@ -21,6 +21,7 @@ from typing import Any
 from starlette.exceptions import HTTPException
 
 from ftml.errors import InputError
+from ftml.results.figure import Figure
 from ftml.service.context import Service
 from ftml.service.db.database import OUTAGES
 from ftml.service.fast_start import loading
@@ -29,6 +30,8 @@ from ftml.service.log_format import configure_logs
 # Enough that the API is scheduled first, and not so much that busy workers starve a figure.
 NICENESS = 4
 PRELOADED = ("ftml_api.app", "ftml.results.export", "ftml.data.uploads", "scipy.special")
+# Loading the chart library would hold up a request, so it waits for a lull this long.
+IDLE_SECONDS = 3
 ANSWERED = (InputError, HTTPException, OSError, MemoryError, *OUTAGES)
 
 
@@ -57,8 +60,17 @@ def main(connection: Connection) -> None:
     # A query makes thousands of rows at once. Collecting among them would double its time.
     gc.set_threshold(50_000)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    while connection.poll(IDLE_SECONDS):
+        connection.send_bytes(_outcome(service, *connection.recv()))
+    _load_charts()
     while True:
         connection.send_bytes(_outcome(service, *connection.recv()))
+
+
+def _load_charts() -> None:
+    """A first figure takes ten times as long as the next. Any fault shows when one is asked for."""
+    with suppress(Exception):
+        Figure({"mark": "text", "data": {"values": [{}]}, "title": "ftml"}).render("pdf")
 
 
 def _outcome(service: Service, function: Any, arguments: tuple[Any, ...]) -> bytes:
