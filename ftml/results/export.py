@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from operator import itemgetter
 from typing import IO, Any
 
 import numpy as np
@@ -76,13 +75,11 @@ def runs_frame(
     """A row for each run, with a column for each final metric.
 
     `runs` has a column each of methods, points' numbers, seeds, ids, states and errors. `finals`
-    has a row (id, name, value) for each metric of each run.
+    has a column each of ids, metrics' names and values.
     """
     frame = pl.DataFrame(runs, _RUN, orient="col").sort("id")
     frame = _with_settings(frame.drop("point"), points, frame["point"].to_numpy())
-    # Polars takes columns several times faster than rows.
-    columns = [list(map(itemgetter(place), finals)) for place in range(len(_FINAL))]
-    by_name = pl.DataFrame(columns, _FINAL, orient="col").partition_by("name", as_dict=True)
+    by_name = pl.DataFrame(finals, _FINAL, orient="col").partition_by("name", as_dict=True)
     ids, added = frame["id"].to_numpy(), []
     for (name,), own in sorted(by_name.items()):
         values = np.full(len(ids), np.nan)

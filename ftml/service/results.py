@@ -21,8 +21,11 @@ _OWNED = runs.c.experiment_id == sa.bindparam("id")
 _SPEC = sa.select(*experiments.c["spec", "name"]).where(experiments.c.id == sa.bindparam("id"))
 _RUNS = sa.select(*runs.c["id", "point", "method", "seed", "state", "error", "notes"]).where(_OWNED)
 _FINALS = metrics.select().where(metrics.c.run_id.in_(sa.select(runs.c.id).where(_OWNED)))
-# Through an expression, or the index on name would be scanned across all experiments.
-_FINALS_NAMED = _FINALS.where(metrics.c.name + "" == sa.bindparam("metric"))
+# One look-up for each run. A join might scan the index on name across all experiments.
+_VALUE = sa.select(metrics.c.value).where(
+    metrics.c.run_id == runs.c.id, metrics.c.name == sa.bindparam("metric")
+)
+_FINALS_NAMED = sa.select(runs.c.id, _VALUE.scalar_subquery()).where(_OWNED)
 _NAMES = sa.select(metrics.c.name).join(runs).where(_OWNED).distinct()
 # Postgres cannot compare JSON.
 _MACHINES = (
@@ -56,7 +59,6 @@ class StoredResults:
 
     def finals(self, metric: str | None = None) -> Finals:
         found, owners = Finals(self.document, self.methods, self.points), {}
-        query = _FINALS if metric is None else _FINALS_NAMED
         with self._service.database.read() as connection:
             for run in sorted(zip(*read_columns(connection, _RUNS, self._which), strict=True)):
                 run_id, point, method, seed, state, error, notes = run
@@ -69,12 +71,17 @@ class StoredResults:
                 if notes:
                     group.notes[notes] = None
                 owners[run_id] = group.values, seed
-            rows = connection.execute(query, self._which | {"metric": metric})
-            for part in rows.partitions(50_000):
-                for run_id, name, value in part:
-                    values, seed = owners[run_id]
-                    values[name][seed] = value
+            for run_id, name, value in self._values(connection, metric):
+                values, seed = owners[run_id]
+                values[name][seed] = value
         return found
+
+    def _values(self, connection: sa.Connection, metric: str | None) -> Iterator[tuple[Any, ...]]:
+        """A run's id, a name and a value, for this final metric or for all."""
+        if metric is None:
+            return zip(*read_columns(connection, _FINALS, self._which), strict=True)
+        rows = connection.execute(_FINALS_NAMED, self._which | {"metric": metric}).all()
+        return ((run_id, metric, value) for run_id, value in rows if value is not None)
 
     def mean_curves(
         self, metric: str, point: int | None, max_points: int | None

@@ -58,7 +58,7 @@ def page(service: Service, query: RunQuery) -> Page[Run]:
 
 def listing(
     service: Service, experiment_id: str, methods: Sequence[str], point: int | None
-) -> tuple[list[list[Any]], Sequence[Row]]:
+) -> tuple[list[list[Any]], list[list[Any]]]:
     """An experiment's runs and their final metrics, as `export.runs_frame` takes them."""
     chosen = sa.select(*runs.c["method", "point", "seed", "id", "state", "error"]).where(
         runs.c.experiment_id == experiment_id,
@@ -71,7 +71,7 @@ def listing(
         # The runs' ids mostly have no gap, and then one scan is twice as fast as a join.
         if ids and (last := max(ids)) - (first := min(ids)) < len(ids):
             finals = metrics.select().where(metrics.c.run_id.between(first, last))
-        return columns, connection.execute(finals).all()
+        return columns, read_columns(connection, finals, {})
 
 
 def model(service: Service, run_id: int) -> bytes:

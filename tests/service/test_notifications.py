@@ -12,8 +12,10 @@ from sqlalchemy.exc import OperationalError
 from ftml.service import control, submission
 from ftml.service.context import open_service
 from ftml.service.db import schema, sqlite_file
+from ftml.service.db.database import now
 from ftml.service.db.notifications import Listener
 from ftml.service.settings import Settings
+from tests.servers import until
 from tests.service.scenes import drain, spec
 
 
@@ -89,3 +91,14 @@ def test_the_write_ahead_log_stays_within_its_size(tmp_path, monkeypatch):
             connection.execute(schema.stores.insert(), {"id": str(number) * 50_000})
     assert (tmp_path / "ftml.sqlite-wal").stat().st_size < 1_000_000
     assert (tmp_path / "ftml.sqlite").stat().st_size > 3_000_000
+
+
+def test_a_log_of_half_its_size_is_copied_without_another_write(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite_file, "LOG_BYTES", 8_000_000)
+    with open_service(Settings(home=tmp_path)).database.write() as connection:
+        connection.execute(
+            schema.garbage.insert(), {"key": "k" * 5_000_000, "due_at": now(connection)}
+        )
+        kept = connection.engine.connect()  # Closing the last connection would copy the log too.
+    with kept:
+        until(lambda: (tmp_path / "ftml.sqlite").stat().st_size > 5_000_000, 10)

@@ -5,6 +5,7 @@ import secrets
 import sqlite3
 import threading
 import weakref
+from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -222,16 +223,31 @@ def read_columns(
 ) -> list[list[Any]]:
     """The result of a query as a list for each column, which is twice as quick to get as rows.
 
-    The database packs each column as JSON, so it may hold only integers and text.
+    The database packs each column, which may hold integers, text, or floats that are never null.
     """
     packed = connection.execute(_packed(query, connection.dialect.name), parameters).one()
-    return [pydantic_core.from_json(column or "[]") for column in packed]
+    return [_unpacked(column) for column in packed]
+
+
+def _unpacked(column: str | bytes | list[float] | None) -> list[Any]:
+    if isinstance(column, str):
+        return cast(list[Any], pydantic_core.from_json(column))
+    return array("d", column or b"").tolist()
 
 
 @functools.lru_cache(16)
 def _packed(query: sa.Select[*tuple[Any, ...]], dialect: str) -> sa.Select[*tuple[Any, ...]]:
-    pack = sa.func.json_group_array if dialect == "sqlite" else sa.func.json_agg
-    return sa.select(*(sa.cast(pack(column), sa.Text) for column in query.subquery().c))
+    as_json, as_floats = (
+        (sa.func.json_group_array, sa.func.pack_floats)
+        if dialect == "sqlite"
+        else (sa.func.json_agg, sa.func.array_agg)
+    )
+    return sa.select(
+        *(
+            as_floats(own) if isinstance(own.type, sa.Float) else sa.cast(as_json(own), sa.Text)
+            for own in query.subquery().c
+        )
+    )
 
 
 def insert_many(

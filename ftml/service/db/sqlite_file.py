@@ -4,7 +4,9 @@ import mmap
 import os
 import shutil
 import sqlite3
+import threading
 import time
+from array import array
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -16,9 +18,11 @@ BUSY_SECONDS = 60
 MIN_RESERVE_BYTES = 2**20
 MAX_RESERVE_BYTES = 2**25
 SHARED_MEMORY_BYTES = 2**15
-# A write-ahead log that has grown past this is copied into the file, and then cut back to it.
-LOG_BYTES = 2**24
+# A write-ahead log of half this size is copied into the file in the background, and then cut back
+# to that half. If it still reaches the whole, writers stop to copy it.
+LOG_BYTES = 2**25
 LONGEST_PAUSE_SECONDS = 0.02
+_COPY_LOG = "PRAGMA wal_checkpoint(PASSIVE)"
 
 
 class SqliteFile:
@@ -31,6 +35,7 @@ class SqliteFile:
         for suffix in ("", "-wal", "-shm", "-reserve"):
             private.close(self._beside(suffix))
         self._journal = "wal" if _can_share_memory(self.host_lock.descriptor) else "delete"
+        self._copying = threading.Lock()
 
     def connect(self) -> sqlite3.Connection:
         """A connection that opens no transaction by itself."""
@@ -56,11 +61,12 @@ class SqliteFile:
             connection.execute("PRAGMA page_size = 16384")
             connection.execute("PRAGMA auto_vacuum = FULL")
         connection.execute(f"PRAGMA journal_mode = {self._journal}")
-        connection.execute(f"PRAGMA journal_size_limit = {LOG_BYTES}")
+        connection.execute(f"PRAGMA journal_size_limit = {LOG_BYTES // 2}")
         connection.execute("PRAGMA wal_autocheckpoint = 0")  # See `after_commit`.
         connection.execute("PRAGMA foreign_keys = ON")
         connection.execute("PRAGMA cache_size = -16000")
         connection.execute("PRAGMA secure_delete = FAST")
+        connection.create_aggregate("pack_floats", 1, _Floats)  # type: ignore[arg-type]
 
     def _remedy(self, error: sqlite3.OperationalError) -> bool:
         """Do what may let a connection open, and say whether to try again."""
@@ -100,16 +106,29 @@ class SqliteFile:
     def after_commit(self, connection: sqlite3.Connection) -> None:
         """Tell those who wait for news, and only then do the slow copying of a long log."""
         notifications.notify(self.path)
-        if _size(self._beside("-wal")) > LOG_BYTES:
+        size = _size(self._beside("-wal"))
+        if size > LOG_BYTES:
             # The commit stands even if this fails, as on a full disk, and the next tries again.
-            with suppress(sqlite3.OperationalError):
-                connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
+            with self._copying, suppress(sqlite3.OperationalError):
+                connection.execute(_COPY_LOG)
+        elif size > LOG_BYTES // 2 and self._copying.acquire(blocking=False):
+            threading.Thread(target=self._copy_log, name="checkpoint", daemon=False).start()
+
+    def _copy_log(self) -> None:
+        try:
+            with suppress(sqlite3.OperationalError), closing(self.connect()) as connection:
+                connection.execute(_COPY_LOG)
+        finally:
+            self._copying.release()
 
     def let_others_write(self, held_seconds: float) -> None:
         """Pause after holding the lock, and for longer while others use the pause.
 
         SQLite keeps no queue of writers, so each has to find the lock free when it tries again.
+        The pause also outlasts a copy of the log, so that the next write can use its room again.
         """
+        with self._copying:
+            pass
         written = self._beside("-wal" if self._journal == "wal" else "")
         deadline, seen = time.monotonic() + 3 * held_seconds, None
         while time.monotonic() < deadline and seen != (seen := written.stat().st_mtime_ns):
@@ -149,6 +168,15 @@ class SqliteFile:
 
     def _beside(self, suffix: str) -> Path:
         return self.path.with_name(self.path.name + suffix)
+
+
+class _Floats(list[float]):
+    """An aggregate that gives its floats as bytes. SQLite's own would round them, as text."""
+
+    step = list.append
+
+    def finalize(self) -> bytes:
+        return array("d", self).tobytes()
 
 
 def _size(path: Path) -> int:
