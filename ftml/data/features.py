@@ -9,7 +9,6 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -22,7 +21,6 @@ from ftml.data.conversion import Label
 from ftml.data.distinct import FEW_CELLS
 from ftml.data.tasks.suitability import LARGEST_VALUE, is_category
 from ftml.data.tasks.suspects import is_time
-from ftml.data.threads import in_threads
 from ftml.errors import InputError
 
 if TYPE_CHECKING:
@@ -36,8 +34,8 @@ QUANTILE_ROWS = 20_000
 BLOCK_CELLS = 1 << 17
 LEAST_BLOCK_ROWS = 512
 SLAB_BLOCKS = 32
-# A thread is given at least so many cells.
-SHARE_CELLS = 1 << 19
+# Columns are fitted in batches, since the chosen rows of each are copied.
+BATCH_CELLS = 1 << 19
 
 
 class Term(NamedTuple):
@@ -192,9 +190,7 @@ class Encoding(_Part):
         elif table.classes is None:
             centre, deviation = (moment.item() for moment in _moments(table.targets[None, chosen]))
             fields |= {"target_centre": centre, "target_scale": deviation or 1.0}
-        parts = in_threads(
-            partial(_fit_columns, table, chosen), _batches(table.features), SHARE_CELLS
-        )
+        parts = (_fit_columns(table, chosen, batch) for batch in _batches(table.features))
         by_name = {column.name: (column, variance) for part in parts for column, variance in part}
         fitted = [by_name[name] for name in table.features.columns]
         variance = sum(variance for _, variance in fitted)
@@ -215,14 +211,9 @@ class Encoding(_Part):
 
     def features(self, frame: pl.DataFrame, dtype: DTypeLike = np.float32) -> NDArray[Any]:
         """[rows, width], from a frame with the fitted columns in any order among others."""
-        result = np.empty((frame.height, width := self.width), dtype=dtype)
-        step = max(frame.height // pl.thread_pool_size(), SHARE_CELLS // width) + 1
-
-        def fill(start: int) -> None:
-            for rows, block in self.blocks(frame.slice(start, step)):
-                result[start:][rows] = block.T
-
-        in_threads(fill, range(0, max(frame.height, 1), step), BLOCK_CELLS)
+        result = np.empty((frame.height, self.width), dtype=dtype)
+        for rows, block in self.blocks(frame):
+            result[rows] = block.T
         return result
 
     def blocks(self, frame: pl.DataFrame) -> Iterator[tuple[slice, NDArray[np.float64]]]:
@@ -332,7 +323,7 @@ def _is_time(column: pl.Series, table: "TaskTable") -> bool:
 
 
 def _batches(frame: pl.DataFrame) -> list[list[pl.Series]]:
-    columns, step = frame.get_columns(), SHARE_CELLS // max(frame.height, 1) + 1
+    columns, step = frame.get_columns(), BATCH_CELLS // max(frame.height, 1) + 1
     return [columns[start : start + step] for start in range(0, len(columns), step)]
 
 

@@ -20,7 +20,6 @@ from ftml.data.tables.headers import column_names
 from ftml.data.tables.numbers import is_code, refuse_some_percentages
 from ftml.data.tables.reading import TABLE_SUFFIXES, read_file, read_table
 from ftml.data.tasks import suitability
-from ftml.data.threads import in_threads
 from ftml.errors import InputError
 
 Format = Literal["table", "miniwiki", "images"]
@@ -102,8 +101,8 @@ def of_frame(table: Any, notes: list[str]) -> pl.DataFrame:
 
 
 def _remarks(frame: pl.DataFrame) -> Iterator[str]:
-    remarks = in_threads(lambda c: list(suitability.remarks(c)), frame.get_columns(), frame.height)
-    return itertools.islice(itertools.chain(*remarks), MAX_REMARKS)
+    remarks = itertools.chain.from_iterable(map(suitability.remarks, frame))
+    return itertools.islice(remarks, MAX_REMARKS)
 
 
 def _likeliest_format(files: Sequence[Path]) -> Format:

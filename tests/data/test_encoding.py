@@ -76,12 +76,12 @@ def test_other_rows_never_reach_the_fit(tasks):
     assert Encoding.fit(tasks(pl.concat([first, second])), rows, "auto") == alone
 
 
-def test_blocks_threads_and_json_change_nothing(tasks, monkeypatch):
+def test_blocks_batches_and_json_change_nothing(tasks, monkeypatch):
     table = tasks(pl.concat([as_frame(raw_columns())] * 90))
     encoding = Encoding.fit(table, None, "auto")
     expected = np.tile(encoding.features(table.features.head(ROWS)), (90, 1))
     monkeypatch.setattr(encoding_module, "BLOCK_CELLS", 1)
-    monkeypatch.setattr(encoding_module, "SHARE_CELLS", 1)
+    monkeypatch.setattr(encoding_module, "BATCH_CELLS", 1)
     assert Encoding.fit(table, None, "auto") == encoding
     encoded = Encoding.model_validate_json(encoding.model_dump_json()).features(table.features)
     assert_array_equal(encoded, expected)
