@@ -24,9 +24,11 @@ def distinct(column: pl.Series) -> tuple[pl.Series, NDArray[np.int64]]:
     slots = hashes.view(np.int64) & (len(table) - 1)
     table[slots[::-1]] = rows[::-1]
     first = table.take(slots)
-    if len(lost := np.flatnonzero(hashes.take(first) != hashes)):
-        _, earliest, alike = np.unique(hashes[lost], return_index=True, return_inverse=True)
-        first[lost] = lost[earliest[alike]]
+    lost = np.flatnonzero(hashes.take(first) != hashes)
+    while len(lost):  # Their slots went to other hashes, so they try again among themselves.
+        table[slots[lost[::-1]]] = lost[::-1]
+        first[lost] = table.take(slots[lost])
+        lost = lost[hashes.take(first[lost]) != hashes[lost]]
     heads = np.flatnonzero(first == rows)
     table[heads] = rows[: len(heads)]
     return column[heads], table.take(first)

@@ -146,6 +146,8 @@ def test_parts_and_archives_give_the_whole_table(saved, packed, tmp_path):
         (["$1,200.50", "($3)", "−4", "5-", "１２"], [1200.5, -3, -4, -5, 12]),
         (["12.3%", "7 %", "0"], [0.123, 0.07, 0]),
         (["1\u00a0234,5", "2"], [1234.5, 2]),
+        (["1'234.5", "1,23,456", "-1,000", "2e3"], [1234.5, 123456, -1000, 2000]),
+        (["1.234.567,5", "12.34,5"], ["1.234.567,5", "12.34,5"]),
         (["1.234", "2.5e3"], [1.234, 2500]),
         (["$1", "€2"], ["$1", "€2"]),
         (["007", "7"], ["007", "7"]),
@@ -160,6 +162,11 @@ def test_parts_and_archives_give_the_whole_table(saved, packed, tmp_path):
             ["2024-01-01T05:30:00+02:00", "2024-01-01 04:00", "2024-01-02"],
             [datetime(2024, 1, 1, 3, 30), datetime(2024, 1, 1, 4), datetime(2024, 1, 2)],
         ),
+        (
+            ["2024-01-01T05:30:09", "2024-01-01 06:00:00.5"],
+            [datetime(2024, 1, 1, 5, 30, 9), datetime(2024, 1, 1, 6, 0, 0, 500_000)],
+        ),
+        (["2024-01-01 00:00:00", "2024-01-02 00:00:00"], [date(2024, 1, 1), date(2024, 1, 2)]),
         (["2024-02-30", "2024-02-01"], ["2024-02-30", "2024-02-01"]),
     ],
 )
@@ -174,6 +181,7 @@ def test_spellings(cells, values, saved):
         ('a,x\nb,"1,234"\n', "decimal", "point", 1234),
         ("a\tx\nb\t1,234\n", "decimal", "comma", 1.234),
         ("a;x\nb;1.234\n", "decimal", "comma", 1234),
+        ("a;x;y;z\nb;1.234;3,0;0.5\n", "decimal", "point", 1.234),
         ("a,x\nb,01/02/2024\n", "date_order", "day-first", date(2024, 2, 1)),
         ("a,x\nb,01/02/2024\n", "date_order", "month-first", date(2024, 1, 2)),
         ("a,1.5\nb,2.5\n", "header_row", 0, 1.5),
@@ -362,6 +370,12 @@ def test_a_late_cell_decides_the_type_of_its_whole_column(last, values, saved):
 def test_polars_parses_no_late_cell_by_its_own_rules(usual, last, values, code, saved):
     frame = read_table(saved("a;x\n" + f"{code};{usual}\n" * 300 + f"{code};{last}\n"))
     assert frame.rows() == [(code, values[0])] * 300 + [(code, values[1])]
+
+
+def test_a_placeholder_is_missing_only_in_a_column_of_numbers(saved):
+    frame = read_table(saved("x,y,z\n" + "?,-,?\n1,2.5,3\n" * 150 + "NA,-,tall\n"))
+    assert frame[:2].rows() == [(None, None, "?"), (1, 2.5, "3")]
+    assert frame.row(-1) == (None, None, "tall")
 
 
 def test_a_number_that_means_missing_hides_no_stray_word(saved):

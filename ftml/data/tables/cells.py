@@ -52,7 +52,9 @@ def _readings(column: pl.Series, options: ReadOptions, parsed_with: str) -> dict
     """The column under each decimal mark that fits it; under "" if the mark makes no difference."""
     if column.dtype != pl.String:
         values = canonical(column)
-        return {parsed_with if values.dtype.is_float() and values.count() else "": values}
+        # 3,0 was parsed only because it shows its mark, whereas 3.000 may have been parsed too.
+        shows_mark = (column if parsed_with == "comma" else values).dtype.is_float()
+        return {parsed_with if shows_mark and values.count() else "": values}
     spellings, codes = distinct(column) if len(column) > FEW_CELLS else (column, slice(None))
     text = stripped(spellings, options)
     found = _other_types(text, options) or {"": tidied(text)}
@@ -62,7 +64,7 @@ def _readings(column: pl.Series, options: ReadOptions, parsed_with: str) -> dict
 
 def _other_types(text: pl.Series, options: ReadOptions) -> dict[str, pl.Series]:
     """The first cell says which type the whole column may have."""
-    gaps = PLACEHOLDERS if options.missing is None else ()
+    gaps = placeholders(options)
     first = next((cell for cell in chain(text[:1], text) if cell and cell not in gaps), "")
     if first.lower() in ("true", "false"):
         lowered = blanked(text, gaps).str.to_lowercase()
@@ -95,6 +97,11 @@ def _without_sentinels(column: pl.Series, options: ReadOptions) -> pl.Series:
 def missing_spellings(options: ReadOptions) -> list[str]:
     """The cells that mean no value in a column of any type."""
     return ["", *map(str.strip, MISSING if options.missing is None else options.missing.split(","))]
+
+
+def placeholders(options: ReadOptions) -> Sequence[str]:
+    """The further cells that mean no value among numbers, dates and booleans."""
+    return PLACEHOLDERS if options.missing is None else ()
 
 
 def stripped(text: pl.Series, options: ReadOptions) -> pl.Series:

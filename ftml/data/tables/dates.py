@@ -13,7 +13,7 @@ _DAYS = [
 ]
 _ORDERS = {"day-first": ["%d", "%m"], "month-first": ["%m", "%d"]}
 _CLOCKS = (" %H:%M:%S%.f", " %H:%M", " %I:%M:%S %p", " %I:%M %p", " %H:%M:%S%.f%#z", " %H:%M%#z")
-_ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
+_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d:\d\d)?")
 _FOUR_DIGIT_YEARS = range(-354_285, CALENDAR.stop)
 _NUMERIC = re.compile(r"\d\d?([-/.])\d\d?\1(\d{4}|\d\d)\b")
 _LIKE_A_DATE = (
@@ -26,10 +26,11 @@ looks_like_date = re.compile(_LIKE_A_DATE).match
 
 def as_dates(text: pl.Series, order: str | None) -> pl.Series | None:
     """The column as moments in UTC, or None unless every cell is one."""
-    if _ISO_DAY.fullmatch(text[0] or ""):  # The usual case takes one call.
-        days = text.str.to_date("%Y-%m-%d", strict=False, cache=False)
-        if days.count() == text.count() and in_calendar(days, _FOUR_DIGIT_YEARS):
-            return days
+    if iso := _ISO.fullmatch(text[0] or ""):  # The usual case takes one call.
+        kind, clock = (pl.Datetime("us"), f"{iso[1]}%H:%M:%S") if iso[1] else (pl.Date(), "")
+        read = text.str.strptime(kind, f"%Y-%m-%d{clock}", strict=False, cache=False)
+        if read.count() == text.count() and in_calendar(read, _FOUR_DIGIT_YEARS):
+            return read
     head = text.drop_nulls().head(1000)
     if head.is_empty() or not text.str.contains(_LIKE_A_DATE).all():
         return None

@@ -9,9 +9,10 @@ from ftml.errors import InputError
 
 # A quick first test, which every number passes.
 looks_like_number = re.compile(r"(?i)\W*(?:\d[\W\de]*|(?:inf|infinity|nan)\W*)").fullmatch
-_GROUPED = r"^[+-]?[1-9]\d{{0,2}}(?:(?:{group}\d{{3}})+|(?:,\d\d)+,\d{{3}})(?:{mark}\d*)?$"
-_CURRENCY = "[$€£¥₹]"
-SWAPPED_MARKS = {",": ".", ".": ","}
+_GROUPED = r"^[+-]?[1-9]\d{{0,2}}(?:(?:[{0}]\d{{3}})+|(?:,\d\d)+,\d{{3}})(?:[{1}]\d*)?$"
+_CURRENCIES = "$€£¥₹"
+# The characters that may part thousands, and the decimal mark.
+_MARKS = {"point": (", '’", "."), "comma": (". '’", ",")}
 
 
 def readings(text: pl.Series, decimal: str | None) -> dict[str, pl.Series]:
@@ -22,9 +23,10 @@ def readings(text: pl.Series, decimal: str | None) -> dict[str, pl.Series]:
         integers = text.cast(pl.Int64, strict=False)
         return {"": integers} if integers.count() == text.count() else {}
     found = as_numbers(text, decimal)
-    if not found or text.str.extract(f"({_CURRENCY})").drop_nulls().n_unique() > 1:
-        return {}
-    refuse_some_percentages(text)
+    if found and text.str.contains_any([*_CURRENCIES, *"%％"]).any():
+        if text.str.extract(f"([{_CURRENCIES}])").drop_nulls().n_unique() > 1:
+            return {}
+        refuse_some_percentages(text)
     agree = len(found) > 1 and found["point"].equals(found["comma"])
     return {"": found["point"]} if agree else found
 
@@ -41,22 +43,22 @@ def spelled_numbers(text: pl.Series, mark: str) -> pl.Series:
     """Numbers such as 1,234.5, −3, (3), $4 and 12%, with null where a cell is none."""
     if mark == "point" and (plain := text.cast(pl.Float64, strict=False)).count() == text.count():
         return plain
-    group, point = (r"[,\s'’]", r"\.") if mark == "point" else (r"[.\s'’]", ",")
-    cell = pl.first()
-    bare = (
-        cell.str.normalize("NFKC")
-        .str.replace(r"^\((.*)\)$|^(.*\d)-$", "-$1$2")
-        .str.replace("^[−–]", "-")
-        .str.replace(rf"^([+-]?){_CURRENCY}\s?|\s?(?:{_CURRENCY}|%)$", "$1")
-    )
-    grouped = bare.str.contains(_GROUPED.format(group=group, mark=point))
-    digits = pl.when(grouped).then(bare.str.replace_all(group, "")).otherwise(bare)
-    digits = digits.str.replace_many(SWAPPED_MARKS) if mark == "comma" else digits
-    number = digits.cast(pl.Float64, strict=False)
-    # Moving the exponent rounds once, so 12.3% is the very number 0.123.
-    hundredth = (digits + "e-2").cast(pl.Float64, strict=False).fill_null(number / 100)
-    value = pl.when(cell.str.contains(r"%\)?$")).then(hundredth).otherwise(number)
-    return text.to_frame().lazy().select(value.alias(text.name)).collect().to_series()
+    bare, (groups, point) = text, _MARKS[mark]
+    if decorated := text.str.contains(r"[^0-9.,-]|-$").any():
+        bare = (
+            text.str.normalize("NFKC")
+            .str.replace(r"^\((.*)\)$|^(.*\d)-$", "-$1$2")
+            .str.replace("^[−–]", "-")
+            .str.replace(rf"^([+-]?)[{_CURRENCIES}]\s?|\s?[{_CURRENCIES}%]$", "$1")
+        )
+    fits = bare.str.contains(f"{_GROUPED.format(groups, point)}|^[^{groups}]*$")
+    digits = bare.str.replace_many(dict.fromkeys(groups, "") | {point: "."})
+    numbers = digits.cast(pl.Float64, strict=False)
+    if decorated and (percent := text.str.contains(r"%\)?$")).any():
+        # Moving the exponent rounds once, so 12.3% is the very number 0.123.
+        hundredths = (digits + "e-2").cast(pl.Float64, strict=False).fill_null(numbers / 100)
+        numbers = hundredths.zip_with(percent, numbers)
+    return numbers.set(~fits.fill_null(True), None)
 
 
 def settled_mark(text: pl.Series, marks: set[str], options: ReadOptions) -> str:

@@ -36,7 +36,8 @@ class Parser:
     """For a file with these columns, whose first `rows` show which of them hold plain numbers."""
 
     def __init__(self, columns: list[str], gap: str, rows: list[list[str]], options: ReadOptions):
-        self._columns, self._gap, missing = columns, gap, set(cells.missing_spellings(options))
+        self._columns, self._gap = columns, gap
+        missing = {*cells.missing_spellings(options), *cells.placeholders(options)}
         tops = dict(zip(columns, zip(*rows, strict=False), strict=False))
         texts = {n: "\n".join([*(c for c in tops[n] if c not in missing), ""]) for n in tops}
 
@@ -54,8 +55,9 @@ class Parser:
         self._patterns = dict.fromkeys(floats, fraction) | dict.fromkeys(integers, _WHOLE)
         # Short positive numbers may well be names, such as 1.1 and 1.10, so their text is read.
         self._short = fitting("[0-9.,]{1,12}", floats)
-        # Polars takes one word for a gap, at little cost.
-        self._word = max(cells.missing_spellings(options)[1:], key=set().union(*rows).__contains__)
+        # Polars takes one word for a column's gaps, at little cost.
+        usual = max(cells.missing_spellings(options)[1:], key=set().union(*rows).__contains__)
+        self._words = {n: max(missing.intersection(tops[n]), default="") or usual for n in tops}
 
     def parse(self, path: Path, skip: int, tidy: bool = False) -> pl.DataFrame:
         """The rows after `skip` lines. A sign that the file is not `tidy` raises `csv.Error`."""
@@ -73,14 +75,14 @@ class Parser:
     def _checked(self, scan: Scan, spoilers: int) -> pl.DataFrame:
         """The table with those columns as numbers, unless a later cell shows that one is not."""
         # Polars reads 007 as 7, and beside decimal commas takes the thousand 1.234 for a fraction.
-        spoiler = rf'(?:^|[\x00-"{self._gap}])0[0-9]' + r"|\." * (self.mark == "comma")
+        spoiler = rf'[\x00-"{self._gap}]0[0-9]' + r"|\." * (self.mark == "comma")
         with suppress(pl.exceptions.PolarsError):
             frame = self._typed(scan, {*self._patterns})
             if not (spoilers and self._patterns) or spoilers == _matches(frame, spoiler):
                 return frame
         fits = scan(set()).select(
-            pl.col(name).str.contains(f"^(?: *{pattern}|{pl.escape_regex(self._word)}|)$").all()
-            for name, pattern in self._patterns.items()
+            pl.col(n).str.contains(f"^(?: *{pattern}|{pl.escape_regex(self._words[n])}|)$").all()
+            for n, pattern in self._patterns.items()
         )
         return self._typed(scan, {column.name for column in fits.collect() if column.item()})
 
@@ -96,7 +98,7 @@ class Parser:
         text, codes = distinct(frame[name])
         digits = text.str.replace(",", ".") if self.mark == "comma" else text
         values = digits.cast(pl.Float64, strict=False)
-        gaps = ((text == "") | (text == self._word)).sum()
+        gaps = ((text == "") | (text == self._words[name])).sum()
         if values.count() + gaps == text.count() and not names.repeats(values):
             frame.replace_column(frame.get_column_index(name), values[codes])
 
@@ -104,7 +106,7 @@ class Parser:
         types = {name: pl.Int64 if self._patterns[name] == _WHOLE else pl.Float64 for name in plain}
         options: dict[str, Any] = {"glob": False, "truncate_ragged_lines": False}
         options |= {"has_header": False, "skip_lines": skip, "separator": self._gap}
-        options |= {"null_values": dict.fromkeys(plain, self._word) or ""}
+        options |= {"null_values": {name: self._words[name] for name in plain} or ""}
         schema = dict.fromkeys(self._columns, pl.String) | types
         return pl.scan_csv(path, schema=schema, decimal_comma=self.mark == "comma", **options)
 
@@ -134,8 +136,9 @@ class Parser:
 
 
 def _matches(frame: pl.DataFrame, pattern: str) -> int:
-    """How often the pattern occurs in the frame's columns of text."""
-    return sum(int(c.str.count_matches(pattern).sum()) for c in frame if c.dtype == pl.String)
+    """How often the pattern occurs in the frame's text, with each cell on a new line."""
+    joined = ("\n" + column.str.join("\n") for column in frame if column.dtype == pl.String)
+    return sum(text.str.count_matches(pattern).item() for text in joined)
 
 
 def blocks(file: IO[AnyStr]) -> Iterator[AnyStr]:
