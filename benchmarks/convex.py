@@ -7,7 +7,6 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-import cvxpy as cp
 import numpy as np
 import polars as pl
 import psutil
@@ -89,6 +88,8 @@ def figure(server, folder):
 
 def leaders(server):
     """`ftrl` on `wiki4`, beside a cvxpy problem that is compiled once and solved at each step."""
+    import cvxpy as cp
+
     rows, frame = 32, pl.read_csv(real_data() / "wiki4" / "wiki4.csv.gz")
     data = {"dataset": "wiki4", "task_column": "task", "target_column": "label", "scale": "none"}
     data |= {"samples_per_task": rows, "shuffle": False}
@@ -151,21 +152,26 @@ def growth(folder):
         yield Measurement("Ten times the tasks (2,000)", seconds / base, unit="times as long")
 
 
-def main():
+def main(words):
+    """With `words`, only the cases that contain one of them."""
+
+    def wanted(case):
+        return not words or any(word in case for word in words)
+
     print("| Case | Warm JAX, s | In memory, s | Ratio | Over HTTP, s | Ratio |")
     print("|---|---:|---:|---:|---:|---:|")
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
+        folder, everything = Path(name), DEVICE == "cpu" and not words
         with warm_server(folder) as server:
-            others = list(figure(server, folder))
-            for case, settings in CASES.items():
-                contest = beside_jax(case, server, *prepare(server, folder, settings))
+            others = list(figure(server, folder)) if wanted("wiki4") else []
+            for case in filter(wanted, CASES):
+                contest = beside_jax(case, server, *prepare(server, folder, CASES[case]))
                 print(contest.row(case), flush=True)
-            others += [leaders(server)] if DEVICE == "cpu" else []
-        others += [plug_in(folder), *growth(folder)] if DEVICE == "cpu" else []
+            others += [leaders(server)] if everything else []
+        others += [plug_in(folder), *growth(folder)] if everything else []
     print()
     report(others)
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

@@ -11,7 +11,7 @@ from ftml.convex.compile.functions import is_built_in
 from ftml.convex.compile.lanes import clear, expect, fetch, greatest, restore, save
 from ftml.convex.method import Method
 from ftml.convex.state import Compilable, State, scratch
-from ftml.convex.tasks import Optima, Tasks
+from ftml.convex.tasks import Future, Optima, Tasks
 
 
 class TaskResults(NamedTuple):
@@ -109,7 +109,7 @@ class Foresight(Compilable):
     def __init__(self, method: Method) -> None:
         self.method = method
 
-    def run(self, seed: int, optima: Array, sizes: Array, state: State) -> None:
+    def run(self, seed: int, future: Future, state: State) -> None:
         restore(self.method, state, seed)
-        self.method.foresee(optima[seed], sizes[seed])
+        self.method.foresee(future.optima[seed], future.sizes[seed])
         save(state, seed, self.method)

@@ -1,51 +1,49 @@
-"""The CUDA kernels, with no GPU: compiled to PTX, and run in Numba's simulator."""
+"""The CUDA kernels, with no GPU: compiled to machine code, and run in Numba's simulator."""
 
-import os
-import subprocess
-import sys
-from functools import partial
-from types import SimpleNamespace
+import ast
+import copy
+from pathlib import Path
+from types import FunctionType, SimpleNamespace
 
-import numba
 import numba.cuda.dispatcher
+import numpy as np
 import pytest
-from numba import cuda
+from numba.cuda.simulator.kernel import FakeCUDAKernel
 
-from ftml.convex.compile import cuda as cuda_kernels
+import ftml.convex
 from ftml.convex.compile import kernels
+from ftml.convex.compile.gpu import kernel, launching
+from ftml.convex.compile.layout import Memory
 from ftml.convex.engine import driver, gpu_check
 from ftml.errors import InputError
 from ftml.specs import parse_spec
+from tests.convex.gpu_cases import CASES, spec_of
 from tests.convex.problems import built_in, synthetic_spec
 
-pytestmark = pytest.mark.compiled
+FORMS = [(32, False, True), (8, False, True), (32, True, False)]
 
 
-def learning(kind, learner):
-    return {"type": kind, "learner": learner}
+@pytest.fixture
+def stand_in(monkeypatch):
+    """Give the GPU's work to `start(obj, problem, lanes, data)`. The CPU's is interpreted."""
+
+    def install(start):
+        def prepare(self, data, original=kernels.Kernel._prepare):
+            if self.kinds[0] != "cuda":
+                return original(self, data)
+            return lambda lanes, data: start(self._make(self._problem), self._problem, lanes, data)
+
+        monkeypatch.setattr(kernels.Kernel, "_prepare", prepare)
+        monkeypatch.setattr(launching, "pinned", np.empty)
+
+    gpu_check.why_unfit.cache_clear()
+    yield install
+    gpu_check.why_unfit.cache_clear()
 
 
-def aruba(rate):
-    return {"type": "aruba", "rate": rate}
-
-
-# A kernel takes seconds, so these are the fewest in which every method, learner, solver, loss and
-# geometry has a part. Each case names the kernels that it compiles, and interprets the others.
-CASES = [
-    ("logistic", "ball", "fal", "Solving Evaluator"),
-    ("logistic", "ball", learning("fal", "ftrl"), "Evaluator Adapter Scorer"),
-    ("logistic", "ball", "auto", "Evaluator"),
-    ("logistic", "ball", aruba("full"), "Evaluator"),
-    ("hinge", "box", learning("fli_last", "ftrl"), "Evaluator"),
-    ("ova_logistic", "ball", learning("omniscient", "omd"), "Foresight Evaluator"),
-    ("linear", "simplex", "frozen_omniscient", "Solving Foresight Evaluator"),
-    ("squared", "simplex", "maml", "Evaluator OwnAdapter"),
-    ("absolute", "simplex", aruba("scalar"), "Evaluator"),
-    ("squared", "box", aruba("per_entry"), "Evaluator"),
-    ("poisson", "ball", "pooled", "Evaluator"),
-    (None, "ball", "fal", "AgainstAdversary"),
-    (None, "ball", learning("fal", "ftrl"), "AgainstLeaders"),
-]
+def interpreted(obj, problem, lanes, data):
+    kernels._interpret(obj, 0, lanes, data)
+    return lambda: True
 
 
 def test_the_cases_leave_out_no_built_in_class():
@@ -56,54 +54,109 @@ def test_the_cases_leave_out_no_built_in_class():
 
 
 @pytest.mark.parametrize(("loss", "domain", "method", "names"), CASES)
-def test_every_kernel_compiles_to_ptx(loss, domain, method, names, monkeypatch):
-    def launcher(obj, memory, dtype, device, data):
+def test_every_kernel_compiles(loss, domain, method, names, stand_in, monkeypatch):
+    def start(obj, problem, lanes, data):
         if (name := type(obj).__name__) in left:
-            kinds = tuple(map(numba.typeof, (*memory.rows(1, dtype), 0, 0, data)))
-            ptx, _ = cuda.compile_ptx(cuda_kernels.source(memory.layout, dtype), kinds, cc=(9, 0))
-            assert ".func" in ptx or ".entry" in ptx
+            dtype = np.dtype(problem.dtype).name
+            launcher = launching.Launcher(Memory(obj, 1), dtype, "cuda")
+            how = FORMS[list(built_in("geometry")).index(domain)]
+            assert launcher.machine_code(kernel.Form(dtype, *how, (9, 0)), data)[:4] == b"\x7fELF"
             left.remove(name)
-        return partial(kernels._interpret, obj)
-
-    def prepare(self, data, original=kernels.Kernel._prepare):
-        self.kinds[0] = "cuda" if self.kinds[0] == "cuda" else "python"
-        return original(self, data)
+        return interpreted(obj, problem, lanes, data)
 
     left, device = names.split(), SimpleNamespace(compute_capability=(9, 0))
     monkeypatch.setattr(numba.cuda.dispatcher, "get_current_device", lambda: device)
-    monkeypatch.setattr(cuda_kernels, "launcher", launcher)
-    monkeypatch.setattr(kernels.Kernel, "_prepare", prepare)
-    document = synthetic_spec([method], 3, 3, 4, loss=loss, domain={"type": domain})
-    document |= {"evaluate": {}} if loss else {"data": {"adversary": {"tasks": 2}}}
-    *_, last = driver._compute(parse_spec(document), None, "cuda", None)
+    stand_in(start)
+    *_, last = driver._compute(
+        parse_spec(spec_of(loss, domain, method, 3, 3, 4)), None, "cuda", None
+    )
     assert [outcome.error for outcome in last.outcomes] == [None]
     assert left == []
 
 
-def test_the_simulator_matches_the_cpu():
-    program = """
-import os
-from ftml.convex.engine import driver, gpu_check
-from ftml.convex.compile import cuda
-launcher, parts = cuda.launcher, set()
-cuda.launcher = lambda part, *more: parts.add(type(part).__name__) or launcher(part, *more)
-print(gpu_check.why_unfit("cuda:0", driver._compute), sorted(parts))
-"""
-    env = os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}
-    printed = subprocess.check_output([sys.executable, "-c", program], env=env, text=True)
-    assert printed == "None ['Evaluator', 'Solving']\n"
+def test_the_simulator_matches_the_cpu(stand_in):
+    """It has no warps, so each group is one thread. Three groups share the lanes."""
+
+    def start(obj, problem, lanes, data):
+        started.add(type(obj).__name__)
+        own = {"bind": lambda *_: copy.deepcopy(obj), "own_copy": tuple, "GROUPS": 3}
+        source = FunctionType(kernel.in_groups.__code__, vars(kernel) | own)
+        ended = np.zeros(3, bool)
+        FakeCUDAKernel(source, False)[1, (1, 3)]((), np.ones(2), (), np.ones(6), lanes, ended, data)
+        return ended.all
+
+    started = set()
+    stand_in(start)
+    assert gpu_check.why_unfit("cuda:0", driver._compute) is None
+    assert started == {"Evaluator", "Solving"}
 
 
-def test_a_gpu_that_gives_other_results_takes_no_work(monkeypatch):
-    def launcher(obj, memory, dtype, device, data):
+def test_a_gpu_that_gives_other_results_takes_no_work(stand_in):
+    def start(obj, *more):
         if hasattr(obj, "method"):
             obj.method.domain.size = obj.method.within.domain.size = 1e-3
-        return partial(kernels._interpret, obj)
+        return interpreted(obj, *more)
 
-    monkeypatch.setattr(cuda_kernels, "launcher", launcher)
-    gpu_check.why_unfit.cache_clear()
+    stand_in(start)
     spec = synthetic_spec(["fal"])
     *_, last = driver.run_regret(parse_spec(spec), None, "cuda:7", None)
     assert "its results differ from the CPU's" in last.outcomes[0].notes[-1]
     with pytest.raises(InputError, match="cuda:7 cannot take convex work"):
         next(driver.run_regret(parse_spec(spec | {"device": "cuda"}), None, "cuda:7", None))
+
+
+def test_a_gpu_for_which_nothing_compiles_says_why(stand_in, monkeypatch):
+    stand_in(interpreted)
+    monkeypatch.setitem(launching.loaded, (), "this does not compile: libNVVM cannot be found")
+    assert "libNVVM" in gpu_check.why_unfit("cuda:0", driver._compute)
+
+
+def test_the_cpu_repeats_work_that_a_gpu_did_not_end(stand_in):
+    stand_in(lambda *_: lambda: False)
+    spec = parse_spec(synthetic_spec(["fal"], tasks=3))
+    gpu, cpu = ([*driver._compute(spec, None, on, None)][-1].outcomes for on in ("cuda", "cpu"))
+    assert gpu[0].metrics == cpu[0].metrics
+
+
+def calls(node, name):
+    return isinstance(node, ast.Call) and getattr(node.func, "id", None) == name
+
+
+def names(node):
+    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
+
+
+def test_loops_that_threads_share_keep_to_the_rules_of_each():
+    """On a CPU a loop that broke one would still give the right result."""
+    whole = {"dot", "norm", "distance", "fill", "copy", "scale", "add", "blend", "scores", "each"}
+    files = Path(ftml.convex.__file__).parent.rglob("*.py")
+    nodes = (node for file in files for node in ast.walk(ast.parse(file.read_text())))
+    loops = [
+        (function, loop)
+        for function in nodes
+        if isinstance(function, ast.FunctionDef)
+        for loop in ast.walk(function)
+        if isinstance(loop, ast.For) and calls(loop.iter, "each")
+    ]
+    assert len(loops) > 20
+    for function, loop in loops:
+        joined = {n for call in ast.walk(function) if calls(call, "across") for n in names(call)}
+        inside, written = [node for line in loop.body for node in ast.walk(line)], {}
+        assert not any(calls(node, name) for node in inside for name in whole), function.name
+        for node in inside:
+            if isinstance(getattr(node, "ctx", None), ast.Store):
+                assert not isinstance(node, ast.Attribute), function.name
+                if isinstance(node, ast.Subscript):
+                    axes = getattr(node.slice, "elts", [node.slice])
+                    assert loop.target.id in map(ast.unparse, axes), function.name
+        # A number that the loop reads before it sets it is carried from one entry to the next.
+        for line in loop.body:
+            read = names(line.value) | (
+                names(line.target) if isinstance(line, ast.AugAssign) else set()
+            )
+            for name in read:
+                written.setdefault(name, "carried")
+            for node in ast.walk(line):
+                if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                    carried = written.setdefault(node.id, "fresh") == "carried"
+                    assert not carried or node.id in joined, f"{function.name}: {node.id}"

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 
 import ftml
 from ftml.convex.engine import chunks, driver
@@ -173,17 +172,6 @@ def test_a_run_that_overflows_fails_alone():
     report = ftml.run(table_spec("squared", "ball", 1e3, methods, lipschitz=1e-12), table(tasks))
     assert "not finite" in report.runs("wild").outcomes[0].error
     assert report.runs("maml").succeeded == [0]
-
-
-@pytest.mark.compiled
-@pytest.mark.cuda
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
-@pytest.mark.parametrize(("loss", "domain"), SETTINGS)
-def test_gpu_agrees_with_cpu(loss, domain):
-    spec = synthetic_spec(every_method(), loss=loss, domain={"type": domain}, seeds=2, evaluate={})
-    cpu, gpu = ftml.run(spec, device="cpu"), ftml.run(spec, device="cuda")
-    for ours, theirs in zip(cpu.groups, gpu.groups, strict=True):
-        assert curve(theirs, "regret") == pytest.approx(curve(ours, "regret"), rel=1e-3, abs=1e-4)
 
 
 @pytest.mark.parametrize("radius", [1e6, 1e12])

@@ -77,7 +77,7 @@ class Target:
         """
         instance, kinds = Instance(layout, self), tuple(map(numba.typeof, arguments))
         key = digest(COMPILER, layout, self.name, str(kinds))
-        marker, loop = _marker(f"{self.name}-{key}"), _in_vectors if self.simd else _in_turn
+        marker, loop = marker_of(f"{self.name}-{key}"), _in_vectors if self.simd else _in_turn
         scope = globals() | {"bind": binder(instance)}
         function = FunctionType(loop.__code__.replace(co_filename=str(marker)), scope)
         function.__qualname__ = f"kernel_{key}"
@@ -185,7 +185,7 @@ def _in_vectors(numbers: Any, arrays: Any, shapes: Any, first: int, stop: int, d
 target = cache(Target)
 
 
-def _marker(name: str) -> Path:
+def marker_of(name: str) -> Path:
     """An empty file that stands for a kernel's source, beside which Numba keeps its code."""
     folder = Path(os.environ.get("FTML_CACHE") or platformdirs.user_cache_path("ftml"), "kernels")
     try:

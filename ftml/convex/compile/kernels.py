@@ -10,14 +10,16 @@ from typing import Any
 
 import numpy as np
 
+from ftml.convex.arithmetic import Array
 from ftml.convex.compile.functions import Uncompilable, is_built_in
 from ftml.convex.compile.lanes import WIDTH
-from ftml.convex.compile.layout import Layout, Memory
+from ftml.convex.compile.layout import Layout, Memory, dtypes_of
 from ftml.convex.problem import Problem
 from ftml.convex.state import Compilable, within
 from ftml.runtime.threads import Job, run_all, threads
 
-Launch = Callable[[int, int, tuple[Any, ...]], None]
+Launch = Callable[..., Any]
+"""On a CPU it runs a range of lanes. On a GPU it starts them all, as `gpu.launching` describes."""
 
 # Laying out an object takes as long as a short run does, so the last small ones are kept.
 KEPT_OBJECTS, KEPT_NUMBERS = 32, 2**16
@@ -30,7 +32,7 @@ class Kernel:
     """Runs `make(problem).run(lane, *data)` for many lanes, compiled as the first kind that can be.
 
     The kind `simd` runs eight lanes in a vector register, and `scalar` one lane. `numpy` takes all
-    of Numba's NumPy, in float64. `python` compiles nothing, and `cuda` runs a thread for each lane.
+    of Numba's NumPy, in float64. `python` compiles nothing, and `cuda` runs on a GPU.
 
     Kernels with the same `key` and problem promise the same object, and may share its memory.
     """
@@ -52,21 +54,31 @@ class Kernel:
         run_all(self.jobs(lanes, *data))
 
     def jobs(self, lanes: int, *data: Any) -> list[Job]:
-        """Pieces of the work that may run at the same time."""
-        while self._launch is None:
-            try:
-                self._launch = self._prepare(data)
-            except Uncompilable:
-                if self.kinds.pop(0) == "numpy":
-                    raise
+        """Pieces of the work that may run at the same time. A GPU starts on it at once."""
+        try:
+            launch = self._launch = self._launch or self._prepare(data)
+            if self.kinds[0] == "cuda":
+                return [partial(self._finish, launch(lanes, data), lanes, data)] if lanes else []
+        except Uncompilable:
+            if self.kinds[0] == "numpy":
+                raise
+            return self._next_kind().jobs(lanes, *data)
         unit = {"simd": WIDTH, "scalar": 1, "numpy": 1}.get(self.kinds[0], max(lanes, 1))
-        step = unit * max(1, -(-lanes // (unit * (2 * threads() - 1))))
-        return [partial(self._launch, n, min(n + step, lanes), data) for n in range(0, lanes, step)]
+        step = unit * max(1, -(-lanes // (unit * (3 * threads() - 2))))
+        return [partial(launch, n, min(n + step, lanes), data) for n in range(0, lanes, step)]
+
+    def _next_kind(self) -> "Kernel":
+        self.kinds, self._launch = self.kinds[1:], None
+        return self
+
+    def _finish(self, finish: Callable[[], bool], lanes: int, data: tuple[Any, ...]) -> None:
+        if not finish():  # A GPU cannot tell which exception was raised, so the CPU raises it.
+            self._next_kind()(lanes, *data)
 
     def _prepare(self, data: tuple[Any, ...]) -> Launch:
-        kind, problem, dtypes = self.kinds[0], self._problem, _dtypes(data)
+        kind, problem, dtypes = self.kinds[0], self._problem, dtypes_of(data)
         compiles = kind != "python" and os.environ.get("NUMBA_DISABLE_JIT", "0") == "0"
-        key = self._key, problem.key, kind, dtypes
+        key = self._key, problem.key, kind, dtypes, kind == "cuda" and problem.device
         if compiles and (launch := _kept.get(key)):
             return launch
         obj = self._make(replace(problem, dtype=np.float64) if kind == "numpy" else problem)
@@ -77,22 +89,36 @@ class Kernel:
         memory = Memory(obj, WIDTH if kind == "scalar" else 1)
         dtype = "float64" if kind == "numpy" else np.dtype(problem.dtype).name
         if kind == "cuda":
-            from ftml.convex.compile.cuda import launcher
+            from ftml.convex.compile.gpu.launching import Launcher
 
-            return launcher(obj, memory, dtype, problem.device, data)
-        rows, code = _Rows(memory, dtype, kind), (memory.layout, kind, dtype, dtypes)
-        if (entry := _entries.get(code)) is None:
-            from ftml.convex.compile.cache import target  # Importing Numba takes a while.
+            launch = Launcher(memory, dtype, problem.device)
+        else:
+            rows, code = _Rows(memory, dtype, kind), (memory.layout, kind, dtype, dtypes)
+            if code not in _entries:
+                from ftml.convex.compile.cache import target  # Importing Numba takes a while.
 
-            arguments = *rows.own, 0, 0, data
-            entry = _entries[code] = target(kind, dtype).entry(memory.layout, arguments, problem)
-        launch = partial(_launch, entry, rows)
+                arguments = *rows.own, 0, 0, data
+                _entries[code] = target(kind, dtype).entry(memory.layout, arguments, problem)
+            launch = partial(_launch, _entries[code], rows)
         # A plug-in's code may be edited in a notebook, and so is hashed every time.
-        if self._key and built_in and rows.own[1].size <= KEPT_NUMBERS:
+        if (
+            self._key
+            and built_in
+            and memory.size * (WIDTH if kind == "simd" else 1) <= KEPT_NUMBERS
+        ):
             if len(_kept) >= KEPT_OBJECTS:
                 _kept.clear()
             _kept[key] = launch
         return launch
+
+
+def output(problem: Problem, *shape: int, dtype: type = float) -> Array:
+    """An empty array for a kernel to fill. A GPU copies fastest to memory that is never paged."""
+    if not problem.device.startswith("cuda"):
+        return np.empty(shape, dtype)
+    from ftml.convex.compile.gpu.launching import pinned
+
+    return pinned(shape, np.dtype(dtype).name)
 
 
 class _Rows(threading.local):
@@ -104,10 +130,6 @@ class _Rows(threading.local):
 
 def _launch(entry: Callable[..., None], rows: _Rows, *arguments: Any) -> None:
     entry(*rows.own, *arguments)
-
-
-def _dtypes(data: Any) -> str:
-    return "".join(map(_dtypes, data)) if isinstance(data, tuple) else data.dtype.char
 
 
 @np.errstate(all="ignore")

@@ -98,6 +98,11 @@ class Memory:
         return "rows" if block > 1 else "array"
 
 
+def dtypes_of(data: Any) -> str:
+    """All that compiled code depends on in the tables that it is given."""
+    return "".join(map(dtypes_of, data)) if isinstance(data, tuple) else data.dtype.char
+
+
 def choice(text: str) -> int:
     """A string is held as a number, which compiled code can compare with that of a literal."""
     return zlib.crc32(text.encode())

@@ -156,9 +156,8 @@ def play(
     runners = _runners(spec, batch, replace(problem, scored=not spec.is_trial), sizes)
     for runner in runners:
         if runner.method.foresees:
-            runner.foresee(
-                optima.theta[optima.which].reshape(seeds, count, *problem.domain.shape), sizes
-            )
+            theta = optima.theta if batch.distinct is batch.train else optima.theta[optima.which]
+            runner.foresee(theta.reshape(seeds, count, *problem.domain.shape), sizes)
     chunks.open_records(runners, batch.seeds, records)
     for place in np.flatnonzero(np.isnan(optima.loss)[optima.which]).tolist():
         for record in records:
@@ -198,9 +197,11 @@ def _chunks(
     problem, (seeds, count) = runners[0].problem, sizes.shape
     work = np.sum([runner.method.work(*problem.domain.shape, sizes[0]) for runner in runners], 0)
     room = 1 + chunks.NUMBERS // (seeds * len(runners) * kept)
+    # A GPU plays all the seeds at once, each at a sixteenth of a core's pace.
+    budget = chunks.WORK * (min(problem.breadth, seeds / 16) if problem.breadth > 1 else 1)
     while first < count:
         most = min(room, *(runner.most_tasks(before + first) or count for runner in runners))
-        width = next(pieces(seeds * work[first : first + most], chunks.WORK * problem.breadth)).stop
+        width = next(pieces(seeds * work[first : first + most], budget)).stop
         places = count * np.arange(seeds)[:, None] + np.arange(first, first + width)
         yield first, width, places.ravel()
         first += width

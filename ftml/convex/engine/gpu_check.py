@@ -30,8 +30,12 @@ def why_unfit(device: str, compute: Callable[..., Iterator[Progress]]) -> str | 
     except ImportError:
         return "ftml's `cuda` extra is not installed"
     try:
+        from ftml.convex.compile.gpu import launching
+
         theirs, ours = regrets(device), regrets("cpu")
     except Exception as error:
         return f"{type(error).__name__}: {error}".partition("\n")[0]
+    for cause in (kernel for kernel in launching.loaded.values() if isinstance(kernel, str)):
+        return cause  # The CPU has stood in for that kernel.
     same = theirs.shape == ours.shape and np.allclose(theirs, ours, rtol=1e-3, atol=1e-4)
     return None if same else "its results differ from the CPU's"

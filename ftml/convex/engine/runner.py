@@ -17,7 +17,7 @@ from ftml.convex.method import Method
 from ftml.convex.problem import Adaptation, Problem
 from ftml.convex.solvers.hindsight import Hindsight
 from ftml.convex.state import NUMBERS, Compilable, State, within
-from ftml.convex.tasks import Optima, Tasks
+from ftml.convex.tasks import Future, Optima, Tasks
 from ftml.errors import InputError
 from ftml.runtime.threads import Job
 
@@ -89,7 +89,9 @@ class Runner:
 
     def foresee(self, optima: Array, sizes: Array) -> None:
         """The optima [seeds, tasks, outputs, features] and sizes of all tasks."""
-        self._kernel(Foresight, self.problem, "scalar")(len(sizes), optima, sizes, self.state)
+        self._kernel(Foresight, self.problem, "scalar")(
+            len(sizes), Future(optima, sizes), self.state
+        )
 
     def most_tasks(self, played: int) -> int | None:
         """How many more it can play before `review` is due, if there is a limit."""

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from ftml.convex.arithmetic import Array, like, where
-from ftml.convex.compile.kernels import Kernel
+from ftml.convex.compile.kernels import Kernel, output
 from ftml.convex.compile.lanes import WIDTH, expect, fetch, greatest, put
 from ftml.convex.geometries import Ball, Box, Simplex
 from ftml.convex.losses import Kinked, Linear, Squared
@@ -70,8 +70,10 @@ class Hindsight:
 
     def __init__(self, problem: Problem, tasks: Tasks, planted: Sequence[Array] = ()) -> None:
         self.problem, self.tasks, self._planted = problem, tasks, planted
-        self.theta = np.empty((len(tasks.sizes), math.prod(problem.domain.shape)), problem.dtype)
-        self._facts = np.full((2, len(tasks.sizes)), np.nan)
+        count, parameters = len(tasks.sizes), math.prod(problem.domain.shape)
+        self.theta = output(problem, count, parameters, dtype=problem.dtype)
+        self._facts = output(problem, 2, count)
+        self._facts.fill(np.nan)
         self.loss, self.pressure = self._facts
 
     def solve(self) -> Iterator[float]:

@@ -49,3 +49,14 @@ class Optima(NamedTuple):
     theta: Array
     loss: Array
     which: Array
+
+
+class Future(NamedTuple):
+    """Every seed's optima [seeds, tasks, outputs, features], and the sizes of its tasks."""
+
+    optima: Array
+    sizes: Array
+
+
+READ_ONLY = Tasks, Optima, Future
+"""No kernel writes to these, so a GPU keeps its copy of them, and sends nothing back."""
