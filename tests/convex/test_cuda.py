@@ -150,13 +150,12 @@ def test_loops_that_threads_share_keep_to_the_rules_of_each():
                     axes = getattr(node.slice, "elts", [node.slice])
                     assert loop.target.id in map(ast.unparse, axes), function.name
         # A number that the loop reads before it sets it is carried from one entry to the next.
-        for line in loop.body:
-            read = names(line.value) | (
-                names(line.target) if isinstance(line, ast.AugAssign) else set()
-            )
-            for name in read:
-                written.setdefault(name, "carried")
-            for node in ast.walk(line):
-                if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-                    carried = written.setdefault(node.id, "fresh") == "carried"
-                    assert not carried or node.id in joined, f"{function.name}: {node.id}"
+        for line in sorted((n for n in inside if isinstance(n, ast.stmt)), key=lambda n: n.lineno):
+            parts = [part for part in ast.iter_child_nodes(line) if isinstance(part, ast.expr)]
+            own = [node for part in parts for node in ast.walk(part) if isinstance(node, ast.Name)]
+            for node in own:
+                if isinstance(node.ctx, ast.Load) or isinstance(line, ast.AugAssign):
+                    written.setdefault(node.id, "carried")
+            for name in (node.id for node in own if isinstance(node.ctx, ast.Store)):
+                carried = written.setdefault(name, "fresh") == "carried"
+                assert not carried or name in joined, f"{function.name}: {name}"
