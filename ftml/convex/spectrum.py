@@ -14,6 +14,7 @@ from ftml.convex.arithmetic import (
 )
 from ftml.convex.compile.lanes import WIDTH, blocks, by_lapack
 from ftml.convex.linalg import (
+    LOWER,
     SYMMETRIC,
     UPPER,
     WHOLE,
@@ -29,7 +30,7 @@ from ftml.convex.linalg import (
 from ftml.convex.state import Compilable, scratch
 
 QR_STEPS, ROUNDING = 60, 2.0**-52
-LAPACK_SIZE = 128
+LAPACK_SIZE = 256
 
 
 class Spectrum(Compilable):
@@ -47,7 +48,7 @@ class Spectrum(Compilable):
         """
         factor(c)
         transpose(self.vectors, c)
-        multiply(self.work, b, self.vectors, WHOLE)
+        multiply(self.work, b, self.vectors, LOWER)
         multiply(self.matrix, c, self.work, UPPER | SYMMETRIC)
         self.invert()
         multiply(self.work, self.vectors, c, WHOLE)

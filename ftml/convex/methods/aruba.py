@@ -126,7 +126,7 @@ class Aruba(Method):
             yield features**2, MAX_MATRIX_NUMBERS, "numbers in its learned matrices"
 
     def work(self, outputs: int, features: int, rows: Array) -> Array:
-        matrices = (self.rate == "full") * features**2 * (rows * (outputs + 2.0) + 16 * features)
+        matrices = (self.rate == "full") * features**2 * (rows * (outputs + 2.0) + 4 * features)
         return np.asarray(2 * super().work(outputs, features, rows) + matrices)
 
     def memory(self, outputs: int, features: int, tasks: int) -> int:

@@ -9,7 +9,7 @@ can observe, and `credibility` is a second play for a tight ball. Between tasks,
 from collections.abc import Iterator
 from typing import ClassVar, Literal
 
-from ftml.convex.arithmetic import Array, blend, copy, dot, each, scale, scores, where
+from ftml.convex.arithmetic import Array, blend, copy, distance, dot, each, scale, scores, where
 from ftml.convex.compile.lanes import blocks
 from ftml.convex.geometries import Geometry
 from ftml.convex.linalg import WHOLE, apply, combine, multiply, room, transpose
@@ -52,7 +52,8 @@ class Auto(Method, Belief):
         self.credibility = Credibility(k, d, self.domain.size)
         self.initial(self.problem, self.posterior.likelihood.regression)
         self.intercept, self.begun, self.seen = self.problem.intercept, 0, 0
-        self.theta, self.other, self.pulled = scratch(k, d), room(k, d), scratch(k)
+        self.theta, self.free = scratch(k, d), scratch(k, d)
+        self.other, self.pulled = room(k, d), scratch(k)
         self.x, self.directions, self.turned = room(d), room(d, d), room(d)
         self.curves = TaskCurves(k, d)
 
@@ -67,10 +68,10 @@ class Auto(Method, Belief):
     def play(self, x: Array) -> Array:
         theta = self.theta
         for k in range(len(theta)):
-            copy(theta[k], self.posterior.second.mean[k])
-        unprojected = dot(theta, theta)
+            copy(self.free[k], self.posterior.second.mean[k])
+        copy(theta, self.free)
         self.domain.project(theta)
-        self.curves.outside += dot(theta, theta) != unprojected
+        self.curves.outside += distance(theta, self.free) > 0
         if self.share > 0:
             self.credibility.solve(self.seen, self.curvature, self.ratio)
             multiply(self.other, self.credibility.theta, self.directions, WHOLE)

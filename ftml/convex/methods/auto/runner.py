@@ -5,7 +5,8 @@ O(log T) refits. While tasks are few they are kept, and weighed afresh at each r
 weighed once, and memory stays flat.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -67,6 +68,9 @@ class AutoRunner(Runner):
         cpu = self.problem.on_cpu
         self._sketcher = Kernel(Sketcher, cpu, "scalar", key=Sketcher)
         self._fitter = Kernel(lambda _: prior, cpu, "scalar", key=(Prior, self.keeps))
+        if problem.compile_jobs is None:  # Compile the refit too, unless another process has begun.
+            with suppress(BlockingIOError):
+                self._fit(0, 0)
 
     def named(self) -> dict[str, Array]:
         count, sketches = self.tasks * (self.tasks <= self.keeps), self.sketches
@@ -82,10 +86,6 @@ class AutoRunner(Runner):
         self.final = {name: arrays[stored] for stored, name in STORED.items()}
         if any(values.shape != shapes[name] for name, values in self.final.items()):
             raise ValueError("an array has the wrong shape")
-
-    @classmethod
-    def own_compile_jobs(cls, method: Method, problem: Problem) -> Iterable[Callable[[], object]]:
-        return [lambda: cls(method, problem, [0], np.ones(1))._refit(True, REFIT_STEPS)]
 
     def play(self, tasks: Tasks, optima: Optima, history: bool) -> tuple[TaskResults, list[Job]]:
         """It plays at once, since each block needs the one before, and so leaves no jobs."""

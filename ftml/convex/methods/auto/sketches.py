@@ -137,11 +137,11 @@ class Sketcher(Compilable):
 
     def mean_error(self, tasks: Tasks, task: int) -> float:
         """This stands in for σ until that is learned."""
-        total = 0.0
-        for first in range(0, tasks.sizes[task], ROWS_AT_ONCE):
+        total, size = 0.0, int(tasks.sizes[task])
+        for first in range(0, size, ROWS_AT_ONCE):
             for i in range(len(self.fetch_rows(tasks, task, first))):
                 total += abs(self.y[i] - inner(self.curves.mean[0], self.x[i]))
-        return total / tasks.sizes[task]
+        return total / size
 
     def observe(self, x: Array, origin: float, noise: float) -> None:
         row, d = self.likelihood, self.features
