@@ -8,7 +8,9 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -86,13 +88,22 @@ def in_a_program(model: Any, fit: Fit, kind: str, peers: dict[str, Peer]) -> Ite
         def ours(examples: pl.DataFrame = examples, rows: pl.DataFrame = rows) -> np.ndarray:
             return model.adapt(examples).predict(rows)
 
-        ours()
+        timed(ours, 4)  # By then, a million rows have been compiled.
         seconds, predictions = timed(ours, repeats)
         case = f"{kind}: adapt to {tasks:,} new tasks, predict {len(rows):,} rows"
         for name, predict in peers.items():
             peer, expected = timed(partial(predict, fit, *frames), repeats)
             note = agreement(predictions, expected, rows, kind == "linear")
             yield Measurement(case, 1000 * seconds, 1000 * peer, name, "ms", note)
+
+
+def first_call(content: bytes, fit: Fit, size: int) -> Measurement:
+    """It must be called in a new process."""
+    model, examples, rows = ftml.load(content), rows_of(1, 5, 1), rows_of(1, size, 2)
+    ours, predictions = timed(lambda: model.adapt(examples).predict(rows))
+    peer, expected = timed(partial(blup_peer.tuned, fit, in_pandas(examples), in_pandas(rows)))
+    case, note = f"a process's first call, {size:,} rows", agreement(predictions, expected, rows)
+    return Measurement(case, 1000 * ours, 1000 * peer, "tuned NumPy", "ms", note)
 
 
 def by_command(content: bytes, fit: Fit, tasks: int, size: int) -> Measurement:
@@ -135,7 +146,7 @@ def over_http(table: pl.DataFrame) -> Iterator[Measurement]:
 
 
 def cases(parts: Sequence[str] = ()) -> Iterator[Measurement]:
-    parts = parts or ("linear", "online", "curves", "drift", "command", "http")
+    parts = parts or ("linear", "online", "curves", "drift", "first", "command", "http")
     table = rows_of(200, 30, 0)
     model, fit = ftml.fit(table, "task", "y", assess=False).forget(), fit_peer(in_pandas(table))
     if "linear" in parts:
@@ -151,6 +162,9 @@ def cases(parts: Sequence[str] = ()) -> Iterator[Measurement]:
             order = "time" if kind == "drift" else None
             own = ftml.fit(rows_of(200, 30, 0, kind), "task", "y", order, assess=False)
             yield from in_a_program(own.forget(), told, kind, {"tuned NumPy": peer})
+    for size in (100_000, 1_000_000) if "first" in parts else ():
+        with ProcessPoolExecutor(1, get_context("spawn")) as process:
+            yield process.submit(first_call, model.to_bytes(), fit, size).result()
     for tasks in (1, 10_000) if "command" in parts else ():
         yield by_command(model.to_bytes(), fit, tasks, 100)
     if "http" in parts:

@@ -198,12 +198,11 @@ class Formula:
         low, high = self.floor, self.ceiling
         if limits is not None:
             low, high = np.maximum(low, limits[0]), np.minimum(high, limits[1])
-        values = fused(partial(self._ordinary, low, high, tasks), columns, tasks.keys, self.cells)
-        if not math.isnan(np.vdot(values, values)):
-            return values, np.zeros(0, int)
-        odd = np.flatnonzero(np.isnan(values).reshape(-1, len(tasks.keys)).any(0))
-        some = [column[odd] for column in columns]
-        values[..., odd] = fused(partial(self._careful, tasks), some, tasks.keys[odd], self.cells)
+        ordinary = partial(self._ordinary, low, high, tasks)
+        values, odd = fused(ordinary, columns, tasks.keys, self.cells)
+        if len(odd):
+            some, keys = [column[odd] for column in columns], tasks.keys[odd]
+            values[..., odd] = fused(partial(self._careful, tasks), some, keys, self.cells)[0]
         return values, odd
 
     def clipped(self, x: Any) -> Any:

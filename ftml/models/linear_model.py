@@ -72,6 +72,12 @@ class LinearModel(TableModel):
         tasks = {"tasks": self.task_index.stored()}
         return tensorfile.pack(header | tasks, arrays | {ADAPTED: self.theta[1:]})
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It is pickled as its file, since kernels cannot be."""
+        from ftml.models.loading import load
+
+        return load, (self.to_bytes(),)
+
     @property
     def _method(self) -> str:
         return self.learned.method.type

@@ -11,6 +11,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from ftml.data import conversion
+from ftml.data.distinct import distinct
 from ftml.data.tables.column_types import refuse_nested
 from ftml.errors import InputError
 from ftml.models.formula import NEW as NEW
@@ -77,11 +78,11 @@ class TaskIndex:
             names = self.names + [UNNAMED] * (code == len(self.names))
             return type(self)(self.column, names, code, 1), np.full(frame.height, code)
         if not self.names:
-            names, codes, integers = _distinct(column)
+            names, codes, integers = _named(column)
             return type(self)(self.column, names, 0, len(names), integers), codes
         codes, names = self._find(column).codes, self.names
         if (new := codes == NEW).any():
-            added, places, _ = _distinct(column if new.all() else column.filter(new))
+            added, places, _ = _named(column if new.all() else column.filter(new))
             codes, names = codes.copy(), names + added
             codes[new] = len(self.names) + places
         count = int(np.count_nonzero(np.bincount(codes)))
@@ -117,8 +118,8 @@ class TaskIndex:
         whole = column.dtype in (pl.Int64, pl.Int32) and not column.has_nulls()
         if whole and (by_key := self._by_integer) is not None:
             return RowTasks(column.to_numpy(), *by_key)
-        distinct, places = _factorised(column)
-        return RowTasks(places, np.r_[NEW, self._find_each(distinct), NEW], -1)
+        found, places = _factorised(column)
+        return RowTasks(places, np.r_[NEW, self._find_each(found), NEW], -1)
 
     def _find_each(self, column: pl.Series) -> Codes:
         texts, numeric = _texts(column), column.dtype.is_numeric()
@@ -156,25 +157,23 @@ class TaskIndex:
         return {_key(name, False): code for name, code in reversed(self.places.items()) if name}
 
 
-def _distinct(column: pl.Series) -> tuple[list[str | None], Codes, Codes | None]:
+def _named(column: pl.Series) -> tuple[list[str | None], Codes, Codes | None]:
     """The distinct cells as text, each cell's place there, and the same as integers if known."""
     if len(column) <= conversion.FEW_CELLS:
-        found: dict[str | None, int] = {}
-        codes = [found.setdefault(text, len(found)) for text in _texts(column)]
-        return list(found), np.array(codes, np.int64), None
-    distinct, places = _factorised(column)
-    whole = distinct.dtype == pl.Int64 and not distinct.has_nulls()
-    return _texts(distinct), places, distinct.to_numpy() if whole else None
+        seen: dict[str | None, int] = {}
+        codes = [seen.setdefault(text, len(seen)) for text in _texts(column)]
+        return list(seen), np.array(codes, np.int64), None
+    found, places = _factorised(column)
+    whole = found.dtype == pl.Int64 and not found.has_nulls()
+    return _texts(found), places, found.to_numpy() if whole else None
 
 
 def _factorised(column: pl.Series) -> tuple[pl.Series, Codes]:
     """The distinct cells, in the order in which they come, and each cell's place among them."""
     # A task's rows usually lie together, and then only the first of each need be looked up.
     lengths, heads = column.rle().struct.unnest()
-    distinct = heads.unique(maintain_order=True)
-    same = len(distinct) == len(heads)
-    places = np.arange(len(heads)) if same else conversion.positions(heads, distinct)
-    return distinct, places.repeat(lengths.to_numpy())
+    found, places = distinct(heads)
+    return found, places.repeat(lengths.to_numpy())
 
 
 def _texts(column: pl.Series) -> list[str | None]:

@@ -7,11 +7,16 @@ import pytest
 
 from ftml.models import fusion
 from ftml.models.formula import RowTasks
-from ftml.models.fusion.tracing import count_below, dot, lookup, summed
+from ftml.models.fusion.tracing import Traced, count_below, dot, lookup, summed
 from ftml.models.mixed.fitting import fit
 from tests.models.mixed.panels import ORDERED, panel, with_targets
 
 TABLE = np.random.default_rng(0).normal(size=(2, 3, 5))
+
+
+@pytest.fixture(autouse=True)
+def compile_at_once(monkeypatch):
+    monkeypatch.setattr(fusion, "FIRST_CELLS", 0)
 
 
 def every_operation(x, keys):
@@ -39,7 +44,30 @@ def test_the_loop_gives_what_numpy_does(order, monkeypatch):
     monkeypatch.setattr(fusion, "BLOCK_CELLS", 1)
     for cells in (np.inf, 0):
         monkeypatch.setattr(fusion, "COMPILED_CELLS", cells)
-        np.testing.assert_allclose(fusion.fused(every_operation, columns, keys, 1), right, 1e-12)
+        np.testing.assert_allclose(fusion.fused(every_operation, columns, keys, 1)[0], right, 1e-12)
+
+
+def test_compiling_waits_for_enough_work_and_finds_the_same_nans(monkeypatch):
+    given = []
+
+    def doubled(x, keys):
+        given.append(type(x))
+        return 2.0 * x[0]
+
+    for name, value in {"COMPILED_CELLS": 1000, "FIRST_CELLS": 2000, "_given": 0}.items():
+        monkeypatch.setattr(fusion, name, value)
+    column = np.ones(1001)
+    column[[3, 1000]] = np.nan
+    for _ in range(2):
+        assert fusion.fused(doubled, [column], np.zeros(1001, int), 1)[1].tolist() == [3, 1000]
+    assert given == [np.ndarray, Traced]
+
+
+def test_a_wild_example_is_left_to_the_full_posterior():
+    model, examples = fit(panel()[0], ORDERED, "gaussian"), panel(1, 5, seed=1, first=30)[0]
+    assert model.means_after(examples)
+    examples.x[1, 2] = 1e6
+    assert model.means_after(examples) is None
 
 
 def test_the_mean_is_that_of_the_full_posterior(monkeypatch):

@@ -27,6 +27,12 @@ def test_five_rows_give_predictions_in_the_users_units(train, few, rest):
     assert rmse(model.predict(rest), rest) > 20
 
 
+def test_an_adapted_model_can_be_pickled(train, few, rest):
+    model = ftml.load(train()).adapt(few)
+    copy = pickle.loads(pickle.dumps(model))
+    np.testing.assert_array_equal(copy.predict(rest), model.predict(rest))
+
+
 def test_no_examples_means_phi_and_adapting_leaves_the_model_alone(train, few, rest, sales):
     model = ftml.load(train())
     before = model.predict(rest)

@@ -2,66 +2,95 @@
 
 NumPy passes over all the rows for each operation. For many rows, `fused` instead calls the function
 on `Traced` stand-ins, which record its operations, and LLVM compiles those to one loop that reads
-each cell once. That takes a few hundredths of a second, once in a process for each shape of model,
-and few rows never load LLVM at all.
+each cell once. Compiling takes a few hundredths of a second for each shape of model, so a process
+starts to do it only once its work would take NumPy about that long. The two agree to rounding.
 
 The last axis of every array in such a function is the rows, or has length 1 if all rows share it.
 The function may use arithmetic, comparisons, `np.where`, and the functions of `tracing`.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ftml.models.fusion.tracing import Array, Columns, Tape, shortened
 from ftml.runtime.threads import one_blas_thread, run_all
 
+Result = TypeVar("Result")
+
 COMPILED_CELLS, MOST_CONSTANTS = 2**19, 1000
 """So much work is compiled, unless a row needs so many numbers that the loop would be too long."""
+FIRST_CELLS = 2**25
+"""Nothing is compiled until a process has been given so much of that work in all."""
 BLOCK_CELLS, LEAST_BLOCK_ROWS = 360_000, 512
 """A core takes a block of about this many cells at a time, which stay in its cache."""
 
+_given = 0
+_NO_ROWS = np.zeros(0, int)
 
-def fused(function: Callable[..., Any], columns: Columns, keys: Array, cells: int) -> Array:
-    """The floats `function(x, keys)`, where x is the columns as floats [columns, rows].
 
-    `keys` has an integer for each row, and `cells` is about how many numbers a row works on.
+def fused(
+    function: Callable[..., Any], columns: Columns, keys: Array, cells: int
+) -> tuple[Array, Array]:
+    """The floats `function(x, keys)`, and the rows in which any of them is NaN.
+
+    x is the columns as floats [columns, rows], and `keys` has an integer for each row. `cells` is
+    about how many numbers a row works on.
     """
     height, keys = len(keys), keys if keys.strides[0] else keys[:1]
     if height <= LEAST_BLOCK_ROWS:
-        return _with_numpy(function, stacked(columns, height), keys)
-    if height * cells >= COMPILED_CELLS and len(columns):
+        result = _with_numpy(function, stacked(columns, height), keys)
+        return result, _nan_rows(result) if math.isnan(np.vdot(result, result)) else _NO_ROWS
+    if len(columns) and _repays_compiling(height * cells):
         tape = Tape.of(function, columns, keys)
         if tape.constants <= MOST_CONSTANTS:
             from ftml.models.fusion.loops import compiled
 
             loop = compiled(tuple(tape.steps))
             result = np.empty((*loop.shape, height))
-            in_blocks(partial(loop, bytes(tape.words), result), height, cells)
-            return result
-    parts: dict[int, Array] = {}
+            # The loop keeps nothing in the cache, so its blocks can be longer.
+            run = partial(loop, bytes(tape.words), result)
+            return result, _nan_rows(result) if any(in_blocks(run, height, cells / 4)) else _NO_ROWS
 
-    def block(rows: slice) -> None:
+    def block(rows: slice) -> Array:
         x = stacked([column[rows] for column in columns], rows.stop - rows.start)
-        parts[rows.start] = _with_numpy(function, x, keys[rows] if len(keys) > 1 else keys)
+        return _with_numpy(function, x, keys[rows] if len(keys) > 1 else keys)
 
-    in_blocks(block, height, cells)
-    return np.concatenate([parts[start] for start in sorted(parts)], -1)
+    result = np.concatenate(in_blocks(block, height, cells), -1)
+    return result, _nan_rows(result)
 
 
-def in_blocks(work: Callable[[slice], None], height: int, cells: int) -> None:
-    """Shares the blocks of rows among the cores."""
-    step = max(BLOCK_CELLS // cells, LEAST_BLOCK_ROWS)
-    blocks = (slice(first, min(first + step, height)) for first in range(0, height, step))
+def in_blocks(work: Callable[[slice], Result], height: int, cells: float) -> list[Result]:
+    """What `work` gives for each block of rows. The cores share the blocks."""
+    step = max(int(BLOCK_CELLS / cells), LEAST_BLOCK_ROWS)
+    starts, results = range(0, height, step), dict[int, Result]()
+
+    def job(start: int) -> None:
+        results[start] = work(slice(start, min(start + step, height)))
+
     with one_blas_thread(height):
-        run_all([partial(work, rows) for rows in blocks])
+        run_all([partial(job, start) for start in starts])
+    return [results[start] for start in starts]
 
 
 def stacked(columns: Columns, height: int) -> Array:
     """The columns as floats [columns, rows]."""
     return np.asarray(columns, float).reshape(len(columns), height)
+
+
+def _repays_compiling(cells: int) -> bool:
+    global _given
+    if cells < COMPILED_CELLS:
+        return False
+    _given += cells
+    return _given >= FIRST_CELLS
+
+
+def _nan_rows(values: Array) -> Array:
+    return np.flatnonzero(np.isnan(np.atleast_2d(values)).any(0))
 
 
 @np.errstate(all="ignore")

@@ -18,6 +18,8 @@ from ftml.models.fusion.tracing import Array, Step, Stored
 from ftml.runtime.llvm import address_of
 
 LANES = 8
+AHEAD = 128
+"""A column is fetched so many rows early, since the processor cannot follow many at once."""
 BOOLEAN, INTEGER, REAL, POINTER = ir.IntType(1), ir.IntType(64), ir.DoubleType(), ir.PointerType()
 ARITHMETIC = {"add": "add", "subtract": "sub", "multiply": "mul", "divide": "div"}
 COMPARISONS = {"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="}
@@ -36,11 +38,14 @@ class Loop:
         writer = _Writer()
         self.shape = writer.write(steps)
         arguments = ctypes.c_char_p, ctypes.c_void_p, *[ctypes.c_int64] * 3
-        self._run = ctypes.CFUNCTYPE(None, *arguments)(address_of(writer.function))
+        self._run = ctypes.CFUNCTYPE(ctypes.c_int64, *arguments)(address_of(writer.function))
 
-    def __call__(self, words: bytes, result: Array, rows: slice) -> None:
-        """Fills these rows of `result` [..., rows], which must have at least `LANES` in all."""
-        self._run(words, result.ctypes.data, result.shape[-1], rows.start, rows.stop)
+    def __call__(self, words: bytes, result: Array, rows: slice) -> bool:
+        """Fills these rows of `result` [..., rows], and says whether it wrote a NaN.
+
+        The result must have at least `LANES` rows in all.
+        """
+        return bool(self._run(words, result.ctypes.data, result.shape[-1], rows.start, rows.stop))
 
 
 compiled = cache(Loop)
@@ -50,12 +55,13 @@ class _Writer:
     """It has a method for each kind of step."""
 
     def __init__(self) -> None:
-        signature = ir.FunctionType(ir.VoidType(), [POINTER, POINTER, INTEGER, INTEGER, INTEGER])
+        signature = ir.FunctionType(INTEGER, [POINTER, POINTER, INTEGER, INTEGER, INTEGER])
         self.function = ir.Function(ir.Module(), signature, next(_names))
         self.words, self.out, self.height, self.start, self.stop = self.function.args
         self.code = ir.IRBuilder(self.function.append_basic_block())
         self.code.branch(body := self.function.append_basic_block())
         self.code.position_at_end(body)
+        self.nans = self._variable(ir.VectorType(BOOLEAN, LANES)(None))
 
     def write(self, steps: tuple[Step, ...]) -> tuple[int, ...]:
         """Writes the whole function, and gives the shape of a row's result."""
@@ -78,7 +84,7 @@ class _Writer:
                     results[at] = np.asarray(self._kept(self._step(steps[at], results)), object)
             for at in sorted(varying - results.keys()):
                 results[at] = self._step(steps[at], results)
-        self.code.ret_void()
+        self.code.ret(self.code.zext(self._reduce("or", self.code.load(self.nans)), INTEGER))
         return results[len(steps) - 1].shape
 
     def _step(self, step: Step, results: dict[int, Array]) -> Array:
@@ -121,6 +127,8 @@ class _Writer:
 
     def array_column(self, stored: Stored) -> Value:
         start = self._at(self._word(stored.place, POINTER), self.row)
+        to_read_data = map(ir.IntType(32), (0, 3, 1))
+        self._call("prefetch.p0", ir.VoidType(), self._at(start, AHEAD), *to_read_data)
         return partial(self.code.load, start, align=8, typ=ir.VectorType(_kind(stored), LANES))
 
     array_keys = array_column
@@ -196,7 +204,8 @@ class _Writer:
     def array_result(self, array: Array) -> Array:
         for n, value in enumerate(array.flat):
             place = self.code.add(self.code.mul(self.height, INTEGER(n)), self.row)
-            self.code.store(self._as(REAL, value), self._at(self.out, place), 8)
+            self.code.store(value := self._as(REAL, value), self._at(self.out, place), 8)
+            self.code.store(self.code.or_(self.code.load(self.nans), self.isnan(value)), self.nans)
         return array
 
     # Steps on single entries.

@@ -21,6 +21,10 @@ from ftml.models.mixed.stacks import plus_identity_solved, side_by_side
 from ftml.models.mixed.terms import LARGEST
 from ftml.models.mixed.vecchia import neighbours
 
+WILD = 1e3
+"""If an example's terms move its target by so many deviations of the noise, rounding begins to
+show. It is left to the full posterior, so that a model still predicts as its file does."""
+
 
 class Drift(NamedTuple):
     """The posterior mean of some tasks' drift: at time t, the sum of pull × covariance(time, t)."""
@@ -34,7 +38,7 @@ class Drift(NamedTuple):
 
     def __call__(self, times: Array, tasks: RowTasks) -> Array:
         cells = 8 * int(self.spans[1].max()) + 1
-        return fused(partial(self._at, tasks), [times], tasks.keys, cells)
+        return fused(partial(self._at, tasks), [times], tasks.keys, cells)[0]
 
     def _at(self, tasks: RowTasks, x: Any, keys: Any) -> Any:
         time, span = self.process.scaled(x[0]), lookup(self.spans, tasks.code(keys) + 1)
@@ -64,27 +68,34 @@ class SharedMean:
         effects = self.posterior.effects(self.design, self.posterior.known).T * self.target.scale
         return np.concatenate([np.zeros((len(effects), 1)), effects], 1)
 
-    def of_new_tasks(self, rows: Observations, weight: Array) -> tuple[Array, Drift | None]:
+    def of_new_tasks(self, rows: Observations, weight: Array) -> tuple[Array, Drift | None] | None:
         """Henderson's best linear unbiased predictor of the tasks' effects, and their drift.
 
-        The rows are task by task, and a `weight` is a precision before the noise.
+        The rows are task by task, and a `weight` is a precision before the noise. There is no
+        result if any row is `WILD`.
         """
         design, process, (starts, sizes) = self.design, self.design.process, runs(rows.task)
         # In this basis the effects' prior is the identity. The last row is the residual.
         given = np.empty((len(design.varying) + 1, len(rows)))
-        np.matmul(self._root.T, self.varying.values(self.formula.clipped(rows.x.T)), out=given[:-1])
-        given[-1] = rows.targets - self.formula(rows.x.T, RowTasks.all_of(0, len(rows)))[0]
-        roots = np.sqrt(weight / self.posterior.noise)
+        shared, odd = self.formula(x := rows.x.T, RowTasks.all_of(0, len(rows)))
+        terms = self.varying.values(self.formula.clipped(x) if len(odd) else x)
+        np.matmul(self._root.T, terms, out=given[:-1])
+        np.subtract(rows.targets, shared, out=given[-1])
+        given *= (roots := np.sqrt(weight / self.posterior.noise))
+        if given[:-1].max() > WILD or given[:-1].min() < -WILD:
+            return None
         effects, path = np.empty((len(given) - 1, len(sizes))), np.empty((2, len(rows)))
         path[0] = process(rows.x) if process else 0
         for some, places, real in side_by_side(starts, sizes, process is not None):
-            root = roots.take(places) * real
-            stack = given.take(places, 1) * root
+            stack = given.take(places, 1)
+            if not real[-1, -1]:
+                stack *= real
             z, residual = stack[:-1], stack[-1]
             if process is None:
                 sums = np.einsum("knt,lnt->klt", z, stack)
                 effects[:, some] = plus_identity_solved(sums[:, :-1], sums[:, -1])
                 continue
+            root = roots.take(places) * real
             covariance = self._covariance(path[0].take(places), root)
             pull = plus_identity_solved(covariance + np.einsum("knt,kmt->nmt", z, z), residual)
             effects[:, some] = np.einsum("knt,nt->kt", z, pull)
@@ -146,13 +157,14 @@ class Means:
     drift: Drift | None = None
     """That of the examples' tasks."""
 
-    def with_new_tasks(self, examples: Observations) -> Self:
+    def with_new_tasks(self, examples: Observations) -> Self | None:
         """The tasks of the examples must be numbered on from the posterior's, with no gaps."""
         if (examples.task[1:] < examples.task[:-1]).any():
             examples = examples[np.argsort(examples.task, kind="stable")]
         weight = examples.weights / (1 if examples.weight is None else self.family.usual_weight)
-        effects, drift = self.shared.of_new_tasks(examples, weight)
-        effects = np.concatenate([self.effects, effects], 1)
+        if (found := self.shared.of_new_tasks(examples, weight)) is None:
+            return None
+        effects, drift = np.concatenate([self.effects, found[0]], 1), found[1]
         return type(self)(self.shared, self.family.admitting(examples.targets), effects, drift)
 
     def predict(

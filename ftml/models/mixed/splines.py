@@ -81,8 +81,7 @@ class Spline:
     def __call__(self, x: Array) -> Array:
         """[rows, components]. A missing value gives 0."""
         left = count_below(self.knots[1:-1], x)
-        share = (x - self.knots[left]) / np.diff(self.knots)[left]
-        share = share.clip(-FARTHEST, FARTHEST) if self.shape == "trend" else share.clip(0, 1)
+        share = (x.clip(*self._ends) - self.knots[left]) / np.diff(self.knots)[left]
         result: Array = self.values.take(left, 0)
         result += share[:, None] * np.diff(self.values, axis=0).take(left, 0)
         result[np.isnan(x)] = 0
@@ -92,15 +91,20 @@ class Spline:
         """`self(x) @ weights`, for the weights [components, 2] of a new task and of a known one."""
         knots, values, gaps = self.knots, (self.values @ weights).T, np.diff(self.knots)
         lines = np.array([np.tile(knots[:-1], (2, 1)), values[:, :-1], np.diff(values) / gaps])
-        reach = FARTHEST * (self.shape == "trend")
-        low, high = knots[0] - reach * gaps[0], knots[-1] + max(reach - 1, 0) * gaps[-1]
-        return partial(self._on_lines, lines.reshape(3, -1), low, high)
+        return partial(self._on_lines, lines.reshape(3, -1))
 
-    def _on_lines(self, lines: Array, low: float, high: float, cells: Cells) -> Any:
+    @property
+    def _ends(self) -> tuple[float, float]:
+        """Beyond these it is flat."""
+        (first, second), (before, last) = self.knots[:2], self.knots[-2:]
+        reach = FARTHEST * (self.shape == "trend")
+        return first - reach * (second - first), last + max(reach - 1, 0) * (last - before)
+
+    def _on_lines(self, lines: Array, cells: Cells) -> Any:
         """`lines` holds the first knot, the value there and the slope of each segment."""
         left = count_below(self.knots[1:-1], x := cells.x[self.column])
         line = lookup(lines, cells.known * np.int64(len(self.knots) - 1) + left)
-        value = line[1] + line[2] * (x.clip(low, high) - line[0])
+        value = line[1] + line[2] * (x.clip(*self._ends) - line[0])
         return value if cells.missing is None else np.where(cells.missing[self.column], 0, value)
 
 
