@@ -79,16 +79,22 @@ def first_spec(
     return Draft(spec=spec, columns=columns, cautions=notes)
 
 
-def survey(stored: pl.LazyFrame, data: dict[str, Any], loss: str | None) -> tuple[TaskTable, str]:
+def survey(
+    stored: pl.LazyFrame | pl.DataFrame, data: dict[str, Any], loss: str | None
+) -> tuple[TaskTable, str]:
     """The rows that have a target and the columns that can be features, with the loss for them."""
     settings = data | {"missing_targets": "drop"}
     spec = {"kind": "regret", "data": settings, "loss": loss or "squared", "methods": ["auto"]}
     if loss is None:
         _, target, _ = roles.assigned(_names(stored), _data(spec))
         index = stored.collect_schema().names().index(target)
-        spec["loss"] = loss = loss_for(stored.select(pl.nth(index)).collect().to_series())
+        if isinstance(stored, pl.DataFrame):
+            loss = loss_for(stored.to_series(index))
+        else:
+            loss = loss_for(stored.select(pl.nth(index)).collect().to_series())
+        spec["loss"] = loss
     parsed = RegretSpec.parse(spec)
-    return task_table(stored, parsed.data, parsed.classifies, parsed.counts), loss
+    return task_table(stored.lazy(), parsed.data, parsed.classifies, parsed.counts), loss
 
 
 def examples_for(sizes: Sequence[int] | np.ndarray) -> int:
@@ -128,7 +134,7 @@ def _data(spec: dict[str, Any]) -> RegretData:
     return RegretSpec.parse(spec).data
 
 
-def _names(stored: pl.LazyFrame) -> list[str]:
+def _names(stored: pl.LazyFrame | pl.DataFrame) -> list[str]:
     return [name for name in stored.collect_schema() if not name.startswith(WRITTEN)]
 
 

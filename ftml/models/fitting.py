@@ -133,7 +133,7 @@ def prepare(
     data |= {"order_column": order, "weight_column": weight}
     for key, names in {"group_columns": groups, "drop_columns": drop}.items():
         data[key] = [names] if isinstance(names, str) else list(names)
-    table, loss = first_settings.survey(frame.lazy(), data, loss)
+    table, loss = first_settings.survey(frame, data, loss)
     ids = {name: objection for name, objection in table.unusable.items() if not objection.remedy}
     table = usable(replace(table, unusable={n: o for n, o in table.unusable.items() if o.remedy}))
     notes += [f"The column {name!r} {why.cause}, and was left out." for name, why in ids.items()]

@@ -94,8 +94,8 @@ class StackedTasks:
         """
         roots, stacks, z = [], [], []
         for (places, real), stack, part in zip(self.places, self.stacks, self.parts, strict=True):
-            roots.append(np.sqrt(precision[places] * real)[..., None])
-            z.append(stack[..., self.varying] * roots[-1])
+            roots.append(np.sqrt(precision.take(places) * real)[..., None])
+            z.append(stack.take(self.varying, 2) * roots[-1])
             scale = roots[-1] * np.sqrt(influence[part])[:, None, None]
             stacks.append(stack * scale)
             stacks[-1][..., self.width :] = targets.take(places, 0) * scale
@@ -104,7 +104,8 @@ class StackedTasks:
 
     def unstacked(self, parts: list[Array]) -> Array:
         """Values for each row of the stacks, back in the order of the rows."""
-        return np.concatenate([part.reshape(-1, *part.shape[2:]) for part in parts])[self._rows]
+        rows = np.concatenate([part.reshape(-1, *part.shape[2:]) for part in parts])
+        return rows.take(self._rows, 0)
 
     @cached_property
     def _rows(self) -> Array:
@@ -208,8 +209,11 @@ class SummedEvidence(Evidence):
         stacks, effects = self.stacks, self.effects
         if mixing is not None:
             stacks, effects = [times(stack, mixing) for stack in stacks], times(effects, mixing)
-        parts = zip(stacks, self.z, self.tasks.parts, strict=True)
-        return [(stack - z @ effects[part]) / self.noise for stack, z, part in parts]
+        result = [z @ effects[part] for z, part in zip(self.z, self.tasks.parts, strict=True)]
+        for fitted, stack in zip(result, stacks, strict=True):
+            fitted -= stack
+            fitted *= -1 / self.noise
+        return result
 
     def misfits(self, contrast: Array) -> Array:
         residuals = (times(stack, contrast) for stack in self.stacks)
@@ -232,8 +236,10 @@ class DriftEvidence(Evidence):
     def gram(self, covariance: Array, drift: Array, noise: float) -> Array:
         self.inverses = []
         for z, pairs, kernels in zip(self.z, self._pairs, self.tasks.kernels, strict=True):
-            whole = times(z, covariance) @ z.mT + (drift @ kernels).reshape(pairs.shape) * pairs
-            self.inverses.append(np.linalg.inv(whole + noise * np.eye(z.shape[1])))
+            whole = (drift @ kernels).reshape(pairs.shape) * pairs
+            whole += times(z, covariance) @ z.mT.copy()
+            np.einsum("tii->ti", whole)[:] += noise
+            self.inverses.append(np.linalg.inv(whole))
         self.lefts = [own @ stack for own, stack in zip(self.inverses, self.stacks, strict=True)]
         products = zip(self.stacks, self.lefts, strict=True)
         return np.asarray(sum(flat(stack).T @ flat(left) for stack, left in products))
@@ -243,7 +249,7 @@ class DriftEvidence(Evidence):
         for i, (z, left) in enumerate(zip(self.z, self.lefts, strict=True)):
             pull = times(left, contrast) * self.equalising[self.tasks.parts[i]]
             lost = times(left, mixing)
-            precision, own = self.inverses[i] - lost @ lost.mT, (pull[:, None] @ z)[:, 0]
+            precision, own = self.inverses[i] - lost @ lost.mT.copy(), (pull[:, None] @ z)[:, 0]
             kernels, pairs = self.tasks.kernels[i], self._pairs[i]
             seen = kernels @ (pull[:, :, None] * pull[:, None] * pairs).ravel()
             by_task.append(z.mT @ (precision @ z))

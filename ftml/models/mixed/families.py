@@ -50,14 +50,15 @@ def _nodes(mean: Array, variance: Array, count: int) -> tuple[Array, Array]:
     points = np.multiply.outer(nodes, np.sqrt(variance))
     points += mean
     # Each node's values are contiguous, since NumPy is slow along a short axis.
-    return np.moveaxis(points, 0, -1), weights
+    return points.transpose(*range(1, points.ndim), 0), weights
 
 
 def _binomial(y: Array, trials: Array | float, scores: Scores, offset: Array | float) -> Sites:
     """For the log-likelihood y f − trials × log(1 + exp(f − offset))."""
     f, weights = _nodes(scores.mean - offset, scores.variance, 7)
     p = sigmoid(f)
-    slope, curvature = y - trials * (p @ weights), trials * ((p - p * p) @ weights)
+    mean = p @ weights
+    slope, curvature = y - trials * mean, trials * (mean - np.square(p, out=p) @ weights)
     precision = np.maximum(curvature, abs(slope) / LONGEST_STEP).clip(FLATTEST)
     return Sites(scores.mean + slope / precision, precision)
 

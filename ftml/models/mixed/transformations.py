@@ -21,9 +21,10 @@ class Link(NamedTuple):
 
 def sigmoid(f: Array) -> Array:
     """The logistic function."""
-    result: Array = np.exp(np.minimum(-f, 500))
+    result: Array = np.maximum(f, -500.0)
+    np.exp(np.negative(result, out=result), out=result)
     result += 1
-    return 1 / result
+    return np.reciprocal(result, out=result)
 
 
 LINKS = {

@@ -30,13 +30,18 @@ LONGEST_STRIDE = 3.0
 START = {"intercept": 0.2, "linear": 0.1, "group": 0.1, "slope": 0.01, "drift": 0.02}
 
 
+def _within(values: Array, low: float, high: float) -> Array:
+    """`clip`, which spends several times as long as this on a few values."""
+    return np.minimum(np.maximum(values, low), high)  # type: ignore[no-any-return]
+
+
 def _stride(certainty: Array) -> Array:
     """The power of MacKay's ratio that makes it a step of Fisher scoring, within a limit.
 
     `certainty` is how well the rows determine the effects that have a variance, from 0 to 1. It is
     the ratio of the likelihood's curvature in the log-variance to `expected`.
     """
-    return np.asarray(1 / np.minimum(np.maximum(certainty, 1 / LONGEST_STRIDE), 1))
+    return 1 / _within(certainty, 1 / LONGEST_STRIDE, 1)
 
 
 class VarianceGroup:
@@ -68,14 +73,14 @@ class VarianceGroup:
         count, expected = len(self.level), np.maximum(expected, 0)
         more = np.bincount(self.kind, seen, count) + self.off_zero + 1e-12
         less = np.bincount(self.kind, expected, count) + self.off_zero * self.level + 1e-12
-        self.level = (self.level * (more / less).clip(0.1, 10)).clip(LEAST, GREATEST)
+        self.level = _within(self.level * _within(more / less, 0.1, 10), LEAST, GREATEST)
         values = seen * self.values + self.leaning * self.level[self.kind]
         values /= expected + self.leaning
         alone = np.bincount(self.kind, minlength=count)[self.kind] == 1
-        values = np.where(alone, self.level[self.kind], values.clip(LEAST, GREATEST))
+        values = np.where(alone, self.level[self.kind], _within(values, LEAST, GREATEST))
         change = np.log(values / self.values)
         stride = _stride((certainty * expected + self.leaning) / (expected + self.leaning))
-        self.values = values * np.exp(((stride - 1) * change).clip(-1, 1))
+        self.values = values * np.exp(_within((stride - 1) * change, -1, 1))
         self.level[self.kind[alone]] = self.values[alone]
         return float(np.minimum(expected, expected**2) @ (stride * change**2))
 
@@ -121,7 +126,8 @@ class Variances:
     @property
     def prior(self) -> Array:
         """The variance of each shared weight."""
-        return np.append(FLAT, np.where(self.fixed, FLAT, self.shared.values)).repeat(self.sizes)
+        values = np.where(self.fixed, FLAT, self.shared.values)
+        return np.concatenate([[FLAT], values]).repeat(self.sizes)
 
     @property
     def tasks(self) -> Array:
@@ -150,8 +156,8 @@ class Variances:
             expected = rows - self.expected.sum() - np.vdot(tasks, gradient.expected)
             expected -= drift @ gradient.drift_expected
             kept = 0.0 if self.linear and expected > 1 else 0.5
-            ratio = np.clip((seen + kept) / max(expected + kept * self.noise, 1e-9), 0.1, 10)
-            noise = float(np.clip(self.noise * ratio, 10 * LEAST, GREATEST))
+            ratio = min(max((seen + kept) / max(expected + kept * self.noise, 1e-9), 0.1), 10)
+            noise = float(min(max(self.noise * ratio, 10 * LEAST), GREATEST))
             gain, self.noise = gain + abs(expected) * np.log(noise / self.noise) ** 2, noise
         self.unsettled = gain
         gain += self.drift.step(drift * gradient.drift_seen, drift * gradient.drift_expected)
@@ -177,11 +183,11 @@ class Variances:
         # A weak prior keeps it from growing where collinear columns leave almost no evidence.
         values = np.sqrt(values.clip(0) + 1e-8 * abs(values).max() + (1e-8 if self.linear else 1))
         ratios, axes = np.linalg.eigh((vectors / values).T @ seen @ (vectors / values))
-        ratios = (ratios / (1 + self.shrinkage)).clip(0.2, 5)
+        ratios = _within(ratios / (1 + self.shrinkage), 0.2, 5)
         turned, back = ((vectors * values) @ axes).T @ self.joint, (vectors / values) @ axes
         bends, total = (((part @ back) * back).sum(0) for part in (curvature, information))
         stride = _stride(bends / (total + 1e-300))
-        self.joint = (back * np.sqrt((ratios**stride).clip(0.2, 5))) @ turned
+        self.joint = (back * np.sqrt(_within(ratios**stride, 0.2, 5))) @ turned
         sizes = np.vecdot(turned, turned)
         return float(np.minimum(sizes, sizes**2) @ (stride * np.log(ratios) ** 2))
 
