@@ -32,7 +32,7 @@ START = {"intercept": 0.2, "linear": 0.1, "group": 0.1, "slope": 0.01, "drift": 
 
 def _within(values: Array, low: float, high: float) -> Array:
     """`clip`, which spends several times as long as this on a few values."""
-    return np.minimum(np.maximum(values, low), high)  # type: ignore[no-any-return]
+    return np.minimum(np.maximum(values, low), high)
 
 
 def _stride(certainty: Array) -> Array:
