@@ -73,10 +73,8 @@ class LinearModel(TableModel):
         return tensorfile.pack(header | tasks, arrays | {ADAPTED: self.theta[1:]})
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """It is pickled as its file, since kernels cannot be."""
-        from ftml.models.loading import load
-
-        return load, (self.to_bytes(),)
+        """It is pickled as its file's contents, since kernels cannot be."""
+        return self.of, tensorfile.unpack(self.to_bytes())
 
     @property
     def _method(self) -> str:
