@@ -44,7 +44,7 @@ def fused(
     if height <= LEAST_BLOCK_ROWS:
         result = _with_numpy(function, stacked(columns, height), keys)
         return result, _nan_rows(result) if math.isnan(np.vdot(result, result)) else _NO_ROWS
-    if len(columns) and _repays_compiling(height * cells):
+    if (much := _repays_compiling(height * cells)) and len(columns):
         tape = Tape.of(function, columns, keys)
         if tape.constants <= MOST_CONSTANTS:
             from ftml.models.fusion.loops import compiled
@@ -59,26 +59,34 @@ def fused(
         x = stacked([column[rows] for column in columns], rows.stop - rows.start)
         return _with_numpy(function, x, keys[rows] if len(keys) > 1 else keys)
 
-    result = np.concatenate(in_blocks(block, height, cells), -1)
+    # Less work would not repay starting threads either.
+    parts = (
+        in_blocks(block, height, cells) if much else list(map(block, _blocks(height, 4 * cells)))
+    )
+    result = np.concatenate(parts, -1)
     return result, _nan_rows(result)
 
 
 def in_blocks(work: Callable[[slice], Result], height: int, cells: float) -> list[Result]:
     """What `work` gives for each block of rows. The cores share the blocks."""
-    step = max(int(BLOCK_CELLS / cells), LEAST_BLOCK_ROWS)
-    starts, results = range(0, height, step), dict[int, Result]()
+    blocks, results = _blocks(height, cells), dict[int, Result]()
 
-    def job(start: int) -> None:
-        results[start] = work(slice(start, min(start + step, height)))
+    def job(rows: slice) -> None:
+        results[rows.start] = work(rows)
 
     with one_blas_thread(height):
-        run_all([partial(job, start) for start in starts])
-    return [results[start] for start in starts]
+        run_all([partial(job, rows) for rows in blocks])
+    return [results[rows.start] for rows in blocks]
 
 
 def stacked(columns: Columns, height: int) -> Array:
     """The columns as floats [columns, rows]."""
     return np.asarray(columns, float).reshape(len(columns), height)
+
+
+def _blocks(height: int, cells: float) -> list[slice]:
+    step = max(int(BLOCK_CELLS / cells), LEAST_BLOCK_ROWS)
+    return [slice(first, min(first + step, height)) for first in range(0, height, step)]
 
 
 def _repays_compiling(cells: int) -> bool:
