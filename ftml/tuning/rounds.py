@@ -7,6 +7,8 @@ from ftml.specs.base import MAX_METHODS
 
 # Trials that share their tasks' optima go in one batch, up to about this long.
 BATCH_SECONDS = 2.0
+# Rounds that need no more than one batch follow one another there, up to so many times as long.
+JOINED_BATCHES = 5
 PROPOSAL_SECONDS = 0.002
 
 
@@ -18,12 +20,13 @@ def stages(spec: Spec, cost: Cost) -> list[list[range]]:
     """
     assert spec.tune
     numbers, at_once = range(spec.tune.trials), spec.tune.at_once
-    together = 1
+    together = joined = 1
     if cost.methods_share_work:
         each = seconds(spec, cost, 1) - cost.fixed_seconds
         together = max(int(max(BATCH_SECONDS, cost.fixed_seconds) / each), 1)
+        joined = JOINED_BATCHES * together
     if at_once <= min(together, MAX_METHODS):
-        return [[own] for own in _cut(numbers, together - together % at_once)]
+        return [[own] for own in _cut(numbers, joined - joined % at_once)]
     return [_cut(own, min(together, MAX_METHODS)) for own in _cut(numbers, at_once)]
 
 
