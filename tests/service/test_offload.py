@@ -96,6 +96,13 @@ def repeated_text(megabytes):
     return file.getvalue()
 
 
+def test_an_idle_server_loads_the_chart_library(small):
+    def mapped():
+        return (part.path for child in children(small) for part in child.memory_maps())
+
+    until(lambda: any("vl_convert" in path for path in mapped()), 60)
+
+
 def test_a_small_file_of_much_text_is_refused_by_the_limit_or_else_by_memory(small):
     assert "limit of 4,000,000,000 bytes" in refusal(upload(small, repeated_text(6000)))["file"]
     assert "more memory than the 4" in refusal(upload(small, repeated_text(2000)))[""]

@@ -62,7 +62,9 @@ def main(connection: Connection) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     while connection.poll(IDLE_SECONDS):
         connection.send_bytes(_outcome(service, *connection.recv()))
-    _load_charts()
+    # The library reserves so much address space that a limit on it would end this process.
+    if resource.getrlimit(resource.RLIMIT_AS)[0] == resource.RLIM_INFINITY:
+        _load_charts()
     while True:
         connection.send_bytes(_outcome(service, *connection.recv()))
 
