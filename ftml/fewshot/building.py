@@ -40,7 +40,8 @@ def build(
         native = (
             torch.cuda.is_bf16_supported(including_emulation=False)
             if place.device.type == "cuda"
-            else torch.cpu.get_capabilities().get("avx512_bf16", False)
+            # A standard network's compiled float32 is faster than torch's bfloat16.
+            else not architecture and torch.cpu.get_capabilities().get("avx512_bf16", False)
         )
         precision = "bfloat16" if native else "float32"
     if precision == "bfloat16" and net.convolves:

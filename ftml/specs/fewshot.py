@@ -120,7 +120,7 @@ class FewshotSpec(BaseSpec):
     """For a table: `squared`, the default, to predict numbers, or `logistic` for classes."""
     evaluate: FewshotEvaluate = FewshotEvaluate()
     precision: Precision = "auto"
-    """Of the convolutions. `auto` is `bfloat16` on a device that has it, else `float32`."""
+    """Of the convolutions. `auto` is `bfloat16` where that is faster, else `float32`."""
     compile: bool | Literal["auto"] = "auto"
     """On a CPU, turn each meta-iteration into machine code. `auto` does where that saves time."""
     cuda_graphs: bool = True
