@@ -18,6 +18,14 @@ Tree = TypeVar("Tree")
 # Floats in flight. A CPU is fastest while they fit its cache, and a GPU once it is full.
 CPU_FLOATS, GPU_FLOATS = 8_000_000, 250_000_000
 
+ORDINARY_LAYERS = (
+    *("Sequential", "Identity", "Flatten", "Linear", "Conv1d", "Conv2d"),
+    *("BatchNorm1d", "BatchNorm2d", "GroupNorm", "LayerNorm"),
+    *("ReLU", "LeakyReLU", "GELU", "SiLU", "Sigmoid", "Tanh"),
+    *("MaxPool2d", "AvgPool2d", "AdaptiveAvgPool2d"),
+)
+"""Of `torch.nn`. They draw no random numbers, and do the same whatever numbers they are given."""
+
 
 class Mode(IntEnum):
     """Ways to run a method, from the fastest to the one that any code allows."""
@@ -181,6 +189,16 @@ class Net:
     def traceable(self) -> bool:
         """Whether a trace of its passes may become machine code."""
         return self.device.type == "cpu" and not self.convolves
+
+    @property
+    def ordinary(self) -> bool:
+        """Whether it runs no code but that of `ORDINARY_LAYERS`, and learns all that it holds."""
+        known = {getattr(torch.nn, name) for name in ORDINARY_LAYERS}
+        return not self.fixed and all(
+            type(layer) in known
+            and not any(v for k, v in vars(layer).items() if k == "forward" or k.endswith("_hooks"))
+            for layer in self.module.modules()
+        )
 
     def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
         """The mean cross-entropy, or for regression the mean squared error."""

@@ -56,8 +56,13 @@ class Replay:
             chunks = -(-schedule.meta_batch // net.width(plan.held_in_training))
             self.graphs = spec.cuda_graphs and steps * chunks <= MOST_STEPS and not guarded
         elif spec.compile:
-            small = plan.multiplications < SMALL
-            pays = steps <= MOST_STEPS and schedule.iterations >= COMPILED_FROM and not guarded
+            dense = plan.work.iteration * 3 * len(net.first.flat)
+            small = (plan.multiplications if net.own else dense) < SMALL
+            pays = (
+                steps <= MOST_STEPS
+                and schedule.iterations >= COMPILED_FROM
+                and runs_known_code(plan, net)
+            )
             asked = spec.compile is True
             self.in_torch = asked and net.mode != Mode.FAST
             self.natively = net.traceable and (asked or (pays and (small or net.convolves)))
@@ -87,6 +92,11 @@ class Replay:
             log.info("a meta-iteration could not be recorded: %s", error)
             self.in_torch = False
             return None
+
+
+def runs_known_code(plan: Plan, net: Net) -> bool:
+    """Whether a recording is sure to hold all that the method and the network do."""
+    return is_own(type(plan.method)) and (net.own or net.ordinary)
 
 
 def compiles_episodes(plan: Plan, net: Net) -> bool:

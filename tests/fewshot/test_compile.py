@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 import torch
+from torch import nn
 
 from ftml.fewshot import MetaLearner, replay
 from ftml.fewshot.compile import builder, matmul
@@ -60,6 +61,26 @@ def assert_compiles(function, *shapes, dtype=torch.float32):
 @pytest.mark.parametrize("case", CASES)
 def test_a_compiled_function_gives_what_torch_does(case, dtype):
     assert_compiles(*CASES[case], dtype=dtype)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        *(nn.LeakyReLU(0.2), nn.GELU(), nn.SiLU(), nn.Sigmoid(), nn.Tanh()),
+        *(nn.LayerNorm(9), nn.LayerNorm([2, 9], elementwise_affine=False)),
+    ],
+    ids=repr,
+)
+def test_a_compiled_layer_has_torchs_first_and_second_derivatives(layer):
+    def function(x, d, scale, shift):
+        own = dict(zip(dict(layer.named_parameters()), (scale, shift), strict=False))
+        point = [value.detach().requires_grad_() for value in (3 * x, *own.values())]
+        y = torch.func.functional_call(layer, dict(zip(own, point[1:], strict=True)), point[0])
+        first = torch.autograd.grad((y * y * d).sum() / 9, point, create_graph=True)
+        second = torch.autograd.grad((first[0] * d).sum(), point)
+        return [result.detach() for result in (y, *first, *second)]
+
+    assert_compiles(function, (3, 2, 9), (3, 2, 9), (9,), (9,))
 
 
 def test_a_product_is_right_with_the_registers_of_avx512(monkeypatch):
@@ -163,3 +184,31 @@ def test_only_a_run_that_gains_by_it_is_compiled(iterations, compiles):
     spec = waves({"type": "anil"}, iterations=iterations, evaluate={"every": 50})
     (outcome,) = gathered(execute(parse_spec(spec)))[1].values()
     assert outcome.resolved["compile"] is compiles
+
+
+@pytest.mark.parametrize("change", [None, "hook", "subclass", "dropout"])
+def test_a_users_module_is_compiled_unasked_only_if_it_is_of_ordinary_layers(monkeypatch, change):
+    class Mine(nn.Tanh):
+        pass
+
+    def run(on):
+        torch.manual_seed(0)
+        last = {"subclass": Mine(), "dropout": nn.Dropout(0)}.get(change, nn.Tanh())
+        layers = nn.Flatten(), nn.Linear(144, 8), nn.LayerNorm(8), last, nn.Linear(8, 3)
+        if change == "hook":
+            last.register_forward_hook(lambda *_: None)
+        method = {"type": "maml", "inner_steps": 1, "inner_lr": 0.01}
+        spec = document(method, iterations=3, compile=on, evaluate={"validation_episodes": 0})
+        return meta_train(spec, classes, nn.Sequential(*layers))[0].curves["train_loss"]
+
+    def watched(self, *given):
+        calls.append(None)
+        return call(self, *given)
+
+    classes = Classes.of(drawings().reshape(-1, 1, 12, 12), np.arange(30).repeat(12))
+    calls, call = [], CompiledFunction.__call__
+    monkeypatch.setattr(CompiledFunction, "__call__", watched)
+    monkeypatch.setattr(replay, "COMPILED_FROM", 3)
+    found = run("auto")
+    assert bool(calls) == (change is None)
+    np.testing.assert_allclose(found, run(False), rtol=1e-4)

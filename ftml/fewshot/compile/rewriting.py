@@ -4,6 +4,7 @@ Each function has the name and the arguments of its ATen operation. It gives Non
 operation is simple enough as it is.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -25,6 +26,14 @@ REWRITTEN: dict[str, Callable[..., Any]] = {
     "addmm": lambda bias, x, y, beta=1, alpha=1: _times(x @ y, alpha) + _times(bias, beta),
     "relu": lambda x: torch.where(x < 0, 0, x),
     "threshold_backward": lambda d, x, threshold: torch.where(x <= threshold, 0, d),
+    "leaky_relu": lambda x, slope=0.01: torch.where(x > 0, x, x * slope),
+    "leaky_relu_backward": lambda d, x, slope, _: torch.where(x > 0, d, d * slope),
+    "sigmoid": lambda x: 1 / (1 + (-x).exp()),
+    "sigmoid_backward": lambda d, y: d * y * (1 - y),
+    "tanh": lambda x: 2 * (2 * x).sigmoid() - 1,
+    "tanh_backward": lambda d, y: d * (1 - y * y),
+    "silu": lambda x: x * x.sigmoid(),
+    "silu_backward": lambda d, x: d * (y := x.sigmoid()) * (1 + x * (1 - y)),
     "max": lambda x, *axis: None if axis else x.amax(),
     "stack": lambda parts, axis=0: torch.cat([part.unsqueeze(axis) for part in parts], axis),
     "_log_softmax_backward_data": lambda d, y, axis, _: d - y.exp() * d.sum(axis, keepdim=True),
@@ -84,6 +93,55 @@ def mm(x: Tensor, y: Tensor) -> Tensor | None:
 def _log_softmax(x: Tensor, axis: int, _: bool) -> Tensor:
     shifted = x - x.amax(axis, keepdim=True)
     return shifted - shifted.exp().sum(axis, keepdim=True).log()
+
+
+@_rewrites
+def erf(x: Tensor) -> Tensor | None:
+    """Abramowitz and Stegun's formula 7.1.26, which is right to seven places."""
+    if x.dtype != torch.float32:
+        return None
+    t, series = 1 / (1 + 0.3275911 * x.maximum(-x)), 1.061405429
+    for coefficient in (-1.453152027, 1.421413741, -0.284496736, 0.254829592):
+        series = t * series + coefficient  # type: ignore[assignment]
+    size = 1 - t * series * (-x * x).exp()
+    return torch.where(x < 0, -size, size)
+
+
+def _normal_below(x: Tensor) -> Tensor:
+    return 0.5 + 0.5 * (x * math.sqrt(0.5)).erf()
+
+
+@_rewrites
+def gelu(x: Tensor, approximate: str = "none") -> Tensor | None:
+    return x * _normal_below(x) if approximate == "none" else None
+
+
+@_rewrites
+def gelu_backward(d: Tensor, x: Tensor, approximate: str = "none") -> Tensor | None:
+    density = (-0.5 * x * x).exp() / math.sqrt(2 * math.pi)
+    return d * (_normal_below(x) + x * density) if approximate == "none" else None
+
+
+@_rewrites
+def native_layer_norm(
+    x: Tensor, shape: list[int], scale: Tensor | None, shift: Tensor | None, epsilon: float
+) -> tuple[Tensor, ...]:
+    axes = [*range(-len(shape), 0)]
+    centred = x - (mean := x.mean(axes, True))
+    inverse = ((centred * centred).mean(axes, True) + epsilon).rsqrt()
+    y = centred * inverse if scale is None else centred * inverse * scale
+    return (y if shift is None else y + shift).contiguous(), mean, inverse
+
+
+@_rewrites
+def native_layer_norm_backward(
+    d: Tensor, x: Tensor, shape: list[int], mean: Tensor, inverse: Tensor, scale: Any, *others: Any
+) -> tuple[Tensor | None, ...]:
+    axes, z = [*range(-len(shape), 0)], (x - mean) * inverse
+    dz = d if scale is None else d * scale
+    dx = inverse * (dz - dz.mean(axes, True) - z * (dz * z).mean(axes, True))
+    parts = dx.contiguous(), (d * z).sum_to_size(shape), d.sum_to_size(shape)
+    return tuple(part if wanted else None for part, wanted in zip(parts, others[1], strict=True))
 
 
 def _is_at(x: Tensor, axis: int, index: Tensor) -> Tensor:
