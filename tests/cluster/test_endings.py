@@ -110,11 +110,16 @@ def test_a_local_run_is_guarded_and_takes_sigterm_as_ctrl_c(service, command):
 def test_closing_the_terminal_acts_as_ctrl_c(service, command):
     ours, theirs = pty.openpty()
     options, screen = command(ENDLESS, TERM="xterm"), bytearray()
-    options["args"] = ["setsid", "--ctty", *options["args"]]
+    # The tests themselves may run under nohup, which the command would inherit and respect.
+    options["args"] = ["setsid", "--ctty", "env", "--default-signal=HUP", *options["args"]]
     with subprocess.Popen(**options, stdin=theirs, stdout=theirs, stderr=theirs) as process:
         os.close(theirs)
-        until(lambda: screen.extend(os.read(ours, 4096)) or b"runs done" in screen, pause=0)
-        os.close(ours)
+        try:
+            until(lambda: screen.extend(os.read(ours, 4096)) or b"runs done" in screen, pause=0)
+            os.close(ours)
+            process.wait(120)
+        finally:
+            process.kill()
     assert (process.returncode != 0, newest_state(service)) == (True, "cancelled")
 
 
