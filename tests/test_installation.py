@@ -36,7 +36,7 @@ def test_ftml_run_works_once_installed(source, tmp_path):
     call(python, "-m", "pip", "install", *options, package)
 
     (tmp_path / "spec.json").write_text(json.dumps(SPEC))
-    outside = {"cwd": tmp_path, "env": environment(tmp_path / "home")}
+    outside = {"cwd": tmp_path, "env": environment(tmp_path / "home", PYTHONPATH="")}
     where = call(python, "-c", "import ftml_migrations as m; print(m.__file__)", **outside)
     assert where.startswith(str(packages))
     printed = call(python.with_name("ftml"), "run", "spec.json", "--json", "--workers=1", **outside)

@@ -80,15 +80,17 @@ def test_a_table_has_the_tasks_and_rows_of_a_convex_experiment(table, data, more
 
     deep = tabular("maml", data=data, seeds=[7], **more)
     convex = parse_spec(deep | {"kind": "regret", "loss": "squared", "methods": ["single_task"]})
-    expected = _Table(convex, table).draw(7)
-    sources, targets = plan_of(deep, table).sources, expected.encoded.y
+    source = _Table(convex, table)
+    drawn = source.draw(7)
+    expected = source.sampler.sample([drawn.order])
+    sources, targets = plan_of(deep, table).sources, drawn.encoded.y
     held = sources["test"].draw([7], range(sources["test"].count), 1, PLACE)
-    np.testing.assert_allclose(held.y.flatten(), targets[expected.sample.support.order])
+    np.testing.assert_allclose(held.y.flatten(), targets[expected.support.order])
     queries = held.query_y[held.query_y != PADDING]
-    np.testing.assert_allclose(queries, targets[expected.sample.query.order])
+    np.testing.assert_allclose(queries, targets[expected.query.order])
 
     tasks = sources["train"].draw([7], [0], 300, PLACE).at(0)
-    order, sizes = expected.sample.train
+    order, sizes = expected.train
     place_of = {value: place for place, value in enumerate(targets[order])}
     owner = np.arange(len(sizes)).repeat(sizes)
     for y, query_y in zip(tasks.y.tolist(), tasks.query_y.tolist(), strict=True):
