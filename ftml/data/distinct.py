@@ -6,6 +6,8 @@ from numpy.typing import NDArray
 
 # So few cells are looked at sooner in Python than Polars has planned its query.
 FEW_CELLS = 1000
+# A longer column is taken in batches, which need less memory and fit a cache.
+BATCH_ROWS = 1 << 18
 
 
 def distinct(column: pl.Series) -> tuple[pl.Series, NDArray[np.int64]]:
@@ -18,6 +20,19 @@ def distinct(column: pl.Series) -> tuple[pl.Series, NDArray[np.int64]]:
         >>> cells.to_list(), codes.tolist()
         (['b', 'a', None], [0, 1, 0, 2])
     """
+    if len(column) <= BATCH_ROWS:
+        return _by_hash(column)
+    codes, found, count = np.empty(len(column), np.int64), [], 0
+    for start in range(0, len(column), BATCH_ROWS):
+        cells, own = _by_hash(column.slice(start, BATCH_ROWS))
+        codes[start : start + BATCH_ROWS] = own + count
+        found.append(cells)
+        count += len(cells)
+    cells, merged = _by_hash(pl.concat(found))
+    return cells, merged.take(codes)
+
+
+def _by_hash(column: pl.Series) -> tuple[pl.Series, NDArray[np.int64]]:
     hashes, rows = column.hash().to_numpy(), np.arange(len(column))
     # Each hash has a slot in a table. Filled backwards, a slot keeps the first row that wants it.
     table = np.empty(1 << len(rows).bit_length(), np.int64)
