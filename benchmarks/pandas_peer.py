@@ -15,6 +15,11 @@ import pandas as pd
 
 from benchmarks.harness import timed
 
+DIALECTS = {
+    "plain": {},
+    "european": {"sep": ";", "decimal": ","},
+    "thousands": {"thousands": ",", "engine": "c"},
+}
 RUNS = """
     SELECT id, method, seed, state, error, name, value FROM runs JOIN metrics ON run_id = id
     WHERE experiment_id = ?
@@ -23,8 +28,8 @@ RUNS = """
 
 def store(engine: str, source: Path | str, style: str, stored: Path | str) -> dict[str, float]:
     """Gives the numbers of the last row."""
-    dialect = {"sep": ";", "decimal": ","} if style == "european" else {}
-    frame = pd.read_csv(source, engine=engine, **dialect)
+    # The engine `pyarrow` reads no thousands separators.
+    frame = pd.read_csv(source, **{"engine": engine} | DIALECTS[style])
     if "day" in frame:
         frame["day"] = pd.to_datetime(frame["day"], format="%Y-%m-%d")
     frame.to_pickle(stored)

@@ -162,6 +162,9 @@ def cases() -> Iterator[Measurement]:
         small = Table("500 × 10", folder / "few.csv", repeats=21)
         integers = Table("100,000 × 50, integers", folder / "integers.csv")
         narrow = Table("1,000,000 × 6", folder / "narrow.csv")
+        grouped = Table(
+            "100,000 × 10, thousands separators", folder / "sums.csv", style="thousands"
+        )
         write_table(commas.path, 100_000, 1_000, separator=";", decimal_comma=True)
         write_table(wide.path, 5_000, 50, columns=1_000)
         write_table(small.path, 500, 20, columns=10)
@@ -170,11 +173,12 @@ def cases() -> Iterator[Measurement]:
         for table, values in [
             (rounded, rng.gamma(2, 5, (100_000, 50)).round(2)),
             (integers, rng.poisson(40, (100_000, 50))),
+            (grouped, np.vectorize("{:,.2f}".format)(rng.normal(0, 3000, (100_000, 10)))),
         ]:
             pl.DataFrame(values).with_columns(**extra).write_csv(table.path)
         write_table(whole.path, 1_000_000, 10_000)
         write_table(tenth := folder / "tenth.csv", 100_000, 1_000)
-        for table in (small, wiki, commas, rounded, integers, wide, narrow, whole):
+        for table in (small, wiki, commas, rounded, integers, grouped, wide, narrow, whole):
             yield from in_a_program(table, folder)
         yield from uploads([small._replace(repeats=3), wiki, whole], folder / "uploads")
         short, _, _ = to_results(tenth, folder / "short")
