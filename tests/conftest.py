@@ -17,7 +17,10 @@ settings.register_profile("quick", max_examples=25, deadline=None, derandomize=T
 settings.load_profile("quick")
 
 # The long groups start first, so that the short ones fill the gaps at the end.
-SLOWEST_FIRST = ("convex", "server", "cluster", "auto", "docs", "service", "plugins", "fewshot")
+SLOWEST_FIRST = (
+    *("convex", "server", "cluster", "auto", "docs", "fewshot", "plugins", "cuda", "service"),
+    *("upgrade", "cli", "models", "data"),
+)
 
 
 def pytest_xdist_auto_num_workers():
@@ -39,6 +42,8 @@ def _group(item):
         return "server"
     if item.path.name.startswith("test_doc"):
         return "docs"
+    if item.path.name == "test_cuda.py":
+        return "cuda"
     return item.path.parent.name
 
 
