@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from itertools import product
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
@@ -89,10 +90,13 @@ def in_a_program(model: Any, fit: Fit, kind: str, peers: dict[str, Peer]) -> Ite
             return model.adapt(examples).predict(rows)
 
         timed(ours, 4)  # By then, a million rows have been compiled.
-        seconds, predictions = timed(ours, repeats)
         case = f"{kind}: adapt to {tasks:,} new tasks, predict {len(rows):,} rows"
-        for name, predict in peers.items():
-            peer, expected = timed(partial(predict, fit, *frames), repeats)
+        cases = {case: timed(ours, repeats)}
+        if kind == "online" and len(rows) < 1000:
+            timed(ours, 2000)  # By then, adapting has been compiled.
+            cases[f"{case}, after 2,000 calls"] = timed(ours, repeats)
+        for (case, (seconds, predictions)), name in product(cases.items(), peers):
+            peer, expected = timed(partial(peers[name], fit, *frames), repeats)
             note = agreement(predictions, expected, rows, kind == "linear")
             yield Measurement(case, 1000 * seconds, 1000 * peer, name, "ms", note)
 

@@ -33,6 +33,14 @@ def test_an_adapted_model_can_be_pickled(train, few, rest):
     np.testing.assert_array_equal(copy.predict(rest), model.predict(rest))
 
 
+def test_adapting_often_is_compiled_and_gives_the_same(train, few, rest, monkeypatch):
+    monkeypatch.setattr("ftml.convex.engine.runner.INTERPRETED_IN_ALL", 10_000)
+    model = ftml.load(train(method="fal"))
+    first, *_ = (model.adapt(few).predict(rest) for _ in range(10))
+    monkeypatch.delattr("ftml.convex.compile.kernels._interpret")
+    np.testing.assert_allclose(model.adapt(few).predict(rest), first, rtol=1e-12)
+
+
 def test_no_examples_means_phi_and_adapting_leaves_the_model_alone(train, few, rest, sales):
     model = ftml.load(train())
     before = model.predict(rest)

@@ -21,8 +21,8 @@ from ftml.convex.tasks import Future, Optima, Tasks
 from ftml.errors import InputError
 from ftml.runtime.threads import Job
 
-# Less work than this takes less time in plain Python than loading the compiler does.
-INTERPRETED_WORK = 1e5
+# Little work is done in plain Python, until it has taken about as long as loading the compiler.
+INTERPRETED_WORK, INTERPRETED_IN_ALL = 1e5, 2e6
 VECTORISED = "simd", "scalar"
 COUNTED = {"regret", "task_averaged_regret", "upper_bound", "lower_bound", "diameter", "lipschitz"}
 """The metrics that only the engine gives."""
@@ -46,7 +46,7 @@ class Runner:
     ) -> None:
         self.settings, self._evaluator, self._vectorised = method, evaluator, vectorised
         self.problem = replace(problem, dtype=np.float64) if method.double else problem
-        self._first = lipschitz[0], seeds[0]
+        self._first, self._adapted = (lipschitz[0], seeds[0]), 0.0
         self.method = method.started(self.problem, *self._first)
         for name in {*vars(self.method.curves), *method.finals}:
             if name in COUNTED or name.startswith("test_") or not name.isidentifier():
@@ -127,7 +127,9 @@ class Runner:
         started = self.settings.started(problem, *self._first)
         solves, work = self._solves(started), started.work(*problem.domain.shape, tasks.sizes).sum()
         alike = adapter is Adapter and not np.ptp(tasks.sizes) and "simd" in self.kernel.kinds
-        if work < INTERPRETED_WORK and problem.device == "cpu" and not solves:
+        self._adapted += work
+        little = work < INTERPRETED_WORK and self._adapted < INTERPRETED_IN_ALL
+        if little and problem.device == "cpu" and not solves:
             kernel = self._kernel(adapter, problem, "python")
         elif alike and not solves:
             kernel = self._kernel(adapter, replace(problem, dtype=self.problem.dtype), *VECTORISED)
