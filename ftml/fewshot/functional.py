@@ -188,7 +188,7 @@ class Net:
     @property
     def traceable(self) -> bool:
         """Whether a trace of its passes may become machine code."""
-        return self.device.type == "cpu" and not self.convolves
+        return self.device.type == "cpu" and not (self.convolves and self.own)
 
     @property
     def ordinary(self) -> bool:
@@ -265,6 +265,10 @@ class Net:
             return 1
         floats = inputs * self._floats + 2 * len(self.first.flat)
         return max(1, (CPU_FLOATS // 4 if cpu else GPU_FLOATS) // floats)
+
+    def fits_cache(self, inputs: int) -> bool:
+        """Whether a CPU's cache holds what a backward pass keeps for so many inputs."""
+        return 0 < inputs * self._floats <= CPU_FLOATS
 
     def rows(self) -> int:
         """How many inputs that do not inform each other are best predicted together."""

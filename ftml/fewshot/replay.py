@@ -1,6 +1,6 @@
 """Recording a meta-iteration once and then replaying it, where Python would be most of its time.
 
-On a CPU the recording of an `mlp` or a standard network becomes machine code, and `compile: true`
+On a CPU the recording of a small or a standard network becomes machine code, and `compile: true`
 tries `torch.compile` for any other. On a GPU it is a CUDA graph. What cannot be recorded runs as it
 is.
 """
@@ -65,7 +65,10 @@ class Replay:
             )
             asked = spec.compile is True
             self.in_torch = asked and net.mode != Mode.FAST
-            self.natively = net.traceable and (asked or (pays and (small or net.convolves)))
+            # A user's convolutions become products with patches, which are slow beyond the cache.
+            able = net.own or not net.convolves or net.fits_cache(plan.held_in_training)
+            able &= net.traceable
+            self.natively = able and (asked or (pays and (small or net.convolves)))
 
     @property
     def compiles(self) -> bool:

@@ -39,6 +39,7 @@ CASES = {
     "reductions": (lambda x, y: [x.sum(0), x.amax(1), (x * y).mean(), y.norm()], (5, 43), (43,)),
     "softmax": (lambda x, y: [(30 * x).log_softmax(1), (25 * y).exp()], (6, 11), (50,)),
     "joined": (lambda x, y: [torch.cat([x.sum(0), y * 2, x.T.flatten()]), x, x], (4, 9), (5,)),
+    "a new axis in place": (lambda x: [(x * 2).unsqueeze_(1) + x], (5,)),
     "in place": (in_place, (5, 9), (1, 1)),
     "rows from the end": (lambda x, y: [x[(y > 0) * 3 - 2]], (5, 9), (7,)),
     "a long sum": (lambda x: [sum(x[n % 5] * 2 for n in range(600)) / 600], (5, 9)),
@@ -63,24 +64,37 @@ def test_a_compiled_function_gives_what_torch_does(case, dtype):
     assert_compiles(*CASES[case], dtype=dtype)
 
 
-@pytest.mark.parametrize(
-    "layer",
-    [
-        *(nn.LeakyReLU(0.2), nn.GELU(), nn.SiLU(), nn.Sigmoid(), nn.Tanh()),
-        *(nn.LayerNorm(9), nn.LayerNorm([2, 9], elementwise_affine=False)),
-    ],
-    ids=repr,
-)
-def test_a_compiled_layer_has_torchs_first_and_second_derivatives(layer):
-    def function(x, d, scale, shift):
-        own = dict(zip(dict(layer.named_parameters()), (scale, shift), strict=False))
-        point = [value.detach().requires_grad_() for value in (3 * x, *own.values())]
-        y = torch.func.functional_call(layer, dict(zip(own, point[1:], strict=True)), point[0])
-        first = torch.autograd.grad((y * y * d).sum() / 9, point, create_graph=True)
-        second = torch.autograd.grad((first[0] * d).sum(), point)
-        return [result.detach() for result in (y, *first, *second)]
+ROWS, PICTURES = (3, 2, 9), (3, 4, 8, 7)
+LAYERS = [
+    *(
+        (layer, ROWS)
+        for layer in (nn.LeakyReLU(0.2), nn.GELU(), nn.SiLU(), nn.Sigmoid(), nn.Tanh())
+    ),
+    (nn.LayerNorm(9), ROWS),
+    (nn.LayerNorm([2, 9], elementwise_affine=False), ROWS),
+    (nn.BatchNorm1d(9, track_running_stats=False), (5, 9)),
+    (nn.BatchNorm2d(4, track_running_stats=False), PICTURES),
+    (nn.GroupNorm(2, 4), PICTURES),
+    (nn.GroupNorm(4, 4, affine=False), PICTURES),
+    (nn.MaxPool2d(2), PICTURES),
+    (nn.MaxPool2d(3, (2, 1)), PICTURES),
+    (nn.Conv2d(4, 5, 3, padding=1), PICTURES),
+    (nn.Conv2d(4, 1, 1, 2), PICTURES),
+    (nn.Conv2d(4, 6, (2, 3), (3, 2), (0, 2), (2, 1), bias=False), PICTURES),
+]
 
-    assert_compiles(function, (3, 2, 9), (3, 2, 9), (9,), (9,))
+
+@pytest.mark.parametrize(("layer", "shape"), LAYERS, ids=str)
+def test_a_compiled_layer_has_torchs_first_and_second_derivatives(layer, shape):
+    def function(*given):
+        x, *weights = point = [value.detach().requires_grad_() for value in given]
+        y = torch.func.functional_call(layer, dict(zip(named, weights, strict=True)), 2 * x)
+        first = torch.autograd.grad((y * y * (y + 1)).mean(), point, create_graph=True)
+        second = torch.autograd.grad(sum((part * part).sum() for part in first), point)
+        return [y.detach(), *(d.detach() / (1 + d.detach().norm()) for d in (*first, *second))]
+
+    named = dict(layer.named_parameters())
+    assert_compiles(function, shape, *(weight.shape for weight in named.values()))
 
 
 def test_a_product_is_right_with_the_registers_of_avx512(monkeypatch):
@@ -116,7 +130,7 @@ def test_tasks_are_summed_and_stacked():
         torch.rand_like,
         lambda x: x * x.sum().item(),
         lambda x: x.half(),
-        lambda x: (x * 2).unsqueeze_(0),
+        lambda x: (x * 2).resize_(2),
         lambda x: x[:0].sum(),
         lambda x: (x > 0) + (x > -1),
         lambda x: x.long() ** 3,
@@ -186,7 +200,7 @@ def test_only_a_run_that_gains_by_it_is_compiled(iterations, compiles):
     assert outcome.resolved["compile"] is compiles
 
 
-@pytest.mark.parametrize("change", [None, "hook", "subclass", "dropout"])
+@pytest.mark.parametrize("change", [None, "hook", "subclass", "dropout", "size"])
 def test_a_users_module_is_compiled_unasked_only_if_it_is_of_ordinary_layers(monkeypatch, change):
     class Mine(nn.Tanh):
         pass
@@ -194,7 +208,8 @@ def test_a_users_module_is_compiled_unasked_only_if_it_is_of_ordinary_layers(mon
     def run(on):
         torch.manual_seed(0)
         last = {"subclass": Mine(), "dropout": nn.Dropout(0)}.get(change, nn.Tanh())
-        layers = nn.Flatten(), nn.Linear(144, 8), nn.LayerNorm(8), last, nn.Linear(8, 3)
+        block = nn.Conv2d(1, 2, 3, bias=False), nn.BatchNorm2d(2), nn.MaxPool2d(2), nn.Flatten()
+        layers = *block, nn.Linear(50, 8), nn.LayerNorm(8), last, nn.Linear(8, 3)
         if change == "hook":
             last.register_forward_hook(lambda *_: None)
         method = {"type": "maml", "inner_steps": 1, "inner_lr": 0.01}
@@ -209,6 +224,8 @@ def test_a_users_module_is_compiled_unasked_only_if_it_is_of_ordinary_layers(mon
     calls, call = [], CompiledFunction.__call__
     monkeypatch.setattr(CompiledFunction, "__call__", watched)
     monkeypatch.setattr(replay, "COMPILED_FROM", 3)
+    if change == "size":
+        monkeypatch.setattr("ftml.fewshot.functional.CPU_FLOATS", 5_000)
     found = run("auto")
     assert bool(calls) == (change is None)
     np.testing.assert_allclose(found, run(False), rtol=1e-4)

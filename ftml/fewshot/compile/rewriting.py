@@ -4,17 +4,19 @@ Each function has the name and the arguments of its ATen operation. It gives Non
 operation is simple enough as it is.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ftml.fewshot.compile.layer_rules import LAYERS
+
 NARROW = 4
 """A product with no more columns than this would leave most of a vector unused."""
 
 REWRITTEN: dict[str, Callable[..., Any]] = {
+    **{rule.__name__: rule for rule in LAYERS},
     "add": lambda x, y, alpha=1: None if alpha == 1 else x + y * alpha,
     "sub": lambda x, y, alpha=1: None if alpha == 1 else x - y * alpha,
     "rsub": lambda x, y, alpha=1: x * -alpha + y,
@@ -34,6 +36,7 @@ REWRITTEN: dict[str, Callable[..., Any]] = {
     "tanh_backward": lambda d, y: d * (1 - y * y),
     "silu": lambda x: x * x.sigmoid(),
     "silu_backward": lambda d, x: d * (y := x.sigmoid()) * (1 + x * (1 - y)),
+    "clamp_min": lambda x, low: x.clamp(low),
     "max": lambda x, *axis: None if axis else x.amax(),
     "stack": lambda parts, axis=0: torch.cat([part.unsqueeze(axis) for part in parts], axis),
     "_log_softmax_backward_data": lambda d, y, axis, _: d - y.exp() * d.sum(axis, keepdim=True),
@@ -65,6 +68,16 @@ def clamp(x: Tensor, low: Any = None, high: Any = None) -> Tensor:
 
 
 @_rewrites
+def sum(x: Tensor, axes: list[int] | None = None, keepdim: bool = False, **more: Any) -> Any:
+    """Group norm sums over a few adjacent channels. That comes last, so that vectors stay long."""
+    axes = [axis % x.dim() for axis in axes or ()] if x.dim() else []
+    outer = [axis for axis in axes if x.stride(axis) > 1 and x.shape[axis] > 1]
+    inner = [axis for axis in axes if x.stride(axis) == 1 and 1 < x.shape[axis] < 32]
+    apart = outer and inner and min(map(x.stride, outer)) > x.shape[inner[0]]
+    return x.sum(outer, True).sum(axes, keepdim) if apart and not more else None
+
+
+@_rewrites
 def mean(x: Tensor, axes: list[int] | None = None, keepdim: bool = False) -> Tensor:
     total = x.sum(axes, keepdim)
     return total / (x.numel() // total.numel())
@@ -84,7 +97,7 @@ def mm(x: Tensor, y: Tensor) -> Tensor | None:
     if y.shape[1] <= NARROW:
         return (x[:, :, None] * y).sum(1)
     # A transposed y would have to be copied. Transposing x and the result may be far less.
-    if y.stride(1) != 1 and len(x) >= 16 and 2 * len(x) * sum(y.shape) < y.numel():
+    if y.stride(1) != 1 and len(x) >= 16 and 2 * len(x) * (len(y) + y.shape[1]) < y.numel():
         return (y.T @ x.T).T.contiguous()
     return None
 
@@ -107,43 +120,6 @@ def erf(x: Tensor) -> Tensor | None:
     return torch.where(x < 0, -size, size)
 
 
-def _normal_below(x: Tensor) -> Tensor:
-    return 0.5 + 0.5 * (x * math.sqrt(0.5)).erf()
-
-
-@_rewrites
-def gelu(x: Tensor, approximate: str = "none") -> Tensor | None:
-    return x * _normal_below(x) if approximate == "none" else None
-
-
-@_rewrites
-def gelu_backward(d: Tensor, x: Tensor, approximate: str = "none") -> Tensor | None:
-    density = (-0.5 * x * x).exp() / math.sqrt(2 * math.pi)
-    return d * (_normal_below(x) + x * density) if approximate == "none" else None
-
-
-@_rewrites
-def native_layer_norm(
-    x: Tensor, shape: list[int], scale: Tensor | None, shift: Tensor | None, epsilon: float
-) -> tuple[Tensor, ...]:
-    axes = [*range(-len(shape), 0)]
-    centred = x - (mean := x.mean(axes, True))
-    inverse = ((centred * centred).mean(axes, True) + epsilon).rsqrt()
-    y = centred * inverse if scale is None else centred * inverse * scale
-    return (y if shift is None else y + shift).contiguous(), mean, inverse
-
-
-@_rewrites
-def native_layer_norm_backward(
-    d: Tensor, x: Tensor, shape: list[int], mean: Tensor, inverse: Tensor, scale: Any, *others: Any
-) -> tuple[Tensor | None, ...]:
-    axes, z = [*range(-len(shape), 0)], (x - mean) * inverse
-    dz = d if scale is None else d * scale
-    dx = inverse * (dz - dz.mean(axes, True) - z * (dz * z).mean(axes, True))
-    parts = dx.contiguous(), (d * z).sum_to_size(shape), d.sum_to_size(shape)
-    return tuple(part if wanted else None for part, wanted in zip(parts, others[1], strict=True))
-
-
 def _is_at(x: Tensor, axis: int, index: Tensor) -> Tensor:
     if index.shape[axis] != 1:
         raise NotImplementedError("only one index along the axis is rewritten")
@@ -152,7 +128,15 @@ def _is_at(x: Tensor, axis: int, index: Tensor) -> Tensor:
 
 @_rewrites
 def gather(x: Tensor, axis: int, index: Tensor) -> Tensor:
-    return torch.where(_is_at(x, axis, index), x, 0).sum(axis, keepdim=True)
+    if index.shape[axis] == 1:
+        return torch.where(_is_at(x, axis, index), x, 0).sum(axis, keepdim=True)
+    # In the order of x's memory, which then needs no copy.
+    order = sorted(range(x.dim()), key=x.stride, reverse=True)
+    x, index, axis = x.permute(order), index.permute(order), order.index(axis % x.dim())
+    places = torch.arange(x.numel()).view(x.shape)
+    starts = places[tuple(slice(1 if n == axis else size) for n, size in enumerate(index.shape))]
+    rows = (index * places.stride(axis) + starts.clone()).contiguous()
+    return x.flatten()[rows].movedim([*range(x.dim())], order)
 
 
 @_rewrites

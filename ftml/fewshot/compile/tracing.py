@@ -146,7 +146,7 @@ class Trace(TorchDispatchMode):
         if _is_composite(func):
             with self:  # Autograd has taken these apart, except where a rewriting calls one.
                 return func.decompose(*args, **options)
-        if func.is_view or name == "_unsafe_view":
+        if func.is_view or name in ("_unsafe_view", "unsqueeze_"):
             return func(*args, **options)
         if torch.Tag.nondeterministic_seeded in func.tags:
             raise Untraceable(f"{func} draws random numbers")
@@ -259,4 +259,5 @@ class Trace(TorchDispatchMode):
 
 @functools.cache
 def _is_composite(func: Any) -> bool:
-    return bool(func.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd))
+    """In torch itself. Python adds other ways to take operations apart, for torch's compiler."""
+    return torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), "CompositeImplicitAutograd")
