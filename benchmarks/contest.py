@@ -74,6 +74,15 @@ def to_results(server, spec, device=DEVICE):
     return np.array([item["mean"] for item in server.items(path, metric="task_averaged_regret")])
 
 
+def warm_workers(server, spec):
+    """A spec of one batch would warm only one worker, and the other might take the timed one."""
+    for experiment in [
+        server.submit(spec | {"device": DEVICE}) for _ in server.items("/v1/workers")
+    ]:
+        server.wait(experiment)
+    to_results(server, spec)
+
+
 def batches_of(spec, stored):
     """The tasks in memory, in the groups of seeds that a worker would draw."""
     seeds, batches = spec.seeds, []
@@ -167,9 +176,9 @@ def beside_jax(case, server, spec, stored, peer_call=peer_call):
         seconds, ours = timed(play)
     if seconds < LONG_SECONDS or compilations.buffer:
         seconds, ours = median(play)
-    served, stored_means = (steady if seconds < LONG_SECONDS else timed)(
-        partial(to_results, server, spec)
-    )
+    if seconds < LONG_SECONDS:
+        warm_workers(server, spec)
+    served, stored_means = median(partial(to_results, server, spec))
     assert np.allclose(stored_means, ours, rtol=1e-4), f"{case}: the service's results differ"
     if DEVICE != "cpu":
         apart = np.abs(to_results(server, spec, "cpu") / ours - 1).max()
