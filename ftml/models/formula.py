@@ -117,7 +117,7 @@ class TermList:
     def _factors(self) -> Array:
         return 1 / self.scale[:, None]
 
-    def weighted(self, weights: Array, by: str) -> "Linear":
+    def weighted(self, weights: Array, by: str) -> "LinearTerms":
         """Their sum with `weights` [terms, ..., choices], of which a row's cell `by` picks one."""
         raw = (weights.T / self.scale).T
         slopes, jumps, tables = raw.take(self.numbers, 0), raw.take(self.marks, 0), {}
@@ -127,11 +127,11 @@ class TermList:
             tables[column] = table = np.zeros((*raw.shape[1:], self.level[own].max() + 3))
             table[..., 0] = (raw[own].T @ self.centre[own]).T
             table[..., self.level[own] + 1] = np.moveaxis(raw[own], 0, -1)
-        return Linear(self, by, slopes, jumps, tables)
+        return LinearTerms(self, by, slopes, jumps, tables)
 
 
 @dataclass(eq=False)
-class Linear:
+class LinearTerms:
     """A weighted sum of terms, in the columns' own units."""
 
     terms: TermList

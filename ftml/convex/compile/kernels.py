@@ -22,7 +22,7 @@ Launch = Callable[..., Any]
 """On a CPU it runs a range of lanes. On a GPU it starts them all, as `gpu.launching` describes."""
 
 # Laying out an object takes as long as a short run does, so the last small ones are kept.
-KEPT_OBJECTS, KEPT_NUMBERS = 32, 2**16
+KEPT_OBJECTS, KEPT_NUMBERS = 32, 2**18
 
 _entries: dict[tuple[Layout, str, str, str], Callable[..., None]] = {}
 _kept: dict[Hashable, Launch] = {}

@@ -17,11 +17,11 @@ from ftml.convex.arithmetic import Array
 from ftml.convex.engine import chunks, recording
 from ftml.convex.engine.batches import SeedBatch, first_batch
 from ftml.convex.engine.gpu_check import why_unfit
-from ftml.convex.engine.mixed_model import SeedFits
 from ftml.convex.engine.model_file import model_files
 from ftml.convex.engine.recording import Recorder
 from ftml.convex.engine.resolved import resolved
 from ftml.convex.engine.runner import Runner, gains_from_simd, runner_of
+from ftml.convex.engine.seed_fits import SeedFits
 from ftml.convex.held_out import score
 from ftml.convex.losses import Linear
 from ftml.convex.method import MetaLearner

@@ -10,7 +10,7 @@ from ftml.data.distinct import FEW_CELLS, distinct
 from ftml.data.tables import numbers
 from ftml.data.tables.column_types import canonical
 from ftml.data.tables.dates import as_dates, looks_like_date
-from ftml.data.threads import in_threads
+from ftml.data.tables.parallel import in_threads
 
 MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N")
 # These may be categories, so they are missing only among numbers, dates and booleans.

@@ -21,7 +21,7 @@ from ftml.data import limits
 from ftml.data.datasets import ReadOptions
 from ftml.data.distinct import distinct
 from ftml.data.tables import cells, names
-from ftml.data.threads import in_threads
+from ftml.data.tables.parallel import in_threads
 
 BLOCK_CHARACTERS = 1 << 17
 _WHOLE = r"[+-]?(?:[1-9][0-9]{0,17}|0)"

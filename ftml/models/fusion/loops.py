@@ -31,7 +31,7 @@ since that costs less than holding a register for it."""
 _names = map("rows{}".format, itertools.count())
 
 
-class Loop:
+class RowLoop:
     """The machine code of some steps. For each row it gives floats of this `shape`."""
 
     def __init__(self, steps: tuple[Step, ...]) -> None:
@@ -48,7 +48,7 @@ class Loop:
         return bool(self._run(words, result.ctypes.data, result.shape[-1], rows.start, rows.stop))
 
 
-compiled = cache(Loop)
+compiled = cache(RowLoop)
 
 
 class _Writer:

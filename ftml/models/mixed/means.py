@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ftml.models.formula import NEW, Cells, Formula, Linear, RowTasks
+from ftml.models.formula import NEW, Cells, Formula, LinearTerms, RowTasks
 from ftml.models.fusion import fused
 from ftml.models.fusion.tracing import Columns, lookup, summed
 from ftml.models.mixed.design import Design
@@ -206,5 +206,5 @@ def _formula(design: Design, weights: Array, constant: float) -> Formula:
     return formula
 
 
-def _growing(effect: Linear, time: int, centre: float, cells: Cells) -> Any:
+def _growing(effect: LinearTerms, time: int, centre: float, cells: Cells) -> Any:
     return effect(cells) * (cells.x[time] - centre)
