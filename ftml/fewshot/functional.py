@@ -19,10 +19,9 @@ Tree = TypeVar("Tree")
 CPU_FLOATS, GPU_FLOATS = 8_000_000, 250_000_000
 
 ORDINARY_LAYERS = (
-    *("Sequential", "Identity", "Flatten", "Linear", "Conv1d", "Conv2d"),
+    *("Sequential", "Identity", "Flatten", "Linear", "Conv2d", "MaxPool2d"),
     *("BatchNorm1d", "BatchNorm2d", "GroupNorm", "LayerNorm"),
     *("ReLU", "LeakyReLU", "GELU", "SiLU", "Sigmoid", "Tanh"),
-    *("MaxPool2d", "AvgPool2d", "AdaptiveAvgPool2d"),
 )
 """Of `torch.nn`. They draw no random numbers, and do the same whatever numbers they are given."""
 

@@ -145,10 +145,11 @@ def max_pool2d_with_indices(x: Tensor, size: Pair, *settings: Any) -> Results | 
     return best, place
 
 
-def max_pool2d_with_indices_backward(d: Tensor, x: Tensor, *settings: Any) -> Tensor:
-    for part, place in _pooled(dx := torch.zeros_like(x), *settings[:-1]):
+def max_pool2d_with_indices_backward(d: Tensor, x: Tensor, *settings: Any) -> Tensor | None:
+    parts = _pooled(dx := torch.zeros_like(x), *settings[:-1])
+    for part, place in parts:
         part.add_(torch.where(settings[-1] == place, d, 0))
-    return dx
+    return dx if parts else None
 
 
 def _pooled(
