@@ -67,7 +67,8 @@ def test_files_packed_together_equal_files_packed_alone():
     "method",
     [{"type": name} for name in built_in("method")]
     + [{"type": "aruba", "rate": rate} for rate in ("scalar", "per_entry", "full")]
-    + [{"type": "fal", "learner": learner} for learner in ("omd", "ftrl")],
+    + [{"type": "fal", "learner": learner} for learner in ("omd", "ftrl")]
+    + [{"type": "pooled", "step": 0.5}],
     ids=str,
 )
 def test_methods_that_share_a_kernel_differ_only_in_their_state(method):

@@ -41,13 +41,13 @@ class Pooled(Method):
     step: Positive | None = None
     """How far the first step moves each entry. Default: from the domain, and at most 1."""
 
-    given = (*Method.given, "eta", "ball", "by_entry")
+    given = (*Method.given, "ball", "by_entry")
     double = True
 
     def start(self) -> None:
         self.ball, self.by_entry = type(self.domain) is Ball, type(self.domain) in (Ball, Box)
         entries = self.phi.size if self.by_entry else 1
-        self.eta = self.step or min(1.0, self.domain.reach / math.sqrt(entries))
+        self.step = self.step or min(1.0, self.domain.reach / math.sqrt(entries))
         self.squares = np.zeros_like(self.phi)
         self.rates, self.spare = scratch(*self.phi.shape), scratch(*self.phi.shape)
         # Its steps are small by the time of a held-out task, so the last iterate is the best.
@@ -57,10 +57,11 @@ class Pooled(Method):
         return self.phi
 
     def learn(self, x: Array, y: float, slope: Array) -> None:
+        eta: float = self.step  # type: ignore[assignment]
         if self.by_entry:
             for k in range(len(slope)):
                 theta, squares, rates = self.phi[k], self.squares[k], self.rates[k]
-                pull, eta = slope[k], self.eta
+                pull = slope[k]
                 for j in range(len(x)):
                     gradient = pull * x[j]
                     squares[j] = total = squares[j] + gradient * gradient
@@ -70,7 +71,7 @@ class Pooled(Method):
             size = self.domain.dual_norm(slope) * self.domain.dual_norm(x)
             fill(self.squares, self.squares[0, 0] + size**2)
             self.domain.mirror(self.phi)
-            add_outer(self.phi, -self.eta / sqrt(self.squares[0, 0] + UNSEEN), slope, x)
+            add_outer(self.phi, -eta / sqrt(self.squares[0, 0] + UNSEEN), slope, x)
         if self.ball:
             project(self.phi, self.rates, self.domain.size, self.spare)
         else:
