@@ -11,7 +11,7 @@ from ftml.convex.problem import Problem
 from ftml.convex.state import Compilable, State, scratch
 from ftml.convex.tasks import Tasks
 
-# Eight θ of more would not fit in the cache.
+# A SIMD vector's θ of more would not fit in the cache.
 SIMD_PARAMETERS = 2**13
 
 

@@ -30,7 +30,7 @@ Checks = Iterator[tuple[str, Callable[[], str | None]]]
 
 RUNS = "runs as plain Python"
 SPEEDS = {
-    "simd": "eight seeds run at once",
+    "simd": "several seeds run at once",
     "scalar": "seeds run one at a time, since the code branches on numbers that differ by seed",
     "numpy": "seeds run one at a time, in float64 and on a CPU, since the code uses NumPy's"
     " expressions or functions on whole arrays, such as a - b or a.min()",

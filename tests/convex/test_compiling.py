@@ -18,9 +18,10 @@ from numba.core import event
 import ftml
 from ftml.convex import Curves, MetaLearner, Method, scratch
 from ftml.convex.arithmetic import add
+from ftml.convex.compile.cache import Target
 from ftml.convex.compile.functions import digest
 from ftml.convex.compile.kernels import Kernel
-from ftml.convex.compile.lanes import fetch, put
+from ftml.convex.compile.lanes import fetch, lanes_at_once, put
 from ftml.convex.compile.layout import Memory
 from ftml.convex.engine import driver
 from ftml.convex.engine.batches import first_batch
@@ -74,6 +75,20 @@ def test_machine_code_agrees_with_plain_python(loss, domain, method, vectorised,
     assert compiled == pytest.approx(
         played(spec, vectorised, monkeypatch)[1], tolerance, tolerance / 10
     )
+
+
+def test_vectors_of_eight_and_of_sixteen_lanes_agree(monkeypatch):
+    """Either width compiles on any CPU, so this tests the one that the others do not."""
+    spec = synthetic_spec([learning("fli_average", "ogd")], 11, 3, 9, seeds=19)
+    (runner,), usual = played(spec, True, monkeypatch)
+    assert runner.problem.dtype == np.float32
+    monkeypatch.setattr("ftml.convex.compile.lanes.AVX512", lanes_at_once(np.float32) == 8)
+    monkeypatch.setattr("ftml.convex.compile.cache.target", Target)
+    for kept in ("_entries", "_kept"):
+        monkeypatch.setattr(f"ftml.convex.compile.kernels.{kept}", {})
+    (runner,), other = played(spec, True, monkeypatch)
+    assert runner.kernel.kinds[0] == "simd"
+    assert other == pytest.approx(usual, 1e-5, 1e-6)
 
 
 class Functions(Compilable):

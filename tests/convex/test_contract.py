@@ -53,7 +53,7 @@ def test_it_keeps_the_contract(cls):
 def test_the_examples_method_keeps_it_compiled_and_runs_in_vectors():
     findings = check(Trend, level=0.4)
     assert [finding.problem for finding in findings] == [None] * 6
-    assert "eight seeds run at once" in [finding.remark for finding in findings]
+    assert "several seeds run at once" in [finding.remark for finding in findings]
 
 
 class Base(MetaLearner):

@@ -22,7 +22,7 @@ from ftml.convex.compile import primitives
 from ftml.convex.compile.ahead import CompileJob, compile_ahead
 from ftml.convex.compile.functions import Uncompilable, digest, names, rebound
 from ftml.convex.compile.inlining import Inner, Whole
-from ftml.convex.compile.lanes import WIDTH
+from ftml.convex.compile.lanes import WIDTH, lanes_at_once
 from ftml.convex.compile.layout import Layout
 from ftml.convex.compile.objects import Instance, binder, lane_types
 from ftml.convex.compile.primitives import lanes_from
@@ -45,13 +45,15 @@ FORMS = {
 
 
 class Target:
-    """`simd` runs eight lanes together, and `scalar` one. `numpy` may allocate memory as well."""
+    """`simd` runs several lanes together, and `scalar` one. `numpy` may allocate memory as well."""
 
     def __init__(self, kind: str, dtype: str) -> None:
-        self.kind, self.name, self.simd = kind, f"{kind}-{dtype}", kind == "simd"
-        self.lane, self.double = lane_types(dtype, self.simd)
-        self.block = Vector(self.lane) if kind == "scalar" else self.lane
-        self._forms, self._compiled = FORMS.get(self.name, FORMS[kind]), dict[str, Any]()
+        self.kind, self.simd = kind, kind == "simd"
+        self.width = lanes_at_once(dtype) if self.simd else 1
+        self.name = f"{kind}-{dtype}-{self.width}"
+        self.lane, self.double = lane_types(dtype, self.width)
+        self.block = Vector(self.lane, WIDTH) if kind == "scalar" else self.lane
+        self._forms, self._compiled = FORMS.get(f"{kind}-{dtype}", FORMS[kind]), dict[str, Any]()
         # NaN and infinity keep their meaning, so that a run that diverges is seen to.
         fastmath = {"contract"} if self.simd else {"contract", "reassoc", "nsz"}
         self._options = {"error_model": "numpy", "fastmath": fastmath, "_nrt": kind == "numpy"}
@@ -78,7 +80,7 @@ class Target:
         instance, kinds = Instance(layout, self), tuple(map(numba.typeof, arguments))
         key = digest(COMPILER, layout, self.name, str(kinds))
         marker, loop = marker_of(f"{self.name}-{key}"), _in_vectors if self.simd else _in_turn
-        scope = globals() | {"bind": binder(instance)}
+        scope = globals() | {"bind": binder(instance), "LANES": self.width}
         function = FunctionType(loop.__code__.replace(co_filename=str(marker)), scope)
         function.__qualname__ = f"kernel_{key}"
         options = self._options | {"cache": True, "nogil": True, "no_cfunc_wrapper": True}
@@ -167,6 +169,7 @@ def explained() -> Iterator[None]:
 
 
 bind: Any = None
+LANES = 1
 
 
 def _in_turn(numbers: Any, arrays: Any, shapes: Any, first: int, stop: int, data: Any) -> None:
@@ -178,8 +181,8 @@ def _in_turn(numbers: Any, arrays: Any, shapes: Any, first: int, stop: int, data
 def _in_vectors(numbers: Any, arrays: Any, shapes: Any, first: int, stop: int, data: Any) -> None:
     """Spare lanes repeat the last one, and so write what it writes."""
     obj = bind(numbers, arrays, shapes)
-    for lane in range(first, stop, WIDTH):
-        obj.run(min(lanes_from(lane), stop - 1), *data)
+    for lane in range(first, stop, LANES):
+        obj.run(min(lanes_from(lane, LANES), stop - 1), *data)
 
 
 target = cache(Target)

@@ -12,7 +12,7 @@ import numpy as np
 
 from ftml.convex.arithmetic import Array
 from ftml.convex.compile.functions import Uncompilable, is_built_in
-from ftml.convex.compile.lanes import WIDTH
+from ftml.convex.compile.lanes import WIDTH, lanes_at_once
 from ftml.convex.compile.layout import Layout, Memory, dtypes_of
 from ftml.convex.problem import Problem
 from ftml.convex.state import Compilable, within
@@ -31,8 +31,8 @@ _kept: dict[Hashable, Launch] = {}
 class Kernel:
     """Runs `make(problem).run(lane, *data)` for many lanes, compiled as the first kind that can be.
 
-    The kind `simd` runs eight lanes in a vector register, and `scalar` one lane. `numpy` takes all
-    of Numba's NumPy, in float64. `python` compiles nothing, and `cuda` runs on a GPU.
+    The kind `simd` runs several lanes in a vector register, and `scalar` one lane. `numpy` takes
+    all of Numba's NumPy, in float64. `python` compiles nothing, and `cuda` runs on a GPU.
 
     Kernels with the same `key` and problem promise the same object, and may share its memory.
     """
@@ -63,9 +63,13 @@ class Kernel:
             if self.kinds[0] == "numpy":
                 raise
             return self._next_kind().jobs(lanes, *data)
-        unit = {"simd": WIDTH, "scalar": 1, "numpy": 1}.get(self.kinds[0], max(lanes, 1))
+        unit = max(lanes, 1) if self.kinds[0] == "python" else self._width
         step = unit * max(1, -(-lanes // (unit * (3 * threads() - 2))))
         return [partial(launch, n, min(n + step, lanes), data) for n in range(0, lanes, step)]
+
+    @property
+    def _width(self) -> int:
+        return lanes_at_once(self._problem.dtype) if self.kinds[0] == "simd" else 1
 
     def _next_kind(self) -> "Kernel":
         self.kinds, self._launch = self.kinds[1:], None
@@ -93,7 +97,7 @@ class Kernel:
 
             launch = Launcher(memory, dtype, problem.device)
         else:
-            rows, code = _Rows(memory, dtype, kind), (memory.layout, kind, dtype, dtypes)
+            rows, code = _Rows(memory, self._width, dtype), (memory.layout, kind, dtype, dtypes)
             if code not in _entries:
                 from ftml.convex.compile.cache import target  # Importing Numba takes a while.
 
@@ -101,11 +105,7 @@ class Kernel:
                 _entries[code] = target(kind, dtype).entry(memory.layout, arguments, problem)
             launch = partial(_launch, _entries[code], rows)
         # A plug-in's code may be edited in a notebook, and so is hashed every time.
-        if (
-            self._key
-            and built_in
-            and memory.size * (WIDTH if kind == "simd" else 1) <= KEPT_NUMBERS
-        ):
+        if self._key and built_in and memory.size * self._width <= KEPT_NUMBERS:
             if len(_kept) >= KEPT_OBJECTS:
                 _kept.clear()
             _kept[key] = launch
@@ -124,8 +124,8 @@ def output(problem: Problem, *shape: int, dtype: type = float) -> Array:
 class _Rows(threading.local):
     """Each thread's memory for the lanes that it runs."""
 
-    def __init__(self, memory: Memory, dtype: str, kind: str) -> None:
-        self.own = memory.rows(WIDTH if kind == "simd" else 1, dtype)
+    def __init__(self, memory: Memory, width: int, dtype: str) -> None:
+        self.own = memory.rows(width, dtype)
 
 
 def _launch(entry: Callable[..., None], rows: _Rows, *arguments: Any) -> None:

@@ -4,11 +4,22 @@ A lane is one seed or one task. Where several run together in a vector register,
 value for each, and the compiler has its own form of these functions.
 """
 
+import numpy as np
+from numpy.typing import DTypeLike
+
 from ftml.convex.arithmetic import Array, each, flat
 from ftml.convex.state import NUMBERS, Compilable, ScratchArray, State, within
 
 WIDTH = 8
-"""The lanes in a SIMD vector."""
+"""The entries in a SIMD vector, except as `lanes_at_once` says."""
+AVX512 = bool(
+    {"AVX512F", "X86_V4"} & {*np.show_config("dicts")["SIMD Extensions"].get("found", ())}
+)
+
+
+def lanes_at_once(dtype: DTypeLike) -> int:
+    """How many lanes run together in this precision. AVX-512 has room for twice as many float32."""
+    return 2 * WIDTH if AVX512 and np.dtype(dtype) == np.float32 else WIDTH
 
 
 def fetch(array: Array, table: Array, row: int) -> None:

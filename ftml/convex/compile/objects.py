@@ -196,7 +196,7 @@ def binder(instance: Instance) -> Any:
     return intrinsic(lambda _, numbers, arrays, shapes: (instance(numbers, arrays, shapes), build))
 
 
-def lane_types(dtype: str, simd: bool) -> tuple[Any, Any]:
+def lane_types(dtype: str, width: int) -> tuple[Any, Any]:
     """The type of a lane's arrays' entries, and that of its numbers."""
     lane, double = getattr(types, dtype), types.float64
-    return (Vector(lane), Vector(double)) if simd else (lane, double)
+    return (Vector(lane, width), Vector(double, width)) if width > 1 else (lane, double)

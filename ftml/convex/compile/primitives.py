@@ -16,7 +16,7 @@ from ftml.convex import arithmetic
 from ftml.convex.arithmetic import dot, fill, flat, like
 from ftml.convex.compile import lanes
 from ftml.convex.compile.lanes import WIDTH, fetch, put
-from ftml.convex.compile.simd import ELEMENTS, INDEX, MASK, Vector
+from ftml.convex.compile.simd import ELEMENTS, Vector, common
 
 INT = ir.IntType(32)
 
@@ -38,7 +38,7 @@ def _same(_: Any, __: Any, ___: Any, values: list[Any]) -> Any:
 
 
 def _each(builder: Any, vector: Any) -> list[Any]:
-    return [builder.extract_element(vector, INT(lane)) for lane in range(WIDTH)]
+    return [builder.extract_element(vector, INT(lane)) for lane in range(vector.type.count)]
 
 
 @intrinsic
@@ -62,27 +62,30 @@ def _across(_: Any, total: Any) -> Any:
 
 @intrinsic
 def _double(_: Any, value: Any) -> Any:
-    kind = Vector(types.float64) if isinstance(value, Vector) else types.float64
+    kind = value.of(types.float64) if isinstance(value, Vector) else types.float64
     return kind(kind), _same
 
 
 @intrinsic
 def _where(typing: Any, condition: Any, chosen: Any, otherwise: Any) -> Any:
-    kind = typing.unify_types(types.unliteral(chosen), types.unliteral(otherwise))
-    truth = MASK if isinstance(condition, Vector) else types.boolean
-    if truth == MASK:
-        kind = kind.unify(typing, MASK) if isinstance(kind, Vector) else MASK.unify(typing, kind)
+    plain = typing.unify_types(types.unliteral(chosen), types.unliteral(otherwise))
+    truth = condition.of(types.boolean) if isinstance(condition, Vector) else types.boolean
+    kind: Any = common(truth, plain) if isinstance(truth, Vector) else plain
     return kind(truth, kind, kind), lambda _, builder, __, values: builder.select(*values)
 
 
 @intrinsic
 def _everywhere(_: Any, condition: Any) -> Any:
     def build(_: Any, builder: Any, __: Any, values: list[Any]) -> Any:
-        bits = builder.bitcast(values[0], ir.IntType(WIDTH))
+        bits = builder.bitcast(values[0], ir.IntType(condition.width))
         return builder.icmp_unsigned("==", bits, bits.type(-1))
 
     simd = isinstance(condition, Vector)
-    return (types.boolean(MASK), build) if simd else (types.boolean(types.boolean), _same)
+    return (
+        (types.boolean(condition.of(types.boolean)), build)
+        if simd
+        else (types.boolean(types.boolean), _same)
+    )
 
 
 @intrinsic
@@ -90,13 +93,18 @@ def _greatest(_: Any, count: Any) -> Any:
     def build(_: Any, b: Any, __: Any, values: list[Any]) -> Any:
         return reduce(lambda x, y: b.select(b.icmp_signed(">", x, y), x, y), _each(b, values[0]))
 
-    return types.int64(count), build if count == INDEX else _same
+    return types.int64(count), build if isinstance(count, Vector) else _same
 
 
-@intrinsic
-def lanes_from(_: Any, first: Any) -> Any:
-    """A vector of `first` and the indices that follow it."""
-    return INDEX(INDEX), lambda _, b, __, values: b.add(values[0], INDEX.vector([*range(WIDTH)]))
+@intrinsic(prefer_literal=True)
+def lanes_from(_: Any, first: Any, width: Any) -> Any:
+    """A vector of `first` and the indices that follow it. Its width must be a constant."""
+
+    def build(_: Any, builder: Any, __: Any, values: list[Any]) -> Any:
+        return builder.add(values[0], kind.vector([*range(kind.width)]))
+
+    kind = Vector(types.int64, width.literal_value)
+    return kind(kind, width), build
 
 
 def _places(context: Any, builder: Any, kind: Any, array: Any, indices: Any) -> list[Any]:
@@ -111,9 +119,10 @@ class _Indexing(AbstractTemplate):
 
     def generic(self, arguments: Any, keywords: Any) -> Any:
         cells, indices, *value = arguments
-        if indices != INDEX or getattr(cells, "ndim", 0) != 1 or cells.layout != "C":
+        whole = isinstance(indices, Vector) and indices.element == types.int64
+        if not whole or getattr(cells, "ndim", 0) != 1 or cells.layout != "C":
             return None
-        vector = Vector(cells.dtype)
+        vector = indices.of(cells.dtype)
         return types.none(cells, indices, vector) if value else vector(cells, indices)
 
 
@@ -137,13 +146,16 @@ def _transpose(_: Any, array: Any, column: Any, cells: Any, starts: Any) -> Any:
     """Eight cells from each lane's start become eight vectors, from `column` on."""
 
     def build(context: Any, builder: Any, signature: Any, values: list[Any]) -> Any:
-        stored, places = Vector(cells.dtype), _places(context, builder, cells, *values[2:])
-        pointer = stored.vector.as_pointer()
+        stored, places = starts.of(cells.dtype), _places(context, builder, cells, *values[2:])
+        pointer, width = Vector(cells.dtype, WIDTH).vector.as_pointer(), starts.width
         rows = [builder.load(builder.bitcast(place, pointer), align=1) for place in places]
+        if width > WIDTH:  # Each half of the lanes is transposed in its half of the registers.
+            both, halves = ir.VectorType(INT, width)([*range(width)]), (rows[:WIDTH], rows[WIDTH:])
+            rows = [builder.shuffle_vector(*pair, both) for pair in zip(*halves, strict=True)]
         for bit in (1, 2, 4):
             for i in (i for i in range(WIDTH) if not i & bit):
-                low = [WIDTH + j - bit if j & bit else j for j in range(WIDTH)]
-                masks = (ir.VectorType(INT, WIDTH)([j + by for j in low]) for by in (0, bit))
+                low = [width + j - bit if j & bit else j for j in range(width)]
+                masks = (ir.VectorType(INT, width)([j + by for j in low]) for by in (0, bit))
                 pair = rows[i], rows[i + bit]
                 rows[i], rows[i + bit] = (builder.shuffle_vector(*pair, mask) for mask in masks)
         first = builder.gep(
@@ -162,7 +174,7 @@ def _prefetch(_: Any, cells: Any, index: Any) -> Any:
         data = context.make_array(cells)(context, builder, values[0]).data
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, INT, INT, INT])
         prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        for each in _each(builder, values[1]) if index == INDEX else values[1:]:
+        for each in _each(builder, values[1]) if isinstance(index, Vector) else values[1:]:
             place = builder.bitcast(builder.gep(data, [each]), cgutils.voidptr_t)
             builder.call(prefetch, [place, INT(0), INT(3), INT(1)])
 
@@ -269,13 +281,13 @@ def _blocks(_: Any, array: Any) -> Any:
         shape.append(builder.udiv(last, last.type(WIDTH)))
         return view(context, builder, signature.return_type, source.data, shape)
 
-    kind = types.Array(Vector(array.dtype), array.ndim, "C", aligned=False)
+    kind = types.Array(Vector(array.dtype, WIDTH), array.ndim, "C", aligned=False)
     return (kind(array), build) if array.layout == "C" else None
 
 
 @intrinsic
 def _block_size(_: Any, array: Any) -> Any:
-    size = WIDTH if isinstance(array.dtype, Vector) else 1
+    size = array.dtype.width if isinstance(array.dtype, Vector) else 1
     return types.int64(array), lambda context, *_: context.get_constant(types.int64, size)
 
 

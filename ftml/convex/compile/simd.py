@@ -1,4 +1,4 @@
-"""A number type that holds eight numbers, so that code for one lane runs eight in a register.
+"""A number type that holds several numbers, so that code for one lane runs several in a register.
 
 A comparison gives a mask, on which `if` does not compile. So code that compiles for SIMD
 takes the same path in every lane.
@@ -18,8 +18,6 @@ from numba.core.typeconv import Conversion
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, lower_cast, models, register_model
 
-from ftml.convex.compile.lanes import WIDTH
-
 ELEMENTS = {
     types.boolean: ir.IntType(1),
     types.int64: ir.IntType(64),
@@ -30,9 +28,13 @@ NUMBERS = types.Boolean, types.Integer, types.Float
 
 
 class Vector(types.Type):
-    def __init__(self, element: Any) -> None:
-        self.element, self.vector = element, ir.VectorType(ELEMENTS[element], WIDTH)
-        super().__init__(f"vector_{element}")
+    def __init__(self, element: Any, width: int) -> None:
+        self.element, self.width = element, width
+        self.vector = ir.VectorType(ELEMENTS[element], width)
+        super().__init__(f"vector_{element}_{width}")
+
+    def of(self, element: Any) -> "Vector":
+        return Vector(element, self.width)
 
     def unify(self, context: Any, other: Any) -> "Vector | None":
         return common(self, other)
@@ -42,7 +44,6 @@ class Vector(types.Type):
         return Conversion.safe if floats or common(self, other) == self else None
 
 
-MASK, INDEX = Vector(types.boolean), Vector(types.int64)
 register_model(Vector)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.vector))
 
 
@@ -54,12 +55,13 @@ def common(*kinds: Any) -> Vector | None:
     if not any(isinstance(element, types.Float) for element in vectors):
         vectors += [types.float64 for kind in kinds if isinstance(kind, types.Float)]
         vectors += [types.int64 for kind in kinds if isinstance(kind, types.Integer)]
-    return Vector(max(vectors, key=list(ELEMENTS).index))
+    first = next(kind for kind in kinds if isinstance(kind, Vector))
+    return first.of(max(vectors, key=list(ELEMENTS).index))
 
 
 @lower_cast(Vector, Vector)
 def _convert(context: Any, builder: Any, source: Vector, wanted: Vector, value: Any) -> Any:
-    if source == MASK:
+    if source.element == types.boolean:
         return builder.select(value, _constant(wanted.vector, 1), wanted.vector(None))
     name = {types.int64: "sitofp", types.float32: "fpext", types.float64: "fptrunc"}
     return getattr(builder, name[source.element])(value, wanted.vector)
@@ -68,7 +70,7 @@ def _convert(context: Any, builder: Any, source: Vector, wanted: Vector, value: 
 def _spread(context: Any, builder: Any, source: Any, wanted: Vector, value: Any) -> Any:
     value = context.cast(builder, value, source, wanted.element)
     one = builder.insert_element(wanted.vector(None), value, ir.IntType(32)(0))
-    return builder.shuffle_vector(one, one, ir.VectorType(ir.IntType(32), WIDTH)(None))
+    return builder.shuffle_vector(one, one, ir.VectorType(ir.IntType(32), wanted.width)(None))
 
 
 for _number in NUMBERS:
@@ -78,13 +80,13 @@ lower_cast(types.IntegerLiteral, Vector)(_spread)
 
 
 def _constant(vector: Any, value: float) -> Any:
-    return vector([value] * WIDTH)
+    return vector([value] * vector.count)
 
 
 def _llvm(name: str, builder: Any, *values: Any) -> Any:
     vector = values[0].type
     kind = ir.FunctionType(vector, [vector] * len(values))
-    name = f"llvm.{name}.v{WIDTH}{vector.element.intrinsic_name}"
+    name = f"llvm.{name}.v{vector.count}{vector.element.intrinsic_name}"
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
 
 
@@ -107,7 +109,7 @@ def _extreme(sign: str, builder: Any, a: Any, b: Any) -> Any:
 def _format(vector: Any) -> tuple[Any, Any, int, int]:
     """For a vector of floats: its constants, integers of its size, its mantissa's bits and bias."""
     size, bits, bias = (32, 23, 127) if vector.element == ir.FloatType() else (64, 52, 1023)
-    return partial(_constant, vector), ir.VectorType(ir.IntType(size), WIDTH), bits, bias
+    return partial(_constant, vector), ir.VectorType(ir.IntType(size), vector.count), bits, bias
 
 
 def _polynomial(builder: Any, x: Any, coefficients: list[float]) -> Any:
@@ -143,7 +145,7 @@ def _log(b: Any, x: Any, /) -> Any:
     pattern = b.bitcast(b.select(subnormal, times(x, number(2.0**bits)), x), whole)
     n = b.ashr(b.sub(pattern, b.bitcast(number(0.5**0.5), whole)), _constant(whole, bits))
     m = b.bitcast(b.sub(pattern, b.shl(n, _constant(whole, bits))), x.type)
-    n = b.sitofp(b.trunc(n, ir.VectorType(ir.IntType(16), WIDTH)), x.type)
+    n = b.sitofp(b.trunc(n, ir.VectorType(ir.IntType(16), x.type.count)), x.type)
     n = minus(n, b.select(subnormal, number(bits), number(0)))
     s = over(minus(m, number(1)), plus(m, number(1)))
     series = _polynomial(b, times(s, s), [2 / (2 * k + 1) for k in range(5 if bits == 23 else 11)])
@@ -162,8 +164,8 @@ def _define(function: Any, arity: int, emit: Callable[..., Any], least: Any, giv
     class Template(AbstractTemplate):
         def generic(self, arguments: tuple[Any, ...], keywords: Any) -> Any:
             kind = len(arguments) == arity and common(*arguments, least)
-            if kind and (least != types.boolean or kind == MASK):
-                return (gives or kind)(*[kind] * arity)
+            if kind and (least != types.boolean or kind.element == least):
+                return kind.of(gives or kind.element)(*[kind] * arity)
             return None
 
     infer_global(function)(Template)
@@ -183,7 +185,7 @@ for _name, _emit, _least in [
     for _function in (_name, "i" + _name.rstrip("_")):
         _define(getattr(operator, _function), 2, _emit, _least, None)
 for _name, _sign in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
-    _define(getattr(operator, _name), 2, partial(_compare, _sign), types.int64, MASK)
+    _define(getattr(operator, _name), 2, partial(_compare, _sign), types.int64, types.boolean)
 _define(max, 2, partial(_extreme, ">"), types.int64, None)
 _define(min, 2, partial(_extreme, "<"), types.int64, None)
 _UNARY: dict[Any, Callable[..., Any]] = {

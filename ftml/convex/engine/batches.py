@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from ftml.convex.arithmetic import Array
-from ftml.convex.compile.lanes import WIDTH
+from ftml.convex.compile.lanes import lanes_at_once
 from ftml.convex.engine.runner import compile_jobs
 from ftml.convex.geometries import Ball, Geometry
 from ftml.convex.problem import Problem
@@ -137,9 +137,10 @@ def _draw_batch(
     size += 8 * source.sampler.bounds.sizes[tasks].clip(0, spec.data.samples_per_task).sum()
     size += sum(method.memory(*shape, len(tasks)) for method in spec.methods)
     own, left = 0, BATCH_BYTES * (32 if device.startswith("cuda") else 1) - size
+    width = lanes_at_once(x.dtype)
     for seed in seeds[1:]:
-        # Eight seeds run together, and fewer take just as long.
-        if not whole and left < (size + own) * (WIDTH if len(draws) % WIDTH == 0 else 1):
+        # So many seeds run together, and fewer take just as long.
+        if not whole and left < (size + own) * (width if len(draws) % width == 0 else 1):
             break
         if (draw := source.draw(seed)).encoded.domain.shape != shape:
             break

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ftml.convex.arithmetic import Array
-from ftml.convex.compile.lanes import WIDTH
+from ftml.convex.compile.lanes import lanes_at_once
 from ftml.convex.engine.batches import suits_float32
 from ftml.convex.engine.runner import gains_from_simd
 from ftml.convex.geometries import Ball, Simplex
@@ -78,13 +78,15 @@ def admit_regret(spec: RegretSpec, dataset: Path | None) -> Cost:
     own += SHUFFLING * stored + PER_RUN * len(spec.methods)
     if data.synthetic:
         own += PER_GENERATED_SEED + GENERATING * stored * features
+    pack = lanes_at_once(np.float32)
+    packed = np.ptp(sizes) == 0 and gains_from_simd(pack, outputs * features, np.float32)
     return Cost(
         fixed_seconds=PER_KERNEL * (1 + len(spec.methods)) + solving * solved_once,
         seconds_per_seed=own + solving * (not solved_once),
         # Seeds run in batches of bounded size, so a further seed adds only its curves.
         bytes_per_seed=64 * len(sizes) * len(spec.methods),
         methods_share_work=True,
-        pack=WIDTH if gains_from_simd(WIDTH, outputs * features) and np.ptp(sizes) == 0 else 1,
+        pack=pack if packed else 1,
         peak_bytes=loaded + _peak(spec, stored, sizes, outputs, features, unknowns * newton),
     )
 

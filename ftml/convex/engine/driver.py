@@ -180,7 +180,8 @@ def play(
 
 def _runners(spec: RegretSpec, batch: SeedBatch, problem: Problem, sizes: Array) -> list[Runner]:
     parameters = math.prod(problem.domain.shape)
-    vectorised = gains_from_simd(len(sizes), parameters) and bool((sizes == sizes[0]).all())
+    alike = bool((sizes == sizes[0]).all())
+    vectorised = alike and gains_from_simd(len(sizes), parameters, problem.dtype)
     return [
         runner_of(method)(method, problem, batch.seeds, batch.lipschitz, vectorised)
         for method in spec.methods

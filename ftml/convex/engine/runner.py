@@ -9,7 +9,7 @@ import numpy as np
 
 from ftml.convex.arithmetic import Array
 from ftml.convex.compile.kernels import Kernel
-from ftml.convex.compile.lanes import WIDTH
+from ftml.convex.compile.lanes import WIDTH, lanes_at_once
 from ftml.convex.evaluate import Evaluator, Foresight, TaskResults
 from ftml.convex.held_out import Adapter, OwnAdapter
 from ftml.convex.learners import Ftrl
@@ -31,8 +31,8 @@ COUNTED = {"regret", "task_averaged_regret", "upper_bound", "lower_bound", "diam
 class Runner:
     """One method's state for a batch of seeds, and the kernels that move it.
 
-    `vectorised` says that the seeds' tasks have the same sizes, so that eight can run at once. A
-    method that learns between chunks of tasks, as `auto` does, names a subclass as its `runner`.
+    `vectorised` says that the seeds' tasks have the same sizes, so that several can run at once.
+    A method that learns between chunks of tasks, as `auto` does, names a subclass as its `runner`.
     """
 
     def __init__(
@@ -158,9 +158,11 @@ class Runner:
         return any(isinstance(obj, Ftrl) for obj in within(method))
 
 
-def gains_from_simd(seeds: int, parameters: int) -> bool:
+def gains_from_simd(seeds: int, parameters: int, dtype: type) -> bool:
     """One seed alone is vectorised along θ, which suits few seeds and a large θ."""
-    return -(-seeds // WIDTH) * (400 + 4.5 * parameters) < seeds * (260 + 0.6 * parameters)
+    width = lanes_at_once(dtype)
+    vector = (400 + 4.5 * parameters) * (width / WIDTH) ** 0.5
+    return bool(-(-seeds // width) * vector < seeds * (260 + 0.6 * parameters))
 
 
 def runner_of(method: Method) -> type[Runner]:

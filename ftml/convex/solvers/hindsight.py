@@ -9,7 +9,7 @@ import numpy as np
 
 from ftml.convex.arithmetic import Array, like, where
 from ftml.convex.compile.kernels import Kernel, output
-from ftml.convex.compile.lanes import WIDTH, expect, fetch, greatest, put
+from ftml.convex.compile.lanes import expect, fetch, greatest, lanes_at_once, put
 from ftml.convex.geometries import Ball, Box, Simplex
 from ftml.convex.losses import Kinked, Linear, Squared
 from ftml.convex.problem import Problem
@@ -26,7 +26,7 @@ from ftml.runtime.threads import pieces, threads
 # The steps that a first-order solver gets before the next is tried. float32 and least squares have
 # a cheap solver behind them, and a box often has ties, which no steps would break.
 SINGLE_STEPS, SQUARED_STEPS, BOX_STEPS, BALL_STEPS, OTHER_STEPS = 40, 30, 200, 300, 5000
-# Eight tasks of more numbers would take too much memory.
+# A SIMD vector's tasks of more numbers would take too much memory.
 SIMD_NUMBERS = 2**20
 # The multiply-adds in one pass over the tasks that are solved between two pauses.
 PIECE = 2**25
@@ -150,6 +150,7 @@ class Hindsight:
         key = solver.__name__, steps, warm
         kernel = Kernel(partial(Solving, solver, steps, warm), problem, *kinds, key=key)
         work = (sizes + 8) * (numbers + 30) * (1 if kinds else 50)
-        for piece in pieces(work, PIECE * problem.breadth, threads() * (WIDTH if kinds else 1)):
+        unit = threads() * (lanes_at_once(dtype) if kinds else 1)
+        for piece in pieces(work, PIECE * problem.breadth, unit):
             kernel(piece.stop - piece.start, chosen[piece], self.tasks, self.theta, self._facts)
             yield
