@@ -57,6 +57,17 @@ def test_a_seed_does_not_depend_on_the_others(loss, radius):
         assert metrics[0]["test_loss"] == pytest.approx(metrics[1]["test_loss"], abs=1e-6)
 
 
+def test_a_model_holds_nothing_of_the_seed_before_it():
+    """Only the first seed's means leave the ball, so only it has a credibility play."""
+    x, y, _ = draw("squared", sizes := [4] * 6)
+    y[:12] *= 1e3
+    both = played("auto", *setting_of("squared", x, y, sizes, 30), seeds=2)[0].learned()
+    alone = played("auto", *setting_of("squared", x[12:], y[12:], sizes[3:], 30))[0].learned()
+    assert (both["belief.share"] > 0).tolist() == [True, False]
+    for name, values in alone.items():
+        np.testing.assert_array_equal(both[name][1:], values, name)
+
+
 @pytest.mark.parametrize("method", runs.METHODS, ids=LABELS)
 @pytest.mark.parametrize(("loss", "radius"), [("logistic", 0.5), ("squared", 30.0)])
 def test_chunks_may_end_anywhere(method, loss, radius):

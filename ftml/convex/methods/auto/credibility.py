@@ -108,8 +108,13 @@ class VarianceSums(Compilable):
 
     def estimate(self, belief: Belief, all_rows: float) -> None:
         """Set the play's share and, if it has one, what it plays by."""
-        belief.share = 0.0
         if not self.outside > TIGHT * all_rows:
+            # The lane may have held another seed or experiment, which must not reach a model file.
+            belief.share = 0.0
+            for unused in (belief.axes, belief.pull):
+                fill(unused, 0)
+            fill(belief.ratio, 0)
+            fill(belief.curvature, 1)
             return
         # Exponential weights on the two plays, at the rate that suits the differences seen so far.
         belief.share = max(1 / (1 + exp(-2 * self.lead / (sqrt(self.squared_leads) + TINY))), 1e-12)
