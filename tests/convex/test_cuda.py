@@ -12,7 +12,7 @@ from numba.cuda.simulator.kernel import FakeCUDAKernel
 
 import ftml.convex
 from ftml.convex.compile import kernels
-from ftml.convex.compile.gpu import kernel, launching
+from ftml.convex.compile.gpu import groups, kernel, launching
 from ftml.convex.compile.layout import Memory
 from ftml.convex.engine import driver, gpu_check
 from ftml.errors import InputError
@@ -116,6 +116,27 @@ def test_the_cpu_repeats_work_that_a_gpu_did_not_end(stand_in):
     spec = parse_spec(synthetic_spec(["fal"], tasks=3))
     gpu, cpu = ([*driver._compute(spec, None, on, None)][-1].outcomes for on in ("cuda", "cpu"))
     assert gpu[0].metrics == cpu[0].metrics
+
+
+def by_entry(array):
+    array[0] = 0
+
+
+def by_slice(array):
+    array[:] = 0
+
+
+def by_fill(array):
+    array.fill(0)
+
+
+@pytest.mark.parametrize("write", [by_entry, by_slice, by_fill])
+def test_threads_meet_before_every_kind_of_write(write, monkeypatch):
+    device = SimpleNamespace(compute_capability=(9, 0))
+    monkeypatch.setattr(numba.cuda.dispatcher, "get_current_device", lambda: device)
+    source = groups.GroupTarget("float64", 32, False).compiled(write).py_func
+    ptx, _ = numba.cuda.compile_ptx(source, (numba.float64[::1],), cc=(9, 0))
+    assert "bar.warp.sync" in ptx
 
 
 def calls(node, name):

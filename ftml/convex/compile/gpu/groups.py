@@ -182,12 +182,20 @@ def own_copy(_: Any, values: Any) -> Any:
 def _lower(self: Any, statement: Any, lower: Any = CUDALower.lower_inst) -> Any:
     """Make the threads meet before each write that all of them make."""
     threads = self.func_ir.func_id.func.__globals__.get("__threads__")
-    if threads and type(statement).__name__ in ("SetItem", "StaticSetItem"):
-        variable = getattr(statement, "index_var", statement.index)
-        index = variable and self.typeof(variable.name)
-        if ENTRY not in getattr(index, "types", [index]):
-            _meet(self.builder, threads)
+    if threads and _all_write(statement, self.typeof):
+        _meet(self.builder, threads)
     return lower(self, statement)
+
+
+def _all_write(statement: Any, typeof: Any) -> bool:
+    """Of the NumPy calls that write to an array, only its `fill` compiles for a GPU."""
+    if type(statement).__name__ in ("SetItem", "StaticSetItem"):
+        variable = getattr(statement, "index_var", statement.index)
+        index = variable and typeof(variable.name)
+        return ENTRY not in getattr(index, "types", [index])
+    call: Any = getattr(statement, "value", None)
+    callee = typeof(call.func.name) if getattr(call, "op", "") == "call" else None
+    return getattr(callee, "typing_key", None) == (types.Array, "fill")
 
 
 def _infer(self: Any, state: Any, infer: Any = NopythonTypeInference.run_pass) -> Any:
