@@ -103,11 +103,13 @@ class ModelInput:
 
     def cautions(self, name: str) -> list[str]:
         """A sentence for each of those findings, which begins with the table's `name`."""
-        unseen = [
-            f"{column!r} has categories that training never saw, such as "
-            f"{', '.join(f'{v!r:.60}' for v in values[:5])}. They count as the average one."
-            for column, values in self.unseen_categories().items()
-        ]
+        unseen = []
+        for column, values in self.unseen_categories().items():
+            shown = ("a missing cell" if v is None else f"{v!r:.60}" for v in values[:5])
+            unseen.append(
+                f"{column!r} has categories that training never saw, such as {', '.join(shown)}. "
+                "They count as the average one."
+            )
         return [f"{name}: {sentence}" for sentence in (*unseen, *self.out_of_range().values())]
 
     def _check(self, x: Floats) -> None:

@@ -75,6 +75,8 @@ def test_cells_are_echoed_as_written_and_formulas_stay_text(folder):
     ]
     assert "'=note" in rows[0]
     assert "never saw, such as '-', 'snow'." in invoke("predict sold.ftml odd.csv").stderr
+    (folder / "odd.csv").write_text((folder / "odd.csv").read_text().replace("snow", ""))
+    assert "such as '-', a missing cell." in invoke("predict sold.ftml odd.csv").stderr
 
 
 def test_rows_of_a_task_with_no_examples_are_pointed_out(rest):

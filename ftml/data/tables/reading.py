@@ -188,7 +188,7 @@ def _only_table(archive: Path, destination: Path) -> Path:
         if PurePosixPath(name).suffix.lower() in TABLE_SUFFIXES:
             found.append(name)
             if len(found) > 1:
-                raise InputError("", f"holds several tables, such as {found}; upload one of them")
+                raise InputError("", f"holds several tables, such as {found}; give one of them")
             with destination.open("wb") as file:
                 copyfileobj(stream, file)
     if not found:

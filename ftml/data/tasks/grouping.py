@@ -273,7 +273,7 @@ def _require_tasks_and_targets(task: pl.Series, target: pl.Series, missing: str)
 
 def _gaps(column: pl.Series, missing: pl.Series) -> str:
     """Among words, the gap may be a name or a class that is spelled NA."""
-    hint = " (NA counts as missing, unless the upload gave --missing)"
+    hint = " (NA counts as missing, unless the file is read with --missing)"
     return suitability.rows_of(missing) + (hint if column.dtype == pl.String else "")
 
 

@@ -58,7 +58,7 @@ def checked_order(column: pl.Series, used: pl.Series) -> pl.Series:
     """The order column, which must have a finite number or a date in each `used` row."""
     if column.dtype == pl.String:
         cause = f"must hold numbers or dates, but {column.name!r} holds {non_number(column)}"
-        raise InputError("data.order_column", cause)
+        raise InputError("data.order_column", f"{cause}; write a date in full, as in 2024-01-01")
     if (gaps := used & ~pl.Series(np.abs(times(column)) <= LARGEST_VALUE)).any():
         cause = f"{column.name!r} is missing or infinite in {rows_of(gaps)}"
         raise InputError("data.order_column", cause)
