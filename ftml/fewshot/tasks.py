@@ -41,7 +41,10 @@ class Support(NamedTuple):
 
 
 class Task(NamedTuple):
-    """A training task. `x` and `y` are its queries."""
+    """A training task: the `support` to adapt to, and the queries `x` with their targets `y`.
+
+    `Tasks` gives them to a method, and has an example.
+    """
 
     support: Support
     x: Tensor
@@ -57,6 +60,26 @@ class Tasks(Sequence[Task]):
     A function that is passed to `map`, `mean` or `gradient` is written for one `Task`. It runs
     under `vmap`, for as many tasks at a time as suit the network and the device. The meta-batch is
     also a sequence of its tasks, but a loop over that is not batched.
+
+    Example:
+        This method moves φ to the mean of the weights that one step on each task reaches.
+
+        >>> from typing import Literal
+        >>> import ftml
+        >>> from ftml.fewshot import MetaLearner
+        >>> class Averaged(MetaLearner):
+        ...     type: Literal["averaged"]
+        ...
+        ...     def adapt(self, net, state, support):
+        ...         return state["phi"] - 0.01 * net.gradient(state["phi"], support.x, support.y)
+        ...
+        ...     def update(self, net, state, tasks, done):
+        ...         phi = tasks.mean(lambda task: self.adapt(net, state, task.support))
+        ...         return {"phi": phi}, {"moved": (phi - state["phi"]).norm()}
+        >>> spec = {"kind": "fewshot", "data": {"sinusoid": {}}, "evaluate": {"episodes": 2}}
+        >>> report = ftml.run(spec | {"methods": [{"type": "averaged", "meta_iterations": 3}]})
+        >>> report.runs("averaged").curve("moved")[1].shape
+        (1, 3)
     """
 
     _net: Net

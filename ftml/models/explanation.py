@@ -29,6 +29,12 @@ class Explanation:
     """What a model has learned, as `model.explain()` gives it.
 
     It prints as a table. With three or more classes, every frame has a column `class` too.
+
+    Example:
+        >>> import ftml
+        >>> sales = {"shop": list("aabb"), "price": [1, 2, 1.5, 3], "sold": [9.5, 7, 4, 2]}
+        >>> ftml.fit(sales, "shop", "sold").explain().coefficients["term"].to_list()
+        ['(intercept)', 'price']
     """
 
     scale: str

@@ -27,7 +27,17 @@ def format_of(path: Path) -> Format:
 
 @dataclass(frozen=True)
 class Figure:
-    """A chart, which shows itself in a notebook and can be saved as PNG, SVG or PDF."""
+    """A chart, which shows itself in a notebook and can be saved as PNG, SVG or PDF.
+
+    Example:
+        >>> import ftml
+        >>> data = {"synthetic": {"tasks": 12, "features": 4}, "samples_per_task": 4}
+        >>> report = ftml.run({"kind": "regret", "data": data, "methods": ["fal"], "seeds": 3})
+        >>> figure = report.plot()
+        >>> figure.spec["title"] = "Twelve tasks"
+        >>> b"Twelve tasks" in figure.render("svg")
+        True
+    """
 
     spec: dict[str, Any] = field(repr=False)
     """With its data inside. Change it freely, or hand it to `altair.Chart.from_dict`."""
@@ -43,7 +53,7 @@ class Figure:
         return vl_convert.vegalite_to_svg(self.spec, allowed_base_urls=[]).encode()
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write PNG, SVG or PDF, as the name's suffix says."""
+        """Write PNG, SVG or PDF to `path`, as its suffix says."""
         Path(path).write_bytes(self.render(format_of(Path(path))))
 
     def _repr_svg_(self) -> str:

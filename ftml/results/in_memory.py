@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,9 +21,6 @@ from ftml.results.statistics import SeedCurves, mean_curve, rounding_of, thin
 from ftml.runtime.progress import CurveChunk, Outcome, TrialProgress
 from ftml.schemas import Curve
 from ftml.specs import Spec
-
-if TYPE_CHECKING:
-    pass
 
 
 class DataFolder:
@@ -158,13 +155,16 @@ class InMemory:
         return [group.point for group in self.groups[:: len(self.methods)]]
 
     def final_metrics(self) -> list[str]:
+        """Name the metrics that have a final value, which `table` and `frame` can show."""
         outcomes = (outcome for group in self.groups for outcome in group.outcomes.values())
         return sorted({name for outcome in outcomes for name in outcome.metrics})
 
     def curve_metrics(self) -> list[str]:
+        """Name the metrics that have a curve, which `curves` and `plot` can show."""
         return sorted({name for group in self.groups for name in group.chunks})
 
     def finals(self, metric: str | None = None) -> Finals:
+        """Gather each seed's final value of one `metric`, or by default of all."""
         found = Finals(self.document, self.methods, self.points)
         for point, group in self.placed():
             own = found.runs[point, group.method]
@@ -183,6 +183,7 @@ class InMemory:
     def mean_curves(
         self, metric: str, point: int | None, max_points: int | None
     ) -> Iterator[Curve]:
+        """Average a `metric` over seeds, at one `point` or all, and thin it to `max_points`."""
         rounding = rounding_of(self.document)
         for number, group in self.placed():
             if point in (None, number):
@@ -191,10 +192,12 @@ class InMemory:
                     yield mean_curve([found]).plain()
 
     def seed_curves(self) -> Iterator[SeedCurves]:
+        """Give every seed's curves, by sweep point, method and metric."""
         every = (group.seed_curves(name) for group in self.groups for name in sorted(group.chunks))
         return (curves for curves in every if curves.seeds)
 
     def machines(self) -> list[dict[str, str]]:
+        """List each distinct set of versions, with the hardware, that computed a run."""
         return [
             machine.versions | ({"hardware": machine.hardware} if machine.hardware else {})
             for machine in self.header.machines

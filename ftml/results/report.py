@@ -36,6 +36,11 @@ class Report(InMemory):
         >>> report = ftml.run(spec)
         >>> report.frame(metric="task_averaged_regret")["method"].to_list()
         ['single_task', 'fal']
+        >>> report.runs("fal").succeeded
+        [0, 1, 2]
+        >>> {item.n for item in report.results().items}
+        {3}
+        >>> report.table().save("ranking.tex")
         >>> report.compare("single_task").headers[-1]
         'Verdict'
         >>> [(curve.method, len(curve.mean)) for curve in report.curves("regret")]

@@ -9,7 +9,16 @@ from ftml.results.table_cells import TableCells
 
 
 class ResultTable(TableCells):
-    """Final results as text, with the best method first within each sweep point."""
+    """Final results as text, with the best method first within each sweep point.
+
+    Example:
+        >>> import ftml
+        >>> data = {"synthetic": {"tasks": 12, "features": 4}, "samples_per_task": 4}
+        >>> report = ftml.run({"kind": "regret", "data": data, "methods": ["fal"], "seeds": 3})
+        >>> print(report.table().markdown())
+        | Rank | Method | Task-averaged regret | Seeds | Failed |
+        ...
+    """
 
     def markdown(self) -> str:
         """Give the table as Markdown, followed by its caption and notes."""
@@ -20,7 +29,7 @@ class ResultTable(TableCells):
         return latex.latex(self)
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write Markdown or LaTeX, as the name's suffix says."""
+        """Write Markdown or LaTeX to `path`, as its suffix says."""
         writers = {".md": self.markdown, ".tex": self.latex}
         if (write := writers.get(Path(path).suffix.lower())) is None:
             raise InputError(str(path), "a table's name must end in .md or .tex")
