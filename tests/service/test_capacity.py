@@ -44,7 +44,7 @@ def traced_peak(checked, path=None):
 
 
 @pytest.mark.parametrize(
-    "shape", [(500, 100, 100), (10_000, 2, 50), (1000, 200, 4), (2, 500, 2000)]
+    "shape", [(500, 100, 100), (10_000, 2, 50), (1000, 200, 4), (2, 500, 2000), (2, 20, 4000, 50)]
 )
 def test_the_estimate_covers_the_peak_of_generated_tasks(shape):
     checked = parse_spec(generated(*shape))

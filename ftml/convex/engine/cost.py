@@ -12,6 +12,7 @@ from ftml.convex.engine.runner import gains_from_simd
 from ftml.convex.geometries import Ball, Simplex
 from ftml.convex.losses import Kinked, Linear
 from ftml.convex.solvers.barrier import MAX_UNKNOWNS
+from ftml.convex.solvers.hindsight import SIMD_NUMBERS
 from ftml.convex.tasks.generators import MAX_FEATURES
 from ftml.convex.tasks.sampling import TaskBounds, hold_out, synthetic_copies
 from ftml.convex.tasks.synthetic import DRAWN_NUMBERS
@@ -113,6 +114,10 @@ def _peak(
     # The optima may be planted, and are copied to tell a method and to measure their spread.
     optima = (3 + bool(synthetic)) * len(sizes) * outputs * features * width
     solving = 8 * longest * (features + 4 * outputs)
+    if (longest + outputs) * features <= SIMD_NUMBERS:
+        # Each SIMD lane holds a task, and up to a dozen arrays of θ's size.
+        lane = longest * (features + outputs) + 12 * outputs * features
+        solving += lanes_at_once(np.float32 if width == 4 else np.float64) * width * lane
     if unknowns:
         solving += 8 * (longest * (features + outputs**2) + 3 * unknowns**2)
     methods = sum(m.memory(outputs, features, len(sizes)) + 64 * len(sizes) for m in spec.methods)
