@@ -5,7 +5,8 @@ from playwright.sync_api import expect
 
 from tests.browser.browsers import launched
 
-PATIENCE_MILLISECONDS = 90_000
+# With an empty cache, a page may wait for all of `auto` to compile beside the other tests.
+PATIENCE_MILLISECONDS = 180_000
 
 expect.set_options(timeout=PATIENCE_MILLISECONDS)
 
