@@ -1,16 +1,21 @@
-"""The form of an upload. It is parsed from a file, so the API itself only saves the bytes."""
+"""Receiving uploads. The API saves each file as it arrives, and leaves reading it to a child."""
 
 import re
+import tempfile
+from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any
 
-from fastapi import HTTPException
+from fastapi import Depends, HTTPException, Request
 from pydantic import ConfigDict, Field, WithJsonSchema
 from python_multipart import multipart
 from python_multipart.exceptions import FormParserError
+from starlette.concurrency import run_in_threadpool
 
 from ftml.data.datasets import ReadOptions
 from ftml.service.queries import Name
+from ftml_api import offload
+from ftml_api.offload.answers import PIECE_BYTES
 
 MAX_FILES = 1000
 BINARY = {"type": "string", "format": "binary", "contentMediaType": "application/octet-stream"}
@@ -27,12 +32,28 @@ class Upload(ReadOptions):
     """Repeat the field to send several files."""
 
 
-def read_form(body: Path, content_type: str, folder: Path) -> Upload:
-    """The upload in a saved request body. Its files are written below `folder`."""
-    return Upload.parse(read_fields(body, content_type, folder))
+def _folder() -> Iterator[Path]:
+    with offload.temporary_room(), tempfile.TemporaryDirectory(prefix="ftml-") as folder:
+        yield Path(folder)
 
 
-def read_fields(body: Path, content_type: str, folder: Path) -> dict[str, Any]:
+# A private folder for a request's files, which is removed once the answer has been sent.
+Folder = Annotated[Path, Depends(_folder)]
+
+
+async def read_body(request: Request, write: Callable[[bytes], object]) -> None:
+    """Give the body to `write` in a thread, in pieces large enough to be worth the switch."""
+    pieces, size = [], 0
+    async for piece in request.stream():
+        pieces.append(piece)
+        size += len(piece)
+        if size >= PIECE_BYTES:
+            await run_in_threadpool(write, b"".join(pieces))
+            pieces, size = [], 0
+    await run_in_threadpool(write, b"".join(pieces))
+
+
+async def read_fields(request: Request, folder: Path) -> dict[str, Any]:
     """The form's fields. Files are written below `folder`, and listed under their field's name."""
     fields: dict[str, Any] = {}
     files: list[Path] = []
@@ -45,7 +66,7 @@ def read_fields(body: Path, content_type: str, folder: Path) -> dict[str, Any]:
     def on_file(part: multipart.File) -> None:
         if len(files) == MAX_FILES:
             raise FormParserError(f"it has more than the limit of {MAX_FILES:,} files")
-        files.append(_keep(part, folder / str(len(files))))
+        files.append(_keep(part, folder))
         name = _text(part.field_name)
         fields[name] = (
             [*fields[name], files[-1]] if isinstance(fields.get(name), list) else files[-1:]
@@ -58,20 +79,32 @@ def read_fields(body: Path, content_type: str, folder: Path) -> dict[str, Any]:
         "MAX_FIELDS": 100,
         "MAX_FIELD_SIZE": 10_000,
     }
+    headers = {"Content-Type": request.headers.get("content-type", "").encode("latin-1")}
     try:
-        parser = multipart.create_form_parser(
-            {"Content-Type": content_type.encode("latin-1")}, on_field, on_file, config=config
-        )
+        parser = multipart.create_form_parser(headers, on_field, on_file, config=config)
         parser.on_end = lambda: ends.append(True)
-        with body.open("rb") as file:
-            while piece := file.read(1 << 20):
-                parser.write(piece)
-        parser.finalize()
+        await _feed(parser, request)
         if not ends:
             raise FormParserError("it is cut short")
     except ValueError as error:
         raise HTTPException(400, f"the body is not a valid form: {error}") from None
     return fields
+
+
+async def _feed(parser: multipart.FormParser, request: Request) -> None:
+    """The parser never closes a file that is cut short, so no reference to one may outlast this."""
+
+    def write(piece: bytes) -> None:
+        try:
+            parser.write(piece)
+        except (OSError, ValueError) as error:
+            raise error.with_traceback(None) from None
+
+    try:
+        await read_body(request, write)
+        parser.finalize()
+    finally:
+        parser.parser = None
 
 
 def _text(content: bytes | None) -> str:
@@ -82,7 +115,8 @@ def _keep(part: multipart.File, folder: Path) -> Path:
     """Move a part to `folder`, under a harmless form of its name that keeps the suffix."""
     name = PurePosixPath(_text(part.file_name).replace("\\", "/")).name
     name = re.sub(r"[^\w.() +-]", "_", name)[-60:].strip(". ") or "upload"
-    folder.mkdir()
+    if (folder / name).exists():
+        folder = Path(tempfile.mkdtemp(dir=folder))
     if part.in_memory:
         part.flush_to_disk()
     part.close()

@@ -21,6 +21,9 @@ from ftml.service.queries import Name, PageQuery, cut_page, read_cursor
 from ftml.service.store import dataset_key
 
 _USERS = 5
+_NAME = TypeAdapter[str](Name)
+_NEXT_NUMBER = sa.select(next_number(datasets))
+_OWNER = sa.select(datasets.c.owner).filter_by(name=sa.bindparam("name")).limit(1)
 _NEWEST_FIRST = datasets.select().order_by(datasets.c.name, datasets.c.number.desc())
 
 
@@ -55,7 +58,7 @@ def add(
                 "size": info.size_bytes,
                 "info": info.model_dump(mode="json"),
                 "created_at": now(connection),
-                "number": connection.scalar(sa.select(next_number(datasets))),
+                "number": connection.scalar(_NEXT_NUMBER),
             }
             if not connection.execute(datasets.update().filter_by(**identity), values).rowcount:
                 connection.execute(datasets.insert(), identity | values)
@@ -125,7 +128,7 @@ def delete(service: Service, name: str, by: Person = people.OPERATOR) -> None:
 
 def _owner(connection: sa.Connection, name: str, by: Person) -> str:
     """Whose the name is, or will be. It is refused if `by` may not change it."""
-    owner = connection.scalar(sa.select(datasets.c.owner).filter_by(name=name).limit(1)) or by.name
+    owner = connection.scalar(_OWNER, {"name": name}) or by.name
     people.require_owner(by, owner, f"the data set {name!r}")
     return owner
 
@@ -142,7 +145,7 @@ def _users(service: Service, name: str) -> str:
 def check_name(name: str) -> None:
     """Refuse a name that could not be shown, or used in a URL's path."""
     try:
-        TypeAdapter(Name).validate_python(name)
+        _NAME.validate_python(name)
     except ValueError:
         raise InputError("name", "must be 1 to 200 characters, and no control character") from None
     if name != name.strip() or {"", ".", ".."} & set(name.split("/")):

@@ -166,7 +166,10 @@ class Store:
             raise StoreOutage("cannot use the store: it is not there")
 
     def put(self, key: str, content: bytes | Path) -> None:
-        """Write a whole file durably. Readers never see a part of it."""
+        """Write a whole file durably. Readers never see a part of it.
+
+        A path must be a temporary file that will not change, since it may become the stored one.
+        """
         if self._is_local:
             self.require_there()
         self._write(key, content)
@@ -199,11 +202,11 @@ class Store:
     def _write(self, key: str, content: bytes | Path) -> None:
         path = self._path(key)
         if self._is_local:
-            with _replacing(Path(path), self._mode) as draft:
+            with _replacing(Path(path)) as draft:
                 if isinstance(content, Path):
-                    shutil.copyfile(content, draft)
+                    _link_or_copy(content, draft, self._mode)
                 else:
-                    draft.write_bytes(content)
+                    _create(draft, self._mode).write_bytes(content)
             return
         if not self._files.unstrip_protocol("").startswith(_OBJECT_STORES):
             self._files.makedirs(path.rpartition("/")[0], exist_ok=True)
@@ -268,8 +271,10 @@ class Store:
                 with contextlib.suppress(FileNotFoundError):
                     if old.stat().st_atime < time.time() - CACHE_SECONDS:
                         old.unlink()
-            with _replacing(path, 0o700) as draft:
-                self._files.get_file(self._path(dataset_key(content_hash)), str(draft))
+            with _replacing(path) as draft:
+                self._files.get_file(
+                    self._path(dataset_key(content_hash)), str(_create(draft, 0o700))
+                )
         return path
 
     def _path(self, key: str) -> str:
@@ -277,16 +282,27 @@ class Store:
 
 
 @contextlib.contextmanager
-def _replacing(path: Path, mode: int) -> Iterator[Path]:
-    """A draft to write, which then takes the place of `path` on the disk."""
+def _replacing(path: Path) -> Iterator[Path]:
+    """The name of a draft to create, which then takes the place of `path` on the disk."""
     draft = path.with_name(f".{secrets.token_hex(8)}")
     try:
-        yield _create(draft, mode)
+        yield draft
         _flush(draft)
         draft.replace(path)
         _flush(path.parent)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _link_or_copy(source: Path, path: Path, mode: int) -> None:
+    """A link cannot cross disks, and would not take the group of a store that a group shares."""
+    if mode == 0o700:
+        _make_folders(path.parent, mode)
+        with contextlib.suppress(OSError):
+            source.chmod(0o600)
+            path.hardlink_to(source)
+            return
+    shutil.copyfile(source, _create(path, mode))
 
 
 def _create(path: Path, mode: int) -> Path:

@@ -75,6 +75,11 @@ def test_the_readers_options_are_form_fields(api):
     assert "sepparator" in refusal(upload(api, "bare", table(), sepparator=";"))
 
 
+def test_files_of_one_name_are_all_kept(api):
+    files = [("file", ("rows.csv", table(shift))) for shift in range(3)]
+    assert api.http.post(URL, data={"name": "parts"}, files=files).json()["info"]["rows"] == 72
+
+
 def test_a_bad_upload_stores_nothing(api):
     assert refusal(upload(api, "empty", b""))
     assert "name" in refusal(upload(api, "..", table()))

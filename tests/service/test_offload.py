@@ -1,12 +1,14 @@
 """Heavy requests, against a server whose job has 600 MB."""
 
 import io
+import os
 import shutil
 import signal
 import socket
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import polars as pl
 import psutil
@@ -31,6 +33,16 @@ def small(tmp_path_factory):
         server.experiment = Stage(service, server.url).play(labelled("a", "b"))
         service.database.engine.dispose()
         yield server
+
+
+def saved(server):
+    """The temporary files of uploads, including deleted ones that the API still holds open."""
+    named = [name for _, _, names in os.walk(server.scratch) for name in names]
+    for descriptor in Path(f"/proc/{server.pid}/fd").iterdir():
+        with suppress(OSError):
+            if descriptor.readlink().is_relative_to(server.scratch):
+                named.append(descriptor.readlink().name)
+    return named
 
 
 def children(server):
@@ -107,16 +119,14 @@ def test_a_small_file_of_much_text_is_refused_by_the_limit_or_else_by_memory(sma
     assert "limit of 4,000,000,000 bytes" in refusal(upload(small, repeated_text(6000)))["file"]
     assert "more memory than the 4" in refusal(upload(small, repeated_text(2000)))[""]
     assert upload(small, TABLE).status_code == 201
-    assert not [path for path in small.scratch.rglob("*") if path.is_file()]
+    until(lambda: not saved(small))
 
 
 def test_a_reader_that_crashes_fails_only_its_own_request(small):
     frozen = freeze(small)
     with ThreadPoolExecutor(1) as threads:
         answer = threads.submit(upload, small, TABLE)
-        until(
-            lambda: any(path.is_file() and path.stat().st_size for path in small.scratch.iterdir())
-        )
+        until(lambda: saved(small))
         settle(small)
         for child in frozen:
             child.send_signal(signal.SIGABRT)
@@ -139,8 +149,22 @@ def test_a_temporary_folder_with_no_room_is_named(small):
         archive.writestr("rows.csv", rows)
     with short_of_room([psutil.Process(small.pid)]):
         assert "temporary folder" in refusal(upload(small, rows), 507)[""]
+    until(lambda: not saved(small))
     with short_of_room(children(small)):
         assert "temporary folder" in refusal(upload(small, packed.getvalue()), 507)[""]
+
+
+def test_an_upload_that_is_given_up_leaves_nothing(small):
+    form = small.http.build_request("POST", "/v1/datasets", files={"file": 2**22 * b"a"})
+
+    def half():
+        yield form.read()[: 2**21]
+        until(lambda: saved(small))
+        raise InterruptedError
+
+    with pytest.raises(InterruptedError):
+        small.http.post("/v1/datasets", content=half(), headers=form.headers)
+    until(lambda: not saved(small))
 
 
 def test_a_full_queue_refuses_and_the_work_of_clients_that_hang_up_is_dropped(small):

@@ -65,6 +65,20 @@ def test_unlisted_files_are_written_all_or_none_and_may_be_written_again(tmp_pat
     assert sorted(path.name for path in folder.iterdir()) == ["one", "two"]
 
 
+def test_a_file_is_stored_without_a_copy_unless_a_group_shares_the_store(tmp_path):
+    (tmp_path / "shared").mkdir()
+    (tmp_path / "shared").chmod(0o2770)
+    for name, linked in (("own", True), ("shared", False)):
+        (source := tmp_path / "source").write_bytes(b"rows")
+        store = on_store(tmp_path / f"{name}-home", tmp_path / name).store
+        for _ in range(2):
+            store.put("a/one", source)
+        (stored,) = (tmp_path / name / "a").iterdir()
+        assert stored.samefile(source) == linked
+        source.unlink()
+        assert stored.read_bytes() == b"rows"
+
+
 def test_databases_on_one_store_keep_apart(tmp_path):
     services = [on_store(tmp_path / name, tmp_path / "store") for name in "abcd"]
     with ThreadPoolExecutor(3) as pool:

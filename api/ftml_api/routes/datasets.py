@@ -1,12 +1,8 @@
 """Routes for data sets."""
 
-import os
-import tempfile
-from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 from urllib.parse import quote
 
-import anyio
 import fastapi
 from fastapi import APIRouter, Query, Request, Response
 
@@ -18,7 +14,7 @@ from ftml.service.queries import Name, PageQuery
 from ftml_api import offload
 from ftml_api.dependencies import ServiceDep
 from ftml_api.rules import UPLOAD, Caller, allow
-from ftml_api.upload_form import Upload, read_form
+from ftml_api.upload_form import Folder, Upload, read_fields
 
 router = APIRouter(prefix="/v1/datasets", tags=["data sets"])
 
@@ -31,25 +27,20 @@ _FORM = {"multipart/form-data": {"schema": Upload.model_json_schema()}}
     "", status_code=201, openapi_extra={"requestBody": {"required": True, "content": _FORM}}
 )
 @allow("write", body_bytes=UPLOAD)
-async def add_dataset(request: Request, response: Response, caller: Caller) -> Dataset:
+async def add_dataset(
+    request: Request, response: Response, caller: Caller, folder: Folder
+) -> Dataset:
     """Read and store a data set. A name that exists gets a new version, and keeps the old ones."""
-    with offload.temporary_room():
-        async with anyio.NamedTemporaryFile(prefix="ftml-") as body:
-            async for piece in request.stream():
-                await body.write(piece)
-            await body.flush()
-            form = Path(str(body.name)), request.headers.get("content-type", "")
-            dataset = await offload.run(request, offload.UPLOADS, _add, caller, *form)
+    fields = await read_fields(request, folder)
+    dataset = await offload.run(request, offload.UPLOADS, _add, caller, fields)
     response.headers["Location"] = f"{router.prefix}/{quote(dataset.name, safe='')}"
     return dataset
 
 
-def _add(service: Service, caller: Person, body: Path, content_type: str) -> Dataset:
-    with tempfile.TemporaryDirectory(prefix="ftml-") as folder:
-        upload = read_form(body, content_type, Path(folder))
-        os.truncate(body, 0)
-        options = ReadOptions.parse(upload.model_dump(exclude={"name", "file"}))
-        return datasets.add(service, upload.name, upload.file, options, caller)
+def _add(service: Service, caller: Person, fields: dict[str, Any]) -> Dataset:
+    upload = Upload.parse(fields)
+    options = ReadOptions.parse(upload.model_dump(exclude={"name", "file"}))
+    return datasets.add(service, upload.name, upload.file, options, caller)
 
 
 @router.get("")

@@ -1,10 +1,8 @@
 """Routes that use a run's model. Only the processes that compute them load Polars and the model."""
 
-import tempfile
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import anyio
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, WithJsonSchema
 
@@ -19,7 +17,7 @@ from ftml_api.offload.answers import PIECE_BYTES, Spooled
 from ftml_api.offload.kinds import RequestKind
 from ftml_api.routes.results import RunId
 from ftml_api.rules import UPLOAD, allow
-from ftml_api.upload_form import BINARY, read_fields
+from ftml_api.upload_form import BINARY, Folder, read_fields
 
 router = APIRouter(prefix="/v1", tags=["models"])
 
@@ -84,32 +82,24 @@ def _answer(content: bytes, headers: dict[str, str] | None = None) -> Response:
 )
 @allow("read", body_bytes=UPLOAD)
 async def predict_file(
-    request: Request, run_id: RunId, format: Literal["json", "csv"] = "json"
+    request: Request, run_id: RunId, folder: Folder, format: Literal["json", "csv"] = "json"
 ) -> Response:
     """A file's rows with predictions: the first 200 as JSON, or all as in `ftml predict`."""
-    with offload.temporary_room():
-        async with anyio.NamedTemporaryFile(prefix="ftml-") as body:
-            async for piece in request.stream():
-                await body.write(piece)
-            await body.flush()
-            form = Path(str(body.name)), request.headers.get("content-type", "")
-            return await offload.run(request, offload.UPLOADS, _predict_file, run_id, format, *form)
+    fields = await read_fields(request, folder)
+    return await offload.run(request, offload.UPLOADS, _predict_file, run_id, format, fields)
 
 
-def _predict_file(
-    service: Service, run_id: int, format: str, body: Path, content_type: str
-) -> Response:
+def _predict_file(service: Service, run_id: int, format: str, fields: dict[str, Any]) -> Response:
     import polars as pl
 
     from ftml.models.predictions import Asked, for_spreadsheets, predicted
     from ftml.service import models
 
     model, notes = models.model(service, run_id), list[str]()
-    with tempfile.TemporaryDirectory(prefix="ftml-") as folder:
-        form = Files.parse(read_fields(body, content_type, Path(folder)))
-        asked = Asked(form.level if model.has_intervals else None, model.has_probabilities, None)
-        examples = form.examples[0] if form.examples else None
-        table = predicted(model, form.rows[0], examples, form, asked, notes)
+    form = Files.parse(fields)
+    asked = Asked(form.level if model.has_intervals else None, model.has_probabilities, None)
+    examples = form.examples[0] if form.examples else None
+    table = predicted(model, form.rows[0], examples, form, asked, notes)
     if format == "csv":
         name = f'attachment; filename="run-{run_id}-predictions.csv"'
         headers = {"Content-Type": "text/csv; charset=utf-8", "Content-Disposition": name}

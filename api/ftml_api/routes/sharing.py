@@ -4,7 +4,6 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-import anyio
 import fastapi
 from fastapi import APIRouter, BackgroundTasks, HTTPException, Query, Request, Response
 
@@ -22,6 +21,7 @@ from ftml_api.dependencies import ExperimentId, ServiceDep
 from ftml_api.offload.answers import Spooled
 from ftml_api.reports.responses import MEDIA_TYPES, answers, download_headers
 from ftml_api.rules import UPLOAD, Caller, allow
+from ftml_api.upload_form import Folder, read_body
 
 router = APIRouter(prefix="/v1/experiments", tags=["sharing"])
 
@@ -65,17 +65,15 @@ def get_bundle(service: ServiceDep, experiment_id: ExperimentId) -> Response:
 
 @router.post("/import", status_code=201, openapi_extra=_BUNDLE)
 @allow("write", body_bytes=UPLOAD)
-async def import_bundle(request: Request, response: Response, caller: Caller) -> Experiment:
+async def import_bundle(
+    request: Request, response: Response, caller: Caller, folder: Folder
+) -> Experiment:
     """Store a bundle as a new experiment of the caller's. Nothing in it is run."""
     if request.headers.get("content-type", "").strip().lower() not in BUNDLE_TYPES:
         raise HTTPException(415, f"send the bundle itself, as Content-Type {BUNDLE_TYPES[0]}")
-    with offload.temporary_room():
-        async with anyio.NamedTemporaryFile(prefix="ftml-") as body:
-            async for piece in request.stream():
-                await body.write(piece)
-            await body.flush()
-            path = Path(str(body.name))
-            experiment = await offload.run(request, offload.UPLOADS, _import, path, caller.name)
+    with (path := folder / "bundle").open("wb") as file:
+        await read_body(request, file.write)
+    experiment = await offload.run(request, offload.UPLOADS, _import, path, caller.name)
     response.headers["Location"] = f"{router.prefix}/{experiment.id}"
     return experiment
 
