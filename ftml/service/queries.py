@@ -21,30 +21,36 @@ Finite = Annotated[float, Field(allow_inf_nan=False)]
 
 
 class PageQuery(BaseModel):
-    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+    # Descriptions taken from docstrings would add 20 ms to the start of every command.
+    model_config = ConfigDict(extra="forbid", defer_build=True)
 
     limit: Limit = 100
-    cursor: Annotated[str, Field(max_length=4000)] | None = None
-    """The `next_cursor` of the page before."""
+    cursor: Annotated[str, Field(max_length=4000)] | None = Field(
+        default=None, description="The `next_cursor` of the page before."
+    )
 
 
 class ExperimentQuery(PageQuery):
     state: State | None = None
     kind: Literal["regret", "fewshot"] | None = None
-    name: Name | None = None
-    """A part of the name in any case, or the start of the id."""
-    search: Name | None = None
-    """Words, each of which is in the name, a tag or the notes in any case, or starts the id."""
+    name: Name | None = Field(
+        default=None, description="A part of the name in any case, or the start of the id."
+    )
+    search: Name | None = Field(
+        default=None,
+        description="Words, each of which is in the name, a tag or the notes in any case, "
+        "or starts the id.",
+    )
     tag: Name | None = None
     owner: Name | None = None
-    dataset: Name | None = None
-    """The name of a data set that it uses."""
+    dataset: Name | None = Field(default=None, description="The name of a data set that it uses.")
 
 
 class LogQuery(PageQuery):
     limit: Limit = 1000
-    after: Serial = 0
-    """Only the entries that follow the one with this `position`."""
+    after: Serial = Field(
+        default=0, description="Only the entries that follow the one with this `position`."
+    )
 
 
 class ExperimentRunQuery(PageQuery):
@@ -52,12 +58,16 @@ class ExperimentRunQuery(PageQuery):
     method: Name | None = None
     state: State | None = None
     seed: Int32 | None = None
-    metric: Name | None = None
-    """Only runs that have this metric, between `min` and `max` if they are given."""
+    metric: Name | None = Field(
+        default=None,
+        description="Only runs that have this metric, between `min` and `max` if they are given.",
+    )
     min: Finite | None = None
     max: Finite | None = None
-    sort: Name = "id"
-    """`id`, `method`, `state` or a metric's name. A leading `-` reverses the order."""
+    sort: Name = Field(
+        default="id",
+        description="`id`, `method`, `state` or a metric's name. A leading `-` reverses the order.",
+    )
 
 
 class RunQuery(ExperimentRunQuery):
@@ -72,21 +82,25 @@ class ResultQuery(PageQuery):
 
 
 class AwaitedResultQuery(ResultQuery):
-    wait: Annotated[float, Field(ge=0, le=60)] = 0
-    """The most seconds to wait for the experiment's end first."""
+    wait: Annotated[float, Field(ge=0, le=60)] = Field(
+        default=0, description="The most seconds to wait for the experiment's end first."
+    )
 
 
 class ComparisonQuery(ResultQuery):
-    baseline: Name
-    """The label of the method to subtract, seed by seed."""
+    baseline: Name = Field(description="The label of the method to subtract, seed by seed.")
 
 
 class CurveQuery(ResultQuery):
-    point: Int32 | None = None
-    """The number of one point of the sweep, from 0, in the order of the results."""
+    point: Int32 | None = Field(
+        default=None,
+        description="The number of one point of the sweep, from 0, in the order of the results.",
+    )
     seed: Int32 | None = None
-    max_points: MaxPoints | None = None
-    """At most this many evenly spaced points of each curve, the last among them."""
+    max_points: MaxPoints | None = Field(
+        default=None,
+        description="At most this many evenly spaced points of each curve, the last among them.",
+    )
 
 
 def write_cursor(*position: Any) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 
 import sqlalchemy as sa
+from pydantic import Field
 
 from ftml import schemas
 from ftml.service import experiments
@@ -16,8 +17,9 @@ from ftml.service.studies import trial_of
 class TrialQuery(PageQuery):
     limit: Limit = 10_000
     method: Name | None = None
-    point: Int32 | None = None
-    """The number of one point of the sweep, from 0."""
+    point: Int32 | None = Field(
+        default=None, description="The number of one point of the sweep, from 0."
+    )
     chosen: bool | None = None
 
 

@@ -32,6 +32,10 @@ def test_migrations_and_a_new_database_give_the_declared_schema(settings, migrat
         context = MigrationContext.configure(connection, opts={"compare_server_default": True})
         assert compare_metadata(context, schema.metadata) == []
         assert context.get_current_revision() == schema.REVISION
+        where = f"{connection.dialect.name}_where"
+        indexes = sa.inspect(connection).get_indexes("batches")
+        partial = [own["name"] for own in indexes if where in own.get("dialect_options", {})]
+        assert partial == ["ix_batches_yielding"]
     service.database.engine.dispose()
 
 

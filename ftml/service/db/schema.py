@@ -94,8 +94,12 @@ def _required(name: str, kind: Any, **options: Any) -> Column[Any]:
 
 def _index(name: str, present: Column[Any], *columns: Any) -> None:
     """An index of only those rows that have a value in the column `present`."""
-    where = present.is_not(None)
-    Index(f"ix_{present.table.name}_{name}", *columns, sqlite_where=where, postgresql_where=where)
+    index = Index(f"ix_{present.table.name}_{name}", *columns)
+
+    # To name Postgres here would load its dialect, which takes 15 ms, in every process.
+    @sqlalchemy.event.listens_for(index, "before_create")
+    def restrict(_: Index, connection: sqlalchemy.Connection, **options: Any) -> None:
+        index.dialect_options[connection.dialect.name]["where"] = present.is_not(None)
 
 
 def fold(text: str) -> str:
