@@ -22,7 +22,7 @@ Finite = Annotated[float, Field(allow_inf_nan=False)]
 
 class PageQuery(BaseModel):
     # Descriptions taken from docstrings would add 20 ms to the start of every command.
-    model_config = ConfigDict(extra="forbid", defer_build=True)
+    model_config = ConfigDict(extra="forbid")
 
     limit: Limit = 100
     cursor: Annotated[str, Field(max_length=4000)] | None = Field(
