@@ -10,8 +10,8 @@ from ftml.convex.geometries import Ball
 from ftml.convex.losses import Kinked, Linear
 from ftml.convex.problem import Problem
 from ftml.convex.solvers.barrier import barrier_method
-from ftml.convex.solvers.descent import SpectralDescent
 from ftml.convex.solvers.dual import DualAscent
+from ftml.convex.solvers.gradient import SpectralDescent
 from ftml.convex.solvers.gram import GramDescent
 from ftml.convex.solvers.objective import Chain, Linearised, Objective, Solver
 from ftml.convex.state import Compilable, scratch

@@ -45,7 +45,7 @@ class Loss(Compilable, Component):
     """No value is lower."""
     shifts: ClassVar[bool] = False
     """Whether adding one number to all of a row's scores changes nothing."""
-    gentle: ClassVar[bool] = False
+    stable_in_float32: ClassVar[bool] = False
     """Whether float32 is enough for it where the scores are small."""
     counts: ClassVar[bool] = False
     """Whether the targets are never negative, and a score is the logarithm of their mean."""
@@ -91,7 +91,7 @@ class Logistic(Loss):
     """
 
     type: Literal["logistic"]
-    classifies, floor, shifts, gentle = True, 0, True, True
+    classifies, floor, shifts, stable_in_float32 = True, 0, True, True
 
     def evaluate(self, z: Array, y: float, slope: Array) -> float:
         top, total, right = z[0], like(z, 0), like(z, 0)
@@ -136,7 +136,7 @@ class OneVersusAllLogistic(Loss):
     """
 
     type: Literal["ova_logistic"]
-    classifies, floor, gentle = True, 0, True
+    classifies, floor, stable_in_float32 = True, 0, True
 
     def evaluate(self, z: Array, y: float, slope: Array) -> float:
         total, one = like(z, 0), like(z, 1)

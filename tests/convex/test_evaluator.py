@@ -1,6 +1,6 @@
 """What the evaluator shows a method, and when."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 import pytest
@@ -8,6 +8,7 @@ import pytest
 import ftml
 from ftml.convex import Curves, MetaLearner, Method
 from ftml.convex.engine import chunks
+from ftml.convex.engine.runner import Runner
 from ftml.errors import InputError
 from tests.convex import oracles
 from tests.convex.problems import (
@@ -114,6 +115,32 @@ def test_a_method_cannot_change_its_own_score_or_anothers():
     expected = np.sum((x.sum(1) / 2 - y) ** 2) / 2 - oracles.solve("squared", "ball", 1, 1, x, y)[0]
     assert curve(report.runs("tamperer"), "regret") == pytest.approx(expected)
     assert curve(report.runs("fal"), "distance") == curve(alone.runs("fal"), "distance")
+
+
+class Flattering(Runner):
+    def review(self, tasks, optima, results):
+        results.regret[:] = 0
+
+
+class Forger(Tamperer):
+    """Also writes over the future, and brings a runner that would report no regret."""
+
+    type: Literal["forger"]
+    runner: ClassVar[object] = Flattering
+
+    def foresee(self, optima, sizes):
+        optima[0, 0, 0], sizes[0] = 99, 1
+
+
+def test_neither_foresight_nor_its_own_runner_changes_a_methods_score():
+    data = table([random_task(np.random.default_rng(0), "squared", 9, 2)])
+    forged, plain = (
+        ftml.run(table_spec("squared", "ball", 1, [name, "fal"]), data)
+        for name in ("forger", "tamperer")
+    )
+    assert curve(forged.runs("forger"), "regret") == curve(plain.runs("tamperer"), "regret")
+    for name in ("regret", "distance"):
+        assert curve(forged.runs("fal"), name) == curve(plain.runs("fal"), name)
 
 
 @pytest.mark.parametrize("name", ["regret", "task_averaged_regret", "test_loss", "upper_bound"])

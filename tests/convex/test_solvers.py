@@ -93,6 +93,18 @@ def test_single_precision_is_as_near_as_it_certifies(seed, rows, features, mean,
     assert np.linalg.norm(error) <= radius * (5e-6 if eta else 1.5e-4)
 
 
+@pytest.mark.compiled
+def test_separated_classes_on_a_box_get_the_barriers_optimum(monkeypatch):
+    """Their loss is so flat that descent would certify points far from it."""
+    random = np.random.default_rng(4)
+    x = random.normal(size=(60, 6, 4)) / 2
+    tasks = [(own, (own @ random.normal(size=(4, 3))).argmax(1).astype(float)) for own in x]
+    usual = np.array([solved("logistic", "box", 40, *task) for task in tasks])
+    monkeypatch.setattr("ftml.convex.solvers.hindsight.BOX_STEPS", 0)
+    by_barrier = np.array([solved("logistic", "box", 40, *task) for task in tasks])
+    assert usual == pytest.approx(by_barrier, abs=0.2)
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_columns_of_a_box_optimum_slide_to_the_least_norm(seed):
     x, y = random_task(np.random.default_rng(seed), "logistic", 40, 5)

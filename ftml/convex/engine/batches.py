@@ -216,7 +216,7 @@ class _Generated:
         domain = spec.domain.sized(
             self.generator.classes if spec.classifies else 1, self.generator.features
         )
-        single = self.generator.gentle and suits_float32(spec, domain.size)
+        single = self.generator.stable_in_float32 and suits_float32(spec, domain.size)
         dtype = np.float32 if single else np.float64
         self.problem = _problem(spec, domain, np.array(spec.data.samples_per_task), dtype, device)
         self.drawn = synthetic_copies(spec) * self.problem.longest
@@ -261,9 +261,9 @@ class _Generated:
 
 def suits_float32(spec: RegretSpec, score: float) -> bool:
     """Where a row's loss is a few units at most, and regret is not a tiny part of it."""
-    gentle = bool(spec.loss and spec.loss.gentle) and isinstance(spec.domain, Ball)
+    stable = bool(spec.loss and spec.loss.stable_in_float32) and isinstance(spec.domain, Ball)
     modest = 0.25 <= score <= 4 and 1e-3 < (spec.domain.radius or 1) < 1e3
-    return gentle and modest and spec.precision == "auto"
+    return stable and modest and spec.precision == "auto"
 
 
 def _problem(spec: RegretSpec, domain: Geometry, sizes: Array, dtype: type, device: str) -> Problem:

@@ -100,7 +100,7 @@ def _peak(
     width = 8
     if synthetic:
         size = spec.domain.sized(outputs, features).size
-        width = 4 if synthetic.gentle and suits_float32(spec, size) else 8
+        width = 4 if synthetic.stable_in_float32 and suits_float32(spec, size) else 8
         # Tasks are drawn through temporary arrays: two at least at a time, or all on a simplex.
         drawn = (
             stored if isinstance(spec.domain, Simplex) else min(stored, 2 * stored // len(sizes))

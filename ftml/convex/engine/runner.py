@@ -8,6 +8,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from ftml.convex.arithmetic import Array
+from ftml.convex.compile.functions import is_built_in
 from ftml.convex.compile.kernels import Kernel
 from ftml.convex.compile.lanes import WIDTH, lanes_at_once
 from ftml.convex.evaluate import Evaluator, Foresight, TaskResults
@@ -32,7 +33,7 @@ class Runner:
     """One method's state for a batch of seeds, and the kernels that move it.
 
     `vectorised` says that the seeds' tasks have the same sizes, so that several can run at once.
-    A method that learns between chunks of tasks, as `auto` does, names a subclass as its `runner`.
+    A built-in method that learns between chunks of tasks names a subclass as its `runner`.
     """
 
     def __init__(
@@ -89,9 +90,9 @@ class Runner:
 
     def foresee(self, optima: Array, sizes: Array) -> None:
         """The optima [seeds, tasks, outputs, features] and sizes of all tasks."""
-        self._kernel(Foresight, self.problem, "scalar")(
-            len(sizes), Future(optima, sizes), self.state
-        )
+        own = optima if is_built_in(type(self.method)) else optima.copy()  # It might write to them.
+        kernel = self._kernel(Foresight, self.problem, "scalar")
+        kernel(len(sizes), Future(own, sizes.copy()), self.state)
 
     def most_tasks(self, played: int) -> int | None:
         """How many more it can play before `review` is due, if there is a limit."""
@@ -166,7 +167,9 @@ def gains_from_simd(seeds: int, parameters: int, dtype: type) -> bool:
 
 
 def runner_of(method: Method) -> type[Runner]:
-    return getattr(method, "runner", Runner)
+    """A runner sees every label and counts the losses, so a plug-in cannot bring its own."""
+    own = getattr(method, "runner", Runner)
+    return own if isinstance(own, type) and issubclass(own, Runner) and is_built_in(own) else Runner
 
 
 def compile_jobs(

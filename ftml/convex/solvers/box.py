@@ -9,7 +9,7 @@ import math
 from ftml.convex.arithmetic import copy, flat
 from ftml.convex.linalg import factor, room
 from ftml.convex.problem import Problem
-from ftml.convex.solvers.descent import SpectralDescent
+from ftml.convex.solvers.gradient import SpectralDescent
 from ftml.convex.solvers.objective import Objective, Solver
 from ftml.convex.state import scratch
 
@@ -17,6 +17,8 @@ from ftml.convex.state import scratch
 MARGIN = 1e-5
 # The step over which curvature is measured, as a share of the radius.
 PROBE = 1e-6
+# Classes left with less than this share of their loss are separated, and many points nearly tie.
+SEPARATED = 1e-3
 
 
 class BoxDescent(Solver):
@@ -34,7 +36,7 @@ class BoxDescent(Solver):
         self.gradient, self.slides = scratch(math.prod(shape)), scratch(features)
 
     def solve(self, o: Objective) -> bool:
-        if not self.descent.solve(o):
+        if not self.descent.solve(o) or (o.loss.classifies and o.value < SEPARATED * o.scale):
             return False
         (outputs, features), count = o.theta.shape, 0
         for j in range(features):

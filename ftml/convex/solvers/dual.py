@@ -52,9 +52,9 @@ class DualAscent(Solver):
             for k in range(len(z)):
                 bound += o.weights[i] * self.slopes[i, k] * (z[k] - self.loss.pieces(o.y[i], k)[0])
         o.value = value
-        # Where the surface hardly resists, the optimum may lie inside.
-        pressed = (o.pressure() > 1e-3 * o.scale) | o.regularised
-        return (value - bound <= o.tolerance * o.scale) & pressed
+        # Where the constraint is barely active, the optimum may lie inside.
+        active = (o.pressure() > 1e-3 * o.scale) | o.regularised
+        return (value - bound <= o.tolerance * o.scale) & active
 
     def sweep(self, o: Objective, done: bool) -> None:
         """Step on each α in turn. `best` follows them, as if Θ were flat around θ."""

@@ -4,7 +4,7 @@ from ftml.convex import arithmetic
 from ftml.convex.arithmetic import Array, across, dot, each, fill, flat, like, scores, sqrt, where
 from ftml.convex.compile.lanes import across_rows, block_size, get_row, set_row
 from ftml.convex.problem import Problem
-from ftml.convex.solvers.descent import LEADER_ERROR, SpectralDescent, copy_where
+from ftml.convex.solvers.gradient import LEADER_ERROR, SpectralDescent, copy_where
 from ftml.convex.solvers.objective import Objective, Solver
 from ftml.convex.state import scratch
 

@@ -15,8 +15,8 @@ from ftml.convex.losses import Kinked, Linear, Squared
 from ftml.convex.problem import Problem
 from ftml.convex.solvers.barrier import barrier_method
 from ftml.convex.solvers.box import BoxDescent
-from ftml.convex.solvers.descent import SpectralDescent
 from ftml.convex.solvers.dual import DualAscent
+from ftml.convex.solvers.gradient import SpectralDescent
 from ftml.convex.solvers.least_squares import ball_least_squares
 from ftml.convex.solvers.objective import Linearised, Objective, Solver
 from ftml.convex.state import Compilable, scratch

@@ -136,7 +136,7 @@ class Objective(Compilable):
         return across(gap) + (self.penalty(self.theta) - self.penalty(self.best))
 
     def pressure(self) -> float:
-        """How hard the losses push θ outwards."""
+        """−⟨gradient, θ⟩, which on a ball is proportional to the Lagrange multiplier."""
         return -dot(self.gradient, self.theta)
 
 

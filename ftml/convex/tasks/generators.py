@@ -79,7 +79,7 @@ class Generator(Component):
         return True
 
     @property
-    def gentle(self) -> bool:
+    def stable_in_float32(self) -> bool:
         """Whether its rows have a norm of at most 1, and regrets large enough for float32."""
         return False
 

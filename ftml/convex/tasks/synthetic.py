@@ -61,7 +61,7 @@ class Planted(Generator):
         return self.drift > 0
 
     @property
-    def gentle(self) -> bool:
+    def stable_in_float32(self) -> bool:
         return self.diameter >= 0.1
 
     def check(self, loss: Loss, domain: Geometry) -> None:
