@@ -324,6 +324,11 @@ class Net:
             raise ValueError(f"the weights must have exactly the names of φ, and differ in {odd}")
         else:
             named = dict(weights)
+        if self.device.type == "cuda":
+            # cuDNN's batch norm ends the process unless its weights are aligned to 16 bytes.
+            named |= {
+                n: w.clone() for n, w in named.items() if w.storage_offset() * w.itemsize % 16
+            }
         if self._reorders and not torch._C._are_functorch_transforms_active():
             kernels = ((name, value) for name, value in named.items() if value.dim() == 4)
             named |= {n: kernel.clone(memory_format=torch.channels_last) for n, kernel in kernels}

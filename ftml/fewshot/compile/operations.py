@@ -80,7 +80,7 @@ class TensorView(NamedTuple):
     step: int = 0
 
 
-class Formula(NamedTuple):
+class Expression(NamedTuple):
     """One of `FUNCTIONS`, of views, numbers and other formulas, which it first converts."""
 
     name: str
@@ -89,19 +89,19 @@ class Formula(NamedTuple):
 
     def views(self) -> Iterator[TensorView]:
         for argument in self.arguments:
-            if isinstance(argument, Formula):
+            if isinstance(argument, Expression):
                 yield from argument.views()
             elif isinstance(argument, TensorView):
                 yield argument
 
     def depth(self) -> int:
-        return 1 + max((a.depth() for a in self.arguments if isinstance(a, Formula)), default=0)
+        return 1 + max((a.depth() for a in self.arguments if isinstance(a, Expression)), default=0)
 
-    def replacing(self, change: Callable[[TensorView], Any]) -> "Formula":
+    def replacing(self, change: Callable[[TensorView], Any]) -> "Expression":
         """With `change(view)` in place of each view."""
         arguments = (
             a.replacing(change)
-            if isinstance(a, Formula)
+            if isinstance(a, Expression)
             else change(a)
             if type(a) is TensorView
             else a
@@ -167,7 +167,7 @@ class Entrywise(Operation):
     is 0.
     """
 
-    formula: Formula
+    formula: Expression
     reduction: str | None = None
 
     @property
@@ -199,7 +199,7 @@ class Entrywise(Operation):
             strides = tuple(0 if n is None else view.strides[n] for n in order)
             return view._replace(shape=read.shape, strides=strides)
 
-        stored = Formula("copy", (made.dtype,), (producer.formula.replacing(reordered),))
+        stored = Expression("copy", (made.dtype,), (producer.formula.replacing(reordered),))
         # An entry of the result must not be written before another entry has read it.
         if any(v.buffer is self.result.buffer and v != self.result for v in stored.views()):
             return None
@@ -289,7 +289,7 @@ def _entrywise(
     builder: Builder,
     dtypes: tuple[torch.dtype, ...],
     axes: tuple[_Axis, ...],
-    formula: Formula,
+    formula: Expression,
     reduction: str | None,
 ) -> None:
     *outer, inner = axes
@@ -310,7 +310,7 @@ def _entrywise(
     def value(term: Any, dtype: torch.dtype, pointers: list[Pointer], lanes: int) -> Value:
         if isinstance(term, Operand):
             return pointers[term.place].load(lanes, inner.strides[term.place]).to(dtype)
-        if not isinstance(term, Formula):
+        if not isinstance(term, Expression):
             return builder.full(lanes, term, dtype)
         arguments = zip(term.arguments, term.dtypes, strict=True)
         return FUNCTIONS[term.name](*(value(*a, pointers, lanes) for a in arguments)).to(dtype)

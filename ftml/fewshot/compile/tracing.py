@@ -21,7 +21,7 @@ from ftml.fewshot.compile.builder import ELEMENTS, Compiled
 from ftml.fewshot.compile.operations import (
     FUNCTIONS,
     Entrywise,
-    Formula,
+    Expression,
     Gather,
     Joining,
     KernelCall,
@@ -102,7 +102,7 @@ class Trace(TorchDispatchMode):
         return TensorView(buffer, tensor.dtype, int(tensor.storage_offset()), shape, strides)
 
     def write(self, target: TensorView, source: TensorView | float) -> None:
-        self._add(Entrywise(target, Formula("copy", (target.dtype,), (source,))))
+        self._add(Entrywise(target, Expression("copy", (target.dtype,), (source,))))
 
     def note_call(self, function: Compiled, integers: Sequence[int], tensors: Any) -> None:
         if len(tensors[0]) != 1:
@@ -128,8 +128,8 @@ class Trace(TorchDispatchMode):
             whole = result.new_zeros(result.shape if sums else (loop.count, *result.shape))
             total, part = self.variable(whole), self.view(result)
             if sums:
-                self.operations.append(Entrywise(total, Formula("copy", (total.dtype,), (0,))))
-                self._add(Entrywise(total, Formula("add", (total.dtype,) * 2, (total, part))))
+                self.operations.append(Entrywise(total, Expression("copy", (total.dtype,), (0,))))
+                self._add(Entrywise(total, Expression("add", (total.dtype,) * 2, (total, part))))
             else:
                 self.write(self._row(whole), part)
             return whole
@@ -204,14 +204,14 @@ class Trace(TorchDispatchMode):
             dtypes = [torch.result_type(*args) if name in COMPARISONS else result.dtype] * len(args)
             dtypes[0] = torch.bool if name == "where" else dtypes[0]
             terms = (self.view(a, result.shape) if torch.is_tensor(a) else a for a in args)
-            self._add(Entrywise(target, Formula(name, tuple(dtypes), tuple(terms))))
+            self._add(Entrywise(target, Expression(name, tuple(dtypes), tuple(terms))))
         elif name in REDUCTIONS and (name == "sum" or not whole):
             self._reduce(REDUCTIONS[name], result, *args[:2])
         elif name == "cat":
             axis, start = args[1] if args[1:] else 0, 0
             for part in filter(Tensor.numel, args[0]):
                 place = self.view(result.narrow(axis, start, part.shape[axis]))
-                self._add(Joining(place, Formula("copy", (place.dtype,), (self.view(part),))))
+                self._add(Joining(place, Expression("copy", (place.dtype,), (self.view(part),))))
                 start += part.shape[axis]
         elif name == "mm" and not whole:
             self._add(MatrixProduct(target, self.view(args[0]), self._by_rows(args[1])))
@@ -225,7 +225,7 @@ class Trace(TorchDispatchMode):
     def _reduce(self, how: str, result: Tensor, x: Tensor, axes: Sequence[int] = ()) -> None:
         axes = [axis % x.dim() for axis in axes] if axes and x.dim() else range(x.dim())
         kept = result.view([1 if axis in axes else size for axis, size in enumerate(x.shape)])
-        values = Formula("copy", (result.dtype,), (self.view(x),))
+        values = Expression("copy", (result.dtype,), (self.view(x),))
         self._add(Entrywise(self.view(kept, x.shape), values, how))
 
     def _by_rows(self, matrix: Tensor) -> TensorView:
