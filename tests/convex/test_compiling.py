@@ -13,7 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numba import vectorize
-from numba.core import event
+from numba.core import config, event
 
 import ftml
 from ftml.convex import Curves, MetaLearner, Method, scratch
@@ -328,3 +328,16 @@ def test_a_ufunc_a_keywords_default_and_an_enum_are_hashed_by_their_contents():
 def test_a_radius_that_is_left_to_the_default_needs_no_kernel_of_its_own():
     given, default = (Ball(type="ball", radius=radius).sized(2, 3) for radius in (1, None))
     assert Memory(given, 1).layout == Memory(default, 1).layout
+
+
+def test_code_compiles_after_numba_has_seen_a_request_to_interpret(monkeypatch):
+    class Seven(Compilable):
+        def run(self, lane, out):
+            out[lane] = 7
+
+    with monkeypatch.context() as patch:
+        patch.setenv("NUMBA_DISABLE_JIT", "1")
+        config.reload_config()
+    kernel = Kernel(lambda _: Seven(), problem_of("squared", "ball", 1, 1, 1, 1), "scalar")
+    kernel(1, out := np.zeros(1))
+    assert (kernel.kinds[0], out[0]) == ("scalar", 7)

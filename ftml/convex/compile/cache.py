@@ -17,6 +17,7 @@ from typing import IO, Any
 
 import numba
 import platformdirs
+from numba.core import config
 
 from ftml.convex.compile import primitives
 from ftml.convex.compile.ahead import CompileJob, compile_ahead
@@ -77,6 +78,7 @@ class Target:
         The cache has a folder for each hash of the code, and whoever compiles holds its lock. A
         worker that finds one kernel missing compiles all of the run's that no other has begun.
         """
+        config.reload_config()  # Numba may remember a NUMBA_DISABLE_JIT that is no longer set.
         instance, kinds = Instance(layout, self), tuple(map(numba.typeof, arguments))
         key = digest(COMPILER, layout, self.name, str(kinds))
         marker, loop = marker_of(f"{self.name}-{key}"), _in_vectors if self.simd else _in_turn
