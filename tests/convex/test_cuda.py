@@ -35,6 +35,8 @@ def stand_in(monkeypatch):
 
         monkeypatch.setattr(kernels.Kernel, "_prepare", prepare)
         monkeypatch.setattr(launching, "pinned", np.empty)
+        monkeypatch.setattr(launching, "NARROW_LANES", 3)
+        monkeypatch.setitem(driver.MAX_SEEDS, "cpu", 2)  # A CPU cuts them into batches.
 
     gpu_check.why_unfit.cache_clear()
     yield install

@@ -13,7 +13,6 @@ TRIAL = {
     "kind": "regret",
     "data": {"synthetic": {"tasks": 4, "features": 4, "classes": 3}, "samples_per_task": 3},
     "methods": ["fal", "fli_last"],
-    "seeds": 2,
 }
 
 
@@ -22,8 +21,11 @@ def why_unfit(device: str, compute: Callable[..., Iterator[Progress]]) -> str | 
     """In one line, what keeps convex work off this GPU, or None if nothing does."""
 
     def regrets(where: str) -> Array:
-        reports = compute(RegretSpec.parse(TRIAL), None, where, None)
-        return np.array([c.values for r in reports for c in r.curves if c.metric == "regret"])
+        """Few seeds run in wide groups of threads, and many in narrow ones."""
+        specs = (RegretSpec.parse(TRIAL | {"seeds": n}) for n in (2, launching.NARROW_LANES))
+        reports = (report for spec in specs for report in compute(spec, None, where, None))
+        runs = sorted((o for r in reports for o in r.outcomes), key=lambda o: (o.method, o.seed))
+        return np.array([run.metrics.get("task_averaged_regret", np.nan) for run in runs])
 
     try:
         import numba_cuda  # noqa: F401
