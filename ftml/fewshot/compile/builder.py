@@ -9,7 +9,6 @@ compiled for exactly the sizes that it meets, and nothing has to be kept on disk
 import ctypes
 import functools
 import itertools
-import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
@@ -17,6 +16,8 @@ import llvmlite.binding as llvm
 import torch
 from llvmlite import ir
 from torch.utils._python_dispatch import _get_current_dispatch_mode
+
+from ftml.runtime.llvm import address_of
 
 INTEGER = ir.IntType(64)
 ELEMENTS = {
@@ -28,7 +29,6 @@ ELEMENTS = {
     torch.float64: ir.DoubleType(),
 }
 
-_compiling = threading.RLock()
 _names = map("run{}".format, itertools.count())
 
 
@@ -228,9 +228,8 @@ class Builder:
     """The function being written. Its arguments are all integers, some of which are addresses."""
 
     def __init__(self) -> None:
-        self.module, self.name = ir.Module(), next(_names)
         signature = ir.FunctionType(ir.VoidType(), [ir.PointerType()])
-        function = ir.Function(self.module, signature, self.name)
+        function = ir.Function(ir.Module(), signature, next(_names))
         self.writer = ir.IRBuilder(function.append_basic_block())
         self._arguments, self._taken = Pointer(self.writer, function.args[0], torch.int64), 0
         # The first block holds only the variables.
@@ -303,20 +302,6 @@ class Builder:
         self.writer.call(self.writer.inttoptr(address.ir, kind), [arguments.ir])
 
 
-@functools.cache
-def _engine() -> tuple[Any, Any]:
-    """The engine that keeps all the machine code, and LLVM's description of this processor.
-
-    They take far more memory than a function's code, so a process has only one of each.
-    """
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    machine = llvm.Target.from_default_triple().create_target_machine(
-        llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten(), opt=2, jit=True
-    )
-    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine), machine
-
-
 class Compiled:
     """The machine code that `generator(builder, *settings)` writes."""
 
@@ -324,18 +309,7 @@ class Compiled:
         builder = Builder()
         generator(builder, *settings)
         builder.writer.ret_void()
-        with _compiling:
-            engine, machine = _engine()
-            module = llvm.parse_assembly(str(builder.module))
-            # The loops are already as they should be, so only the variables need a pass.
-            passes = llvm.create_new_module_pass_manager()
-            passes.add_sroa_pass()
-            options = llvm.create_pipeline_tuning_options()
-            passes.run(module, llvm.create_pass_builder(machine, options))
-            engine.add_module(module)
-            engine.finalize_object()
-            self.address: int = engine.get_function_address(builder.name)
-            engine.remove_module(module)  # Its machine code stays.
+        self.address = address_of(builder.writer.function)
         self._function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self.address)
 
     def __call__(self, integers: Sequence[int], *tensors: torch.Tensor) -> None:
